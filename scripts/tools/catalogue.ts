@@ -1,0 +1,180 @@
+// Which programs each task needs, and where each comes from.
+import { existsSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { dependenciesMatching, unpackPackages, unpackSource, withMissingDependencies } from "./apt.ts";
+import { expose, link, multiarch } from "./launcher.ts";
+import { findOnSystem, toolsBin, upstreamPluginDir } from "./paths.ts";
+import { run } from "./run.ts";
+
+export interface Tool {
+  readonly name: string;
+  /** What it is made from. A change here fetches it again. */
+  readonly packages: readonly string[];
+  readonly programs: readonly string[];
+  /** Whether the system's own copy will do. */
+  readonly onSystem: () => boolean;
+  /** Fills the empty directory `home`, and puts the programs in `toolsBin`. */
+  readonly fetch: (home: string) => void;
+}
+
+/** A tool comes from conda-forge alone, and there is nothing to fetch it with. */
+export class NoMicromambaError extends Error {}
+
+const never = (): boolean => false;
+const allOnSystem = (programs: readonly string[]): boolean => programs.every((name) => findOnSystem(name));
+
+function debian(packages: [string, ...string[]], programs: readonly string[]): Tool {
+  return {
+    name: packages[0],
+    packages,
+    programs,
+    onSystem: () => allOnSystem(programs),
+    fetch(home) {
+      unpackPackages(withMissingDependencies(packages), home);
+      for (const program of programs) expose(program, home, program);
+    },
+  };
+}
+
+function condaForge(name: string, version: string, programs: readonly string[]): Tool {
+  const packages = [`${name}=${version}`];
+  return {
+    name,
+    packages,
+    programs,
+    onSystem: () => !findOnSystem("micromamba") && allOnSystem(programs),
+    fetch(home) {
+      if (!findOnSystem("micromamba")) {
+        throw new NoMicromambaError(
+          `Debian has no ${name} ${version}. Put micromamba on PATH to have it fetched from conda-forge, ` +
+            `or put your own ${programs.join(" and ")} there`,
+        );
+      }
+      const options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix", home];
+      rmSync(home, { recursive: true }); // micromamba refuses a directory that it did not make
+      run("micromamba", ["create", ...options, ...packages]);
+      for (const program of programs) link(join(home, "bin", program), join(toolsBin, program));
+    },
+  };
+}
+
+const iproute = debian(["iproute2"], ["ip", "bridge", "tc", "ss"]);
+const ping = debian(["iputils-ping"], ["ping"]);
+const nftables = debian(["nftables"], ["nft"]);
+const strace = debian(["strace"], ["strace"]);
+const iperf = debian(["iperf3"], ["iperf3"]);
+const qemuUser = debian(["qemu-user-static"], ["qemu-aarch64-static", "qemu-x86_64-static"]);
+const etcd = debian(["etcd-server"], ["etcd"]);
+
+// Always Debian's own: the system's busybox may be linked dynamically, and its runtimes may be of any version.
+const busybox: Tool = { ...debian(["busybox-static"], ["busybox"]), onSystem: never };
+const runc: Tool = { ...debian(["runc"], ["runc"]), onSystem: never };
+const containerd: Tool = {
+  ...debian(["containerd"], ["containerd", "containerd-shim-runc-v2", "ctr"]),
+  onSystem: never,
+};
+const podman: Tool = { ...debian(["podman", "conmon"], ["podman", "conmon"]), onSystem: never };
+
+const iptablesPrograms = ["iptables", "ip6tables"].flatMap((family) =>
+  ["", "-nft", "-legacy"].flatMap((variant) => ["", "-save", "-restore"].map((verb) => family + variant + verb)),
+);
+
+const iptables: Tool = {
+  ...debian(["iptables"], iptablesPrograms),
+  fetch(home) {
+    unpackPackages(withMissingDependencies(["iptables"]), home);
+    const env = { XTABLES_LIBDIR: join(home, "usr/lib", multiarch, "xtables") };
+    // The plain names are alternatives, which only an installation sets up. Debian's default is nft.
+    for (const name of iptablesPrograms) expose(name, home, name.replace(/tables(?!-nft|-legacy)/, "tables-nft"), env);
+  },
+};
+
+const upstreamPlugins: Tool = {
+  ...debian(["containernetworking-plugins"], []),
+  onSystem: never,
+  fetch(home) {
+    unpackPackages(["containernetworking-plugins"], home);
+    link(join(home, "usr/lib/cni"), upstreamPluginDir);
+  },
+};
+
+/** Debian ships cnitool only as source. It builds in seconds, with a Go that is thrown away afterwards. */
+const cnitool: Tool = {
+  ...debian(["golang-github-appc-cni"], ["cnitool"]),
+  onSystem: never,
+  fetch(home) {
+    const build = join(home, "build");
+    const module = join(build, "gopath/src/github.com/containernetworking/cni");
+    unpackSource("golang-github-appc-cni", module);
+    unpackPackages(dependenciesMatching(["golang-go"], /^golang-/), build);
+    run(join(build, "usr/bin/go"), ["build", "-buildvcs=false", "-o", join(home, "bin/cnitool")], {
+      cwd: join(module, "cnitool"),
+      env: {
+        GOROOT: join(build, "usr/lib/go"),
+        GOPATH: join(build, "gopath"),
+        GOCACHE: join(build, "cache"),
+        GOENV: "off",
+        GOFLAGS: "",
+        GO111MODULE: "off",
+        CGO_ENABLED: "0",
+      },
+    });
+    rmSync(build, { recursive: true });
+    expose("cnitool", home, "cnitool");
+  },
+};
+
+/** `scriptc --sanitize` runs `clang`, and needs it to be version 19 with its sanitizer runtime. */
+const clangPackages: [string, ...string[]] = ["clang-19", "libclang-common-19-dev", "libclang-rt-19-dev"];
+const clang: Tool = {
+  ...debian(clangPackages, ["clang"]),
+  onSystem: never,
+  fetch(home) {
+    const installed = findOnSystem("clang-19");
+    if (installed !== undefined && existsSync("/usr/lib/llvm-19/lib/clang/19/lib/linux")) {
+      link(installed, join(toolsBin, "clang"));
+      return;
+    }
+    unpackPackages(withMissingDependencies(clangPackages), home);
+    expose("clang", home, "clang-19");
+  },
+};
+
+const qemuPackages: [string, ...string[]] = ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"];
+export const qemuSystem: Tool = {
+  ...debian(qemuPackages, ["qemu-system-x86_64"]),
+  onSystem: never,
+  fetch(home) {
+    unpackPackages(withMissingDependencies(qemuPackages), home);
+    const env = { QEMU_MODULE_DIR: join(home, "usr/lib", multiarch, "qemu") };
+    expose("qemu-system-x86_64", home, "qemu-system-x86_64", env);
+  },
+};
+
+export const debianKernel: Tool = {
+  ...debian(["linux-image-amd64"], []),
+  onSystem: never,
+  fetch(home) {
+    unpackPackages(dependenciesMatching(["linux-image-amd64"], /^linux-image-\d/), home);
+  },
+};
+
+const kubernetesVersion = "1.34.3";
+const kubectl = condaForge("kubernetes-client", kubernetesVersion, ["kubectl"]);
+const kubelet = condaForge("kubernetes-node", kubernetesVersion, ["kubelet"]);
+const apiServer = condaForge("kubernetes-server", kubernetesVersion, ["kube-apiserver"]);
+const zig = condaForge("zig", "0.15", ["zig"]);
+
+const network = [iproute, ping, nftables, iptables, upstreamPlugins, cnitool, busybox];
+const sanitize = [clang];
+const release = [qemuUser, zig, kubectl];
+
+export const groups = {
+  demo: [iproute, ping],
+  test: [...network, strace, runc, containerd, podman, ...sanitize, ...release],
+  bench: [...network, strace, iperf],
+  kube: [...network, runc, containerd, etcd, kubectl, kubelet, apiServer],
+  vm: [...network, qemuSystem, debianKernel],
+  release,
+  sanitize,
+} satisfies Record<string, readonly Tool[]>;
