@@ -34,6 +34,7 @@ function updateOnce(): void {
 Dir::Etc::SourceParts "-";
 Dir::State "${stateDir}";
 Dir::State::Lists "${stateDir}/lists";
+Dir::State::status "/var/lib/dpkg/status";
 Dir::Cache "${stateDir}/cache";
 Dir::Cache::pkgcache "pkgcache.bin";
 Dir::Log "${stateDir}";
