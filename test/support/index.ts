@@ -1,0 +1,11 @@
+export { CHECKOUT, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
+export type { Namespace } from "../../scripts/lib/namespace.ts";
+export type { Pod } from "../../scripts/lib/throwaway-node.ts";
+export { waitUntil } from "../../scripts/lib/wait.ts";
+export * from "./cnitool.ts";
+export * from "./configs.ts";
+export * from "./kernel.ts";
+export * from "./leftovers.ts";
+export * from "./node.ts";
+export * from "./packets.ts";
+export * from "./state.ts";

@@ -1,0 +1,222 @@
+// A throwaway node with the plugin under test in it.
+import { existsSync, statSync } from "node:fs";
+import { basename, resolve } from "node:path";
+import { test as plainTest, onTestFinished } from "vitest";
+import { holdNamespaces, type Isolation } from "../../scripts/lib/holder.ts";
+import { SANITIZER_LOG, type Outcome, type RunOptions } from "../../scripts/lib/namespace.ts";
+import { CHECKOUT, RELEASE_BINARY, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
+import { ThrowawayNode, type Pod } from "../../scripts/lib/throwaway-node.ts";
+import { waitUntil } from "../../scripts/lib/wait.ts";
+import { IPV4, SUBNET_FILE, subnetEnv } from "./configs.ts";
+import { links } from "./state.ts";
+
+export const BINARY = resolve(CHECKOUT, process.env.FLANNELETTE_BINARY ?? RELEASE_BINARY);
+export const CNI_PATH = "/opt/cni/bin";
+/** Holds the binary under its three names. It is not in CNI_PATH, so no test passes by one name running another. */
+export const OUR_PLUGINS = "/run/flannelette";
+
+const NAMES = ["flannel", "bridge", "host-local"];
+const NOBODY = 65534;
+
+/** An object is sent as JSON; text and bytes are sent as they are. */
+type Config = Record<string, unknown> | string | Uint8Array;
+/** A pod, or only the values that a runtime would pass for one. */
+type Target = { id?: string; netns?: string } | undefined;
+
+export interface CallOptions extends Omit<RunOptions, "input"> {
+  /** The name to run under. Default: the config's `type`, else flannel. */
+  as?: string;
+  /** The directory to take the plugin from, such as UPSTREAM_PLUGINS. */
+  from?: string;
+  id?: string;
+  netns?: string;
+  ifname?: string;
+  /** CNI_ARGS */
+  args?: string;
+  /** Give the plugin a PATH with iptables and the other tools. Default: an empty one. */
+  tools?: boolean;
+  /** A command that runs the plugin, such as strace with its options. */
+  wrapper?: string[];
+  /** The call is killed on purpose, so SIGKILL is not a crash. */
+  mayBeKilled?: boolean;
+}
+
+export interface Reply extends Outcome {
+  /** Stdout parsed; undefined when it is empty. */
+  json: any;
+  /** Set when the plugin exited with 1. `text` is `msg; details`, as runtimes show it. */
+  error?: { code: number; msg: string; details?: string; text: string };
+}
+
+export interface NodeOptions extends Isolation {
+  binary?: string;
+  /** The values of subnet.env, or `null` for no file. Default: IPV4. */
+  subnet?: Parameters<typeof subnetEnv>[0] | null;
+}
+
+export class TestNode extends ThrowawayNode {
+  /** Every address that an ADD has reported, by container id. */
+  readonly addressesGiven = new Map<string, string[]>();
+
+  writeSubnetEnv(values: Parameters<typeof subnetEnv>[0], file = SUBNET_FILE) {
+    this.write(file, subnetEnv(values));
+  }
+
+  /** Puts names of our binary into CNI_PATH. */
+  installOurs(...names: string[]) {
+    this.must(["ln", "-sf", ...names.map((name) => `${OUR_PLUGINS}/${name}`), CNI_PATH]);
+  }
+
+  /** Puts Debian's plugins into CNI_PATH. */
+  installUpstream(...names: string[]) {
+    const files = names.map((name) => `${UPSTREAM_PLUGINS}/${name}`);
+    this.must(["ln", "-sf", ...files.map(required), CNI_PATH]);
+  }
+
+  /** Calls the plugin once. A refusal is returned; a crash, a sanitizer report or stray output is thrown. */
+  cni(verb: string, pod: Target, config: Config, options: CallOptions = {}): Reply {
+    const call = describeCall(verb, pod, config, options);
+    return this.#judge(call, this.run(call.argv, call.options));
+  }
+
+  async cniAsync(verb: string, pod: Target, config: Config, options: CallOptions = {}): Promise<Reply> {
+    const call = describeCall(verb, pod, config, options);
+    return this.#judge(call, await this.runAsync(call.argv, call.options));
+  }
+
+  /** A call that has to succeed; returns its result, if it prints one. */
+  succeeds(verb: string, pod: Target, config: Config, options?: CallOptions) {
+    const reply = this.cni(verb, pod, config, options);
+    if (reply.status !== 0) throw new Error(`${verb} failed: ${reply.stdout}${reply.stderr}`);
+    if (verb !== "ADD" && verb !== "VERSION" && reply.stdout !== "") throw new Error(`${verb} printed ${reply.stdout}`);
+    return reply.json;
+  }
+
+  /** A call that has to be refused; returns the error. */
+  fails(verb: string, pod: Target, config: Config, options?: CallOptions) {
+    const reply = this.cni(verb, pod, config, options);
+    if (!reply.error) throw new Error(`${verb} was expected to fail, but succeeded: ${reply.stdout}${reply.stderr}`);
+    return reply.error;
+  }
+
+  add(pod: Target, config: Config, options?: CallOptions) {
+    return this.succeeds("ADD", pod, config, options);
+  }
+
+  del(pod: Target, config: Config, options?: CallOptions) {
+    this.succeeds("DEL", pod, config, options);
+  }
+
+  check(pod: Target, config: Record<string, unknown>, prevResult: unknown, options?: CallOptions) {
+    this.succeeds("CHECK", pod, { ...config, prevResult }, options);
+  }
+
+  /** Destroys pods' namespaces with no DEL, and waits for the kernel, which removes their veths in the background. */
+  vanish(...pods: Pod[]) {
+    const veths = pods.flatMap((pod) => links(pod).filter((link) => link.linkinfo?.info_kind === "veth"));
+    const hostEnds = new Set(veths.map((link) => link.link_index));
+    this.ip(...pods.map((pod) => `netns del ${pod.name}`));
+    waitUntil("the vanished pods' veths are gone", () => !links(this).some((link) => hostEnds.has(link.ifindex)));
+  }
+
+  assertNoSanitizerReport() {
+    const reports = this.list("/run").filter((name) => name.startsWith(basename(SANITIZER_LOG)));
+    if (reports.length > 0) throw new Error(reports.map((name) => this.read(`/run/${name}`)).join("\n"));
+  }
+
+  #judge(call: ReturnType<typeof describeCall>, outcome: Outcome): Reply {
+    this.assertNoSanitizerReport();
+    const { status, signal, stdout, stderr } = outcome;
+    const broken = (how: string) => new Error(`${call.verb} ${how}\nstdout: ${stdout}\nstderr: ${stderr}`);
+    if (call.mayBeKilled && (signal === "SIGKILL" || status === 137)) return { ...outcome, json: undefined };
+    if (status !== 0 && status !== 1) throw broken(`crashed with ${signal ?? `status ${status}`}`);
+    if (/Sanitizer|runtime error:/.test(stderr)) throw broken("tripped a sanitizer");
+
+    let json;
+    try {
+      json = stdout === "" ? undefined : JSON.parse(stdout);
+    } catch {
+      throw broken("printed something other than one JSON value");
+    }
+    if (status === 1) {
+      if (typeof json?.code !== "number" || typeof json.msg !== "string") throw broken("failed without a CNI error");
+      return { ...outcome, json, error: { ...json, text: json.details ? `${json.msg}; ${json.details}` : json.msg } };
+    }
+    if (call.verb === "ADD") {
+      this.addressesGiven.set(call.id, [...(this.addressesGiven.get(call.id) ?? []), ...addressesOf(json)]);
+    }
+    return { ...outcome, json };
+  }
+}
+
+/** The addresses in a result of any version, without their prefix lengths. */
+export function addressesOf(result): string[] {
+  const prefixes = result?.ips?.map((ip) => ip.address) ?? [result?.ip4?.ip, result?.ip6?.ip];
+  return prefixes.filter(Boolean).map((prefix) => prefix.split("/")[0]);
+}
+
+function describeCall(verb: string, pod: Target, config: Config, options: CallOptions) {
+  const raw = typeof config === "string" || config instanceof Uint8Array;
+  const type = raw ? undefined : config.type;
+  const known = typeof type === "string" && (options.from !== undefined || NAMES.includes(type));
+  const id = options.id ?? pod?.id ?? "";
+  const env = {
+    PATH: options.tools ? TOOLS_PATH : "",
+    CNI_COMMAND: verb,
+    CNI_CONTAINERID: id,
+    CNI_NETNS: options.netns ?? pod?.netns ?? "",
+    CNI_IFNAME: options.ifname ?? (pod ? "eth0" : ""),
+    CNI_ARGS: options.args ?? "",
+    CNI_PATH,
+    ...options.env,
+  };
+  return {
+    verb,
+    id,
+    mayBeKilled: options.mayBeKilled,
+    argv: [...(options.wrapper ?? []), `${options.from ?? OUR_PLUGINS}/${options.as ?? (known ? type : "flannel")}`],
+    options: { env, input: raw ? config : JSON.stringify(config), timeoutMs: options.timeoutMs ?? 120_000 },
+  };
+}
+
+function required(file: string) {
+  if (!existsSync(file)) throw new Error(`${file} is missing; "npm test" builds and fetches what the tests need`);
+  return file;
+}
+
+/** Starts a node that the caller closes. Inside a test, use `newNode` or the `node` fixture. */
+export async function openNode(options: NodeOptions = {}) {
+  const binary = required(options.binary ?? BINARY);
+  // Anyone but root is unprivileged already.
+  const user = process.env.FLANNELETTE_ROOTLESS && process.getuid!() === 0 ? NOBODY : undefined;
+  const node = new TestNode(await holdNamespaces({ user, ...options }));
+  // A directory of separate plugins can stand in for our binary, to see how upstream fares in a test.
+  const target = statSync(binary).isDirectory() ? '"$1/$name"' : '"$1"';
+  node.sh(
+    `mkdir ${OUR_PLUGINS}; for name in ${NAMES.join(" ")}; do ln -s ${target} ${OUR_PLUGINS}/$name; done`,
+    binary,
+  );
+  if (options.subnet !== null) node.writeSubnetEnv(options.subnet ?? IPV4);
+  return node;
+}
+
+/** Starts a node that lasts until the current test ends. */
+export async function newNode(options: NodeOptions = {}) {
+  const node = await openNode(options);
+  onTestFinished(() => {
+    using closing = node;
+    closing.assertNoSanitizerReport();
+  });
+  return node;
+}
+
+/** vitest's `test` with two fixtures, made only when asked for: a fresh `node`, and an empty `pod` on it. */
+export const test = plainTest.extend<{ node: TestNode; pod: Pod }>({
+  // eslint-disable-next-line no-empty-pattern -- vitest reads a fixture's dependencies from this pattern
+  node: async ({}, use) => {
+    using node = await openNode();
+    await use(node);
+    node.assertNoSanitizerReport();
+  },
+  pod: ({ node }, use) => use(node.pod()),
+});
