@@ -62,6 +62,7 @@ const iproute = debian(["iproute2"], ["ip", "bridge", "tc", "ss"]);
 const ping = debian(["iputils-ping"], ["ping"]);
 const nftables = debian(["nftables"], ["nft"]);
 const strace = debian(["strace"], ["strace"]);
+const xz = debian(["xz-utils"], ["xz"]); // for tar, to unpack the source of cnitool
 const iperf = debian(["iperf3"], ["iperf3"]);
 const qemuUser = debian(["qemu-user-static"], ["qemu-aarch64-static", "qemu-x86_64-static"]);
 const etcd = debian(["etcd-server"], ["etcd"]);
@@ -165,7 +166,7 @@ const kubelet = condaForge("kubernetes-node", kubernetesVersion, ["kubelet"]);
 const apiServer = condaForge("kubernetes-server", kubernetesVersion, ["kube-apiserver"]);
 const zig = condaForge("zig", "0.15", ["zig"]);
 
-const network = [iproute, ping, nftables, iptables, upstreamPlugins, cnitool, busybox];
+const network = [iproute, ping, nftables, iptables, upstreamPlugins, xz, cnitool, busybox];
 const sanitize = [clang];
 const release = [qemuUser, zig, kubectl];
 
