@@ -1,0 +1,78 @@
+// podman asks for an address and a MAC through CNI_ARGS, and does so again when it reloads a network.
+import { expect, test } from "vitest";
+import { CNI_PATH, leases, outside, UPLINK } from "../support/index.ts";
+import { makeRootfs, PAGE, ROOTFS, WEB_SERVER } from "./support/image.ts";
+import { expectNoPods, fetchPage, installStockNetwork } from "./support/network.ts";
+import { newSandbox } from "./support/sandbox.ts";
+import { toolPath } from "../../scripts/tools/index.ts";
+
+const ADDRESS = "10.244.1.77";
+const MAC = "02:00:00:00:00:77";
+
+async function startPodman() {
+  const sandbox = await newSandbox();
+  const { node } = sandbox;
+  installStockNetwork(node);
+  makeRootfs(node);
+  node.write(
+    "/run/containers.conf",
+    `[containers]
+    default_ulimits = []
+    pids_limit = 0
+    [network]
+    network_backend = "cni"
+    cni_plugin_dirs = ["${CNI_PATH}"]
+    network_config_dir = "/etc/cni/net.d"
+    [engine]
+    cgroup_manager = "cgroupfs"
+    events_logger = "file"
+    conmon_path = ["${toolPath("conmon")}"]
+    runtime = "${toolPath("runc")}"`,
+  );
+  const podman = (...args: string[]) => sandbox.must(["podman", ...args], { CONTAINERS_CONF: "/run/containers.conf" });
+  const run = (options: string[], command: string[]) =>
+    podman("run", "--network", "cbr0", ...options, "--rootfs", `${ROOTFS}:O`, ...command);
+  return { node, podman, run };
+}
+
+test("--ip and --mac-address are honoured", async () => {
+  const { node, run } = await startPodman();
+
+  const output = run(
+    ["--rm", "--ip", ADDRESS, "--mac-address", MAC],
+    ["sh", "-ec", "ip addr; ping -c1 -w20 10.244.1.1"],
+  );
+
+  expect(output).toContain(`inet ${ADDRESS}/24`);
+  expect(output).toContain(`link/ether ${MAC}`);
+  expectNoPods(node, [ADDRESS]);
+});
+
+test("an address that a running container holds is refused, and that container keeps it", async () => {
+  const { node, run } = await startPodman();
+  const id = run(["--detach", "--ip", ADDRESS], WEB_SERVER).trim();
+
+  expect(() => run(["--rm", "--ip", ADDRESS], ["ip", "addr"])).toThrow(
+    `requested IP address ${ADDRESS} is not available`,
+  );
+
+  expect(leases(node)).toEqual({ [ADDRESS]: `${id}\r\neth0` });
+  expect(fetchPage(node, ADDRESS)).toBe(PAGE);
+});
+
+test("a container keeps its address, MAC and published port across a network reload", async () => {
+  const { node, podman, run } = await startPodman();
+  const world = outside(node);
+  run(["--detach", "--name", "web", "--publish", "8080:80"], WEB_SERVER);
+  const identity = () => podman("exec", "web", "ip", "addr", "show", "eth0").match(/(link\/ether|inet) \S+/g);
+  const before = identity();
+  expect(before).toEqual([expect.stringContaining("link/ether"), "inet 10.244.1.2/24"]);
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+
+  podman("network", "reload", "web");
+
+  expect(identity()).toEqual(before);
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+  podman("rm", "--force", "--time", "0", "web");
+  expectNoPods(node, ["10.244.1.2"]);
+});

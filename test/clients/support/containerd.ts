@@ -1,0 +1,27 @@
+import { CNI_PATH, waitUntil } from "../../support/index.ts";
+import { IMAGE, makeImage, makeRootfs } from "./image.ts";
+import type { Sandbox } from "./sandbox.ts";
+
+export const CONTAINERD_SOCKET = "/run/containerd/containerd.sock";
+
+// Without restrict_oom_score_adj no pod starts where root lacks CAP_SYS_RESOURCE.
+const CONFIG = `version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "${IMAGE}"
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = "${CNI_PATH}"
+  conf_dir = "/etc/cni/net.d"
+`;
+
+/** Starts containerd with the busybox image imported for CRI. Write the conflist first: it is read at the start. */
+export function startContainerd(sandbox: Sandbox) {
+  const { node } = sandbox;
+  node.installUpstream("loopback");
+  makeRootfs(node);
+  node.write("/run/containerd.toml", CONFIG);
+  sandbox.daemon("containerd", "--log-level", "warn", "--config", "/run/containerd.toml");
+  waitUntil("containerd listens", () => node.exists(CONTAINERD_SOCKET), 120_000);
+  sandbox.must(["ctr", "--namespace", "k8s.io", "images", "import", makeImage(node)]);
+}

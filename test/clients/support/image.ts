@@ -1,0 +1,36 @@
+// A busybox root file system and an image of it, which serves as pause container and workload alike.
+import { realpathSync } from "node:fs";
+import { toolPath } from "../../../scripts/tools/index.ts";
+import type { TestNode } from "../../support/index.ts";
+
+export const ROOTFS = "/run/busybox/rootfs";
+export const IMAGE = "localhost/busybox:1";
+export const PAGE = "hello from the pod\n";
+
+/** Serves PAGE on port 80, until it is killed. */
+export const WEB_SERVER = ["/bin/httpd", "-f", "-p", "80", "-h", "/www"];
+
+export function makeRootfs(node: TestNode) {
+  node.write(`${ROOTFS}/www/index.html`, PAGE);
+  node.sh(
+    `cd ${ROOTFS}; mkdir bin proc sys dev etc tmp; cp "$1" bin/busybox
+    for applet in sh ip ping httpd sleep cat; do ln -s busybox bin/$applet; done`,
+    realpathSync(toolPath("busybox")),
+  );
+}
+
+/** Packs the root file system as `docker save` would, and returns the archive's path. Its command is the web server. */
+export function makeImage(node: TestNode) {
+  const [digest] = node.sh("cd /run/busybox; tar -C rootfs -cf layer.tar .; sha256sum layer.tar").split(" ");
+  const config = {
+    architecture: process.arch === "x64" ? "amd64" : process.arch,
+    os: "linux",
+    config: { Env: ["PATH=/bin"], Cmd: WEB_SERVER },
+    rootfs: { type: "layers", diff_ids: [`sha256:${digest}`] },
+  };
+  const manifest = [{ Config: "config.json", RepoTags: [IMAGE], Layers: ["layer.tar"] }];
+  node.write("/run/busybox/config.json", JSON.stringify(config));
+  node.write("/run/busybox/manifest.json", JSON.stringify(manifest));
+  node.sh("cd /run/busybox; tar -cf image.tar manifest.json config.json layer.tar");
+  return "/run/busybox/image.tar";
+}

@@ -1,0 +1,56 @@
+// A throwaway node in which a container runtime can run. Its PID namespace ends every daemon, shim and pod with it.
+import { onTestFailed, onTestFinished } from "vitest";
+import { openNode, type NodeOptions, type TestNode } from "../../support/index.ts";
+import { PrivateCgroups } from "./cgroups.ts";
+
+const FURNISH = `
+  for directory in /var/log /var/cache /dev/shm; do mount -n -t tmpfs tmpfs $directory; done
+  mkdir /run/tmp /run/logs
+  rm -f /etc/resolv.conf /etc/containers /etc/containerd
+  echo 'nameserver 127.0.0.1' >/etc/resolv.conf
+  mount -n --make-rshared /`;
+
+const ENV = { TMPDIR: "/run/tmp", HOME: "/run/tmp" };
+
+export class Sandbox {
+  readonly node: TestNode;
+  readonly #cgroups: PrivateCgroups;
+
+  constructor(node: TestNode, cgroups: PrivateCgroups) {
+    this.node = node;
+    this.#cgroups = cgroups;
+  }
+
+  /** Runs a runtime's command, within the sandbox's cgroups. */
+  run(argv: string[], env = {}) {
+    return this.node.run(this.#cgroups.confine(argv), { env: { ...ENV, ...env } });
+  }
+
+  /** The same, for a command that has to succeed; returns its stdout. */
+  must(argv: string[], env = {}) {
+    return this.node.must(this.#cgroups.confine(argv), { env: { ...ENV, ...env } });
+  }
+
+  /** Starts a daemon. The end of its log is printed if the test fails. */
+  daemon(...argv: string[]) {
+    const logged = ["sh", "-c", 'exec "$@" >"/run/logs/$1" 2>&1', "sh", ...argv];
+    this.node.start(this.#cgroups.confine(logged), { env: ENV });
+  }
+}
+
+/** Starts a sandbox that lasts until the current test ends. Its CNI_PATH and /etc/cni/net.d are empty. */
+export async function newSandbox(options: NodeOptions = {}) {
+  if (process.getuid!() !== 0) throw new Error("containerd, podman and kubelet need root");
+  const node = await openNode({ ...options, pidNamespace: true, userNamespace: false });
+  const cgroups = new PrivateCgroups();
+  let logs = "";
+  onTestFailed(() => console.error(logs));
+  onTestFinished(() => {
+    logs = node.run(["sh", "-c", "tail -v -n 30 /run/logs/*"]).stdout;
+    node.close();
+    cgroups.remove();
+  });
+  node.sh(FURNISH);
+  cgroups.mountIn(node);
+  return new Sandbox(node, cgroups);
+}
