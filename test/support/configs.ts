@@ -36,3 +36,9 @@ export function layer2Config(options = {}) {
 export function hostLocalConfig(ipam = {}, rest = {}) {
   return bridgeConfig({ type: "host-local", isGateway: undefined, ...rest }, ipam);
 }
+
+/** The input of GC: `config` at 1.1.0 with the pods whose eth0 is to be kept. */
+export function keeping(config: object, pods: { id: string; ifname?: string }[]) {
+  const valid = pods.map(({ id, ifname = "eth0" }) => ({ containerID: id, ifname }));
+  return { ...config, cniVersion: "1.1.0", "cni.dev/valid-attachments": valid };
+}

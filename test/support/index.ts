@@ -9,3 +9,5 @@ export * from "./leftovers.ts";
 export * from "./node.ts";
 export * from "./packets.ts";
 export * from "./state.ts";
+export * from "./scripted-plugin.ts";
+export * from "./errors.ts";
