@@ -1,5 +1,5 @@
 // Which programs each task needs, and where each comes from.
-import { existsSync, rmSync } from "node:fs";
+import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { dependenciesMatching, unpackPackages, unpackSource, withMissingDependencies } from "./apt.ts";
 import { expose, link, multiarch } from "./launcher.ts";
@@ -157,6 +157,8 @@ export const debianKernel: Tool = {
   onSystem: never,
   fetch(home) {
     unpackPackages(dependenciesMatching(["linux-image-amd64"], /^linux-image-\d/), home);
+    // An installation would write the module index.
+    run("busybox", ["depmod", "-b", home, ...readdirSync(join(home, "lib/modules"))]);
   },
 };
 

@@ -11,7 +11,7 @@ export function link(target: string, path: string): void {
   renameSync(`${path}.new`, path);
 }
 
-function quote(text: string): string {
+export function shellQuote(text: string): string {
   return `'${text.replaceAll("'", `'\\''`)}'`;
 }
 
@@ -28,7 +28,7 @@ export function expose(name: string, root: string, program: string, env: Record<
     link(target, path);
     return;
   }
-  const exports = variables.map(([key, value]) => `export ${key}=${quote(value)}\n`).join("");
-  writeFileSync(`${path}.new`, `#!/bin/sh\n${exports}exec ${quote(target)} "$@"\n`, { mode: 0o755 });
+  const exports = variables.map(([key, value]) => `export ${key}=${shellQuote(value)}\n`).join("");
+  writeFileSync(`${path}.new`, `#!/bin/sh\n${exports}exec ${shellQuote(target)} "$@"\n`, { mode: 0o755 });
   renameSync(`${path}.new`, path);
 }

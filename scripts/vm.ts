@@ -1,0 +1,27 @@
+// Runs tests on Debian's own kernel, which is older than most developers' and has VLAN filtering and ipvlan.
+// Arguments name other test files to run there: npm run test:vm -- test/conformance/masquerade.test.ts
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { CHECKOUT } from "./lib/paths.ts";
+import { shellQuote } from "./tools/launcher.ts";
+import { runInGuest } from "./vm/guest.ts";
+
+const DEFAULT_FILES = ["test/conformance/vlan.test.ts", "test/conformance/ipvlan.test.ts", "test/vm/smoke.test.ts"];
+
+const files = process.argv.length > 2 ? process.argv.slice(2) : DEFAULT_FILES;
+// vitest is content if any one of its filters matches.
+const missing = files.find((file) => !existsSync(join(CHECKOUT, file)));
+if (missing !== undefined) throw new Error(`${missing} does not exist`);
+
+const binary = process.env["FLANNELETTE_BINARY"];
+const command = [
+  ["env", "FLANNELETTE_NO_SKIPS=1", "NO_COLOR=1", "CI=1", ...(binary ? [`FLANNELETTE_BINARY=${binary}`] : [])],
+  [process.execPath, "node_modules/vitest/vitest.mjs", "run", "--reporter=verbose", "--configLoader=native"],
+  ["--project=release", "--project=system", ...files],
+].flat();
+
+process.exit(
+  runInGuest(`export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+    uname -srv
+    cd ${shellQuote(CHECKOUT)} && ${command.map(shellQuote).join(" ")}`),
+);
