@@ -1,0 +1,48 @@
+// CNI_ARGS: KEY=VALUE pairs between semicolons, with no trimming or quoting.
+import { equalsIgnoringCase } from "../json/field.ts";
+import { CniError, INVALID_ENVIRONMENT, quoted } from "./errors.ts";
+
+/** The last value of a key, or "". */
+export function argument(args: string, key: string): string {
+  const start = `${key}=`;
+  const pair = args.split(";").findLast((piece) => piece.startsWith(start));
+  return pair === undefined ? "" : pair.slice(start.length);
+}
+
+export function argumentError(problem: string, remedy: string): CniError {
+  return new CniError(INVALID_ENVIRONMENT, `ARGS: ${problem}`, `CNI_ARGS: ${remedy}`);
+}
+
+function parseIgnoreUnknown(pair: string, value: string): boolean {
+  if (value === "1" || equalsIgnoringCase(value, "true")) return true;
+  if (value === "0" || equalsIgnoringCase(value, "false")) return false;
+  throw argumentError(`error parsing value of pair ${quoted(pair)}: not a boolean`, "use 1, true, 0 or false");
+}
+
+export function validateArguments(args: string, knownKeys: readonly string[]): void {
+  if (args === "") return;
+  const unknown: string[] = [];
+  let ignoreUnknown = false;
+  for (const pair of args.split(";")) {
+    const parts = pair.split("=");
+    if (parts.length !== 2) throw argumentError(`invalid pair ${quoted(pair)}`, "write KEY=VALUE;KEY=VALUE");
+    const key = parts[0] ?? "";
+    if (key === "IgnoreUnknown") ignoreUnknown = parseIgnoreUnknown(pair, parts[1] ?? "");
+    else if (!knownKeys.includes(key)) unknown.push(pair);
+  }
+  if (unknown.length === 0 || ignoreUnknown) return;
+  const pairs = unknown.map((pair) => quoted(pair)).join(" ");
+  throw argumentError(`unknown args [${pairs}]`, "remove them, or add IgnoreUnknown=1");
+}
+
+/** Names come from outside and end up in files, so they are cut to what Kubernetes allows. */
+const POD_NAME_MAX = 253;
+
+/** "namespace/name" under Kubernetes, "name" under podman, and otherwise "". */
+export function podName(args: string): string {
+  const parts = [argument(args, "K8S_POD_NAMESPACE"), argument(args, "K8S_POD_NAME")];
+  return parts
+    .filter((part) => part !== "")
+    .map((part) => part.slice(0, POD_NAME_MAX).toWellFormed())
+    .join("/");
+}

@@ -1,0 +1,94 @@
+// One run of a plugin, from the environment to the exit status. Nothing else writes to stdout.
+import { type Json, jsonNumber, jsonObject, jsonString, jsonStrings } from "../json/value.ts";
+import { compactJson, indentedJson } from "../json/write.ts";
+import { writeStderr, writeStdout } from "../sys/process.ts";
+import { environment } from "../sys/text.ts";
+import { logCall } from "./call-log.ts";
+import { type Call, readCall, refuseOwnNamespace } from "./call.ts";
+import { CniError, INVALID_ENVIRONMENT, isFromDelegate, toCniError } from "./errors.ts";
+import { resultJson } from "./result-json.ts";
+import type { Result } from "./result.ts";
+import { NEWEST_VERSION, requireVersionFor, SUPPORTED_VERSIONS } from "./versions.ts";
+
+export interface Plugin {
+  /** The line printed when it is run by hand. */
+  readonly about: string;
+  readonly add: (call: Call) => Result;
+  /** Returns the addresses that it gave back, for the log. */
+  readonly del: (call: Call) => string[];
+  readonly check: (call: Call) => void;
+  readonly gc: (call: Call) => void;
+  readonly status: (call: Call) => void;
+}
+
+interface Reply {
+  readonly output: string;
+  readonly addresses: readonly string[];
+}
+
+const VERBS: readonly string[] = ["ADD", "DEL", "CHECK", "GC", "STATUS"];
+
+function dispatch(plugin: Plugin, verb: string, call: Call): Reply {
+  if (!VERBS.includes(verb)) {
+    const remedy = `use ${VERBS.join(", ")} or VERSION`;
+    throw new CniError(INVALID_ENVIRONMENT, `unknown CNI_COMMAND: ${verb}`, remedy);
+  }
+  requireVersionFor(verb, call.conf.version);
+  if (verb === "ADD" || verb === "DEL") refuseOwnNamespace(call.netns);
+  if (verb === "ADD") {
+    call.conf.root.get("logFile").string();
+    const result = plugin.add(call);
+    return { output: indentedJson(resultJson(result)), addresses: result.ips.map((ip) => ip.address.address.text) };
+  }
+  if (verb === "DEL") return { output: "", addresses: plugin.del(call) };
+  if (verb === "CHECK") plugin.check(call);
+  else if (verb === "GC") plugin.gc(call);
+  else plugin.status(call);
+  return { output: "", addresses: [] };
+}
+
+/** containerd counts a failed DEL as done if its text has one of these phrases, and then never tries again. */
+function retryable(text: string): string {
+  return text.split("no such file or directory").join("ENOENT").split("not found").join("missing");
+}
+
+function errorJson(verb: string, version: string, failure: CniError): Json {
+  const reword = verb === "DEL" && !isFromDelegate(failure);
+  const json = jsonObject();
+  if (SUPPORTED_VERSIONS.includes(version)) json.add("cniVersion", jsonString(version));
+  json.add("code", jsonNumber(failure.cniCode));
+  json.add("msg", jsonString(reword ? retryable(failure.message) : failure.message));
+  if (failure.details !== "") json.add("details", jsonString(reword ? retryable(failure.details) : failure.details));
+  return json;
+}
+
+function versionJson(): Json {
+  return jsonObject()
+    .add("cniVersion", jsonString(NEWEST_VERSION))
+    .add("supportedVersions", jsonStrings(SUPPORTED_VERSIONS));
+}
+
+/** Returns the exit status. */
+export function serve(plugin: Plugin): number {
+  const startedAt = performance.now();
+  const verb = environment("CNI_COMMAND");
+  if (verb === "") {
+    writeStderr(`${plugin.about}\nCNI protocol versions supported: ${SUPPORTED_VERSIONS.join(", ")}\n`);
+    return 0;
+  }
+  if (verb === "VERSION") return writeStdout(`${compactJson(versionJson())}\n`) ? 0 : 1;
+
+  let call: Call | undefined;
+  try {
+    const received = readCall(verb);
+    call = received;
+    const reply = dispatch(plugin, verb, received);
+    logCall(verb, received, reply.addresses, startedAt, undefined);
+    return writeStdout(reply.output) ? 0 : 1;
+  } catch (error) {
+    const failure = toCniError(error);
+    if (call !== undefined) logCall(verb, call, [], startedAt, failure);
+    writeStdout(indentedJson(errorJson(verb, call?.conf.version ?? "", failure)));
+    return 1;
+  }
+}

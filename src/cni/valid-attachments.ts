@@ -1,0 +1,44 @@
+import { type Attachment, attachmentKey } from "./attachment.ts";
+import type { NetConf } from "./call.ts";
+
+/** The second is how the specification spelt it at first. libcni sends both. */
+export const VALID_ATTACHMENT_KEYS: readonly string[] = ["cni.dev/valid-attachments", "cni.dev/attachments"];
+
+/** The attachments that GC must keep. */
+export class ValidAttachments {
+  readonly list: readonly Attachment[];
+  readonly #keys = new Set<string>();
+
+  constructor(list: readonly Attachment[]) {
+    this.list = list;
+    for (const attachment of list) {
+      this.#keys.add(attachmentKey(attachment));
+      this.#keys.add(`${attachment.containerId}:`);
+    }
+  }
+
+  /** An owner whose interface is not known is valid if any interface of its container is. */
+  includes(attachment: Attachment): boolean {
+    return this.#keys.has(attachmentKey(attachment));
+  }
+}
+
+/** Undefined if the runtime sent no list. A null list is an empty one: that is what CRI-O sends for no pods. */
+export function validAttachments(conf: NetConf): ValidAttachments | undefined {
+  const list: Attachment[] = [];
+  let given = false;
+  for (const key of VALID_ATTACHMENT_KEYS) {
+    const field = conf.root.get(key);
+    if (field.isPresent() || conf.root.value.member(key) !== undefined) given = true;
+    for (const item of field.items()) {
+      const containerId = item.get("containerID").string();
+      const ifName = item.get("ifname").string();
+      // Skipping such an entry would free a pod that the runtime meant to keep.
+      if (containerId === "" || ifName === "") {
+        throw item.invalid("incomplete attachment in GC's list", "give both containerID and ifname");
+      }
+      list.push({ network: conf.name, containerId, ifName });
+    }
+  }
+  return given ? new ValidAttachments(list) : undefined;
+}

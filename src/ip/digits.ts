@@ -1,0 +1,34 @@
+// Strict readers of numbers. Number() and parseInt() accept signs, spaces, exponents and trailing rubbish.
+
+/** The value of a hexadecimal digit's character code, or -1. */
+export function hexDigit(code: number): number {
+  if (code >= 0x30 && code <= 0x39) return code - 0x30;
+  const lower = code | 0x20;
+  return lower >= 0x61 && lower <= 0x66 ? lower - 0x61 + 10 : -1;
+}
+
+function parseDigits(text: string, base: number, maxDigits: number): number {
+  if (text.length === 0 || text.length > maxDigits) return -1;
+  let value = 0;
+  for (let i = 0; i < text.length; i++) {
+    const digit = hexDigit(text.charCodeAt(i));
+    if (digit < 0 || digit >= base) return -1;
+    value = value * base + digit;
+  }
+  return value;
+}
+
+/** Up to 15 decimal digits and nothing else, or -1. */
+export function parseDecimal(text: string): number {
+  return parseDigits(text, 10, 15);
+}
+
+/** Up to 4 hexadecimal digits and nothing else, or -1. */
+export function parseHex(text: string): number {
+  return parseDigits(text, 16, 4);
+}
+
+export function formatHex(value: number): string {
+  const digit = "0123456789abcdef".charAt(value % 16);
+  return value < 16 ? digit : `${formatHex(Math.floor(value / 16))}${digit}`;
+}

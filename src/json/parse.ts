@@ -1,0 +1,236 @@
+// JSON.parse will not do: it forgets how a number was spelt and which of two keys came last, and scriptc's takes
+// quadratic time. This reader works on bytes, in linear time and bounded memory.
+import { hexDigit } from "../ip/digits.ts";
+import { decodeText } from "../sys/text.ts";
+import { Json, jsonObject, jsonString } from "./value.ts";
+
+export const MAX_DEPTH = 64;
+export const MAX_VALUES = 250000;
+
+const END = -1;
+const NEWLINE = 0x0a;
+const QUOTE = 0x22;
+const PLUS = 0x2b;
+const COMMA = 0x2c;
+const MINUS = 0x2d;
+const DOT = 0x2e;
+const ZERO = 0x30;
+const COLON = 0x3a;
+const UPPER_E = 0x45;
+const OPEN_LIST = 0x5b;
+const BACKSLASH = 0x5c;
+const CLOSE_LIST = 0x5d;
+const LOWER_E = 0x65;
+const LOWER_U = 0x75;
+const OPEN_OBJECT = 0x7b;
+const CLOSE_OBJECT = 0x7d;
+
+const ESCAPE_LETTERS = '"\\/bfnrt';
+const ESCAPE_MEANINGS = '"\\/\b\f\n\r\t';
+
+export class JsonSyntaxError extends Error {}
+
+function isDigit(byte: number): boolean {
+  return byte >= ZERO && byte <= ZERO + 9;
+}
+
+class Reader {
+  readonly #bytes: Buffer;
+  #position = 0;
+  #values = 0;
+
+  constructor(bytes: Buffer) {
+    this.#bytes = bytes;
+  }
+
+  document(): Json {
+    this.#skipWord("\ufeff");
+    const value = this.#value(0);
+    if (this.#peekToken() !== END) throw this.#expected("the end of the input");
+    return value;
+  }
+
+  #peek(): number {
+    return this.#position < this.#bytes.length ? this.#bytes.readUInt8(this.#position) : END;
+  }
+
+  #peekToken(): number {
+    for (;;) {
+      const byte = this.#peek();
+      if (byte !== 0x20 && byte !== NEWLINE && byte !== 0x0d && byte !== 0x09) return byte;
+      this.#position++;
+    }
+  }
+
+  #skip(byte: number): boolean {
+    if (this.#peek() !== byte) return false;
+    this.#position++;
+    return true;
+  }
+
+  #skipToken(byte: number): boolean {
+    this.#peekToken();
+    return this.#skip(byte);
+  }
+
+  #skipWord(word: string): boolean {
+    const spelling = Buffer.from(word);
+    if (!this.#bytes.subarray(this.#position, this.#position + spelling.length).equals(spelling)) return false;
+    this.#position += spelling.length;
+    return true;
+  }
+
+  #error(problem: string): JsonSyntaxError {
+    let line = 1;
+    let lineStart = 0;
+    for (let i = 0; i < this.#position; i++) {
+      if (this.#bytes.readUInt8(i) !== NEWLINE) continue;
+      line++;
+      lineStart = i + 1;
+    }
+    return new JsonSyntaxError(`line ${line}, column ${this.#position - lineStart + 1}: ${problem}`);
+  }
+
+  #expected(what: string): JsonSyntaxError {
+    const byte = this.#peek();
+    if (byte === END) return this.#error(`expected ${what}, but the input ends`);
+    const printable = byte >= 0x20 && byte < 0x7f;
+    const found = printable ? `'${String.fromCharCode(byte)}'` : `byte 0x${Buffer.from([byte]).toString("hex")}`;
+    return this.#error(`expected ${what}, but found ${found}`);
+  }
+
+  #value(depth: number): Json {
+    this.#values++;
+    if (this.#values > MAX_VALUES) throw this.#error(`more than the limit of ${MAX_VALUES} values`);
+    const byte = this.#peekToken();
+    if (byte === QUOTE) return jsonString(this.#string());
+    if (byte === MINUS || isDigit(byte)) return this.#number();
+    if (byte === OPEN_OBJECT || byte === OPEN_LIST) {
+      if (depth === MAX_DEPTH) throw this.#error(`nested deeper than the limit of ${MAX_DEPTH} levels`);
+      this.#position++;
+      return byte === OPEN_OBJECT ? this.#object(depth + 1) : this.#list(depth + 1);
+    }
+    if (this.#skipWord("true")) return new Json("boolean", "true");
+    if (this.#skipWord("false")) return new Json("boolean", "false");
+    if (this.#skipWord("null")) return new Json("null", "null");
+    throw this.#expected("a value");
+  }
+
+  #object(depth: number): Json {
+    const object = jsonObject();
+    if (this.#skipToken(CLOSE_OBJECT)) return object;
+    do {
+      if (this.#peekToken() !== QUOTE) throw this.#expected("a key in double quotes");
+      const key = this.#string();
+      if (!this.#skipToken(COLON)) throw this.#expected("':'");
+      object.add(key, this.#value(depth));
+    } while (this.#skipToken(COMMA));
+    if (!this.#skip(CLOSE_OBJECT)) throw this.#expected("',' or '}'");
+    return object;
+  }
+
+  #list(depth: number): Json {
+    const list = new Json("list", "");
+    if (this.#skipToken(CLOSE_LIST)) return list;
+    do {
+      list.items.push(this.#value(depth));
+    } while (this.#skipToken(COMMA));
+    if (!this.#skip(CLOSE_LIST)) throw this.#expected("',' or ']'");
+    return list;
+  }
+
+  #digits(): void {
+    if (!isDigit(this.#peek())) throw this.#expected("a digit");
+    while (isDigit(this.#peek())) this.#position++;
+  }
+
+  #number(): Json {
+    const start = this.#position;
+    this.#skip(MINUS);
+    if (!this.#skip(ZERO)) this.#digits();
+    if (this.#skip(DOT)) this.#digits();
+    if (this.#skip(LOWER_E) || this.#skip(UPPER_E)) {
+      if (!this.#skip(PLUS)) this.#skip(MINUS);
+      this.#digits();
+    }
+    return new Json("number", decodeText(this.#bytes.subarray(start, this.#position)));
+  }
+
+  #string(): string {
+    this.#position++;
+    const start = this.#position;
+    let escaped = false;
+    for (let byte = this.#peek(); byte !== QUOTE; byte = this.#peek()) {
+      if (byte < 0x20) throw this.#expected("a closing quote");
+      this.#position++;
+      if (byte !== BACKSLASH || this.#peek() === END) continue;
+      escaped = true;
+      this.#position++;
+    }
+    const end = this.#position;
+    const content = escaped ? this.#unescape(start, end) : this.#bytes.subarray(start, end);
+    this.#position = end + 1;
+    return decodeText(content);
+  }
+
+  /** No escape is shorter than the UTF-8 it stands for, so the output fits in the size of the input. */
+  #unescape(start: number, end: number): Buffer {
+    const output = Buffer.alloc(end - start);
+    let length = 0;
+    this.#position = start;
+    while (this.#position < end) {
+      if (this.#skip(BACKSLASH)) {
+        length += output.write(this.#escape(), length);
+      } else {
+        output.writeUInt8(this.#peek(), length);
+        length++;
+        this.#position++;
+      }
+    }
+    return output.subarray(0, length);
+  }
+
+  #escape(): string {
+    if (this.#skip(LOWER_U)) return this.#codePoint();
+    const known = ESCAPE_LETTERS.indexOf(String.fromCharCode(this.#peek()));
+    if (known < 0) throw this.#expected("an escape");
+    this.#position++;
+    return ESCAPE_MEANINGS.charAt(known);
+  }
+
+  #codePoint(): string {
+    const unit = this.#codeUnit();
+    if (unit < 0xd800 || unit > 0xdfff) return String.fromCharCode(unit);
+    const next = this.#position;
+    const low = unit < 0xdc00 && this.#skipWord("\\u") ? this.#codeUnit() : 0;
+    if (low >= 0xdc00 && low <= 0xdfff) return String.fromCharCode(unit, low);
+    this.#position = next;
+    return "\ufffd";
+  }
+
+  #codeUnit(): number {
+    let unit = 0;
+    for (let i = 0; i < 4; i++) {
+      const digit = hexDigit(this.#peek());
+      if (digit < 0) throw this.#expected("a hexadecimal digit");
+      unit = unit * 16 + digit;
+      this.#position++;
+    }
+    return unit;
+  }
+}
+
+export function parseJson(bytes: Buffer): Json {
+  return new Reader(bytes).document();
+}
+
+/** For files that may be torn: anything but a whole JSON object gives undefined. */
+export function parseObjectIfWhole(bytes: Buffer): Json | undefined {
+  try {
+    const value = parseJson(bytes);
+    return value.kind === "object" ? value : undefined;
+  } catch (error) {
+    if (error instanceof JsonSyntaxError) return undefined;
+    throw error;
+  }
+}

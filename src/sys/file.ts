@@ -1,0 +1,159 @@
+import { closeSync, constants, fstatSync, openSync, readSync, writeSync } from "node:fs";
+import { libc } from "#libc";
+import { checked, EAGAIN, EFBIG, EINTR, errnoOfNodeError, lastErrno, SystemError } from "./errno.ts";
+import { LOCK_EX, LOCK_NB } from "./libc-api.ts";
+
+export interface FileStatus {
+  readonly device: number;
+  readonly inode: number;
+  readonly links: number;
+  readonly size: number;
+  readonly modifiedMs: number;
+  readonly changedMs: number;
+  readonly isRegular: boolean;
+  readonly isDirectory: boolean;
+}
+
+export type Access = "read" | "read-or-create" | "write" | "update" | "update-or-create" | "create-new" | "append";
+
+// scriptc wants the flags spelt out at the call. O_NONBLOCK keeps a FIFO in a file's place from hanging the plugin.
+function openDescriptor(path: string, access: Access, mode: number): number {
+  switch (access) {
+    case "read":
+      return openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+    case "read-or-create":
+      return openSync(path, constants.O_RDONLY | constants.O_CREAT | constants.O_NONBLOCK, mode);
+    case "write":
+      return openSync(path, constants.O_WRONLY | constants.O_NONBLOCK);
+    case "update":
+      return openSync(path, constants.O_RDWR | constants.O_NONBLOCK);
+    case "update-or-create":
+      return openSync(path, constants.O_RDWR | constants.O_CREAT | constants.O_NONBLOCK, mode);
+    case "create-new":
+      return openSync(path, constants.O_WRONLY | constants.O_CREAT | constants.O_EXCL, mode);
+    case "append":
+      return openSync(path, constants.O_WRONLY | constants.O_CREAT | constants.O_APPEND | constants.O_NONBLOCK, mode);
+  }
+}
+
+/** Runs a call of `node:fs`, whose errors differ between the two builds, and reports a failure as a `SystemError`. */
+export function fileCall<T>(operation: string, path: string, call: () => T): T {
+  try {
+    return call();
+  } catch (error) {
+    throw new SystemError(`${operation} ${path}`, errnoOfNodeError(error), "");
+  }
+}
+
+export function closeDescriptor(fd: number): void {
+  try {
+    closeSync(fd);
+  } catch {
+    // Linux releases the descriptor whatever close reports, and nothing here depends on delayed writes.
+  }
+}
+
+const FIRST_READ_SIZE = 512;
+
+/** Collects what `read` yields until it returns 0. Throws EFBIG as soon as there are more than `limit` bytes. */
+export function readToEnd(path: string, limit: number, read: (into: Buffer, position: number) => number): Buffer {
+  let buffer = Buffer.alloc(FIRST_READ_SIZE);
+  let length = 0;
+  for (;;) {
+    const count = read(buffer.subarray(length), length);
+    if (count === 0) return buffer.subarray(0, length);
+    length += count;
+    if (length > limit) throw new SystemError(`read ${path}`, EFBIG, `the limit is ${limit} bytes`);
+    if (length === buffer.length) {
+      const larger = Buffer.alloc(Math.min(length * 4, limit + 1));
+      buffer.copy(larger);
+      buffer = larger;
+    }
+  }
+}
+
+/** An open descriptor, closed by `using`. */
+export class File {
+  readonly fd: number;
+  readonly path: string;
+
+  constructor(fd: number, path: string) {
+    this.fd = fd;
+    this.path = path;
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  close(): void {
+    closeDescriptor(this.fd);
+  }
+
+  status(): FileStatus {
+    return fileCall("stat", this.path, () => {
+      const stats = fstatSync(this.fd);
+      return {
+        device: stats.dev,
+        inode: stats.ino,
+        links: stats.nlink,
+        size: stats.size,
+        modifiedMs: stats.mtimeMs,
+        changedMs: stats.ctimeMs,
+        isRegular: stats.isFile(),
+        isDirectory: stats.isDirectory(),
+      };
+    });
+  }
+
+  readAt(into: Buffer, position: number): number {
+    return fileCall("read", this.path, () => readSync(this.fd, into, 0, into.length, position));
+  }
+
+  readAll(limit: number): Buffer {
+    return readToEnd(this.path, limit, (into, position) => this.readAt(into, position));
+  }
+
+  /** A file opened to append ignores the position. */
+  writeAt(bytes: Buffer, position: number): void {
+    let written = 0;
+    while (written < bytes.length) {
+      const from = written;
+      written += fileCall("write", this.path, () =>
+        writeSync(this.fd, bytes, from, bytes.length - from, position + from),
+      );
+    }
+  }
+
+  truncate(size: number): void {
+    const operation = `truncate ${this.path}`;
+    checked(libc.ftruncate(this.fd, size), operation);
+  }
+
+  /** Sets the access and modification times to a whole second since the epoch. */
+  setTime(seconds: number): void {
+    const times = Buffer.alloc(32); // two struct timespec
+    times.writeUInt32LE(seconds, 0);
+    times.writeUInt32LE(seconds, 16);
+    const operation = `set the time of ${this.path}`;
+    checked(libc.futimens(this.fd, times), operation);
+  }
+
+  /** Takes flock(2) exclusively, until the file is closed. Returns false if it is still held at the deadline. */
+  lock(deadline: number): boolean {
+    let result = libc.flock(this.fd, LOCK_EX | LOCK_NB);
+    while (result < 0) {
+      const errno = lastErrno();
+      if (errno !== EAGAIN && errno !== EINTR) throw new SystemError(`lock ${this.path}`, errno, "");
+      if (performance.now() >= deadline) return false;
+      result = libc.awaitFlock(this.fd);
+    }
+    return true;
+  }
+}
+
+/** `mode` applies to a file that this call creates. */
+export function openFile(path: string, access: Access, mode: number = 0o600): File {
+  const fd = fileCall("open", path, () => openDescriptor(path, access, mode));
+  return new File(fd, path);
+}

@@ -1,0 +1,35 @@
+/**
+ * The libc calls that `node:fs` does not offer. Each returns what C returns, and leaves errno for `lastError()`.
+ *
+ * A `Uint8Array` becomes two C arguments, its address and its length. Where C wants something else in the second
+ * place, the comment says what the length stands for.
+ */
+export interface Libc {
+  readonly socket: (domain: number, type: number, protocol: number) => number;
+  readonly bind: (fd: number, address: Uint8Array) => number;
+  readonly setsockopt: (fd: number, level: number, option: number, value: Uint8Array) => number;
+  readonly send: (fd: number, data: Uint8Array, flags: number) => number;
+  readonly recv: (fd: number, into: Uint8Array, flags: number) => number;
+  /** The length is `nfds`. */
+  readonly poll: (pollfds: Uint8Array, timeoutMs: number) => number;
+  readonly flock: (fd: number, operation: number) => number;
+  /** Waits for an exclusive lock. Returns early, with EINTR or EAGAIN, after at most about a second. */
+  readonly awaitFlock: (fd: number) => number;
+  readonly setns: (fd: number, type: number) => number;
+  readonly ioctl: (fd: number, request: number) => number;
+  readonly futimens: (fd: number, times: Uint8Array) => number;
+  readonly ftruncate: (fd: number, size: number) => number;
+  readonly dup2: (from: number, to: number) => number;
+  /** The length is `flags`. */
+  readonly memfdCreate: (name: Uint8Array) => number;
+  readonly snprintf: (into: Uint8Array, format: Uint8Array) => number;
+  /** The length of `target` is `dirfd`, which an absolute `path` makes irrelevant. */
+  readonly symlinkat: (target: Uint8Array, path: Uint8Array) => number;
+  /** Returns -1 in a build that cannot fork. */
+  readonly fork: () => number;
+  readonly exit: (status: number) => void;
+}
+
+// sys/file.h
+export const LOCK_EX = 2;
+export const LOCK_NB = 4;

@@ -1,0 +1,59 @@
+// libc for the scriptc build. libc.ffi.json binds each declaration to its C symbol.
+import { LOCK_EX, type Libc } from "./libc-api.ts";
+
+declare function cSocket(domain: number, type: number, protocol: number): number;
+declare function cBind(fd: number, address: Uint8Array): number;
+declare function cSetsockopt(fd: number, level: number, option: number, value: Uint8Array): number;
+declare function cSend(fd: number, data: Uint8Array, flags: number): number;
+declare function cRecv(fd: number, into: Uint8Array, flags: number): number;
+declare function cPoll(pollfds: Uint8Array, timeoutMs: number): number;
+declare function cFlock(fd: number, operation: number): number;
+declare function cSetns(fd: number, type: number): number;
+declare function cIoctl(fd: number, request: number): number;
+declare function cFutimens(fd: number, times: Uint8Array): number;
+declare function cFtruncate(fd: number, size: number): number;
+declare function cDup2(from: number, to: number): number;
+declare function cMemfdCreate(name: Uint8Array): number;
+declare function cSnprintf(into: Uint8Array, format: Uint8Array): number;
+declare function cSymlinkat(target: Uint8Array, path: Uint8Array): number;
+declare function cAlarm(seconds: number): number;
+declare function cSigset(signal: number, handler: (signal: number) => void): void;
+declare function cFork(): number;
+declare function cExit(status: number): void;
+
+const SIGALRM = 14;
+
+let alarmInterrupts = false;
+
+/** flock has no timeout, so an alarm interrupts it. Unlike signal(), sigset() does not restart the call. */
+function awaitFlock(fd: number): number {
+  if (!alarmInterrupts) cSigset(SIGALRM, (_signal: number): void => {});
+  alarmInterrupts = true;
+  cAlarm(1);
+  const result = cFlock(fd, LOCK_EX);
+  cAlarm(0);
+  return result;
+}
+
+export const libc: Libc = {
+  socket: (domain, type, protocol) => cSocket(domain, type, protocol),
+  bind: (fd, address) => cBind(fd, address),
+  setsockopt: (fd, level, option, value) => cSetsockopt(fd, level, option, value),
+  send: (fd, data, flags) => cSend(fd, data, flags),
+  recv: (fd, into, flags) => cRecv(fd, into, flags),
+  poll: (pollfds, timeoutMs) => cPoll(pollfds, timeoutMs),
+  flock: (fd, operation) => cFlock(fd, operation),
+  awaitFlock,
+  setns: (fd, type) => cSetns(fd, type),
+  ioctl: (fd, request) => cIoctl(fd, request),
+  futimens: (fd, times) => cFutimens(fd, times),
+  ftruncate: (fd, size) => cFtruncate(fd, size),
+  dup2: (from, to) => cDup2(from, to),
+  memfdCreate: (name) => cMemfdCreate(name),
+  snprintf: (into, format) => cSnprintf(into, format),
+  symlinkat: (target, path) => cSymlinkat(target, path),
+  fork: () => cFork(),
+  exit: (status) => {
+    cExit(status);
+  },
+};

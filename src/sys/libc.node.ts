@@ -1,0 +1,50 @@
+// libc for the Node build and for unit tests.
+import { dlopen } from "node:ffi";
+import { LOCK_EX, LOCK_NB, type Libc } from "./libc-api.ts";
+
+const { functions: c } = dlopen(null, {
+  socket: { arguments: ["i32", "i32", "i32"], return: "i32" },
+  bind: { arguments: ["i32", "buffer", "u64"], return: "i32" },
+  setsockopt: { arguments: ["i32", "i32", "i32", "buffer", "u64"], return: "i32" },
+  send: { arguments: ["i32", "buffer", "u64", "i32"], return: "i32" },
+  recv: { arguments: ["i32", "buffer", "u64", "i32"], return: "i32" },
+  poll: { arguments: ["buffer", "u64", "i32"], return: "i32" },
+  flock: { arguments: ["i32", "i32"], return: "i32" },
+  usleep: { arguments: ["u32"], return: "i32" },
+  setns: { arguments: ["i32", "i32"], return: "i32" },
+  ioctl: { arguments: ["i32", "u64"], return: "i32" },
+  futimens: { arguments: ["i32", "buffer"], return: "i32" },
+  ftruncate: { arguments: ["i32", "i64"], return: "i32" },
+  dup2: { arguments: ["i32", "i32"], return: "i32" },
+  memfd_create: { arguments: ["buffer", "u32"], return: "i32" },
+  snprintf: { arguments: ["buffer", "u64", "buffer"], return: "i32" },
+  symlink: { arguments: ["buffer", "buffer"], return: "i32" },
+});
+
+const LOCK_RETRY_MICROSECONDS = 1000;
+
+export const libc: Libc = {
+  socket: (domain, type, protocol) => c.socket(domain, type, protocol),
+  bind: (fd, address) => c.bind(fd, address, BigInt(address.length)),
+  setsockopt: (fd, level, option, value) => c.setsockopt(fd, level, option, value, BigInt(value.length)),
+  send: (fd, data, flags) => c.send(fd, data, BigInt(data.length), flags),
+  recv: (fd, into, flags) => c.recv(fd, into, BigInt(into.length), flags),
+  poll: (pollfds, timeoutMs) => c.poll(pollfds, BigInt(pollfds.length), timeoutMs),
+  flock: (fd, operation) => c.flock(fd, operation),
+  // Node's own handlers restart a call that a signal interrupts, so this build can only try again.
+  awaitFlock: (fd) => {
+    c.usleep(LOCK_RETRY_MICROSECONDS);
+    return c.flock(fd, LOCK_EX | LOCK_NB);
+  },
+  setns: (fd, type) => c.setns(fd, type),
+  ioctl: (fd, request) => c.ioctl(fd, BigInt(request)),
+  futimens: (fd, times) => c.futimens(fd, times),
+  ftruncate: (fd, size) => c.ftruncate(fd, BigInt(size)),
+  dup2: (from, to) => c.dup2(from, to),
+  memfdCreate: (name) => c.memfd_create(name, name.length),
+  snprintf: (into, format) => c.snprintf(into, BigInt(into.length), format),
+  symlinkat: (target, path) => c.symlink(target, path),
+  // A forked copy of Node has lost its threads, and crashes.
+  fork: () => -1,
+  exit: (status) => process.exit(status),
+};

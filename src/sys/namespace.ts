@@ -1,0 +1,64 @@
+import { libc } from "#libc";
+import { checked, EINVAL, SystemError } from "./errno.ts";
+import { type File, openFile } from "./file.ts";
+import { readText, statusIfPresent } from "./paths.ts";
+
+const NS_GET_NSTYPE = 0xb703; // linux/nsfs.h
+const CLONE_NEWNET = 0x40000000; // linux/sched.h
+
+const OWN_NAMESPACE = "/proc/self/ns/net";
+
+/** An open network namespace. */
+export class Namespace {
+  readonly file: File;
+
+  constructor(file: File) {
+    this.file = file;
+  }
+
+  [Symbol.dispose](): void {
+    this.file.close();
+  }
+
+  /** Sockets and sysctls that `work` opens belong to this namespace. */
+  enter<T>(work: () => T): T {
+    using home = openFile(OWN_NAMESPACE, "read");
+    checked(libc.setns(this.file.fd, CLONE_NEWNET), "enter the pod's network namespace");
+    try {
+      return work();
+    } finally {
+      checked(libc.setns(home.fd, CLONE_NEWNET), "return to the host's network namespace");
+    }
+  }
+}
+
+/** Throws EINVAL for a file that is not a network namespace. */
+export function openNamespace(path: string): Namespace {
+  const file = openFile(path, "read");
+  if (libc.ioctl(file.fd, NS_GET_NSTYPE) === CLONE_NEWNET) return new Namespace(file);
+  file.close();
+  throw new SystemError(`open ${path}`, EINVAL, "not a network namespace");
+}
+
+/** Tells apart the namespaces that exist at one time. The number of a namespace that has ended is used again. */
+export function ownNamespaceInode(): number {
+  return statusIfPresent(OWN_NAMESPACE)?.inode ?? 0;
+}
+
+export function isOwnNamespace(path: string): boolean {
+  try {
+    const other = statusIfPresent(path);
+    const own = statusIfPresent(OWN_NAMESPACE);
+    return other !== undefined && own !== undefined && other.device === own.device && other.inode === own.inode;
+  } catch {
+    return false;
+  }
+}
+
+let knownBootId: string | undefined;
+
+export function bootId(): string {
+  const id = knownBootId ?? readText("/proc/sys/kernel/random/boot_id", 64).trim();
+  knownBootId = id;
+  return id;
+}

@@ -1,0 +1,98 @@
+// This process's streams, and the processes that it starts.
+import { readSync, writeSync } from "node:fs";
+import { libc } from "#libc";
+import { checked, EAGAIN, errnoOf, ETIMEDOUT, SystemError } from "./errno.ts";
+import { closeDescriptor, File, fileCall, readToEnd } from "./file.ts";
+import { statusIfPresent } from "./paths.ts";
+import { awaitReadable, sleep } from "./poll.ts";
+import { type Outcome, runProgram } from "./text.ts";
+
+const STDIN = 0;
+const STDOUT = 1;
+const STDERR = 2;
+
+/** linux/proc_ns.h */
+const PROC_PID_INIT_INO = 0xeffffffc;
+
+const WRITE_PATIENCE_MS = 5000;
+
+export function readStdin(limit: number, timeoutMs: number): Buffer {
+  const deadline = performance.now() + timeoutMs;
+  return readToEnd("stdin", limit, (into, _position) => {
+    if (!awaitReadable(STDIN, deadline)) throw new SystemError("read stdin", ETIMEDOUT, "it was never closed");
+    return fileCall("read", "stdin", () => readSync(STDIN, into, 0, into.length, null));
+  });
+}
+
+function writeStream(fd: number, text: string): boolean {
+  const bytes = Buffer.from(text);
+  const deadline = performance.now() + WRITE_PATIENCE_MS;
+  let written = 0;
+  while (written < bytes.length) {
+    const from = written;
+    try {
+      written += fileCall("write", "stream", () => writeSync(fd, bytes, from, bytes.length - from, null));
+    } catch (error) {
+      // The caller may have handed over a non-blocking pipe.
+      if (errnoOf(error) !== EAGAIN || performance.now() > deadline) return false;
+      sleep(1);
+    }
+  }
+  return true;
+}
+
+/** Returns false if the text could not be delivered. */
+export function writeStdout(text: string): boolean {
+  return writeStream(STDOUT, text);
+}
+
+export function writeStderr(text: string): void {
+  writeStream(STDERR, text);
+}
+
+/** The first regular file of that name in the directories, or undefined. */
+export function findProgram(name: string, directories: readonly string[]): string | undefined {
+  for (const directory of directories) {
+    const path = `${directory}/${name}`;
+    try {
+      if (directory !== "" && statusIfPresent(path)?.isRegular === true) return path;
+    } catch {
+      // A directory that we may not search holds nothing that we may run.
+    }
+  }
+  return undefined;
+}
+
+/** Runs a program with `input` on its stdin. That replaces our own stdin, so it must have been read. */
+export function runWithInput(path: string, input: Buffer, timeoutMs: number): Outcome {
+  // An empty name, whose length, 1, is MFD_CLOEXEC.
+  using memory = new File(checked(libc.memfdCreate(Buffer.alloc(1)), "memfd_create"), "a plugin's input");
+  memory.writeAt(input, 0);
+  checked(libc.dup2(memory.fd, STDIN), "dup2");
+  return runProgram(path, [], timeoutMs);
+}
+
+/** Whether an orphan would be reaped. Inside a container, PID 1 may never do so. */
+export function orphansAreReaped(): boolean {
+  try {
+    return statusIfPresent("/proc/self/ns/pid")?.inode === PROC_PID_INIT_INO;
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Runs `work` in a child that nobody waits for, and returns false if there can be none. The child shares every open
+ * descriptor but the standard streams, so the caller must hold no lock.
+ */
+export function runDetached(work: () => void): boolean {
+  const pid = libc.fork();
+  if (pid !== 0) return pid > 0;
+  try {
+    for (const fd of [STDIN, STDOUT, STDERR]) closeDescriptor(fd);
+    work();
+  } finally {
+    libc.exit(0);
+  }
+  return false;
+}
