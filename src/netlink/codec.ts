@@ -1,0 +1,227 @@
+// The netlink wire format. Host order is little-endian on every architecture that we build for.
+import { EBADMSG, SystemError } from "../sys/errno.ts";
+import { decodeText } from "../sys/text.ts";
+
+// linux/netlink.h
+export const NLM_F_REQUEST = 0x1;
+export const NLM_F_ACK = 0x4;
+export const NLM_F_DUMP = 0x300;
+export const NLM_F_EXCL = 0x200;
+export const NLM_F_CREATE = 0x400;
+export const NLM_F_APPEND = 0x800;
+export const NLA_F_NESTED = 0x8000;
+export const NLMSG_HDRLEN = 16;
+export const NLA_HDRLEN = 4;
+
+const NLA_TYPE_MASK = 0x3fff;
+
+export function align(length: number): number {
+  return (length + 3) & ~3;
+}
+
+function malformed(problem: string): SystemError {
+  return new SystemError("decode a netlink message", EBADMSG, problem);
+}
+
+/** A request under construction. It owns every length and all padding. */
+export class Request {
+  #buffer = Buffer.alloc(256);
+  #length = 0;
+
+  /** `header` is the family's own struct, such as ifinfomsg. */
+  constructor(type: number, flags: number, header: Buffer) {
+    this.#reserve(NLMSG_HDRLEN);
+    this.#buffer.writeUInt16LE(type, 4);
+    this.#buffer.writeUInt16LE(flags | NLM_F_REQUEST, 6);
+    this.raw(header);
+  }
+
+  /** Returns the offset of `size` zero bytes. It may replace the buffer. */
+  #reserve(size: number): number {
+    const offset = this.#length;
+    this.#length += align(size);
+    if (this.#length > this.#buffer.length) {
+      const larger = Buffer.alloc(this.#length * 2);
+      this.#buffer.copy(larger);
+      this.#buffer = larger;
+    }
+    return offset;
+  }
+
+  /** Returns the offset of the payload. */
+  #attribute(type: number, size: number): number {
+    const offset = this.#reserve(NLA_HDRLEN + size);
+    this.#buffer.writeUInt16LE(NLA_HDRLEN + size, offset);
+    this.#buffer.writeUInt16LE(type, offset + 2);
+    return offset + NLA_HDRLEN;
+  }
+
+  askForAcknowledgement(): void {
+    this.#buffer.writeUInt16LE(this.#buffer.readUInt16LE(6) | NLM_F_ACK, 6);
+  }
+
+  raw(bytes: Buffer): void {
+    const offset = this.#reserve(bytes.length);
+    bytes.copy(this.#buffer, offset);
+  }
+
+  bytes(type: number, value: Buffer): void {
+    const offset = this.#attribute(type, value.length);
+    value.copy(this.#buffer, offset);
+  }
+
+  string(type: number, value: string): void {
+    const offset = this.#attribute(type, Buffer.byteLength(value) + 1);
+    this.#buffer.write(value, offset);
+  }
+
+  u8(type: number, value: number): void {
+    const offset = this.#attribute(type, 1);
+    this.#buffer.writeUInt8(value, offset);
+  }
+
+  u32(type: number, value: number): void {
+    const offset = this.#attribute(type, 4);
+    this.#buffer.writeUInt32LE(value >>> 0, offset);
+  }
+
+  /** nftables takes its numbers in network order. */
+  u32be(type: number, value: number): void {
+    const offset = this.#attribute(type, 4);
+    this.#buffer.writeUInt32BE(value >>> 0, offset);
+  }
+
+  nested(type: number, fill: () => void): void {
+    const start = this.#attribute(type | NLA_F_NESTED, 0) - NLA_HDRLEN;
+    fill();
+    this.#buffer.writeUInt16LE(this.#length - start, start);
+  }
+
+  encode(sequence: number): Buffer {
+    this.#buffer.writeUInt32LE(this.#length, 0);
+    this.#buffer.writeUInt32LE(sequence, 8);
+    return this.#buffer.subarray(0, this.#length);
+  }
+}
+
+/** Received bytes: a struct, attributes, or one attribute's payload. It owns every bounds check. */
+export class Payload {
+  readonly data: Buffer;
+  /** Where the attributes begin. */
+  readonly #start: number;
+
+  constructor(data: Buffer, start: number) {
+    if (data.length < start) throw malformed(`${data.length} bytes where a header needs ${start}`);
+    this.data = data;
+    this.#start = start;
+  }
+
+  /** The length of the attribute at `offset`, or 0 past the last. */
+  #lengthAt(offset: number): number {
+    if (offset + NLA_HDRLEN > this.data.length) return 0;
+    const length = this.data.readUInt16LE(offset);
+    if (length < NLA_HDRLEN || offset + length > this.data.length) throw malformed(`an attribute of ${length} bytes`);
+    return length;
+  }
+
+  /** The offset of the next attribute of this type, or -1. */
+  #seek(type: number, from: number): number {
+    let offset = from;
+    for (let length = this.#lengthAt(offset); length > 0; length = this.#lengthAt(offset)) {
+      if ((this.data.readUInt16LE(offset + 2) & NLA_TYPE_MASK) === type) return offset;
+      offset += align(length);
+    }
+    return -1;
+  }
+
+  #payloadAt(offset: number): Buffer {
+    return this.data.subarray(offset + NLA_HDRLEN, offset + this.#lengthAt(offset));
+  }
+
+  /** The offset of a payload of at least `size` bytes, or -1 if there is no such attribute. */
+  #sized(type: number, size: number): number {
+    const offset = this.#seek(type, this.#start);
+    if (offset < 0) return -1;
+    if (this.#lengthAt(offset) < NLA_HDRLEN + size) throw malformed(`attribute ${type} is shorter than ${size} bytes`);
+    return offset + NLA_HDRLEN;
+  }
+
+  has(type: number): boolean {
+    return this.#seek(type, this.#start) >= 0;
+  }
+
+  /** Empty if absent. */
+  bytes(type: number): Buffer {
+    const offset = this.#seek(type, this.#start);
+    return offset < 0 ? Buffer.alloc(0) : this.#payloadAt(offset);
+  }
+
+  string(type: number): string {
+    return textBeforeNul(this.bytes(type));
+  }
+
+  nested(type: number): Payload {
+    return new Payload(this.bytes(type), 0);
+  }
+
+  /** Every attribute of this type, as nested attributes. */
+  list(type: number): Payload[] {
+    const items: Payload[] = [];
+    let offset = this.#seek(type, this.#start);
+    while (offset >= 0) {
+      items.push(new Payload(this.#payloadAt(offset), 0));
+      offset = this.#seek(type, offset + align(this.#lengthAt(offset)));
+    }
+    return items;
+  }
+
+  u8(type: number, fallback: number): number {
+    const offset = this.#sized(type, 1);
+    return offset < 0 ? fallback : this.data.readUInt8(offset);
+  }
+
+  u16(type: number, fallback: number): number {
+    const offset = this.#sized(type, 2);
+    return offset < 0 ? fallback : this.data.readUInt16LE(offset);
+  }
+
+  u32(type: number, fallback: number): number {
+    const offset = this.#sized(type, 4);
+    return offset < 0 ? fallback : this.data.readUInt32LE(offset);
+  }
+
+  s32(type: number, fallback: number): number {
+    const offset = this.#sized(type, 4);
+    return offset < 0 ? fallback : this.data.readInt32LE(offset);
+  }
+}
+
+export function textBeforeNul(bytes: Buffer): string {
+  const end = bytes.indexOf(0);
+  return decodeText(end < 0 ? bytes : bytes.subarray(0, end));
+}
+
+export interface Message {
+  readonly type: number;
+  readonly flags: number;
+  readonly sequence: number;
+  readonly body: Buffer;
+}
+
+export function decodeMessages(datagram: Buffer): Message[] {
+  const messages: Message[] = [];
+  let offset = 0;
+  while (offset < datagram.length) {
+    const left = datagram.length - offset;
+    const length = left < NLMSG_HDRLEN ? 0 : datagram.readUInt32LE(offset);
+    if (length < NLMSG_HDRLEN || length > left) throw malformed(`a message of ${length} bytes with ${left} left`);
+    messages.push({
+      type: datagram.readUInt16LE(offset + 4),
+      flags: datagram.readUInt16LE(offset + 6),
+      sequence: datagram.readUInt32LE(offset + 8),
+      body: datagram.subarray(offset + NLMSG_HDRLEN, offset + length),
+    });
+    offset += align(length);
+  }
+  return messages;
+}

@@ -1,0 +1,178 @@
+// Requests and their replies, synchronously.
+import { ENOBUFS, errnoOf, ETIMEDOUT, SystemError } from "../sys/errno.ts";
+import { KernelTransport, type Transport } from "../sys/socket.ts";
+import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request } from "./codec.ts";
+
+// linux/netlink.h
+export const NETLINK_ROUTE = 0;
+export const NETLINK_NETFILTER = 12;
+export const NETLINK_EXT_ACK = 11;
+export const NETLINK_GET_STRICT_CHK = 12;
+export const NLMSG_ERROR = 2;
+export const NLMSG_DONE = 3;
+export const NLM_F_DUMP_INTR = 0x10;
+export const NLM_F_ACK_TLVS = 0x200;
+export const NLMSGERR_ATTR_MSG = 1;
+
+const REPLY_TIMEOUT_MS = 10000;
+const DUMP_ATTEMPTS = 10;
+
+/** The kernel's refusal of a request, as opposed to a failure to reach it. */
+export class KernelError extends SystemError {}
+
+export interface Dump {
+  readonly bodies: readonly Buffer[];
+  /** False if the list kept changing while it was read, so that entries may be missing. */
+  readonly isConsistent: boolean;
+}
+
+/** Throws the error in an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
+export function checkStatus(operation: string, message: Message): void {
+  const errno = -new Payload(message.body, 4).data.readInt32LE(0);
+  if (errno <= 0) return;
+  let explanation = "";
+  if ((message.flags & NLM_F_ACK_TLVS) !== 0) {
+    // An error repeats the whole request before it explains itself.
+    const echoed = message.type === NLMSG_ERROR ? new Payload(message.body, 4 + NLMSG_HDRLEN).data.readUInt16LE(4) : 0;
+    explanation = new Payload(message.body, 4 + align(echoed)).string(NLMSGERR_ATTR_MSG);
+  }
+  throw new KernelError(operation, errno, explanation);
+}
+
+export class Netlink {
+  readonly #transport: Transport;
+  #sequence = 0;
+  #isStrict: boolean | undefined;
+
+  constructor(transport: Transport) {
+    this.#transport = transport;
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  close(): void {
+    this.#transport.close();
+  }
+
+  /** Asks the kernel to honour the filters in a dump request. Before Linux 4.20 it silently ignores them. */
+  enableStrictDumps(): boolean {
+    const isStrict = this.#isStrict ?? this.#transport.enable(NETLINK_GET_STRICT_CHK);
+    this.#isStrict = isStrict;
+    return isStrict;
+  }
+
+  /** Sends the requests in one datagram, and returns the sequence number of the first. */
+  send(requests: readonly Request[]): number {
+    const first = this.#sequence + 1;
+    this.#sequence += requests.length;
+    this.#transport.send(Buffer.concat(requests.map((request, position) => request.encode(first + position))));
+    return first;
+  }
+
+  /** Hands replies to `isLast` until it says so. Replies to earlier requests, which failed midway, are dropped. */
+  #receive(operation: string, first: number, isLast: (message: Message) => boolean): void {
+    const deadline = performance.now() + REPLY_TIMEOUT_MS;
+    for (;;) {
+      const datagram = this.#transport.receive(deadline);
+      if (datagram === undefined) throw new SystemError(operation, ETIMEDOUT, "the kernel did not answer");
+      for (const message of decodeMessages(datagram)) {
+        if (message.sequence < first) continue;
+        if (message.type === NLMSG_ERROR || message.type === NLMSG_DONE) checkStatus(operation, message);
+        if (isLast(message)) return;
+      }
+    }
+  }
+
+  /** Waits for the acknowledgement of the request at position `acknowledged`, and throws the first refusal. */
+  execute(operation: string, requests: readonly Request[], acknowledged: number): void {
+    const first = this.send(requests);
+    this.#receive(operation, first, (message) => message.sequence === first + acknowledged);
+  }
+
+  /** The request must ask for an acknowledgement. */
+  change(operation: string, request: Request): void {
+    this.execute(operation, [request], 0);
+  }
+
+  /** Like `change`, but returns false instead of throwing `errno`. */
+  changeUnless(errno: number, operation: string, request: Request): boolean {
+    try {
+      this.change(operation, request);
+      return true;
+    } catch (error) {
+      if (error instanceof KernelError && error.errno === errno) return false;
+      throw error;
+    }
+  }
+
+  /** The one reply to a request, or undefined if the kernel answers with `absent`. */
+  get(operation: string, request: Request, absent: number): Buffer | undefined {
+    const bodies: Buffer[] = [];
+    try {
+      this.#receive(operation, this.send([request]), (message) => bodies.push(message.body) > 0);
+    } catch (error) {
+      if (!(error instanceof KernelError && error.errno === absent)) throw error;
+    }
+    return bodies.pop();
+  }
+
+  #dumpOnce(operation: string, request: Request): Dump {
+    const bodies: Buffer[] = [];
+    let flags = 0;
+    this.#receive(operation, this.send([request]), (message) => {
+      flags |= message.flags;
+      const isEnd = message.type === NLMSG_DONE || message.type === NLMSG_ERROR;
+      if (!isEnd) bodies.push(message.body);
+      return isEnd;
+    });
+    return { bodies, isConsistent: (flags & NLM_F_DUMP_INTR) === 0 };
+  }
+
+  dump(operation: string, request: Request): Dump {
+    let dump = this.#dumpOnce(operation, request);
+    for (let attempt = 1; attempt < DUMP_ATTEMPTS && !dump.isConsistent; attempt++) {
+      dump = this.#dumpOnce(operation, request);
+    }
+    return dump;
+  }
+
+  /** The next events on a subscribed socket: none if some were lost, and undefined at the deadline. */
+  nextEvents(deadline: number): Message[] | undefined {
+    try {
+      const datagram = performance.now() < deadline ? this.#transport.receive(deadline) : undefined;
+      return datagram === undefined ? undefined : decodeMessages(datagram);
+    } catch (error) {
+      if (errnoOf(error) === ENOBUFS) return [];
+      throw error;
+    }
+  }
+
+  /** On a subscribed socket: looks at `condition` now and after each event, for at most `timeoutMs`. */
+  waitUntil(timeoutMs: number, condition: () => boolean): boolean {
+    const deadline = performance.now() + timeoutMs;
+    while (!condition()) {
+      if (this.nextEvents(deadline) === undefined) return condition();
+    }
+    return true;
+  }
+}
+
+export function openNetlink(protocol: number): Netlink {
+  const transport = new KernelTransport(protocol);
+  transport.enable(NETLINK_EXT_ACK);
+  return new Netlink(transport);
+}
+
+/** A socket of its own for rtnetlink events, so that they cannot crowd out replies. */
+export function watchRouting(groups: number): Netlink {
+  const transport = new KernelTransport(NETLINK_ROUTE);
+  try {
+    transport.subscribe(groups);
+  } catch (error) {
+    transport.close();
+    throw error;
+  }
+  return new Netlink(transport);
+}
