@@ -1,0 +1,102 @@
+// A sparse bitmap over fixed-width byte strings, such as addresses.
+//
+// It is a tree with 256 branches at each level. The node for a prefix has one bit for each possible next byte: at the
+// last level the bit says that the string is taken, and above it that everything below is taken. A node with no bits
+// is not stored. So memory follows the bits that are set, whatever the size of the space, and a search reads two nodes
+// for each byte of width at most, however many bits it has to skip.
+
+const NODE_BITS = 256;
+const NODE_BYTES = NODE_BITS / 8;
+
+/** Where nodes live. Values that go in or come out are the caller's to keep. */
+export abstract class KeyValueTable {
+  abstract get(key: Buffer): Buffer | undefined;
+  abstract set(key: Buffer, value: Buffer): void;
+  abstract delete(key: Buffer): void;
+}
+
+/** The first clear bit at or after `from`, a word at a time, or -1. */
+function firstClearBit(node: Buffer, from: number): number {
+  for (let bit = from; bit < NODE_BITS; bit = (bit | 31) + 1) {
+    const clear = ~node.readInt32LE((bit >> 5) * 4) & (-1 << (bit & 31));
+    if (clear !== 0) return (bit & ~31) + 31 - Math.clz32(clear & -clear);
+  }
+  return -1;
+}
+
+function isEmpty(node: Buffer): boolean {
+  for (let offset = 0; offset < NODE_BYTES; offset += 4) {
+    if (node.readInt32LE(offset) !== 0) return false;
+  }
+  return true;
+}
+
+/** A node's key begins with the width, which keeps IPv4 and IPv6 apart. */
+function nodeKey(point: Buffer, depth: number): Buffer {
+  const key = Buffer.alloc(1 + depth);
+  key.writeUInt8(point.length, 0);
+  point.copy(key, 1, 0, depth);
+  return key;
+}
+
+export class Bitmap {
+  readonly #table: KeyValueTable;
+
+  constructor(table: KeyValueTable) {
+    this.#table = table;
+  }
+
+  #node(point: Buffer, depth: number): Buffer {
+    return this.#table.get(nodeKey(point, depth)) ?? Buffer.alloc(NODE_BYTES);
+  }
+
+  has(point: Buffer): boolean {
+    const bit = point.readUInt8(point.length - 1);
+    return (this.#node(point, point.length - 1).readUInt8(bit >> 3) & (1 << (bit & 7))) !== 0;
+  }
+
+  set(point: Buffer): void {
+    this.#write(point, true);
+  }
+
+  clear(point: Buffer): void {
+    this.#write(point, false);
+  }
+
+  /** The change climbs for as long as it fills a node, or makes a full one no longer full. */
+  #write(point: Buffer, taken: boolean): void {
+    for (let depth = point.length - 1; depth >= 0; depth--) {
+      const node = this.#node(point, depth);
+      const wasFull = firstClearBit(node, 0) < 0;
+      const bit = point.readUInt8(depth);
+      const byte = node.readUInt8(bit >> 3);
+      node.writeUInt8(taken ? byte | (1 << (bit & 7)) : byte & ~(1 << (bit & 7)), bit >> 3);
+      if (isEmpty(node)) this.#table.delete(nodeKey(point, depth));
+      else this.#table.set(nodeKey(point, depth), node);
+      if (wasFull === firstClearBit(node, 0) < 0) return;
+    }
+  }
+
+  /** The lowest point from `first` to `last`, both included, that is not taken. */
+  firstClear(first: Buffer, last: Buffer): Buffer | undefined {
+    const point = Buffer.from(first);
+    const leafDepth = point.length - 1;
+
+    // Up, to the first node with room at or after our place in it.
+    let depth = leafDepth;
+    let bit = firstClearBit(this.#node(point, depth), point.readUInt8(depth));
+    while (bit < 0) {
+      if (depth === 0) return undefined;
+      depth--;
+      bit = firstClearBit(this.#node(point, depth), point.readUInt8(depth) + 1);
+    }
+    point.writeUInt8(bit, depth);
+
+    // Down, along the lowest branch with room.
+    while (depth < leafDepth) {
+      depth++;
+      point.writeUInt8(firstClearBit(this.#node(point, depth), 0), depth);
+    }
+    return Buffer.compare(point, last) <= 0 ? point : undefined;
+  }
+}

@@ -1,0 +1,27 @@
+import type { Attachment } from "../cni/attachment.ts";
+import type { Address } from "../ip/address.ts";
+
+export interface HeldAddress {
+  readonly address: Address;
+  /** Known if we made the veth, and gave it this address. */
+  readonly owner: Attachment | undefined;
+}
+
+/** A port that we did not make, and that might lead to a pod. */
+export interface Stranger {
+  readonly addresses: readonly Address[];
+}
+
+/** What the kernel says about who is attached. The lease store is handed this, and opens no socket itself. */
+export interface Evidence {
+  /** False if pods may be missing from it. Nothing is then proven dead. */
+  readonly isComplete: boolean;
+  readonly held: readonly HeldAddress[];
+  readonly strangers: readonly Stranger[];
+  /** `recordedIndex` is where the veth was made, or 0. It finds a veth that has been renamed. */
+  readonly hasVeth: (owner: Attachment, recordedIndex: number) => boolean;
+}
+
+export function noEvidence(): Evidence {
+  return { isComplete: true, held: [], strangers: [], hasVeth: (_owner, _recordedIndex) => false };
+}

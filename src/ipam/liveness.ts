@@ -1,0 +1,66 @@
+// Telling a dead lease from a live one. When unsure, the answer is "unknown", and the lease is kept.
+import type { Attachment } from "../cni/attachment.ts";
+import type { Address } from "../ip/address.ts";
+import { bootId, ownNamespaceInode } from "../sys/namespace.ts";
+import type { Evidence, Stranger } from "./evidence.ts";
+import type { Lease, LeaseFiles } from "./lease-files.ts";
+import type { RangeSet } from "./range.ts";
+import { type AttachmentRecord, readRecord } from "./records.ts";
+
+export type LeaseState = "live" | "dead" | "unknown";
+
+/** Whether the record describes this very file, and not an earlier lease of the same address and owner. */
+export function recordMatches(files: LeaseFiles, record: AttachmentRecord, address: Address): boolean {
+  return record.leases.some((lease) => lease.address.equals(address) && lease.identity === files.identity(address));
+}
+
+/** What became of the veth in a record. It cannot be seen from another host namespace. */
+export function recordedVethState(record: AttachmentRecord, evidence: Evidence): LeaseState {
+  const isThisBoot = record.bootId === bootId();
+  if (isThisBoot && record.hostNamespace !== ownNamespaceInode()) return "unknown";
+  if (evidence.hasVeth(record.owner, isThisBoot ? record.vethIndex : 0)) return "live";
+  return evidence.isComplete ? "dead" : "unknown";
+}
+
+export class Judge {
+  readonly #files: LeaseFiles;
+  readonly #evidence: Evidence;
+  readonly #isAttachedElsewhere: (owner: Attachment) => boolean;
+  readonly #held = new Set<string>();
+  readonly #everyPortIsExplained: boolean;
+
+  /** `isAttachedElsewhere` says that an owner was given to another delegate or bridge, where we do not look. */
+  constructor(
+    files: LeaseFiles,
+    sets: readonly RangeSet[],
+    evidence: Evidence,
+    isAttachedElsewhere: (owner: Attachment) => boolean,
+  ) {
+    this.#files = files;
+    this.#evidence = evidence;
+    this.#isAttachedElsewhere = isAttachedElsewhere;
+    for (const { address } of evidence.held) this.#held.add(address.text);
+    this.#everyPortIsExplained = evidence.strangers.every((port) => isExplained(port, files, sets));
+  }
+
+  stateOf(lease: Lease): LeaseState {
+    if (this.#held.has(lease.address.text)) return "live";
+    const record = readRecord(this.#files, lease.owner);
+    if (record !== undefined) {
+      if (record.kind !== "bridge") return "unknown";
+      if (recordMatches(this.#files, record, lease.address)) return recordedVethState(record, this.#evidence);
+    }
+    if (this.#evidence.hasVeth(lease.owner, 0)) return "live";
+    const isProven = this.#evidence.isComplete && this.#everyPortIsExplained;
+    return isProven && !this.#isAttachedElsewhere(lease.owner) ? "dead" : "unknown";
+  }
+}
+
+/**
+ * A port that shows a leased address from each set cannot be the holder of any other lease. One that does not may be:
+ * upstream's ADD may be under way, or a virtual machine may have moved the address into its guest.
+ */
+function isExplained(port: Stranger, files: LeaseFiles, sets: readonly RangeSet[]): boolean {
+  const leased = port.addresses.filter((address) => files.identity(address) !== "");
+  return leased.length > 0 && sets.every((set) => leased.some((address) => set.contains(address)));
+}

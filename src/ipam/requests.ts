@@ -1,0 +1,69 @@
+// Addresses that the caller asks for.
+import { argument, argumentError } from "../cni/args.ts";
+import type { Call } from "../cni/call.ts";
+import { CniError, INVALID_CONFIG, quoted } from "../cni/errors.ts";
+import { type Address, parseAddress } from "../ip/address.ts";
+import { parsePrefix } from "../ip/prefix.ts";
+import type { Field } from "../json/field.ts";
+import type { RangeSet } from "./range.ts";
+
+const REMEDY = "write one address, such as 10.244.1.7 or 10.244.1.7/24";
+
+/** A prefix length is allowed, and ignored: the pod gets its subnet's. */
+function parseRequest(text: string): Address | undefined {
+  return text.includes("/") ? parsePrefix(text)?.address : parseAddress(text);
+}
+
+function fromList(list: Field): Address[] {
+  return list.items().map((item) => {
+    const text = item.string();
+    const address = parseRequest(text);
+    if (address !== undefined) return address;
+    throw item.invalid(
+      text === "" ? "cannot understand ip: it is empty" : `invalid IP address ${text.slice(0, 80)}`,
+      REMEDY,
+    );
+  });
+}
+
+function fromArguments(args: string): Address[] {
+  const text = argument(args, "IP");
+  const address = parseRequest(text);
+  if (address !== undefined) return [address];
+  if (text === "") return [];
+  throw argumentError(
+    `error parsing value of pair ${quoted(`IP=${text}`)}: invalid IP address ${text.slice(0, 80)}`,
+    REMEDY,
+  );
+}
+
+/**
+ * At most one address for each range set. Where two sources speak for the same set, runtimeConfig beats `args`, and
+ * `args` beats CNI_ARGS, as the CNI conventions ask.
+ */
+export function requestedAddresses(call: Call, sets: readonly RangeSet[]): Address[] {
+  const root = call.conf.root;
+  const runtime = fromList(root.get("runtimeConfig").get("ips"));
+  const args = fromList(root.get("args").get("cni").get("ips"));
+  const environment = fromArguments(call.args).filter(
+    (address) => args.length === 0 || sets.some((set) => set.contains(address)),
+  );
+
+  const granted: Address[] = [];
+  const leftOver = new Set<string>();
+  for (const source of [runtime, args, environment]) {
+    const fromStrongerSources = granted.length;
+    for (const address of source) {
+      const set = sets.find((candidate) => candidate.contains(address));
+      const rival = set === undefined ? -1 : granted.findIndex((other) => set.contains(other));
+      if (set !== undefined && rival < 0) granted.push(address);
+      else if (set === undefined || (rival >= fromStrongerSources && granted[rival]?.text !== address.text)) {
+        leftOver.add(address.text);
+      }
+    }
+  }
+  if (leftOver.size === 0) return granted;
+  const ranges = sets.map((set) => set.text()).join("; ");
+  const remedy = `in runtimeConfig.ips, args.cni.ips or CNI_ARGS, ask for at most one address from each of: ${ranges}`;
+  throw new CniError(INVALID_CONFIG, `failed to allocate all requested IPs: ${[...leftOver].join(" ")}`, remedy);
+}

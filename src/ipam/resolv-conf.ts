@@ -1,0 +1,40 @@
+import { CniError, INVALID_CONFIG } from "../cni/errors.ts";
+import { type Dns, noDns } from "../cni/result.ts";
+import { messageOf } from "../sys/errno.ts";
+import { readText } from "../sys/paths.ts";
+import { typedLines } from "../sys/typed-text.ts";
+
+export const RESOLV_CONF_LIMIT = 64 * 1024;
+
+function parseResolvConf(text: string): Dns {
+  const nameservers: string[] = [];
+  const search: string[] = [];
+  const options: string[] = [];
+  let domain = "";
+  for (const line of typedLines(text)) {
+    const spaced = line.split("\t").join(" ");
+    const words = spaced.split(" ").filter((word) => word !== "");
+    const keyword = words[0] ?? "";
+    const first = words[1] ?? "";
+    if (first === "") continue;
+    if (keyword === "nameserver") nameservers.push(first);
+    else if (keyword === "domain") domain = first;
+    else if (keyword === "search") search.push(...words.slice(1));
+    else if (keyword === "options") options.push(...words.slice(1));
+  }
+  return { nameservers, domain, search, options };
+}
+
+/** An empty path means no DNS settings. */
+export function readResolvConf(path: string): Dns {
+  if (path === "") return noDns();
+  try {
+    return parseResolvConf(readText(path, RESOLV_CONF_LIMIT));
+  } catch (error) {
+    throw new CniError(
+      INVALID_CONFIG,
+      messageOf(error),
+      "ipam.resolvConf: name a readable resolv.conf, or leave it out",
+    );
+  }
+}
