@@ -1,0 +1,52 @@
+// Running iptables and ip6tables on the nat table.
+import { CniError, IO_FAILURE } from "../cni/errors.ts";
+import type { Family } from "../ip/address.ts";
+import { readTextIfPresent } from "../sys/paths.ts";
+import { findProgram } from "../sys/process.ts";
+import { environment, type Outcome, runProgram } from "../sys/text.ts";
+
+const LOCK_WAIT_SECONDS = "20";
+const TIMEOUT_MS = 30000;
+
+export class Iptables {
+  readonly path: string;
+
+  constructor(path: string) {
+    this.path = path;
+  }
+
+  attempt(args: readonly string[]): Outcome {
+    return runProgram(this.path, ["--wait", LOCK_WAIT_SECONDS, "-t", "nat", ...args], TIMEOUT_MS);
+  }
+
+  succeeds(args: readonly string[]): boolean {
+    return this.attempt(args).status === 0;
+  }
+
+  run(args: readonly string[]): string {
+    const outcome = this.attempt(args);
+    if (outcome.status === 0) return outcome.stdout;
+    const cause = `${outcome.failure} ${outcome.stderr}`.trim();
+    throw new CniError(IO_FAILURE, `failed to run ${this.path} -t nat ${args.join(" ")}`, cause);
+  }
+}
+
+export function iptablesName(family: Family): string {
+  return family === 4 ? "iptables" : "ip6tables";
+}
+
+/** Looks in PATH, and then in `otherDirectories`. */
+export function findIptables(family: Family, otherDirectories: readonly string[]): Iptables | undefined {
+  const path = findProgram(iptablesName(family), [...environment("PATH").split(":"), ...otherDirectories]);
+  return path === undefined ? undefined : new Iptables(path);
+}
+
+/** Whether iptables-legacy has a nat table in this namespace. If so, only the program can tell what is in it. */
+export function hasLegacyNat(family: Family): boolean {
+  try {
+    const names = readTextIfPresent(`/proc/self/net/${family === 4 ? "ip" : "ip6"}_tables_names`, 4096) ?? "";
+    return names.split("\n").includes("nat");
+  } catch {
+    return true;
+  }
+}
