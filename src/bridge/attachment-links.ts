@@ -1,0 +1,102 @@
+// Finding the links of an attachment when its veth is not simply there under its name: upstream added the pod, or
+// the namespace is gone, or someone renamed the veth. Deleting the wrong link cuts off a live pod, so doubt means no.
+import { type Attachment, sameAttachment } from "../cni/attachment.ts";
+import type { Address } from "../ip/address.ts";
+import { setsIfValid } from "../ipam/config.ts";
+import type { LeaseFiles } from "../ipam/lease-files.ts";
+import { recordMatches } from "../ipam/liveness.ts";
+import { readRecord } from "../ipam/records.ts";
+import type { LeaseStore } from "../ipam/store.ts";
+import { listAddresses } from "../netlink/address.ts";
+import { type Link, linkByIndex, linkByName } from "../netlink/link.ts";
+import { SystemError } from "../sys/errno.ts";
+import { bootId, type Namespace, openNamespace, ownNamespaceInode } from "../sys/namespace.ts";
+import { hostEndOf, routeSocketIn } from "./pod-namespace.ts";
+import { isRecordedVeth, type Scan } from "./scan.ts";
+import type { Site } from "./site.ts";
+import { isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
+
+export interface FoundLink {
+  readonly link: Link;
+  readonly addresses: readonly Address[];
+}
+
+/** Whether an interface with these addresses can be the owner's, going by the leases. */
+function couldBeOwners(site: Site, files: LeaseFiles, owner: Attachment, addresses: readonly Address[]): boolean {
+  const isOwners = (holder: Attachment): boolean =>
+    sameAttachment(holder, owner) || (holder.ifName === "" && holder.containerId === owner.containerId);
+  let isLeasedToAnother = false;
+  for (const address of addresses) {
+    const holder = files.read(address)?.owner;
+    if (holder !== undefined && isOwners(holder)) return true;
+    if (holder !== undefined && holder.containerId !== "") isLeasedToAnother = true;
+  }
+  // With no lease at all, the directory was wiped, or upstream's ADD failed and left its veth.
+  const sets = setsIfValid(site.conf);
+  return !isLeasedToAnother && addresses.every((address) => sets.some((set) => set.contains(address)));
+}
+
+function findIn(site: Site, owner: Attachment, namespace: Namespace): FoundLink | undefined {
+  using pod = routeSocketIn(namespace);
+  const podEnd = linkByName(pod, owner.ifName);
+  const link = podEnd === undefined ? undefined : hostEndOf(site.host, namespace, podEnd);
+  if (podEnd === undefined || link === undefined) return undefined;
+  const global = listAddresses(pod, podEnd.index).filter((entry) => entry.isGlobal);
+  const addresses = global.map((entry) => entry.prefix.address);
+  if (isVethOf(link, owner, vethMac(owner))) return { link, addresses };
+  if (isOurVeth(link)) return undefined;
+
+  const files = site.files;
+  const isOnOurBridge = link.master === 0 || linkByIndex(site.host, link.master)?.name === site.bridge;
+  if (files === undefined) return isOnOurBridge ? { link, addresses } : undefined;
+  const hasOwnLease = addresses.some((address) => files.read(address)?.owner.containerId === owner.containerId);
+  return (isOnOurBridge || hasOwnLease) && couldBeOwners(site, files, owner, addresses)
+    ? { link, addresses }
+    : undefined;
+}
+
+function openIfUsable(netns: string): Namespace | undefined {
+  try {
+    return netns === "" ? undefined : openNamespace(netns);
+  } catch (error) {
+    if (error instanceof SystemError) return undefined;
+    throw error;
+  }
+}
+
+/** The interface in the pod, unless it is another attachment's: a runtime also sends DEL after "already exists". */
+export function findThroughNamespace(site: Site, owner: Attachment, netns: string): FoundLink | undefined {
+  const opened = openIfUsable(netns);
+  if (opened === undefined) return undefined;
+  using namespace = opened;
+  return findIn(site, owner, namespace);
+}
+
+/** The owner's veth, going by its record or, for a lease that upstream wrote, by who holds the address. */
+export function findThroughLeases(
+  site: Site,
+  store: LeaseStore,
+  owner: Attachment,
+  scan: () => Scan,
+): Link | undefined {
+  const record = readRecord(store.files, owner);
+  const leases = store.leasesOf(owner);
+  const unrecorded = leases.filter(
+    (lease) => record === undefined || !recordMatches(store.files, record, lease.address),
+  );
+  if (record !== undefined && record.bootId === bootId() && record.hostNamespace === ownNamespaceInode()) {
+    const link = linkByIndex(site.host, record.vethIndex);
+    const isVouchedFor =
+      link !== undefined && unrecorded.length < leases.length && isRecordedVeth(link, record.vethIndex);
+    if (link !== undefined && (isVouchedFor || isVethOf(link, owner, vethMac(owner)))) return link;
+  }
+  if (unrecorded.length === 0) return undefined;
+
+  const own = scan().vethOf(owner, 0);
+  if (own !== undefined) return own.link;
+  const strangers = scan().strangersOn(site.bridge);
+  const holders = strangers.filter((port) =>
+    unrecorded.some((lease) => port.addresses.some((held) => held.address.equals(lease.address))),
+  );
+  return holders.length === 1 ? holders[0]?.link : undefined;
+}

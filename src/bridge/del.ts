@@ -1,0 +1,140 @@
+// DEL. It needs neither the namespace nor a valid config, and removes only what its attachment owns. The link goes
+// before the address is free, and the record goes last, so a DEL that is cut short can be repeated.
+import type { Attachment } from "../cni/attachment.ts";
+import type { Call } from "../cni/call.ts";
+import { runPlugin } from "../cni/delegate.ts";
+import { runAll } from "../cni/errors.ts";
+import { disableMasquerade } from "../firewall/masquerade.ts";
+import { Selection } from "../firewall/selection.ts";
+import type { Address } from "../ip/address.ts";
+import type { Lease } from "../ipam/lease-files.ts";
+import { recordMatches } from "../ipam/liveness.ts";
+import { readRecord, removeRecord } from "../ipam/records.ts";
+import type { LeaseStore } from "../ipam/store.ts";
+import { deleteLinkPromptly } from "../netlink/link-removal.ts";
+import type { Link } from "../netlink/link.ts";
+import { findThroughLeases, findThroughNamespace } from "./attachment-links.ts";
+import type { Caller } from "./caller.ts";
+import { IPTABLES_MASQUERADE, type Label, NFT_MASQUERADE, parseLabel } from "./label.ts";
+import { withLeasesIfAny } from "./reclaim.ts";
+import { removeRules } from "./rules.ts";
+import { lazyScan } from "./scan.ts";
+import { Site } from "./site.ts";
+import { findVethOf } from "./veth-identity.ts";
+
+function isHeld(store: LeaseStore, address: Address): boolean {
+  return store.evidence().held.some((held) => held.address.equals(address));
+}
+
+/** The leases that name the owner, and any of `given` whose file has since been emptied. */
+function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly Address[]): Lease[] {
+  const leases = store.leasesOf(owner);
+  for (const address of given) {
+    if (leases.some((lease) => lease.address.equals(address))) continue;
+    const lease = store.files.read(address);
+    if (lease !== undefined && lease.isEmpty && !isHeld(store, address)) leases.push(lease);
+  }
+  return leases;
+}
+
+/** The usual case: the veth's label says all there is to know, and the cost does not depend on other pods. */
+function detachLabelled(site: Site, owner: Attachment, veth: Link, label: Label): Address[] {
+  const addresses = label.addresses.map((prefix) => prefix.address);
+  runAll([
+    // First, so that the child that deletes the link inherits the netfilter socket, and sits out its slow close too.
+    () => {
+      if (label.rules.includes(NFT_MASQUERADE)) disableMasquerade(site.nft, owner, label.addresses);
+    },
+    () => {
+      deleteLinkPromptly(site.host, veth.index);
+    },
+  ]);
+  if (label.rules.some((rule) => rule !== NFT_MASQUERADE)) {
+    removeRules(
+      site,
+      new Selection(owner.network, [owner], false),
+      addresses,
+      label.rules.includes(IPTABLES_MASQUERADE),
+    );
+  }
+  withLeasesIfAny(site, (store) => {
+    for (const lease of leasesToRelease(store, owner, addresses)) store.remove(lease);
+    removeRecord(store.files, owner);
+  });
+  return addresses;
+}
+
+/** One owner's share of the lease directory, once its link is gone. */
+class Holding {
+  readonly owner: Attachment;
+  readonly leases: Lease[];
+  /** Another pod has one of the addresses as well, which upstream allows after its directory is wiped. */
+  readonly isContested: boolean;
+
+  constructor(store: LeaseStore, owner: Attachment) {
+    const record = readRecord(store.files, owner);
+    const own = leasesToRelease(store, owner, record === undefined ? [] : record.leases.map((lease) => lease.address));
+    const isRecorded = (lease: Lease): boolean =>
+      record !== undefined && recordMatches(store.files, record, lease.address);
+    this.owner = owner;
+    // A lease in the oldest format may be that of another interface of the container.
+    this.leases = own.length > 0 ? own : store.bareLeasesOf(owner).filter((lease) => !isHeld(store, lease.address));
+    this.isContested = own.some((lease) => !isRecorded(lease) && isHeld(store, lease.address));
+  }
+}
+
+/** Looks for every trace of the owners, whoever added them. `netns` is the pod of a single owner, or "". */
+export function detachThoroughly(site: Site, owners: readonly Attachment[], netns: string): Address[] {
+  const links: Link[] = [];
+  const seen: Address[] = [];
+  const unfound: Attachment[] = [];
+  for (const owner of owners) {
+    const veth = findVethOf(site.host, owner);
+    const found = veth === undefined ? findThroughNamespace(site, owner, netns) : undefined;
+    const link = veth ?? found?.link;
+    if (link === undefined) unfound.push(owner);
+    else links.push(link);
+    if (found !== undefined) seen.push(...found.addresses);
+  }
+  if (unfound.length > 0) {
+    withLeasesIfAny(site, (store) => {
+      const scan = lazyScan(site.host);
+      for (const owner of unfound) {
+        const link = findThroughLeases(site, store, owner, scan);
+        if (link !== undefined) links.push(link);
+      }
+    });
+  }
+  for (const link of links) deleteLinkPromptly(site.host, link.index);
+
+  // Under the lock if there is one, since an ADD could by now take the addresses back and write rules for them.
+  const selection = new Selection(site.conf.name, owners, false);
+  const released: Address[] = [];
+  let hasRemovedRules = false;
+  withLeasesIfAny(site, (store) => {
+    const holdings = owners.map((owner) => new Holding(store, owner));
+    const leases = holdings.flatMap((holding) => holding.leases);
+    released.push(...leases.map((lease) => lease.address));
+    removeRules(site, selection, [...seen, ...released], links.length + leases.length > 0);
+    hasRemovedRules = true;
+    for (const lease of leases) store.remove(lease);
+    if (holdings.some((holding) => holding.isContested)) store.rebuild();
+    for (const owner of owners) removeRecord(store.files, owner);
+  });
+  if (!hasRemovedRules) removeRules(site, selection, seen, links.length > 0);
+  return released;
+}
+
+/** Returns the addresses that the pod had, as far as they are known. */
+export function detach(call: Call, caller: Caller): string[] {
+  const owner = call.attachment;
+  using site = new Site(call.conf, caller);
+  const veth = findVethOf(site.host, owner);
+  const label = veth === undefined ? undefined : parseLabel(veth.alias);
+  const addresses =
+    veth !== undefined && label !== undefined && label.listsAddresses
+      ? detachLabelled(site, owner, veth, label)
+      : detachThoroughly(site, [owner], call.netns);
+  if (site.externalIpam !== "") runPlugin(site.externalIpam, "DEL", call);
+  return addresses.map((address) => address.text);
+}

@@ -1,0 +1,79 @@
+// GC: with a list, everything of this network that is not on it goes. Without one, only what is proven dead.
+import { type Attachment, distinctAttachments } from "../cni/attachment.ts";
+import type { Call } from "../cni/call.ts";
+import { runPlugin } from "../cni/delegate.ts";
+import { runAll } from "../cni/errors.ts";
+import { type ValidAttachments, validAttachments } from "../cni/valid-attachments.ts";
+import { Selection } from "../firewall/selection.ts";
+import { listSpoofChecks } from "../firewall/spoof-check.ts";
+import type { Lease } from "../ipam/lease-files.ts";
+import { recordedOwners } from "../ipam/records.ts";
+import type { Caller } from "./caller.ts";
+import { detachThoroughly } from "./del.ts";
+import { reclaim, withLeasesIfAny } from "./reclaim.ts";
+import { removeRules } from "./rules.ts";
+import { Site } from "./site.ts";
+import { isVethName, vethMac } from "./veth-identity.ts";
+
+/** A spoof check names "<id>-<interface>" but no network. The name of its veth proves which, and where the id ends. */
+function spoofCheckOwners(site: Site): Attachment[] {
+  const owners: Attachment[] = [];
+  for (const { reference, veth } of listSpoofChecks(site.nft)) {
+    const parts = reference.split("-");
+    for (let cut = 1; cut < parts.length; cut++) {
+      const owner = {
+        network: site.conf.name,
+        containerId: parts.slice(0, cut).join("-"),
+        ifName: parts.slice(cut).join("-"),
+      };
+      if (isVethName(veth, vethMac(owner))) owners.push(owner);
+    }
+  }
+  return owners;
+}
+
+/** Everyone of this network who has left a trace. */
+function knownOwners(site: Site): Attachment[] {
+  const owners = spoofCheckOwners(site);
+  for (const { label } of site.scan().ports) {
+    const owner = label?.owner;
+    if (owner !== undefined && owner.network === site.conf.name) owners.push(owner);
+  }
+  const files = site.files;
+  if (files !== undefined) {
+    for (const { owner } of files.readAll()) owners.push(owner);
+    for (const owner of recordedOwners(files)) owners.push(owner);
+  }
+  return distinctAttachments(owners).filter((owner) => owner.containerId !== "");
+}
+
+function removeUnlisted(site: Site, valid: ValidAttachments): void {
+  const unlisted = knownOwners(site).filter((owner) => !valid.includes(owner));
+  if (unlisted.length > 0) detachThoroughly(site, unlisted, "");
+  removeRules(site, new Selection(site.conf.name, valid.list, true), [], true);
+}
+
+/** Safe beside running ADDs. Returns the leases that were taken back. */
+export function reclaimDead(site: Site, isSelected: (lease: Lease) => boolean): Lease[] {
+  let reclaimed: Lease[] = [];
+  withLeasesIfAny(site, (store) => {
+    store.refresh();
+    reclaimed = reclaim(site, store, isSelected);
+  });
+  return reclaimed;
+}
+
+export function collectGarbage(call: Call, caller: Caller): void {
+  const valid = validAttachments(call.conf);
+  using site = new Site(call.conf, caller);
+  runAll([
+    () => {
+      if (valid !== undefined) removeUnlisted(site, valid);
+    },
+    // A lease that names nobody can be neither listed nor unlisted.
+    () => void reclaimDead(site, (lease) => valid === undefined || lease.owner.containerId === ""),
+    () => {
+      if (site.externalIpam !== "") runPlugin(site.externalIpam, "GC", call);
+    },
+  ]);
+}

@@ -1,0 +1,33 @@
+// The pod's network namespace, as CNI_NETNS names it.
+import { CniError, INVALID_NETNS, quoted } from "../cni/errors.ts";
+import { type Link, linkByIndex, namespaceId } from "../netlink/link.ts";
+import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
+import { EINVAL, errnoOf, messageOf } from "../sys/errno.ts";
+import { isOwnNamespace, type Namespace, openNamespace } from "../sys/namespace.ts";
+import { isAbsence } from "../sys/paths.ts";
+
+export function openPodNamespace(path: string): Namespace {
+  try {
+    return openNamespace(path);
+  } catch (error) {
+    let cause = messageOf(error);
+    if (isAbsence(error)) cause = `failed to Statfs ${quoted(path)}: no such file or directory`;
+    if (errnoOf(error) === EINVAL) cause = `unknown FS magic on ${quoted(path)}: not a network namespace`;
+    const remedy = "CNI_NETNS must be the pod's network namespace: its sandbox may have ended";
+    throw new CniError(INVALID_NETNS, `failed to open netns ${quoted(path)}: ${cause}`, remedy);
+  }
+}
+
+export function routeSocketIn(namespace: Namespace): Netlink {
+  return namespace.enter(() => openNetlink(NETLINK_ROUTE));
+}
+
+/** The host's end of a veth in the pod. An index means nothing outside its namespace, so both ends are compared. */
+export function hostEndOf(host: Netlink, namespace: Namespace, podEnd: Link): Link | undefined {
+  const link = podEnd.kind === "veth" ? linkByIndex(host, podEnd.peerIndex) : undefined;
+  if (link === undefined || link.kind !== "veth" || link.peerIndex !== podEnd.index) return undefined;
+  const id = link.peerNamespace;
+  const leadsToPod =
+    id === undefined ? isOwnNamespace(namespace.file.path) : id === namespaceId(host, namespace.file.fd);
+  return leadsToPod ? link : undefined;
+}

@@ -1,0 +1,92 @@
+// A pod's netfilter rules: which to install, and the removal of every kind, whoever wrote it.
+import { type Attachment, attachmentTag } from "../cni/attachment.ts";
+import { runAll } from "../cni/errors.ts";
+import { enableIptablesMasquerade, sweepIptablesMasquerade } from "../firewall/iptables-masquerade.ts";
+import { enableMasquerade, type MasqueradedPod, sweepMasquerade } from "../firewall/masquerade.ts";
+import type { Selection } from "../firewall/selection.ts";
+import { enableSpoofCheck, removeSpoofChecks } from "../firewall/spoof-check.ts";
+import { sweepUpstreamMasquerade } from "../firewall/upstream-masquerade.ts";
+import type { Address } from "../ip/address.ts";
+import type { Prefix } from "../ip/prefix.ts";
+import { setAlias } from "../netlink/link-requests.ts";
+import { type Link, linkByName } from "../netlink/link.ts";
+import { lacksNftables } from "../netlink/nftables.ts";
+import { ENOENT, errnoOf } from "../sys/errno.ts";
+import type { BridgeConfig, MasqueradeBackend } from "./config.ts";
+import { formatLabel, IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK } from "./label.ts";
+import { PeerReader } from "./peer-addresses.ts";
+import { lazyScan, type Scan } from "./scan.ts";
+import type { Site } from "./site.ts";
+import { tagOfVeth } from "./veth-identity.ts";
+
+/** The pod as far as its label and rules care. */
+export interface AttachedPod {
+  readonly owner: Attachment;
+  readonly veth: Link;
+  readonly addresses: readonly Prefix[];
+}
+
+export function labelVeth(site: Site, config: BridgeConfig, pod: AttachedPod, backend: MasqueradeBackend): void {
+  const rules: string[] = [];
+  if (backend !== "none") rules.push(backend === "iptables" ? IPTABLES_MASQUERADE : NFT_MASQUERADE);
+  if (config.macSpoofCheck) rules.push(SPOOF_CHECK);
+  site.host.change(`label ${pod.veth.name}`, setAlias(pod.veth.index, formatLabel(pod.owner, pod.addresses, rules)));
+}
+
+/** Of every network on the node. */
+function masqueradedPods(scan: Scan): MasqueradedPod[] {
+  const pods: MasqueradedPod[] = [];
+  for (const { link, label, addresses } of scan.ports) {
+    if (label === undefined || !label.rules.includes(NFT_MASQUERADE)) continue;
+    const owner = label.owner;
+    const tag = owner === undefined ? tagOfVeth(link) : attachmentTag(owner);
+    pods.push({ tag, owner, addresses: label.listsAddresses ? label.addresses : addresses });
+  }
+  return pods;
+}
+
+/** The veth must have its label, which is what tells DEL that there are rules. */
+export function installRules(site: Site, config: BridgeConfig, pod: AttachedPod, podMac: string): void {
+  if (config.macSpoofCheck) enableSpoofCheck(site.nft, pod.owner, pod.veth.name, podMac);
+  if (config.masquerade === "none") return;
+  if (config.masquerade !== "iptables") {
+    try {
+      enableMasquerade(site.nft, pod.owner, pod.addresses, () => masqueradedPods(site.scan()));
+      return;
+    } catch (error) {
+      // ENOENT is the answer of a kernel that has nftables, but not its NAT.
+      if (config.masquerade === "nftables" || !(lacksNftables(error) || errnoOf(error) === ENOENT)) throw error;
+    }
+    labelVeth(site, config, pod, "iptables");
+  }
+  for (const address of pod.addresses) enableIptablesMasquerade(pod.owner, address);
+}
+
+function isLiveVeth(site: Site, name: string): boolean {
+  const link = name === "" ? undefined : linkByName(site.host, name);
+  return link !== undefined && link.index !== site.newVethIndex && !new PeerReader(site.host).read(link).isDying;
+}
+
+/**
+ * Removes the rules of owners whose links are gone. `theirs` holds addresses known to have been theirs. Looking into
+ * iptables-legacy takes a process, so it needs a reason: `isSuspect`, or a config that masquerades.
+ */
+export function removeRules(site: Site, selection: Selection, theirs: readonly Address[], isSuspect: boolean): void {
+  const scan = lazyScan(site.host, site.newVethIndex);
+  const isInUse = (address: Address): boolean =>
+    !theirs.some((known) => known.equals(address)) && (!scan().isComplete || scan().holdersOf(address).length > 0);
+  runAll([
+    () => {
+      sweepMasquerade(site.nft, selection);
+    },
+    () => {
+      sweepUpstreamMasquerade(site.nft, selection);
+    },
+    () => {
+      sweepIptablesMasquerade(site.nft, selection, isSuspect || site.conf.root.peek("ipMasq").isTrue(), isInUse);
+    },
+    () => {
+      if (!selection.isAllBut) removeSpoofChecks(site.nft, selection.owners, (name) => isLiveVeth(site, name));
+    },
+  ]);
+}

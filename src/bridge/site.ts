@@ -1,0 +1,47 @@
+import type { NetConf } from "../cni/call.ts";
+import { leaseFilesOf } from "../ipam/config.ts";
+import type { Evidence } from "../ipam/evidence.ts";
+import type { LeaseFiles } from "../ipam/lease-files.ts";
+import { Nftables } from "../netlink/nftables.ts";
+import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
+import type { Caller } from "./caller.ts";
+import { BUILT_IN_IPAM, DEFAULT_BRIDGE } from "./config.ts";
+import { Scan } from "./scan.ts";
+
+/** One network's place on the host, and the sockets to reach it. No config is too broken to give one. */
+export class Site {
+  readonly conf: NetConf;
+  readonly caller: Caller;
+  readonly bridge: string;
+  /** Undefined unless the IPAM is our own. */
+  readonly files: LeaseFiles | undefined;
+  /** The IPAM plugin to run, or "". */
+  readonly externalIpam: string;
+  readonly host: Netlink;
+  readonly nft = new Nftables();
+  /** The veth that this ADD made, which is no evidence of an earlier pod. */
+  newVethIndex = 0;
+
+  constructor(conf: NetConf, caller: Caller) {
+    const ipamType = conf.root.peek("ipam").peek("type").stringOr("");
+    this.conf = conf;
+    this.caller = caller;
+    this.bridge = conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
+    this.files = ipamType === BUILT_IN_IPAM ? leaseFilesOf(conf) : undefined;
+    this.externalIpam = ipamType === BUILT_IN_IPAM ? "" : ipamType;
+    this.host = openNetlink(NETLINK_ROUTE);
+  }
+
+  [Symbol.dispose](): void {
+    this.nft.close();
+    this.host.close();
+  }
+
+  scan(): Scan {
+    return new Scan(this.host, this.newVethIndex);
+  }
+
+  observe(): Evidence {
+    return this.scan().evidence(this.bridge);
+  }
+}
