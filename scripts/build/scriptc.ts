@@ -1,0 +1,52 @@
+// Compiling with scriptc, behind the guards that it needs.
+import { execFile } from "node:child_process";
+import { readFileSync, rmSync, statSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { promisify } from "node:util";
+import { CHECKOUT } from "../lib/paths.ts";
+import { findObjectUnions } from "./object-unions.ts";
+
+const PLUGIN_SIZE_LIMIT = 4_000_000;
+
+export interface Compilation {
+  readonly entry: string;
+  readonly output: string;
+  /** Embeds a JavaScript engine, for npm packages. Never for the plugin. */
+  readonly dynamic?: boolean;
+  readonly sanitize?: boolean;
+  /** Leaves the symbols in, for a profiler. */
+  readonly symbols?: boolean;
+  /** For a program that does not import src/sys/. Every function in the manifest must be declared. */
+  readonly withoutLibc?: boolean;
+  /** With SCRIPTC_CC set, that compiler links too. */
+  readonly env?: NodeJS.ProcessEnv;
+}
+
+async function scriptc(args: string[], env: NodeJS.ProcessEnv): Promise<void> {
+  const program = join(CHECKOUT, "node_modules/.bin/scriptc");
+  await promisify(execFile)(process.execPath, [program, ...args], { cwd: CHECKOUT, env, maxBuffer: 1 << 26 });
+}
+
+export async function compile(compilation: Compilation): Promise<void> {
+  const { entry, output, dynamic, sanitize, symbols, withoutLibc, env = process.env } = compilation;
+  const args = ["build", entry, "--out", output, "--backend", "llvm", "--no-keep-c", "--emit-ir"];
+  if (!withoutLibc) args.push("--ffi", "src/sys/libc.ffi.json");
+  if (dynamic) args.push("--dynamic");
+  if (sanitize) args.push("--sanitize");
+  else if (!symbols) args.push("--strip");
+  const linksItself = sanitize === true || env["SCRIPTC_CC"] !== undefined;
+  await scriptc(args, linksItself ? env : { ...env, SCRIPTC_LINKER: join(import.meta.dirname, "link-static.sh") });
+
+  const irFile = join(dirname(output), `${basename(entry, ".ts")}.ir.json`);
+  const unions = findObjectUnions(readFileSync(irFile, "utf8"));
+  rmSync(irFile);
+  if (unions.length === 0) return;
+  rmSync(output);
+  const advice = "Use one record with a tag, or classes: see docs/development.md.";
+  throw new Error(`${entry} has a union of object types, which scriptc miscompiles:\n${unions.join("\n")}\n${advice}`);
+}
+
+export function requirePluginSize(path: string): void {
+  const { size } = statSync(path);
+  if (size > PLUGIN_SIZE_LIMIT) throw new Error(`the plugin has ${size} bytes, over the limit of ${PLUGIN_SIZE_LIMIT}`);
+}
