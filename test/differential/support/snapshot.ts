@@ -26,7 +26,7 @@ function describeLink(link) {
   const addresses = link.addr_info.filter(({ scope }) => scope === "global");
   return {
     kind: link.linkinfo?.info_kind,
-    mac: link.address,
+    mac: link.link_type === "ether" ? link.address : undefined,
     mtu: link.mtu,
     up: link.flags.includes("UP"),
     promiscuous: link.flags.includes("PROMISC"),
