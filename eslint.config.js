@@ -1,0 +1,74 @@
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+import tseslint from "typescript-eslint";
+import scriptc from "./scripts/lint/scriptc-rules.js";
+
+// Code that compiles and then behaves differently under scriptc. docs/development.md has the details.
+const TRAPS = {
+  "ObjectExpression > SpreadElement": "An absent field erases the one before it. Copy field by field.",
+  TSTypePredicate: "The binary trusts a type guard blindly. Narrow with instanceof or a tag.",
+  "Literal[regex], NewExpression[callee.name='RegExp']": "Groups match differently, and a regex costs start-up time.",
+  "AwaitExpression, :function[async=true]": "Async code runs on a 256 KiB stack. Stay synchronous.",
+  "ThrowStatement > MemberExpression": "A thrown element or field loses its class. Throw a typed variable.",
+  "ForInStatement, BinaryExpression[operator='in'][left.value!='code']":
+    "A field that holds undefined counts as absent.",
+  "MemberExpression[property.name='localeCompare']": "It compares code points. Sort explicitly.",
+  "MemberExpression[object.name='JSON'][property.name='parse']": "It is quadratic and lossy. Use src/json/parse.ts.",
+  "MemberExpression[object.name='process'][property.name='exitCode']": "It can be ignored. Call process.exit().",
+  "MemberExpression[object.name='console']": "It dies of SIGPIPE. Use src/sys/process.ts.",
+  "Identifier[name=/^(NaN|parseInt)$/]": "It crashes the compiler's IR output. Use src/ip/digits.ts.",
+};
+
+const THROUGH_TEXT = "Text from outside must enter through src/sys/text.ts, which makes it valid UTF-8.";
+const OUTSIDE_TEXT = {
+  "MemberExpression[object.name='process'][property.name=/^(env|argv|execPath|cwd|stdin)$/]": THROUGH_TEXT,
+  "ImportSpecifier[imported.name=/^(readFile|readdir|realpath)Sync$/]": THROUGH_TEXT,
+  "ImportDeclaration[source.value='node:fs'] > :not(ImportSpecifier, Literal)": THROUGH_TEXT,
+  "ImportDeclaration[source.value=/^node:(child_process|os|fs.promises)$/]": THROUGH_TEXT,
+};
+
+function restricted(...tables) {
+  const entries = Object.entries(Object.assign({}, ...tables));
+  return { "no-restricted-syntax": ["error", ...entries.map(([selector, message]) => ({ selector, message }))] };
+}
+
+// Each directory may import those after it. cni/, json/ and ip/ are the vocabulary of all but sys/.
+const LAYERS = [["cli"], ["flannel"], ["bridge"], ["ipam", "firewall"], ["netlink"], ["cni", "json", "ip"], ["sys"]];
+
+const layering = LAYERS.slice(1).map((layer, position) => {
+  const group = LAYERS.slice(0, position + 1).flatMap((above) => above.map((name) => `../${name}/*`));
+  return {
+    files: layer.map((name) => `src/${name}/**`),
+    rules: { "no-restricted-imports": ["error", { patterns: [{ group, message: "Imports point one way." }] }] },
+  };
+});
+
+export default defineConfig(
+  { ignores: ["dist", "release", ".cache", ".scriptc"] },
+  js.configs.recommended,
+  tseslint.configs.recommended,
+  {
+    files: ["{bin,src,scripts}/**/*.ts"],
+    extends: [tseslint.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    rules: {
+      "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      "@typescript-eslint/no-non-null-assertion": "error",
+    },
+  },
+  { rules: { "@typescript-eslint/no-unused-vars": ["error", { argsIgnorePattern: "^_", varsIgnorePattern: "^_" }] } },
+  // Tests read JSON from real programs, and are not type-checked.
+  { files: ["test/**"], rules: { "@typescript-eslint/no-explicit-any": "off" } },
+  {
+    files: ["{bin,src}/**/*.ts"],
+    plugins: { scriptc },
+    rules: {
+      ...restricted(TRAPS, OUTSIDE_TEXT),
+      ...Object.fromEntries(Object.keys(scriptc.rules).map((name) => [`scriptc/${name}`, "error"])),
+      "@typescript-eslint/consistent-type-assertions": ["error", { assertionStyle: "never" }],
+      "preserve-caught-error": "off", // scriptc has no `cause`
+    },
+  },
+  { files: ["src/sys/text.ts"], rules: restricted(TRAPS) },
+  layering,
+);

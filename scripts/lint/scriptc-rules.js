@@ -1,0 +1,92 @@
+// The traps of scriptc that take types to see. docs/development.md describes each.
+import ts from "typescript";
+
+function typedRule(message, create) {
+  return {
+    meta: { type: "problem", schema: [], messages: { trap: message } },
+    create(context) {
+      const { program, esTreeNodeToTSNodeMap } = context.sourceCode.parserServices;
+      const report = (node) => context.report({ node, messageId: "trap" });
+      return create({
+        context,
+        report,
+        checker: program.getTypeChecker(),
+        toTs: (node) => esTreeNodeToTSNodeMap.get(node),
+      });
+    },
+  };
+}
+
+const armsOf = (type) => (type.isUnion() ? type.types : [type]);
+const mayBeMissing = (type) => armsOf(type).some((arm) => arm.flags & (ts.TypeFlags.Undefined | ts.TypeFlags.Null));
+
+function isError(type) {
+  return type.symbol?.name === "Error" || (type.getBaseTypes?.() ?? []).some(isError);
+}
+
+function isWritten(node) {
+  return node.parent.type === "AssignmentExpression" && node.parent.left === node;
+}
+
+const noByteIndex = typedRule(
+  "An index out of range aborts the binary. Use Buffer's read and write methods, which throw.",
+  ({ report, checker, toTs }) => ({
+    "MemberExpression[computed=true]"(node) {
+      const arms = armsOf(checker.getTypeAtLocation(toTs(node.object)));
+      if (arms.some((arm) => arm.getProperty("BYTES_PER_ELEMENT"))) report(node);
+    },
+  }),
+);
+
+const noErrorAsUnknown = typedRule(
+  "An Error passed as `unknown` is copied and loses its class. Only a catch binding may go there.",
+  ({ context, report, checker, toTs }) => {
+    const isCatchBinding = (node) =>
+      context.sourceCode.getScope(node).references.find((reference) => reference.identifier === node)?.resolved?.defs[0]
+        ?.type === "CatchClause";
+    return {
+      "CallExpression, NewExpression"(call) {
+        for (const argument of call.arguments) {
+          if (argument.type === "SpreadElement" || isCatchBinding(argument)) continue;
+          const wanted = checker.getContextualType(toTs(argument));
+          const given = checker.getTypeAtLocation(toTs(argument));
+          if (wanted?.flags & ts.TypeFlags.Unknown && armsOf(given).some(isError)) report(argument);
+        }
+      },
+    };
+  },
+);
+
+const noStaleNarrowing = typedRule(
+  "This may have changed since it was tested, and the binary would not notice. Copy it to a const, and test that.",
+  ({ context, report, checker, toTs }) => {
+    const isNarrowed = (node, symbol) =>
+      !isWritten(node) &&
+      mayBeMissing(checker.getTypeOfSymbol(symbol)) &&
+      !mayBeMissing(checker.getTypeAtLocation(toTs(node)));
+    return {
+      "MemberExpression[computed=false]"(node) {
+        const symbol = checker.getSymbolAtLocation(toTs(node));
+        const declaration = symbol?.valueDeclaration;
+        if (!declaration || ts.getCombinedModifierFlags(declaration) & ts.ModifierFlags.Readonly) return;
+        if (isNarrowed(node, symbol)) report(node);
+      },
+      "VariableDeclaration[kind='let']"(declaration) {
+        for (const { references, scope } of context.sourceCode.getDeclaredVariables(declaration)) {
+          if (!references.some((use) => use.isWrite() && use.from.variableScope !== scope.variableScope)) continue;
+          for (const { identifier } of references.filter((use) => use.isReadOnly())) {
+            if (isNarrowed(identifier, checker.getSymbolAtLocation(toTs(identifier)))) report(identifier);
+          }
+        }
+      },
+    };
+  },
+);
+
+export default {
+  rules: {
+    "no-byte-index": noByteIndex,
+    "no-error-as-unknown": noErrorAsUnknown,
+    "no-stale-narrowing": noStaleNarrowing,
+  },
+};

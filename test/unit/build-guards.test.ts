@@ -1,0 +1,38 @@
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { compile } from "../../scripts/build/scriptc.ts";
+import { CHECKOUT, RELEASE_BINARY } from "../../scripts/lib/paths.ts";
+
+function program(source) {
+  mkdirSync(join(CHECKOUT, ".cache"), { recursive: true });
+  const directory = mkdtempSync(join(CHECKOUT, ".cache/guard-"));
+  onTestFinished(() => rmSync(directory, { recursive: true }));
+  writeFileSync(join(directory, "main.ts"), source);
+  return { entry: join(directory, "main.ts"), output: join(directory, "main"), withoutLibc: true };
+}
+
+test("a union of object types fails the build, which names its arms and leaves no binary", async () => {
+  const compilation = program(`
+    type Call = { verb: "ADD"; netns: string } | { verb: "GC"; keep: string[] };
+    const describe = (call: Call): string => (call.verb === "ADD" ? call.netns : call.keep.join());
+    console.log(describe({ verb: "ADD", netns: "x" }), describe({ verb: "GC", keep: [] }));`);
+  await expect(compile(compilation)).rejects.toThrow(/union of object types[^]*netns, verb/);
+  expect(existsSync(compilation.output)).toBe(false);
+});
+
+test("code that needs the embedded engine fails the build", async () => {
+  await expect(compile(program("console.log(process.pid.toString(16));"))).rejects.toThrow(/error SC\d{4}/);
+});
+
+test("the plugin is small, needs no dynamic loader and holds no JavaScript engine", () => {
+  const PT_INTERP = 3;
+  const elf = readFileSync(RELEASE_BINARY);
+  const headerAt = (position) => Number(elf.readBigUInt64LE(32)) + position * elf.readUInt16LE(54);
+  const segmentTypes = Array.from({ length: elf.readUInt16LE(56) }, (_, position) =>
+    elf.readUInt32LE(headerAt(position)),
+  );
+  expect(segmentTypes).not.toContain(PT_INTERP);
+  expect(statSync(RELEASE_BINARY).size).toBeLessThanOrEqual(4_000_000);
+  expect(elf.includes("InternalError")).toBe(false); // an error class that only QuickJS has
+});

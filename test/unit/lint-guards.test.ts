@@ -1,0 +1,63 @@
+// Each trap of the compiler that a lint rule can see is refused in product code.
+import { ESLint } from "eslint";
+import { expect, test } from "vitest";
+import { CHECKOUT } from "../../scripts/lib/paths.ts";
+
+// In CI the parser would otherwise assume that files do not change, and judge the file on disk.
+const overrideConfig = { languageOptions: { parserOptions: { disallowAutomaticSingleRunInference: true } } };
+const eslint = new ESLint({ cwd: CHECKOUT, overrideConfig });
+
+async function complaints(code, filePath = "src/ip/digits.ts") {
+  const [result] = await eslint.lintText(code, { filePath });
+  return result.messages.map((message) => `${message.ruleId}: ${message.message}`).join("\n");
+}
+
+test.for([
+  ["export const a = { ...{ b: 1 } };", "Copy field by field"],
+  ["export const a = (x: unknown): x is string => x === 1;", "type guard"],
+  ["export const a = (x: unknown): string[] => x as string[];", "consistent-type-assertions"],
+  ["export const a = (x: string[]): string => x[0]!;", "no-non-null-assertion"],
+  ["export const a = (x: Buffer): number => x[0] ?? 0;", "no-byte-index"],
+  ["export const a = /x(y)?/;", "regex"],
+  ["export const a = await Promise.resolve(1);", "Stay synchronous"],
+  ["export function a(x: { e: Error }): void { throw x.e; }", "loses its class"],
+  ["export const a = (x: object): boolean => 'key' in x;", "counts as absent"],
+  ["export const a = 'a'.localeCompare('b');", "Sort explicitly"],
+  ["JSON.parse('1');", "quadratic"],
+  ["process.exitCode = 1;", "process.exit()"],
+  ["console.log(1);", "SIGPIPE"],
+  ["export const a = parseInt('1');", "IR output"],
+  ["export const a = process.env['X'];", "text.ts"],
+  ["export const a = process.argv;", "text.ts"],
+  ["import { readdirSync } from 'node:fs'; readdirSync('.');", "text.ts"],
+  ["import fs from 'node:fs'; fs.statSync('.');", "text.ts"],
+  ["import { spawnSync } from 'node:child_process'; spawnSync('x');", "text.ts"],
+  ["export function a(f: (e: unknown) => void): void { f(new RangeError('x')); }", "no-error-as-unknown"],
+  ["export const a = (o: { f?: string }): number => (o.f === undefined ? 0 : o.f.length);", "no-stale-narrowing"],
+  [
+    "let f: string | undefined; export const clear = (): void => { f = undefined; };" +
+      "export function a(): number { if (f === undefined) return 0; clear(); return f.length; }",
+    "no-stale-narrowing",
+  ],
+  ["import { MAX_MTU } from '../bridge/config.ts'; export const a = MAX_MTU;", "Imports point one way"],
+])("%s is refused", async ([code, complaint]) => {
+  expect(await complaints(code)).toContain(complaint);
+});
+
+test("the safe spellings are allowed", async () => {
+  const code = `
+    export function a(o: { f?: string }, r: { readonly f?: string }, b: Buffer, report: (e: unknown) => void): number {
+      const f = o.f;
+      try {
+        return (f === undefined ? 0 : f.length) + (r.f === undefined ? 0 : r.f.length) + b.readUInt8(0);
+      } catch (error) {
+        report(error);
+        throw error;
+      }
+    }`;
+  expect(await complaints(code)).toBe("");
+});
+
+test("text.ts alone may read outside text", async () => {
+  expect(await complaints("export const a = process.env['X'];", "src/sys/text.ts")).toBe("");
+});
