@@ -1,9 +1,9 @@
 // Finding the links of an attachment when its veth is not simply there under its name: upstream added the pod, or
 // the namespace is gone, or someone renamed the veth. Deleting the wrong link cuts off a live pod, so doubt means no.
-import { type Attachment, sameAttachment } from "../cni/attachment.ts";
+import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import { setsIfValid } from "../ipam/config.ts";
-import type { LeaseFiles } from "../ipam/lease-files.ts";
+import { isLeasedTo, type LeaseFiles } from "../ipam/lease-files.ts";
 import { recordMatches } from "../ipam/liveness.ts";
 import { readRecord } from "../ipam/records.ts";
 import type { LeaseStore } from "../ipam/store.ts";
@@ -21,19 +21,11 @@ export interface FoundLink {
   readonly addresses: readonly Address[];
 }
 
-/** Whether an interface with these addresses can be the owner's, going by the leases. */
-function couldBeOwners(site: Site, files: LeaseFiles, owner: Attachment, addresses: readonly Address[]): boolean {
-  const isOwners = (holder: Attachment): boolean =>
-    sameAttachment(holder, owner) || (holder.ifName === "" && holder.containerId === owner.containerId);
-  let isLeasedToAnother = false;
-  for (const address of addresses) {
-    const holder = files.read(address)?.owner;
-    if (holder !== undefined && isOwners(holder)) return true;
-    if (holder !== undefined && holder.containerId !== "") isLeasedToAnother = true;
-  }
-  // With no lease at all, the directory was wiped, or upstream's ADD failed and left its veth.
+/** Whether an interface with no lease of the owner's is nobody else's either: the leases were wiped, or never made. */
+function isUnclaimed(site: Site, files: LeaseFiles, addresses: readonly Address[]): boolean {
   const sets = setsIfValid(site.conf);
-  return !isLeasedToAnother && addresses.every((address) => sets.some((set) => set.contains(address)));
+  const isFree = (address: Address): boolean => (files.read(address)?.owner.containerId ?? "") === "";
+  return addresses.every((address) => isFree(address) && sets.some((set) => set.contains(address)));
 }
 
 function findIn(site: Site, owner: Attachment, namespace: Namespace): FoundLink | undefined {
@@ -47,10 +39,10 @@ function findIn(site: Site, owner: Attachment, namespace: Namespace): FoundLink 
   if (isOurVeth(link)) return undefined;
 
   const files = site.files;
+  if (files !== undefined && addresses.some((address) => isLeasedTo(files.read(address), owner)))
+    return { link, addresses };
   const isOnOurBridge = link.master === 0 || linkByIndex(site.host, link.master)?.name === site.bridge;
-  if (files === undefined) return isOnOurBridge ? { link, addresses } : undefined;
-  const hasOwnLease = addresses.some((address) => files.read(address)?.owner.containerId === owner.containerId);
-  return (isOnOurBridge || hasOwnLease) && couldBeOwners(site, files, owner, addresses)
+  return isOnOurBridge && (files === undefined || isUnclaimed(site, files, addresses))
     ? { link, addresses }
     : undefined;
 }

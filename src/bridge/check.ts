@@ -9,7 +9,8 @@ import type { IpConfig, Result } from "../cni/result.ts";
 import type { Route } from "../cni/route.ts";
 import { isMasqueraded } from "../firewall/masquerade.ts";
 import { parseIpamConfig } from "../ipam/config.ts";
-import { requireLeases } from "../ipam/host-local.ts";
+import { missingLease, requireLeases } from "../ipam/host-local.ts";
+import { isLeasedTo } from "../ipam/lease-files.ts";
 import { listAddresses } from "../netlink/address.ts";
 import { type Link, linkByName } from "../netlink/link.ts";
 import { type KernelRoute, listRoutes } from "../netlink/route.ts";
@@ -81,17 +82,17 @@ function checkIpam(site: Site, call: Call): Promised {
   }
 
   const ipam = parseIpamConfig(call.conf);
-  const leases = withLeases(site, files, (store) => requireLeases(store, call.attachment));
+  const owner = call.attachment;
+  if (!call.conf.root.get("prevResult").isPresent()) withLeases(site, files, (store) => requireLeases(store, owner));
   const previous = requirePreviousResult(call);
   const ips = promisedIps(call, previous);
-  const isLeased = (ip: IpConfig): boolean => leases.some((lease) => lease.address.equals(ip.address.address));
+  // Straight from the files. Going through the store would wait for its lock, and would put a lost lease back.
+  const isLeased = (ip: IpConfig): boolean => isLeasedTo(files.read(ip.address.address), owner);
   const assigned = ips.filter((ip) => isLeased(ip));
   const unleased = ips.filter((ip) => !isLeased(ip) && ipam.sets.some((set) => set.contains(ip.address.address)));
   if (unleased.length > 0 || assigned.length === 0) {
-    const promised = ips.map((ip) => ip.address.text).join(", ") || "no address";
-    throw differs(
-      `prevResult has ${promised}, but the lease is for ${leases.map((lease) => lease.address.text).join(", ")}`,
-    );
+    const addresses = (assigned.length === 0 ? ips : unleased).map((ip) => ip.address.address.text).join(", ");
+    throw missingLease(files, owner, addresses || "any address");
   }
   const isConfigured = (route: Route): boolean => ipam.routes.some((own) => own.dst.text === route.dst.text);
   return { ips, assigned, routes: promisedRoutes(previous, ips, isConfigured) };

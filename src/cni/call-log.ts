@@ -6,7 +6,7 @@ import type { File } from "../sys/file.ts";
 import { openWithDirectories, rename, statusIfPresent } from "../sys/paths.ts";
 import { podName } from "./args.ts";
 import type { Call } from "./call.ts";
-import { type CniError, describeError, warn } from "./errors.ts";
+import { type CniError, warn } from "./errors.ts";
 
 /** A log of this size moves to `<logFile>.1`, replacing the one before. */
 const LOG_LIMIT = 1024 * 1024;
@@ -52,7 +52,7 @@ export function logCall(
     .add("pod", text(podName(call.args)))
     .add("addresses", jsonStrings(addresses))
     .add("durationMs", jsonNumber(Math.round((performance.now() - startedAt) * 100) / 100));
-  if (failure !== undefined) entry.add("error", text(describeError(failure))).add("code", jsonNumber(failure.cniCode));
+  if (failure !== undefined) entry.add("error", text(failure.text())).add("code", jsonNumber(failure.cniCode));
   try {
     append(path, Buffer.from(`${compactJson(entry)}\n`), true);
   } catch (error) {

@@ -26,13 +26,18 @@ export class CniError extends Error {
     this.cniCode = cniCode;
     this.details = details;
   }
+
+  /** Message and details on one line, as runtimes show them. */
+  text(): string {
+    return this.details === "" ? this.message : `${this.message}; ${this.details}`;
+  }
 }
 
 /** The error object of another plugin, which is passed up unchanged. */
 export class DelegateError extends CniError {}
 
-export function isFromDelegate(error: unknown): boolean {
-  return asError(error) instanceof DelegateError;
+export function isFromDelegate(error: Error): boolean {
+  return error instanceof DelegateError;
 }
 
 export function toCniError(thrown: unknown): CniError {
@@ -42,10 +47,8 @@ export function toCniError(thrown: unknown): CniError {
   return new CniError(INTERNAL, error.message, "this is a bug in flannelette: please report it");
 }
 
-/** Message and details on one line, as runtimes show them. */
 export function describeError(error: unknown): string {
-  const failure = toCniError(error);
-  return failure.details === "" ? failure.message : `${failure.message}; ${failure.details}`;
+  return toCniError(error).text();
 }
 
 /** Runs a step, and puts `context` in front of the message of its failure. */

@@ -12,17 +12,21 @@ import { VERSION } from "../version.ts";
 import { Allocation } from "./allocate.ts";
 import { type IpamConfig, leaseFilesOf, parseIpamConfig } from "./config.ts";
 import type { Evidence } from "./evidence.ts";
-import type { Lease } from "./lease-files.ts";
+import type { Lease, LeaseFiles } from "./lease-files.ts";
 import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "./records.ts";
 import { requestedAddresses } from "./requests.ts";
 import { readResolvConf } from "./resolv-conf.ts";
 import { type LeaseStore, withExistingLeaseStore, withLeaseStore } from "./store.ts";
 
+export function missingLease(files: LeaseFiles, owner: Attachment, addresses: string): CniError {
+  const problem = `host-local: Failed to find address added by container ${owner.containerId}`;
+  return new CniError(CHECK_FAILED, problem, `no lease in ${files.path} gives ${addresses} to its ${owner.ifName}`);
+}
+
 export function requireLeases(store: LeaseStore, owner: Attachment): Lease[] {
   const leases = store.leasesClaimedBy(owner);
-  if (leases.length > 0) return leases;
-  const problem = `host-local: Failed to find address added by container ${owner.containerId}`;
-  throw new CniError(CHECK_FAILED, problem, `no lease in ${store.files.path} names it and ${owner.ifName}`);
+  if (leases.length === 0) throw missingLease(store.files, owner, "any address");
+  return leases;
 }
 
 /** For STATUS, where an error would evict the node's healthy pods. It takes no lock, since it is called often. */

@@ -34,6 +34,12 @@ export interface Lease {
   readonly isEmpty: boolean;
 }
 
+/** A lease in the oldest format counts for every interface of its container. */
+export function isLeasedTo(lease: Lease | undefined, owner: Attachment): boolean {
+  if (lease === undefined || lease.owner.containerId !== owner.containerId) return false;
+  return lease.owner.ifName === owner.ifName || lease.owner.ifName === "";
+}
+
 /** Tells a file from a later one of the same name and content. */
 function identityOf(status: FileStatus | undefined): string {
   return status === undefined ? "" : `${status.inode}@${Math.floor(status.changedMs)}`;

@@ -3,7 +3,7 @@ import { orphansAreReaped, runDetached } from "../sys/process.ts";
 import type { Message } from "./codec.ts";
 import { deleteLink } from "./link-requests.ts";
 import { IFINFOMSG_SIZE, linkByIndex } from "./link.ts";
-import { AF_BRIDGE, AF_UNSPEC, RTMGRP_LINK, RTM_DELLINK } from "./rtnetlink-abi.ts";
+import { AF_UNSPEC, RTMGRP_LINK, RTM_DELLINK } from "./rtnetlink-abi.ts";
 import { type Netlink, NLMSG_ERROR, watchRouting } from "./socket.ts";
 
 /** If the child has not got there by then, we send the request ourselves. */
