@@ -1,0 +1,111 @@
+// The binary under the name host-local, over stores of every size.
+import { mkdirSync, writeFileSync } from "node:fs";
+import type { Call } from "../driver.ts";
+import { beatsPeer, type Findings, type Row, staysFlat, type Target, Timings, together } from "../results.ts";
+import { type Rig, STATE } from "../rig.ts";
+import type { Session } from "../session.ts";
+
+const NETWORK = "cbr0";
+/** The network's address and the gateway come first. */
+const FIRST_OFFSET = 2;
+const NEARLY_FULL_FREE = 8;
+
+class Store {
+  readonly cycle = new Timings();
+  readonly check = new Timings();
+  readonly first = new Timings();
+  readonly id: string;
+  readonly name: string;
+  readonly subnet: string;
+  readonly addresses: readonly string[];
+
+  constructor(id: string, kind: string, subnet: string, addresses: readonly string[]) {
+    this.id = id;
+    this.name =
+      addresses.length === 0 ? `empty ${kind}` : `${addresses.length.toLocaleString("en-US")} leases, ${kind}`;
+    this.subnet = subnet;
+    this.addresses = addresses;
+  }
+
+  call(rig: Rig, verb: string, owner: string, prevResult?: unknown): Call {
+    const ipam = { type: "host-local", dataDir: `${STATE}/${this.id}`, ranges: [[{ subnet: this.subnet }]] };
+    const sandbox = { name: owner, id: owner.padEnd(64, "0"), netns: "/run/netns/pod" };
+    return rig.call(verb, sandbox, { cniVersion: "1.0.0", name: NETWORK, type: "bridge", ipam, prevResult }, ipam.type);
+  }
+
+  /** Writes the leases as upstream leaves them, and adds one more, whose CHECK is returned. */
+  async fill(rig: Rig): Promise<Call> {
+    const directory = rig.node.path(`${STATE}/${this.id}/${NETWORK}`);
+    mkdirSync(directory, { recursive: true });
+    this.addresses.forEach((address, number) => {
+      writeFileSync(`${directory}/${address}`, `${String(number).padStart(64, "f")}\r\neth0`);
+    });
+    const last = this.addresses.at(-1);
+    if (last !== undefined) writeFileSync(`${directory}/last_reserved_ip.0`, last);
+    const samples = await rig.run([this.call(rig, "ADD", "resident")]);
+    this.first.add(rig.side, samples);
+    return this.call(rig, "CHECK", "resident", JSON.parse(samples[0]?.output ?? ""));
+  }
+
+  async measure(rig: Rig, check: Call, repeats: number): Promise<void> {
+    const calls = [this.call(rig, "ADD", "visitor"), this.call(rig, "DEL", "visitor"), check];
+    const samples = await rig.run(Array.from({ length: repeats }, () => calls).flat());
+    while (samples.length > 0) {
+      this.cycle.add(rig.side, [together(samples.splice(0, 2))]);
+      this.check.add(rig.side, samples.splice(0, 1));
+    }
+  }
+
+  row(verb: "cycle" | "check" | "first"): Row {
+    const work = { cycle: "ADD + DEL", check: "CHECK", first: "first ADD (builds our index)" }[verb];
+    return this[verb].row(`leases.${this.id}.${verb}`, `host-local ${work}, ${this.name}`);
+  }
+}
+
+function makeStores({ leaseBits, leases }: Session["size"]) {
+  const offsets = (count: number) => Array.from({ length: count }, (_, number) => FIRST_OFFSET + number);
+  const ipv4 = (offset: number) => `10.1.${offset >> 8}.${offset & 255}`;
+  const ipv6 = (offset: number) => `fd00:1::${offset.toString(16)}`;
+  const length = `/${32 - leaseBits}`;
+  const [subnet4, subnet6] = [`10.1.0.0${length}`, "fd00:1::/64"];
+  // The free addresses are spread out, so that every search has a long way to go.
+  const stride = 2 ** leaseBits / NEARLY_FULL_FREE;
+  const nearlyAll = offsets(2 ** leaseBits - FIRST_OFFSET - 1).filter((offset) => offset % stride !== stride / 2);
+  return {
+    empty4: new Store("empty", length, subnet4, []),
+    large4: new Store("large", length, subnet4, offsets(leases).map(ipv4)),
+    full4: new Store("full", `nearly full ${length}`, subnet4, nearlyAll.map(ipv4)),
+    empty6: new Store("empty6", "IPv6 /64", subnet6, []),
+    large6: new Store("large6", "IPv6 /64", subnet6, offsets(leases).map(ipv6)),
+  };
+}
+
+function targetsOf(store: Store, empty: Store): Target[] {
+  return (["cycle", "check"] as const).flatMap((verb) => {
+    const row = store.row(verb);
+    return [beatsPeer(row, 200), staysFlat(row.work, row.ours.median, empty.row(verb).ours.median, "an empty store")];
+  });
+}
+
+export async function leases(session: Session): Promise<Findings> {
+  const { rounds, repeats } = session.size;
+  const stores = makeStores(session.size);
+  const players: { rig: Rig; store: Store; check: Call }[] = [];
+  for (const rig of await session.rigs()) {
+    rig.node.pod("pod");
+    for (const store of Object.values(stores)) {
+      session.progress(`writing ${store.name} (${rig.side})`);
+      players.push({ rig, store, check: await store.fill(rig) });
+    }
+  }
+  await session.settle();
+  await session.takeTurns("turn", 2 * rounds - 1, players, ({ rig, store, check }) => {
+    const isSlow = rig.side === "peer" && store.addresses.length > 0;
+    return store.measure(rig, check, isSlow ? 1 : repeats / 2);
+  });
+  const { empty4, large4, full4, empty6, large6 } = stores;
+  return {
+    rows: [...Object.values(stores).flatMap((store) => [store.row("cycle"), store.row("check")]), large4.row("first")],
+    targets: [...targetsOf(large4, empty4), ...targetsOf(full4, empty4), ...targetsOf(large6, empty6)],
+  };
+}
