@@ -82,6 +82,11 @@ test("mtu applies to both ends and a new bridge, and bounds packets", ({ node, p
   expectUnreachable(pod, "10.1.0.1", "-Mdo", "-s1373");
 });
 
+test("an mtu too small for IPv6 is fine for an IPv4 pod", ({ node, pod }) => {
+  node.add(pod, bridgeConfig({ mtu: 1000 }));
+  expectReachable(pod, "10.1.0.1", "-Mdo", "-s972");
+});
+
 test("promiscMode turns promiscuous mode on, and nothing turns it off", ({ node }) => {
   node.add(node.pod(), bridgeConfig());
   node.add(node.pod(), bridgeConfig({ promiscMode: true }));

@@ -52,6 +52,8 @@ describe("CHECK names the difference when", () => {
       "cni0",
     ],
     ["hairpin is off", "node", "bridge link set dev VETH hairpin off", "VETH", /hairpin/i],
+    ["the masquerade rule is gone", "node", "nft flush ruleset", "masquerade", "10.244.1.2"],
+    ["the masquerade chain is empty", "node", "nft flush table ip6 flannelette", "masquerade", "fd00:10:244:1::2"],
     ["the interface is gone", "pod", "ip link del eth0", "eth0"],
     ["the interface is down", "pod", "ip link set eth0 down", "eth0", /down|not up/],
     ["the interface is no longer a veth", "pod", "ip link del eth0; ip link add eth0 up type bridge", "eth0"],
@@ -118,6 +120,23 @@ describe("CHECK still passes", () => {
   test("when the result also holds another plugin's interface and address", ({ node, pod }) => {
     const earlier = chain(node, pod, { type: "loopback" }, undefined);
     passes(node, pod, CONFIG, addPod(node, pod, { ...CONFIG, prevResult: earlier }));
+  });
+
+  test("after sbr in a dual-stack pod, where each address gets a table", ({ node, pod }) => {
+    passes(node, pod, CONFIG, chain(node, pod, { type: "sbr" }, addPod(node, pod)));
+  });
+
+  test("after bandwidth has added an interface on the node", ({ node, pod }) => {
+    const limits = { type: "bandwidth", egressRate: 8_000_000, egressBurst: 800_000 };
+    const result = chain(node, pod, limits, addPod(node, pod));
+    expect(result.interfaces).toHaveLength(4);
+    passes(node, pod, CONFIG, result);
+  });
+
+  test("with two IPv6 next hops for one destination, which the kernel merges", ({ node, pod }) => {
+    const routes = ["fd00:10:244:1::8", "fd00:10:244:1::9"].map((gw) => ({ dst: "fd00:9::/64", gw }));
+    const config = { ...CONFIG, ipam: { routes } };
+    passes(node, pod, config, addPod(node, pod, config));
   });
 
   test("while flanneld is restarting and subnet.env is gone", ({ node, pod }) => {

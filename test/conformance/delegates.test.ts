@@ -13,6 +13,7 @@ import {
   linkNames,
   needsKernel,
   rangeSets,
+  routes,
   SAVED_CONFIGS,
   scriptedPlugin,
   SUBNET_FILE,
@@ -178,6 +179,14 @@ describe("a delegate such as Calico in Canal", () => {
     expect(node.add(pod, config)).toEqual({ cniVersion: "1.0.0", ips: [ADDRESS] });
   });
 
+  test("gets an input larger than a pipe holds, and its stderr reaches the runtime", ({ node, pod }) => {
+    const calico = scriptedPlugin(node, "calico");
+    calico.on("ADD", `echo 'a warning' >&2; echo '${JSON.stringify({ ips: [ADDRESS] })}'`);
+    const runtimeConfig = { annotations: { note: "x".repeat(250_000) } };
+    expect(node.cni("ADD", pod, { ...config, runtimeConfig })).toMatchObject({ status: 0, stderr: "a warning\n" });
+    expect(calico.calls()[0].config.runtimeConfig).toEqual(runtimeConfig);
+  });
+
   test("may not be named by a path", ({ node, pod }) => {
     const calico = scriptedPlugin(node, "calico");
     expectError(node.fails("ADD", pod, flannelConfig({ type: "../bin/calico" })), 7, "invalid plugin name");
@@ -193,6 +202,20 @@ describe("another IPAM plugin", () => {
     ipam.answers({ cniVersion: "1.0.0", ips: [ADDRESS] });
     node.add(pod, config);
     expect(ipam.calls()[0].config).toEqual(config);
+  });
+
+  test("may give a single address with no subnet around it", ({ node, pod }) => {
+    scriptedPlugin(node, "other").answers({ cniVersion: "1.0.0", ips: [{ address: "10.7.0.5/32" }] });
+    const routed = { ...config, isGateway: false };
+    node.check(pod, routed, node.add(pod, routed));
+    expect(addresses(pod)).toEqual(["10.7.0.5/32"]);
+  });
+
+  test("may answer in the shape of 0.2.0", ({ node, pod }) => {
+    const ip4 = { ip: ADDRESS.address, gateway: ADDRESS.gateway, routes: [{ dst: "10.9.0.0/16" }] };
+    scriptedPlugin(node, "other").answers({ cniVersion: "0.2.0", ip4 });
+    expect(node.add(pod, config)).toMatchObject({ cniVersion: "1.0.0", ips: [ADDRESS], routes: ip4.routes });
+    expect(routes(pod)).toEqual(["10.9.0.0/16 via 10.7.0.1"]);
   });
 
   test.for([

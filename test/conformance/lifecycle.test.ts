@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { describe, expect } from "vitest";
 import {
   addresses,
@@ -17,6 +18,7 @@ import {
   nftRuleset,
   OUR_PLUGINS,
   rangeSets,
+  STOCK_CONFIG,
   SUBNET_FILE,
   test,
 } from "../support/index.ts";
@@ -141,5 +143,14 @@ test("a pod comes and goes when the runtime lives in a PID namespace", async () 
   node.add(pod, flannelConfig(EVERYTHING));
   expectReachable(pod, "10.244.1.1");
   node.del(pod, flannelConfig(EVERYTHING));
+  expectNothingLeft(node, pod);
+});
+
+test("CNI_NETNS may be a process's namespace, as ctr passes it", async ({ node, pod }) => {
+  const process = pod.start(["sh", "-c", "echo started; exec cat"]);
+  await once(process.stdout, "data");
+  node.add(pod, STOCK_CONFIG, { netns: `/proc/${process.pid}/ns/net` });
+  expectReachable(pod, "10.244.1.1");
+  node.del(pod, STOCK_CONFIG, { netns: "" });
   expectNothingLeft(node, pod);
 });

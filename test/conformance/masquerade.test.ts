@@ -9,8 +9,8 @@ import {
   needsKernel,
   nftObjects,
   nftRuleset,
-  outside,
   OUTSIDE,
+  outside,
   rangeSets,
   serve,
   sourceSeen,
@@ -129,6 +129,15 @@ describe("our nftables tables", () => {
       expect(seenOutside(later)).toEqual(MASQUERADED);
     },
   );
+
+  test("are restored for each subnet and network by an ADD to any of them", async ({ node }) => {
+    await connect(node);
+    const [other, later] = node.pods(2);
+    node.add(other, bridgeConfig({ bridge: "other0", ipMasq: true, isDefaultGateway: true }));
+    node.must(["nft", "flush ruleset"]);
+    node.add(later, config);
+    expect(sourceSeen(other, OUTSIDE.v4)).toBe(UPLINK.v4);
+  });
 
   test("need not exist for DEL", ({ node, pod }) => {
     node.add(pod, flannelConfig({ ipMasq: true }));

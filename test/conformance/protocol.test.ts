@@ -138,3 +138,10 @@ test("under any other name the binary is flannel", ({ node, pod }) => {
   node.must(["ln", "-s", "flannel", `${OUR_PLUGINS}/flannel-amd64`]);
   expect(addressesOf(node.add(pod, STOCK_CONFIG, { as: "flannel-amd64" }))).toEqual(["10.244.1.2"]);
 });
+
+test("CNI_NETNS_OVERRIDE lifts the ban on the plugin's own namespace", ({ node }) => {
+  const host = { id: "host", netns: "/proc/self/ns/net" };
+  expectError(node.fails("ADD", host, hostLocalConfig()), 8, "should not be the same");
+  const result = node.add(host, hostLocalConfig(), { env: { CNI_NETNS_OVERRIDE: "true" } });
+  expect(addressesOf(result)).toEqual(["10.1.0.2"]);
+});

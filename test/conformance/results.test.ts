@@ -136,6 +136,12 @@ describe("a prevResult on ADD", () => {
     expect(result).toEqual({ cniVersion: "1.0.0", ips: [{ address: "10.1.0.2/24", gateway: "10.1.0.1" }] });
   });
 
+  test("is refused if it has another version's shape", ({ node, pod }) => {
+    const prevResult = { cniVersion: "0.2.0", ip4: { ip: "198.51.100.7/24" } };
+    expect(node.fails("ADD", pod, flannelConfig({}, { prevResult })).text).toContain("prevResult");
+    expectNothingLeft(node, pod);
+  });
+
   test("takes the config's version if it has none", ({ node, pod }) => {
     const prevResult = { ips: [{ version: "4", address: "198.51.100.7/24" }] };
     const result = node.add(pod, { ...STOCK_CONFIG, prevResult });

@@ -108,7 +108,7 @@ test("a VLAN is granted or refused whole, as the kernel allows", ({ node, pod })
   if (kernelHas(node, FILTERING)) {
     expect(vlans(node, pod)).toEqual([native(100)]);
   } else {
-    expectError(error, 5, /vlan/i, /not supported/i);
+    expectError(error, 7, /vlan/i, /not supported/i);
     expectNothingLeft(node, pod);
   }
 });
