@@ -51,7 +51,7 @@ function scenarioList(text: string): string[] {
 }
 
 /** npm runs scripts in the checkout, wherever the user stands. */
-const userPath = (path: string) => resolve(process.env["INIT_CWD"] ?? "", path);
+const userPath = (path: string): string => resolve(process.env["INIT_CWD"] ?? "", path);
 
 /** One line that rewrites itself on a terminal; elsewhere, a line every few seconds. */
 function progressPrinter(): (scenario: string, step: string) => void {

@@ -2,6 +2,8 @@
 // Prints a line for each batch: the kind of range, and the microseconds that one allocation and release took.
 import { Bitmap } from "../../src/ipam/bitmap.ts";
 import { HashFile } from "../../src/ipam/hash-file.ts";
+// HashFile names this module's class only as a type, and scriptc has to compile it all the same.
+import "../../src/sys/file.ts";
 
 const RANGE_SIZE = 65536;
 const BATCH_SIZE = 1000;

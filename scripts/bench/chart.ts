@@ -32,8 +32,8 @@ function bar(x: number, y: number, width: number, colour: string): string {
 function drawRow(row: Row, position: number): string[] {
   const top = ROWS_TOP + position * ROW_HEIGHT;
   const longest = Math.max(row.ours.median, row.peer?.median ?? 0);
-  const widthOf = (time: number) => Math.max(1, (BARS_WIDTH * time) / longest);
-  const labelled = (y: number, time: number, colour: string) => [
+  const widthOf = (time: number): number => Math.max(1, (BARS_WIDTH * time) / longest);
+  const labelled = (y: number, time: number, colour: string): string[] => [
     bar(BARS_LEFT, y, widthOf(time), colour),
     text(BARS_LEFT + widthOf(time) + 6, y + 11, `${figure(time)} ms`, `fill="${COLOURS.note}" font-size="12"`),
   ];

@@ -48,8 +48,8 @@ export function configOf(contender: Contender, network: Network): { readonly typ
 function packageVersion(plugins: string): string | undefined {
   const changelog = join(realpathSync(plugins), "../../share/doc/containernetworking-plugins/changelog.Debian.gz");
   if (!existsSync(changelog)) return undefined;
-  const heading = /^(\S+) \((.+?)\)/.exec(gunzipSync(readFileSync(changelog)).toString());
-  return heading === null ? undefined : `Debian's ${heading[1]} ${heading[2]}`;
+  const heading = /^\S+ \((.+?)\)/.exec(gunzipSync(readFileSync(changelog)).toString());
+  return heading === null ? undefined : `Debian's containernetworking-plugins ${heading[1]}`;
 }
 
 function describe(program: string, name?: string): string {

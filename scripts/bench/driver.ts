@@ -43,7 +43,7 @@ export class Driver {
   constructor(directory: string) {
     this.emptyProgram = join(directory, "empty");
     this.#program = join(directory, "driver");
-    const gcc = (output: string, ...sources: string[]) =>
+    const gcc = (output: string, ...sources: string[]): Buffer =>
       execFileSync("gcc", ["-O2", "-Wall", "-static", "-s", "-o", output, ...sources], {
         cwd: join(import.meta.dirname, "driver"),
       });
@@ -60,8 +60,8 @@ export class Driver {
     const lines = stdout.split("\n");
     return calls.map(({ argv, env }, position) => {
       const fields = (lines[position] ?? "").split(" ");
-      const field = (number: number) => Number(fields[number]);
-      const ms = (number: number) => field(number) / 1e6;
+      const field = (number: number): number => Number(fields[number]);
+      const ms = (number: number): number => field(number) / 1e6;
       const output = fields.slice(6).join(" ");
       if (fields[0] !== "0") throw new Error(`${argv.join(" ")} ${env?.["CNI_COMMAND"] ?? ""}: ${output}\n${stderr}`);
       return { start: ms(1), wall: ms(2) - ms(1), cpu: ms(3), kernel: ms(4), peakBytes: field(5) * 1024, output };

@@ -45,7 +45,7 @@ export function sum(values: readonly number[]): number {
 /** The p99 is by nearest rank, so with fewer than 100 values it is the largest. */
 export function summarise(values: readonly number[]): Summary {
   const sorted = values.toSorted((a, b) => a - b);
-  const at = (position: number) => sorted[position] ?? NaN;
+  const at = (position: number): number => sorted[position] ?? NaN;
   const middle = (sorted.length - 1) / 2;
   const median = (at(Math.floor(middle)) + at(Math.ceil(middle))) / 2;
   return { samples: sorted.length, median, p99: at(Math.ceil(sorted.length * 0.99) - 1) };

@@ -13,8 +13,9 @@ import { Rig, STATE } from "./rig.ts";
 
 export type Scenario = (session: Session) => Promise<Findings>;
 
-const FULL = { pods: 110, rounds: 3, repeats: 100, crowd: 1000, leaseBits: 16, leases: 60_000, seconds: 2 };
-const QUICK = { pods: 20, rounds: 1, repeats: 8, crowd: 50, leaseBits: 11, leases: 1800, seconds: 1 };
+/** `rounds` fill and empty a node; `trials` are for work that takes a second or so, and `repeats` for single calls. */
+const FULL = { pods: 110, rounds: 2, trials: 5, repeats: 100, crowd: 1000, leaseBits: 16, leases: 60_000 };
+const QUICK = { pods: 20, rounds: 1, trials: 1, repeats: 8, crowd: 50, leaseBits: 11, leases: 1800 };
 
 const SETTLE_MS = 1000;
 

@@ -11,7 +11,7 @@ function firstLine(program: string, ...args: string[]): string {
   return execFileSync(findProgram(program), args, { encoding: "utf8" }).split("\n")[0] ?? "";
 }
 
-const filesystemOf = (directory: string) => firstLine("findmnt", "-no", "FSTYPE", "--target", directory);
+const filesystemOf = (directory: string): string => firstLine("findmnt", "-no", "FSTYPE", "--target", directory);
 
 export function describeMachine(workspace: string): Record<string, string> {
   const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;

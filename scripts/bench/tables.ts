@@ -4,7 +4,7 @@ import { advantage, figure, type Report, type Row, type Summary, type Target } f
 /** Columns from `firstNumeric` on are set to the right. */
 function table(head: readonly string[], body: readonly (readonly string[])[], firstNumeric = Infinity): string {
   const widths = head.map((title, column) => Math.max(3, title.length, ...body.map((row) => row[column]?.length ?? 0)));
-  const line = (cells: readonly string[]) => {
+  const line = (cells: readonly string[]): string => {
     const padded = widths.map((width, column) =>
       (cells[column] ?? "")[column < firstNumeric ? "padEnd" : "padStart"](width),
     );

@@ -5,11 +5,11 @@ import type { Session } from "../session.ts";
 const AT_ONCE = 16;
 
 export async function burst(session: Session): Promise<Findings> {
-  const { pods: count, rounds } = session.size;
+  const { pods: count, trials } = session.size;
   const timings = new Timings();
   // New nodes for every turn, so that each burst includes the race to make the bridge.
-  for (let round = 0; round < 2 * rounds - 1; round++) {
-    session.progress(`round ${round + 1}/${2 * rounds - 1}`);
+  for (let round = 0; round < trials; round++) {
+    session.progress(`round ${round + 1}/${trials}`);
     const rigs = await session.rigs();
     for (const rig of round % 2 === 0 ? rigs : rigs.toReversed()) {
       const pods = rig.node.pods(count);

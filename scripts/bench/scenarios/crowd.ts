@@ -1,23 +1,34 @@
 // Whether an ADD costs us more on a crowded bridge. The kernel's part does grow, since it floods to every port.
+import type { Pod } from "../../lib/throwaway-node.ts";
 import type { Sample } from "../driver.ts";
 import { kernelRow } from "../floor.ts";
-import { figure, type Findings, staysFlat, Timings } from "../results.ts";
+import { type Findings, type Row, staysFlat, Timings } from "../results.ts";
+import type { Rig } from "../rig.ts";
 import type { Session } from "../session.ts";
 
 const FEW = 10;
 const FILL_STEP = 100;
 
-async function bridgeBefore(session: Session, nth: number) {
+interface Bridge {
+  readonly rig: Rig;
+  /** Which pod of the bridge the newcomer is. */
+  readonly nth: number;
+  readonly newcomer: readonly Pod[];
+  readonly timings: Timings;
+  readonly traced: Sample[];
+}
+
+async function bridgeBefore(session: Session, nth: number): Promise<Bridge> {
   const rig = await session.ourRig({ subnet: "10.244.0.1/21" });
   for (let added = 0; added < nth - 1; added += FILL_STEP) {
     session.progress(`filling the bridge ${added}/${nth}`);
     await rig.add(rig.node.pods(Math.min(FILL_STEP, nth - 1 - added)));
   }
-  return { rig, nth, newcomer: [rig.node.pod()], timings: new Timings(), traced: [] as Sample[] };
+  return { rig, nth, newcomer: [rig.node.pod()], timings: new Timings(), traced: [] };
 }
 
-function outcome({ nth, timings, traced }: Awaited<ReturnType<typeof bridgeBefore>>, id: string) {
-  const name = `the ${nth < 100 ? nth : figure(nth)}th pod`;
+function outcome({ nth, timings, traced }: Bridge, id: string): { name: string; rows: Row[]; ownShare: number } {
+  const name = `the ${nth.toLocaleString("en-US")}th pod`;
   const add = timings.row(`crowd.${id}`, `ADD of ${name} on one bridge`);
   const kernel = kernelRow(`floor.crowd.${id}`, `netlink requests of ADD, ${name}`, traced);
   return { name, rows: [add, kernel], ownShare: add.ours.median - kernel.ours.median };

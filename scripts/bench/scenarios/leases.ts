@@ -62,10 +62,13 @@ class Store {
   }
 }
 
-function makeStores({ leaseBits, leases }: Session["size"]) {
-  const offsets = (count: number) => Array.from({ length: count }, (_, number) => FIRST_OFFSET + number);
-  const ipv4 = (offset: number) => `10.1.${offset >> 8}.${offset & 255}`;
-  const ipv6 = (offset: number) => `fd00:1::${offset.toString(16)}`;
+function makeStores({
+  leaseBits,
+  leases,
+}: Session["size"]): Record<"empty4" | "large4" | "full4" | "empty6" | "large6", Store> {
+  const offsets = (count: number): number[] => Array.from({ length: count }, (_, number) => FIRST_OFFSET + number);
+  const ipv4 = (offset: number): string => `10.1.${offset >> 8}.${offset & 255}`;
+  const ipv6 = (offset: number): string => `fd00:1::${offset.toString(16)}`;
   const length = `/${32 - leaseBits}`;
   const [subnet4, subnet6] = [`10.1.0.0${length}`, "fd00:1::/64"];
   // The free addresses are spread out, so that every search has a long way to go.
@@ -88,7 +91,7 @@ function targetsOf(store: Store, empty: Store): Target[] {
 }
 
 export async function leases(session: Session): Promise<Findings> {
-  const { rounds, repeats } = session.size;
+  const { trials, repeats } = session.size;
   const stores = makeStores(session.size);
   const players: { rig: Rig; store: Store; check: Call }[] = [];
   for (const rig of await session.rigs()) {
@@ -99,9 +102,10 @@ export async function leases(session: Session): Promise<Findings> {
     }
   }
   await session.settle();
-  await session.takeTurns("turn", 2 * rounds - 1, players, ({ rig, store, check }) => {
+  await session.takeTurns("turn", trials, players, async ({ rig, store, check }, turn) => {
     const isSlow = rig.side === "peer" && store.addresses.length > 0;
-    return store.measure(rig, check, isSlow ? 1 : repeats / 2);
+    if (!isSlow) await store.measure(rig, check, repeats / 2);
+    else if (turn % 2 === 0) await store.measure(rig, check, 1);
   });
   const { empty4, large4, full4, empty6, large6 } = stores;
   return {

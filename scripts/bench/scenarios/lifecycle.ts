@@ -8,7 +8,12 @@ import type { Session } from "../session.ts";
 const CALLS_PER_TURN = 10;
 const MEMORY_LIMIT = 3_000_000;
 
-async function fillAndEmpty(session: Session, rounds: number, network: Network, isolation?: Isolation) {
+async function fillAndEmpty(
+  session: Session,
+  rounds: number,
+  network: Network,
+  isolation?: Isolation,
+): Promise<Record<"add" | "del", Timings>> {
   const rigs = await session.rigs(network, isolation);
   const players = rigs.map((rig) => ({ rig, pods: rig.node.pods(session.size.pods) }));
   const timings = { add: new Timings(), del: new Timings() };
@@ -24,8 +29,13 @@ async function fillAndEmpty(session: Session, rounds: number, network: Network, 
   return timings;
 }
 
+interface Floors extends Record<"start" | "add" | "gone" | "returned", Row> {
+  /** The start of a program plus one of the kernel's times. */
+  of(kernel: Row): number;
+}
+
 /** The same pods once more, on a node of their own. */
-async function floors(session: Session, network: Network, id: string, name: string) {
+async function floors(session: Session, network: Network, id: string, name: string): Promise<Floors> {
   session.progress("the floor");
   const rig = await session.ourRig(network);
   const pods = rig.node.pods(session.size.pods);
@@ -38,8 +48,13 @@ async function floors(session: Session, network: Network, id: string, name: stri
   return { start, add, gone, returned, of: (kernel: Row) => start.ours.median + kernel.ours.median };
 }
 
-async function addAndDel(session: Session, network: Network, id: string, name: string, rounds = session.size.rounds) {
-  const timings = await fillAndEmpty(session, rounds, network);
+async function addAndDel(
+  session: Session,
+  network: Network,
+  id: string,
+  name: string,
+): Promise<{ add: Row; del: Row; floor: Floors }> {
+  const timings = await fillAndEmpty(session, session.size.rounds, network);
   const floor = await floors(session, network, id, name);
   const add = timings.add.row(`${id}.add`, `ADD, ${name}`, floor.of(floor.add));
   const del = timings.del.row(`${id}.del`, `DEL, ${name}`, floor.of(floor.gone));

@@ -1,0 +1,43 @@
+import { execFile } from "node:child_process";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import { expect, onTestFinished, test } from "vitest";
+import { CHECKOUT } from "../../scripts/lib/paths.ts";
+import { BINARY } from "../support/node.ts";
+
+test("the benchmark runs both sides, and reports them as a table, as JSON and as a chart", async () => {
+  const out = mkdtempSync(join(tmpdir(), "bench-"));
+  onTestFinished(() => rmSync(out, { recursive: true }));
+  const args = ["scripts/bench.ts", "--quick", "--only", "stock,burst", "--binary", BINARY, "--out", out];
+  const { stdout, stderr } = await promisify(execFile)(process.execPath, args, { cwd: CHECKOUT });
+  const { setting, targets, rows } = JSON.parse(readFileSync(join(out, "results.json"), "utf8"));
+
+  expect(stderr).toContain("burst (2/2)");
+  expect(setting).toMatchObject({
+    Ours: expect.stringContaining("flannelette"),
+    Peer: expect.stringContaining("bridge"),
+  });
+  const number = expect.any(Number);
+  const times = { samples: number, median: number, p99: number };
+  const costs = { ...times, cpuMs: number, peakBytes: number };
+  expect(rows).toMatchObject([
+    { id: "stock.add", ours: costs, peer: costs, floor: number },
+    { id: "stock.del", ours: costs, peer: costs, floor: number },
+    { id: "floor.start", ours: costs },
+    { id: "floor.stock.add", ours: times },
+    { id: "floor.del", ours: times },
+    { id: "floor.del.return", ours: times },
+    { id: "burst", ours: costs, peer: costs },
+  ]);
+  const judged = {
+    work: expect.any(String),
+    goal: expect.any(String),
+    measured: expect.any(String),
+    met: expect.any(Boolean),
+  };
+  expect(targets).toEqual([judged, judged, judged, judged]);
+  for (const { work } of [...rows, ...targets]) expect(stdout).toContain(`| ${work} `);
+  expect(readFileSync(join(out, "chart.svg"), "utf8")).toMatch(/^<svg [^]*ADD, stock config[^]*<\/svg>\n$/);
+});
