@@ -1,0 +1,137 @@
+// The fallbacks for kernels that lack a feature, on a kernel that is made to deny having it.
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { beforeAll, describe, expect } from "vitest";
+import { chooseIptables } from "../differential/support/upstream.ts";
+import {
+  addressesOf,
+  DUAL_STACK,
+  expectError,
+  expectNothingLeft,
+  flannelConfig,
+  hostVeths,
+  LEASES,
+  nftRuleset,
+  outside,
+  OUTSIDE,
+  serve,
+  sourceSeen,
+  test,
+  UPLINK,
+  waitUntil,
+  type TestNode,
+} from "../support/index.ts";
+import { AUTHORS, CONFIG, expectKept, expectTakenBack, MASQUERADING, moveIntoGuest, useSubnet } from "./support.ts";
+
+describe("before Linux 4.20, where a dump can neither be filtered nor look into another namespace,", () => {
+  const OLD = { wrapper: ["strace", "-o", "/run/trace", "--inject=setsockopt:error=ENOPROTOOPT"] };
+
+  test("a dual-stack pod is added, checked and deleted", ({ node, pod }) => {
+    node.writeSubnetEnv(DUAL_STACK);
+    node.ip("link add other type bridge", "address add 192.0.2.1/24 dev other");
+    const result = node.add(pod, MASQUERADING, OLD);
+    expect(node.read("/run/trace")).toMatch(/NETLINK_GET_STRICT_CHK.*INJECTED/);
+    node.check(pod, MASQUERADING, result, OLD);
+    node.del(pod, MASQUERADING, OLD);
+    expectNothingLeft(node, pod);
+  });
+
+  describe.for(AUTHORS)("of the pods from %s", (author) => {
+    test("the dead one gives way, and not its neighbours", ({ node }) => {
+      const pods = node.pods(5);
+      const given = pods.map((pod) => useSubnet(node, 29)[author](pod));
+      node.vanish(pods[2]);
+      expect(addressesOf(node.add(node.pod(), CONFIG, OLD))).toEqual([given[2]]);
+      expectError(node.fails("ADD", node.pod(), CONFIG, OLD), 11, "no IP addresses available");
+    });
+
+    test("a guest keeps its lease", ({ node, pod }) => {
+      useSubnet(node, 30)[author](pod);
+      moveIntoGuest(pod);
+      expectKept(node, CONFIG, OLD);
+      node.vanish(pod);
+      expectTakenBack(node, CONFIG, OLD);
+    });
+
+    test.for(["a mount", "a process"])(
+      "one whose namespace %s holds is found after a wipe",
+      (holder, { node, pod }) => {
+        useSubnet(node, 30)[author](pod);
+        if (holder === "a process") {
+          pod.start(["sleep", "600"]);
+          waitUntil("it runs in the pod", () => node.sh('ip netns pids "$1"', pod.name).trim() !== "");
+          node.ip(`netns del ${pod.name}`);
+        }
+        node.remove(LEASES);
+        expectKept(node, CONFIG, OLD);
+      },
+    );
+
+    test("one whose namespace is mounted where we do not look keeps its lease", ({ node, pod }) => {
+      useSubnet(node, 30)[author](pod);
+      node.sh('touch /run/hidden; mount -n --bind "$1" /run/hidden', pod.netns);
+      node.ip(`netns del ${pod.name}`);
+      expectKept(node, CONFIG, OLD);
+      expect(hostVeths(node)).toHaveLength(1);
+    });
+  });
+});
+
+describe("on a kernel without nftables", () => {
+  let launcher: string;
+  beforeAll(() => {
+    const directory = mkdtempSync(join(tmpdir(), "flannelette-"));
+    launcher = join(directory, "without-nftables");
+    execFileSync("gcc", ["-Wall", "-Werror", "-o", launcher, join(import.meta.dirname, "without-nftables.c")]);
+    return () => rmSync(directory, { recursive: true });
+  });
+
+  const withLegacyIptables = (node: TestNode) => ({
+    wrapper: [launcher],
+    env: { PATH: chooseIptables(node, "legacy") },
+  });
+  const legacyRules = (node: TestNode) => node.sh("iptables-legacy-save -t nat; ip6tables-legacy-save -t nat");
+
+  test("masquerade goes through iptables, and DEL removes it without the namespace", async ({ node, pod }) => {
+    node.writeSubnetEnv(DUAL_STACK);
+    const options = withLegacyIptables(node);
+    await serve(outside(node));
+    const result = node.add(pod, MASQUERADING, options);
+    expect(nftRuleset(node)).toBe("");
+    expect([sourceSeen(pod, OUTSIDE.v4), sourceSeen(pod, OUTSIDE.v6)]).toEqual([UPLINK.v4, UPLINK.v6]);
+    node.check(pod, MASQUERADING, result, options);
+
+    node.del(pod, MASQUERADING, { ...options, netns: "" });
+    expect(legacyRules(node)).not.toContain("CNI-");
+    expectNothingLeft(node, pod);
+  });
+
+  test("a dead pod is taken back with its rules", ({ node, pod }) => {
+    useSubnet(node, 30);
+    const options = withLegacyIptables(node);
+    node.add(pod, MASQUERADING, options);
+    expect(legacyRules(node)).toContain(pod.id);
+    node.vanish(pod);
+    expectTakenBack(node, MASQUERADING, options);
+    expect(legacyRules(node)).not.toContain(pod.id);
+  });
+
+  test("a pod that needs no rules needs no iptables either", ({ node, pod }) => {
+    const options = { wrapper: [launcher] };
+    node.add(pod, CONFIG, options);
+    node.vanish(pod);
+    node.del(pod, CONFIG, options);
+    expectNothingLeft(node, pod);
+  });
+
+  test.for([
+    [{ ipMasq: true, ipMasqBackend: "nftables" }, 5, "nftables"],
+    [{ macspoofchk: true }, 5, "nftables"],
+    [{ ipMasq: true }, 7, "failed to locate iptables"],
+  ] as const)("%j cannot be served, and the ADD is undone", ([delegate, code, cause], { node, pod }) => {
+    expectError(node.fails("ADD", pod, flannelConfig(delegate), { wrapper: [launcher] }), code, cause);
+    expectNothingLeft(node, pod);
+  });
+});

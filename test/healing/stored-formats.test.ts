@@ -1,0 +1,162 @@
+// Pods outlive upgrades and rollbacks, so each release must read what others left on the disk and in the kernel.
+import { statSync } from "node:fs";
+import { describe, expect } from "vitest";
+import {
+  addressesOf,
+  DUAL_STACK,
+  expectNothingLeft,
+  flannelConfig,
+  hostLocalConfig,
+  hostVeth,
+  hostVeths,
+  keeping,
+  leases,
+  link,
+  nftRuleset,
+  test,
+  type TestNode,
+} from "../support/index.ts";
+import * as V1 from "./format-1.ts";
+import { collectProvenDead, CONFIG, LEASE_DIRECTORY, MASQUERADING } from "./support.ts";
+
+const LEASE = `${V1.ID}\r\neth0`;
+const BOTH_LEASES = Object.fromEntries(V1.ADDRESSES.map((address) => [address, LEASE]));
+
+function factsOf(node: TestNode, veth: number) {
+  const files = V1.ADDRESSES.map((address) => {
+    const { ino, ctimeMs } = statSync(node.path(`${LEASE_DIRECTORY}/${address}`), { bigint: true });
+    return `${ino}@${ctimeMs}`;
+  });
+  const [boot, hostNamespace] = node
+    .sh("cat /proc/sys/kernel/random/boot_id; stat -Lc%i /proc/self/ns/net")
+    .split("\n");
+  return { boot, hostNamespace, veth, files };
+}
+
+describe("this release writes", () => {
+  test("version 1 of every format", ({ node }) => {
+    node.writeSubnetEnv(DUAL_STACK);
+    const pod = node.pod("web", V1.ID);
+    node.add(pod, MASQUERADING, { args: V1.POD_ARGS });
+
+    const veth = hostVeth(node, pod);
+    expect(veth).toMatchObject({ ifname: V1.VETH_NAMES[0], address: V1.VETH_MAC, ifalias: V1.ALIAS });
+    expect(nftRuleset(node)).toBe(V1.RULESET);
+    expect(node.read(V1.SAVED_LINE_FILE)).toBe(V1.SAVED_LINE);
+    expect(node.read(V1.RECORD_FILE)).toBe(V1.record(factsOf(node, veth.ifindex)));
+    expect(node.read(V1.CLAIM_FILE)).toBe(V1.CLAIM);
+    const { offset, text } = V1.INDEX_FORMAT;
+    expect(node.sh(`tail -c +${offset + 1} ${V1.INDEX_FILE} | head -c ${text.length}`)).toBe(text);
+  });
+
+  test("version 1 of the record under the name host-local", ({ node }) => {
+    node.add(node.pod("web", V1.ID), hostLocalConfig({}, { name: "cbr0" }), { args: V1.POD_ARGS });
+    expect(node.read(V1.RECORD_FILE)).toBe(V1.HOST_LOCAL_RECORD);
+  });
+});
+
+/** Builds the pod from the fixtures alone. It shows no address, so only what is stored can vouch for it. */
+function storedPod(node: TestNode, name = V1.VETH_NAMES[0]) {
+  node.writeSubnetEnv(DUAL_STACK);
+  const pod = node.pod("web", V1.ID);
+  node.ip(
+    "link add cni0 up type bridge",
+    `link add ${name} address ${V1.VETH_MAC} master cni0 up type veth peer name eth0 netns web`,
+    `link set ${name} alias "${V1.ALIAS}"`,
+  );
+  node.must(["nft", "-f", "-"], { input: V1.RULESET });
+  for (const address of V1.ADDRESSES) node.write(`${LEASE_DIRECTORY}/${address}`, LEASE);
+  node.write(V1.RECORD_FILE, V1.record(factsOf(node, link(node, name).ifindex)));
+  node.write(V1.SAVED_LINE_FILE, V1.SAVED_LINE);
+  node.write(V1.CLAIM_FILE, V1.CLAIM);
+  return pod;
+}
+
+describe("of version 1, this release understands", () => {
+  test.for(V1.VETH_NAMES)("the veth name %s with its MAC, when nothing else is left", (name, { node }) => {
+    const pod = storedPod(node, name);
+    node.ip(`link set ${name} alias ""`);
+    node.remove("/var/lib/cni");
+    node.del(pod, CONFIG, { netns: "" });
+    expectNothingLeft(node, pod);
+  });
+
+  test("the alias, from which lost leases are written again", ({ node }) => {
+    storedPod(node);
+    node.remove("/var/lib/cni");
+    expect(addressesOf(node.add(node.pod(), CONFIG))).toEqual(["10.244.1.3", "fd00:10:244:1::3"]);
+    expect(leases(node)).toMatchObject(BOTH_LEASES);
+  });
+
+  test("the record, which alone proves a death beside an unexplained port", ({ node }) => {
+    const pod = storedPod(node);
+    node.ip("link add mystery master cni0 type veth peer name wire");
+    collectProvenDead(node);
+    expect(leases(node)).toEqual(BOTH_LEASES);
+    node.vanish(pod);
+    collectProvenDead(node);
+    expectNothingLeft(node, pod);
+  });
+
+  test("host-local's record, which keeps a lease that has no veth", ({ node }) => {
+    node.vanish(storedPod(node));
+    node.write(V1.RECORD_FILE, V1.HOST_LOCAL_RECORD);
+    collectProvenDead(node);
+    expect(leases(node)).toEqual(BOTH_LEASES);
+  });
+
+  test("the saved line, which leads DEL to the leases after the config has changed", ({ node }) => {
+    const pod = storedPod(node);
+    node.del(pod, flannelConfig({}, { ipam: { dataDir: "/run/elsewhere" } }));
+    expectNothingLeft(node, pod);
+  });
+
+  test("the comment of a set element, by which GC tells whose it is", ({ node }) => {
+    node.must(["nft", "-f", "-"], { input: V1.RULESET });
+    node.succeeds("GC", undefined, keeping(CONFIG, [{ id: V1.ID }]));
+    node.succeeds("GC", undefined, keeping({ ...CONFIG, name: "other" }, []));
+    expect(nftRuleset(node)).toBe(V1.RULESET);
+    node.succeeds("GC", undefined, keeping(CONFIG, []));
+    expect(nftRuleset(node)).not.toContain(V1.ID);
+  });
+});
+
+describe("from a later release,", () => {
+  test("a record keeps its leases until DEL", ({ node }) => {
+    const pod = storedPod(node);
+    node.vanish(pod);
+    node.write(V1.RECORD_FILE, node.read(V1.RECORD_FILE).replace('"version":1', '"version":2'));
+    collectProvenDead(node);
+    expect(leases(node)).toEqual(BOTH_LEASES);
+    node.del(pod, CONFIG);
+    expectNothingLeft(node, pod);
+  });
+
+  test("a saved line is left alone", ({ node }) => {
+    const line = '{"version":2,"unheard":"of"}\n';
+    node.write(V1.SAVED_LINE_FILE, line);
+    const pod = node.pod("web", V1.ID);
+    node.add(pod, CONFIG);
+    node.del(pod, CONFIG);
+    expect(node.read(V1.SAVED_LINE_FILE).trim()).toBe(line.trim());
+    expect(leases(node)).toEqual({});
+  });
+
+  test("an alias is not misread, and its veth is still known", ({ node }) => {
+    const pod = storedPod(node);
+    node.ip(`link set ${V1.VETH_NAMES[0]} alias "flannelette/2 - 10.244.1.3/24 cbr0 someone eth0"`);
+    collectProvenDead(node);
+    expect(leases(node)).toEqual(BOTH_LEASES);
+    node.del(pod, CONFIG, { netns: "" });
+    expectNothingLeft(node, pod);
+    expect(hostVeths(node)).toEqual([]);
+  });
+
+  test("an index is rebuilt", ({ node }) => {
+    const [first, second] = node.pods(2);
+    node.add(first, CONFIG);
+    node.sh(`sed -i 's/flannelette index 1/flannelette index 2/' ${V1.INDEX_FILE}`);
+    expect(addressesOf(node.add(second, CONFIG))).toEqual(["10.244.1.3"]);
+    expect(node.read(V1.INDEX_FILE)).toContain(V1.INDEX_FORMAT.text);
+  });
+});
