@@ -3,7 +3,7 @@ import { CniError, IO_FAILURE, quoted, TRY_AGAIN_LATER } from "../cni/errors.ts"
 import type { Route } from "../cni/route.ts";
 import type { Address } from "../ip/address.ts";
 import { listAddressesOf, newAddress } from "../netlink/address.ts";
-import { setMac, setUp } from "../netlink/link-requests.ts";
+import { setMac, setUp, setUpWithArpNotify } from "../netlink/link-requests.ts";
 import { type Link, linkByIndex } from "../netlink/link.ts";
 import { newRoute } from "../netlink/route.ts";
 import { RTMGRP_IPV6_IFADDR, RTMGRP_LINK } from "../netlink/rtnetlink-abi.ts";
@@ -22,7 +22,6 @@ const DAD_TIMEOUT_MS = 5000;
 /** Must run inside the pod's namespace. */
 function setPodSysctls(name: string, config: BridgeConfig, addressing: Addressing): void {
   if (addressing.ips.length === 0) return;
-  trySysctl(`ipv4/conf/${name}/arp_notify`, "1");
   trySysctl(`ipv6/conf/${name}/accept_dad`, config.enableDad ? "1" : "0");
   if (config.enableDad) trySysctl(`ipv6/conf/${name}/enhanced_dad`, "1");
   if (!hasFamily(addressing.ips, 6)) return;
@@ -96,7 +95,7 @@ export class PodInterface {
   configure(): void {
     const { index, name } = this.link;
     const { ips, routes } = this.#addressing;
-    this.#socket.change(`bring ${name} up`, setUp(index));
+    this.#socket.change(`bring ${name} up`, ips.length === 0 ? setUp(index) : setUpWithArpNotify(index));
     // Until then, IPv6 does not listen for its neighbours' questions.
     if (hasFamily(ips, 6) && !awaitRunning(this.#socket, index, () => this.#watch(RTMGRP_LINK))) {
       throw new CniError(IO_FAILURE, `${name} has no carrier`, "something has taken its host end down");

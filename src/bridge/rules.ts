@@ -8,7 +8,7 @@ import { enableSpoofCheck, removeSpoofChecks } from "../firewall/spoof-check.ts"
 import { sweepUpstreamMasquerade } from "../firewall/upstream-masquerade.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
-import { setAlias } from "../netlink/link-requests.ts";
+import { describePort } from "../netlink/link-requests.ts";
 import { type Link, linkByName } from "../netlink/link.ts";
 import { lacksNftables } from "../netlink/nftables.ts";
 import { ENOENT, errnoOf } from "../sys/errno.ts";
@@ -26,11 +26,16 @@ export interface AttachedPod {
   readonly addresses: readonly Prefix[];
 }
 
+/** Also sets the port's flags, in the same request. */
 export function labelVeth(site: Site, config: BridgeConfig, pod: AttachedPod, backend: MasqueradeBackend): void {
   const rules: string[] = [];
   if (backend !== "none") rules.push(backend === "iptables" ? IPTABLES_MASQUERADE : NFT_MASQUERADE);
   if (config.macSpoofCheck) rules.push(SPOOF_CHECK);
-  site.host.change(`label ${pod.veth.name}`, setAlias(pod.veth.index, formatLabel(pod.owner, pod.addresses, rules)));
+  const label = formatLabel(pod.owner, pod.addresses, rules);
+  site.host.change(
+    `set up port ${pod.veth.name}`,
+    describePort(pod.veth.index, label, config.hairpinMode, config.portIsolation),
+  );
 }
 
 /** Of every network on the node. */

@@ -2,7 +2,7 @@
 import type { Attachment } from "../cni/attachment.ts";
 import { ALREADY_ATTACHED, CniError, IO_FAILURE, quoted, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { deleteLinkIfPresent } from "../netlink/link-removal.ts";
-import { type LinkSpec, newVeth, setPortFlags } from "../netlink/link-requests.ts";
+import { type LinkSpec, newVeth } from "../netlink/link-requests.ts";
 import { type Link, linkByIndex, linkByName } from "../netlink/link.ts";
 import { RTMGRP_LINK } from "../netlink/rtnetlink-abi.ts";
 import { type Netlink, watchRouting } from "../netlink/socket.ts";
@@ -91,8 +91,5 @@ export function createVeth(
 export function configurePort(host: Netlink, config: BridgeConfig, bridge: Link, veth: Link): void {
   // A pod must not be able to advertise itself as the host's router.
   trySysctl(`ipv6/conf/${veth.name}/accept_ra`, "0");
-  if (config.hairpinMode || config.portIsolation) {
-    host.change(`set the flags of ${veth.name}`, setPortFlags(veth.index, config.hairpinMode, config.portIsolation));
-  }
   setPortVlans(host, bridge, veth, config.vlans);
 }

@@ -130,15 +130,22 @@ export class SavedConfigs {
 
   /** Adds to what is there and replaces nothing: this ADD may be a repeat that fails, while the first lives. */
   save(owner: Attachment, config: NetConf): Saving {
-    using file = this.#lockToSave(owner.containerId);
-    const saved = decodeEntries(contentOf(() => file.readAll(SIZE_LIMIT)));
-    const addedEntry = !saved.entries.some((entry) => isFor(entry, owner, config));
+    const path = this.#ownPath(owner.containerId);
     try {
-      if (addedEntry) file.writeAt(encodeEntry(owner, config), saved.end);
-      const created = createExclusively(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
-      return { addedEntry, createdUpstreamFile: created !== undefined };
+      using file = this.#lockToSave(owner.containerId);
+      const saved = decodeEntries(contentOf(() => file.readAll(SIZE_LIMIT)));
+      const addedEntry = !saved.entries.some((entry) => isFor(entry, owner, config));
+      try {
+        if (addedEntry) file.writeAt(encodeEntry(owner, config), saved.end);
+        const created = createExclusively(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
+        return { addedEntry, createdUpstreamFile: created !== undefined };
+      } catch (error) {
+        file.truncate(saved.end);
+        throw error;
+      }
     } catch (error) {
-      if (saved.end === 0) removeIfPresent(file.path);
+      // Whoever else has just opened it sees, on getting the lock, that it is gone.
+      if (statusIfPresent(path)?.size === 0) removeIfPresent(path);
       throw error;
     }
   }

@@ -59,7 +59,12 @@ export function writeRecord(files: LeaseFiles, record: AttachmentRecord): void {
     .add("hostNamespace", jsonNumber(record.hostNamespace))
     .add("veth", jsonNumber(record.vethIndex))
     .add("leases", jsonList(leases));
-  overwrite(pathOf(files, record.owner), `${compactJson(json)}\n`);
+  try {
+    overwrite(pathOf(files, record.owner), `${compactJson(json)}\n`);
+  } catch (error) {
+    removeRecord(files, record.owner);
+    throw error;
+  }
 }
 
 function readJson(path: string): Json | undefined {

@@ -3,30 +3,12 @@ import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { isDamaged } from "../sys/text.ts";
-import { type Json, jsonNull, jsonObject } from "./value.ts";
+import { type Json, JSON_NULL, jsonObject } from "./value.ts";
 
 export const UINT32_MAX = 0xffffffff;
 
-function foldCase(code: number): number {
-  return code >= 0x41 && code <= 0x5a ? code + 0x20 : code;
-}
-
 export function equalsIgnoringCase(a: string, b: string): boolean {
-  if (a.length !== b.length) return false;
-  for (let i = 0; i < a.length; i++) {
-    if (foldCase(a.charCodeAt(i)) !== foldCase(b.charCodeAt(i))) return false;
-  }
-  return true;
-}
-
-function merged(first: Json, second: Json): Json {
-  const both = jsonObject();
-  for (const object of [first, second]) {
-    object.items.forEach((item, position) => {
-      both.add(object.keys[position] ?? "", item);
-    });
-  }
-  return both;
+  return a.toLowerCase() === b.toLowerCase();
 }
 
 function describe(value: Json): string {
@@ -35,10 +17,7 @@ function describe(value: Json): string {
   return value.kind === "string" ? `the string ${quoted(value.text)}` : value.text.slice(0, 40);
 }
 
-/**
- * A place in a config, read by Go's rules: names match in any letter case, the last spelling wins, repeated objects
- * merge, null is the same as absent, and nothing is coerced. Every refusal names the place.
- */
+/** A place in a config, read as Go reads it, with nothing coerced. Every refusal names the place. */
 export class Field {
   readonly path: string;
   readonly value: Json;
@@ -76,14 +55,7 @@ export class Field {
 
   /** Like `get`, but anything other than an object simply has no members. */
   peek(name: string): Field {
-    let found = jsonNull();
-    for (let position = 0; position < this.value.keys.length; position++) {
-      if (!equalsIgnoringCase(this.value.keys[position] ?? "", name)) continue;
-      const item = this.value.items[position];
-      if (item === undefined || item.kind === "null") continue;
-      found = found.kind === "object" && item.kind === "object" ? merged(found, item) : item;
-    }
-    return new Field(this.path === "" ? name : `${this.path}.${name}`, found);
+    return new Field(this.path === "" ? name : `${this.path}.${name}`, this.value.option(name) ?? JSON_NULL);
   }
 
   /** The string here if it is a usable one, and otherwise `fallback`. For DEL, which must not fail on a bad config. */

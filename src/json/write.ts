@@ -1,55 +1,53 @@
 // Writes JSON as Go does, so that a saved config is upstream's byte for byte.
 import { type Json, jsonList, jsonNumber, jsonObject } from "./value.ts";
 
-/** What Go escapes and JSON.stringify does not. */
-const GO_ESCAPED = ["<", ">", "&", "\u2028", "\u2029"];
-const GO_ESCAPES = ["\\u003c", "\\u003e", "\\u0026", "\\u2028", "\\u2029"];
+function replaced(text: string, character: string, escape: string): string {
+  return text.includes(character) ? text.split(character).join(escape) : text;
+}
 
-function stringLiteral(text: string): string {
-  let literal = JSON.stringify(text);
-  GO_ESCAPED.forEach((character, position) => {
-    if (literal.includes(character)) literal = literal.split(character).join(GO_ESCAPES[position] ?? "");
-  });
-  return literal;
+/** What Go escapes and JSON.stringify does not. These occur only inside strings, so one pass over the output will do. */
+function withGoEscapes(json: string): string {
+  const html = replaced(replaced(replaced(json, "<", "\\u003c"), ">", "\\u003e"), "&", "\\u0026");
+  return replaced(replaced(html, "\u2028", "\\u2028"), "\u2029", "\\u2029");
 }
 
 /** `newline` holds the current indentation, and is empty for compact output. */
 function write(value: Json, newline: string): string {
-  if (value.kind === "string") return stringLiteral(value.text);
+  if (value.kind === "string") return JSON.stringify(value.text);
   if (value.kind !== "list" && value.kind !== "object") return value.text;
   const isList = value.kind === "list";
   if (value.items.length === 0) return isList ? "[]" : "{}";
   const inner = newline === "" ? "" : `${newline}    `;
   const colon = newline === "" ? ":" : ": ";
-  const parts = value.items.map((item, position) =>
-    isList ? write(item, inner) : `${stringLiteral(value.keys[position] ?? "")}${colon}${write(item, inner)}`,
-  );
+  const parts: string[] = [];
+  if (isList) for (const item of value.items) parts.push(write(item, inner));
+  else value.forEachMember((key, item) => void parts.push(`${JSON.stringify(key)}${colon}${write(item, inner)}`));
   const body = `${inner}${parts.join(`,${inner}`)}${newline}`;
   return isList ? `[${body}]` : `{${body}}`;
 }
 
 export function compactJson(value: Json): string {
-  return write(value, "");
+  return withGoEscapes(write(value, ""));
 }
 
 export function indentedJson(value: Json): string {
-  return write(value, "\n");
+  return withGoEscapes(write(value, "\n"));
 }
 
-interface SortKey {
-  readonly bytes: Buffer;
-  readonly position: number;
+interface Member {
+  readonly key: string;
+  readonly value: Json;
 }
 
 /** An object as a Go map gives it back: keys in byte order, and of a repeated key the last. Members stay as they are. */
 export function sortKeys(object: Json): Json {
-  const order = object.keys.map((key, position): SortKey => ({ bytes: Buffer.from(key), position }));
-  order.sort((a, b) => Buffer.compare(a.bytes, b.bytes) || b.position - a.position);
+  // Hexadecimal sorts as the bytes do. Plain strings sort by UTF-16 on Node, and by code point under scriptc.
+  const members = new Map<string, Member>();
+  object.forEachMember((key, value) => void members.set(Buffer.from(key).toString("hex"), { key, value }));
   const sorted = jsonObject();
-  for (const { position } of order) {
-    const key = object.keys[position] ?? "";
-    const item = object.items[position];
-    if (item !== undefined && sorted.keys.at(-1) !== key) sorted.add(key, item);
+  for (const hex of [...members.keys()].sort()) {
+    const member = members.get(hex);
+    if (member !== undefined) sorted.add(member.key, member.value);
   }
   return sorted;
 }
@@ -60,8 +58,6 @@ export function normalise(value: Json): Json {
   if (value.kind === "number") return Number.isFinite(Number(value.text)) ? jsonNumber(Number(value.text)) : value;
   if (value.kind !== "object") return value;
   const copy = jsonObject();
-  value.items.forEach((item, position) => {
-    copy.add(value.keys[position] ?? "", normalise(item));
-  });
+  value.forEachMember((key, item) => void copy.add(key, normalise(item)));
   return sortKeys(copy);
 }

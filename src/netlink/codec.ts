@@ -109,11 +109,14 @@ export class Payload {
   readonly data: Buffer;
   /** Where the attributes begin. */
   readonly #start: number;
+  #walked: number;
+  readonly #offsets = new Map<number, number>();
 
   constructor(data: Buffer, start: number) {
     if (data.length < start) throw malformed(`${data.length} bytes where a header needs ${start}`);
     this.data = data;
     this.#start = start;
+    this.#walked = start;
   }
 
   /** The length of the attribute at `offset`, or 0 past the last. */
@@ -124,12 +127,20 @@ export class Payload {
     return length;
   }
 
-  /** The offset of the next attribute of this type, or -1. */
-  #seek(type: number, from: number): number {
-    let offset = from;
-    for (let length = this.#lengthAt(offset); length > 0; length = this.#lengthAt(offset)) {
-      if ((this.data.readUInt16LE(offset + 2) & NLA_TYPE_MASK) === type) return offset;
-      offset += align(length);
+  #typeAt(offset: number): number {
+    return this.data.readUInt16LE(offset + 2) & NLA_TYPE_MASK;
+  }
+
+  /** The offset of the first attribute of this type, or -1. It walks no further than it must, and never twice. */
+  #seek(type: number): number {
+    const known = this.#offsets.get(type);
+    if (known !== undefined) return known;
+    for (let length = this.#lengthAt(this.#walked); length > 0; length = this.#lengthAt(this.#walked)) {
+      const offset = this.#walked;
+      const found = this.#typeAt(offset);
+      this.#walked += align(length);
+      if (!this.#offsets.has(found)) this.#offsets.set(found, offset);
+      if (found === type) return offset;
     }
     return -1;
   }
@@ -140,19 +151,19 @@ export class Payload {
 
   /** The offset of a payload of at least `size` bytes, or -1 if there is no such attribute. */
   #sized(type: number, size: number): number {
-    const offset = this.#seek(type, this.#start);
+    const offset = this.#seek(type);
     if (offset < 0) return -1;
     if (this.#lengthAt(offset) < NLA_HDRLEN + size) throw malformed(`attribute ${type} is shorter than ${size} bytes`);
     return offset + NLA_HDRLEN;
   }
 
   has(type: number): boolean {
-    return this.#seek(type, this.#start) >= 0;
+    return this.#seek(type) >= 0;
   }
 
   /** Empty if absent. */
   bytes(type: number): Buffer {
-    const offset = this.#seek(type, this.#start);
+    const offset = this.#seek(type);
     return offset < 0 ? Buffer.alloc(0) : this.#payloadAt(offset);
   }
 
@@ -167,10 +178,10 @@ export class Payload {
   /** Every attribute of this type, as nested attributes. */
   list(type: number): Payload[] {
     const items: Payload[] = [];
-    let offset = this.#seek(type, this.#start);
-    while (offset >= 0) {
-      items.push(new Payload(this.#payloadAt(offset), 0));
-      offset = this.#seek(type, offset + align(this.#lengthAt(offset)));
+    let offset = this.#start;
+    for (let length = this.#lengthAt(offset); length > 0; length = this.#lengthAt(offset)) {
+      if (this.#typeAt(offset) === type) items.push(new Payload(this.#payloadAt(offset), 0));
+      offset += align(length);
     }
     return items;
   }

@@ -4,6 +4,7 @@ import { NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, Request } from "./codec.ts";
 import { linkHeader } from "./link.ts";
 import {
   AF_BRIDGE,
+  AF_INET,
   AF_UNSPEC,
   BRIDGE_VLAN_INFO_PVID,
   BRIDGE_VLAN_INFO_RANGE_BEGIN,
@@ -19,6 +20,7 @@ import {
   IFLA_BR_VLAN_FILTERING,
   IFLA_IFALIAS,
   IFLA_IFNAME,
+  IFLA_INET_CONF,
   IFLA_INFO_DATA,
   IFLA_INFO_KIND,
   IFLA_INFO_SLAVE_DATA,
@@ -30,6 +32,7 @@ import {
   IFLA_NUM_RX_QUEUES,
   IFLA_NUM_TX_QUEUES,
   IFLA_TXQLEN,
+  IPV4_DEVCONF_ARP_NOTIFY,
   RTM_DELLINK,
   RTM_NEWLINK,
   RTM_SETLINK,
@@ -100,6 +103,19 @@ export function setUp(index: number): Request {
   return change(index, IFF_UP);
 }
 
+/** Also sets the sysctl arp_notify, which is quicker this way, and works where /proc/sys is read-only. */
+export function setUpWithArpNotify(index: number): Request {
+  const request = setUp(index);
+  request.nested(IFLA_AF_SPEC, () => {
+    request.nested(AF_INET, () => {
+      request.nested(IFLA_INET_CONF, () => {
+        request.u32(IPV4_DEVCONF_ARP_NOTIFY, 1);
+      });
+    });
+  });
+  return request;
+}
+
 export function setPromiscuous(index: number): Request {
   return change(index, IFF_PROMISC);
 }
@@ -116,15 +132,11 @@ export function setMac(index: number, mac: string): Request {
   return request;
 }
 
-/** The kernel counts a final NUL against the limit, so none is sent. */
-export function setAlias(index: number, alias: string): Request {
+/** One request, since each change to a port has the bridge look at all the others. */
+export function describePort(index: number, alias: string, hairpin: boolean, isolated: boolean): Request {
   const request = change(index, 0);
-  request.bytes(IFLA_IFALIAS, Buffer.from(alias));
-  return request;
-}
-
-export function setPortFlags(index: number, hairpin: boolean, isolated: boolean): Request {
-  const request = change(index, 0);
+  request.bytes(IFLA_IFALIAS, Buffer.from(alias)); // a final NUL would count against the limit
+  if (!hairpin && !isolated) return request;
   request.nested(IFLA_LINKINFO, () => {
     request.string(IFLA_INFO_SLAVE_KIND, "bridge");
     request.nested(IFLA_INFO_SLAVE_DATA, () => {

@@ -56,6 +56,7 @@ export const IFLA_EXT_MASK = 29;
 export const IFLA_NUM_TX_QUEUES = 31;
 export const IFLA_NUM_RX_QUEUES = 32;
 export const IFLA_LINK_NETNSID = 37;
+export const IFLA_INET_CONF = 1; // nested: IPV4_DEVCONF_*
 export const IFLA_INFO_KIND = 1;
 export const IFLA_INFO_DATA = 2;
 export const IFLA_INFO_SLAVE_KIND = 4;
@@ -65,6 +66,9 @@ export const IFLA_BR_VLAN_FILTERING = 7;
 export const IFLA_BR_VLAN_DEFAULT_PVID = 39;
 export const IFLA_BRPORT_MODE = 4; // u8: hairpin
 export const IFLA_BRPORT_ISOLATED = 33;
+
+// linux/ip.h
+export const IPV4_DEVCONF_ARP_NOTIFY = 22;
 
 // linux/veth.h
 export const VETH_INFO_PEER = 1; // struct ifinfomsg, then IFLA_*

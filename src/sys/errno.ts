@@ -26,55 +26,63 @@ interface Errno {
   readonly number: number;
   readonly name: string;
   readonly text: string;
+  /** Where musl words it differently from glibc. */
+  readonly muslText: string;
 }
 
-/** The texts are Go's, which operators search for. Built on demand, to keep it out of start-up. */
+/** The texts are glibc's and Go's, which operators search for. Built on demand, to keep it out of start-up. */
 function knownErrnos(): Errno[] {
-  const row = (number: number, name: string, text: string): Errno => ({ number, name, text });
+  const row = (number: number, name: string, text: string, muslText: string = ""): Errno => ({
+    number,
+    name,
+    text,
+    muslText,
+  });
   return [
     row(EPERM, "EPERM", "operation not permitted"),
     row(ENOENT, "ENOENT", "no such file or directory"),
     row(3, "ESRCH", "no such process"),
     row(EINTR, "EINTR", "interrupted system call"),
-    row(EIO, "EIO", "input/output error"),
+    row(EIO, "EIO", "input/output error", "i/o error"),
     row(6, "ENXIO", "no such device or address"),
     row(8, "ENOEXEC", "exec format error"),
     row(9, "EBADF", "bad file descriptor"),
     row(EAGAIN, "EAGAIN", "resource temporarily unavailable"),
-    row(12, "ENOMEM", "cannot allocate memory"),
+    row(12, "ENOMEM", "cannot allocate memory", "out of memory"),
     row(EACCES, "EACCES", "permission denied"),
-    row(16, "EBUSY", "device or resource busy"),
+    row(16, "EBUSY", "device or resource busy", "resource busy"),
     row(EEXIST, "EEXIST", "file exists"),
-    row(18, "EXDEV", "invalid cross-device link"),
+    row(18, "EXDEV", "invalid cross-device link", "cross-device link"),
     row(ENODEV, "ENODEV", "no such device"),
     row(ENOTDIR, "ENOTDIR", "not a directory"),
     row(EISDIR, "EISDIR", "is a directory"),
     row(EINVAL, "EINVAL", "invalid argument"),
-    row(24, "EMFILE", "too many open files"),
+    row(24, "EMFILE", "too many open files", "no file descriptors available"),
     row(26, "ETXTBSY", "text file busy"),
     row(EFBIG, "EFBIG", "file too large"),
     row(28, "ENOSPC", "no space left on device"),
-    row(29, "ESPIPE", "illegal seek"),
+    row(29, "ESPIPE", "illegal seek", "invalid seek"),
     row(30, "EROFS", "read-only file system"),
     row(32, "EPIPE", "broken pipe"),
-    row(34, "ERANGE", "numerical result out of range"),
-    row(36, "ENAMETOOLONG", "file name too long"),
+    row(34, "ERANGE", "numerical result out of range", "result not representable"),
+    row(36, "ENAMETOOLONG", "file name too long", "filename too long"),
+    row(37, "ENOLCK", "no locks available"),
     row(38, "ENOSYS", "function not implemented"),
     row(39, "ENOTEMPTY", "directory not empty"),
-    row(40, "ELOOP", "too many levels of symbolic links"),
+    row(40, "ELOOP", "too many levels of symbolic links", "symbolic link loop"),
     row(EXFULL, "EXFULL", "exchange full"),
     row(EBADMSG, "EBADMSG", "bad message"),
-    row(90, "EMSGSIZE", "message too long"),
+    row(90, "EMSGSIZE", "message too long", "message too large"),
     row(EPROTONOSUPPORT, "EPROTONOSUPPORT", "protocol not supported"),
-    row(EOPNOTSUPP, "ENOTSUP", "operation not supported"),
+    row(EOPNOTSUPP, "ENOTSUP", "operation not supported", "not supported"),
     row(EAFNOSUPPORT, "EAFNOSUPPORT", "address family not supported by protocol"),
-    row(EADDRNOTAVAIL, "EADDRNOTAVAIL", "cannot assign requested address"),
+    row(EADDRNOTAVAIL, "EADDRNOTAVAIL", "cannot assign requested address", "address not available"),
     row(100, "ENETDOWN", "network is down"),
-    row(101, "ENETUNREACH", "network is unreachable"),
+    row(101, "ENETUNREACH", "network is unreachable", "network unreachable"),
     row(ENOBUFS, "ENOBUFS", "no buffer space available"),
-    row(ETIMEDOUT, "ETIMEDOUT", "connection timed out"),
-    row(113, "EHOSTUNREACH", "no route to host"),
-    row(122, "EDQUOT", "disk quota exceeded"),
+    row(ETIMEDOUT, "ETIMEDOUT", "connection timed out", "operation timed out"),
+    row(113, "EHOSTUNREACH", "no route to host", "host is unreachable"),
+    row(122, "EDQUOT", "disk quota exceeded", "quota exceeded"),
   ];
 }
 
@@ -124,8 +132,9 @@ const errnoOutput = Buffer.alloc(64);
 /** The errno of the libc call just made. FFI cannot read the variable, but printf's `%m` spells it out. */
 export function lastErrno(): number {
   const length = Math.min(libc.snprintf(errnoOutput, errnoFormat), errnoOutput.length - 1);
-  const ending = errnoOutput.toString("latin1", 1, length); // libc capitalises the first letter
-  return knownErrnos().find((known) => known.text.slice(1) === ending)?.number ?? EIO;
+  const text = errnoOutput.toString("latin1", 0, length).toLowerCase();
+  if (text === "resource temporarily unavailable") return EAGAIN; // the one that a healthy call meets
+  return knownErrnos().find((known) => known.text === text || known.muslText === text)?.number ?? EIO;
 }
 
 /** Passes on the result of the libc call just made, or throws its error. */

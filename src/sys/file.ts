@@ -1,4 +1,4 @@
-import { closeSync, constants, fstatSync, openSync, readSync, writeSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readSync } from "node:fs";
 import { libc } from "#libc";
 import { checked, EAGAIN, EFBIG, EINTR, errnoOfNodeError, lastErrno, SystemError } from "./errno.ts";
 import { LOCK_EX, LOCK_NB } from "./libc-api.ts";
@@ -116,12 +116,11 @@ export class File {
 
   /** A file opened to append ignores the position. */
   writeAt(bytes: Buffer, position: number): void {
+    const operation = `write ${this.path}`;
     let written = 0;
     while (written < bytes.length) {
-      const from = written;
-      written += fileCall("write", this.path, () =>
-        writeSync(this.fd, bytes, from, bytes.length - from, position + from),
-      );
+      const rest = bytes.subarray(written);
+      written += checked(libc.pwrite(this.fd, rest, position + written), operation);
     }
   }
 

@@ -18,6 +18,8 @@ export interface Libc {
   readonly setns: (fd: number, type: number) => number;
   readonly ioctl: (fd: number, request: number) => number;
   readonly futimens: (fd: number, times: Uint8Array) => number;
+  /** Does what `writeSync` does, without the three calls that scriptc spends on masking signals around each write. */
+  readonly pwrite: (fd: number, data: Uint8Array, position: number) => number;
   readonly ftruncate: (fd: number, size: number) => number;
   readonly dup2: (from: number, to: number) => number;
   /** The length is `flags`. */

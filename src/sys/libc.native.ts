@@ -11,6 +11,7 @@ declare function cFlock(fd: number, operation: number): number;
 declare function cSetns(fd: number, type: number): number;
 declare function cIoctl(fd: number, request: number): number;
 declare function cFutimens(fd: number, times: Uint8Array): number;
+declare function cPwrite(fd: number, data: Uint8Array, position: number): number;
 declare function cFtruncate(fd: number, size: number): number;
 declare function cDup2(from: number, to: number): number;
 declare function cMemfdCreate(name: Uint8Array): number;
@@ -22,17 +23,29 @@ declare function cFork(): number;
 declare function cExit(status: number): void;
 
 const SIGALRM = 14;
+const SIGXFSZ = 25;
 
-let alarmInterrupts = false;
+const disarmed = new Set<number>();
 
-/** flock has no timeout, so an alarm interrupts it. Unlike signal(), sigset() does not restart the call. */
+/** Makes a signal interrupt the call under way, and do no more. Unlike signal(), sigset() does not restart the call. */
+function disarm(signal: number): void {
+  if (!disarmed.has(signal)) cSigset(signal, (_signal: number): void => {});
+  disarmed.add(signal);
+}
+
+/** flock has no timeout, so an alarm ends the wait. */
 function awaitFlock(fd: number): number {
-  if (!alarmInterrupts) cSigset(SIGALRM, (_signal: number): void => {});
-  alarmInterrupts = true;
+  disarm(SIGALRM);
   cAlarm(1);
   const result = cFlock(fd, LOCK_EX);
   cAlarm(0);
   return result;
+}
+
+/** A limit on file size must be an error that ADD can undo, not a signal that kills it. */
+function pwrite(fd: number, data: Uint8Array, position: number): number {
+  disarm(SIGXFSZ);
+  return cPwrite(fd, data, position);
 }
 
 export const libc: Libc = {
@@ -47,6 +60,7 @@ export const libc: Libc = {
   setns: (fd, type) => cSetns(fd, type),
   ioctl: (fd, request) => cIoctl(fd, request),
   futimens: (fd, times) => cFutimens(fd, times),
+  pwrite,
   ftruncate: (fd, size) => cFtruncate(fd, size),
   dup2: (from, to) => cDup2(from, to),
   memfdCreate: (name) => cMemfdCreate(name),

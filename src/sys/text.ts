@@ -18,7 +18,9 @@ export function isDamaged(text: string): boolean {
 
 /** An unset variable reads as empty. */
 export function environment(name: string): string {
-  return repaired(process.env[name] ?? "");
+  // With `??` on the same line, scriptc copies the whole environment for each look-up.
+  const value = process.env[name];
+  return value === undefined ? "" : repaired(value);
 }
 
 /** Sets a variable for the programs that this process runs. */
