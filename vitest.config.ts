@@ -13,6 +13,8 @@ function conformance(name: string, env: Record<string, string>) {
 
 export default defineConfig({
   test: {
+    // The default keeps a core idle, but these tests spend much of their time waiting for the kernel.
+    maxWorkers: "100%",
     projects: [
       { test: { name: "unit", include: ["test/unit/**/*.test.ts"], ...TIMEOUTS } },
       conformance("release", { FLANNELETTE_BINARY: RELEASE }),

@@ -36,7 +36,12 @@ function report(verb: string, pod: Pod, outcome: string, milliseconds: number): 
 }
 
 /** Calls the plugin as a runtime does. A shell inside the node holds the clock, so entering the node is not counted. */
-function call(node: ThrowawayNode, verb: string, pod: Pod, prevResult?: Result) {
+function call(
+  node: ThrowawayNode,
+  verb: string,
+  pod: Pod,
+  prevResult?: Result,
+): { stdout: string; milliseconds: number } {
   const { status, stdout, stderr } = node.run(["bash", "--norc", "-c", 'TIMEFORMAT=%3R; time "$0"', RELEASE_BINARY], {
     input: JSON.stringify({ ...CONFIG, prevResult }),
     env: {

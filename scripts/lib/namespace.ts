@@ -1,4 +1,4 @@
-import { spawn, spawnSync, type ChildProcessWithoutNullStreams } from "node:child_process";
+import { spawn, spawnSync, type ChildProcessWithoutNullStreams, type SpawnOptions } from "node:child_process";
 import type { Holder } from "./holder.ts";
 import { findProgram, TOOLS_PATH } from "./paths.ts";
 
@@ -104,10 +104,10 @@ export class Namespace {
     ];
   }
 
-  #spawnOptions(options: RunOptions) {
+  #spawnOptions(options: RunOptions): Omit<SpawnOptions, "stdio"> {
     const { user } = this.holder.isolation;
     // Leak detection is off: the plugin exits within milliseconds, and the detector cannot work under strace.
     const env = { PATH: TOOLS_PATH, ASAN_OPTIONS: `log_path=${SANITIZER_LOG}:detect_leaks=0`, ...options.env };
-    return { cwd: "/", env, uid: user, gid: user, killSignal: "SIGKILL" as const };
+    return { cwd: "/", env, uid: user, gid: user, killSignal: "SIGKILL" };
   }
 }
