@@ -30,9 +30,6 @@ function parse(trace: string): SystemCall[] {
   });
 }
 
-/** The runtime guards every write against SIGPIPE, the index's too, and the heap grows with the events of a wait. */
-const UNCOUNTED = ["rt_sigprocmask", "rt_sigpending", "brk"];
-
 /**
  * Drops what a wait costs: the event socket and all that happens while it is open, which is a read and a look for
  * each event that the kernel happens to send, and the visit to a pod's namespace to open it there.
@@ -69,7 +66,8 @@ export function traced(
   const { kept, watches } = withoutWaits(parse(node.read(TRACE)));
   const cost: Cost = { steady: {}, total: 0, indexAccesses: 0, watches, bytesRead: 0 };
   for (const { name, descriptor, result } of kept) {
-    if (UNCOUNTED.includes(name)) continue;
+    // The heap grows with the events of a wait, and with the pages of the index.
+    if (name === "brk") continue;
     if (/^p(read|write)/.test(name) && descriptor.endsWith("/index>")) {
       cost.indexAccesses++;
       continue;
