@@ -2,6 +2,7 @@
 // the namespace is gone, or someone renamed the veth. Deleting the wrong link cuts off a live pod, so doubt means no.
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
+import type { Prefix } from "../ip/prefix.ts";
 import { setsIfValid } from "../ipam/config.ts";
 import { isLeasedTo, type LeaseFiles } from "../ipam/lease-files.ts";
 import { recordMatches } from "../ipam/liveness.ts";
@@ -12,7 +13,8 @@ import { type Link, linkByIndex, linkByName } from "../netlink/link.ts";
 import { SystemError } from "../sys/errno.ts";
 import { bootId, type Namespace, openNamespace, ownNamespaceInode } from "../sys/namespace.ts";
 import { hostEndOf, routeSocketIn } from "./pod-namespace.ts";
-import { isRecordedVeth, type Scan } from "./scan.ts";
+import { PeerReader } from "./peer-addresses.ts";
+import type { Scan } from "./scan.ts";
 import type { Site } from "./site.ts";
 import { isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
 
@@ -21,11 +23,36 @@ export interface FoundLink {
   readonly addresses: readonly Address[];
 }
 
-/** Whether an interface with no lease of the owner's is nobody else's either: the leases were wiped, or never made. */
-function isUnclaimed(site: Site, files: LeaseFiles, addresses: readonly Address[]): boolean {
-  const sets = setsIfValid(site.conf);
-  const isFree = (address: Address): boolean => (files.read(address)?.owner.containerId ?? "") === "";
-  return addresses.every((address) => isFree(address) && sets.some((set) => set.contains(address)));
+function isLeasedToAnother(files: LeaseFiles, address: Address, owner: Attachment): boolean {
+  const lease = files.read(address);
+  return lease !== undefined && lease.owner.containerId !== "" && !isLeasedTo(lease, owner);
+}
+
+/** Without subnet.env the config has no ranges, and the bridge's own addresses must tell. */
+function subnetsOf(site: Site, bridgeIndex: number): Prefix[] {
+  const configured = setsIfValid(site.conf).flatMap((set) => set.ranges.map((range) => range.subnet));
+  if (configured.length > 0 || bridgeIndex === 0) return configured;
+  return listAddresses(site.host, bridgeIndex).map((entry) => entry.prefix);
+}
+
+/** Whether some lease other than the owner's has no holder in sight, and so may belong to a port that shows no address. */
+function hasUnseenHolder(site: Site, files: LeaseFiles, owner: Attachment): boolean {
+  const held = new Set<string>(site.observe().held.map((entry) => entry.address.text));
+  return files.readAll().some((lease) => {
+    if (isLeasedTo(lease, owner) || held.has(lease.address.text)) return false;
+    const record = readRecord(files, lease.owner);
+    return record === undefined || !recordMatches(files, record, lease.address);
+  });
+}
+
+/**
+ * Whether an interface that shows none of the owner's leases is nobody else's either: the leases were wiped, or
+ * upstream's ADD failed and left its veth, or a virtual machine has taken the address over.
+ */
+function isUnclaimed(site: Site, files: LeaseFiles, owner: Attachment, found: FoundLink): boolean {
+  if (found.addresses.length === 0) return !hasUnseenHolder(site, files, owner);
+  const subnets = subnetsOf(site, found.link.master);
+  return found.addresses.every((address) => subnets.some((subnet) => subnet.contains(address)));
 }
 
 function findIn(site: Site, owner: Attachment, namespace: Namespace): FoundLink | undefined {
@@ -35,16 +62,16 @@ function findIn(site: Site, owner: Attachment, namespace: Namespace): FoundLink 
   if (podEnd === undefined || link === undefined) return undefined;
   const global = listAddresses(pod, podEnd.index).filter((entry) => entry.isGlobal);
   const addresses = global.map((entry) => entry.prefix.address);
-  if (isVethOf(link, owner, vethMac(owner))) return { link, addresses };
+  const found: FoundLink = { link, addresses };
+  if (isVethOf(link, owner, vethMac(owner))) return found;
   if (isOurVeth(link)) return undefined;
 
   const files = site.files;
-  if (files !== undefined && addresses.some((address) => isLeasedTo(files.read(address), owner)))
-    return { link, addresses };
   const isOnOurBridge = link.master === 0 || linkByIndex(site.host, link.master)?.name === site.bridge;
-  return isOnOurBridge && (files === undefined || isUnclaimed(site, files, addresses))
-    ? { link, addresses }
-    : undefined;
+  if (files === undefined) return isOnOurBridge ? found : undefined;
+  if (addresses.some((address) => isLeasedToAnother(files, address, owner))) return undefined;
+  if (addresses.some((address) => isLeasedTo(files.read(address), owner))) return found;
+  return isOnOurBridge && isUnclaimed(site, files, owner, found) ? found : undefined;
 }
 
 function openIfUsable(netns: string): Namespace | undefined {
@@ -71,24 +98,27 @@ export function findThroughLeases(
   owner: Attachment,
   scan: () => Scan,
 ): Link | undefined {
-  const record = readRecord(store.files, owner);
-  const leases = store.leasesOf(owner);
-  const unrecorded = leases.filter(
-    (lease) => record === undefined || !recordMatches(store.files, record, lease.address),
-  );
+  const files = store.files;
+  const record = readRecord(files, owner);
+  const leased = store.leasesOf(owner).map((lease) => lease.address);
+  const showsOnlyOwner = (shown: readonly Prefix[]): boolean =>
+    shown.some((prefix) => leased.some((address) => address.equals(prefix.address))) &&
+    !shown.some((prefix) => isLeasedToAnother(files, prefix.address, owner));
+
   if (record !== undefined && record.bootId === bootId() && record.hostNamespace === ownNamespaceInode()) {
     const link = linkByIndex(site.host, record.vethIndex);
-    const isVouchedFor =
-      link !== undefined && unrecorded.length < leases.length && isRecordedVeth(link, record.vethIndex);
-    if (link !== undefined && (isVouchedFor || isVethOf(link, owner, vethMac(owner)))) return link;
+    if (link !== undefined && isVethOf(link, owner, vethMac(owner))) return link;
+    // Its name, MAC and alias may all have been changed. But the index may also have passed to another pod's veth.
+    const isDisguised = link !== undefined && link.kind === "veth" && !isOurVeth(link);
+    if (link !== undefined && isDisguised && showsOnlyOwner(new PeerReader(site.host).read(link).addresses))
+      return link;
   }
-  if (unrecorded.length === 0) return undefined;
+  const isRecorded = (address: Address): boolean => record !== undefined && recordMatches(files, record, address);
+  if (leased.every((address) => isRecorded(address))) return undefined;
 
   const own = scan().vethOf(owner, 0);
   if (own !== undefined) return own.link;
   const strangers = scan().strangersOn(site.bridge);
-  const holders = strangers.filter((port) =>
-    unrecorded.some((lease) => port.addresses.some((held) => held.address.equals(lease.address))),
-  );
+  const holders = strangers.filter((port) => showsOnlyOwner(port.addresses));
   return holders.length === 1 ? holders[0]?.link : undefined;
 }

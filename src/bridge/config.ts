@@ -47,6 +47,17 @@ function parseBridgeName(field: Field): string {
   throw field.invalid(`failed to create bridge ${quoted(name)}: ${problem}`, "use a plain name of at most 15 bytes");
 }
 
+/** As IPAM, either would be handed this same config, and would run itself without end. */
+export function isOwnMainPlugin(type: string): boolean {
+  return type === "bridge" || type === "flannel";
+}
+
+function parseIpamType(field: Field): string {
+  const type = field.string();
+  if (!isOwnMainPlugin(type)) return type;
+  throw field.invalid(`${quoted(type)} is not an IPAM plugin`, `name one, such as "${BUILT_IN_IPAM}"`);
+}
+
 function parseMtu(field: Field): number {
   const mtu = field.integer(0, MAX_MTU);
   if (mtu === 0 || mtu >= MIN_MTU) return mtu;
@@ -88,7 +99,7 @@ function refuseConflicts(config: BridgeConfig): void {
 
 export function parseBridgeConfig(conf: NetConf, optionsPath: string): BridgeConfig {
   const options = new Field(optionsPath, conf.root.value);
-  const ipamType = conf.root.get("ipam").get("type").string();
+  const ipamType = parseIpamType(conf.root.get("ipam").get("type"));
   const isGateway = options.get("isGateway").boolean();
   const isDefaultGateway = options.get("isDefaultGateway").boolean();
   const config: BridgeConfig = {

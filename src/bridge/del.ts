@@ -8,8 +8,7 @@ import { disableMasquerade } from "../firewall/masquerade.ts";
 import { Selection } from "../firewall/selection.ts";
 import type { Address } from "../ip/address.ts";
 import type { Lease } from "../ipam/lease-files.ts";
-import { recordMatches } from "../ipam/liveness.ts";
-import { readRecord, removeRecord } from "../ipam/records.ts";
+import { readRecord, removeRecord, type WrittenLease } from "../ipam/records.ts";
 import type { LeaseStore } from "../ipam/store.ts";
 import { deleteLinkPromptly } from "../netlink/link-removal.ts";
 import type { Link } from "../netlink/link.ts";
@@ -22,17 +21,13 @@ import { lazyScan } from "./scan.ts";
 import { Site } from "./site.ts";
 import { findVethOf } from "./veth-identity.ts";
 
-function isHeld(store: LeaseStore, address: Address): boolean {
-  return store.evidence().held.some((held) => held.address.equals(address));
-}
-
 /** The leases that name the owner, and any of `given` whose file has since been emptied. */
 function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly Address[]): Lease[] {
   const leases = store.leasesOf(owner);
   for (const address of given) {
     if (leases.some((lease) => lease.address.equals(address))) continue;
     const lease = store.files.read(address);
-    if (lease !== undefined && lease.isEmpty && !isHeld(store, address)) leases.push(lease);
+    if (lease !== undefined && lease.isEmpty && !store.isHeld(address)) leases.push(lease);
   }
   return leases;
 }
@@ -64,23 +59,12 @@ function detachLabelled(site: Site, owner: Attachment, veth: Link, label: Label)
   return addresses;
 }
 
-/** One owner's share of the lease directory, once its link is gone. */
-class Holding {
-  readonly owner: Attachment;
-  readonly leases: Lease[];
-  /** Another pod has one of the addresses as well, which upstream allows after its directory is wiped. */
-  readonly isContested: boolean;
-
-  constructor(store: LeaseStore, owner: Attachment) {
-    const record = readRecord(store.files, owner);
-    const own = leasesToRelease(store, owner, record === undefined ? [] : record.leases.map((lease) => lease.address));
-    const isRecorded = (lease: Lease): boolean =>
-      record !== undefined && recordMatches(store.files, record, lease.address);
-    this.owner = owner;
-    // A lease in the oldest format may be that of another interface of the container.
-    this.leases = own.length > 0 ? own : store.bareLeasesOf(owner).filter((lease) => !isHeld(store, lease.address));
-    this.isContested = own.some((lease) => !isRecorded(lease) && isHeld(store, lease.address));
-  }
+/** One owner's leases, once its link is gone. `seen` holds the addresses that the link had. */
+function remainingLeases(store: LeaseStore, owner: Attachment, seen: readonly Address[]): Lease[] {
+  const written: readonly WrittenLease[] = readRecord(store.files, owner)?.leases ?? [];
+  const own = leasesToRelease(store, owner, [...seen, ...written.map((lease) => lease.address)]);
+  // A lease in the oldest format may be that of another interface of the container.
+  return own.length > 0 ? own : store.bareLeasesOf(owner).filter((lease) => !store.isHeld(lease.address));
 }
 
 /** Looks for every trace of the owners, whoever added them. `netns` is the pod of a single owner, or "". */
@@ -112,13 +96,11 @@ export function detachThoroughly(site: Site, owners: readonly Attachment[], netn
   const released: Address[] = [];
   let hasRemovedRules = false;
   withLeasesIfAny(site, (store) => {
-    const holdings = owners.map((owner) => new Holding(store, owner));
-    const leases = holdings.flatMap((holding) => holding.leases);
+    const leases = owners.flatMap((owner) => remainingLeases(store, owner, seen));
     released.push(...leases.map((lease) => lease.address));
     removeRules(site, selection, [...seen, ...released], links.length + leases.length > 0);
     hasRemovedRules = true;
     for (const lease of leases) store.remove(lease);
-    if (holdings.some((holding) => holding.isContested)) store.rebuild();
     for (const owner of owners) removeRecord(store.files, owner);
   });
   if (!hasRemovedRules) removeRules(site, selection, seen, links.length > 0);

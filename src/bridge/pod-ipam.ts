@@ -69,7 +69,7 @@ class BuiltInIpam extends PodIpam {
     const thisBoot = bootId();
     const ips = withLeases(site, files, (store) => {
       claimSubnets(store, sets);
-      const allocation = new Allocation(store, owner, (isInTheWay) => void reclaim(site, store, isInTheWay));
+      const allocation = new Allocation(store, owner, (isInTheWay) => void reclaim(site, store, isInTheWay), true);
       allocation.run(sets, this.#requests, () => {
         const leases = allocation.written;
         writeRecord(files, {

@@ -1,6 +1,6 @@
 // A pod's netfilter rules: which to install, and the removal of every kind, whoever wrote it.
 import { type Attachment, attachmentTag } from "../cni/attachment.ts";
-import { runAll } from "../cni/errors.ts";
+import { CniError, IO_FAILURE, runAll } from "../cni/errors.ts";
 import { enableIptablesMasquerade, sweepIptablesMasquerade } from "../firewall/iptables-masquerade.ts";
 import { enableMasquerade, type MasqueradedPod, sweepMasquerade } from "../firewall/masquerade.ts";
 import type { Selection } from "../firewall/selection.ts";
@@ -8,10 +8,11 @@ import { enableSpoofCheck, removeSpoofChecks } from "../firewall/spoof-check.ts"
 import { sweepUpstreamMasquerade } from "../firewall/upstream-masquerade.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
+import type { Field } from "../json/field.ts";
 import { describePort } from "../netlink/link-requests.ts";
 import { type Link, linkByName } from "../netlink/link.ts";
 import { lacksNftables } from "../netlink/nftables.ts";
-import { ENOENT, errnoOf } from "../sys/errno.ts";
+import { ENOENT, errnoOf, messageOf } from "../sys/errno.ts";
 import type { BridgeConfig, MasqueradeBackend } from "./config.ts";
 import { formatLabel, IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK } from "./label.ts";
 import { PeerReader } from "./peer-addresses.ts";
@@ -50,18 +51,38 @@ function masqueradedPods(scan: Scan): MasqueradedPod[] {
   return pods;
 }
 
+/** Returns the failure of a kernel that lacks nftables, or (ENOENT) the part of it that is needed. Others are thrown. */
+function tryNftables(step: () => void): string {
+  try {
+    step();
+    return "";
+  } catch (error) {
+    if (lacksNftables(error) || errnoOf(error) === ENOENT) return messageOf(error);
+    throw error;
+  }
+}
+
+function withoutNftables(option: Field, failure: string, remedy: string): CniError {
+  return new CniError(IO_FAILURE, failure, `${option.path} needs nftables, which this kernel seems to lack: ${remedy}`);
+}
+
 /** The veth must have its label, which is what tells DEL that there are rules. */
 export function installRules(site: Site, config: BridgeConfig, pod: AttachedPod, podMac: string): void {
-  if (config.macSpoofCheck) enableSpoofCheck(site.nft, pod.owner, pod.veth.name, podMac);
+  if (config.macSpoofCheck) {
+    const failure = tryNftables(() => {
+      enableSpoofCheck(site.nft, pod.owner, pod.veth.name, podMac);
+    });
+    if (failure !== "")
+      throw withoutNftables(config.options.get("macspoofchk"), failure, "load nf_tables, or turn it off");
+  }
   if (config.masquerade === "none") return;
   if (config.masquerade !== "iptables") {
-    try {
+    const failure = tryNftables(() => {
       enableMasquerade(site.nft, pod.owner, pod.addresses, () => masqueradedPods(site.scan()));
-      return;
-    } catch (error) {
-      // ENOENT is the answer of a kernel that has nftables, but not its NAT.
-      if (config.masquerade === "nftables" || !(lacksNftables(error) || errnoOf(error) === ENOENT)) throw error;
-    }
+    });
+    if (failure === "") return;
+    if (config.masquerade === "nftables")
+      throw withoutNftables(config.options.get("ipMasqBackend"), failure, 'use "iptables"');
     labelVeth(site, config, pod, "iptables");
   }
   for (const address of pod.addresses) enableIptablesMasquerade(pod.owner, address);

@@ -24,8 +24,13 @@ export function addressesHeldBy(port: Port): Address[] {
 }
 
 /** A veth that was renamed and given another MAC is still at its index, unless the index is now another pod's. */
-export function isRecordedVeth(link: Link, recordedIndex: number): boolean {
+function isRecordedVeth(link: Link, recordedIndex: number): boolean {
   return link.index === recordedIndex && link.kind === "veth" && !isOurVeth(link);
+}
+
+/** A quick test that spares most ports the full one. */
+function isLabelledFor(label: Label | undefined, owner: Attachment): boolean {
+  return label !== undefined && (label.owner?.containerId ?? owner.containerId) === owner.containerId;
 }
 
 export class Scan {
@@ -81,15 +86,18 @@ export class Scan {
     return this.ports.find(
       ({ link, label }) =>
         isRecordedVeth(link, recordedIndex) ||
-        ((link.mac === mac || label?.owner?.containerId === owner.containerId) && isVethOf(link, owner, mac)),
+        ((link.mac === mac || isLabelledFor(label, owner)) && isVethOf(link, owner, mac)),
     );
   }
 
   evidence(bridge: string): Evidence {
     const held: HeldAddress[] = [];
     for (const { label, addresses } of this.ports) {
-      for (const { address } of label?.addresses ?? []) held.push({ address, owner: label?.owner });
-      for (const { address } of addresses) held.push({ address, owner: undefined });
+      const given: readonly Prefix[] = label?.addresses ?? [];
+      for (const { address } of given) held.push({ address, owner: label?.owner });
+      for (const { address } of addresses) {
+        if (!given.some((prefix) => prefix.address.equals(address))) held.push({ address, owner: undefined });
+      }
     }
     const strangers = this.strangersOn(bridge).map((port): Stranger => ({ addresses: addressesHeldBy(port) }));
     return {

@@ -40,8 +40,12 @@ export function isOurVeth(link: Link): boolean {
 /** `mac` is `vethMac(owner)`, which callers have at hand. */
 export function isVethOf(link: Link, owner: Attachment, mac: string): boolean {
   if (link.kind !== "veth") return false;
-  const labelled = parseLabel(link.alias)?.owner;
-  return labelled === undefined ? link.mac === mac : sameAttachment(labelled, owner);
+  const label = parseLabel(link.alias);
+  const labelled = label?.owner;
+  if (labelled !== undefined) return sameAttachment(labelled, owner);
+  // Names can collide. A label without an owner at least shows that we chose this one, and the MAC that it goes with.
+  const hasOtherMac = label !== undefined && isVethName(link.name, mac) && !isVethName(link.name, link.mac);
+  return link.mac === mac || hasOtherMac;
 }
 
 export function findVethOf(host: Netlink, owner: Attachment): Link | undefined {

@@ -1,12 +1,14 @@
 // flannel's DEL and GC. A saved config is dropped only after its delegate has finished with it.
-import { detach } from "../bridge/del.ts";
-import { collectGarbage } from "../bridge/gc.ts";
 import { BUILT_IN_IPAM } from "../bridge/config.ts";
+import { detach } from "../bridge/del.ts";
+import { collectGarbage, reclaimDead } from "../bridge/gc.ts";
+import { Site } from "../bridge/site.ts";
 import { type Attachment, distinctAttachments } from "../cni/attachment.ts";
 import { type Call, type NetConf, withConf } from "../cni/call.ts";
 import { runPlugin } from "../cni/delegate.ts";
 import { bestEffort, runAll } from "../cni/errors.ts";
 import { VALID_ATTACHMENT_KEYS, type ValidAttachments, validAttachments } from "../cni/valid-attachments.ts";
+import { isLeasedTo } from "../ipam/lease-files.ts";
 import { flannelCaller } from "./caller.ts";
 import { BUILT_IN_DELEGATE, dataDirOf, delegateType, forwarded, renderForCleanup } from "./config.ts";
 import { SavedConfigs } from "./saved-configs.ts";
@@ -34,6 +36,18 @@ function delegateDelOnSuspicion(call: Call, config: NetConf, saved: SavedConfigs
   return [];
 }
 
+/**
+ * After a network is renamed, a runtime sends the DEL of its older pods under the new name. That looks just like the
+ * DEL that follows a second network's failed ADD, so the pod must be proven dead. Runtimes repeat DEL once it is.
+ */
+function reclaimUnderOtherNames(owner: Attachment, saved: SavedConfigs): void {
+  for (const config of saved.configsUnderOtherNames(owner)) {
+    if (!isBuiltIn(config)) continue;
+    using site = new Site(config, flannelCaller(saved, undefined));
+    reclaimDead(site, (lease) => isLeasedTo(lease, owner));
+  }
+}
+
 export function del(call: Call): string[] {
   const saved = new SavedConfigs(dataDirOf(call.conf));
   const own = saved.ownConfigs(call.attachment);
@@ -43,6 +57,7 @@ export function del(call: Call): string[] {
   // Upstream may have added the same id again, after a rollback.
   else if (upstream !== undefined) released.push(...delegateDelOnSuspicion(call, upstream, saved));
   else if (own.length === 0) released.push(...delegateDelOnSuspicion(call, renderForCleanup(call.conf), saved));
+  if (own.length === 0) reclaimUnderOtherNames(call.attachment, saved);
   saved.forget(call.attachment);
   return released;
 }

@@ -99,6 +99,15 @@ export class SavedConfigs {
     return config !== undefined && config.name === owner.network ? config : undefined;
   }
 
+  /** What was saved for the same container and interface under another network's name. */
+  configsUnderOtherNames(owner: Attachment): NetConf[] {
+    const { entries } = this.#entriesAt(this.#ownPath(owner.containerId));
+    const configs = entries.filter((entry) => entry.owner.ifName === owner.ifName).map((entry) => entry.config);
+    const upstream = entries.length === 0 ? decodeUpstream(this.#upstreamBytes(owner.containerId)) : undefined;
+    if (upstream !== undefined) configs.push(upstream);
+    return configs.filter((config) => config.name !== owner.network);
+  }
+
   allConfigs(owner: Attachment): NetConf[] {
     const own = this.ownConfigs(owner);
     const upstream = this.upstreamConfig(owner, own);

@@ -25,8 +25,11 @@ export class Allocation {
   readonly #store: LeaseStore;
   readonly #owner: Attachment;
   readonly #reclaim: Reclaim;
+  readonly #isExclusive: boolean;
 
-  constructor(store: LeaseStore, owner: Attachment, reclaim: Reclaim) {
+  /** host-local lets an owner that has a lease ask for another. An `isExclusive` one would then have two veths. */
+  constructor(store: LeaseStore, owner: Attachment, reclaim: Reclaim, isExclusive: boolean = false) {
+    this.#isExclusive = isExclusive;
     this.#store = store;
     this.#owner = owner;
     this.#reclaim = reclaim;
@@ -39,7 +42,7 @@ export class Allocation {
       sets.forEach((set, number) => {
         explained(`failed to allocate for range ${number}`, () => {
           const requested = requests.find((address) => set.contains(address));
-          if (requested === undefined) this.#refuseDuplicate(set, earlier);
+          if (requested === undefined || this.#isExclusive) this.#refuseDuplicate(set, earlier);
           const address = requested === undefined ? this.#takeNext(set, number) : this.#takeRequested(set, requested);
           this.#store.files.writeCursor(number, address);
           this.ips.push(ipConfigOf(address, set));
@@ -67,7 +70,9 @@ export class Allocation {
   }
 
   #refuseDuplicate(set: RangeSet, earlier: readonly Lease[]): void {
-    const held = earlier.find((lease) => set.contains(lease.address));
+    const held = earlier.find(
+      (lease) => set.contains(lease.address) || (this.#isExclusive && lease.owner.ifName !== ""),
+    );
     if (held === undefined) return;
     const id = this.#owner.containerId;
     const problem = `${held.address.text} has been allocated to ${id}, duplicate allocation is not allowed`;

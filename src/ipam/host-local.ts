@@ -17,6 +17,7 @@ import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "./
 import { requestedAddresses } from "./requests.ts";
 import { readResolvConf } from "./resolv-conf.ts";
 import { type LeaseStore, withExistingLeaseStore, withLeaseStore } from "./store.ts";
+import { claimSubnets } from "./subnet-claims.ts";
 
 export function missingLease(files: LeaseFiles, owner: Attachment, addresses: string): CniError {
   const problem = `host-local: Failed to find address added by container ${owner.containerId}`;
@@ -49,6 +50,7 @@ function add(call: Call, observe: () => Evidence): Result {
   const requests = requestedAddresses(call, config.sets);
   const dns = readResolvConf(config.resolvConf);
   const ips = withLeaseStore(config.files, observe, (store) => {
+    claimSubnets(store, config.sets);
     const allocation = new Allocation(store, call.attachment, (_isInTheWay) => {});
     allocation.run(config.sets, requests, () => {
       writeRecord(config.files, recordWithoutVeth("host-local", call.attachment, podName(call.args)));
@@ -79,9 +81,8 @@ function check(call: Call, observe: () => Evidence): void {
 function gc(call: Call, observe: () => Evidence): void {
   const valid = validAttachments(call.conf);
   withExistingLeaseStore(leaseFilesOf(call.conf), observe, (store) => {
-    const evidence = store.evidence();
     for (const lease of store.files.readAll()) {
-      const isUnused = evidence.isComplete && !evidence.held.some((held) => held.address.equals(lease.address));
+      const isUnused = store.evidence().isComplete && !store.isHeld(lease.address);
       const isUnlisted = valid !== undefined && !valid.includes(lease.owner);
       if (lease.owner.containerId === "" ? isUnused && (lease.isEmpty || isUnlisted) : isUnlisted) store.remove(lease);
     }

@@ -30,8 +30,9 @@ const HEADER_SIZE = 100;
 const FIRST_STAMP = 100000000;
 const STAMP_SPAN = 100000000;
 
-/** The bitmap's keys begin with 4 or 16. */
+// The first byte of a key. The bitmap's keys begin with 4 or 16.
 const OWNER_KEY = 0;
+const DISPUTE_KEY = 1;
 const OWNER_HASH_SIZE = 8;
 
 /** An owner's addresses are stored under its hash and a position, from 0 up with no gap. */
@@ -40,6 +41,10 @@ function ownerKey(hash: Buffer, position: number): Buffer {
   key.writeUInt32LE(OWNER_KEY | (position << 8), 0);
   hash.copy(key, 4, 0, OWNER_HASH_SIZE);
   return key;
+}
+
+function disputeKey(address: Address): Buffer {
+  return Buffer.concat([Buffer.from([DISPUTE_KEY]), address.bytes]);
 }
 
 /** Without its file, on a full or read-only disk, the index lives in memory for one call. */
@@ -125,8 +130,19 @@ export class LeaseIndex {
     if (owner.containerId !== "") this.#table.set(ownerKey(sha256(attachmentKey(owner)), position), address.bytes);
   }
 
+  /** Marks an address as taken by a holder that may not be the owner of its lease, and may outlast that lease. */
+  dispute(address: Address): void {
+    this.bitmap.set(address.bytes);
+    this.#table.set(disputeKey(address), Buffer.alloc(0));
+  }
+
+  isDisputed(address: Address): boolean {
+    return this.#table.get(disputeKey(address)) !== undefined;
+  }
+
   remove(address: Address, owner: Attachment): void {
     this.bitmap.clear(address.bytes);
+    this.#table.delete(disputeKey(address));
     const hash = sha256(attachmentKey(owner));
     const addresses = this.#addressesUnder(hash);
     const position = addresses.findIndex((candidate) => candidate.equals(address));

@@ -67,12 +67,18 @@ export class LeaseStore {
     }
     this.#index.clear();
     const counts = new Map<string, number>();
-    for (const { address, owner } of this.files.readAll()) {
-      const position = counts.get(attachmentKey(owner)) ?? 0;
-      counts.set(attachmentKey(owner), position + 1);
-      this.#index.add(address, owner, position);
+    const leases = new Map<string, Lease>();
+    for (const lease of this.files.readAll()) {
+      const position = counts.get(attachmentKey(lease.owner)) ?? 0;
+      counts.set(attachmentKey(lease.owner), position + 1);
+      leases.set(lease.address.text, lease);
+      this.#index.add(lease.address, lease.owner, position);
     }
-    for (const { address } of held) this.#index.bitmap.set(address.bytes);
+    for (const { address, owner } of held) {
+      const lease = leases.get(address.text);
+      if (lease === undefined || owner === undefined || !sameAttachment(lease.owner, owner))
+        this.#index.dispute(address);
+    }
     this.isFresh = true;
     this.#hasChanged = true;
     this.#isInStep = true;
@@ -103,6 +109,11 @@ export class LeaseStore {
     }
     this.#hasChanged = true;
     this.#isInStep = true;
+  }
+
+  /** Whether the kernel shows the address behind a veth. */
+  isHeld(address: Address): boolean {
+    return this.evidence().held.some((held) => held.address.equals(address));
   }
 
   isTaken(address: Address): boolean {
@@ -156,11 +167,12 @@ export class LeaseStore {
     return identity;
   }
 
-  /** The lease must have been read under this lock. */
+  /** The lease must have been read under this lock. Its address stays taken if someone else turns out to have it. */
   remove(lease: Lease): void {
     this.files.remove(lease.address);
     this.#follow(() => {
-      this.#index.remove(lease.address, lease.owner);
+      if (this.#index.isDisputed(lease.address) && this.isHeld(lease.address)) this.rebuild();
+      else this.#index.remove(lease.address, lease.owner);
     });
   }
 }
