@@ -1,0 +1,64 @@
+// The numbers that we copied from the kernel and libc, against the headers that define them.
+import { spawnSync } from "node:child_process";
+import { globSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { CHECKOUT } from "../../scripts/lib/paths.ts";
+
+const HEADERS = `errno.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioctl.h sys/socket.h
+  linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
+  linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
+  linux/netfilter/nf_tables.h`.split(/\s+/);
+
+const KERNEL_NAME =
+  /^(E[A-Z]+|POLLIN|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|VETH)_?\w+)$/;
+
+/** Names of our own, and the C expression that each stands for. */
+const OWN_NAMES = {
+  IFINFOMSG_SIZE: "sizeof(struct ifinfomsg)",
+  IFADDRMSG_SIZE: "sizeof(struct ifaddrmsg)",
+  RTMSG_SIZE: "sizeof(struct rtmsg)",
+  RTNEXTHOP_SIZE: "sizeof(struct rtnexthop)",
+  NFGENMSG_SIZE: "sizeof(struct nfgenmsg)",
+  NLA_TYPE_MASK: "(__u16)NLA_TYPE_MASK",
+};
+
+/** These are the nft program's, and no header has them. The masquerade tests read them back through nft. */
+const NOT_THE_KERNELS = ["NFT_TYPE_IPV4_ADDR", "NFT_TYPE_IPV6_ADDR"];
+
+/** Read from the source, since not all of them are exported. */
+function constantsIn(file: string) {
+  const source = readFileSync(join(CHECKOUT, file), "utf8");
+  const declared = [...source.matchAll(/^(?:export )?const (\w+) = (-?\w+);/gm)].map(([, name, value]) => [
+    name,
+    value,
+  ]);
+  const errnoRows = [...source.matchAll(/row\((\w+), "(E\w+)"/g)].map(([, value, name]) => [
+    name,
+    declared.find(([known]) => known === value)?.[1] ?? value,
+  ]);
+  const isChecked = (name: string) => file.endsWith("-abi.ts") || KERNEL_NAME.test(name);
+  return [...declared, ...errnoRows].filter(([name]) => isChecked(name) && !NOT_THE_KERNELS.includes(name));
+}
+
+function compilerComplaints(constants: string[][]) {
+  const program = [
+    ...HEADERS.map((header) => `#include <${header}>`),
+    ...constants.map(([name, value]) => `_Static_assert((${OWN_NAMES[name] ?? name}) == ${value}, "${name}");`),
+  ];
+  const gcc = spawnSync("gcc", ["-D_GNU_SOURCE", "-fsyntax-only", "-xc", "-"], { input: program.join("\n") });
+  if (gcc.error) throw gcc.error;
+  return gcc.stderr.toString();
+}
+
+test("every constant under a kernel or libc name has the value in the headers", () => {
+  const constants = globSync("src/{netlink,sys}/*.ts", { cwd: CHECKOUT }).flatMap(constantsIn);
+  expect(constants.map(([name]) => name)).toEqual(
+    expect.arrayContaining(["IFLA_MTU", "NFT_JUMP", "NLM_F_ACK", "NLMSG_DONE", "SOL_NETLINK", "ENOSPC", "RTMSG_SIZE"]),
+  );
+  expect(compilerComplaints(constants)).toBe("");
+});
+
+test("a wrong value would be noticed", () => {
+  expect(compilerComplaints([["IFLA_MTU", "5"]])).toContain("IFLA_MTU");
+});
