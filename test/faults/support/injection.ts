@@ -1,0 +1,81 @@
+// Faults at chosen system calls, injected by strace into the unmodified binary.
+import type { CallOptions, TestNode } from "../../support/index.ts";
+
+const TRACE_FILE = "/run/trace";
+
+/** What each call fails with. With recvfrom, the kernel has done the work and only its answer is lost. */
+const ERRNOS = {
+  openat: "EMFILE",
+  pread64: "EIO",
+  pwrite64: "ENOSPC",
+  newfstatat: "EIO",
+  getdents64: "EIO",
+  mkdir: "ENOSPC",
+  unlink: "EIO",
+  rename: "EIO",
+  ftruncate: "EIO",
+  utimensat: "EIO",
+  flock: "ENOLCK",
+  socket: "ENOMEM",
+  setsockopt: "ENOPROTOOPT",
+  bind: "ENOMEM",
+  sendto: "ENOMEM",
+  recvfrom: "ENOBUFS",
+  setns: "ENOMEM",
+  clone: "EAGAIN",
+};
+
+const CHANGING_CALLS = ["pwrite64", "mkdir", "unlink", "rename", "ftruncate", "utimensat", "clone", "write"];
+
+/** One system call of a run: the `ordinal`th of its name, counted from 1. */
+export interface Step {
+  call: string;
+  ordinal: number;
+  line: string;
+}
+
+function strace(calls: string[], ...options: string[]) {
+  // A leading "?" excuses a name that this architecture lacks.
+  return ["strace", "-o", TRACE_FILE, "-s1", "-e", `trace=${calls.map((call) => `?${call}`).join(",")}`, ...options];
+}
+
+/** Options for a call whose steps `recordedSteps` then returns. */
+export const RECORDING: CallOptions = { wrapper: strace([...Object.keys(ERRNOS), "write"]) };
+
+export function recordedSteps(node: TestNode): Step[] {
+  const counts = new Map<string, number>();
+  return node
+    .read(TRACE_FILE)
+    .split("\n")
+    .flatMap((line) => {
+      const call = /^(\w+)\(/.exec(line)?.[1];
+      if (call === undefined) return [];
+      counts.set(call, (counts.get(call) ?? 0) + 1);
+      return [{ call, ordinal: counts.get(call)!, line: line.slice(0, 200) }];
+    });
+}
+
+/** Netlink requests that change something are those that ask for an acknowledgement, and nftables batches. */
+export function changesState({ call, line }: Step) {
+  if (call === "openat") return line.includes("O_CREAT");
+  if (call === "sendto") return /NLM_F_ACK|BATCH_BEGIN|nlmsg_len=20,/.test(line);
+  return CHANGING_CALLS.includes(call);
+}
+
+export function canFail({ call }: Step) {
+  return call in ERRNOS;
+}
+
+/** strace delivers the signal on entry, so the call is never made. */
+export function killedBefore({ call, ordinal }: Pick<Step, "call" | "ordinal">): CallOptions {
+  return { wrapper: strace([call], "-e", `inject=${call}:signal=KILL:when=${ordinal}`), mayBeKilled: true };
+}
+
+export function failingAt({ call, ordinal }: Step): CallOptions {
+  return { wrapper: strace([call], "-e", `inject=${call}:error=${ERRNOS[call]}:when=${ordinal}`) };
+}
+
+/** Whether the last run got as far as its fault. */
+export function faultStruck(node: TestNode) {
+  return /\(INJECTED\)|killed by SIGKILL/.test(node.read(TRACE_FILE));
+}

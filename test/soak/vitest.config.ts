@@ -1,0 +1,14 @@
+// The random tests of `npm test`, at length. FLANNELETTE_SEED=<number> picks other cases.
+import { defineConfig } from "vitest/config";
+
+const HOUR = 3_600_000;
+
+export default defineConfig({
+  test: {
+    include: ["test/faults/churn.test.ts", "test/fuzz/*.test.ts"],
+    env: { FLANNELETTE_SOAK: "1" },
+    testTimeout: 2 * HOUR,
+    hookTimeout: HOUR,
+    reporters: ["verbose"],
+  },
+});
