@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { linkNames, type Reply } from "../support/index.ts";
-import { canFail, failingAt } from "./support/injection.ts";
-import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_RULES, type Setup } from "./support/setups.ts";
+import { canFail, failingAt, startsProcess } from "./support/injection.ts";
+import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_IPTABLES, WITH_RULES, type Setup } from "./support/setups.ts";
 import { sweep, type Situation } from "./support/sweep.ts";
 
 /** 5 is a disk or kernel failure. An unreadable subnet.env has 7, and a namespace that cannot be opened has 8. */
@@ -13,21 +13,28 @@ function expectIoError({ error }: Reply) {
 const ADDS: [Setup, Situation][] = [
   [STOCK, "ADD"],
   [WITH_RULES, "first ADD on a node"],
+  [WITH_IPTABLES, "ADD"],
   [HOST_LOCAL, "ADD"],
 ];
 
 const DELS: [Setup, Situation][] = [
   [WITH_RULES, "DEL"],
   [IN_PID_NAMESPACE, "DEL of a vanished pod"],
+  [WITH_IPTABLES, "DEL"],
   [HOST_LOCAL, "DEL"],
 ];
 
-const named = ([setup, situation]: [Setup, Situation]) => ({ ...setup, situation });
+const named = ([setup, situation]: [Setup, Situation]) => ({
+  ...setup,
+  situation,
+  // The other setups cover every step but the runs of iptables.
+  applies: setup === WITH_IPTABLES ? startsProcess : canFail,
+});
 
 describe("with any one system call failing", () => {
   test.for(ADDS.map(named))("$situation succeeds whole, or undoes itself ($name)", (setup) =>
     sweep(setup, setup.situation, {
-      applies: canFail,
+      applies: setup.applies,
       inject: failingAt,
       judge({ node, pod, reply, expectNoTrace }) {
         if (reply.error) {
@@ -36,7 +43,7 @@ describe("with any one system call failing", () => {
           expectNoTrace(`after "${reply.error.text}" ${reply.stderr}`);
         } else {
           node.check(pod, setup.config, reply.json);
-          node.del(pod, setup.config);
+          node.del(pod, setup.config, setup.call);
           expectNoTrace("after an ADD that succeeded, and DEL");
         }
       },
@@ -45,12 +52,12 @@ describe("with any one system call failing", () => {
 
   test.for(DELS.map(named))("$situation finishes, or says so and can be repeated ($name)", (setup) =>
     sweep(setup, setup.situation, {
-      applies: canFail,
+      applies: setup.applies,
       inject: failingAt,
       judge({ node, pod, reply, expectNoTrace }) {
         if (reply.error) {
           expectIoError(reply);
-          node.del(pod, setup.config);
+          node.del(pod, setup.config, setup.call);
         }
         expectNoTrace(reply.error ? `after "${reply.error.text}" and a second DEL` : "after a DEL that succeeded");
       },

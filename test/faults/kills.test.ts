@@ -1,19 +1,19 @@
 import { describe, test } from "vitest";
 import { SEED } from "../soak/effort.ts";
 import { changesState, killedBefore } from "./support/injection.ts";
-import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_RULES, type Setup } from "./support/setups.ts";
+import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_IPTABLES, WITH_RULES, type Setup } from "./support/setups.ts";
 import { sweep, type Situation, type Trial } from "./support/sweep.ts";
 
 /** Ways in which the DEL after a kill may come. */
-const SEQUELS: ((trial: Trial, config: Setup["config"]) => void)[] = [
-  ({ node, pod }, config) => node.del(pod, config),
-  ({ node, pod }, config) => node.del(pod, config, { netns: "" }),
-  ({ node, pod }, config) => {
+const SEQUELS: ((trial: Trial, setup: Setup) => void)[] = [
+  ({ node, pod }, { config, call }) => node.del(pod, config, call),
+  ({ node, pod }, { config, call }) => node.del(pod, config, { ...call, netns: "" }),
+  ({ node, pod }, { config, call }) => {
     const next = node.pod();
-    const result = node.add(next, config);
-    node.del(pod, config);
+    const result = node.add(next, config, call);
+    node.del(pod, config, call);
     node.check(next, config, result);
-    node.del(next, config);
+    node.del(next, config, call);
   },
 ];
 
@@ -21,6 +21,7 @@ const CASES: [Setup, Situation[]][] = [
   [STOCK, ["first ADD on a node", "ADD", "DEL"]],
   [WITH_RULES, ["first ADD on a node", "ADD", "ADD that takes a dead pod's address", "DEL", "DEL of a vanished pod"]],
   [IN_PID_NAMESPACE, ["DEL"]],
+  [WITH_IPTABLES, ["ADD", "DEL"]],
   [HOST_LOCAL, ["first ADD on a node", "ADD", "DEL"]],
 ];
 
@@ -30,7 +31,7 @@ describe.for(CASES.map(([setup, situations]) => ({ ...setup, situations })))("$n
       applies: changesState,
       inject: killedBefore,
       judge(trial) {
-        SEQUELS[(SEED + trial.number) % SEQUELS.length](trial, setup.config);
+        SEQUELS[(SEED + trial.number) % SEQUELS.length](trial, setup);
         trial.expectNoTrace("after DEL");
       },
     }),

@@ -22,6 +22,7 @@ const KILL_POINTS = {
 };
 
 const TOGETHER = { add: 30, killedAdd: 10, del: 16, killedDel: 6, vanish: 12, addAgain: 4, check: 8, gc: 1 };
+type Kind = keyof typeof TOGETHER;
 const ALONE = { gcWithList: 1, loseIndex: 1, loseLeases: 1 };
 
 /** A pod that the runtime knows of: no DEL has succeeded for it, and no GC has left it out. */
@@ -111,12 +112,9 @@ export class Churn {
   }
 
   /** Makes every random choice now, so that they do not depend on which call of a round ends first. */
-  #plan(): (() => Promise<void | (() => void)>) | undefined {
-    const kind = this.#random.weighted(TOGETHER);
+  #plan(kind: Kind): (() => Promise<void | (() => void)>) | undefined {
     if (kind === "gc") return () => this.#succeeds("GC", CONFIG);
     if (kind === "add" || kind === "killedAdd") {
-      // Pods that were refused pile up otherwise, and the range would never drain.
-      if (this.#sandboxes.size > 3 * CAPACITY) return undefined;
       const sandbox: Sandbox = { pod: this.#newNamespace(), state: "unsettled" };
       const options = kind === "killedAdd" ? this.#kill("ADD") : {};
       this.#sandboxes.add(sandbox);
@@ -171,7 +169,7 @@ export class Churn {
     this.#count("audits");
   }
 
-  #disturb() {
+  async #disturb() {
     const kind = this.#random.weighted(ALONE);
     if (kind === "loseIndex") this.#node.remove(`${LEASES}/.flannelette/cbr0/index`);
     else if (kind === "loseLeases") this.#node.remove(`${LEASES}/cbr0`);
@@ -184,13 +182,12 @@ export class Churn {
     }
     this.#count({ loseIndex: "index deleted", loseLeases: "lease directory deleted", gcWithList: "GC" }[kind]);
     this.operations++;
+    // CHECK reports lost leases until some call has written them again. ADD is the call that could go wrong.
+    if (kind === "loseLeases") await this.#runTogether(["add", "add", "killedAdd"]);
   }
 
-  /** One operation, or several at once. */
-  async round() {
-    if (this.#random.oneIn(40)) return this.#disturb();
-    const width = this.#random.oneIn(2) ? 1 : 1 + this.#random.below(MOST_AT_ONCE);
-    const plans = Array.from({ length: width }, () => this.#plan()).filter((plan) => plan !== undefined);
+  async #runTogether(kinds: Kind[]) {
+    const plans = kinds.map((kind) => this.#plan(kind)).filter((plan) => plan !== undefined);
     const sequels = await Promise.all(plans.map((plan) => plan()));
     for (const sandbox of this.#busy) this.#observe(sandbox);
     this.#busy.clear();
@@ -199,6 +196,15 @@ export class Churn {
 
     this.operations += plans.length;
     if (plans.length > 1) this.counts["run concurrently"] = (this.counts["run concurrently"] ?? 0) + plans.length;
+  }
+
+  /** One operation, or several at once. */
+  async round() {
+    if (this.#random.oneIn(40)) return this.#disturb();
+    const width = this.#random.oneIn(2) ? 1 : 1 + this.#random.below(MOST_AT_ONCE);
+    // Without a limit, pods that were refused would pile up, and the range would never drain.
+    const weights = this.#sandboxes.size > 2 * CAPACITY ? { ...TOGETHER, add: 0, killedAdd: 0 } : TOGETHER;
+    await this.#runTogether(Array.from({ length: width }, () => this.#random.weighted(weights)));
     if (this.operations < this.#nextAudit) return;
     this.#nextAudit += AUDIT_INTERVAL;
     this.#audit();

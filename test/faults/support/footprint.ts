@@ -21,7 +21,7 @@ function podRules(node: TestNode): string[] {
   return nftables.flatMap(({ set, chain, rule }) => {
     if (set) return (set.elem ?? []).map((element) => `element ${JSON.stringify(element)}`);
     if (chain && !chain.hook) return [`chain ${chain.name}`];
-    return rule?.family === "bridge" ? [`rule ${rule.chain} ${JSON.stringify(rule.expr)}`] : [];
+    return rule && rule.table !== "flannelette" ? [`rule ${rule.chain} ${JSON.stringify(rule.expr)}`] : [];
   });
 }
 

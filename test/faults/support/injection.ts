@@ -1,7 +1,7 @@
 // Faults at chosen system calls, injected by strace into the unmodified binary.
 import type { CallOptions, TestNode } from "../../support/index.ts";
 
-const TRACE_FILE = "/run/trace";
+export const TRACE_FILE = "/run/trace";
 
 /** What each call fails with. With recvfrom, the kernel has done the work and only its answer is lost. */
 const ERRNOS = {
@@ -23,9 +23,11 @@ const ERRNOS = {
   recvfrom: "ENOBUFS",
   setns: "ENOMEM",
   clone: "EAGAIN",
+  clone3: "EAGAIN",
+  vfork: "EAGAIN",
 };
 
-const CHANGING_CALLS = ["pwrite64", "mkdir", "unlink", "rename", "ftruncate", "utimensat", "clone", "write"];
+const CHANGING_CALLS = ["pwrite64", "mkdir", "unlink", "rename", "ftruncate", "utimensat", "write"];
 
 /** One system call of a run: the `ordinal`th of its name, counted from 1. */
 export interface Step {
@@ -34,7 +36,7 @@ export interface Step {
   line: string;
 }
 
-function strace(calls: string[], ...options: string[]) {
+export function strace(calls: string[], ...options: string[]) {
   // A leading "?" excuses a name that this architecture lacks.
   return ["strace", "-o", TRACE_FILE, "-s1", "-e", `trace=${calls.map((call) => `?${call}`).join(",")}`, ...options];
 }
@@ -55,11 +57,15 @@ export function recordedSteps(node: TestNode): Step[] {
     });
 }
 
+export function startsProcess({ call }: Pick<Step, "call">) {
+  return ["clone", "clone3", "vfork"].includes(call);
+}
+
 /** Netlink requests that change something are those that ask for an acknowledgement, and nftables batches. */
 export function changesState({ call, line }: Step) {
   if (call === "openat") return line.includes("O_CREAT");
   if (call === "sendto") return /NLM_F_ACK|BATCH_BEGIN|nlmsg_len=20,/.test(line);
-  return CHANGING_CALLS.includes(call);
+  return CHANGING_CALLS.includes(call) || startsProcess({ call });
 }
 
 export function canFail({ call }: Step) {

@@ -1,9 +1,17 @@
-import { DUAL_STACK, flannelConfig, hostLocalConfig, rangeSets, type NodeOptions } from "../../support/index.ts";
+import {
+  DUAL_STACK,
+  flannelConfig,
+  hostLocalConfig,
+  rangeSets,
+  type CallOptions,
+  type NodeOptions,
+} from "../../support/index.ts";
 
 export interface Setup {
   name: string;
   config: Record<string, unknown>;
   node?: NodeOptions;
+  call?: CallOptions;
 }
 
 export const STOCK: Setup = { name: "stock", config: flannelConfig() };
@@ -19,6 +27,12 @@ export const IN_PID_NAMESPACE: Setup = {
   name: "masquerade in a PID namespace",
   config: flannelConfig({ ipMasq: true }),
   node: { pidNamespace: true },
+};
+
+export const WITH_IPTABLES: Setup = {
+  name: "masquerade through iptables",
+  config: flannelConfig({ ipMasq: true, ipMasqBackend: "iptables" }),
+  call: { tools: true },
 };
 
 export const HOST_LOCAL: Setup = {

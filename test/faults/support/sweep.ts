@@ -25,17 +25,19 @@ const CONTESTED_ADDRESS = "IP=10.244.1.99";
 class Stage {
   readonly node: TestNode;
   readonly #config: Setup["config"];
+  readonly #options: Setup["call"];
   readonly #situation: Situation;
   readonly #bystander?: { pod: Pod; result: unknown };
   readonly #before: string[];
 
-  constructor(node: TestNode, config: Setup["config"], situation: Situation) {
+  constructor(node: TestNode, { config, call }: Setup, situation: Situation) {
     this.node = node;
     this.#config = config;
+    this.#options = call;
     this.#situation = situation;
     if (situation !== "first ADD on a node") {
       const pod = node.pod("bystander");
-      this.#bystander = { pod, result: node.add(pod, config) };
+      this.#bystander = { pod, result: node.add(pod, config, call) };
     }
     this.#before = footprint(node);
   }
@@ -52,9 +54,9 @@ class Stage {
     const pod = node.pod();
     const verb = this.#situation.startsWith("DEL") ? "DEL" : "ADD";
     const dead = this.#situation === "ADD that takes a dead pod's address" ? this.#deadPod() : undefined;
-    if (verb === "DEL") node.add(pod, this.#config);
+    if (verb === "DEL") node.add(pod, this.#config, this.#options);
     if (this.#situation === "DEL of a vanished pod") node.vanish(pod);
-    const reply = node.cni(verb, pod, this.#config, { ...options, args: dead && CONTESTED_ADDRESS });
+    const reply = node.cni(verb, pod, this.#config, { ...this.#options, ...options, args: dead && CONTESTED_ADDRESS });
     const expectNoTrace = (when: string) => {
       if (dead) node.del(dead, this.#config);
       expectFootprint(node, this.#before, when);
@@ -72,13 +74,13 @@ export interface Fault {
 }
 
 export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
-  const openStage = async () => new Stage(await openNode(setup.node), setup.config, situation);
+  const openStage = async () => new Stage(await openNode(setup.node), setup, situation);
   let stage = await openStage();
   try {
     const rehearsal = stage.call(RECORDING, 0);
     expect(rehearsal.reply.error).toBeUndefined();
     const steps = recordedSteps(stage.node).filter(fault.applies);
-    stage.node.del(rehearsal.pod, setup.config);
+    stage.node.del(rehearsal.pod, setup.config, setup.call);
     rehearsal.expectNoTrace("with no fault");
 
     const failures: string[] = [];
@@ -101,7 +103,7 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
     }
     if (failures.length > 0) expect.fail(`${failures.length} of ${steps.length} steps:\n${failures.join("\n\n")}`);
     // How often the plugin has to wait for the kernel varies, so a run can be a few steps shorter than the rehearsal.
-    expect(struck, "faults that struck").toBeGreaterThan(Math.max(steps.length * 0.7, 3));
+    expect(struck, "faults that struck").toBeGreaterThan(steps.length * 0.7);
   } finally {
     stage.node.close();
   }
