@@ -51,6 +51,29 @@ describe.for([
   });
 });
 
+test("DEL finds upstream's guest through its namespace, and spares the guest beside it", ({ node }) => {
+  const [leaving, staying] = node.pods(2);
+  const add = useSubnet(node, 24);
+  add.upstream(leaving);
+  const address = add.flannelette(staying);
+  for (const pod of [leaving, staying]) moveIntoGuest(pod);
+  node.del(leaving, CONFIG);
+  expectNothingLeft(node, leaving);
+  expect(leases(node)).toEqual({ [address]: leaseOf(staying) });
+  expect(hostVeths(node)).toHaveLength(1);
+});
+
+test("DEL removes the veth that upstream's failed ADD left, so that the pod can be added", ({ node }) => {
+  const [holder, pod] = node.pods(2);
+  const add = useSubnet(node, 30);
+  add.upstream(holder);
+  expect(() => add.upstream(pod)).toThrow("no IP addresses available");
+  expect(linkNames(pod)).toEqual(["lo", "eth0"]);
+  node.del(pod, CONFIG);
+  expectNothingLeft(node, pod);
+  expectReachable(holder, GATEWAY);
+});
+
 describe.for(AUTHORS)("a late DEL of a pod that %s added", (author) => {
   // CNI_NETNS is often /proc/<pid>/ns/net, and the kernel gives that number to another process.
   describe.for(AUTHORS)("spares a pod from %s that CNI_NETNS now leads to,", (successor) => {

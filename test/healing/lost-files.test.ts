@@ -103,6 +103,18 @@ test("a lease directory restored from a backup does not hide the pods added sinc
   expect(addressesOf(node.add(next, CONFIG))).toEqual(["10.244.1.4"]);
 });
 
+test.for(AUTHORS)(
+  "a DEL under a network's new name frees what %s added, once the pod has ended",
+  (author, { node }) => {
+    const pod = node.pod();
+    useSubnet(node, 24)[author](pod, { ipMasq: true });
+    node.del(pod, RENAMED, { tools: true });
+    node.vanish(pod);
+    node.del(pod, RENAMED, { tools: true });
+    expectNothingLeft(node, pod);
+  },
+);
+
 describe("a network that is renamed, and then renamed back,", () => {
   test("knows of the pods that were added in between", ({ node }) => {
     const given = [CONFIG, RENAMED, CONFIG, RENAMED].flatMap((config) => addressesOf(node.add(node.pod(), config)));

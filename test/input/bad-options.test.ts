@@ -8,6 +8,7 @@ import {
   hostLocalConfig,
   keeping,
   newNode,
+  scriptedPlugin,
   test,
 } from "../support/index.ts";
 import { BUILDS, untouchedNode, withValue } from "./support.ts";
@@ -185,4 +186,15 @@ describe.for(BUILDS)("$build build", ({ binary }) => {
       expectNothingLeft(node, pod);
     });
   });
+});
+
+// It would be handed the same config, and run itself without end. A stand-in shows whether it is run.
+test.for(["bridge", "flannel"])("%s is never run as the IPAM plugin", (type, { node, pod }) => {
+  const standIn = scriptedPlugin(node, type);
+  const config = bridgeConfig({ cniVersion: "1.1.0" }, { type });
+  expectError(node.fails("ADD", pod, config), 7, "ipam.type");
+  expectError(node.fails("STATUS", undefined, config), 7, "ipam.type");
+  node.del(pod, config);
+  node.succeeds("GC", undefined, keeping(config, []));
+  expect(standIn.verbs()).toEqual([]);
 });

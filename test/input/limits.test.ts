@@ -32,6 +32,8 @@ describe.for(BUILDS)("$build build", ({ build, binary }) => {
   const bounded = (memory: number) => ["prlimit", "--cpu=20", ...(build === "release" ? [`--as=${memory}`] : [])];
   const FRUGAL = { wrapper: bounded(64 * MiB) };
   const AMPLE = { wrapper: bounded(256 * MiB) };
+  // Enough for quadratic work to break the bound on CPU time. The sanitizer is too slow to be asked that.
+  const MANY = build === "release" ? 100_000 : 5000;
 
   describe("serves", () => {
     const annotations = Object.fromEntries(
@@ -45,8 +47,8 @@ describe.for(BUILDS)("$build build", ({ build, binary }) => {
       ["64 levels of nesting", ofDepth(64)],
       ["64 levels of nesting in a saved config", withValue(CONFIG, "delegate.x", "[".repeat(62) + "]".repeat(62))],
       ["nearly 250,000 values", ofValues(249_900)],
-      ["100,000 keys in the delegate", withValue(CONFIG, "delegate", `{${members(100_000, (n) => `"k${n}":0`)}}`)],
-      ["one object in 100,000 pieces", `{${members(100_000, (n) => `"ipam":{"k${n}":0}`)},${ofSize(0).slice(1)}`],
+      ["a great many keys in the delegate", withValue(CONFIG, "delegate", `{${members(MANY, (n) => `"k${n}":0`)}}`)],
+      ["one object in a great many pieces", `{${members(MANY, (n) => `"ipam":{"k${n}":0}`)},${ofSize(0).slice(1)}`],
       ["1024 ranges", ofRanges(1024)],
     ] as const)("%s", async ([, config]) => {
       const node = await newNode({ binary });
