@@ -6,16 +6,23 @@ import { CHECKOUT } from "./lib/paths.ts";
 import { shellQuote } from "./tools/launcher.ts";
 import { runInGuest } from "./vm/guest.ts";
 
-const DEFAULT_FILES = ["test/conformance/vlan.test.ts", "test/conformance/ipvlan.test.ts", "test/vm/smoke.test.ts"];
+const DEFAULT_FILES = [
+  "test/conformance/vlan.test.ts",
+  "test/conformance/ipvlan.test.ts",
+  "test/differential/vlan-options.test.ts",
+  "test/vm/smoke.test.ts",
+];
 
 const files = process.argv.length > 2 ? process.argv.slice(2) : DEFAULT_FILES;
 // vitest is content if any one of its filters matches.
 const missing = files.find((file) => !existsSync(join(CHECKOUT, file)));
 if (missing !== undefined) throw new Error(`${missing} does not exist`);
 
-const binary = process.env["FLANNELETTE_BINARY"];
+const settings = Object.entries(process.env)
+  .filter(([name]) => name.startsWith("FLANNELETTE_"))
+  .map(([name, value]) => `${name}=${value}`);
 const command = [
-  ["env", "FLANNELETTE_NO_SKIPS=1", "NO_COLOR=1", "CI=1", ...(binary ? [`FLANNELETTE_BINARY=${binary}`] : [])],
+  ["env", "FLANNELETTE_NO_SKIPS=1", "NO_COLOR=1", "CI=1", ...settings],
   [process.execPath, "node_modules/vitest/vitest.mjs", "run", "--reporter=verbose", "--configLoader=native"],
   ["--project=release", "--project=system", ...files],
 ].flat();

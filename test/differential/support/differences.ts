@@ -28,6 +28,11 @@ function ipv6SkipsDuplicateDetection(state) {
   for (const [name] of bridges(state)) dropSysctls(state.host, new RegExp(`^ipv6/conf/${name}/accept_dad$`));
 }
 
+/** We treat it like a new bridge. */
+function vlanGatewayIgnoresRoutersAndSkipsDetection(state) {
+  dropSysctls(state.host, /^ipv6\/conf\/\w+\.\d+\/accept_(ra|dad)$/);
+}
+
 function podAnnouncesItsIpv6Address(state) {
   for (const pod of Object.values(state.pods)) dropSysctls(pod, /\/ndisc_notify$/);
 }
@@ -44,10 +49,8 @@ function masqueradeHasItsOwnTable(state) {
 
 /** Here we follow 1.9.1. */
 function upstreamHasChangedSince(state) {
-  for (const pod of Object.values<any>(state.pods)) {
-    for (const link of Object.values<any>(pod.links)) delete link.queueLength;
-    dropSysctls(pod, /\/keep_addr_on_down$/);
-  }
+  for (const link of links(state)) if (link.kind === "veth" && !link.master) delete link.queueLength;
+  for (const pod of Object.values(state.pods)) dropSysctls(pod, /\/keep_addr_on_down$/);
 }
 
 /** `config` is the one in use: with the iptables backend, the rules have to be upstream's to the letter. */
@@ -56,6 +59,7 @@ export function comparableState(state, config) {
   vethsHaveOneQueue(state);
   bridgeHasAMacOfItsOwn(state);
   ipv6SkipsDuplicateDetection(state);
+  vlanGatewayIgnoresRoutersAndSkipsDetection(state);
   podAnnouncesItsIpv6Address(state);
   if (config.ipMasqBackend !== "iptables") masqueradeHasItsOwnTable(state);
   if (!UPSTREAM_IS_CURRENT) upstreamHasChangedSince(state);

@@ -3,12 +3,17 @@ import { statSync } from "node:fs";
 import { LEASES, type Namespace, type Pod, type TestNode } from "../../support/index.ts";
 
 const READ_KERNEL = `
-  ip -j -d address show; ip -j -d route show table all
+  ip -j -d address show; ip -j -d route show table all; bridge -j vlan show
   cd /proc/sys/net; grep -rs '' ipv4/ip_forward ipv4/conf ipv6/conf || true`;
 
 function readKernel(ns: Namespace) {
-  const [links, routes, ...sysctls] = ns.sh(READ_KERNEL).trim().split("\n");
-  return { links: JSON.parse(links), routes: JSON.parse(routes), sysctls: sysctls.map((line) => line.split(":")) };
+  const [links, routes, vlans, ...sysctls] = ns.sh(READ_KERNEL).trim().split("\n");
+  return {
+    links: JSON.parse(links),
+    routes: JSON.parse(routes),
+    vlans: JSON.parse(vlans),
+    sysctls: sysctls.map((line) => line.split(":")),
+  };
 }
 
 function omit(object = {}, keys: RegExp) {
@@ -40,11 +45,12 @@ function describeLink(link) {
   };
 }
 
-function describeKernel({ links, routes, sysctls }: ReturnType<typeof readKernel>) {
+function describeKernel({ links, routes, vlans, sysctls }: ReturnType<typeof readKernel>) {
   const automatic = ({ type, dst }) => type !== "unicast" || dst === "fe80::/64";
   return {
     links: Object.fromEntries(links.map((link) => [link.ifname, describeLink(link)])),
     routes: sorted(routes.filter((route) => !automatic(route)).map((route) => omit(route, /^flags$/))),
+    vlans: Object.fromEntries(vlans.map((port) => [port.ifname, port.vlans])),
     sysctls: Object.fromEntries(sysctls),
   };
 }
@@ -87,6 +93,11 @@ export function snapshot(node: TestNode, pods: Pod[]) {
       // Tests request MACs from this block, and a request must show.
       if (!link.address.startsWith("02:00:00:00:")) nameMac(link.address, `${pod.name} ${link.ifname}`);
     }
+  }
+  // A VLAN's gateway is a veth with both ends on the host.
+  for (const port of host.links.filter(({ master, link }) => master && link)) {
+    names.set(port.ifname, `<peer of ${port.link}>`);
+    nameMac(port.address, names.get(port.ifname)!);
   }
   for (const link of host.links.filter(({ ifname }) => ifname !== "lo")) nameMac(link.address, link.ifname);
 
