@@ -2,7 +2,7 @@
 import { CniError, INVALID_NETNS, quoted } from "../cni/errors.ts";
 import { type Link, linkByIndex, namespaceId } from "../netlink/link.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
-import { EINVAL, errnoOf, messageOf } from "../sys/errno.ts";
+import { EINVAL, EOPNOTSUPP, errnoOf, messageOf } from "../sys/errno.ts";
 import { isOwnNamespace, type Namespace, openNamespace } from "../sys/namespace.ts";
 import { isAbsence } from "../sys/paths.ts";
 
@@ -22,12 +22,20 @@ export function routeSocketIn(namespace: Namespace): Netlink {
   return namespace.enter(() => openNetlink(NETLINK_ROUTE));
 }
 
+function leadsInto(host: Netlink, veth: Link, namespace: Namespace): boolean {
+  if (veth.peerNamespace === undefined) return isOwnNamespace(namespace.file.path);
+  try {
+    return veth.peerNamespace === namespaceId(host, namespace.file.fd);
+  } catch (error) {
+    // qemu-user does not pass the question on. Two indexes that name each other then have to do.
+    if (errnoOf(error) === EOPNOTSUPP) return true;
+    throw error;
+  }
+}
+
 /** The host's end of a veth in the pod. An index means nothing outside its namespace, so both ends are compared. */
 export function hostEndOf(host: Netlink, namespace: Namespace, podEnd: Link): Link | undefined {
   const link = podEnd.kind === "veth" ? linkByIndex(host, podEnd.peerIndex) : undefined;
   if (link === undefined || link.kind !== "veth" || link.peerIndex !== podEnd.index) return undefined;
-  const id = link.peerNamespace;
-  const leadsToPod =
-    id === undefined ? isOwnNamespace(namespace.file.path) : id === namespaceId(host, namespace.file.fd);
-  return leadsToPod ? link : undefined;
+  return leadsInto(host, link, namespace) ? link : undefined;
 }

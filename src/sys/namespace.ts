@@ -32,10 +32,19 @@ export class Namespace {
   }
 }
 
+/** For emulators such as qemu-user, which do not pass NS_GET_NSTYPE on. setns takes only a network namespace. */
+function canEnter(file: File): boolean {
+  using home = openFile(OWN_NAMESPACE, "read");
+  if (libc.setns(file.fd, CLONE_NEWNET) < 0) return false;
+  checked(libc.setns(home.fd, CLONE_NEWNET), "return to the host's network namespace");
+  return true;
+}
+
 /** Throws EINVAL for a file that is not a network namespace. */
 export function openNamespace(path: string): Namespace {
   const file = openFile(path, "read");
-  if (libc.ioctl(file.fd, NS_GET_NSTYPE) === CLONE_NEWNET) return new Namespace(file);
+  const type = libc.ioctl(file.fd, NS_GET_NSTYPE);
+  if (type === CLONE_NEWNET || (type < 0 && canEnter(file))) return new Namespace(file);
   file.close();
   throw new SystemError(`open ${path}`, EINVAL, "not a network namespace");
 }
