@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { linkNames, type Reply } from "../support/index.ts";
-import { canFail, failingAt, startsProcess } from "./support/injection.ts";
+import { canFail, failingAt, failingFrom, startsProcess } from "./support/injection.ts";
 import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_IPTABLES, WITH_RULES, type Setup } from "./support/setups.ts";
 import { sweep, type Situation } from "./support/sweep.ts";
 
@@ -64,3 +64,15 @@ describe("with any one system call failing", () => {
     }),
   );
 });
+
+test("an ADD that cannot even undo itself is cleared away by DEL", () =>
+  sweep(WITH_RULES, "ADD", {
+    applies: (step) => step.call === "sendto" || step.call === "openat",
+    inject: failingFrom,
+    judge({ node, pod, reply, expectNoTrace }) {
+      if (reply.error) expectIoError(reply);
+      else node.check(pod, WITH_RULES.config, reply.json);
+      node.del(pod, WITH_RULES.config, { netns: "" });
+      expectNoTrace("after DEL");
+    },
+  }));

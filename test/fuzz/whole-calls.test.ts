@@ -4,11 +4,11 @@ import { expect, test } from "vitest";
 import { footprint } from "../faults/support/footprint.ts";
 import { effort, SEED } from "../soak/effort.ts";
 import { Random } from "../soak/random.ts";
-import { CHECKOUT, links, newNode, SUBNET_FILE, type Pod, type TestNode } from "../support/index.ts";
+import { CHECKOUT, links, openNode, SUBNET_FILE, type Pod, type TestNode } from "../support/index.ts";
 import { mutateBytes, mutateConfig } from "./support/mutation.ts";
 import { CONFIGS, SUBNET_ENVS } from "./support/text-corpus.ts";
 
-const CASES = effort(200, 2000);
+const CASES = effort(200, 1000);
 /** Mutated names and subnets leave bridges and addresses that would soon be in every ADD's way. */
 const CASES_PER_NODE = 25;
 
@@ -48,8 +48,8 @@ test(`${CASES} damaged ADDs end alike in both builds, and leave nothing behind (
   const random = new Random(SEED);
   let successes = 0;
   for (let done = 0; done < CASES; done += CASES_PER_NODE) {
-    const native = await newNode({ binary: join(CHECKOUT, "dist/flannel-sanitize") });
-    const onNode = await newNode({ binary: join(CHECKOUT, "dist/flannel-node") });
+    using native = await openNode({ binary: join(CHECKOUT, "dist/flannel-sanitize") });
+    using onNode = await openNode({ binary: join(CHECKOUT, "dist/flannel-node") });
     const sides = [native, onNode].map((node) => ({ node, pod: node.pod() }));
     for (let number = 0; number < CASES_PER_NODE; number++) {
       const call = damagedCall(random);

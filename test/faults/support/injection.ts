@@ -77,8 +77,17 @@ export function killedBefore({ call, ordinal }: Pick<Step, "call" | "ordinal">):
   return { wrapper: strace([call], "-e", `inject=${call}:signal=KILL:when=${ordinal}`), mayBeKilled: true };
 }
 
-export function failingAt({ call, ordinal }: Step): CallOptions {
-  return { wrapper: strace([call], "-e", `inject=${call}:error=${ERRNOS[call]}:when=${ordinal}`) };
+function failing(call: string, when: string): CallOptions {
+  return { wrapper: strace([call], "-e", `inject=${call}:error=${ERRNOS[call]}:when=${when}`) };
+}
+
+export function failingAt({ call, ordinal }: Step) {
+  return failing(call, `${ordinal}`);
+}
+
+/** Every later call of that name fails too, so the undoing meets the same trouble. */
+export function failingFrom({ call, ordinal }: Step) {
+  return failing(call, `${ordinal}+`);
 }
 
 /** Whether the last run got as far as its fault. */
