@@ -68,7 +68,7 @@ export function parseConfigFile(path: string, bytes: Buffer): ConfigFile {
     return new ConfigFile(path, bytes, parseJson(bytes), "");
   } catch (error) {
     if (!(error instanceof JsonSyntaxError)) throw error;
-    const cause = bytes.includes(0) ? "it has NUL bytes, as a file saved as UTF-16 does" : messageOf(error);
+    const cause = bytes.includes(0) ? "it has NUL bytes, as a file saved as UTF-16 does" : error.message;
     return new ConfigFile(path, bytes, JSON_NULL, bytes.length === 0 ? "it is empty" : cause);
   }
 }

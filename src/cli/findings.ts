@@ -1,7 +1,7 @@
 // What doctor finds, and what install and uninstall warn of.
-import { describeError } from "../cni/errors.ts";
 import { jsonList, jsonObject, jsonString } from "../json/value.ts";
 import type { Report } from "./output.ts";
+import { reasonOf } from "./wording.ts";
 
 /** A problem stops pods from starting, or gives them the wrong network. */
 export type Severity = "problem" | "warning";
@@ -39,7 +39,7 @@ export class Findings {
       check();
     } catch (error) {
       const fix = "remove that cause; most checks need root, in the node's own network namespace";
-      this.warning("not-checked", `${subject} could not be checked`, describeError(error), fix);
+      this.warning("not-checked", `${subject} could not be checked`, reasonOf(error), fix);
     }
   }
 

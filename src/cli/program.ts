@@ -1,7 +1,5 @@
 // The command line.
 import { Command } from "commander";
-import { CniError, describeError } from "../cni/errors.ts";
-import { messageOf } from "../sys/errno.ts";
 import { absolutePath } from "../sys/placement.ts";
 import { writeStderr } from "../sys/process.ts";
 import { VERSION } from "../version.ts";
@@ -14,6 +12,7 @@ import { staticSubnetEnv } from "./install/static-subnet.ts";
 import { uninstall } from "./install/uninstall.ts";
 import { leases } from "./leases.ts";
 import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report, UsageError } from "./output.ts";
+import { reasonOf } from "./wording.ts";
 
 /** Of every command: each has only some. */
 interface Options {
@@ -45,7 +44,7 @@ function perform(work: Work, options: Options): number {
   try {
     work(report, directoriesOf(options), options);
   } catch (error) {
-    report.print(options.json === true, error instanceof CniError ? describeError(error) : messageOf(error));
+    report.print(options.json === true, reasonOf(error));
     return error instanceof UsageError ? EXIT_USAGE : EXIT_PROBLEM;
   }
   return report.print(options.json === true, "") && report.isFine ? EXIT_FINE : EXIT_PROBLEM;

@@ -1,7 +1,15 @@
 // Small pieces of the tool's sentences.
 import { isIdentifier } from "../cni/attachment.ts";
+import { CniError } from "../cni/errors.ts";
+import { asError } from "../sys/errno.ts";
 
 const LIST_LIMIT = 5;
+
+/** Unlike the plugin, the tool throws plain errors on purpose, so they are not called bugs. */
+export function reasonOf(thrown: unknown): string {
+  const error = asError(thrown);
+  return error instanceof CniError && error.details !== "" ? `${error.message}; ${error.details}` : error.message;
+}
 
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;

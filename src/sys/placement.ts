@@ -72,10 +72,16 @@ function replace(path: string, make: (temporary: string) => void): void {
   flush(directory);
 }
 
+/** With the whole of its mode. */
 function copy(from: string, to: string): void {
-  fileCall("copy", from, () => {
-    copyFileSync(from, to);
-  });
+  const mask = process.umask(0);
+  try {
+    fileCall("copy", from, () => {
+      copyFileSync(from, to);
+    });
+  } finally {
+    process.umask(mask);
+  }
 }
 
 export function placeFile(path: string, bytes: Buffer, mode: number): void {

@@ -77,7 +77,8 @@ function concernsPods(rule: FirewallRule, subnet: Prefix | undefined, bridge: st
   const staysLocal = rule.interfaces.some(
     (match) => !match.isIncoming && !match.isNegated && !match.isWildcard && [bridge, "lo"].includes(match.name),
   );
-  if (staysLocal) return false;
+  // Upstream's chain for a pod accepts traffic to the pod's subnet, as our rule does.
+  if (staysLocal || rule.target.startsWith("CNI-")) return false;
   return rule.addresses.every(({ isSource, prefix, isNegated }) => {
     if (!isSource && !isNegated && multicastPrefix(prefix.address.family).covers(prefix)) return false;
     if (subnet === undefined) return true;

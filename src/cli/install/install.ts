@@ -1,5 +1,4 @@
 // flannelette install
-import { describeError } from "../../cni/errors.ts";
 import type { SubnetEnv } from "../../flannel/subnet-env.ts";
 import { parentOf, statusIfPresent } from "../../sys/paths.ts";
 import { isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "../../sys/placement.ts";
@@ -14,6 +13,7 @@ import type { Directories } from "../directories.ts";
 import { Findings } from "../findings.ts";
 import { networkOf, ownConfigs } from "../network.ts";
 import { type Report, UsageError } from "../output.ts";
+import { reasonOf } from "../wording.ts";
 import { planConfigs, type PlannedConfigs } from "./config.ts";
 import { Plan } from "./plan.ts";
 
@@ -78,7 +78,7 @@ function planConfigDirectory(
     return planConfigs(plan, directories, request.subnetEnv, findings);
   } catch (error) {
     const advice = request.subnetEnv === undefined ? " (--no-config installs only the binaries)" : "";
-    throw new Error(`${describeError(error)}${advice}`);
+    throw new Error(`${reasonOf(error)}${advice}`);
   }
 }
 
