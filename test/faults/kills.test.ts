@@ -1,5 +1,6 @@
 import { describe, test } from "vitest";
 import { SEED } from "../soak/effort.ts";
+import { keeping } from "../support/index.ts";
 import { changesState, killedBefore } from "./support/injection.ts";
 import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_IPTABLES, WITH_RULES, type Setup } from "./support/setups.ts";
 import { sweep, type Situation, type Trial } from "./support/sweep.ts";
@@ -37,3 +38,16 @@ describe.for(CASES.map(([setup, situations]) => ({ ...setup, situations })))("$n
     }),
   );
 });
+
+test.for<Situation>(["ADD", "DEL"])(
+  "%s, killed before any change, leaves nothing once GC has left it out",
+  (situation) =>
+    sweep(WITH_RULES, situation, {
+      applies: changesState,
+      inject: killedBefore,
+      judge({ node, bystanders, expectNoTrace }) {
+        node.succeeds("GC", undefined, keeping(WITH_RULES.config, bystanders));
+        expectNoTrace("after GC");
+      },
+    }),
+);

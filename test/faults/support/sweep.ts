@@ -12,6 +12,7 @@ export type Situation =
 export interface Trial {
   node: TestNode;
   pod: Pod;
+  bystanders: Pod[];
   reply: Reply;
   /** Counts the trials of a sweep. */
   number: number;
@@ -62,7 +63,7 @@ class Stage {
       expectFootprint(node, this.#before, when);
       if (this.#bystander) node.check(this.#bystander.pod, this.#config, this.#bystander.result);
     };
-    return { node, pod, reply, number, expectNoTrace };
+    return { node, pod, bystanders: this.#bystander ? [this.#bystander.pod] : [], reply, number, expectNoTrace };
   }
 }
 
