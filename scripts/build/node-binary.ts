@@ -1,4 +1,5 @@
 // The same source as one executable with Node inside.
+import { execFileSync } from "node:child_process";
 import { createRequire } from "node:module";
 import { build } from "esbuild";
 import { CHECKOUT } from "../lib/paths.ts";
@@ -29,4 +30,7 @@ export async function buildNodeBinary(entry: string, output: string): Promise<vo
   const nodeRange = `node${process.versions.node.split(".")[0] ?? ""}`;
   const target = { nodeRange, platform: "linux", arch: process.arch, output };
   await packSingleExecutable(bundle, { useLocalNode: true, targets: [target] });
+  // Without the program inside, the file is a working Node, so only running it tells.
+  const reply = execFileSync(output, { env: { CNI_COMMAND: "VERSION" }, input: "", encoding: "utf8" });
+  if (!reply.includes("supportedVersions")) throw new Error(`${output} does not answer VERSION`);
 }
