@@ -112,7 +112,12 @@ export class Attach {
     try {
       deleteLinkPromptly(site.host, veth.index);
       if (ruleAddresses !== undefined)
-        removeRules(site, new Selection(owner.network, [owner], false), ruleAddresses, false);
+        removeRules(
+          site,
+          new Selection(owner.network, [owner], false),
+          ruleAddresses,
+          this.#config.masquerade !== "none",
+        );
       this.#ipam.release(site);
     } catch (error) {
       this.leftNothing = false;

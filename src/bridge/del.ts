@@ -35,23 +35,19 @@ function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly A
 /** The usual case: the veth's label says all there is to know, and the cost does not depend on other pods. */
 function detachLabelled(site: Site, owner: Attachment, veth: Link, label: Label): Address[] {
   const addresses = label.addresses.map((prefix) => prefix.address);
+  let hasRules = label.rules.some((rule) => rule !== NFT_MASQUERADE);
   runAll([
     // First, so that the child that deletes the link inherits the netfilter socket, and sits out its slow close too.
     () => {
-      if (label.rules.includes(NFT_MASQUERADE)) disableMasquerade(site.nft, owner, label.addresses);
+      // An element that is missing may yet be restored by an ADD that still sees the link.
+      if (label.rules.includes(NFT_MASQUERADE) && !disableMasquerade(site.nft, owner, label.addresses)) hasRules = true;
     },
     () => {
       deleteLinkPromptly(site.host, veth.index);
     },
   ]);
-  if (label.rules.some((rule) => rule !== NFT_MASQUERADE)) {
-    removeRules(
-      site,
-      new Selection(owner.network, [owner], false),
-      addresses,
-      label.rules.includes(IPTABLES_MASQUERADE),
-    );
-  }
+  const selection = new Selection(owner.network, [owner], false);
+  if (hasRules) removeRules(site, selection, addresses, label.rules.includes(IPTABLES_MASQUERADE));
   withLeasesIfAny(site, (store) => {
     for (const lease of leasesToRelease(store, owner, addresses)) store.remove(lease);
     removeRecord(store.files, owner);
@@ -94,16 +90,17 @@ export function detachThoroughly(site: Site, owners: readonly Attachment[], netn
   // Under the lock if there is one, since an ADD could by now take the addresses back and write rules for them.
   const selection = new Selection(site.conf.name, owners, false);
   const released: Address[] = [];
+  const isSuspect = links.length > 0 || site.conf.root.peek("ipMasq").isTrue();
   let hasRemovedRules = false;
   withLeasesIfAny(site, (store) => {
     const leases = owners.flatMap((owner) => remainingLeases(store, owner, seen));
     released.push(...leases.map((lease) => lease.address));
-    removeRules(site, selection, [...seen, ...released], links.length + leases.length > 0);
+    removeRules(site, selection, [...seen, ...released], isSuspect || leases.length > 0);
     hasRemovedRules = true;
     for (const lease of leases) store.remove(lease);
     for (const owner of owners) removeRecord(store.files, owner);
   });
-  if (!hasRemovedRules) removeRules(site, selection, seen, links.length > 0);
+  if (!hasRemovedRules) removeRules(site, selection, seen, isSuspect);
   return released;
 }
 

@@ -5,7 +5,7 @@ import { runPlugin } from "../cni/delegate.ts";
 import { runAll } from "../cni/errors.ts";
 import { type ValidAttachments, validAttachments } from "../cni/valid-attachments.ts";
 import { Selection } from "../firewall/selection.ts";
-import { listSpoofChecks } from "../firewall/spoof-check.ts";
+import { listSpoofChecks, possibleOwners } from "../firewall/spoof-check.ts";
 import type { Lease } from "../ipam/lease-files.ts";
 import { recordedOwners } from "../ipam/records.ts";
 import type { Caller } from "./caller.ts";
@@ -17,19 +17,9 @@ import { isVethName, vethMac } from "./veth-identity.ts";
 
 /** A spoof check names "<id>-<interface>" but no network. The name of its veth proves which, and where the id ends. */
 function spoofCheckOwners(site: Site): Attachment[] {
-  const owners: Attachment[] = [];
-  for (const { reference, veth } of listSpoofChecks(site.nft)) {
-    const parts = reference.split("-");
-    for (let cut = 1; cut < parts.length; cut++) {
-      const owner = {
-        network: site.conf.name,
-        containerId: parts.slice(0, cut).join("-"),
-        ifName: parts.slice(cut).join("-"),
-      };
-      if (isVethName(veth, vethMac(owner))) owners.push(owner);
-    }
-  }
-  return owners;
+  return listSpoofChecks(site.nft).flatMap((check) =>
+    possibleOwners(check, site.conf.name).filter((owner) => isVethName(check.veth, vethMac(owner))),
+  );
 }
 
 /** Everyone of this network who has left a trace. */

@@ -112,7 +112,7 @@ class ExternalIpam extends PodIpam {
   constructor(call: Call, bridge: BridgeConfig) {
     super(call);
     this.#bridge = bridge;
-    findPlugin(bridge.ipamType, call.pluginPath);
+    findPlugin(bridge.ipamType, call.pluginPath, "ipam.type");
   }
 
   override assign(_site: Site): Result {

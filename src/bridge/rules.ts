@@ -95,9 +95,9 @@ function isLiveVeth(site: Site, name: string): boolean {
 
 /**
  * Removes the rules of owners whose links are gone. `theirs` holds addresses known to have been theirs. Looking into
- * iptables-legacy takes a process, so it needs a reason: `isSuspect`, or a config that masquerades.
+ * iptables-legacy takes a process, so the caller says whether there is reason to.
  */
-export function removeRules(site: Site, selection: Selection, theirs: readonly Address[], isSuspect: boolean): void {
+export function removeRules(site: Site, selection: Selection, theirs: readonly Address[], checksLegacy: boolean): void {
   const scan = lazyScan(site.host, site.newVethIndex);
   const isInUse = (address: Address): boolean =>
     !theirs.some((known) => known.equals(address)) && (!scan().isComplete || scan().holdersOf(address).length > 0);
@@ -109,7 +109,7 @@ export function removeRules(site: Site, selection: Selection, theirs: readonly A
       sweepUpstreamMasquerade(site.nft, selection);
     },
     () => {
-      sweepIptablesMasquerade(site.nft, selection, isSuspect || site.conf.root.peek("ipMasq").isTrue(), isInUse);
+      sweepIptablesMasquerade(site.nft, selection, checksLegacy, isInUse);
     },
     () => {
       if (!selection.isAllBut) removeSpoofChecks(site.nft, selection.owners, (name) => isLiveVeth(site, name));

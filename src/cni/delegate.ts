@@ -25,19 +25,20 @@ const DELEGATE_TIMEOUT_MS = 120000;
 const START_ATTEMPTS = 6;
 const START_PAUSE_MS = 1000;
 
-export function findPlugin(type: string, pluginPath: readonly string[]): string {
-  if (type === "") throw new CniError(INVALID_CONFIG, "no plugin name provided", "type: name the plugin to run");
+/** `field` is where the config names it. */
+export function findPlugin(type: string, pluginPath: readonly string[], field: string = "type"): string {
+  if (type === "") throw new CniError(INVALID_CONFIG, "no plugin name provided", `${field}: name the plugin to run`);
   if (type.includes("/")) {
     throw new CniError(
       INVALID_CONFIG,
       `invalid plugin name: ${type}`,
-      "type: give a file name in CNI_PATH, not a path",
+      `${field}: give a file name in CNI_PATH, not a path`,
     );
   }
   const path = findProgram(type, pluginPath);
   if (path !== undefined) return path;
   const problem = `failed to find plugin ${quoted(type)} in path [${pluginPath.join(" ")}]`;
-  throw new CniError(INVALID_CONFIG, problem, "install it there, or correct the type in the config");
+  throw new CniError(INVALID_CONFIG, problem, `install it there, or correct ${field} in the config`);
 }
 
 /** scriptc has no name for ETXTBSY. */

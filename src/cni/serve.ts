@@ -5,7 +5,7 @@ import { writeStderr, writeStdout } from "../sys/process.ts";
 import { environment } from "../sys/text.ts";
 import { logCall } from "./call-log.ts";
 import { type Call, readCall, refuseOwnNamespace } from "./call.ts";
-import { CniError, INVALID_ENVIRONMENT, isFromDelegate, toCniError } from "./errors.ts";
+import { CniError, INVALID_ENVIRONMENT, isFromDelegate, printable, toCniError } from "./errors.ts";
 import { resultJson } from "./result-json.ts";
 import type { Result } from "./result.ts";
 import { NEWEST_VERSION, requireVersionFor, SUPPORTED_VERSIONS } from "./versions.ts";
@@ -53,12 +53,15 @@ function retryable(text: string): string {
 }
 
 function errorJson(verb: string, version: string, failure: CniError): Json {
-  const reword = verb === "DEL" && !isFromDelegate(failure);
+  const worded = (text: string): string => {
+    if (isFromDelegate(failure)) return text;
+    return printable(verb === "DEL" ? retryable(text) : text);
+  };
   const json = jsonObject();
   if (SUPPORTED_VERSIONS.includes(version)) json.add("cniVersion", jsonString(version));
   json.add("code", jsonNumber(failure.cniCode));
-  json.add("msg", jsonString(reword ? retryable(failure.message) : failure.message));
-  if (failure.details !== "") json.add("details", jsonString(reword ? retryable(failure.details) : failure.details));
+  json.add("msg", jsonString(worded(failure.message)));
+  if (failure.details !== "") json.add("details", jsonString(worded(failure.details)));
   return json;
 }
 

@@ -13,6 +13,7 @@ import type { Selection } from "./selection.ts";
 import { sha512Hex } from "./sha512.ts";
 
 const COMMENT_MAX = 255;
+const LIST_JUMPS: readonly string[] = ["-S", "POSTROUTING"];
 
 /** A runtime may start DEL with another PATH than the one that the rules were made with. */
 const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
@@ -77,16 +78,21 @@ function unlistedChains(jumps: readonly Jump[], selection: Selection): string[] 
 function removeChain(
   iptables: Iptables,
   chain: string,
+  isKnown: boolean,
   jumps: readonly Jump[],
   isInUse: (source: Address) => boolean,
 ): void {
   let isStillUsed = false;
-  for (const { source, comment } of jumps.filter((jump) => jump.chain === chain)) {
+  const own = jumps.filter((jump) => jump.chain === chain);
+  for (const { source, comment } of own) {
     // Old releases jumped for the whole subnet.
     if (source.hostBits() === 0 && isInUse(source.address)) isStillUsed = true;
     else iptables.run(["-D", "POSTROUTING", "-s", source.text, ...commented(comment, chain)]);
   }
-  if (!isStillUsed && iptables.succeeds(["-F", chain])) iptables.run(["-X", chain]);
+  if (isStillUsed) return;
+  const flush = ["-F", chain];
+  const flushed = isKnown || own.length > 0 ? iptables.run(flush) : iptables.runIfUsable(flush);
+  if (flushed !== undefined) iptables.run(["-X", chain]);
 }
 
 function sweepFamily(
@@ -105,13 +111,15 @@ function sweepFamily(
   if (!inLegacy && !selection.isAllBut && known.length === 0) return;
 
   const iptables = findIptables(family, USUAL_DIRECTORIES);
-  const listing = iptables?.attempt(["-S", "POSTROUTING"]);
-  if (iptables === undefined || listing === undefined || listing.status !== 0) {
+  if (iptables === undefined) {
     if (known.length > 0) warn(`cannot run ${iptablesName(family)}, so the nat chain ${known.join(", ")} stays`);
     return;
   }
+  // A program that cannot work on this host must not fail the DEL of a pod that may have no rules at all.
+  const listing = known.length > 0 ? iptables.run(LIST_JUMPS) : iptables.runIfUsable(LIST_JUMPS);
+  if (listing === undefined) return;
   const jumps: Jump[] = [];
-  for (const line of listing.stdout.split("\n")) {
+  for (const line of listing.split("\n")) {
     const jump = parseJump(line);
     if (jump !== undefined) jumps.push(jump);
   }
@@ -119,7 +127,7 @@ function sweepFamily(
   const mayExist = (chain: string): boolean =>
     listed.length === 1 || known.includes(chain) || jumps.some((jump) => jump.chain === chain);
   const chains = selection.isAllBut ? unlistedChains(jumps, selection) : listed.filter((chain) => mayExist(chain));
-  for (const chain of new Set<string>(chains)) removeChain(iptables, chain, jumps, isInUse);
+  for (const chain of new Set<string>(chains)) removeChain(iptables, chain, known.includes(chain), jumps, isInUse);
 }
 
 /** A jump for an address that `isInUse` belongs to another interface of the container, and stays. */

@@ -8,6 +8,9 @@ import { environment, type Outcome, runProgram } from "../sys/text.ts";
 const LOCK_WAIT_SECONDS = "20";
 const TIMEOUT_MS = 30000;
 
+/** The exit status for a held xtables lock, among other things. */
+const RESOURCE_PROBLEM = 4;
+
 export class Iptables {
   readonly path: string;
 
@@ -23,11 +26,21 @@ export class Iptables {
     return this.attempt(args).status === 0;
   }
 
-  run(args: readonly string[]): string {
-    const outcome = this.attempt(args);
+  #output(args: readonly string[], outcome: Outcome): string {
     if (outcome.status === 0) return outcome.stdout;
     const cause = `${outcome.failure} ${outcome.stderr}`.trim();
     throw new CniError(IO_FAILURE, `failed to run ${this.path} -t nat ${args.join(" ")}`, cause);
+  }
+
+  run(args: readonly string[]): string {
+    return this.#output(args, this.attempt(args));
+  }
+
+  /** Undefined if the program refuses. It still throws if a second try might go better. */
+  runIfUsable(args: readonly string[]): string | undefined {
+    const outcome = this.attempt(args);
+    const isRefusal = outcome.status > 0 && !(outcome.status === RESOURCE_PROBLEM && outcome.stderr.includes("lock"));
+    return isRefusal ? undefined : this.#output(args, outcome);
   }
 }
 

@@ -10,7 +10,7 @@ import { type Hook, type SetElement, Table } from "../netlink/nft-table.ts";
 import { NF_INET_POST_ROUTING, NFPROTO_IPV4, NFPROTO_IPV6 } from "../netlink/nftables-abi.ts";
 import type { Nftables } from "../netlink/nftables.ts";
 import { sha256 } from "../sys/digest.ts";
-import { EEXIST, ENOENT } from "../sys/errno.ts";
+import { EEXIST } from "../sys/errno.ts";
 import type { Selection } from "./selection.ts";
 
 export const TABLE_NAME = "flannelette";
@@ -100,9 +100,34 @@ function hasRule(nft: Nftables, address: Prefix): boolean {
   return nft.hasRules(tableOf(address.address.family), nameOf(address));
 }
 
-function hasElement(nft: Nftables, address: Prefix, tag: string): boolean {
-  const element = nft.element(tableOf(address.address.family), nameOf(address), address.address.bytes);
+function isTagged(element: SetElement | undefined, tag: string): boolean {
   return element !== undefined && element.comment.startsWith(`${tag} `);
+}
+
+/** An element is deleted by its address, which may pass to another pod at any time. Hence the planned commit. */
+function removeElement(nft: Nftables, table: Table, set: string, key: Buffer, tag: string): boolean {
+  return nft.commitPlanned(`remove a pod from ${set}`, () =>
+    isTagged(nft.element(table, set, key), tag) ? [table.deleteElement(set, key)] : [],
+  );
+}
+
+/** Returns whether every address had its element. */
+function removeElements(nft: Nftables, tag: string, addresses: readonly Prefix[]): boolean {
+  const removed = addresses.filter((address) =>
+    removeElement(nft, tableOf(address.address.family), nameOf(address), address.address.bytes, tag),
+  );
+  return removed.length === addresses.length;
+}
+
+function restore(nft: Nftables, own: readonly Prefix[], otherPods: () => MasqueradedPod[]): void {
+  const before = otherPods();
+  buildTables(nft, own, before);
+  if (before.length === 0) return;
+  // A pod that was deleted meanwhile found no element to remove.
+  const after = new Set<string>(otherPods().map((pod) => pod.tag));
+  for (const pod of before) {
+    if (!after.has(pod.tag)) removeElements(nft, pod.tag, pod.addresses);
+  }
 }
 
 /** If a rule is missing, the ruleset may have been flushed, so it is rebuilt for `otherPods` as well. */
@@ -112,7 +137,7 @@ export function enableMasquerade(
   addresses: readonly Prefix[],
   otherPods: () => MasqueradedPod[],
 ): void {
-  if (!addresses.every((address) => hasRule(nft, address))) buildTables(nft, addresses, otherPods());
+  if (!addresses.every((address) => hasRule(nft, address))) restore(nft, addresses, otherPods);
   const tag = attachmentTag(owner);
   for (const address of addresses) {
     const table = tableOf(address.address.family);
@@ -120,27 +145,23 @@ export function enableMasquerade(
     const element: SetElement = { key: address.address.bytes, comment: commentOf(tag, owner) };
     const operation = `masquerade ${address.address.text}`;
     if (nft.commitUnless(EEXIST, operation, [table.createElement(name, element)])) continue;
-    if (hasElement(nft, address, tag)) continue;
-    // An earlier holder of the address left its element behind.
-    nft.commit(operation, [table.deleteElement(name, element.key), table.createElement(name, element)]);
+    // Either an earlier holder of the address left it, or another ADD has just restored ours.
+    nft.commitPlanned(operation, () => {
+      const found = nft.element(table, name, element.key);
+      if (found === undefined) return [table.createElement(name, element)];
+      return isTagged(found, tag) ? [] : [table.deleteElement(name, element.key), table.createElement(name, element)];
+    });
   }
 }
 
 export function isMasqueraded(nft: Nftables, owner: Attachment, address: Prefix): boolean {
-  return hasRule(nft, address) && hasElement(nft, address, attachmentTag(owner));
+  const element = nft.element(tableOf(address.address.family), nameOf(address), address.address.bytes);
+  return isTagged(element, attachmentTag(owner)) && hasRule(nft, address);
 }
 
-function deleteElementIfPresent(nft: Nftables, table: Table, set: string, key: Buffer): void {
-  nft.commitUnless(ENOENT, `remove a pod from ${set}`, [table.deleteElement(set, key)]);
-}
-
-/** For a pod that still has its addresses. It costs the same however many pods there are. */
-export function disableMasquerade(nft: Nftables, owner: Attachment, addresses: readonly Prefix[]): void {
-  const tag = attachmentTag(owner);
-  for (const address of addresses) {
-    if (!hasElement(nft, address, tag)) continue;
-    deleteElementIfPresent(nft, tableOf(address.address.family), nameOf(address), address.address.bytes);
-  }
+/** Costs the same however many pods there are. Returns whether every address was masqueraded. */
+export function disableMasquerade(nft: Nftables, owner: Attachment, addresses: readonly Prefix[]): boolean {
+  return removeElements(nft, attachmentTag(owner), addresses);
 }
 
 /** Finds elements by their comments. */
@@ -152,9 +173,10 @@ export function sweepMasquerade(nft: Nftables, selection: Selection): void {
     for (const set of nft.setNames(table)) {
       for (const { key, comment } of nft.elements(table, set)) {
         const words = comment.split(" ");
+        const tag = words[0] ?? "";
         // A tag covers the network too, so it is enough when we look for a given owner.
         const network = selection.isAllBut ? (words[1] ?? "") : ownNetwork;
-        if (isSelected(network, words[0] ?? "")) deleteElementIfPresent(nft, table, set, key);
+        if (isSelected(network, tag)) removeElement(nft, table, set, key, tag);
       }
     }
   }

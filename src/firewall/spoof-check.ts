@@ -3,7 +3,7 @@
 //   PREROUTING               iifname <veth> jump cni-br-iface-<reference>
 //   cni-br-iface-<ref>       jump cni-br-iface-<reference>-mac
 //   cni-br-iface-<ref>-mac   ether saddr <pod's MAC> return; drop
-import type { Attachment } from "../cni/attachment.ts";
+import { type Attachment, escapeName, unescapeName } from "../cni/attachment.ts";
 import { textBeforeNul } from "../netlink/codec.ts";
 import { type Hook, Table } from "../netlink/nft-table.ts";
 import { NF_BR_PRE_ROUTING, NFPROTO_BRIDGE } from "../netlink/nftables-abi.ts";
@@ -25,8 +25,20 @@ function natTable(): Table {
   return new Table(NFPROTO_BRIDGE, "nat");
 }
 
+/** Upstream's, unless the interface has a name that nft could not read back from a saved ruleset. */
 function referenceOf(owner: Attachment): string {
-  return `${owner.containerId}-${owner.ifName}`;
+  return `${owner.containerId}-${escapeName(owner.ifName).split("%").join("/")}`;
+}
+
+/** Either part may hold hyphens, so a reference can be read in several ways. */
+export function possibleOwners(check: SpoofCheck, network: string): Attachment[] {
+  const parts = check.reference.split("-");
+  const owners: Attachment[] = [];
+  for (let cut = 1; cut < parts.length; cut++) {
+    const ifName = unescapeName(parts.slice(cut).join("-").split("/").join("%"));
+    owners.push({ network, containerId: parts.slice(0, cut).join("-"), ifName });
+  }
+  return owners;
 }
 
 export function listSpoofChecks(nft: Nftables): SpoofCheck[] {
@@ -81,8 +93,10 @@ export function removeSpoofChecks(
 ): void {
   const table = natTable();
   if (!nft.hasTable(table)) return;
-  const references = owners.map((owner) => referenceOf(owner));
-  const present = references.filter((reference) => nft.hasChain(table, `${CHAIN_PREFIX}${reference}`));
+  const references = owners.flatMap((owner) => [referenceOf(owner), `${owner.containerId}-${owner.ifName}`]);
+  const present = [...new Set<string>(references)].filter((reference) =>
+    nft.hasChain(table, `${CHAIN_PREFIX}${reference}`),
+  );
   const checks: SpoofCheck[] = present.length === 0 ? [] : listSpoofChecks(nft);
   for (const reference of present) {
     const jumps = checks.filter((check) => check.reference === reference);

@@ -68,7 +68,7 @@ function isNameFree(call: Call): boolean {
 }
 
 function addThroughPlugin(type: string, call: Call, saved: SavedConfigs): Result {
-  explained("failed to delegate add", () => findPlugin(type, call.pluginPath));
+  explained("failed to delegate add", () => findPlugin(type, call.pluginPath, "delegate.type"));
   const wasNameFree = isNameFree(call);
   // The specification asks for a DEL after a delegate's ADD has failed. After a repeated ADD it would cut off a live pod.
   const cleanUp = (isFirst: boolean): boolean => {

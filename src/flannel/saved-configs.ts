@@ -59,6 +59,10 @@ function decodeUpstream(bytes: Buffer): NetConf | undefined {
   }
 }
 
+function removeIfEmpty(path: string): void {
+  if (statusIfPresent(path)?.size === 0) removeIfPresent(path);
+}
+
 function isFor(entry: SavedEntry, owner: Attachment, config: NetConf): boolean {
   return sameAttachment(entry.owner, owner) && entry.config.bytes.equals(config.bytes);
 }
@@ -134,27 +138,30 @@ export class SavedConfigs {
   }
 
   #lockToSave(containerId: string): File {
-    return openLocked(() => openWithDirectories(this.#ownPath(containerId), "update-or-create", 0o600, 0o700));
+    const path = this.#ownPath(containerId);
+    try {
+      return openLocked(() => openWithDirectories(path, "update-or-create", 0o600, 0o700));
+    } catch (error) {
+      // Not after a timeout, when the file is its holder's.
+      if (error instanceof SystemError) removeIfEmpty(path);
+      throw error;
+    }
   }
 
   /** Adds to what is there and replaces nothing: this ADD may be a repeat that fails, while the first lives. */
   save(owner: Attachment, config: NetConf): Saving {
-    const path = this.#ownPath(owner.containerId);
+    using file = this.#lockToSave(owner.containerId);
+    let end = -1;
     try {
-      using file = this.#lockToSave(owner.containerId);
       const saved = decodeEntries(contentOf(() => file.readAll(SIZE_LIMIT)));
       const addedEntry = !saved.entries.some((entry) => isFor(entry, owner, config));
-      try {
-        if (addedEntry) file.writeAt(encodeEntry(owner, config), saved.end);
-        const created = createExclusively(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
-        return { addedEntry, createdUpstreamFile: created !== undefined };
-      } catch (error) {
-        file.truncate(saved.end);
-        throw error;
-      }
+      end = saved.end;
+      if (addedEntry) file.writeAt(encodeEntry(owner, config), end);
+      const created = createExclusively(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
+      return { addedEntry, createdUpstreamFile: created !== undefined };
     } catch (error) {
-      // Whoever else has just opened it sees, on getting the lock, that it is gone.
-      if (statusIfPresent(path)?.size === 0) removeIfPresent(path);
+      if (end >= 0) file.truncate(end);
+      removeIfEmpty(file.path);
       throw error;
     }
   }

@@ -1,6 +1,6 @@
 // subnet.env, as flanneld writes it or as a person types it.
 import { MAX_MTU, MIN_MTU } from "../bridge/config.ts";
-import { CniError, INVALID_CONFIG, quoted, TRY_AGAIN_LATER } from "../cni/errors.ts";
+import { CniError, excerpt, INVALID_CONFIG, quoted, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { equalsIgnoringCase } from "../json/field.ts";
@@ -66,11 +66,14 @@ class Setting {
     if (prefix !== undefined) return prefix.network();
     const example = this.key.includes("IPV6") ? "fd00:10:244:1::1/64" : "10.244.1.1/24";
     const remedy = `write an address and a prefix length, such as ${example}`;
-    throw refusal(this.place, this.key, `invalid CIDR address: ${text.slice(0, 80).toWellFormed()}`, remedy);
+    throw refusal(this.place, this.key, `invalid CIDR address: ${excerpt(text)}`, remedy);
   }
 
-  prefix(): Prefix {
-    return this.#prefix(this.value);
+  subnet(): Prefix {
+    const subnet = this.#prefix(this.value);
+    if (subnet.hostBits() >= 2) return subnet;
+    const problem = `Network ${subnet.text} too small to allocate from`;
+    throw refusal(this.place, this.key, problem, "use at least a /30, or a /126");
   }
 
   distinctPrefixes(): Prefix[] {
@@ -139,7 +142,7 @@ export function parseSubnetEnv(path: string, text: string): SubnetEnv {
   if (text.includes("\0")) throw loadError(INVALID_CONFIG, `${path} has NUL bytes`, "save it as UTF-8, not UTF-16");
   const settings = readSettings(path, text);
   const networks = filledIn(settings, [NETWORK, IPV6_NETWORK]).flatMap((setting) => setting.distinctPrefixes());
-  const subnets = filledIn(settings, [SUBNET, IPV6_SUBNET]).map((setting) => setting.prefix());
+  const subnets = filledIn(settings, [SUBNET, IPV6_SUBNET]).map((setting) => setting.subnet());
   const mtu = settings.get(MTU)?.mtu();
   const ipMasq = settings.get(IPMASQ)?.boolean();
   if (networks.length > 0 && subnets.length > 0 && mtu !== undefined && ipMasq !== undefined) {

@@ -1,7 +1,7 @@
 // Addresses that the caller asks for.
 import { argument, argumentError } from "../cni/args.ts";
 import type { Call } from "../cni/call.ts";
-import { CniError, INVALID_CONFIG, quoted } from "../cni/errors.ts";
+import { CniError, excerpt, INVALID_CONFIG, quoted } from "../cni/errors.ts";
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parsePrefix } from "../ip/prefix.ts";
 import type { Field } from "../json/field.ts";
@@ -20,7 +20,7 @@ function fromList(list: Field): Address[] {
     const address = parseRequest(text);
     if (address !== undefined) return address;
     throw item.invalid(
-      text === "" ? "cannot understand ip: it is empty" : `invalid IP address ${text.slice(0, 80)}`,
+      text === "" ? "cannot understand ip: it is empty" : `invalid IP address ${excerpt(text)}`,
       REMEDY,
     );
   });
@@ -32,7 +32,7 @@ function fromArguments(args: string): Address[] {
   if (address !== undefined) return [address];
   if (text === "") return [];
   throw argumentError(
-    `error parsing value of pair ${quoted(`IP=${text}`)}: invalid IP address ${text.slice(0, 80)}`,
+    `error parsing value of pair ${quoted(`IP=${text}`)}: invalid IP address ${excerpt(text)}`,
     REMEDY,
   );
 }

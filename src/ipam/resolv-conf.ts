@@ -29,7 +29,9 @@ function parseResolvConf(text: string): Dns {
 export function readResolvConf(path: string): Dns {
   if (path === "") return noDns();
   try {
-    return parseResolvConf(readText(path, RESOLV_CONF_LIMIT));
+    const text = readText(path, RESOLV_CONF_LIMIT);
+    if (text.includes("\0")) throw new Error(`${path} has NUL bytes: save it as UTF-8, not UTF-16`);
+    return parseResolvConf(text);
   } catch (error) {
     throw new CniError(
       INVALID_CONFIG,

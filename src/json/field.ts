@@ -1,4 +1,4 @@
-import { CniError, INVALID_CONFIG, quoted } from "../cni/errors.ts";
+import { CniError, excerpt, INVALID_CONFIG, quoted } from "../cni/errors.ts";
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
@@ -14,7 +14,7 @@ export function equalsIgnoringCase(a: string, b: string): boolean {
 function describe(value: Json): string {
   if (value.kind === "list") return "a list";
   if (value.kind === "object") return "an object";
-  return value.kind === "string" ? `the string ${quoted(value.text)}` : value.text.slice(0, 40);
+  return value.kind === "string" ? `the string ${quoted(value.text)}` : excerpt(value.text);
 }
 
 /** A place in a config, read as Go reads it, with nothing coerced. Every refusal names the place. */
@@ -110,7 +110,7 @@ export class Field {
     const text = this.string();
     const address = parseAddress(text);
     if (text === "" || address !== undefined) return address;
-    throw this.invalid(`invalid IP address: ${text.slice(0, 80)}`, "write an address such as 10.244.1.1 or fd00::1");
+    throw this.invalid(`invalid IP address: ${excerpt(text)}`, "write an address such as 10.244.1.1 or fd00::1");
   }
 
   prefix(): Prefix {
@@ -118,6 +118,6 @@ export class Field {
     const prefix = parsePrefix(text);
     if (prefix !== undefined) return prefix;
     const remedy = "write an address and a prefix length, such as 10.244.1.0/24 or fd00::/64";
-    throw this.invalid(`invalid CIDR address: ${text.slice(0, 80)}`, remedy);
+    throw this.invalid(`invalid CIDR address: ${excerpt(text)}`, remedy);
   }
 }

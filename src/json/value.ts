@@ -14,6 +14,8 @@ export class Json {
   readonly items: Json[];
   /** In lower case. Filled when first needed. */
   readonly #foldedKeys: string[];
+  /** Repeated objects that `option` has merged, by name. */
+  #merged: Json | undefined;
 
   constructor(kind: JsonKind, text: string) {
     this.kind = kind;
@@ -39,6 +41,8 @@ export class Json {
     const folded = this.#foldedKeys;
     while (folded.length < this.keys.length) folded.push((this.keys[folded.length] ?? "").toLowerCase());
     const wanted = name.toLowerCase();
+    const known = this.#merged?.member(wanted);
+    if (known !== undefined) return known;
     const matches: Json[] = [];
     for (let at = folded.indexOf(wanted); at >= 0; at = folded.indexOf(wanted, at + 1)) {
       const item = this.items[at];
@@ -47,6 +51,7 @@ export class Json {
     if (matches.length < 2 || matches.some((match) => match.kind !== "object")) return matches.pop();
     const merged = jsonObject();
     for (const match of matches) match.forEachMember((key, value) => void merged.add(key, value));
+    this.#merged = (this.#merged ?? jsonObject()).add(wanted, merged);
     return merged;
   }
 
@@ -60,6 +65,7 @@ export class Json {
   add(key: string, value: Json): Json {
     this.keys.push(key);
     this.items.push(value);
+    this.#merged = undefined;
     return this;
   }
 

@@ -15,6 +15,7 @@ export const NF_BR_PRE_ROUTING = 0;
 export const NFNL_SUBSYS_NFTABLES = 10;
 export const NFNL_MSG_BATCH_BEGIN = 16;
 export const NFNL_MSG_BATCH_END = 17;
+export const NFNL_BATCH_GENID = 1;
 
 // linux/netfilter/nf_tables.h
 export const NFT_NAME_MAXLEN = 256;
@@ -31,6 +32,8 @@ export const NFT_MSG_GETSET = 10;
 export const NFT_MSG_NEWSETELEM = 12;
 export const NFT_MSG_GETSETELEM = 13;
 export const NFT_MSG_DELSETELEM = 14;
+export const NFT_MSG_GETGEN = 16;
+export const NFTA_GEN_ID = 1;
 export const NFTA_LIST_ELEM = 1;
 export const NFTA_TABLE_NAME = 1;
 export const NFTA_CHAIN_TABLE = 1;

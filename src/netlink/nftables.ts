@@ -6,17 +6,41 @@ import {
   ENOENT,
   EOPNOTSUPP,
   EPROTONOSUPPORT,
+  ERESTART,
   errnoOf,
   SystemError,
 } from "../sys/errno.ts";
-import { Request } from "./codec.ts";
-import { decodeElements, decodeRule, decodeSetName, type Rule, type SetElement, type Table } from "./nft-table.ts";
-import { NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END, NFNL_SUBSYS_NFTABLES, NFT_NAME_MAXLEN } from "./nftables-abi.ts";
+import { Payload, Request } from "./codec.ts";
+import {
+  decodeElements,
+  decodeRule,
+  decodeSetName,
+  NFGENMSG_SIZE,
+  type Rule,
+  type SetElement,
+  type Table,
+} from "./nft-table.ts";
+import {
+  NFNL_BATCH_GENID,
+  NFNL_MSG_BATCH_BEGIN,
+  NFNL_MSG_BATCH_END,
+  NFNL_SUBSYS_NFTABLES,
+  NFT_MSG_GETGEN,
+  NFT_NAME_MAXLEN,
+  NFTA_GEN_ID,
+} from "./nftables-abi.ts";
 import { KernelError, type Netlink, NETLINK_NETFILTER, openNetlink } from "./socket.ts";
 
 /** Whether this is how a kernel without nftables answers: to the socket, to a batch, or to a query. */
 export function lacksNftables(error: unknown): boolean {
   return [EPROTONOSUPPORT, EOPNOTSUPP, EAFNOSUPPORT, EINVAL].includes(errnoOf(error));
+}
+
+const GET_GENERATION = (NFNL_SUBSYS_NFTABLES << 8) | NFT_MSG_GETGEN;
+const PLAN_TIMEOUT_MS = 10000;
+
+function reading(table: Table): string {
+  return `read nftables table ${table.name}`;
 }
 
 function batchMarker(type: number): Request {
@@ -37,13 +61,37 @@ export class Nftables {
     return socket;
   }
 
-  /** Makes all of the changes, or none. */
-  commit(operation: string, changes: readonly Request[]): void {
+  #send(operation: string, begin: Request, changes: readonly Request[]): void {
     const last = changes.at(-1);
     if (last === undefined) return;
     last.askForAcknowledgement();
-    const batch = [batchMarker(NFNL_MSG_BATCH_BEGIN), ...changes, batchMarker(NFNL_MSG_BATCH_END)];
-    this.#open().execute(operation, batch, changes.length);
+    this.#open().execute(operation, [begin, ...changes, batchMarker(NFNL_MSG_BATCH_END)], changes.length);
+  }
+
+  /** Makes all of the changes, or none. */
+  commit(operation: string, changes: readonly Request[]): void {
+    this.#send(operation, batchMarker(NFNL_MSG_BATCH_BEGIN), changes);
+  }
+
+  /**
+   * Looks and changes as one step. The kernel refuses the changes if the ruleset has changed since `plan` began to read
+   * it, and `plan` is then asked again. Returns whether there was anything to change.
+   */
+  commitPlanned(operation: string, plan: () => Request[]): boolean {
+    const deadline = performance.now() + PLAN_TIMEOUT_MS;
+    for (;;) {
+      const generation = this.#get(operation, new Request(GET_GENERATION, 0, Buffer.alloc(NFGENMSG_SIZE)));
+      const changes = plan();
+      const begin = batchMarker(NFNL_MSG_BATCH_BEGIN);
+      if (generation !== undefined)
+        begin.bytes(NFNL_BATCH_GENID, new Payload(generation, NFGENMSG_SIZE).bytes(NFTA_GEN_ID));
+      try {
+        this.#send(operation, begin, changes);
+        return changes.length > 0;
+      } catch (error) {
+        if (errnoOf(error) !== ERESTART || performance.now() > deadline) throw error;
+      }
+    }
   }
 
   /** Like `commit`, but returns false instead of throwing `errno`. */
@@ -59,7 +107,7 @@ export class Nftables {
 
   /** What does not exist lists as empty, even on a kernel without nftables. */
   #list(table: Table, request: Request, mustBeWhole: boolean): readonly Buffer[] {
-    const operation = `read nftables table ${table.name}`;
+    const operation = reading(table);
     try {
       const dump = this.#open().dump(operation, request);
       if (mustBeWhole && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
@@ -70,9 +118,9 @@ export class Nftables {
     }
   }
 
-  #get(table: Table, request: Request): Buffer | undefined {
+  #get(operation: string, request: Request): Buffer | undefined {
     try {
-      return this.#open().get(`read nftables table ${table.name}`, request, ENOENT);
+      return this.#open().get(operation, request, ENOENT);
     } catch (error) {
       if (lacksNftables(error)) return undefined;
       throw error;
@@ -80,11 +128,11 @@ export class Nftables {
   }
 
   hasTable(table: Table): boolean {
-    return this.#get(table, table.get()) !== undefined;
+    return this.#get(reading(table), table.get()) !== undefined;
   }
 
   hasChain(table: Table, chain: string): boolean {
-    return Buffer.byteLength(chain) < NFT_NAME_MAXLEN && this.#get(table, table.getChain(chain)) !== undefined;
+    return Buffer.byteLength(chain) < NFT_NAME_MAXLEN && this.#get(reading(table), table.getChain(chain)) !== undefined;
   }
 
   hasRules(table: Table, chain: string): boolean {
@@ -104,7 +152,7 @@ export class Nftables {
   }
 
   element(table: Table, set: string, key: Buffer): SetElement | undefined {
-    const body = this.#get(table, table.getElement(set, key));
+    const body = this.#get(reading(table), table.getElement(set, key));
     return body === undefined ? undefined : decodeElements(body).pop();
   }
 }

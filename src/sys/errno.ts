@@ -15,6 +15,7 @@ export const EINVAL = 22;
 export const EFBIG = 27;
 export const EXFULL = 54;
 export const EBADMSG = 74;
+export const ERESTART = 85;
 export const EPROTONOSUPPORT = 93;
 export const EOPNOTSUPP = 95;
 export const EAFNOSUPPORT = 97;
