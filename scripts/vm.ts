@@ -27,8 +27,9 @@ const command = [
   ["--project=release", "--project=system", ...files],
 ].flat();
 
+// The touch copies the binary into the guest's memory. Otherwise a rebuild during the run would pull its pages away.
 process.exit(
   runInGuest(`export PATH=/usr/sbin:/usr/bin:/sbin:/bin
     uname -srv
-    cd ${shellQuote(CHECKOUT)} && ${command.map(shellQuote).join(" ")}`),
+    cd ${shellQuote(CHECKOUT)} && touch -c dist/flannel && ${command.map(shellQuote).join(" ")}`),
 );
