@@ -1,0 +1,57 @@
+// What a release directory holds.
+import { copyFileSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, relative } from "node:path";
+import { VERSION } from "../../src/version.ts";
+import { CHECKOUT } from "../lib/paths.ts";
+import { sha256 } from "./archive.ts";
+import { type Architecture, ARCHITECTURES, binaryPath, crossCompile, PROGRAMS } from "./binaries.ts";
+import { imageArchive } from "./image.ts";
+import { thirdPartyNotices } from "./notices.ts";
+import { fetchGlibcSource, glibcSourceName, linkedGlibc, OWN_SOURCE, ownSource } from "./sources.ts";
+
+export const IMAGE_ARCHIVE = `flannelette-${VERSION}-image.tar`;
+
+function addPrograms(directory: string, architecture: Architecture, glibc: string): void {
+  mkdirSync(directory);
+  for (const program of PROGRAMS) copyFileSync(binaryPath(architecture, program), join(directory, program));
+  copyFileSync(join(CHECKOUT, "LICENSE"), join(directory, "LICENSE"));
+  writeFileSync(join(directory, "THIRD-PARTY-NOTICES"), thirdPartyNotices(architecture, glibc));
+}
+
+function addSources(directory: string, glibc: string): void {
+  mkdirSync(directory);
+  writeFileSync(join(directory, OWN_SOURCE), ownSource());
+  try {
+    copyFileSync(fetchGlibcSource(glibc), join(directory, glibcSourceName(glibc)));
+  } catch (error) {
+    // The files are still good for one's own nodes.
+    console.error(error instanceof Error ? error.message : error);
+    console.error(
+      `Do not publish this release: it lacks the source of glibc ${glibc}. ` +
+        "If Debian has replaced that version, upgrade libc6-dev and make the release again.",
+    );
+  }
+}
+
+function checksums(release: string): string {
+  return readdirSync(release, { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .map((entry) => relative(release, join(entry.parentPath, entry.name)))
+    .sort()
+    .map((file) => `${sha256(readFileSync(join(release, file)))}  ${file}\n`)
+    .join("");
+}
+
+/** Fills the empty or new directory `release`, and returns its checksums. The amd64 programs must have been built. */
+export async function assembleRelease(release: string): Promise<string> {
+  mkdirSync(release, { recursive: true });
+  if (readdirSync(release).length > 0) throw new Error(`${release} is not empty`);
+  await crossCompile();
+  const glibc = linkedGlibc();
+  for (const architecture of ARCHITECTURES) addPrograms(join(release, architecture), architecture, glibc);
+  writeFileSync(join(release, IMAGE_ARCHIVE), imageArchive(release));
+  addSources(join(release, "source"), glibc);
+  const sums = checksums(release);
+  writeFileSync(join(release, "SHA256SUMS"), sums);
+  return sums;
+}

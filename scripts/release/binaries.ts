@@ -1,0 +1,33 @@
+// The two programs, for each architecture.
+import { join } from "node:path";
+import { produce } from "../build/produce.ts";
+import { compile, requirePluginSize } from "../build/scriptc.ts";
+import { CHECKOUT } from "../lib/paths.ts";
+import { ensureTools, toolsEnv } from "../tools/index.ts";
+
+export const ARCHITECTURES = ["amd64", "arm64"] as const;
+export const PROGRAMS = ["flannel", "flannelette"] as const;
+
+export type Architecture = (typeof ARCHITECTURES)[number];
+export type Program = (typeof PROGRAMS)[number];
+
+/** amd64 is released as `npm run build` leaves it, so that users get the files that were tested and measured. */
+export function binaryPath(architecture: Architecture, program: Program): string {
+  return join(CHECKOUT, architecture === "amd64" ? "dist" : "dist/arm64", program);
+}
+
+export async function crossCompile(): Promise<void> {
+  if (process.arch !== "x64") throw new Error("a release is made on an amd64 machine; `npm run build` works on others");
+  ensureTools("release");
+  const env = { ...toolsEnv(), SCRIPTC_CC: "zigcc", SCRIPTC_TARGET: "aarch64-linux-musl" };
+  await Promise.all(
+    PROGRAMS.map((program) => {
+      const entry = `bin/${program}.ts`;
+      const isPlugin = program === "flannel";
+      return produce(binaryPath("arm64", program), entry, async (output) => {
+        await compile({ entry, output, dynamic: !isPlugin, env });
+        if (isPlugin) requirePluginSize(output);
+      });
+    }),
+  );
+}

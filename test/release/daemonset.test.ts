@@ -1,0 +1,98 @@
+// The kustomize patch, and the image run as the patched DaemonSet would run it.
+import { copyFileSync, mkdtempDisposableSync, readFileSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, relative } from "node:path";
+import { expect, test } from "vitest";
+import { IMAGE_ARCHIVE } from "../../scripts/release/assemble.ts";
+import { toolPath } from "../../scripts/tools/index.ts";
+import { VERSION } from "../../src/version.ts";
+import { startContainerd } from "../clients/support/containerd.ts";
+import { podAddresses, removePod, runPod } from "../clients/support/cri.ts";
+import { PAGE } from "../clients/support/image.ts";
+import { expectNoPods, fetchPage } from "../clients/support/network.ts";
+import { newSandbox, type Sandbox } from "../clients/support/sandbox.ts";
+import { CHECKOUT, CNI_PATH, UPSTREAM_PLUGINS } from "../support/index.ts";
+import { succeed, useRelease } from "./support.ts";
+
+const release = useRelease();
+
+const STOCK = join(import.meta.dirname, "kube-flannel.yaml");
+const IMAGE_NAME = "localhost/flannelette";
+
+function kubectl(args: string[], input?: string) {
+  return succeed([toolPath("kubectl"), "--kubeconfig=/dev/null", ...args], { input }).stdout;
+}
+
+/** A local change of nothing is kubectl's way to turn YAML into JSON without a cluster. */
+function podSpecOf(yaml: string) {
+  const asJson = ["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"];
+  return JSON.parse(kubectl(asJson, yaml)).spec.template.spec;
+}
+
+/** With a kustomization like the one in docs/install.md. */
+function patchedPodSpec() {
+  using overlay = mkdtempDisposableSync(join(tmpdir(), "flannelette-overlay-"));
+  copyFileSync(STOCK, join(overlay.path, "kube-flannel.yml"));
+  const kustomization = {
+    resources: ["kube-flannel.yml"],
+    components: [relative(overlay.path, join(CHECKOUT, "deploy"))],
+    images: [{ name: "flannelette", newName: IMAGE_NAME, newTag: VERSION }],
+  };
+  writeFileSync(join(overlay.path, "kustomization.yaml"), JSON.stringify(kustomization));
+  return podSpecOf(kubectl(["kustomize", overlay.path]));
+}
+
+/** Plays the kubelet's part. ctr forbids new privileges by default. */
+function runInitContainer(sandbox: Sandbox, spec) {
+  const { name, image, command, args, volumeMounts, securityContext } = spec.initContainers[0];
+  const mounts = volumeMounts.map((mount) => {
+    const source = spec.volumes.find((volume) => volume.name === mount.name).hostPath.path;
+    return `--mount=type=bind,src=${source},dst=${mount.mountPath},options=rbind:${mount.readOnly ? "ro" : "rw"}`;
+  });
+  const options = [`--net-host=${spec.hostNetwork}`, `--read-only=${securityContext.readOnlyRootFilesystem}`];
+  const outcome = sandbox.run(["ctr", "run", "--rm", ...options, ...mounts, image, name, ...command, ...args]);
+  expect(outcome).toMatchObject({ status: 0 });
+  return outcome.stdout + outcome.stderr;
+}
+
+test("the patch replaces the container that copies upstream's plugin, and nothing else", () => {
+  const stock = podSpecOf(readFileSync(STOCK, "utf8"));
+
+  const patched = patchedPodSpec();
+
+  const ours = expect.objectContaining({
+    name: "install-cni-plugin",
+    image: `${IMAGE_NAME}:${VERSION}`,
+    command: ["/flannelette"],
+    args: ["install", "--no-config"],
+  });
+  expect(patched).toEqual({ ...stock, initContainers: [ours, stock.initContainers[1]] });
+});
+
+test("under containerd the image replaces the plugin, a pod gets its address, and a restart changes nothing", async () => {
+  const sandbox = await newSandbox();
+  const { node } = sandbox;
+  const isCopyOf = (original: string, name: string) => node.run(["cmp", original, `${CNI_PATH}/${name}`]).status === 0;
+  // Debian has no flannel plugin. Any other stands for it, and could not give this pod an address.
+  const earlierPlugin = `${UPSTREAM_PLUGINS}/loopback`;
+  node.must(["cp", earlierPlugin, `${CNI_PATH}/flannel`]);
+  node.must(["cp", `${UPSTREAM_PLUGINS}/portmap`, CNI_PATH]);
+  node.must(["cp", join(CHECKOUT, "conf-examples/stock.conflist"), "/etc/cni/net.d/10-flannel.conflist"]);
+  startContainerd(sandbox);
+  sandbox.must(["ctr", "images", "import", "--base-name", IMAGE_NAME, release.path(IMAGE_ARCHIVE)]);
+  const spec = patchedPodSpec();
+
+  expect(runInitContainer(sandbox, spec)).not.toContain("warning");
+
+  for (const name of ["flannel", "flannelette"]) expect(isCopyOf(release.path("amd64", name), name)).toBe(true);
+  const id = await runPod(node, { name: "web" });
+  expect(await podAddresses(node, id)).toEqual(["10.244.1.2"]);
+  expect(fetchPage(node, "10.244.1.2")).toBe(PAGE);
+
+  expect(runInitContainer(sandbox, spec)).toContain("already installed");
+  await removePod(node, id);
+  expectNoPods(node, ["10.244.1.2"]);
+
+  node.must([`${CNI_PATH}/flannelette`, "uninstall"]);
+  expect(isCopyOf(earlierPlugin, "flannel")).toBe(true);
+});
