@@ -88,6 +88,10 @@ function collectEverywhere(call: Call, current: NetConf, saved: SavedConfigs, va
     places.add(placeOf(upstream.config));
     saved.forget(owner);
   }
+  for (const containerId of saved.blankContainers()) {
+    const owner: Attachment = { network, containerId, ifName: "" };
+    if (!valid.includes(owner)) saved.forget(owner);
+  }
 }
 
 export function gc(call: Call): void {

@@ -127,6 +127,15 @@ export class SavedConfigs {
     return entries.map((entry) => entry.owner).filter((owner) => owner.network === network);
   }
 
+  /** Containers whose file has no entry, and so names no network: their ADD was killed before it wrote one. */
+  blankContainers(): string[] {
+    const names = listDirectory(`${this.#dataDir}/${OWN_DIRECTORY}`).filter((name) => isIdentifier(name));
+    return names.filter((name) => {
+      const status = statusIfPresent(this.#ownPath(name));
+      return status !== undefined && status.isRegular && status.size === 0;
+    });
+  }
+
   upstreamConfigsIn(network: string): UpstreamConfig[] {
     const found: UpstreamConfig[] = [];
     for (const containerId of listDirectory(this.#dataDir).filter((name) => isIdentifier(name))) {
