@@ -5,7 +5,7 @@ import type { Prefix } from "../ip/prefix.ts";
 import { deleteAddress, listAddressesOf, newAddress } from "../netlink/address.ts";
 import type { Link } from "../netlink/link.ts";
 import { EADDRNOTAVAIL, EEXIST } from "../sys/errno.ts";
-import { readSysctl, setSysctl } from "../sys/sysctl.ts";
+import { ensureSysctl } from "../sys/sysctl.ts";
 import type { BridgeConfig } from "./config.ts";
 import type { Port } from "./scan.ts";
 import type { Site } from "./site.ts";
@@ -119,7 +119,6 @@ export function ensureGateways(
         return true;
       });
     }
-    // Writing it resets a setting of every interface, so it is read first.
-    if (wanted.length > 0 && readSysctl(forwardingSysctl(family)) !== "1") setSysctl(forwardingSysctl(family), "1");
+    if (wanted.length > 0) ensureSysctl(forwardingSysctl(family), "1");
   }
 }

@@ -10,7 +10,7 @@ import { RTMGRP_IPV6_IFADDR, RTMGRP_LINK } from "../netlink/rtnetlink-abi.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../netlink/socket.ts";
 import { EEXIST } from "../sys/errno.ts";
 import type { Namespace } from "../sys/namespace.ts";
-import { setSysctl, trySysctl } from "../sys/sysctl.ts";
+import { ensureSysctl, trySysctl } from "../sys/sysctl.ts";
 import { type Addressing, hasFamily, nextHopOf } from "./addressing.ts";
 import { requireLink } from "./bridge-device.ts";
 import type { BridgeConfig } from "./config.ts";
@@ -25,9 +25,9 @@ function setPodSysctls(name: string, config: BridgeConfig, addressing: Addressin
   trySysctl(`ipv6/conf/${name}/accept_dad`, config.enableDad ? "1" : "0");
   if (config.enableDad) trySysctl(`ipv6/conf/${name}/enhanced_dad`, "1");
   if (!hasFamily(addressing.ips, 6)) return;
-  setSysctl("ipv6/conf/lo/disable_ipv6", "0");
-  setSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");
-  setSysctl(`ipv6/conf/${name}/keep_addr_on_down`, "1");
+  ensureSysctl("ipv6/conf/lo/disable_ipv6", "0");
+  ensureSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");
+  trySysctl(`ipv6/conf/${name}/keep_addr_on_down`, "1");
   trySysctl(`ipv6/conf/${name}/ndisc_notify`, "1");
 }
 

@@ -111,7 +111,10 @@ export class File {
   }
 
   readAll(limit: number): Buffer {
-    return readToEnd(this.path, limit, (into, position) => this.readAt(into, position));
+    // Most files are small, and a file's first read is short only at its end.
+    return readToEnd(this.path, limit, (into, position) =>
+      position > 0 && position < FIRST_READ_SIZE ? 0 : this.readAt(into, position),
+    );
   }
 
   /** A file opened to append ignores the position. */

@@ -11,20 +11,20 @@ export function readSysctl(name: string): string | undefined {
   }
 }
 
-/** Where /proc/sys is read-only, it is enough that the value is right already. */
-export function setSysctl(name: string, value: string): void {
-  try {
-    using file = openFile(`/proc/sys/net/${name}`, "write");
-    file.writeAt(Buffer.from(value), 0);
-  } catch (error) {
-    if (readSysctl(name) !== value) throw error;
-  }
+function writeSysctl(name: string, value: string): void {
+  using file = openFile(`/proc/sys/net/${name}`, "write");
+  file.writeAt(Buffer.from(value), 0);
+}
+
+/** It reads first: some writes spin on the kernel's network lock or visit every interface, even to change nothing. */
+export function ensureSysctl(name: string, value: string): void {
+  if (readSysctl(name) !== value) writeSysctl(name, value);
 }
 
 /** For a setting that a pod can do without. Those of IPv6 are missing where it is switched off. */
 export function trySysctl(name: string, value: string): void {
   try {
-    setSysctl(name, value);
+    writeSysctl(name, value);
   } catch {
     // Best effort.
   }
