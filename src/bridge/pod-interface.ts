@@ -7,7 +7,7 @@ import { setMac, setUp, setUpWithArpNotify } from "../netlink/link-requests.ts";
 import { type Link, linkByIndex } from "../netlink/link.ts";
 import { newRoute } from "../netlink/route.ts";
 import { RTMGRP_IPV6_IFADDR, RTMGRP_LINK } from "../netlink/rtnetlink-abi.ts";
-import { type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../netlink/socket.ts";
+import { type Change, type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../netlink/socket.ts";
 import { EEXIST } from "../sys/errno.ts";
 import type { Namespace } from "../sys/namespace.ts";
 import { ensureSysctl, trySysctl } from "../sys/sysctl.ts";
@@ -91,26 +91,33 @@ export class PodInterface {
     if (!isSettled) throw new CniError(TRY_AGAIN_LATER, `${problem}: they are still tentative`, "");
   }
 
-  /** Brings the interface up, with its addresses and routes. */
+  /**
+   * Brings the interface up, with its addresses and routes. The requests go together: soon after the first, the kernel
+   * floods the bridge with IPv6 announcements, and holds the lock that the others need while it does.
+   */
   configure(): void {
     const { index, name } = this.link;
     const { ips, routes } = this.#addressing;
-    this.#socket.change(`bring ${name} up`, ips.length === 0 ? setUp(index) : setUpWithArpNotify(index));
-    // Until then, IPv6 does not listen for its neighbours' questions.
-    if (hasFamily(ips, 6) && !awaitRunning(this.#socket, index, () => this.#watch(RTMGRP_LINK))) {
-      throw new CniError(IO_FAILURE, `${name} has no carrier`, "something has taken its host end down");
-    }
+    const up = ips.length === 0 ? setUp(index) : setUpWithArpNotify(index);
+    const changes: Change[] = [{ operation: `bring ${name} up`, request: up, harmless: 0 }];
     for (const { address } of ips) {
       const operation = `failed to add IP addr ${address.text} to ${quoted(name)}`;
-      this.#socket.change(operation, newAddress(index, address, this.#config.enableDad));
+      changes.push({ operation, request: newAddress(index, address, this.#config.enableDad), harmless: 0 });
     }
-    if (this.#config.enableDad && hasFamily(ips, 6)) this.#awaitDuplicateDetection();
     for (const route of routes) {
       const nextHop = nextHopOf(route, ips);
-      // The interface is new, so a route that exists is one that the list has twice.
       const operation = `failed to add route '${describeRoute(route, nextHop, name)}'`;
-      this.#socket.changeUnless(EEXIST, operation, newRoute(index, route, nextHop));
+      // The interface is new, so a route that exists is one that the list has twice.
+      changes.push({ operation, request: newRoute(index, route, nextHop), harmless: EEXIST });
     }
+    this.#socket.changeAll(changes);
+
+    if (!hasFamily(ips, 6)) return;
+    // Until then, IPv6 does not listen for its neighbours' questions.
+    if (!awaitRunning(this.#socket, index, () => this.#watch(RTMGRP_LINK))) {
+      throw new CniError(IO_FAILURE, `${name} has no carrier`, "something has taken its host end down");
+    }
+    if (this.#config.enableDad) this.#awaitDuplicateDetection();
   }
 
   /**

@@ -15,10 +15,20 @@ export const NLM_F_ACK_TLVS = 0x200;
 export const NLMSGERR_ATTR_MSG = 1;
 
 const REPLY_TIMEOUT_MS = 10000;
+/** Their acknowledgements must fit in the socket's buffer. */
+const CHANGES_PER_DATAGRAM = 32;
 const DUMP_ATTEMPTS = 10;
 
 /** The kernel's refusal of a request, as opposed to a failure to reach it. */
 export class KernelError extends SystemError {}
+
+/** One of several requests that are sent together. */
+export interface Change {
+  readonly operation: string;
+  readonly request: Request;
+  /** An errno that counts as success, or 0. */
+  readonly harmless: number;
+}
 
 export interface Dump {
   readonly bodies: readonly Buffer[];
@@ -104,6 +114,21 @@ export class Netlink {
     } catch (error) {
       if (error instanceof KernelError && error.errno === errno) return false;
       throw error;
+    }
+  }
+
+  /** Sends changes back to back, and throws the first refusal. The kernel goes on with the rest all the same. */
+  changeAll(changes: readonly Change[]): void {
+    for (let start = 0; start < changes.length; start += CHANGES_PER_DATAGRAM) {
+      const batch = changes.slice(start, start + CHANGES_PER_DATAGRAM);
+      const first = this.send(batch.map((change) => change.request));
+      batch.forEach((change, position) => {
+        try {
+          this.#receive(change.operation, first + position, (_acknowledgement) => true);
+        } catch (error) {
+          if (!(error instanceof KernelError && error.errno === change.harmless)) throw error;
+        }
+      });
     }
   }
 
