@@ -17,7 +17,7 @@ import {
   listDirectory,
   openWithDirectories,
   overwrite,
-  readBytes,
+  readBytesIfPresent,
   removeIfPresent,
   statusIfPresent,
 } from "../sys/paths.ts";
@@ -40,11 +40,11 @@ export interface UpstreamConfig {
 }
 
 /** A missing or absurd file is empty. */
-function contentOf(read: () => Buffer): Buffer {
+function contentOf(read: () => Buffer | undefined): Buffer {
   try {
-    return read();
+    return read() ?? Buffer.alloc(0);
   } catch (error) {
-    if (isAbsence(error) || errnoOf(error) === EFBIG) return Buffer.alloc(0);
+    if (errnoOf(error) === EFBIG) return Buffer.alloc(0);
     throw error;
   }
 }
@@ -83,11 +83,11 @@ export class SavedConfigs {
   }
 
   #upstreamBytes(containerId: string): Buffer {
-    return contentOf(() => readBytes(this.#upstreamPath(containerId), SIZE_LIMIT));
+    return contentOf(() => readBytesIfPresent(this.#upstreamPath(containerId), SIZE_LIMIT));
   }
 
   #entriesAt(path: string): SavedEntries {
-    return decodeEntries(contentOf(() => readBytes(path, SIZE_LIMIT)));
+    return decodeEntries(contentOf(() => readBytesIfPresent(path, SIZE_LIMIT)));
   }
 
   /** Oldest first. There are several if the owner was added again, with another config, and no DEL in between. */
@@ -215,8 +215,9 @@ export class SavedConfigs {
   }
 
   #lockIfPresent(containerId: string): File | undefined {
+    const path = this.#ownPath(containerId);
     try {
-      return openLocked(() => openFile(this.#ownPath(containerId), "update"));
+      return statusIfPresent(path) === undefined ? undefined : openLocked(() => openFile(path, "update"));
     } catch (error) {
       if (isAbsence(error)) return undefined;
       throw error;

@@ -8,7 +8,7 @@ import { parseObjectIfWhole } from "../json/parse.ts";
 import { type Json, jsonList, jsonNumber, jsonObject, jsonString } from "../json/value.ts";
 import { compactJson } from "../json/write.ts";
 import { EFBIG, errnoOf } from "../sys/errno.ts";
-import { isAbsence, listDirectory, overwrite, readBytes, removeIfPresent } from "../sys/paths.ts";
+import { listDirectory, overwrite, readBytesIfPresent, removeIfPresent } from "../sys/paths.ts";
 import type { LeaseFiles } from "./lease-files.ts";
 
 const FORMAT_VERSION = 1;
@@ -69,9 +69,10 @@ export function writeRecord(files: LeaseFiles, record: AttachmentRecord): void {
 
 function readJson(path: string): Json | undefined {
   try {
-    return parseObjectIfWhole(readBytes(path, SIZE_LIMIT));
+    const bytes = readBytesIfPresent(path, SIZE_LIMIT);
+    return bytes === undefined ? undefined : parseObjectIfWhole(bytes);
   } catch (error) {
-    if (isAbsence(error) || errnoOf(error) === EFBIG) return undefined;
+    if (errnoOf(error) === EFBIG) return undefined;
     throw error;
   }
 }

@@ -1,4 +1,4 @@
-import { closeSync, constants, fstatSync, openSync, readSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readSync, type Stats } from "node:fs";
 import { libc } from "#libc";
 import { checked, EAGAIN, EFBIG, EINTR, errnoOfNodeError, lastErrno, SystemError } from "./errno.ts";
 import { LOCK_EX, LOCK_NB } from "./libc-api.ts";
@@ -12,6 +12,19 @@ export interface FileStatus {
   readonly changedMs: number;
   readonly isRegular: boolean;
   readonly isDirectory: boolean;
+}
+
+export function statusOf(stats: Stats): FileStatus {
+  return {
+    device: stats.dev,
+    inode: stats.ino,
+    links: stats.nlink,
+    size: stats.size,
+    modifiedMs: stats.mtimeMs,
+    changedMs: stats.ctimeMs,
+    isRegular: stats.isFile(),
+    isDirectory: stats.isDirectory(),
+  };
 }
 
 export type Access = "read" | "read-or-create" | "write" | "update" | "update-or-create" | "create-new" | "append";
@@ -41,6 +54,24 @@ export function fileCall<T>(operation: string, path: string, call: () => T): T {
   try {
     return call();
   } catch (error) {
+    throw new SystemError(`${operation} ${path}`, errnoOfNodeError(error), "");
+  }
+}
+
+/** Both builds begin the message with the code. */
+function saysAbsent(error: Error): boolean {
+  return error.message.startsWith("ENOENT:") || error.message.startsWith("ENOTDIR:");
+}
+
+/**
+ * Like `fileCall`, but a path that does not exist gives `absent`. It narrows the catch binding itself: scriptc keeps each
+ * error that is passed as `unknown` in a list for good, so doing that once for each lease would take quadratic time.
+ */
+export function fileCallOr<T>(absent: T, operation: string, path: string, call: () => T): T {
+  try {
+    return call();
+  } catch (error) {
+    if (error instanceof Error && saysAbsent(error)) return absent;
     throw new SystemError(`${operation} ${path}`, errnoOfNodeError(error), "");
   }
 }
@@ -91,19 +122,7 @@ export class File {
   }
 
   status(): FileStatus {
-    return fileCall("stat", this.path, () => {
-      const stats = fstatSync(this.fd);
-      return {
-        device: stats.dev,
-        inode: stats.ino,
-        links: stats.nlink,
-        size: stats.size,
-        modifiedMs: stats.mtimeMs,
-        changedMs: stats.ctimeMs,
-        isRegular: stats.isFile(),
-        isDirectory: stats.isDirectory(),
-      };
-    });
+    return fileCall("stat", this.path, () => statusOf(fstatSync(this.fd)));
   }
 
   readAt(into: Buffer, position: number): number {
@@ -158,4 +177,9 @@ export class File {
 export function openFile(path: string, access: Access, mode: number = 0o600): File {
   const fd = fileCall("open", path, () => openDescriptor(path, access, mode));
   return new File(fd, path);
+}
+
+export function openIfPresent(path: string, access: Access): File | undefined {
+  const fd = fileCallOr(-1, "open", path, () => openDescriptor(path, access, 0));
+  return fd < 0 ? undefined : new File(fd, path);
 }

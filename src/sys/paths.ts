@@ -2,7 +2,16 @@
 import { mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
 import { libc } from "#libc";
 import { checked, EEXIST, ENOENT, ENOTDIR, errnoOf } from "./errno.ts";
-import { type Access, type File, fileCall, type FileStatus, openFile } from "./file.ts";
+import {
+  type Access,
+  type File,
+  fileCall,
+  fileCallOr,
+  type FileStatus,
+  openFile,
+  openIfPresent,
+  statusOf,
+} from "./file.ts";
 import { decodeText, directoryNames, resolvedPath } from "./text.ts";
 
 /** The longest name in a directory, in bytes. */
@@ -20,15 +29,6 @@ export function baseName(path: string): string {
 export function parentOf(path: string): string {
   const name = baseName(path);
   return name === path ? "." : path.slice(0, Math.max(path.length - name.length - 1, 1));
-}
-
-export function openIfPresent(path: string, access: Access): File | undefined {
-  try {
-    return openFile(path, access);
-  } catch (error) {
-    if (isAbsence(error)) return undefined;
-    throw error;
-  }
 }
 
 export function makeDirectories(path: string, mode: number): void {
@@ -57,13 +57,16 @@ export function readText(path: string, limit: number): string {
   return decodeText(readBytes(path, limit));
 }
 
+export function readBytesIfPresent(path: string, limit: number): Buffer | undefined {
+  const opened = openIfPresent(path, "read");
+  if (opened === undefined) return undefined;
+  using file = opened;
+  return file.readAll(limit);
+}
+
 export function readTextIfPresent(path: string, limit: number): string | undefined {
-  try {
-    return readText(path, limit);
-  } catch (error) {
-    if (isAbsence(error)) return undefined;
-    throw error;
-  }
+  const bytes = readBytesIfPresent(path, limit);
+  return bytes === undefined ? undefined : decodeText(bytes);
 }
 
 /**
@@ -94,12 +97,13 @@ export function createExclusively(path: string, text: string): FileStatus | unde
 
 export function removeIfPresent(path: string): void {
   try {
-    fileCall("remove", path, () => {
+    fileCallOr(false, "remove", path, () => {
       unlinkSync(path);
+      return true;
     });
   } catch (error) {
     // A read-only filesystem refuses before it looks for the name.
-    if (!isAbsence(error) && statusIfPresent(path) !== undefined) throw error;
+    if (statusIfPresent(path) !== undefined) throw error;
   }
 }
 
@@ -121,32 +125,10 @@ export function realPath(path: string): string {
 
 /** Follows symbolic links. */
 export function statusIfPresent(path: string): FileStatus | undefined {
-  try {
-    return fileCall("stat", path, () => {
-      const stats = statSync(path);
-      return {
-        device: stats.dev,
-        inode: stats.ino,
-        links: stats.nlink,
-        size: stats.size,
-        modifiedMs: stats.mtimeMs,
-        changedMs: stats.ctimeMs,
-        isRegular: stats.isFile(),
-        isDirectory: stats.isDirectory(),
-      };
-    });
-  } catch (error) {
-    if (isAbsence(error)) return undefined;
-    throw error;
-  }
+  return fileCallOr<FileStatus | undefined>(undefined, "stat", path, () => statusOf(statSync(path)));
 }
 
 /** The names in a directory, sorted. A directory that does not exist is empty. */
 export function listDirectory(path: string): string[] {
-  try {
-    return fileCall("list", path, () => directoryNames(path)).sort();
-  } catch (error) {
-    if (isAbsence(error)) return [];
-    throw error;
-  }
+  return fileCallOr<string[]>([], "list", path, () => directoryNames(path)).sort();
 }
