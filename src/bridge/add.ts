@@ -72,6 +72,10 @@ export class Attach {
     const { attachment: owner, conf, netns } = this.#call;
     const config = this.#config;
     configurePort(site.host, config, bridge, veth);
+    using podEnd = new PodInterface(this.#namespace, owner.ifName, config);
+    // A new carrier has the kernel flood the bridge with IPv6 announcements, holding its network lock. It can do that
+    // while we are busy with files, unless something must be in place before the pod's first frame.
+    if (!config.disableContainerInterface && !config.macSpoofCheck && !config.portIsolation) podEnd.bringUp();
 
     const assigned = this.#ipam.assign(site);
     const addressing = completeAddressing(config, conf.version, assigned);
@@ -84,13 +88,13 @@ export class Attach {
       ensureGateways(site, config, gatewayLink, gatewaysOf(addressing.ips), () => this.#ipam.possibleGateways());
     }
 
-    using podEnd = new PodInterface(this.#namespace, owner.ifName, config, addressing);
     if (config.macSpoofCheck || config.masquerade !== "none") {
       this.#ruleAddresses = pod.addresses.map((prefix) => prefix.address);
       installRules(site, config, pod, podEnd.link.mac);
     }
     if (!config.disableContainerInterface) {
-      podEnd.configure();
+      podEnd.bringUp();
+      podEnd.configure(addressing);
       awaitForwarding(site, veth, bridge, gatewayLink);
       podEnd.announce();
     }

@@ -4,7 +4,7 @@ import type { Route } from "../cni/route.ts";
 import type { Address } from "../ip/address.ts";
 import { listAddressesOf, newAddress } from "../netlink/address.ts";
 import { setMac, setUp, setUpWithArpNotify } from "../netlink/link-requests.ts";
-import { type Link, linkByIndex } from "../netlink/link.ts";
+import { isLinkRunning, type Link } from "../netlink/link.ts";
 import { newRoute } from "../netlink/route.ts";
 import { RTMGRP_IPV6_IFADDR, RTMGRP_LINK } from "../netlink/rtnetlink-abi.ts";
 import { type Change, type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../netlink/socket.ts";
@@ -19,12 +19,14 @@ import type { BridgeConfig } from "./config.ts";
 const CARRIER_TIMEOUT_MS = 2500;
 const DAD_TIMEOUT_MS = 5000;
 
-/** Must run inside the pod's namespace. */
-function setPodSysctls(name: string, config: BridgeConfig, addressing: Addressing): void {
-  if (addressing.ips.length === 0) return;
-  trySysctl(`ipv6/conf/${name}/accept_dad`, config.enableDad ? "1" : "0");
-  if (config.enableDad) trySysctl(`ipv6/conf/${name}/enhanced_dad`, "1");
-  if (!hasFamily(addressing.ips, 6)) return;
+// These two must run inside the pod's namespace.
+
+function setDadSysctls(name: string, enableDad: boolean): void {
+  trySysctl(`ipv6/conf/${name}/accept_dad`, enableDad ? "1" : "0");
+  if (enableDad) trySysctl(`ipv6/conf/${name}/enhanced_dad`, "1");
+}
+
+function setIpv6Sysctls(name: string): void {
   ensureSysctl("ipv6/conf/lo/disable_ipv6", "0");
   ensureSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");
   trySysctl(`ipv6/conf/${name}/keep_addr_on_down`, "1");
@@ -33,7 +35,7 @@ function setPodSysctls(name: string, config: BridgeConfig, addressing: Addressin
 
 /** Usually the link is running by the time that we look, and no second socket is needed. */
 function awaitRunning(socket: Netlink, index: number, watchLinks: () => Netlink): boolean {
-  const isRunning = (): boolean => linkByIndex(socket, index)?.isRunning === true;
+  const isRunning = (): boolean => isLinkRunning(socket, index);
   if (isRunning()) return true;
   using watch = watchLinks();
   return watch.waitUntil(CARRIER_TIMEOUT_MS, isRunning);
@@ -54,18 +56,17 @@ export class PodInterface {
   readonly #socket: Netlink;
   readonly #namespace: Namespace;
   readonly #config: BridgeConfig;
-  readonly #addressing: Addressing;
+  #isUp = false;
 
-  /** Enters the namespace once, for the sysctls and a socket that stays there. */
-  constructor(namespace: Namespace, name: string, config: BridgeConfig, addressing: Addressing) {
+  /** The socket is opened in the namespace, and stays there. */
+  constructor(namespace: Namespace, name: string, config: BridgeConfig) {
     const socket = namespace.enter(() => {
-      setPodSysctls(name, config, addressing);
+      if (config.ipamType !== "") setDadSysctls(name, config.enableDad);
       return openNetlink(NETLINK_ROUTE);
     });
     this.#socket = socket;
     this.#namespace = namespace;
     this.#config = config;
-    this.#addressing = addressing;
     this.link = requireLink(socket, name);
   }
 
@@ -91,15 +92,24 @@ export class PodInterface {
     if (!isSettled) throw new CniError(TRY_AGAIN_LATER, `${problem}: they are still tentative`, "");
   }
 
-  /**
-   * Brings the interface up, with its addresses and routes. The requests go together: soon after the first, the kernel
-   * floods the bridge with IPv6 announcements, and holds the lock that the others need while it does.
-   */
-  configure(): void {
+  /** Can be repeated. */
+  bringUp(): void {
+    if (this.#isUp) return;
     const { index, name } = this.link;
-    const { ips, routes } = this.#addressing;
-    const up = ips.length === 0 ? setUp(index) : setUpWithArpNotify(index);
-    const changes: Change[] = [{ operation: `bring ${name} up`, request: up, harmless: 0 }];
+    this.#socket.change(`bring ${name} up`, this.#config.ipamType === "" ? setUp(index) : setUpWithArpNotify(index));
+    this.#isUp = true;
+  }
+
+  configure(addressing: Addressing): void {
+    const { index, name } = this.link;
+    const { ips, routes } = addressing;
+    if (hasFamily(ips, 6)) {
+      this.#namespace.enter(() => {
+        setIpv6Sysctls(name);
+        return true;
+      });
+    }
+    const changes: Change[] = [];
     for (const { address } of ips) {
       const operation = `failed to add IP addr ${address.text} to ${quoted(name)}`;
       changes.push({ operation, request: newAddress(index, address, this.#config.enableDad), harmless: 0 });
@@ -126,7 +136,6 @@ export class PodInterface {
    * milliseconds to close. The bridge port must be forwarding by now.
    */
   announce(): void {
-    if (this.#addressing.ips.length > 0)
-      this.#socket.change("announce the pod", setMac(this.link.index, this.link.mac));
+    if (this.#config.ipamType !== "") this.#socket.change("announce the pod", setMac(this.link.index, this.link.mac));
   }
 }

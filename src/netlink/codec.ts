@@ -15,6 +15,9 @@ export const NLA_HDRLEN = 4;
 
 const NLA_TYPE_MASK = 0x3fff;
 
+/** Above every attribute type that we read. */
+const TYPE_LIMIT = 48;
+
 export function align(length: number): number {
   return (length + 3) & ~3;
 }
@@ -110,7 +113,8 @@ export class Payload {
   /** Where the attributes begin. */
   readonly #start: number;
   #walked: number;
-  readonly #offsets = new Map<number, number>();
+  /** For each type, one more than the offset where it was first seen, or 0. */
+  readonly #offsets = Buffer.alloc(TYPE_LIMIT * 4);
 
   constructor(data: Buffer, start: number) {
     if (data.length < start) throw malformed(`${data.length} bytes where a header needs ${start}`);
@@ -133,13 +137,14 @@ export class Payload {
 
   /** The offset of the first attribute of this type, or -1. It walks no further than it must, and never twice. */
   #seek(type: number): number {
-    const known = this.#offsets.get(type);
-    if (known !== undefined) return known;
+    const offsets = this.#offsets;
+    const known = offsets.readUInt32LE(type * 4);
+    if (known > 0) return known - 1;
     for (let length = this.#lengthAt(this.#walked); length > 0; length = this.#lengthAt(this.#walked)) {
       const offset = this.#walked;
       const found = this.#typeAt(offset);
       this.#walked += align(length);
-      if (!this.#offsets.has(found)) this.#offsets.set(found, offset);
+      if (found < TYPE_LIMIT && offsets.readUInt32LE(found * 4) === 0) offsets.writeUInt32LE(offset + 1, found * 4);
       if (found === type) return offset;
     }
     return -1;

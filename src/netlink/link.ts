@@ -115,9 +115,19 @@ export function linkByName(socket: Netlink, name: string): Link | undefined {
   return body === undefined ? undefined : decodeLink(body);
 }
 
+function getByIndex(socket: Netlink, index: number): Buffer | undefined {
+  return index === 0 ? undefined : socket.get(`look up link ${index}`, linkQuery(index, 0), ENODEV);
+}
+
 export function linkByIndex(socket: Netlink, index: number): Link | undefined {
-  const body = index === 0 ? undefined : socket.get(`look up link ${index}`, linkQuery(index, 0), ENODEV);
+  const body = getByIndex(socket, index);
   return body === undefined ? undefined : decodeLink(body);
+}
+
+/** Quicker than decoding the whole link. */
+export function isLinkRunning(socket: Netlink, index: number): boolean {
+  const body = getByIndex(socket, index);
+  return body !== undefined && new Payload(body, IFINFOMSG_SIZE).u8(IFLA_OPERSTATE, 0) === IF_OPER_UP;
 }
 
 export interface LinkList {
