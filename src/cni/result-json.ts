@@ -1,77 +1,14 @@
-// A result in the three shapes that the specification's versions give it.
-import type { Family } from "../ip/address.ts";
+// Reading a result, in any of the three shapes that the specification's versions give it.
 import { type Field, UINT32_MAX } from "../json/field.ts";
-import { type Json, jsonList, jsonNumber, jsonObject, jsonString, jsonStrings } from "../json/value.ts";
 import type { NetConf } from "./call.ts";
 import { CniError, explained, INCOMPATIBLE_VERSION, quoted } from "./errors.ts";
-import { type Dns, type Interface, type IpConfig, isEmptyDns, NO_INTERFACE, type Result } from "./result.ts";
-import { parseRoutes, plainRoute, type Route, routeJson } from "./route.ts";
+import { type Dns, type Interface, type IpConfig, NO_INTERFACE, type Result } from "./result.ts";
+import { parseRoutes, type Route } from "./route.ts";
 import { resultShape, SUPPORTED_VERSIONS } from "./versions.ts";
-
-function addText(object: Json, key: string, text: string): void {
-  if (text !== "") object.add(key, jsonString(text));
-}
-
-function addList(object: Json, key: string, list: Json): void {
-  if (list.items.length > 0) object.add(key, list);
-}
-
-function dnsJson(dns: Dns): Json {
-  const json = jsonObject();
-  addList(json, "nameservers", jsonStrings(dns.nameservers));
-  addText(json, "domain", dns.domain);
-  addList(json, "search", jsonStrings(dns.search));
-  addList(json, "options", jsonStrings(dns.options));
-  return json;
-}
-
-function interfaceJson(entry: Interface): Json {
-  const json = jsonObject().add("name", jsonString(entry.name));
-  addText(json, "mac", entry.mac);
-  if (entry.mtu !== 0) json.add("mtu", jsonNumber(entry.mtu));
-  addText(json, "sandbox", entry.sandbox);
-  addText(json, "socketPath", entry.socketPath);
-  addText(json, "pciID", entry.pciID);
-  return json;
-}
-
-function ipJson(ip: IpConfig, withFamily: boolean): Json {
-  const json = jsonObject();
-  if (withFamily) addText(json, "version", `${ip.address.address.family}`);
-  if (ip.interfaceIndex !== NO_INTERFACE) json.add("interface", jsonNumber(ip.interfaceIndex));
-  addText(json, "address", ip.address.text);
-  addText(json, "gateway", ip.gateway?.text ?? "");
-  return json;
-}
-
-function addLegacyFamily(json: Json, result: Result, family: Family): void {
-  const ip = result.ips.find((candidate) => candidate.address.address.family === family);
-  if (ip === undefined) return;
-  const entry = jsonObject().add("ip", jsonString(ip.address.text));
-  addText(entry, "gateway", ip.gateway?.text ?? "");
-  const routes = result.routes.filter((route) => route.dst.address.family === family);
-  addList(entry, "routes", jsonList(routes.map((route) => routeJson(plainRoute(route.dst, route.gw)))));
-  json.add(`ip${family}`, entry);
-}
 
 export function addresslessLegacyResult(): CniError {
   const remedy = "a result before cniVersion 0.3.0 must have an address: set a later cniVersion, or configure ipam";
   return new CniError(INCOMPATIBLE_VERSION, "cannot convert: no valid IP addresses", remedy);
-}
-
-export function resultJson(result: Result): Json {
-  const shape = resultShape(result.version);
-  const json = jsonObject().add("cniVersion", jsonString(result.version));
-  if (shape === "legacy") {
-    addLegacyFamily(json, result, 4);
-    addLegacyFamily(json, result, 6);
-  } else {
-    addList(json, "interfaces", jsonList(result.interfaces.map((entry) => interfaceJson(entry))));
-    addList(json, "ips", jsonList(result.ips.map((ip) => ipJson(ip, shape === "versioned"))));
-    addList(json, "routes", jsonList(result.routes.map((route) => routeJson(route))));
-  }
-  if (shape !== "current" || !isEmptyDns(result.dns)) json.add("dns", dnsJson(result.dns));
-  return json;
 }
 
 export function parseDns(field: Field): Dns {

@@ -6,7 +6,7 @@ import { environment } from "../sys/text.ts";
 import { logCall } from "./call-log.ts";
 import { type Call, readCall, refuseOwnNamespace } from "./call.ts";
 import { CniError, INVALID_ENVIRONMENT, isFromDelegate, printable, toCniError } from "./errors.ts";
-import { resultJson } from "./result-json.ts";
+import { resultText } from "./result-text.ts";
 import type { Result } from "./result.ts";
 import { NEWEST_VERSION, requireVersionFor, SUPPORTED_VERSIONS } from "./versions.ts";
 
@@ -38,7 +38,7 @@ function dispatch(plugin: Plugin, verb: string, call: Call): Reply {
   if (verb === "ADD") {
     call.conf.root.get("logFile").string();
     const result = plugin.add(call);
-    return { output: indentedJson(resultJson(result)), addresses: result.ips.map((ip) => ip.address.address.text) };
+    return { output: resultText(result), addresses: result.ips.map((ip) => ip.address.address.text) };
   }
   if (verb === "DEL") return { output: "", addresses: plugin.del(call) };
   if (verb === "CHECK") plugin.check(call);

@@ -5,7 +5,7 @@ import { CniError, explained } from "../cni/errors.ts";
 import { parseRoutes, plainRoute, routeJson } from "../cni/route.ts";
 import type { Field } from "../json/field.ts";
 import { type Json, jsonBoolean, jsonList, jsonNumber, jsonObject, jsonString } from "../json/value.ts";
-import { compactJson, normalise, sortKeys } from "../json/write.ts";
+import { compactJson, normalise, normaliseMembers, sortKeys } from "../json/write.ts";
 import { loadSubnetEnv, type SubnetEnv } from "./subnet-env.ts";
 
 export const DEFAULT_SUBNET_FILE = "/run/flannel/subnet.env";
@@ -65,7 +65,7 @@ function renderIpam(field: Field, env: SubnetEnv): Json {
   const own = explained("failed to assemble Delegate IPAM", () => parseRoutes(field.get("routes")));
   const routes = [...own, ...env.networks.map((network) => plainRoute(network, undefined))];
   const ranges = env.subnets.map((subnet) => jsonList([jsonObject().add("subnet", jsonString(subnet.text))]));
-  const ipam = normalise(field.object());
+  const ipam = normaliseMembers(field.object());
   addDefault(ipam, "type", jsonString(BUILT_IN_IPAM));
   return sortKeys(
     ipam.add("ranges", jsonList(ranges)).add("routes", jsonList(routes.map((route) => routeJson(route)))),
@@ -79,7 +79,7 @@ export function asNetConf(json: Json): NetConf {
 /** Byte for byte what upstream would hand its delegate. */
 export function renderDelegate(conf: NetConf, env: SubnetEnv): NetConf {
   const root = conf.root;
-  const delegate = normalise(root.get("delegate").object());
+  const delegate = normaliseMembers(root.get("delegate").object());
   addDefault(delegate, "type", jsonString(BUILT_IN_DELEGATE));
   addDefault(delegate, "ipMasq", jsonBoolean(!env.ipMasq));
   addDefault(delegate, "mtu", jsonNumber(env.mtu));

@@ -8,8 +8,7 @@ import { type Attachment, isIdentifier } from "../cni/attachment.ts";
 import type { NetConf } from "../cni/call.ts";
 import { CniError } from "../cni/errors.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
-import { type Json, jsonNumber, jsonObject, jsonString } from "../json/value.ts";
-import { compactJson } from "../json/write.ts";
+import type { Json } from "../json/value.ts";
 import { hash32 } from "../sys/digest.ts";
 import { asNetConf } from "./config.ts";
 
@@ -37,12 +36,13 @@ function checksumOf(containerId: string, ifName: string, config: Buffer): number
 }
 
 export function encodeEntry(owner: Attachment, config: NetConf): Buffer {
-  const head = jsonObject()
-    .add("version", jsonNumber(FORMAT_VERSION))
-    .add("container", jsonString(owner.containerId))
-    .add("interface", jsonString(owner.ifName))
-    .add("checksum", jsonNumber(checksumOf(owner.containerId, owner.ifName, config.bytes)));
-  return Buffer.concat([Buffer.from(`${compactJson(head).slice(0, -1)},"config":`), config.bytes, Buffer.from("}\n")]);
+  const head = JSON.stringify({
+    version: FORMAT_VERSION,
+    container: owner.containerId,
+    interface: owner.ifName,
+    checksum: checksumOf(owner.containerId, owner.ifName, config.bytes),
+  });
+  return Buffer.concat([Buffer.from(`${head.slice(0, -1)},"config":`), config.bytes, Buffer.from("}\n")]);
 }
 
 function decodeEntry(line: Json, start: number, end: number): SavedEntry | undefined {

@@ -3,7 +3,6 @@ import { MAX_MTU, MIN_MTU } from "../bridge/config.ts";
 import { CniError, excerpt, INVALID_CONFIG, quoted, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
-import { equalsIgnoringCase } from "../json/field.ts";
 import { messageOf } from "../sys/errno.ts";
 import { isAbsence, readText } from "../sys/paths.ts";
 import { typedLines } from "../sys/typed-text.ts";
@@ -93,9 +92,9 @@ class Setting {
   }
 
   boolean(): boolean {
-    const isOneOf = (words: string[]): boolean => words.some((word) => equalsIgnoringCase(word, this.value));
-    if (isOneOf(["true", "yes", "on", "1"])) return true;
-    if (isOneOf(["false", "no", "off", "0"])) return false;
+    const word = this.value.toLowerCase();
+    if (["true", "yes", "on", "1"].includes(word)) return true;
+    if (["false", "no", "off", "0"].includes(word)) return false;
     const remedy = "write true if flanneld masquerades pod traffic, and false if the plugin should";
     throw refusal(this.place, this.key, `${quoted(this.value)} is neither true nor false`, remedy);
   }
@@ -109,10 +108,14 @@ function withoutExport(line: string): string {
   return line.startsWith("export ") || line.startsWith("export\t") ? line.slice("export".length).trim() : line;
 }
 
-/** Whether the line goes on with more of a name, as FLANNEL_MTU_OLD does after FLANNEL_MTU. */
-function continuesName(line: string, length: number): boolean {
-  const next = line.charAt(length);
-  return next !== "" && "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_".includes(next);
+function isNameCharacter(code: number): boolean {
+  return (code >= 0x30 && code <= 0x39) || code === 0x5f || ((code | 0x20) >= 0x61 && (code | 0x20) <= 0x7a);
+}
+
+function leadingName(line: string): string {
+  let length = 0;
+  while (length < line.length && isNameCharacter(line.charCodeAt(length))) length++;
+  return line.slice(0, length);
 }
 
 /** The last line for each key that we know. Other lines, comments among them, are skipped. */
@@ -121,9 +124,9 @@ function readSettings(path: string, text: string): Map<string, Setting> {
   const settings = new Map<string, Setting>();
   typedLines(text).forEach((typed, position) => {
     const line = withoutExport(typed);
-    const key = keys.find((known) => line.startsWith(known) && !continuesName(line, known.length));
-    if (key !== undefined)
-      settings.set(key, new Setting(key, `${path} line ${position + 1}`, line.slice(key.length).trim()));
+    const key = leadingName(line);
+    if (!keys.includes(key)) return;
+    settings.set(key, new Setting(key, `${path} line ${position + 1}`, line.slice(key.length).trim()));
   });
   return settings;
 }

@@ -2,7 +2,7 @@
 //
 // Page: checksum (u32), end of the entries (u16), then entries of key length (u8), value length (u8), key and value.
 // A key lives in the page that its hash picks, and the table doubles when a page overflows. The checksum covers the
-// page's number and the table's generation, which is new whenever all pages are laid out afresh. So a page that is
+// entries, the page's number and the table's generation, which is new whenever all pages are laid out afresh. So a page that is
 // torn, misplaced or left from an earlier layout is noticed when it is read.
 import { hash32 } from "../sys/digest.ts";
 import type { File } from "../sys/file.ts";
@@ -121,7 +121,8 @@ export class HashFile extends KeyValueTable {
   }
 
   #checksumOf(page: Page, number: number): number {
-    return checksum(page.bytes, this.generation ^ Math.imul(number, 0x85ebca6b));
+    const used = Math.ceil(page.bytes.readUInt16LE(END_OFFSET) / 4) * 4;
+    return checksum(page.bytes.subarray(0, Math.max(used, 8)), this.generation ^ Math.imul(number, 0x85ebca6b));
   }
 
   #page(number: number): Page {

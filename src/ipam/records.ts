@@ -5,8 +5,7 @@ import { CniError } from "../cni/errors.ts";
 import type { Address } from "../ip/address.ts";
 import { Field, UINT32_MAX } from "../json/field.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
-import { type Json, jsonList, jsonNumber, jsonObject, jsonString } from "../json/value.ts";
-import { compactJson } from "../json/write.ts";
+import type { Json } from "../json/value.ts";
 import { EFBIG, errnoOf } from "../sys/errno.ts";
 import { listDirectory, overwrite, readBytesIfPresent, removeIfPresent } from "../sys/paths.ts";
 import type { LeaseFiles } from "./lease-files.ts";
@@ -46,21 +45,19 @@ function pathOf(files: LeaseFiles, owner: Attachment): string {
 }
 
 export function writeRecord(files: LeaseFiles, record: AttachmentRecord): void {
-  const leases = record.leases.map((lease) =>
-    jsonObject().add("address", jsonString(lease.address.text)).add("file", jsonString(lease.identity)),
-  );
-  const json = jsonObject()
-    .add("version", jsonNumber(FORMAT_VERSION))
-    .add("kind", jsonString(record.kind))
-    .add("container", jsonString(record.owner.containerId))
-    .add("interface", jsonString(record.owner.ifName))
-    .add("pod", jsonString(record.pod))
-    .add("boot", jsonString(record.bootId))
-    .add("hostNamespace", jsonNumber(record.hostNamespace))
-    .add("veth", jsonNumber(record.vethIndex))
-    .add("leases", jsonList(leases));
+  const line = JSON.stringify({
+    version: FORMAT_VERSION,
+    kind: record.kind,
+    container: record.owner.containerId,
+    interface: record.owner.ifName,
+    pod: record.pod,
+    boot: record.bootId,
+    hostNamespace: record.hostNamespace,
+    veth: record.vethIndex,
+    leases: record.leases.map((lease) => ({ address: lease.address.text, file: lease.identity })),
+  });
   try {
-    overwrite(pathOf(files, record.owner), `${compactJson(json)}\n`);
+    overwrite(pathOf(files, record.owner), `${line}\n`);
   } catch (error) {
     removeRecord(files, record.owner);
     throw error;

@@ -3,6 +3,7 @@ export type JsonKind = "null" | "boolean" | "number" | "string" | "list" | "obje
 // Shared by all scalars, and never added to.
 const NO_KEYS: string[] = [];
 const NO_ITEMS: Json[] = [];
+const NO_POSITIONS = new Map<string, number>();
 
 /** A JSON value as it was written: numbers keep their text, and an object its order and repeated keys. */
 export class Json {
@@ -12,16 +13,14 @@ export class Json {
   /** An object's keys, in step with `items`. */
   readonly keys: string[];
   readonly items: Json[];
-  /** In lower case. Filled when first needed. */
-  readonly #foldedKeys: string[];
-  /** Repeated objects that `option` has merged, by name. */
-  #merged: Json | undefined;
+  /** For `option`, made when first needed: `items` with repeats merged, and where each name, in lower case, is in it. */
+  #options: Json[] = NO_ITEMS;
+  #positions: Map<string, number> = NO_POSITIONS;
 
   constructor(kind: JsonKind, text: string) {
     this.kind = kind;
     this.text = text;
     this.keys = kind === "object" ? [] : NO_KEYS;
-    this.#foldedKeys = kind === "object" ? [] : NO_KEYS;
     this.items = kind === "object" || kind === "list" ? [] : NO_ITEMS;
   }
 
@@ -38,21 +37,35 @@ export class Json {
    */
   option(name: string): Json | undefined {
     if (this.keys.length === 0) return undefined;
-    const folded = this.#foldedKeys;
-    while (folded.length < this.keys.length) folded.push((this.keys[folded.length] ?? "").toLowerCase());
-    const wanted = name.toLowerCase();
-    const known = this.#merged?.member(wanted);
-    if (known !== undefined) return known;
-    const matches: Json[] = [];
-    for (let at = folded.indexOf(wanted); at >= 0; at = folded.indexOf(wanted, at + 1)) {
-      const item = this.items[at];
-      if (item !== undefined && item.kind !== "null") matches.push(item);
-    }
-    if (matches.length < 2 || matches.some((match) => match.kind !== "object")) return matches.pop();
-    const merged = jsonObject();
-    for (const match of matches) match.forEachMember((key, value) => void merged.add(key, value));
-    this.#merged = (this.#merged ?? jsonObject()).add(wanted, merged);
-    return merged;
+    if (this.#options.length !== this.items.length) this.#indexOptions();
+    const position = this.#positions.get(name.toLowerCase()) ?? -1;
+    return position < 0 ? undefined : this.#options[position];
+  }
+
+  #indexOptions(): void {
+    const positions = new Map<string, number>();
+    const merging = new Set<string>();
+    const options = this.items.slice();
+    this.keys.forEach((key, position) => {
+      const value = options[position];
+      if (value === undefined || value.kind === "null") return;
+      const name = key.toLowerCase();
+      const earlier = positions.get(name) ?? -1;
+      positions.set(name, position);
+      if (earlier < 0) return;
+      const before = options[earlier];
+      if (before === undefined || before.kind !== "object" || value.kind !== "object") {
+        merging.delete(name);
+        return;
+      }
+      // Copied once, however often it is repeated.
+      const merged = merging.has(name) ? before : copyOf(before);
+      value.forEachMember((innerKey, item) => void merged.add(innerKey, item));
+      merging.add(name);
+      options[position] = merged;
+    });
+    this.#options = options;
+    this.#positions = positions;
   }
 
   /** The last member with exactly this key. */
@@ -65,7 +78,6 @@ export class Json {
   add(key: string, value: Json): Json {
     this.keys.push(key);
     this.items.push(value);
-    this.#merged = undefined;
     return this;
   }
 
@@ -77,6 +89,12 @@ export class Json {
     });
     return value === undefined ? copy : copy.add(key, value);
   }
+}
+
+function copyOf(object: Json): Json {
+  const copy = jsonObject();
+  object.forEachMember((key, item) => void copy.add(key, item));
+  return copy;
 }
 
 export const JSON_NULL = new Json("null", "null");

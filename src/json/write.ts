@@ -39,14 +39,18 @@ interface Member {
   readonly value: Json;
 }
 
+/** A string that sorts as the key's UTF-8 does. Keys themselves sort by UTF-16 on Node, and by code point under scriptc. */
+function asBytes(key: string): string {
+  return Buffer.byteLength(key) === key.length ? key : Buffer.from(key).toString("latin1");
+}
+
 /** An object as a Go map gives it back: keys in byte order, and of a repeated key the last. Members stay as they are. */
 export function sortKeys(object: Json): Json {
-  // Hexadecimal sorts as the bytes do. Plain strings sort by UTF-16 on Node, and by code point under scriptc.
   const members = new Map<string, Member>();
-  object.forEachMember((key, value) => void members.set(Buffer.from(key).toString("hex"), { key, value }));
+  object.forEachMember((key, value) => void members.set(asBytes(key), { key, value }));
   const sorted = jsonObject();
-  for (const hex of [...members.keys()].sort()) {
-    const member = members.get(hex);
+  for (const bytes of [...members.keys()].sort()) {
+    const member = members.get(bytes);
     if (member !== undefined) sorted.add(member.key, member.value);
   }
   return sorted;
@@ -56,8 +60,12 @@ export function sortKeys(object: Json): Json {
 export function normalise(value: Json): Json {
   if (value.kind === "list") return jsonList(value.items.map((item) => normalise(item)));
   if (value.kind === "number") return Number.isFinite(Number(value.text)) ? jsonNumber(Number(value.text)) : value;
-  if (value.kind !== "object") return value;
+  return value.kind === "object" ? sortKeys(normaliseMembers(value)) : value;
+}
+
+/** For an object that is added to before it is sorted. */
+export function normaliseMembers(object: Json): Json {
   const copy = jsonObject();
-  value.forEachMember((key, item) => void copy.add(key, normalise(item)));
-  return sortKeys(copy);
+  object.forEachMember((key, item) => void copy.add(key, normalise(item)));
+  return copy;
 }

@@ -8,6 +8,15 @@ const CLONE_NEWNET = 0x40000000; // linux/sched.h
 
 const OWN_NAMESPACE = "/proc/self/ns/net";
 
+let ownNamespace: File | undefined;
+
+/** The namespace that this process started in. It stays open, since each walk through /proc is slow. */
+function home(): File {
+  const file = ownNamespace ?? openFile(OWN_NAMESPACE, "read");
+  ownNamespace = file;
+  return file;
+}
+
 /** An open network namespace. */
 export class Namespace {
   readonly file: File;
@@ -22,21 +31,21 @@ export class Namespace {
 
   /** Sockets and sysctls that `work` opens belong to this namespace. */
   enter<T>(work: () => T): T {
-    using home = openFile(OWN_NAMESPACE, "read");
+    const homeFd = home().fd;
     checked(libc.setns(this.file.fd, CLONE_NEWNET), "enter the pod's network namespace");
     try {
       return work();
     } finally {
-      checked(libc.setns(home.fd, CLONE_NEWNET), "return to the host's network namespace");
+      checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
     }
   }
 }
 
 /** For emulators such as qemu-user, which do not pass NS_GET_NSTYPE on. setns takes only a network namespace. */
 function canEnter(file: File): boolean {
-  using home = openFile(OWN_NAMESPACE, "read");
+  const homeFd = home().fd;
   if (libc.setns(file.fd, CLONE_NEWNET) < 0) return false;
-  checked(libc.setns(home.fd, CLONE_NEWNET), "return to the host's network namespace");
+  checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
   return true;
 }
 
@@ -51,14 +60,14 @@ export function openNamespace(path: string): Namespace {
 
 /** Tells apart the namespaces that exist at one time. The number of a namespace that has ended is used again. */
 export function ownNamespaceInode(): number {
-  return statusIfPresent(OWN_NAMESPACE)?.inode ?? 0;
+  return home().status().inode;
 }
 
 export function isOwnNamespace(path: string): boolean {
   try {
     const other = statusIfPresent(path);
-    const own = statusIfPresent(OWN_NAMESPACE);
-    return other !== undefined && own !== undefined && other.device === own.device && other.inode === own.inode;
+    const own = home().status();
+    return other !== undefined && other.device === own.device && other.inode === own.inode;
   } catch {
     return false;
   }

@@ -11,8 +11,8 @@ const SOL_NETLINK = 270;
 const MSG_TRUNC = 0x20;
 const MSG_DONTWAIT = 0x40;
 
-/** The kernel fills a dump's datagrams up to this size. */
-const DATAGRAM_MAX = 32768;
+/** A dump's datagrams reach 32 KiB. At this size malloc maps fresh pages, and only those that are written cost a fault. */
+const DATAGRAM_MAX = 256 * 1024;
 
 /** Carries datagrams to and from the kernel. Tests script one to make the kernel's side misbehave. */
 export abstract class Transport {

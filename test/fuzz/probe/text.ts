@@ -2,7 +2,8 @@
 import { parseBridgeConfig, requestedMac } from "../../../src/bridge/config.ts";
 import { parseLabel } from "../../../src/bridge/label.ts";
 import { type Call, type NetConf, parseNetConf } from "../../../src/cni/call.ts";
-import { previousResult, resultJson } from "../../../src/cni/result-json.ts";
+import { previousResult } from "../../../src/cni/result-json.ts";
+import { resultText } from "../../../src/cni/result-text.ts";
 import { validAttachments } from "../../../src/cni/valid-attachments.ts";
 import { parseFlannelConfig, renderDelegate } from "../../../src/flannel/config.ts";
 import { parseSubnetEnv } from "../../../src/flannel/subnet-env.ts";
@@ -42,7 +43,7 @@ export function readConfig(input: Buffer): string {
     decodeText(conf.bytes),
     `${bridge.bridge} ${bridge.mtu} ${bridge.masquerade} ${bridge.isGateway} ${bridge.vlans.access}`,
     requestedMac(call),
-    previous === undefined ? "" : compactJson(resultJson(previous)),
+    previous === undefined ? "" : resultText(previous),
     `${validAttachments(conf)?.list.length ?? -1}`,
   ];
   if (bridge.ipamType === "") return facts.join(" ");

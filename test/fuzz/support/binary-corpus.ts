@@ -51,7 +51,8 @@ export function resealed(index: Buffer): Buffer {
   copy.writeUInt32LE(checksum(copy.subarray(0, 100), 0), 0);
   for (let number = 0; (number + 2) * PAGE_SIZE <= copy.length; number++) {
     const page = copy.subarray((number + 1) * PAGE_SIZE, (number + 2) * PAGE_SIZE);
-    page.writeUInt32LE(checksum(page, Math.imul(number, 0x85ebca6b)), 0);
+    const used = Math.max(Math.ceil(page.readUInt16LE(4) / 4) * 4, 8);
+    page.writeUInt32LE(checksum(page.subarray(0, used), Math.imul(number, 0x85ebca6b)), 0);
   }
   return copy;
 }
