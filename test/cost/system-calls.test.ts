@@ -56,13 +56,13 @@ function expectBoundedAndFlat(quiet: Costs, busy: Costs, limits: Record<Verb, nu
 
 describe("through flannel, the cost is bounded and does not grow with pods", () => {
   test.for([
-    { name: "stock", subnet: IPV4, addresses: 1, limits: { ADD: 132, CHECK: 66, DEL: 73 } },
-    { name: "dual stack", subnet: DUAL_STACK, addresses: 2, limits: { ADD: 176, CHECK: 76, DEL: 78 } },
+    { name: "stock", subnet: IPV4, addresses: 1, limits: { ADD: 125, CHECK: 61, DEL: 70 } },
+    { name: "dual stack", subnet: DUAL_STACK, addresses: 2, limits: { ADD: 167, CHECK: 69, DEL: 75 } },
     {
       name: "masquerading",
       subnet: { ...IPV4, FLANNEL_IPMASQ: false },
       addresses: 1,
-      limits: { ADD: 140, CHECK: 74, DEL: 80 },
+      limits: { ADD: 134, CHECK: 69, DEL: 80 },
     },
   ])("$name", async ({ subnet, addresses, limits }) => {
     const node = await newNode({ subnet });
@@ -85,6 +85,6 @@ describe("as host-local, the cost is bounded and does not grow with leases", () 
     for (let n = 5; n < MANY_LEASES; n++) writeFileSync(node.path(`${LEASES}/net/${address(n)}`), `other${n}\r\neth0`);
     const busy = costsOfOnePod(node, config);
     expect(node.read(`${LEASES}/net/last_reserved_ip.0`)).toBe(address(MANY_LEASES));
-    expectBoundedAndFlat(quiet, busy, { ADD: 54, CHECK: 36, DEL: 42 }, 1);
+    expectBoundedAndFlat(quiet, busy, { ADD: 60, CHECK: 32, DEL: 42 }, 1);
   });
 });

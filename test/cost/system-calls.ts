@@ -27,7 +27,9 @@ function parse(trace: string): SystemCall[] {
   return trace.split("\n").flatMap((line) => {
     const match = /^(\w+)\((\d+<[^>]*>)?.*\) += (-?\d+|\?|0x)/.exec(line);
     // The kernel restarts a call that finds its network lock taken.
-    return match && !line.includes("ERESTART") ? [{ name: match[1], descriptor: match[2] ?? "", line, result: Number(match[3]) || 0 }] : [];
+    return match && !line.includes("ERESTART")
+      ? [{ name: match[1], descriptor: match[2] ?? "", line, result: Number(match[3]) || 0 }]
+      : [];
   });
 }
 
