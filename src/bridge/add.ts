@@ -115,13 +115,10 @@ export class Attach {
     const ruleAddresses = this.#ruleAddresses;
     try {
       deleteLinkPromptly(site.host, veth.index);
-      if (ruleAddresses !== undefined)
-        removeRules(
-          site,
-          new Selection(owner.network, [owner], false),
-          ruleAddresses,
-          this.#config.masquerade !== "none",
-        );
+      if (ruleAddresses !== undefined) {
+        const selection = new Selection(owner.network, [owner], false);
+        removeRules(site, selection, ruleAddresses, this.#config.masquerade !== "none");
+      }
       this.#ipam.release(site);
     } catch (error) {
       this.leftNothing = false;

@@ -25,8 +25,6 @@ export interface Libc {
   /** The length is `flags`. */
   readonly memfdCreate: (name: Uint8Array) => number;
   readonly snprintf: (into: Uint8Array, format: Uint8Array) => number;
-  /** The length of `target` is `dirfd`, which an absolute `path` makes irrelevant. */
-  readonly symlinkat: (target: Uint8Array, path: Uint8Array) => number;
   /** Returns -1 in a build that cannot fork. */
   readonly fork: () => number;
   readonly exit: (status: number) => void;

@@ -16,7 +16,6 @@ declare function cFtruncate(fd: number, size: number): number;
 declare function cDup2(from: number, to: number): number;
 declare function cMemfdCreate(name: Uint8Array): number;
 declare function cSnprintf(into: Uint8Array, format: Uint8Array): number;
-declare function cSymlinkat(target: Uint8Array, path: Uint8Array): number;
 declare function cAlarm(seconds: number): number;
 declare function cSigset(signal: number, handler: (signal: number) => void): void;
 declare function cFork(): number;
@@ -65,7 +64,6 @@ export const libc: Libc = {
   dup2: (from, to) => cDup2(from, to),
   memfdCreate: (name) => cMemfdCreate(name),
   snprintf: (into, format) => cSnprintf(into, format),
-  symlinkat: (target, path) => cSymlinkat(target, path),
   fork: () => cFork(),
   exit: (status) => {
     cExit(status);

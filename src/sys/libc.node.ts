@@ -19,7 +19,6 @@ const { functions: c } = dlopen(null, {
   dup2: { arguments: ["i32", "i32"], return: "i32" },
   memfd_create: { arguments: ["buffer", "u32"], return: "i32" },
   snprintf: { arguments: ["buffer", "u64", "buffer"], return: "i32" },
-  symlink: { arguments: ["buffer", "buffer"], return: "i32" },
 });
 
 const LOCK_RETRY_MICROSECONDS = 1000;
@@ -45,7 +44,6 @@ export const libc: Libc = {
   dup2: (from, to) => c.dup2(from, to),
   memfdCreate: (name) => c.memfd_create(name, name.length),
   snprintf: (into, format) => c.snprintf(into, BigInt(into.length), format),
-  symlinkat: (target, path) => c.symlink(target, path),
   // A forked copy of Node has lost its threads, and crashes.
   fork: () => -1,
   exit: (status) => process.exit(status),

@@ -1,7 +1,6 @@
 // Operations on files by name.
 import { mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
-import { libc } from "#libc";
-import { checked, EEXIST, ENOENT, ENOTDIR, errnoOf } from "./errno.ts";
+import { EEXIST, ENOENT, ENOTDIR, errnoOf } from "./errno.ts";
 import {
   type Access,
   type File,
@@ -111,12 +110,6 @@ export function rename(from: string, to: string): void {
   fileCall("rename", from, () => {
     renameSync(from, to);
   });
-}
-
-/** `path` must be absolute. */
-export function createSymlink(target: string, path: string): void {
-  const operation = `symlink ${path}`;
-  checked(libc.symlinkat(Buffer.from(`${target}\0`), Buffer.from(`${path}\0`)), operation);
 }
 
 export function realPath(path: string): string {
