@@ -1,9 +1,9 @@
 // A hash table in a file, read and written a page at a time.
 //
-// Page: checksum (u32), end of the entries (u16), then entries of key length (u8), value length (u8), key and value.
-// A key lives in the page that its hash picks, and the table doubles when a page overflows. The checksum covers the
-// entries, the page's number and the table's generation, which is new whenever all pages are laid out afresh. So a page that is
-// torn, misplaced or left from an earlier layout is noticed when it is read.
+// Page: checksum (u32), end of the entries (u16), then entries of key length (u8), value length (u8), key and value,
+// then zeros. A key lives in the page that its hash picks, and the table doubles when a page overflows. The checksum
+// covers the entries, the page's number and the table's generation, which is new whenever all pages are laid out
+// afresh. So a page that is torn, misplaced or left from an earlier layout is noticed when it is read.
 import { hash32 } from "../sys/digest.ts";
 import type { File } from "../sys/file.ts";
 import { KeyValueTable } from "./bitmap.ts";
@@ -66,6 +66,7 @@ class Page {
     const size = this.#sizeAt(offset);
     this.bytes.copy(this.bytes, offset, offset + size, this.end);
     this.end -= size;
+    this.bytes.fill(0, this.end);
     this.isDirty = true;
   }
 
@@ -130,7 +131,9 @@ export class HashFile extends KeyValueTable {
     if (known !== undefined) return known;
     const page = new Page();
     const length = this.#file?.readAt(page.bytes, (1 + number) * PAGE_SIZE) ?? 0;
-    if (length < PAGE_SIZE || page.bytes.readUInt32LE(0) !== this.#checksumOf(page, number)) {
+    const rest = page.bytes.subarray(page.bytes.readUInt16LE(END_OFFSET));
+    const isWhole = length === PAGE_SIZE && rest.equals(Buffer.alloc(rest.length));
+    if (!isWhole || page.bytes.readUInt32LE(0) !== this.#checksumOf(page, number)) {
       throw new DamagedPage(`page ${number} of the lease index is damaged`);
     }
     page.end = page.bytes.readUInt16LE(END_OFFSET);
