@@ -40,6 +40,11 @@ export interface BridgeConfig {
   readonly dns: Dns | undefined;
 }
 
+/** Never fails, for DEL and for configs that are only looked at. */
+export function bridgeNameOf(conf: NetConf): string {
+  return conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
+}
+
 function parseBridgeName(field: Field): string {
   const name = field.string() || DEFAULT_BRIDGE;
   const problem = interfaceNameProblem(name);

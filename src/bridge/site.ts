@@ -5,7 +5,7 @@ import type { LeaseFiles } from "../ipam/lease-files.ts";
 import { Nftables } from "../netlink/nftables.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
 import type { Caller } from "./caller.ts";
-import { BUILT_IN_IPAM, DEFAULT_BRIDGE, isOwnMainPlugin } from "./config.ts";
+import { bridgeNameOf, BUILT_IN_IPAM, isOwnMainPlugin } from "./config.ts";
 import { Scan } from "./scan.ts";
 
 /** One network's place on the host, and the sockets to reach it. No config is too broken to give one. */
@@ -26,7 +26,7 @@ export class Site {
     const ipamType = conf.root.peek("ipam").peek("type").stringOr("");
     this.conf = conf;
     this.caller = caller;
-    this.bridge = conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
+    this.bridge = bridgeNameOf(conf);
     this.files = ipamType === BUILT_IN_IPAM ? leaseFilesOf(conf) : undefined;
     this.externalIpam = ipamType === BUILT_IN_IPAM || isOwnMainPlugin(ipamType) ? "" : ipamType;
     this.host = openNetlink(NETLINK_ROUTE);

@@ -1,14 +1,12 @@
 // The host's main routing table, with what doctor needs beyond the plugin's view of a route.
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
-import { NLM_F_DUMP, Request } from "../netlink/codec.ts";
 import { listLinks } from "../netlink/link.ts";
-import { decodeRoute } from "../netlink/route.ts";
-import { RT_TABLE_MAIN, RTM_GETROUTE } from "../netlink/rtnetlink-abi.ts";
+import { decodeRoute, dumpRoutes } from "../netlink/route.ts";
+import { RT_TABLE_MAIN } from "../netlink/rtnetlink-abi.ts";
 import { NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
 
 // linux/rtnetlink.h
-const RTMSG_SIZE = 12;
 const RTMSG_PROTOCOL_OFFSET = 5;
 const RTPROT_RA = 9;
 
@@ -25,7 +23,7 @@ export function readHostRoutes(): HostRoute[] {
   const names = new Map<number, string>();
   for (const link of listLinks(host).links) names.set(link.index, link.name);
   const routes: HostRoute[] = [];
-  for (const body of host.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE))).bodies) {
+  for (const body of dumpRoutes(host)) {
     for (const { dst, gateway, linkIndex, table } of decodeRoute(body)) {
       const isAdvertised = body.readUInt8(RTMSG_PROTOCOL_OFFSET) === RTPROT_RA;
       if (table === RT_TABLE_MAIN) routes.push({ dst, gateway, linkName: names.get(linkIndex) ?? "", isAdvertised });

@@ -1,6 +1,6 @@
 // One network of the node, as the plugin would see it on the next ADD.
 import { type Caller, runtimeCaller } from "../bridge/caller.ts";
-import { BUILT_IN_IPAM, DEFAULT_BRIDGE } from "../bridge/config.ts";
+import { bridgeNameOf, BUILT_IN_IPAM } from "../bridge/config.ts";
 import { Site } from "../bridge/site.ts";
 import type { NetConf } from "../cni/call.ts";
 import { CniError } from "../cni/errors.ts";
@@ -96,7 +96,7 @@ export class Network {
   }
 
   bridge(): string {
-    return this.delegate.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
+    return bridgeNameOf(this.delegate);
   }
 
   /** Where the operator writes one of bridge's options. */

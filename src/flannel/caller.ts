@@ -1,12 +1,12 @@
 import type { Caller } from "../bridge/caller.ts";
-import { DEFAULT_BRIDGE } from "../bridge/config.ts";
+import { bridgeNameOf } from "../bridge/config.ts";
 import { type Attachment, sameAttachment } from "../cni/attachment.ts";
 import type { NetConf } from "../cni/call.ts";
 import { BUILT_IN_DELEGATE, delegateType } from "./config.ts";
 import type { SavedConfigs } from "./saved-configs.ts";
 
 function usesBridge(config: NetConf, bridge: string): boolean {
-  return delegateType(config) === BUILT_IN_DELEGATE && config.root.peek("bridge").stringOr(DEFAULT_BRIDGE) === bridge;
+  return delegateType(config) === BUILT_IN_DELEGATE && bridgeNameOf(config) === bridge;
 }
 
 /** flannel as the bridge code sees it. The config of `current`, the attachment of this call, is not the bridge's to drop. */

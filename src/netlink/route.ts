@@ -86,7 +86,10 @@ export function decodeRoute(body: Buffer): KernelRoute[] {
 }
 
 /** Of both families and every table. */
+export function dumpRoutes(socket: Netlink): readonly Buffer[] {
+  return socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE))).bodies;
+}
+
 export function listRoutes(socket: Netlink): KernelRoute[] {
-  const dump = socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
-  return dump.bodies.flatMap((body) => decodeRoute(body));
+  return dumpRoutes(socket).flatMap((body) => decodeRoute(body));
 }

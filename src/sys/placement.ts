@@ -1,7 +1,7 @@
 // What the operator's tool needs to put files in place. Unlike the plugin's state, they must survive a power cut.
 import { accessSync, chmodSync, constants, copyFileSync, fsyncSync, linkSync, lstatSync } from "node:fs";
-import { fileCall, openFile } from "./file.ts";
-import { isAbsence, makeDirectories, parentOf, realPath, removeIfPresent, rename, statusIfPresent } from "./paths.ts";
+import { fileCall, fileCallOr, openFile } from "./file.ts";
+import { makeDirectories, parentOf, realPath, removeIfPresent, rename, statusIfPresent } from "./paths.ts";
 import { sha256 } from "./digest.ts";
 import { SystemError } from "./errno.ts";
 
@@ -14,12 +14,7 @@ export function absolutePath(path: string): string {
 
 /** Whether the name is in use, if only by a link that leads nowhere. */
 export function nameExists(path: string): boolean {
-  try {
-    return fileCall("stat", path, () => lstatSync(path).size >= 0);
-  } catch (error) {
-    if (isAbsence(error)) return false;
-    throw error;
-  }
+  return fileCallOr(false, "stat", path, () => lstatSync(path).size >= 0);
 }
 
 export function isSymbolicLink(path: string): boolean {
