@@ -51,7 +51,7 @@ export function validateAddressing(config: BridgeConfig, ips: readonly IpConfig[
   }
   routes.forEach(({ dst, gw }, position) => {
     const problem = `failed to add route '${dst.text}'`;
-    if (dst.address.family === 4 && dst.network().text !== dst.text) {
+    if (dst.address.family === 4 && dst.hasHostBits()) {
       const remedy = `ipam.routes[${position}].dst has host bits set: write ${dst.network().text}`;
       throw new CniError(INVALID_CONFIG, `${problem}: invalid argument`, remedy);
     }

@@ -81,8 +81,11 @@ function parseMasquerade(options: Field, hasIpam: boolean): MasqueradeBackend {
 }
 
 function parseDnsOverride(field: Field): Dns | undefined {
+  if (!field.isPresent()) return undefined;
   const dns = parseDns(field);
-  const hasList = ["nameservers", "search", "options"].some((name) => field.get(name).isPresent());
+  const hasList = [field.get("nameservers"), field.get("search"), field.get("options")].some((list) =>
+    list.isPresent(),
+  );
   return hasList || dns.domain !== "" ? dns : undefined;
 }
 

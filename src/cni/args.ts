@@ -5,7 +5,7 @@ import { CniError, INVALID_ENVIRONMENT, quoted } from "./errors.ts";
 /** The last value of a key, or "". */
 export function argument(args: string, key: string): string {
   const start = `${key}=`;
-  const pair = args.split(";").findLast((piece) => piece.startsWith(start));
+  const pair = args.includes(start) ? args.split(";").findLast((piece) => piece.startsWith(start)) : undefined;
   return pair === undefined ? "" : pair.slice(start.length);
 }
 

@@ -53,8 +53,8 @@ function isPlain(code: number): boolean {
 /** The rule for container ids and network names, which makes them safe as file names. */
 export function isIdentifier(text: string): boolean {
   const bytes = Buffer.from(text);
-  for (let i = 0; i < bytes.length; i++) {
-    if (!isPlain(bytes.readUInt8(i))) return false;
+  for (const byte of bytes) {
+    if (!isPlain(byte)) return false;
   }
   return bytes.length > 0 && isAlphanumeric(bytes.readUInt8(0));
 }

@@ -1,4 +1,4 @@
-import { formatHex, parseDecimal, parseHex } from "./digits.ts";
+import { formatHex, parseHex } from "./digits.ts";
 
 export type Family = 4 | 6;
 
@@ -76,17 +76,29 @@ function formatV6(bytes: Buffer): string {
   return `${groups.slice(0, gapEnd - gapLength).join(":")}::${groups.slice(gapEnd).join(":")}`;
 }
 
+const DOT = 0x2e;
+const ZERO = 0x30;
+
 function parseV4(text: string): Buffer | undefined {
-  const parts = text.split(".");
-  if (parts.length !== 4) return undefined;
-  const octets: number[] = [];
-  for (const part of parts) {
-    const octet = parseDecimal(part);
+  let value = 0;
+  let dots = 0;
+  let octet = -1; // before its first digit
+  for (const code of Buffer.from(text)) {
+    if (code === DOT && octet >= 0) {
+      value = value * 256 + octet;
+      dots++;
+      octet = -1;
+      continue;
+    }
     // Some programs read a leading zero as octal.
-    if (octet < 0 || octet > 255 || (part.length > 1 && part.startsWith("0"))) return undefined;
-    octets.push(octet);
+    if (code < ZERO || code > ZERO + 9 || octet === 0) return undefined;
+    octet = Math.max(octet, 0) * 10 + code - ZERO;
+    if (octet > 255) return undefined;
   }
-  return Buffer.from(octets);
+  if (dots !== 3 || octet < 0) return undefined;
+  const bytes = Buffer.alloc(4);
+  bytes.writeUInt32BE(value * 256 + octet, 0);
+  return bytes;
 }
 
 /** The bytes on one side of "::". Only the side that ends the address may end in dotted decimal. */
@@ -119,7 +131,7 @@ const LONGEST_SPELLING = 45;
 
 /** As in Go, an IPv4-mapped address (::ffff:10.0.0.1) is that IPv4 address. */
 export function parseAddress(text: string): Address | undefined {
-  if (text.length > LONGEST_SPELLING) return undefined;
+  if (text === "" || text.length > LONGEST_SPELLING) return undefined;
   const bytes = text.includes(":") ? parseV6(text) : parseV4(text);
   if (bytes === undefined) return undefined;
   const mapped = bytes.length === 16 && bytes.toString("hex", 0, 12) === "00000000000000000000ffff";

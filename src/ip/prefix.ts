@@ -1,6 +1,16 @@
 import { Address, parseAddress } from "./address.ts";
 import { parseDecimal } from "./digits.ts";
 
+/** A copy in which every bit after the first `length` is as in the byte `filler`. */
+function withHostBits(address: Buffer, length: number, filler: number): Buffer {
+  const bytes = Buffer.from(address);
+  const edge = length >> 3;
+  if (edge >= bytes.length) return bytes;
+  const hostMask = 0xff >> (length & 7);
+  bytes.writeUInt8((bytes.readUInt8(edge) & ~hostMask) | (filler & hostMask), edge);
+  return bytes.fill(filler, edge + 1);
+}
+
 /** An address with a prefix length. Host bits are kept: 10.244.1.2/24 is a pod's address, 10.244.1.0/24 its subnet. */
 export class Prefix {
   readonly address: Address;
@@ -17,43 +27,30 @@ export class Prefix {
     return this.address.bytes.length * 8 - this.length;
   }
 
-  #maskByte(position: number): number {
-    const bits = Math.min(Math.max(this.length - position * 8, 0), 8);
-    return (0xff00 >> bits) & 0xff;
-  }
-
-  #mapBytes(combine: (byte: number, mask: number) => number): Buffer {
-    const bytes = Buffer.alloc(this.address.bytes.length);
-    for (let i = 0; i < bytes.length; i++) {
-      bytes.writeUInt8(combine(this.address.bytes.readUInt8(i), this.#maskByte(i)), i);
-    }
-    return bytes;
-  }
-
   mask(): Buffer {
-    return this.#mapBytes((_byte, mask) => mask);
+    return withHostBits(Buffer.alloc(this.address.bytes.length).fill(0xff), this.length, 0);
   }
 
   first(): Address {
-    return new Address(this.#mapBytes((byte, mask) => byte & mask));
+    return new Address(withHostBits(this.address.bytes, this.length, 0));
   }
 
   /** For IPv4, the broadcast address. */
   last(): Address {
-    return new Address(this.#mapBytes((byte, mask) => byte | (mask ^ 0xff)));
+    return new Address(withHostBits(this.address.bytes, this.length, 0xff));
+  }
+
+  hasHostBits(): boolean {
+    return !withHostBits(this.address.bytes, this.length, 0).equals(this.address.bytes);
   }
 
   /** The same prefix without its host bits. */
   network(): Prefix {
-    return new Prefix(this.first(), this.length);
+    return this.hasHostBits() ? new Prefix(this.first(), this.length) : this;
   }
 
   contains(address: Address): boolean {
-    if (address.family !== this.address.family) return false;
-    for (let i = 0; i < address.bytes.length; i++) {
-      if (((address.bytes.readUInt8(i) ^ this.address.bytes.readUInt8(i)) & this.#maskByte(i)) !== 0) return false;
-    }
-    return true;
+    return withHostBits(address.bytes, this.length, 0).equals(withHostBits(this.address.bytes, this.length, 0));
   }
 
   covers(other: Prefix): boolean {

@@ -25,8 +25,8 @@ function parseSubnet(field: Field): Prefix {
   if (subnet.hostBits() < 2) {
     throw field.invalid(`Network ${subnet.text} too small to allocate from`, "use at least a /30, or a /126");
   }
+  if (!subnet.hasHostBits()) return subnet;
   const network = subnet.network();
-  if (network.text === subnet.text) return subnet;
   const explanation = `For a subnet mask of length ${subnet.length} the network address is ${network.address.text}`;
   throw field.invalid(`Network has host bits set. ${explanation}`, `write ${network.text}`);
 }

@@ -36,18 +36,24 @@ class Page {
     return 2 + this.bytes.readUInt8(offset) + this.bytes.readUInt8(offset + 1);
   }
 
-  #holdsAt(offset: number, key: Buffer): boolean {
-    if (this.bytes.readUInt8(offset) !== key.length) return false;
-    for (let i = key.length - 1; i >= 0; i--) {
-      if (this.bytes.readUInt8(offset + 2 + i) !== key.readUInt8(i)) return false;
-    }
-    return true;
-  }
-
+  /** The offset of the key's entry, or -1. */
   #find(key: Buffer): number {
-    for (let offset = ENTRIES_OFFSET; offset < this.end; offset += this.#sizeAt(offset)) {
-      if (this.#holdsAt(offset, key)) return offset;
+    const { bytes, end } = this;
+    let offset = ENTRIES_OFFSET;
+    /* eslint-disable scriptc/no-byte-index -- The inner loop of the index. It reads only below `end`, which is in the page. */
+    while (offset + 2 <= end) {
+      const keyLength = bytes[offset] ?? 0;
+      const next = offset + 2 + keyLength + (bytes[offset + 1] ?? 0);
+      if (next > end) break;
+      if (keyLength === key.length) {
+        let same = 0;
+        while (same < keyLength && bytes[offset + 2 + same] === key[same]) same++;
+        if (same === keyLength) return offset;
+      }
+      offset = next;
     }
+    /* eslint-enable scriptc/no-byte-index */
+    if (offset !== end) throw new DamagedPage("an entry of the lease index runs past the end of its page");
     return -1;
   }
 
@@ -131,12 +137,12 @@ export class HashFile extends KeyValueTable {
     if (known !== undefined) return known;
     const page = new Page();
     const length = this.#file?.readAt(page.bytes, (1 + number) * PAGE_SIZE) ?? 0;
-    const rest = page.bytes.subarray(page.bytes.readUInt16LE(END_OFFSET));
-    const isWhole = length === PAGE_SIZE && rest.equals(Buffer.alloc(rest.length));
+    page.end = page.bytes.readUInt16LE(END_OFFSET);
+    const rest = page.bytes.subarray(page.end);
+    const isWhole = length === PAGE_SIZE && page.end <= PAGE_SIZE && rest.equals(Buffer.alloc(rest.length));
     if (!isWhole || page.bytes.readUInt32LE(0) !== this.#checksumOf(page, number)) {
       throw new DamagedPage(`page ${number} of the lease index is damaged`);
     }
-    page.end = page.bytes.readUInt16LE(END_OFFSET);
     page.isDirty = false;
     this.#pages.set(number, page);
     return page;
@@ -164,8 +170,12 @@ export class HashFile extends KeyValueTable {
   }
 
   set(key: Buffer, value: Buffer): void {
-    this.delete(key);
-    while (!this.#pageFor(key).append(key, value)) this.#grow();
+    let page = this.#pageFor(key);
+    page.delete(key);
+    while (!page.append(key, value)) {
+      this.#grow();
+      page = this.#pageFor(key);
+    }
   }
 
   delete(key: Buffer): void {

@@ -51,7 +51,9 @@ class Reader {
   }
 
   #peek(): number {
-    return this.#position < this.#bytes.length ? this.#bytes.readUInt8(this.#position) : END;
+    const bytes = this.#bytes;
+    // eslint-disable-next-line scriptc/no-byte-index -- It runs for each byte of the input, and tests the index itself.
+    return this.#position < bytes.length ? (bytes[this.#position] ?? END) : END;
   }
 
   #peekToken(): number {

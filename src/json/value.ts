@@ -26,8 +26,7 @@ export class Json {
 
   forEachMember(visit: (key: string, value: Json) => void): void {
     for (let position = 0; position < this.keys.length; position++) {
-      const item = this.items[position];
-      if (item !== undefined) visit(this.keys[position] ?? "", item);
+      visit(this.keys[position] ?? "", this.items[position] ?? JSON_NULL);
     }
   }
 

@@ -58,7 +58,11 @@ export function sortKeys(object: Json): Json {
 
 /** A value as it comes out of Go's `interface{}`: every object sorted, and every number passed through a double. */
 export function normalise(value: Json): Json {
-  if (value.kind === "list") return jsonList(value.items.map((item) => normalise(item)));
+  if (value.kind === "list") {
+    const list = jsonList([]);
+    for (const item of value.items) list.items.push(normalise(item));
+    return list;
+  }
   if (value.kind === "number") return Number.isFinite(Number(value.text)) ? jsonNumber(Number(value.text)) : value;
   return value.kind === "object" ? sortKeys(normaliseMembers(value)) : value;
 }

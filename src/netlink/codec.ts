@@ -114,7 +114,7 @@ export class Payload {
   readonly #start: number;
   #walked: number;
   /** For each type, one more than the offset where it was first seen, or 0. */
-  readonly #offsets = Buffer.alloc(TYPE_LIMIT * 4);
+  readonly #offsets = new Uint32Array(TYPE_LIMIT);
 
   constructor(data: Buffer, start: number) {
     if (data.length < start) throw malformed(`${data.length} bytes where a header needs ${start}`);
@@ -137,17 +137,21 @@ export class Payload {
 
   /** The offset of the first attribute of this type, or -1. It walks no further than it must, and never twice. */
   #seek(type: number): number {
+    if (type < 0 || type >= TYPE_LIMIT) throw new RangeError(`attribute type ${type} is beyond TYPE_LIMIT`);
+    const data = this.data;
     const offsets = this.#offsets;
-    const known = offsets.readUInt32LE(type * 4);
-    if (known > 0) return known - 1;
-    for (let length = this.#lengthAt(this.#walked); length > 0; length = this.#lengthAt(this.#walked)) {
-      const offset = this.#walked;
-      const found = this.#typeAt(offset);
-      this.#walked += align(length);
-      if (found < TYPE_LIMIT && offsets.readUInt32LE(found * 4) === 0) offsets.writeUInt32LE(offset + 1, found * 4);
-      if (found === type) return offset;
+    let offset = this.#walked;
+    /* eslint-disable scriptc/no-byte-index -- A link has some 100 attributes. Each index is tested just before its use. */
+    while (offsets[type] === 0 && offset + NLA_HDRLEN <= data.length) {
+      const length = (data[offset] ?? 0) | ((data[offset + 1] ?? 0) << 8);
+      const found = ((data[offset + 2] ?? 0) | ((data[offset + 3] ?? 0) << 8)) & NLA_TYPE_MASK;
+      if (length < NLA_HDRLEN || offset + length > data.length) throw malformed(`an attribute of ${length} bytes`);
+      if (found < TYPE_LIMIT && offsets[found] === 0) offsets[found] = offset + 1;
+      offset += align(length);
     }
-    return -1;
+    this.#walked = offset;
+    return (offsets[type] ?? 0) - 1;
+    /* eslint-enable scriptc/no-byte-index */
   }
 
   #payloadAt(offset: number): Buffer {
@@ -173,7 +177,8 @@ export class Payload {
   }
 
   string(type: number): string {
-    return textBeforeNul(this.bytes(type));
+    const offset = this.#seek(type);
+    return offset < 0 ? "" : textBeforeNul(this.#payloadAt(offset));
   }
 
   nested(type: number): Payload {

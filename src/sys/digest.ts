@@ -7,7 +7,7 @@ export function sha256(text: string): Buffer {
 /** FNV-1a with a final avalanche: quick, and fixed for good, since files and interface names depend on it. */
 export function hash32(bytes: Buffer, seed: number): number {
   let hash = 0x811c9dc5 ^ seed;
-  for (let i = 0; i < bytes.length; i++) hash = Math.imul(hash ^ bytes.readUInt8(i), 0x01000193);
+  for (const byte of bytes) hash = Math.imul(hash ^ byte, 0x01000193);
   hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b);
   hash = Math.imul(hash ^ (hash >>> 13), 0xc2b2ae35);
   return (hash ^ (hash >>> 16)) >>> 0;
