@@ -7,7 +7,7 @@ import { type Interface, plainInterface, type Result } from "../cni/result.ts";
 import { Selection } from "../firewall/selection.ts";
 import type { Address } from "../ip/address.ts";
 import { deleteLinkPromptly } from "../netlink/link-removal.ts";
-import type { Link } from "../netlink/link.ts";
+import type { Link, NamedLink } from "../netlink/link.ts";
 import type { Namespace } from "../sys/namespace.ts";
 import { completeAddressing, gatewaysOf } from "./addressing.ts";
 import { ensureBridge } from "./bridge-device.ts";
@@ -68,7 +68,7 @@ export class Attach {
     }
   }
 
-  #connect(site: Site, bridge: Link, veth: Link): Result {
+  #connect(site: Site, bridge: Link, veth: NamedLink): Result {
     const { attachment: owner, conf, netns } = this.#call;
     const config = this.#config;
     configurePort(site.host, config, bridge, veth);
@@ -110,7 +110,7 @@ export class Attach {
   }
 
   /** In DEL's order, not in reverse: the address must not be free while a link still answers for it. */
-  #undo(site: Site, veth: Link): void {
+  #undo(site: Site, veth: NamedLink): void {
     const owner = this.#call.attachment;
     const ruleAddresses = this.#ruleAddresses;
     try {
@@ -128,10 +128,10 @@ export class Attach {
 }
 
 /** The kernel acts on a new carrier a little later. Until then the bridge drops what the pod sends. */
-function awaitForwarding(site: Site, veth: Link, bridge: Link, gatewayLink: Link): void {
-  if (!awaitHostLink(site.host, veth)) {
+function awaitForwarding(site: Site, veth: NamedLink, bridge: Link, gatewayLink: Link): void {
+  if (!awaitHostLink(site.host, veth.index)) {
     throw new CniError(IO_FAILURE, "bridge port in error state: down", `${veth.name} did not get a carrier`);
   }
   // The first port gives the bridge its carrier. With spanning tree that takes half a minute, and is not waited for.
-  if (!gatewayLink.isRunning && !bridge.runsStp) awaitHostLink(site.host, gatewayLink);
+  if (!gatewayLink.isRunning && !bridge.runsStp) awaitHostLink(site.host, gatewayLink.index);
 }

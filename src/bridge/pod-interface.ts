@@ -41,8 +41,8 @@ function awaitRunning(socket: Netlink, index: number, watchLinks: () => Netlink)
   return watch.waitUntil(CARRIER_TIMEOUT_MS, isRunning);
 }
 
-export function awaitHostLink(host: Netlink, link: Link): boolean {
-  return awaitRunning(host, link.index, () => watchRouting(RTMGRP_LINK));
+export function awaitHostLink(host: Netlink, index: number): boolean {
+  return awaitRunning(host, index, () => watchRouting(RTMGRP_LINK));
 }
 
 function describeRoute(route: Route, nextHop: Address | undefined, name: string): string {

@@ -10,7 +10,7 @@ import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
 import type { Field } from "../json/field.ts";
 import { describePort } from "../netlink/link-requests.ts";
-import { type Link, linkByName } from "../netlink/link.ts";
+import { linkByName, type NamedLink } from "../netlink/link.ts";
 import { lacksNftables } from "../netlink/nftables.ts";
 import { ENOENT, errnoOf, messageOf } from "../sys/errno.ts";
 import type { BridgeConfig, MasqueradeBackend } from "./config.ts";
@@ -23,7 +23,7 @@ import { tagOfVeth } from "./veth-identity.ts";
 /** The pod as far as its label and rules care. */
 export interface AttachedPod {
   readonly owner: Attachment;
-  readonly veth: Link;
+  readonly veth: NamedLink;
   readonly addresses: readonly Prefix[];
 }
 

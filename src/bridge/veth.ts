@@ -3,9 +3,9 @@ import type { Attachment } from "../cni/attachment.ts";
 import { ALREADY_ATTACHED, CniError, IO_FAILURE, quoted, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { deleteLinkIfPresent } from "../netlink/link-removal.ts";
 import { type LinkSpec, newVeth } from "../netlink/link-requests.ts";
-import { type Link, linkByIndex, linkByName } from "../netlink/link.ts";
+import { type Link, linkByIndex, linkByName, linkIndexOf, type NamedLink } from "../netlink/link.ts";
 import { RTMGRP_LINK } from "../netlink/rtnetlink-abi.ts";
-import { type Netlink, watchRouting } from "../netlink/socket.ts";
+import { KernelError, type Netlink, watchRouting } from "../netlink/socket.ts";
 import { EEXIST, errnoOf, EXFULL, messageOf } from "../sys/errno.ts";
 import type { Namespace } from "../sys/namespace.ts";
 import { trySysctl } from "../sys/sysctl.ts";
@@ -30,11 +30,15 @@ function tryToCreate(
   bridge: Link,
   podEnd: LinkSpec,
   namespace: Namespace,
-): Link | undefined {
+): NamedLink | undefined {
   const request = newVeth(port, bridge.index, podEnd, namespace.file.fd);
   try {
-    return host.changeUnless(EEXIST, `add ${port.name}`, request) ? requireLink(host, port.name) : undefined;
+    // Linux 6.2 and later echo the new link. Looking it up would also have us do the kernel's pending work on its carrier.
+    const echo = host.changeWithEcho(`add ${port.name}`, request);
+    const index = echo === undefined ? requireLink(host, port.name).index : linkIndexOf(echo);
+    return { index, name: port.name, mac: port.mac };
   } catch (error) {
+    if (error instanceof KernelError && error.errno === EEXIST) return undefined;
     const problem = `failed to make veth pair: ${messageOf(error)}`;
     if (errnoOf(error) === EXFULL) throw new CniError(TRY_AGAIN_LATER, problem, bridgeFullAdvice(bridge.name));
     // It may be only the answer that was lost. An earlier attachment's veth would have its label.
@@ -72,7 +76,7 @@ export function createVeth(
   bridge: Link,
   podEnd: LinkSpec,
   namespace: Namespace,
-): Link {
+): NamedLink {
   const mac = vethMac(owner);
   for (let attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
     const port: LinkSpec = { name: vethName(mac, attempt), mac, mtu: podEnd.mtu };
@@ -88,7 +92,7 @@ export function createVeth(
   throw new CniError(TRY_AGAIN_LATER, "failed to make veth pair: its names are taken", "start the pod with a new id");
 }
 
-export function configurePort(host: Netlink, config: BridgeConfig, bridge: Link, veth: Link): void {
+export function configurePort(host: Netlink, config: BridgeConfig, bridge: Link, veth: NamedLink): void {
   // A pod must not be able to advertise itself as the host's router.
   trySysctl(`ipv6/conf/${veth.name}/accept_ra`, "0");
   setPortVlans(host, bridge, veth, config.vlans);

@@ -1,6 +1,6 @@
 // With `vlan`, the gateway lives on "<bridge>.<vlan>": a veth on the host whose peer is an access port of that VLAN.
 import { type LinkSpec, newVeth } from "../netlink/link-requests.ts";
-import { type Link, linkByIndex, linkByName } from "../netlink/link.ts";
+import { type Link, linkByIndex, linkByName, type NamedLink } from "../netlink/link.ts";
 import type { Netlink } from "../netlink/socket.ts";
 import { EEXIST } from "../sys/errno.ts";
 import { trySysctl } from "../sys/sysctl.ts";
@@ -27,7 +27,8 @@ export function ensureVlanGateway(host: Netlink, config: BridgeConfig, bridge: L
   if (peer !== undefined && peer.master === bridge.index) {
     trySysctl(`ipv6/conf/${peer.name}/accept_ra`, "0");
     const { access, preservesDefault } = config.vlans;
-    setPortVlans(host, bridge, peer, { access, trunk: [], filters: true, preservesDefault });
+    const made: NamedLink = { index: peer.index, name: peer.name, mac: peer.mac };
+    setPortVlans(host, bridge, made, { access, trunk: [], filters: true, preservesDefault });
   }
   bringUpAsRouter(host, gateway, true);
   return gateway;

@@ -1,7 +1,7 @@
 // The VLANs of a bridge port.
 import type { Field } from "../json/field.ts";
 import { addNativeVlan, addTaggedVlans, deleteVlan } from "../netlink/link-requests.ts";
-import type { Link } from "../netlink/link.ts";
+import type { Link, NamedLink } from "../netlink/link.ts";
 import type { Netlink } from "../netlink/socket.ts";
 import { ENOENT } from "../sys/errno.ts";
 
@@ -64,7 +64,7 @@ export function parseVlans(options: Field): Vlans {
 }
 
 /** Can be repeated. */
-export function setPortVlans(host: Netlink, bridge: Link, port: Link, vlans: Vlans): void {
+export function setPortVlans(host: Netlink, bridge: Link, port: NamedLink, vlans: Vlans): void {
   if (vlans.access === 0 && vlans.trunk.length === 0) return;
   const operation = `set the VLANs of ${port.name}`;
   if (!vlans.preservesDefault && bridge.defaultVlan !== 0 && bridge.defaultVlan !== vlans.access) {

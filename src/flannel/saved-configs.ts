@@ -69,6 +69,9 @@ function isFor(entry: SavedEntry, owner: Attachment, config: NetConf): boolean {
 
 export class SavedConfigs {
   readonly #dataDir: string;
+  /** DEL reads the same file twice, the second time under its lock, and need decode it only once. */
+  #lastRead: Buffer = Buffer.alloc(0);
+  #lastDecoded: SavedEntries = decodeEntries(Buffer.alloc(0));
 
   constructor(dataDir: string) {
     this.#dataDir = dataDir;
@@ -86,8 +89,15 @@ export class SavedConfigs {
     return contentOf(() => readBytesIfPresent(this.#upstreamPath(containerId), SIZE_LIMIT));
   }
 
+  #entriesOf(read: () => Buffer | undefined): SavedEntries {
+    const bytes = contentOf(read);
+    if (!bytes.equals(this.#lastRead)) this.#lastDecoded = decodeEntries(bytes);
+    this.#lastRead = bytes;
+    return this.#lastDecoded;
+  }
+
   #entriesAt(path: string): SavedEntries {
-    return decodeEntries(contentOf(() => readBytesIfPresent(path, SIZE_LIMIT)));
+    return this.#entriesOf(() => readBytesIfPresent(path, SIZE_LIMIT));
   }
 
   /** Oldest first. There are several if the owner was added again, with another config, and no DEL in between. */
@@ -162,7 +172,7 @@ export class SavedConfigs {
     using file = this.#lockToSave(owner.containerId);
     let end = -1;
     try {
-      const saved = decodeEntries(contentOf(() => file.readAll(SIZE_LIMIT)));
+      const saved = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
       const addedEntry = !saved.entries.some((entry) => isFor(entry, owner, config));
       end = saved.end;
       if (addedEntry) file.writeAt(encodeEntry(owner, config), end);
@@ -179,7 +189,7 @@ export class SavedConfigs {
   replace(owner: Attachment, config: NetConf): void {
     this.save(owner, config);
     using file = this.#lockToSave(owner.containerId);
-    const { entries } = decodeEntries(contentOf(() => file.readAll(SIZE_LIMIT)));
+    const { entries } = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
     const bytes = this.#upstreamBytes(owner.containerId);
     const current = decodeUpstream(bytes);
     const isSiblings = entries.some((entry) => !sameAttachment(entry.owner, owner) && entry.config.bytes.equals(bytes));
@@ -231,7 +241,7 @@ export class SavedConfigs {
       return;
     }
     using file = locked;
-    const saved = decodeEntries(contentOf(() => file.readAll(SIZE_LIMIT)));
+    const saved = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
     const gone = saved.entries.filter((entry) => isGone(entry));
     const staying = saved.entries.filter((entry) => !isGone(entry));
     if (withUpstreamFile) this.#vacateUpstreamFile(owner, gone, staying);

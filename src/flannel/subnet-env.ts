@@ -114,7 +114,10 @@ function isNameCharacter(code: number): boolean {
 
 function leadingName(line: string): string {
   let length = 0;
-  while (length < line.length && isNameCharacter(line.charCodeAt(length))) length++;
+  for (const code of Buffer.from(line)) {
+    if (!isNameCharacter(code)) break;
+    length++;
+  }
   return line.slice(0, length);
 }
 

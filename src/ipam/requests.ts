@@ -48,6 +48,7 @@ export function requestedAddresses(call: Call, sets: readonly RangeSet[]): Addre
   const environment = fromArguments(call.args).filter(
     (address) => args.length === 0 || sets.some((set) => set.contains(address)),
   );
+  if (runtime.length + args.length + environment.length === 0) return [];
 
   const granted: Address[] = [];
   const leftOver = new Set<string>();

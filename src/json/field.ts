@@ -49,7 +49,7 @@ export class Field {
   }
 
   get(name: string): Field {
-    if (this.isPresent() && this.value.kind !== "object") throw this.#mustBe("an object");
+    if (this.value.kind !== "object" && this.isPresent()) throw this.#mustBe("an object");
     return this.peek(name);
   }
 

@@ -51,9 +51,7 @@ class Reader {
   }
 
   #peek(): number {
-    const bytes = this.#bytes;
-    // eslint-disable-next-line scriptc/no-byte-index -- It runs for each byte of the input, and tests the index itself.
-    return this.#position < bytes.length ? (bytes[this.#position] ?? END) : END;
+    return this.#position < this.#bytes.length ? this.#bytes.readUInt8(this.#position) : END;
   }
 
   #peekToken(): number {
@@ -161,15 +159,17 @@ class Reader {
   #string(): string {
     this.#position++;
     const start = this.#position;
+    let end = start;
     let escaped = false;
-    for (let byte = this.#peek(); byte !== QUOTE; byte = this.#peek()) {
-      if (byte < 0x20) throw this.#expected("a closing quote");
-      this.#position++;
-      if (byte !== BACKSLASH || this.#peek() === END) continue;
-      escaped = true;
-      this.#position++;
+    let followsBackslash = false;
+    for (const byte of this.#bytes.subarray(start)) {
+      if (followsBackslash) followsBackslash = false;
+      else if (byte === QUOTE || byte < 0x20) break;
+      else if (byte === BACKSLASH) escaped = followsBackslash = true;
+      end++;
     }
-    const end = this.#position;
+    this.#position = end;
+    if (this.#peek() !== QUOTE) throw this.#expected("a closing quote");
     const content = escaped ? this.#unescape(start, end) : this.#bytes.subarray(start, end);
     this.#position = end + 1;
     return decodeText(content);

@@ -16,6 +16,7 @@ export class Json {
   /** For `option`, made when first needed: `items` with repeats merged, and where each name, in lower case, is in it. */
   #options: Json[] = NO_ITEMS;
   #positions: Map<string, number> = NO_POSITIONS;
+  #isIndexed = false;
 
   constructor(kind: JsonKind, text: string) {
     this.kind = kind;
@@ -32,16 +33,25 @@ export class Json {
 
   /**
    * A member as Go reads it into a struct: the name matches in any letter case, the last spelling wins, repeated
-   * objects merge, and null is the same as absent.
+   * objects merge, and a null hides no earlier value.
    */
   option(name: string): Json | undefined {
     if (this.keys.length === 0) return undefined;
-    if (this.#options.length !== this.items.length) this.#indexOptions();
+    if (!this.#isIndexed) this.#indexOptions();
     const position = this.#positions.get(name.toLowerCase()) ?? -1;
     return position < 0 ? undefined : this.#options[position];
   }
 
   #indexOptions(): void {
+    const positions = new Map<string, number>();
+    for (const key of this.keys) positions.set(key.toLowerCase(), positions.size);
+    this.#options = this.items;
+    this.#positions = positions;
+    this.#isIndexed = true;
+    if (positions.size < this.keys.length) this.#mergeRepeats();
+  }
+
+  #mergeRepeats(): void {
     const positions = new Map<string, number>();
     const merging = new Set<string>();
     const options = this.items.slice();
@@ -77,6 +87,7 @@ export class Json {
   add(key: string, value: Json): Json {
     this.keys.push(key);
     this.items.push(value);
+    this.#isIndexed = false;
     return this;
   }
 

@@ -5,6 +5,7 @@ import { decodeText } from "../sys/text.ts";
 // linux/netlink.h
 export const NLM_F_REQUEST = 0x1;
 export const NLM_F_ACK = 0x4;
+export const NLM_F_ECHO = 0x8;
 export const NLM_F_DUMP = 0x300;
 export const NLM_F_EXCL = 0x200;
 export const NLM_F_CREATE = 0x400;
@@ -107,6 +108,12 @@ export class Request {
   }
 }
 
+/** Returns `data`, which must be long enough for a struct of this size. */
+export function withHeader(data: Buffer, size: number): Buffer {
+  if (data.length < size) throw malformed(`${data.length} bytes where a header needs ${size}`);
+  return data;
+}
+
 /** Received bytes: a struct, attributes, or one attribute's payload. It owns every bounds check. */
 export class Payload {
   readonly data: Buffer;
@@ -117,8 +124,7 @@ export class Payload {
   readonly #offsets = new Uint32Array(TYPE_LIMIT);
 
   constructor(data: Buffer, start: number) {
-    if (data.length < start) throw malformed(`${data.length} bytes where a header needs ${start}`);
-    this.data = data;
+    this.data = withHeader(data, start);
     this.#start = start;
     this.#walked = start;
   }

@@ -1,6 +1,6 @@
 // Requests that make and change links. None of these touches a socket.
 import { macBytes } from "../ip/mac.ts";
-import { NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, Request } from "./codec.ts";
+import { NLM_F_ACK, NLM_F_CREATE, NLM_F_ECHO, NLM_F_EXCL, Request } from "./codec.ts";
 import { linkHeader } from "./link.ts";
 import {
   AF_BRIDGE,
@@ -39,6 +39,8 @@ import {
   VETH_INFO_PEER,
 } from "./rtnetlink-abi.ts";
 
+const CREATION = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
+
 /** An empty MAC and an MTU of 0 leave the choice to the kernel. */
 export interface LinkSpec {
   readonly name: string;
@@ -52,16 +54,12 @@ function describe(request: Request, link: LinkSpec): void {
   if (link.mtu !== 0) request.u32(IFLA_MTU, link.mtu);
 }
 
-function creation(flagsOn: number): Request {
-  return new Request(RTM_NEWLINK, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL, linkHeader(AF_UNSPEC, 0, flagsOn));
-}
-
 function change(index: number, flagsOn: number): Request {
   return new Request(RTM_NEWLINK, NLM_F_ACK, linkHeader(AF_UNSPEC, index, flagsOn));
 }
 
 export function newBridge(bridge: LinkSpec, filtersVlans: boolean): Request {
-  const request = creation(0);
+  const request = new Request(RTM_NEWLINK, CREATION, linkHeader(AF_UNSPEC, 0, 0));
   describe(request, bridge);
   request.nested(IFLA_LINKINFO, () => {
     request.string(IFLA_INFO_KIND, "bridge");
@@ -82,7 +80,7 @@ function describeVethEnd(request: Request, end: LinkSpec): void {
 
 /** A veth pair in one step: `port` up and on the bridge, `peer` down and in the namespace, if one is given. */
 export function newVeth(port: LinkSpec, bridgeIndex: number, peer: LinkSpec, namespaceFd: number | undefined): Request {
-  const request = creation(IFF_UP);
+  const request = new Request(RTM_NEWLINK, CREATION | NLM_F_ECHO, linkHeader(AF_UNSPEC, 0, IFF_UP));
   describeVethEnd(request, port);
   request.u32(IFLA_TXQLEN, 0);
   request.u32(IFLA_MASTER, bridgeIndex);

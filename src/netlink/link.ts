@@ -1,7 +1,7 @@
 // Reading links.
 import { formatMac } from "../ip/mac.ts";
 import { ENODEV } from "../sys/errno.ts";
-import { NLM_F_DUMP, Payload, Request } from "./codec.ts";
+import { NLM_F_DUMP, Payload, Request, withHeader } from "./codec.ts";
 import {
   AF_UNSPEC,
   IFF_PROMISC,
@@ -38,6 +38,13 @@ export const IFINFOMSG_SIZE = 16;
 /** The id of a namespace that has none, because it is being destroyed. */
 export const NO_NAMESPACE = -1;
 
+/** What is known of a link from the moment that it is made. */
+export interface NamedLink {
+  readonly index: number;
+  readonly name: string;
+  readonly mac: string;
+}
+
 export interface Link {
   readonly index: number;
   readonly name: string;
@@ -70,6 +77,10 @@ export function linkHeader(family: number, index: number, flagsOn: number): Buff
   header.writeUInt32LE(flagsOn, 8);
   header.writeUInt32LE(flagsOn, 12);
   return header;
+}
+
+export function linkIndexOf(body: Buffer): number {
+  return withHeader(body, IFINFOMSG_SIZE).readUInt32LE(4);
 }
 
 export function decodeLink(body: Buffer): Link {

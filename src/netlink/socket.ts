@@ -1,7 +1,7 @@
 // Requests and their replies, synchronously.
 import { ENOBUFS, errnoOf, ETIMEDOUT, SystemError } from "../sys/errno.ts";
 import { KernelTransport, type Transport } from "../sys/socket.ts";
-import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request } from "./codec.ts";
+import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request, withHeader } from "./codec.ts";
 
 // linux/netlink.h
 export const NETLINK_ROUTE = 0;
@@ -38,12 +38,12 @@ export interface Dump {
 
 /** Throws the error in an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
 export function checkStatus(operation: string, message: Message): void {
-  const errno = -new Payload(message.body, 4).data.readInt32LE(0);
+  const errno = -withHeader(message.body, 4).readInt32LE(0);
   if (errno <= 0) return;
   let explanation = "";
   if ((message.flags & NLM_F_ACK_TLVS) !== 0) {
     // An error repeats the whole request before it explains itself.
-    const echoed = message.type === NLMSG_ERROR ? new Payload(message.body, 4 + NLMSG_HDRLEN).data.readUInt16LE(4) : 0;
+    const echoed = message.type === NLMSG_ERROR ? withHeader(message.body, 4 + NLMSG_HDRLEN).readUInt16LE(4) : 0;
     explanation = new Payload(message.body, 4 + align(echoed)).string(NLMSGERR_ATTR_MSG);
   }
   throw new KernelError(operation, errno, explanation);
@@ -81,6 +81,12 @@ export class Netlink {
     return first;
   }
 
+  #sendOne(request: Request): number {
+    this.#sequence++;
+    this.#transport.send(request.encode(this.#sequence));
+    return this.#sequence;
+  }
+
   /** Hands replies to `isLast` until it says so. Replies to earlier requests, which failed midway, are dropped. */
   #receive(operation: string, first: number, isLast: (message: Message) => boolean): void {
     const deadline = performance.now() + REPLY_TIMEOUT_MS;
@@ -103,7 +109,17 @@ export class Netlink {
 
   /** The request must ask for an acknowledgement. */
   change(operation: string, request: Request): void {
-    this.execute(operation, [request], 0);
+    this.#receive(operation, this.#sendOne(request), (message) => message.type === NLMSG_ERROR);
+  }
+
+  /** Like `change`, for a request with NLM_F_ECHO. Returns what the kernel echoed, if it did. */
+  changeWithEcho(operation: string, request: Request): Buffer | undefined {
+    const echoes: Buffer[] = [];
+    this.#receive(operation, this.#sendOne(request), (message) => {
+      if (message.type !== NLMSG_ERROR) echoes.push(message.body);
+      return message.type === NLMSG_ERROR;
+    });
+    return echoes.pop();
   }
 
   /** Like `change`, but returns false instead of throwing `errno`. */
@@ -136,7 +152,7 @@ export class Netlink {
   get(operation: string, request: Request, absent: number): Buffer | undefined {
     const bodies: Buffer[] = [];
     try {
-      this.#receive(operation, this.send([request]), (message) => bodies.push(message.body) > 0);
+      this.#receive(operation, this.#sendOne(request), (message) => bodies.push(message.body) > 0);
     } catch (error) {
       if (!(error instanceof KernelError && error.errno === absent)) throw error;
     }
@@ -146,7 +162,7 @@ export class Netlink {
   #dumpOnce(operation: string, request: Request): Dump {
     const bodies: Buffer[] = [];
     let flags = 0;
-    this.#receive(operation, this.send([request]), (message) => {
+    this.#receive(operation, this.#sendOne(request), (message) => {
       flags |= message.flags;
       const isEnd = message.type === NLMSG_DONE || message.type === NLMSG_ERROR;
       if (!isEnd) bodies.push(message.body);

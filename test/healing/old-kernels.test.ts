@@ -79,6 +79,27 @@ describe("before Linux 4.20, where a dump can neither be filtered nor look into 
   });
 });
 
+test("before Linux 6.2, which does not echo a new link, the veth is looked up", ({ node }) => {
+  const [first, second] = node.pods(2);
+  const strace = (...more: string[]) => ({ wrapper: ["strace", "-o", "/run/trace", ...more] });
+  const sends = () => node.read("/run/trace").match(/^sendto.*/gm) ?? [];
+  node.add(node.pod(), CONFIG);
+  node.add(first, CONFIG, strace());
+  const usual = sends();
+
+  // The header's length, type and flags, but for NLM_F_ECHO.
+  const position = usual.findIndex((line) => line.includes("NLM_F_ECHO"));
+  const header = Buffer.of(0, 0, 0, 0, 16, 0, 0x05, 0x06);
+  header.writeUInt32LE(Number(/nlmsg_len=(\d+)/.exec(usual[position])?.[1]));
+  const poke = `--inject=sendto:poke_enter=@arg2=${header.toString("hex")}:when=${position + 1}`;
+  const result = node.add(second, CONFIG, strace(poke));
+  expect(sends()[position + 1]).toContain(result.interfaces[1].name);
+
+  node.check(second, CONFIG, result);
+  node.del(second, CONFIG);
+  expect(hostVeths(node)).toHaveLength(2);
+});
+
 describe("on a kernel without nftables", () => {
   let launcher: string;
   beforeAll(() => {

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { DamagedPage, HashFile, PAGE_SIZE } from "../../src/ipam/hash-file.ts";
+import { checksum, DamagedPage, HashFile, PAGE_SIZE } from "../../src/ipam/hash-file.ts";
 import { openFile, type File } from "../../src/sys/file.ts";
 import { buffers, forAll } from "./support/property.ts";
 import { scratchDirectory } from "./support/scratch.ts";
@@ -69,6 +69,23 @@ test("any one flipped bit is noticed", () => {
 
 test("a file that is one byte short is noticed", () => {
   expectNoticed((file, content) => file.truncate(content.length - 1));
+});
+
+test.for([
+  ["before its entries", () => 2],
+  ["inside its last entry", (end: number) => end - 1],
+  ["beyond the page", () => 0xffff],
+] as const)("a page that ends %s is noticed, though its checksum is right", ([_where, move]) => {
+  withEmptyTable((table, file) => {
+    for (const key of KEYS.slice(0, 10)) table.set(key, Buffer.alloc(16, key));
+    table.writeDirtyPages(file);
+    const page = readFileSync(file.path).subarray(PAGE_SIZE);
+    const end = move(page.readUInt16LE(4));
+    page.fill(0, Math.min(end, PAGE_SIZE)).writeUInt16LE(end, 4);
+    page.writeUInt32LE(checksum(page.subarray(0, Math.max(Math.ceil(end / 4) * 4, 8)), table.generation), 0);
+    file.writeAt(page, PAGE_SIZE);
+    expect(() => reopened(table, file).get(Buffer.from("absent"))).toThrow(DamagedPage);
+  });
 });
 
 test("a whole page in the wrong place is noticed", () => {

@@ -11,7 +11,7 @@ import { decodeLink } from "../../src/netlink/link.ts";
 import { decodeRoute, newRoute } from "../../src/netlink/route.ts";
 import { int32 } from "./support/scripted-kernel.ts";
 
-const [REQUEST, ACK, EXCL, CREATE] = [0x1, 0x4, 0x200, 0x400];
+const [REQUEST, ACK, ECHO, EXCL, CREATE] = [0x1, 0x4, 0x8, 0x200, 0x400];
 const MAC = "fe:01:02:03:04:05";
 const MAC_BYTES = Buffer.of(0xfe, 1, 2, 3, 4, 5);
 
@@ -45,7 +45,7 @@ describe("the package reads our request for", () => {
       { name: "veth01234567", mac: MAC, mtu: 1450 },
       { name: "eth0", mac: "", mtu: 1450 },
     ];
-    const { data, attrs } = decoded(requests.newVeth(port, 3, peer, 9), "NEWLINK", CREATE | EXCL);
+    const { data, attrs } = decoded(requests.newVeth(port, 3, peer, 9), "NEWLINK", CREATE | EXCL | ECHO);
     expect(data).toMatchObject({ index: 0, flags: { up: true }, change: { up: true } });
     expect(attrs).toMatchObject({ ifname: port.name, address: MAC_BYTES, mtu: 1450, master: 3, txqlen: 0 });
     const info = ifla.parseInfo(attrs.linkinfo);

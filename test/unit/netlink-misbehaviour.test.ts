@@ -38,6 +38,13 @@ describe("refusals", () => {
     expect(socket.changeUnless(errno.EEXIST, "add", setUp(1))).toBe(true);
   });
 
+  test("count even after an echo, which the kernel sends before it has finished", () => {
+    const replies = [link(1, "veth0"), status(1, errno.EXFULL), link(2, "veth0"), status(2, errno.EXFULL)];
+    const { socket } = scriptedKernel(...replies);
+    expect(() => socket.change("add", setUp(1))).toThrow(withErrno(errno.EXFULL));
+    expect(() => socket.changeWithEcho("add", setUp(1))).toThrow(withErrno(errno.EXFULL));
+  });
+
   test("are not confused with silence", () => {
     expect(() => linkByName(scriptedKernel().socket, "cni0")).toThrow(withErrno(errno.ETIMEDOUT));
     expect(linkByName(scriptedKernel(status(1, errno.ENODEV)).socket, "cni0")).toBeUndefined();
