@@ -19,6 +19,10 @@ export interface Sample {
   readonly cpu: number;
   /** Under `trace`, the time spent in netlink calls. Under `unlink`, the time until the link was gone. */
   readonly kernel: number;
+  /** Under `trace`, the CPU time spent in opening network sysctls. */
+  readonly sysctls: number;
+  /** Under `trace`, the CPU time spent on everything but those and netlink. */
+  readonly own: number;
   /** Of the largest process. */
   readonly peakBytes: number;
   readonly output: string;
@@ -62,9 +66,10 @@ export class Driver {
       const fields = (lines[position] ?? "").split(" ");
       const field = (number: number): number => Number(fields[number]);
       const ms = (number: number): number => field(number) / 1e6;
-      const output = fields.slice(6).join(" ");
+      const output = fields.slice(8).join(" ");
       if (fields[0] !== "0") throw new Error(`${argv.join(" ")} ${env?.["CNI_COMMAND"] ?? ""}: ${output}\n${stderr}`);
-      return { start: ms(1), wall: ms(2) - ms(1), cpu: ms(3), kernel: ms(4), peakBytes: field(5) * 1024, output };
+      const traced = { kernel: ms(4), sysctls: ms(5), own: ms(6) };
+      return { start: ms(1), wall: ms(2) - ms(1), cpu: ms(3), ...traced, peakBytes: field(7) * 1024, output };
     });
   }
 }

@@ -15,7 +15,7 @@ export function kernelRow(
   id: string,
   work: string,
   samples: readonly Sample[],
-  part: "kernel" | "wall" = "kernel",
+  part: "kernel" | "sysctls" | "wall" = "kernel",
 ): Row {
   return { id, work: `Floor: ${work}`, unit: "ms", ours: summarise(samples.map((sample) => sample[part])) };
 }

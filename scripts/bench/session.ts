@@ -49,10 +49,10 @@ export class Session {
     return Promise.all(this.#contenders.map((contender) => this.#rig(contender, network, isolation)));
   }
 
-  ourRig(network: Network = {}): Promise<Rig> {
+  ourRig(network: Network = {}, isolation?: Isolation): Promise<Rig> {
     const ours = this.#contenders.find(({ side }) => side === "ours");
     if (ours === undefined) throw new Error("there is no binary to measure");
-    return this.#rig(ours, network);
+    return this.#rig(ours, network, isolation);
   }
 
   /** Lets the disk and the kernel finish with the set-up, and with the namespaces of the last scenario. */

@@ -97,7 +97,7 @@ static void run(const struct call *call, struct sample *sample, int is_traced) {
   sample->start = now();
   pid_t pid = spawn(call, input[0], output[1], is_traced);
   close(output[1]);
-  if (is_traced) sample->kernel = time_in_netlink(pid);
+  if (is_traced) trace_call(pid, sample);
   read_output(output[0], sample);
   must(wait4(pid, &sample->status, 0, &usage), "wait4");
   sample->end = now();
@@ -134,7 +134,8 @@ int main(int argc, char **argv) {
     if (status != 0) return 1;
   }
   for (const struct sample *s = shared->samples; s < shared->samples + count; s++) {
-    printf("%d %ld %ld %ld %ld %ld %s\n", s->status, s->start, s->end, s->cpu, s->kernel, s->peak_kib, s->output);
+    printf("%d %ld %ld %ld %ld %ld %ld %ld %s\n", s->status, s->start, s->end, s->cpu, s->kernel, s->sysctls, s->own,
+           s->peak_kib, s->output);
   }
   return 0;
 }

@@ -2,7 +2,7 @@
 import type { Pod } from "../../lib/throwaway-node.ts";
 import type { Sample } from "../driver.ts";
 import { kernelRow } from "../floor.ts";
-import { type Findings, type Row, staysFlat, Timings } from "../results.ts";
+import { type Findings, type Row, staysFlat, summarise, Timings } from "../results.ts";
 import type { Rig } from "../rig.ts";
 import type { Session } from "../session.ts";
 
@@ -19,7 +19,8 @@ interface Bridge {
 }
 
 async function bridgeBefore(session: Session, nth: number): Promise<Bridge> {
-  const rig = await session.ourRig({ subnet: "10.244.0.1/21" });
+  // For a /proc of its own. In a shared one, the crowded node's namespaces would slow the quiet node's sysctls too.
+  const rig = await session.ourRig({ subnet: "10.244.0.1/21" }, { pidNamespace: true });
   for (let added = 0; added < nth - 1; added += FILL_STEP) {
     session.progress(`filling the bridge ${added}/${nth}`);
     await rig.add(rig.node.pods(Math.min(FILL_STEP, nth - 1 - added)));
@@ -31,7 +32,10 @@ function outcome({ nth, timings, traced }: Bridge, id: string): { name: string; 
   const name = `the ${nth.toLocaleString("en-US")}th pod`;
   const add = timings.row(`crowd.${id}`, `ADD of ${name} on one bridge`);
   const kernel = kernelRow(`floor.crowd.${id}`, `netlink requests of ADD, ${name}`, traced);
-  return { name, rows: [add, kernel], ownShare: add.ours.median - kernel.ours.median };
+  const sysctls = kernelRow(`floor.crowd.${id}.sysctls`, `opening network sysctls, ${name}`, traced, "sysctls");
+  const ours = summarise(traced.map((sample) => sample.own));
+  const own: Row = { id: `crowd.${id}.own`, work: `Our own share of ADD, ${name}`, unit: "ms", ours };
+  return { name, rows: [add, kernel, sysctls, own], ownShare: ours.median };
 }
 
 export async function crowd(session: Session): Promise<Findings> {
