@@ -4,9 +4,12 @@ import { CniError, INVALID_ENVIRONMENT, quoted } from "./errors.ts";
 
 /** The last value of a key, or "". */
 export function argument(args: string, key: string): string {
-  const start = `${key}=`;
-  const pair = args.includes(start) ? args.split(";").findLast((piece) => piece.startsWith(start)) : undefined;
-  return pair === undefined ? "" : pair.slice(start.length);
+  const pairs = `;${args};`;
+  const marker = `;${key}=`;
+  let start = -1;
+  for (let found = pairs.indexOf(marker); found >= 0; found = pairs.indexOf(marker, start))
+    start = found + marker.length;
+  return start < 0 ? "" : pairs.slice(start, pairs.indexOf(";", start));
 }
 
 export function argumentError(problem: string, remedy: string): CniError {
@@ -40,9 +43,7 @@ const POD_NAME_MAX = 253;
 
 /** "namespace/name" under Kubernetes, "name" under podman, and otherwise "". */
 export function podName(args: string): string {
-  const parts = [argument(args, "K8S_POD_NAMESPACE"), argument(args, "K8S_POD_NAME")];
-  return parts
-    .filter((part) => part !== "")
-    .map((part) => part.slice(0, POD_NAME_MAX).toWellFormed())
-    .join("/");
+  const namespace = argument(args, "K8S_POD_NAMESPACE").slice(0, POD_NAME_MAX).toWellFormed();
+  const name = argument(args, "K8S_POD_NAME").slice(0, POD_NAME_MAX).toWellFormed();
+  return namespace === "" || name === "" ? `${namespace}${name}` : `${namespace}/${name}`;
 }

@@ -62,7 +62,10 @@ export class Allocation {
   }
 
   #earlierLeases(): Lease[] {
-    const find = (): Lease[] => [...this.#store.leasesOf(this.#owner), ...this.#store.bareLeasesOf(this.#owner)];
+    const find = (): Lease[] => {
+      const bare = this.#store.bareLeasesOf(this.#owner);
+      return this.#store.leasesOf(this.#owner).concat(bare);
+    };
     const found = find();
     if (found.length === 0) return found;
     this.#reclaim((lease) => found.some((earlier) => earlier.address.equals(lease.address)));

@@ -20,8 +20,12 @@ export class DamagedPage extends Error {}
 /** Covers all but the first word, where it is stored. Any change within one word changes it. */
 export function checksum(bytes: Buffer, seed: number): number {
   let sum = seed ^ 0x9e3779b9;
-  for (let offset = 4; offset < bytes.length; offset += 4) {
-    sum = Math.imul(sum ^ bytes.readInt32LE(offset), 0x2545f491);
+  for (let offset = 4; offset + 4 <= bytes.length; offset += 4) {
+    /* eslint-disable scriptc/no-byte-index -- It runs over every page read or written. The loop tests the index. */
+    const low = (bytes[offset] ?? 0) | ((bytes[offset + 1] ?? 0) << 8);
+    const high = (bytes[offset + 2] ?? 0) | ((bytes[offset + 3] ?? 0) << 8);
+    /* eslint-enable scriptc/no-byte-index */
+    sum = Math.imul(sum ^ low ^ (high << 16), 0x2545f491);
     sum ^= sum >>> 15;
   }
   return sum >>> 0;

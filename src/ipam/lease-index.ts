@@ -75,6 +75,9 @@ export class LeaseIndex {
   readonly #file: File | undefined;
   readonly #header: Buffer;
   readonly #table: HashFile;
+  /** A call asks about the same owner several times in a row. */
+  #lastKey = "";
+  #lastHash: Buffer = Buffer.alloc(0);
 
   constructor(path: string) {
     const file = openIfPossible(path);
@@ -111,7 +114,15 @@ export class LeaseIndex {
     this.#table.clear();
   }
 
-  #addressesUnder(hash: Buffer): Address[] {
+  #hashOf(owner: Attachment): Buffer {
+    const key = attachmentKey(owner);
+    if (key !== this.#lastKey) this.#lastHash = sha256(key);
+    this.#lastKey = key;
+    return this.#lastHash;
+  }
+
+  addressesOf(owner: Attachment): Address[] {
+    const hash = this.#hashOf(owner);
     const addresses: Address[] = [];
     for (;;) {
       const bytes = this.#table.get(ownerKey(hash, addresses.length));
@@ -120,14 +131,10 @@ export class LeaseIndex {
     }
   }
 
-  addressesOf(owner: Attachment): Address[] {
-    return this.#addressesUnder(sha256(attachmentKey(owner)));
-  }
-
   /** `position` is the number of addresses that the owner has so far. */
   add(address: Address, owner: Attachment, position: number): void {
     this.bitmap.set(address.bytes);
-    if (owner.containerId !== "") this.#table.set(ownerKey(sha256(attachmentKey(owner)), position), address.bytes);
+    if (owner.containerId !== "") this.#table.set(ownerKey(this.#hashOf(owner), position), address.bytes);
   }
 
   /** Marks an address as taken by a holder that may not be the owner of its lease, and may outlast that lease. */
@@ -143,8 +150,8 @@ export class LeaseIndex {
   remove(address: Address, owner: Attachment): void {
     this.bitmap.clear(address.bytes);
     this.#table.delete(disputeKey(address));
-    const hash = sha256(attachmentKey(owner));
-    const addresses = this.#addressesUnder(hash);
+    const hash = this.#hashOf(owner);
+    const addresses = this.addressesOf(owner);
     const position = addresses.findIndex((candidate) => candidate.equals(address));
     const last = addresses.pop();
     if (position < 0 || last === undefined) return;
