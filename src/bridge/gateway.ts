@@ -19,8 +19,17 @@ function listed(prefixes: readonly Prefix[]): string {
 }
 
 /** Any other IPv4 address is in the way, but only an IPv6 address whose subnet overlaps. */
-export function conflictsWith(gateway: Prefix, other: Prefix): boolean {
+function conflictsWith(gateway: Prefix, other: Prefix): boolean {
   return gateway.address.family === 4 || gateway.overlaps(other);
+}
+
+/**
+ * Whether `other` must make way for a gateway that is missing. flannel owns its bridge, so there an IPv6 gateway of
+ * another subnet goes too: it is not in the way, but it swallows traffic for the node that has that subnet now.
+ */
+export function isSuperseded(other: Prefix, gateway: Prefix, ownsBridge: boolean): boolean {
+  if (other.address.family !== gateway.address.family) return false;
+  return conflictsWith(gateway, other) || (ownsBridge && other.address.equals(other.first().next()));
 }
 
 /** Our own ADDs under way, and pods that are in the new subnet already, lose nothing with the old address. */
@@ -71,8 +80,7 @@ class GatewayLink {
 
   /** Under flannel, an old address goes once no pod needs it. */
   #retire(gateway: Prefix, others: readonly Prefix[], conflicts: readonly Prefix[]): void {
-    // An IPv6 gateway of another subnet is not in the way, but it swallows traffic for the node that has that subnet now.
-    const old = others.filter((other) => isAmong(other, conflicts) || other.address.equals(other.first().next()));
+    const old = others.filter((other) => isSuperseded(other, gateway, true));
     if (old.length === 0) return;
     const scan = this.#site.scan();
     const pods = scan.portsOf(this.#site.bridge).filter((port) => needsOldAddress(port, gateway)).length;

@@ -1,6 +1,6 @@
 // The bridge and its ports.
 import { MAX_PORTS } from "../../bridge/bridge-device.ts";
-import { conflictsWith } from "../../bridge/gateway.ts";
+import { isSuperseded } from "../../bridge/gateway.ts";
 import { addressesHeldBy, type Port, type Scan } from "../../bridge/scan.ts";
 import { bridgeFullAdvice } from "../../bridge/veth.ts";
 import type { Address } from "../../ip/address.ts";
@@ -20,12 +20,9 @@ function describePort(port: Port): string {
   return address === undefined ? port.link.name : `${port.link.name} (${address.text})`;
 }
 
-/** Under flannel, an IPv6 gateway of another subnet counts too: it swallows the traffic of the node that has it now. */
 function isOld(address: Prefix, gateways: readonly Prefix[], missing: readonly Prefix[], network: Network): boolean {
   if (gateways.some((gateway) => gateway.text === address.text)) return false;
-  const rivals = missing.filter((gateway) => gateway.address.family === address.address.family);
-  const isGatewayLike = network.isFlannel && address.address.equals(address.first().next());
-  return rivals.some((gateway) => isGatewayLike || conflictsWith(gateway, address));
+  return missing.some((gateway) => isSuperseded(address, gateway, network.isFlannel));
 }
 
 function checkAddress(findings: Findings, network: Network, host: Netlink, bridge: Link, pods: number): void {
