@@ -191,3 +191,17 @@ test("without privileges it says what it could not check", async () => {
   expect(status).toBe(0);
   expect(stdout).toMatch(/firewall could not be checked \[not-checked\]\n.*not permitted/);
 });
+
+test("a bridge with as many ports as the kernel allows", async () => {
+  const node = await stockNode();
+  addPods(node, 1);
+  // Both ends of a pair count as ports.
+  const pairs = Array.from({ length: 511 }, (_, n) => [
+    `link add a${n} mtu 1450 master cni0 type veth peer name b${n} mtu 1450`,
+    `link set b${n} master cni0`,
+  ]);
+  node.ip(...pairs.flat());
+  expectProblem(node, "bridge-unusable", ["cni0 is full", "1023 ports"]);
+  node.ip("link set b0 nomaster");
+  expectHealthy(node);
+});

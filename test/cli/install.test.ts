@@ -35,6 +35,15 @@ test("on an empty node, install is all that a pod needs", async () => {
   expect(cnitool(node, "add", "cbr0", node.pod()).ips[0].address).toBe("10.244.1.2/24");
 });
 
+test("on a filesystem without hard links, the plugin that it replaces is kept as a copy", async () => {
+  const node = await upstreamNode();
+  node.must(["strace", "-o", "/run/trace", "--inject=link,linkat:error=EPERM", TOOL, "install"]);
+  expect(node.read("/run/trace")).toMatch(/^link.*INJECTED/m);
+  expect(isOurPlugin(node)).toBe(true);
+  expect(node.read(KEPT)).toBe(foreignPlugin());
+  expect(node.must(["stat", "-c", "%a", KEPT]).trim()).toBe("755");
+});
+
 test("it keeps the plugin that it replaces without running it, and writes the stock config", async () => {
   const node = await upstreamNode();
   const planned = toolJson(node, "install", "--dry-run").changes;

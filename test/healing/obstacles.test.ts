@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { describe, expect } from "vitest";
 import {
   bridgeConfig,
+  CNI_PATH,
   expectError,
   expectNothingLeft,
   expectReachable,
@@ -12,7 +13,9 @@ import {
   leases,
   linkNames,
   rangeSets,
+  scriptedPlugin,
   test,
+  waitUntil,
 } from "../support/index.ts";
 import { CONFIG, FIRST, GATEWAY, LEASE_DIRECTORY, leaseOf, MASQUERADING } from "./support.ts";
 
@@ -88,3 +91,21 @@ describe.for([flannelConfig(), bridgeConfig(), hostLocalConfig()])(
     });
   },
 );
+
+test("a delegate that is still being installed is run once it is whole", ({ node, pod, skip }) => {
+  const plugin = scriptedPlugin(node, "other");
+  plugin.answers({ cniVersion: "0.3.1", ips: [{ version: "4", address: "10.7.0.5/24" }] });
+  const path = `${CNI_PATH}/other`;
+  const runsWhileOpen = node.run(["sh", "-c", `exec 3>>${path}; ${path} </dev/null`]).status === 0;
+  skip(runsWhileOpen, "this kernel runs a file that is open for writing");
+
+  // The writer keeps the file open until the plugin has tripped over it.
+  node.write("/run/trace", "");
+  node.start(["sh", "-c", `exec 3>>${path}; : >/run/writing; until grep -q ETXTBSY /run/trace; do sleep 0.01; done`]);
+  waitUntil("the file is open", () => node.exists("/run/writing"));
+  const config = flannelConfig({}, { delegate: { type: "other" } });
+  const result = node.add(pod, config, { wrapper: ["strace", "-f", "-o", "/run/trace", "-e", "trace=execve"] });
+  expect(node.read("/run/trace")).toContain("ETXTBSY");
+  expect(result.ips).toMatchObject([{ address: "10.7.0.5/24" }]);
+  expect(plugin.calls()).toMatchObject([{ verb: "ADD" }]);
+});

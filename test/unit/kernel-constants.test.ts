@@ -8,7 +8,7 @@ import { CHECKOUT } from "../../scripts/lib/paths.ts";
 const HEADERS = `errno.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioctl.h sys/socket.h
   linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
-  linux/netfilter/nf_tables.h`.split(/\s+/);
+  linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h linux/netfilter/xt_conntrack.h`.split(/\s+/);
 
 const KERNEL_NAME =
   /^(E[A-Z]+|POLLIN|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|VETH)_?\w+)$/;
@@ -52,10 +52,11 @@ function compilerComplaints(constants: string[][]) {
 }
 
 test("every constant under a kernel or libc name has the value in the headers", () => {
-  const constants = globSync("src/{netlink,sys}/*.ts", { cwd: CHECKOUT }).flatMap(constantsIn);
+  const constants = globSync("src/{netlink,sys,cli/ruleset}/*.ts", { cwd: CHECKOUT }).flatMap(constantsIn);
   expect(constants.map(([name]) => name)).toEqual(
     expect.arrayContaining(["IFLA_MTU", "NFT_JUMP", "NLM_F_ACK", "NLMSG_DONE", "SOL_NETLINK", "ENOSPC", "RTMSG_SIZE"]),
   );
+  expect(constants).toContainEqual(["XT_CONNTRACK_STATE", "1"]);
   expect(compilerComplaints(constants)).toBe("");
 });
 
