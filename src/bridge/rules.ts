@@ -93,14 +93,23 @@ function isLiveVeth(site: Site, name: string): boolean {
   return link !== undefined && link.index !== site.newVethIndex && !new PeerReader(site.host).read(link).isDying;
 }
 
+/** Upstream's veths have no label, but the lease names a sole holder. One that nothing names has no container id. */
+function ownersOfHolders(site: Site, scan: Scan, address: Address): Attachment[] {
+  const unknown: Attachment = { network: site.conf.name, containerId: "", ifName: "" };
+  if (!scan.isComplete) return [unknown];
+  const holders = scan.holdersOf(address);
+  const lease = holders.length === 1 ? site.files?.read(address) : undefined;
+  return holders.map((port) => port.label?.owner ?? lease?.owner ?? unknown);
+}
+
 /**
  * Removes the rules of owners whose links are gone. `theirs` holds addresses known to have been theirs. Looking into
  * iptables-legacy takes a process, so the caller says whether there is reason to.
  */
 export function removeRules(site: Site, selection: Selection, theirs: readonly Address[], checksLegacy: boolean): void {
   const scan = lazyScan(site.host, site.newVethIndex);
-  const isInUse = (address: Address): boolean =>
-    !theirs.some((known) => known.equals(address)) && (!scan().isComplete || scan().holdersOf(address).length > 0);
+  const usersOf = (address: Address): Attachment[] =>
+    theirs.some((known) => known.equals(address)) ? [] : ownersOfHolders(site, scan(), address);
   runAll([
     () => {
       sweepMasquerade(site.nft, selection);
@@ -109,7 +118,7 @@ export function removeRules(site: Site, selection: Selection, theirs: readonly A
       sweepUpstreamMasquerade(site.nft, selection);
     },
     () => {
-      sweepIptablesMasquerade(site.nft, selection, checksLegacy, isInUse);
+      sweepIptablesMasquerade(site.nft, selection, checksLegacy, usersOf);
     },
     () => {
       if (!selection.isAllBut) removeSpoofChecks(site.nft, selection.owners, (name) => isLiveVeth(site, name));

@@ -75,18 +75,25 @@ function unlistedChains(jumps: readonly Jump[], selection: Selection): string[] 
   return [...chains];
 }
 
+/** Who has an address now. A user with no container id could be anyone. */
+type UsersOf = (source: Address) => Attachment[];
+
+function mayOwn(user: Attachment, chain: string): boolean {
+  return user.containerId === "" || chainOf(user.network, user.containerId) === chain;
+}
+
 function removeChain(
   iptables: Iptables,
   chain: string,
   isKnown: boolean,
   jumps: readonly Jump[],
-  isInUse: (source: Address) => boolean,
+  usersOf: UsersOf,
 ): void {
   let isStillUsed = false;
   const own = jumps.filter((jump) => jump.chain === chain);
   for (const { source, comment } of own) {
     // Old releases jumped for the whole subnet.
-    if (source.hostBits() === 0 && isInUse(source.address)) isStillUsed = true;
+    if (source.hostBits() === 0 && usersOf(source.address).some((user) => mayOwn(user, chain))) isStillUsed = true;
     else iptables.run(["-D", "POSTROUTING", "-s", source.text, ...commented(comment, chain)]);
   }
   if (isStillUsed) return;
@@ -100,7 +107,7 @@ function sweepFamily(
   family: Family,
   selection: Selection,
   checksLegacy: boolean,
-  isInUse: (source: Address) => boolean,
+  usersOf: UsersOf,
 ): void {
   // iptables-nft keeps its rules in nftables, where we can look without starting a program.
   const nat = new Table(family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6, "nat");
@@ -127,15 +134,15 @@ function sweepFamily(
   const mayExist = (chain: string): boolean =>
     listed.length === 1 || known.includes(chain) || jumps.some((jump) => jump.chain === chain);
   const chains = selection.isAllBut ? unlistedChains(jumps, selection) : listed.filter((chain) => mayExist(chain));
-  for (const chain of new Set<string>(chains)) removeChain(iptables, chain, known.includes(chain), jumps, isInUse);
+  for (const chain of new Set<string>(chains)) removeChain(iptables, chain, known.includes(chain), jumps, usersOf);
 }
 
-/** A jump for an address that `isInUse` belongs to another interface of the container, and stays. */
+/** A jump stays if another interface of the same container may be using its address. */
 export function sweepIptablesMasquerade(
   nft: Nftables,
   selection: Selection,
   checksLegacy: boolean,
-  isInUse: (source: Address) => boolean,
+  usersOf: UsersOf,
 ): void {
-  for (const family of FAMILIES) sweepFamily(nft, family, selection, checksLegacy, isInUse);
+  for (const family of FAMILIES) sweepFamily(nft, family, selection, checksLegacy, usersOf);
 }

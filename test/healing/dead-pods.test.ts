@@ -9,11 +9,14 @@ import {
   expectReachable,
   flannelConfig,
   hostVeths,
+  iptablesNat,
   IPV6,
+  LEASES,
   leases,
   nftRuleset,
   rangeSets,
   test,
+  UPSTREAM_PLUGINS,
 } from "../support/index.ts";
 import {
   AUTHORS,
@@ -33,6 +36,40 @@ import {
   useSubnet,
 } from "./support.ts";
 
+describe.for(AUTHORS)("a late DEL removes the iptables rules that %s made,", (author) => {
+  test.for(AUTHORS)("though %s has since given the address to another container", (heirsAuthor, { node }) => {
+    const [dead, heir] = node.pods(2);
+    const add = useSubnet(node, 30);
+    const delegate = { ipMasq: true, ipMasqBackend: "iptables" };
+    if (author === "upstream") add.upstream(dead, delegate);
+    else node.add(dead, flannelConfig(delegate), { tools: true });
+    node.vanish(dead);
+    node.remove(LEASES);
+    expect(add[heirsAuthor](heir)).toBe(FIRST);
+    expect(iptablesNat(node, 4).join("\n")).toContain(dead.id);
+
+    node.del(dead, flannelConfig(delegate), { tools: true });
+    expectNothingLeft(node, dead);
+    expect(leases(node)).toEqual({ [FIRST]: leaseOf(heir) });
+    expectReachable(heir, GATEWAY);
+  });
+
+  test("but not those of the container's other interface", ({ node, pod }) => {
+    const config = bridgeConfig({ isGateway: true, ipMasq: true, ipMasqBackend: "iptables" });
+    node.installUpstream("host-local");
+    const maker = { tools: true, from: author === "upstream" ? UPSTREAM_PLUGINS : undefined };
+    const [gone] = addressesOf(node.add(pod, config, maker));
+    const [staying] = addressesOf(node.add(pod, config, { ...maker, ifname: "eth1" }));
+    pod.ip("link del eth0");
+
+    node.del(pod, config, { tools: true });
+    const rules = iptablesNat(node, 4).join("\n");
+    expect(rules).not.toContain(`-s ${gone}/32`);
+    expect(rules).toContain(`-s ${staying}/32`);
+    expect(rules).toContain("-j MASQUERADE");
+  });
+});
+
 describe.for(AUTHORS)("pods that %s added", (author) => {
   test.for(["vanish", "are lost in a reboot"])("give way in a full range when they %s", (ending, { node }) => {
     const add = useSubnet(node, 29);
@@ -44,7 +81,7 @@ describe.for(AUTHORS)("pods that %s added", (author) => {
     else reboot(node, dead);
 
     const heirs = node.pods(count);
-    const inherited = heirs.map((pod) => add.flannelette(pod, { ipMasq: true }));
+    const inherited = heirs.map((pod) => addressesOf(node.add(pod, MASQUERADING, { tools: true }))[0]);
     expect(inherited.toSorted()).toEqual(given.slice(0, count));
     expectError(node.fails("ADD", node.pod(), CONFIG), 11, RANGE_FULL);
 
