@@ -83,9 +83,8 @@ function parseMasquerade(options: Field, hasIpam: boolean): MasqueradeBackend {
 function parseDnsOverride(field: Field): Dns | undefined {
   if (!field.isPresent()) return undefined;
   const dns = parseDns(field);
-  const hasList = [field.get("nameservers"), field.get("search"), field.get("options")].some((list) =>
-    list.isPresent(),
-  );
+  const hasList =
+    field.get("nameservers").isPresent() || field.get("search").isPresent() || field.get("options").isPresent();
   return hasList || dns.domain !== "" ? dns : undefined;
 }
 

@@ -27,6 +27,7 @@ export function ensureVlanGateway(host: Netlink, config: BridgeConfig, bridge: L
   if (peer !== undefined && peer.master === bridge.index) {
     trySysctl(`ipv6/conf/${peer.name}/accept_ra`, "0");
     const { access, preservesDefault } = config.vlans;
+    // scriptc does not pass a narrowed `Link | undefined` as a smaller record.
     const made: NamedLink = { index: peer.index, name: peer.name, mac: peer.mac };
     setPortVlans(host, bridge, made, { access, trunk: [], filters: true, preservesDefault });
   }

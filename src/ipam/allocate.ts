@@ -63,6 +63,7 @@ export class Allocation {
 
   #earlierLeases(): Lease[] {
     const find = (): Lease[] => {
+      // These first: the index remembers only the last owner that it hashed, and ours is needed again.
       const bare = this.#store.bareLeasesOf(this.#owner);
       return this.#store.leasesOf(this.#owner).concat(bare);
     };

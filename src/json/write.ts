@@ -59,6 +59,7 @@ export function sortKeys(object: Json): Json {
 /** A value as it comes out of Go's `interface{}`: every object sorted, and every number passed through a double. */
 export function normalise(value: Json): Json {
   if (value.kind === "list") {
+    // With `map`, scriptc would box the argument of `normalise` and of `Json.add` on every call.
     const list = jsonList([]);
     for (const item of value.items) list.items.push(normalise(item));
     return list;

@@ -116,7 +116,7 @@ export function withHeader(data: Buffer, size: number): Buffer {
 
 /** Received bytes: a struct, attributes, or one attribute's payload. It owns every bounds check. */
 export class Payload {
-  readonly data: Buffer;
+  readonly #data: Buffer;
   /** Where the attributes begin. */
   readonly #start: number;
   #walked: number;
@@ -124,27 +124,27 @@ export class Payload {
   readonly #offsets = new Uint32Array(TYPE_LIMIT);
 
   constructor(data: Buffer, start: number) {
-    this.data = withHeader(data, start);
+    this.#data = withHeader(data, start);
     this.#start = start;
     this.#walked = start;
   }
 
   /** The length of the attribute at `offset`, or 0 past the last. */
   #lengthAt(offset: number): number {
-    if (offset + NLA_HDRLEN > this.data.length) return 0;
-    const length = this.data.readUInt16LE(offset);
-    if (length < NLA_HDRLEN || offset + length > this.data.length) throw malformed(`an attribute of ${length} bytes`);
+    if (offset + NLA_HDRLEN > this.#data.length) return 0;
+    const length = this.#data.readUInt16LE(offset);
+    if (length < NLA_HDRLEN || offset + length > this.#data.length) throw malformed(`an attribute of ${length} bytes`);
     return length;
   }
 
   #typeAt(offset: number): number {
-    return this.data.readUInt16LE(offset + 2) & NLA_TYPE_MASK;
+    return this.#data.readUInt16LE(offset + 2) & NLA_TYPE_MASK;
   }
 
   /** The offset of the first attribute of this type, or -1. It walks no further than it must, and never twice. */
   #seek(type: number): number {
     if (type < 0 || type >= TYPE_LIMIT) throw new RangeError(`attribute type ${type} is beyond TYPE_LIMIT`);
-    const data = this.data;
+    const data = this.#data;
     const offsets = this.#offsets;
     let offset = this.#walked;
     /* eslint-disable scriptc/no-byte-index -- A link has some 100 attributes. Each index is tested just before its use. */
@@ -161,7 +161,7 @@ export class Payload {
   }
 
   #payloadAt(offset: number): Buffer {
-    return this.data.subarray(offset + NLA_HDRLEN, offset + this.#lengthAt(offset));
+    return this.#data.subarray(offset + NLA_HDRLEN, offset + this.#lengthAt(offset));
   }
 
   /** The offset of a payload of at least `size` bytes, or -1 if there is no such attribute. */
@@ -204,22 +204,22 @@ export class Payload {
 
   u8(type: number, fallback: number): number {
     const offset = this.#sized(type, 1);
-    return offset < 0 ? fallback : this.data.readUInt8(offset);
+    return offset < 0 ? fallback : this.#data.readUInt8(offset);
   }
 
   u16(type: number, fallback: number): number {
     const offset = this.#sized(type, 2);
-    return offset < 0 ? fallback : this.data.readUInt16LE(offset);
+    return offset < 0 ? fallback : this.#data.readUInt16LE(offset);
   }
 
   u32(type: number, fallback: number): number {
     const offset = this.#sized(type, 4);
-    return offset < 0 ? fallback : this.data.readUInt32LE(offset);
+    return offset < 0 ? fallback : this.#data.readUInt32LE(offset);
   }
 
   s32(type: number, fallback: number): number {
     const offset = this.#sized(type, 4);
-    return offset < 0 ? fallback : this.data.readInt32LE(offset);
+    return offset < 0 ? fallback : this.#data.readInt32LE(offset);
   }
 }
 

@@ -109,10 +109,10 @@ export class Netlink {
 
   /** The request must ask for an acknowledgement. */
   change(operation: string, request: Request): void {
-    this.#receive(operation, this.#sendOne(request), (message) => message.type === NLMSG_ERROR);
+    this.changeWithEcho(operation, request);
   }
 
-  /** Like `change`, for a request with NLM_F_ECHO. Returns what the kernel echoed, if it did. */
+  /** Also returns what the kernel echoed, if the request has NLM_F_ECHO. A refusal can still follow an echo. */
   changeWithEcho(operation: string, request: Request): Buffer | undefined {
     const echoes: Buffer[] = [];
     this.#receive(operation, this.#sendOne(request), (message) => {

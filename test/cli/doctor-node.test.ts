@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { bridgeConfig, CNI_PATH, DUAL_STACK, flannelConfig, hostVeth, IPV4, IPV6 } from "../support/index.ts";
-import { outside, SUBNET_FILE, UPLINK } from "../support/index.ts";
+import { fillBridgeButForOne, outside, SUBNET_FILE, UPLINK } from "../support/index.ts";
 import {
   addPods,
   CONF_DIR,
@@ -195,12 +195,7 @@ test("without privileges it says what it could not check", async () => {
 test("a bridge with as many ports as the kernel allows", async () => {
   const node = await stockNode();
   addPods(node, 1);
-  // Both ends of a pair count as ports.
-  const pairs = Array.from({ length: 511 }, (_, n) => [
-    `link add a${n} mtu 1450 master cni0 type veth peer name b${n} mtu 1450`,
-    `link set b${n} master cni0`,
-  ]);
-  node.ip(...pairs.flat());
+  fillBridgeButForOne(node, 1450);
   expectProblem(node, "bridge-unusable", ["cni0 is full", "1023 ports"]);
   node.ip("link set b0 nomaster");
   expectHealthy(node);

@@ -8,12 +8,14 @@ import {
   expectNothingLeft,
   expectReachable,
   filesUnder,
+  fillBridgeButForOne,
   flannelConfig,
   hostLocalConfig,
   leases,
   linkNames,
   rangeSets,
   scriptedPlugin,
+  skipForLackOf,
   test,
   waitUntil,
 } from "../support/index.ts";
@@ -46,12 +48,8 @@ test("while someone holds the lease lock for good, calls end with code 11, and w
 
 test("a bridge with 1023 ports refuses a pod, stating the kernel's limit", ({ node }) => {
   const [last, refused] = node.pods(2);
-  // Both ends of a pair count as ports.
-  const pairs = Array.from({ length: 511 }, (_, n) => [
-    `link add a${n} master cni0 type veth peer name b${n}`,
-    `link set b${n} master cni0`,
-  ]);
-  node.ip("link add cni0 type bridge", ...pairs.flat());
+  node.ip("link add cni0 type bridge");
+  fillBridgeButForOne(node);
   node.add(last, MASQUERADING);
 
   expectError(node.fails("ADD", refused, MASQUERADING), 11, "cni0", "1023 ports", "kernel's limit");
@@ -97,7 +95,7 @@ test("a delegate that is still being installed is run once it is whole", ({ node
   plugin.answers({ cniVersion: "0.3.1", ips: [{ version: "4", address: "10.7.0.5/24" }] });
   const path = `${CNI_PATH}/other`;
   const runsWhileOpen = node.run(["sh", "-c", `exec 3>>${path}; ${path} </dev/null`]).status === 0;
-  skip(runsWhileOpen, "this kernel runs a file that is open for writing");
+  if (runsWhileOpen) skipForLackOf("ETXTBSY for a program that is open for writing", skip);
 
   // The writer keeps the file open until the plugin has tripped over it.
   node.write("/run/trace", "");

@@ -4,6 +4,7 @@ export type { Pod } from "../../scripts/lib/throwaway-node.ts";
 export { waitUntil } from "../../scripts/lib/wait.ts";
 export * from "./cnitool.ts";
 export * from "./configs.ts";
+export * from "./full-bridge.ts";
 export * from "./kernel.ts";
 export * from "./leftovers.ts";
 export * from "./node.ts";

@@ -24,10 +24,13 @@ export function kernelHas(node: ThrowawayNode, feature: keyof typeof PROBES): bo
   return status === 0;
 }
 
-/** Skips the test if the feature is missing. With FLANNELETTE_NO_SKIPS set, as in the VM, it fails instead. */
-export function needsKernel(node: ThrowawayNode, skip: TestContext["skip"], feature: keyof typeof PROBES) {
-  if (kernelHas(node, feature)) return;
+/** Skips the test. With FLANNELETTE_NO_SKIPS set, as in the VM, it fails instead. */
+export function skipForLackOf(feature: string, skip: TestContext["skip"]) {
   const reason = `this kernel lacks ${feature}`;
   if (process.env.FLANNELETTE_NO_SKIPS) throw new Error(reason);
   skip(reason);
+}
+
+export function needsKernel(node: ThrowawayNode, skip: TestContext["skip"], feature: keyof typeof PROBES) {
+  if (!kernelHas(node, feature)) skipForLackOf(feature, skip);
 }
