@@ -1,6 +1,7 @@
 import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
 import tseslint from "typescript-eslint";
+import layering from "./scripts/lint/layering.js";
 import scriptc from "./scripts/lint/scriptc-rules.js";
 
 // Code that compiles and then behaves differently under scriptc. docs/development.md has the details.
@@ -32,17 +33,6 @@ function restricted(...tables) {
   return { "no-restricted-syntax": ["error", ...entries.map(([selector, message]) => ({ selector, message }))] };
 }
 
-// Each directory may import those after it. cni/, json/ and ip/ are the vocabulary of all but sys/.
-const LAYERS = [["cli"], ["flannel"], ["bridge"], ["ipam", "firewall"], ["netlink"], ["cni", "json", "ip"], ["sys"]];
-
-const layering = LAYERS.slice(1).map((layer, position) => {
-  const group = LAYERS.slice(0, position + 1).flatMap((above) => above.map((name) => `../${name}/*`));
-  return {
-    files: layer.map((name) => `src/${name}/**`),
-    rules: { "no-restricted-imports": ["error", { patterns: [{ group, message: "Imports point one way." }] }] },
-  };
-});
-
 export default defineConfig(
   { ignores: ["dist", "release", ".cache", ".scriptc"] },
   js.configs.recommended,
@@ -70,5 +60,5 @@ export default defineConfig(
     },
   },
   { files: ["src/sys/text.ts"], rules: restricted(TRAPS) },
-  layering,
+  { files: ["src/**/*.ts"], plugins: { layering }, rules: { "layering/downward-imports": "error" } },
 );

@@ -17,7 +17,7 @@ async function fingerprint(entry: string): Promise<string> {
     packages: "external",
     logLevel: "silent",
   });
-  const others = globSync(["src/sys/*", "scripts/build/*", "scripts/build.ts", "package.json"], { cwd: CHECKOUT });
+  const others = globSync(["src/sys/libc*", "scripts/build/*", "scripts/build.ts", "package.json"], { cwd: CHECKOUT });
   const hash = createHash("sha256");
   for (const file of [...Object.keys(metafile.inputs), ...others].sort()) {
     hash.update(`${file}\0`).update(readFileSync(join(CHECKOUT, file)));

@@ -11,7 +11,7 @@ const HEADERS = `errno.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioc
   linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h linux/netfilter/xt_conntrack.h`.split(/\s+/);
 
 const KERNEL_NAME =
-  /^(E[A-Z]+|POLLIN|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|VETH)_?\w+)$/;
+  /^((?!END$)E[A-Z]+|POLLIN|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|VETH)_?\w+)$/;
 
 /** Names of our own, and the C expression that each stands for. */
 const OWN_NAMES = {
@@ -20,6 +20,8 @@ const OWN_NAMES = {
   RTMSG_SIZE: "sizeof(struct rtmsg)",
   RTNEXTHOP_SIZE: "sizeof(struct rtnexthop)",
   NFGENMSG_SIZE: "sizeof(struct nfgenmsg)",
+  RTMSG_PROTOCOL_OFFSET: "__builtin_offsetof(struct rtmsg, rtm_protocol)",
+  IFNAME_MAX: "IFNAMSIZ - 1",
   NLA_TYPE_MASK: "(__u16)NLA_TYPE_MASK",
 };
 
@@ -37,7 +39,7 @@ function constantsIn(file: string) {
     name,
     declared.find(([known]) => known === value)?.[1] ?? value,
   ]);
-  const isChecked = (name: string) => file.endsWith("-abi.ts") || KERNEL_NAME.test(name);
+  const isChecked = (name: string) => file.endsWith("abi.ts") || KERNEL_NAME.test(name);
   return [...declared, ...errnoRows].filter(([name]) => isChecked(name) && !NOT_THE_KERNELS.includes(name));
 }
 
@@ -52,11 +54,12 @@ function compilerComplaints(constants: string[][]) {
 }
 
 test("every constant under a kernel or libc name has the value in the headers", () => {
-  const constants = globSync("src/{netlink,sys,cli/ruleset}/*.ts", { cwd: CHECKOUT }).flatMap(constantsIn);
+  const constants = globSync("src/**/*.ts", { cwd: CHECKOUT }).flatMap(constantsIn);
   expect(constants.map(([name]) => name)).toEqual(
     expect.arrayContaining(["IFLA_MTU", "NFT_JUMP", "NLM_F_ACK", "NLMSG_DONE", "SOL_NETLINK", "ENOSPC", "RTMSG_SIZE"]),
   );
   expect(constants).toContainEqual(["XT_CONNTRACK_STATE", "1"]);
+  expect(constants).toContainEqual(["RTPROT_RA", "9"]);
   expect(compilerComplaints(constants)).toBe("");
 });
 

@@ -1,6 +1,8 @@
 // Each trap of the compiler that a lint rule can see is refused in product code.
 import { ESLint } from "eslint";
+import tseslint from "typescript-eslint";
 import { expect, test } from "vitest";
+import layering from "../../scripts/lint/layering.js";
 import { CHECKOUT } from "../../scripts/lib/paths.ts";
 
 // In CI the parser would otherwise assume that files do not change, and judge the file on disk.
@@ -60,4 +62,35 @@ test("the safe spellings are allowed", async () => {
 
 test("text.ts alone may read outside text", async () => {
   expect(await complaints("export const a = process.env['X'];", "src/sys/text.ts")).toBe("");
+});
+
+/** The layering rule alone, which needs no types, and so can judge a file that is not on the disk. */
+async function layeringComplaints(code, filePath) {
+  const rules = { "layering/downward-imports": "error" };
+  const overrideConfig = {
+    files: ["**/*.ts"],
+    languageOptions: { parser: tseslint.parser },
+    plugins: { layering },
+    rules,
+  };
+  const [result] = await new ESLint({ cwd: CHECKOUT, overrideConfigFile: true, overrideConfig }).lintText(code, {
+    filePath,
+  });
+  return result.messages.map((message) => message.message).join("\n");
+}
+
+test.for([
+  ["src/netlink/route/x.ts", "import '../../ipam/config.ts';", "Imports point one way"],
+  ["src/sys/a/b/x.ts", "export { x } from '../../../cni/errors.ts';", "Imports point one way"],
+  ["src/sys/x.ts", "export type X = import('./../netlink/codec.ts').Request;", "Imports point one way"],
+  ["src/unlisted/x.ts", "export const a = 1;", "not a layer"],
+  ["src/ipam/x.ts", "import '../unlisted/y.ts';", "not a layer"],
+  ["src/ipam/x.ts", "import '../../scripts/build.ts';", "not a layer"],
+])("in %s, %s breaks the layers", async ([file, code, complaint]) => {
+  expect(await layeringComplaints(code, file)).toContain(complaint);
+});
+
+test("a nested file may import its own folder and the layers below", async () => {
+  const code = "import '../config.ts'; import '../../sys/file.ts';";
+  expect(await layeringComplaints(code, "src/ipam/store/x.ts")).toBe("");
 });
