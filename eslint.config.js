@@ -20,7 +20,7 @@ const TRAPS = {
   "Identifier[name=/^(NaN|parseInt)$/]": "It crashes the compiler's IR output. Use src/ip/digits.ts.",
 };
 
-const THROUGH_TEXT = "Text from outside must enter through src/sys/text.ts, which makes it valid UTF-8.";
+const THROUGH_TEXT = "Text from outside must enter through src/sys/outside-text.ts, which makes it valid UTF-8.";
 const OUTSIDE_TEXT = {
   "MemberExpression[object.name='process'][property.name=/^(env|argv|execPath|cwd|stdin)$/]": THROUGH_TEXT,
   "ImportSpecifier[imported.name=/^(readFile|readdir|realpath)Sync$/]": THROUGH_TEXT,
@@ -38,7 +38,7 @@ export default defineConfig(
   js.configs.recommended,
   tseslint.configs.recommended,
   {
-    files: ["{bin,src,scripts}/**/*.ts"],
+    files: ["{bin,src,scripts,bench,testbed}/**/*.ts"],
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: {
@@ -59,6 +59,6 @@ export default defineConfig(
       "preserve-caught-error": "off", // scriptc has no `cause`
     },
   },
-  { files: ["src/sys/text.ts"], rules: restricted(TRAPS) },
+  { files: ["src/sys/outside-text.ts"], rules: restricted(TRAPS) },
   { files: ["src/**/*.ts"], plugins: { layering }, rules: { "layering/downward-imports": "error" } },
 );

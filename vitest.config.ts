@@ -1,4 +1,4 @@
-// One build:      npx vitest run --project sanitize test/conformance/check.test.ts
+// One build:      npx vitest run --project sanitize test/conformance/bridge/check.test.ts
 // Another binary: FLANNELETTE_BINARY=/path/to/flannel npx vitest run --project release
 import { defineConfig } from "vitest/config";
 
@@ -17,6 +17,7 @@ export default defineConfig({
     maxWorkers: "100%",
     projects: [
       { test: { name: "unit", include: ["test/unit/**/*.test.ts"], ...TIMEOUTS } },
+      { test: { name: "toolchain", include: ["test/toolchain/**/*.test.ts"], ...TIMEOUTS } },
       conformance("release", { FLANNELETTE_BINARY: RELEASE }),
       conformance("sanitize", { FLANNELETTE_BINARY: "dist/flannel-sanitize" }),
       conformance("node", { FLANNELETTE_BINARY: "dist/flannel-node" }),
@@ -25,7 +26,7 @@ export default defineConfig({
         test: {
           name: "system",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/{unit,conformance,kube,soak}/**"],
+          exclude: ["test/{unit,toolchain,conformance,kube,soak}/**"],
           env: { FLANNELETTE_BINARY: RELEASE },
           ...TIMEOUTS,
         },

@@ -1,5 +1,5 @@
 // The operator's tool.
-import { runTool } from "../src/cli/program.ts";
-import { commandLine } from "../src/sys/text.ts";
+import { commandLine } from "../src/sys/outside-text.ts";
+import { runTool } from "../src/tool/program.ts";
 
 runTool(commandLine().slice(1));

@@ -1,8 +1,8 @@
 // Takes two pods through their whole life on a throwaway node. It needs no root and leaves nothing behind.
 import { styleText } from "node:util";
-import { STOCK_CONFIG, SUBNET_FILE, subnetEnv } from "./lib/network.ts";
+import { STOCK_CONFIG, SUBNET_FILE, subnetEnv } from "../testbed/network.ts";
 import { RELEASE_BINARY } from "./lib/paths.ts";
-import { startNode, type Pod, type ThrowawayNode } from "./lib/throwaway-node.ts";
+import { startNode, type Pod, type ThrowawayNode } from "../testbed/throwaway-node.ts";
 import { ensureTools } from "./tools/index.ts";
 
 // The stock config's own version, 0.3.1, is older than CHECK.

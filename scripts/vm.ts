@@ -1,5 +1,5 @@
 // Runs tests on Debian's own kernel, which is older than most developers' and has VLAN filtering and ipvlan.
-// Arguments name other test files to run there: npm run test:vm -- test/conformance/masquerade.test.ts
+// Arguments name other test files to run there: npm run test:vm -- test/conformance/bridge/masquerade.test.ts
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { CHECKOUT } from "./lib/paths.ts";
@@ -7,8 +7,8 @@ import { shellQuote } from "./tools/launcher.ts";
 import { runInGuest } from "./vm/guest.ts";
 
 const DEFAULT_FILES = [
-  "test/conformance/vlan.test.ts",
-  "test/conformance/ipvlan.test.ts",
+  "test/conformance/bridge/vlan.test.ts",
+  "test/conformance/flannel/ipvlan.test.ts",
   "test/differential/vlan-options.test.ts",
   "test/vm/smoke.test.ts",
 ];

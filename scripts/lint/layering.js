@@ -3,12 +3,12 @@ import { dirname, relative, resolve } from "node:path";
 
 /** A folder may import itself and the folders of later rows. Folders in one row do not import each other. */
 const LAYERS = [
-  ["cli"],
-  ["flannel"],
-  ["bridge"],
-  ["ipam", "firewall"],
+  ["tool"],
+  ["plugins", "attachments"],
+  ["ipam", "rules"],
   ["netlink"],
-  ["cni", "json", "ip"],
+  ["cni"],
+  ["json", "ip"],
   ["sys"],
   ["version.ts"],
 ];

@@ -1,5 +1,5 @@
 // CNI_ARGS: KEY=VALUE pairs between semicolons, with no trimming or quoting.
-import { equalsIgnoringCase } from "../json/field.ts";
+import { equalsIgnoringCase } from "./config-field.ts";
 import { CniError, INVALID_ENVIRONMENT, quoted } from "./errors.ts";
 
 /** The last value of a key, or "". */

@@ -1,7 +1,7 @@
 import { parseHex } from "../ip/digits.ts";
 import { sha256 } from "../sys/digest.ts";
-import { NAME_MAX } from "../sys/paths.ts";
-import { decodeText } from "../sys/text.ts";
+import { NAME_MAX } from "../sys/files.ts";
+import { decodeText } from "../sys/outside-text.ts";
 
 /** One interface of one container on one network: the owner of a veth, leases and rules. */
 export interface Attachment {

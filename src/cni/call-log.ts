@@ -3,7 +3,7 @@ import { type Json, jsonNumber, jsonObject, jsonString, jsonStrings } from "../j
 import { compactJson } from "../json/write.ts";
 import { messageOf } from "../sys/errno.ts";
 import type { File } from "../sys/file.ts";
-import { openWithDirectories, rename, statusIfPresent } from "../sys/paths.ts";
+import { openWithDirectories, rename, statusIfPresent } from "../sys/files.ts";
 import { podName } from "./args.ts";
 import type { Call } from "./call.ts";
 import { type CniError, warn } from "./errors.ts";

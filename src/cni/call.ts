@@ -1,13 +1,13 @@
 // What a runtime asks of a plugin: the environment and the config on stdin.
-import { equalsIgnoringCase, Field } from "../json/field.ts";
 import { JsonSyntaxError, parseJson } from "../json/parse.ts";
 import type { Json } from "../json/value.ts";
 import { EFBIG, errnoOf, messageOf } from "../sys/errno.ts";
+import { NAME_MAX } from "../sys/files.ts";
 import { isOwnNamespace } from "../sys/namespace.ts";
-import { NAME_MAX } from "../sys/paths.ts";
+import { environment, isDamaged } from "../sys/outside-text.ts";
 import { readStdin } from "../sys/process.ts";
-import { environment, isDamaged } from "../sys/text.ts";
 import { type Attachment, interfaceNameProblem, isIdentifier } from "./attachment.ts";
+import { equalsIgnoringCase, Field } from "./config-field.ts";
 import {
   CniError,
   DECODING_FAILURE,

@@ -1,10 +1,10 @@
 // Running another plugin.
-import { Field } from "../json/field.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
+import { exportVariable, type Outcome } from "../sys/outside-text.ts";
 import { sleep } from "../sys/poll.ts";
 import { findProgram, runWithInput, writeStderr } from "../sys/process.ts";
-import { exportVariable, type Outcome } from "../sys/text.ts";
 import type { Call } from "./call.ts";
+import { Field } from "./config-field.ts";
 import {
   CniError,
   DECODING_FAILURE,
@@ -15,7 +15,7 @@ import {
   quoted,
   unavailableUnless,
 } from "./errors.ts";
-import { parseResult } from "./result-json.ts";
+import { parseResult } from "./result-parse.ts";
 import type { Result } from "./result.ts";
 
 /** kubelet gives up on the runtime after two minutes. */

@@ -1,7 +1,7 @@
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
-import { type Field, UINT32_MAX } from "../json/field.ts";
 import { type Json, jsonNumber, jsonObject, jsonString } from "../json/value.ts";
+import { type Field, UINT32_MAX } from "./config-field.ts";
 
 /** A route in a config or a result. Zero means unset, except for `table` and `scope`, where it is reported. */
 export interface Route {

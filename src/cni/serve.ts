@@ -1,12 +1,12 @@
 // One run of a plugin, from the environment to the exit status. Nothing else writes to stdout.
 import { type Json, jsonNumber, jsonObject, jsonString, jsonStrings } from "../json/value.ts";
 import { compactJson, indentedJson } from "../json/write.ts";
+import { environment } from "../sys/outside-text.ts";
 import { writeStderr, writeStdout } from "../sys/process.ts";
-import { environment } from "../sys/text.ts";
 import { logCall } from "./call-log.ts";
 import { type Call, readCall, refuseOwnNamespace } from "./call.ts";
 import { CniError, INVALID_ENVIRONMENT, isFromDelegate, printable, toCniError } from "./errors.ts";
-import { resultText } from "./result-text.ts";
+import { resultText } from "./result-print.ts";
 import type { Result } from "./result.ts";
 import { NEWEST_VERSION, requireVersionFor, SUPPORTED_VERSIONS } from "./versions.ts";
 

@@ -4,10 +4,10 @@ import { ALREADY_ATTACHED, CniError, explained, INVALID_CONFIG, TRY_AGAIN_LATER 
 import { type IpConfig, NO_INTERFACE } from "../cni/result.ts";
 import type { Address } from "../ip/address.ts";
 import { Prefix } from "../ip/prefix.ts";
-import type { Lease } from "./lease-files.ts";
 import type { RangeSet } from "./range.ts";
-import type { WrittenLease } from "./records.ts";
-import type { LeaseStore } from "./store.ts";
+import type { Lease } from "./store/lease-files.ts";
+import type { WrittenLease } from "./store/records.ts";
+import type { LeaseStore } from "./store/store.ts";
 
 /** Takes back those leases among the selected whose pods are proven dead. */
 export type Reclaim = (isInTheWay: (lease: Lease) => boolean) => void;

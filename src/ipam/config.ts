@@ -1,13 +1,13 @@
 // host-local's options.
 import type { NetConf } from "../cni/call.ts";
+import type { Field } from "../cni/config-field.ts";
 import { explained } from "../cni/errors.ts";
 import { parseRoutes, type Route } from "../cni/route.ts";
 import { resultShape } from "../cni/versions.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
-import type { Field } from "../json/field.ts";
-import { DEFAULT_LEASE_ROOT, LeaseFiles } from "./lease-files.ts";
 import { Range, RangeSet } from "./range.ts";
+import { DEFAULT_LEASE_ROOT, LeaseFiles } from "./store/lease-files.ts";
 
 /** Ranges are compared pair by pair, and each set costs every ADD a file. */
 export const MAX_RANGES = 1024;

@@ -2,10 +2,10 @@
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import { bootId, ownNamespaceInode } from "../sys/namespace.ts";
-import type { Evidence, Stranger } from "./evidence.ts";
-import type { Lease, LeaseFiles } from "./lease-files.ts";
+import type { Evidence, Stranger } from "./addresses-in-use.ts";
 import type { RangeSet } from "./range.ts";
-import { type AttachmentRecord, readRecord } from "./records.ts";
+import type { Lease, LeaseFiles } from "./store/lease-files.ts";
+import { type AttachmentRecord, readRecord } from "./store/records.ts";
 
 export type LeaseState = "live" | "dead" | "unknown";
 

@@ -1,10 +1,10 @@
 // Addresses that the caller asks for.
 import { argument, argumentError } from "../cni/args.ts";
 import type { Call } from "../cni/call.ts";
+import type { Field } from "../cni/config-field.ts";
 import { CniError, excerpt, INVALID_CONFIG, quoted } from "../cni/errors.ts";
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parsePrefix } from "../ip/prefix.ts";
-import type { Field } from "../json/field.ts";
 import type { RangeSet } from "./range.ts";
 
 const REMEDY = "write one address, such as 10.244.1.7 or 10.244.1.7/24";

@@ -1,8 +1,8 @@
 import { CniError, INVALID_CONFIG } from "../cni/errors.ts";
 import { type Dns, noDns } from "../cni/result.ts";
 import { messageOf } from "../sys/errno.ts";
-import { readText } from "../sys/paths.ts";
-import { typedLines } from "../sys/typed-text.ts";
+import { readText } from "../sys/files.ts";
+import { typedLines } from "../sys/hand-edited-text.ts";
 
 export const RESOLV_CONF_LIMIT = 64 * 1024;
 

@@ -1,7 +1,7 @@
 // JSON.parse will not do: it forgets how a number was spelt and which of two keys came last, and scriptc's takes
 // quadratic time. This reader works on bytes, in linear time and bounded memory.
 import { hexDigit } from "../ip/digits.ts";
-import { decodeText } from "../sys/text.ts";
+import { decodeText } from "../sys/outside-text.ts";
 import { Json, jsonObject, jsonString } from "./value.ts";
 
 export const MAX_DEPTH = 64;

@@ -1,6 +1,6 @@
 // The netlink wire format. Host order is little-endian on every architecture that we build for.
 import { EBADMSG, SystemError } from "../sys/errno.ts";
-import { decodeText } from "../sys/text.ts";
+import { decodeText } from "../sys/outside-text.ts";
 
 // linux/netlink.h
 export const NLM_F_REQUEST = 0x1;

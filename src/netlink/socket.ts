@@ -1,7 +1,7 @@
 // Requests and their replies, synchronously.
 import { ENOBUFS, errnoOf, ETIMEDOUT, SystemError } from "../sys/errno.ts";
-import { KernelTransport, type Transport } from "../sys/socket.ts";
 import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request, withHeader } from "./codec.ts";
+import { KernelTransport, type Transport } from "./transport.ts";
 
 // linux/netlink.h
 export const NETLINK_ROUTE = 0;

@@ -1,5 +1,5 @@
 // libc for the scriptc build. libc.ffi.json binds each declaration to its C symbol.
-import { LOCK_EX, type Libc } from "./libc-api.ts";
+import { type Libc, LOCK_EX } from "./libc-api.ts";
 
 declare function cSocket(domain: number, type: number, protocol: number): number;
 declare function cBind(fd: number, address: Uint8Array): number;

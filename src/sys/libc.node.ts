@@ -1,6 +1,6 @@
 // libc for the Node build and for unit tests.
 import { dlopen } from "node:ffi";
-import { LOCK_EX, LOCK_NB, type Libc } from "./libc-api.ts";
+import { type Libc, LOCK_EX, LOCK_NB } from "./libc-api.ts";
 
 const { functions: c } = dlopen(null, {
   socket: { arguments: ["i32", "i32", "i32"], return: "i32" },

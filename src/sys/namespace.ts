@@ -1,7 +1,7 @@
 import { libc } from "#libc";
 import { checked, EINVAL, SystemError } from "./errno.ts";
 import { type File, openFile } from "./file.ts";
-import { readText, statusIfPresent } from "./paths.ts";
+import { readText, statusIfPresent } from "./files.ts";
 
 const NS_GET_NSTYPE = 0xb703; // linux/nsfs.h
 const CLONE_NEWNET = 0x40000000; // linux/sched.h

@@ -3,9 +3,9 @@ import { readSync, writeSync } from "node:fs";
 import { libc } from "#libc";
 import { checked, EAGAIN, errnoOf, ETIMEDOUT, SystemError } from "./errno.ts";
 import { closeDescriptor, File, fileCall, readToEnd } from "./file.ts";
-import { statusIfPresent } from "./paths.ts";
+import { statusIfPresent } from "./files.ts";
+import { type Outcome, runProgram } from "./outside-text.ts";
 import { awaitReadable, sleep } from "./poll.ts";
-import { type Outcome, runProgram } from "./text.ts";
 
 const STDIN = 0;
 const STDOUT = 1;

@@ -1,6 +1,6 @@
 // Network sysctls, named by their path below /proc/sys/net, since an interface's name may hold dots.
 import { openFile } from "./file.ts";
-import { readText } from "./paths.ts";
+import { readText } from "./files.ts";
 
 /** Undefined if this kernel has no such setting, or hides it. */
 export function readSysctl(name: string): string | undefined {

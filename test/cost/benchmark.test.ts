@@ -10,7 +10,7 @@ import { BINARY } from "../support/node.ts";
 test("the benchmark runs both sides, and reports them as a table, as JSON and as a chart", async () => {
   const out = mkdtempSync(join(tmpdir(), "bench-"));
   onTestFinished(() => rmSync(out, { recursive: true }));
-  const args = ["scripts/bench.ts", "--quick", "--only", "stock,burst", "--binary", BINARY, "--out", out];
+  const args = ["bench/main.ts", "--quick", "--only", "stock,burst", "--binary", BINARY, "--out", out];
   const { stdout, stderr } = await promisify(execFile)(process.execPath, args, { cwd: CHECKOUT });
   const { setting, targets, rows } = JSON.parse(readFileSync(join(out, "results.json"), "utf8"));
 

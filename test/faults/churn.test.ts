@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { Churn, SUBNET } from "../soak/churn.ts";
-import { effort, SEED } from "../soak/effort.ts";
-import { Random } from "../soak/random.ts";
+import { Churn, SUBNET } from "../support/churn.ts";
+import { effort, SEED } from "../support/effort.ts";
+import { Random } from "../support/random.ts";
 import { newNode } from "../support/index.ts";
 
 const OPERATIONS = effort(400, 10_000);

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import { checksum } from "../../src/ipam/hash-file.ts";
-import { SEED } from "../soak/effort.ts";
+import { checksum } from "../../src/ipam/index/hash-file.ts";
+import { SEED } from "../support/effort.ts";
 import { addressesOf, expectError, leases, LEASES, newNode, SAVED_CONFIGS, type Pod } from "../support/index.ts";
 import { footprint, stateFiles } from "./support/footprint.ts";
 import { WITH_RULES } from "./support/setups.ts";

@@ -1,5 +1,5 @@
 import { describe, test } from "vitest";
-import { SEED } from "../soak/effort.ts";
+import { SEED } from "../support/effort.ts";
 import { keeping } from "../support/index.ts";
 import { changesState, killedBefore } from "./support/injection.ts";
 import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_IPTABLES, WITH_RULES, type Setup } from "./support/setups.ts";

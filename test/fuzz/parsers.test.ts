@@ -2,8 +2,8 @@
 import { hash } from "node:crypto";
 import fc from "fast-check";
 import { beforeAll, describe, expect, test } from "vitest";
-import { effort, SEED } from "../soak/effort.ts";
-import { Random } from "../soak/random.ts";
+import { effort, SEED } from "../support/effort.ts";
+import { Random } from "../support/random.ts";
 import { allocatorScripts, expectedOutcomes } from "../unit/support/allocator-model.ts";
 import { datagrams, indexes, resealed, stateFiles } from "./support/binary-corpus.ts";
 import { mutateBytes, mutateConfig } from "./support/mutation.ts";

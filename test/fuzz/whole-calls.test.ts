@@ -2,8 +2,8 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { footprint } from "../faults/support/footprint.ts";
-import { effort, SEED } from "../soak/effort.ts";
-import { Random } from "../soak/random.ts";
+import { effort, SEED } from "../support/effort.ts";
+import { Random } from "../support/random.ts";
 import { CHECKOUT, links, openNode, SUBNET_FILE, type Pod, type TestNode } from "../support/index.ts";
 import { mutateBytes, mutateConfig } from "./support/mutation.ts";
 import { CONFIGS, SUBNET_ENVS } from "./support/text-corpus.ts";

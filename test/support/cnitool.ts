@@ -1,4 +1,4 @@
-import type { Pod } from "../../scripts/lib/throwaway-node.ts";
+import type { Pod } from "../../testbed/throwaway-node.ts";
 import { CNI_PATH, type TestNode } from "./node.ts";
 
 export interface CnitoolOptions {

@@ -1,6 +1,6 @@
-import { STOCK_CONFIG } from "../../scripts/lib/network.ts";
+import { STOCK_CONFIG } from "../../testbed/network.ts";
 
-export * from "../../scripts/lib/network.ts";
+export * from "../../testbed/network.ts";
 
 export const LEASES = "/var/lib/cni/networks";
 export const SAVED_CONFIGS = "/var/lib/cni/flannel";

@@ -1,7 +1,7 @@
 export { CHECKOUT, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
-export type { Namespace } from "../../scripts/lib/namespace.ts";
-export type { Pod } from "../../scripts/lib/throwaway-node.ts";
-export { waitUntil } from "../../scripts/lib/wait.ts";
+export type { Namespace } from "../../testbed/namespace.ts";
+export type { Pod } from "../../testbed/throwaway-node.ts";
+export { waitUntil } from "../../testbed/wait.ts";
 export * from "./cnitool.ts";
 export * from "./configs.ts";
 export * from "./full-bridge.ts";

@@ -1,6 +1,6 @@
 // A test may skip only when the kernel lacks a feature, and then says which.
 import type { TestContext } from "vitest";
-import type { ThrowawayNode } from "../../scripts/lib/throwaway-node.ts";
+import type { ThrowawayNode } from "../../testbed/throwaway-node.ts";
 
 const ON_A_PARENT = "ip link add parent type veth peer name peer; ip link add probe link parent type";
 

@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import { expect } from "vitest";
-import type { Pod } from "../../scripts/lib/throwaway-node.ts";
+import type { Pod } from "../../testbed/throwaway-node.ts";
 import type { TestNode } from "./node.ts";
 import { filesUnder, iptablesNat, links, nftRuleset } from "./state.ts";
 

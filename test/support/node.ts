@@ -2,11 +2,11 @@
 import { existsSync, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { test as plainTest, onTestFinished } from "vitest";
-import { holdNamespaces, type Isolation } from "../../scripts/lib/holder.ts";
-import { SANITIZER_LOG, type Outcome, type RunOptions } from "../../scripts/lib/namespace.ts";
+import { holdNamespaces, type Isolation } from "../../testbed/holder.ts";
+import { SANITIZER_LOG, type Outcome, type RunOptions } from "../../testbed/namespace.ts";
 import { CHECKOUT, RELEASE_BINARY, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
-import { ThrowawayNode, type Pod } from "../../scripts/lib/throwaway-node.ts";
-import { waitUntil } from "../../scripts/lib/wait.ts";
+import { ThrowawayNode, type Pod } from "../../testbed/throwaway-node.ts";
+import { waitUntil } from "../../testbed/wait.ts";
 import { IPV4, SUBNET_FILE, subnetEnv } from "./configs.ts";
 import { links } from "./state.ts";
 

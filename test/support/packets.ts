@@ -1,7 +1,7 @@
 // Probes that send real packets between a node's namespaces.
 import { once } from "node:events";
-import type { Namespace } from "../../scripts/lib/namespace.ts";
-import type { ThrowawayNode } from "../../scripts/lib/throwaway-node.ts";
+import type { Namespace } from "../../testbed/namespace.ts";
+import type { ThrowawayNode } from "../../testbed/throwaway-node.ts";
 
 /** How long silence has to last to count as "blocked". An answer that is expected gets far longer. */
 const SILENCE_SECONDS = 1;

@@ -1,7 +1,7 @@
 // Reads back what the kernel and the disk hold, with tools that share no code with the plugin.
 import { readFileSync } from "node:fs";
-import type { Namespace } from "../../scripts/lib/namespace.ts";
-import type { ThrowawayNode } from "../../scripts/lib/throwaway-node.ts";
+import type { Namespace } from "../../testbed/namespace.ts";
+import type { ThrowawayNode } from "../../testbed/throwaway-node.ts";
 import { LEASES } from "./configs.ts";
 
 /** The parsed output of `ip -j -d <command>`. */

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Bitmap, KeyValueTable } from "../../src/ipam/bitmap.ts";
+import { Bitmap, KeyValueTable } from "../../src/ipam/index/bitmap.ts";
 import { forAll } from "./support/property.ts";
 
 class MemoryTable extends KeyValueTable {

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { checksum, DamagedPage, HashFile, PAGE_SIZE } from "../../src/ipam/hash-file.ts";
+import { checksum, DamagedPage, HashFile, PAGE_SIZE } from "../../src/ipam/index/hash-file.ts";
 import { openFile, type File } from "../../src/sys/file.ts";
 import { buffers, forAll } from "./support/property.ts";
 import { scratchDirectory } from "./support/scratch.ts";

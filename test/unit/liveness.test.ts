@@ -1,10 +1,10 @@
 // The kernel cannot be made to interrupt a dump at will, so here the judge is handed its evidence.
 import { expect, test } from "vitest";
 import { parseAddress } from "../../src/ip/address.ts";
-import { noEvidence } from "../../src/ipam/evidence.ts";
-import { LeaseFiles } from "../../src/ipam/lease-files.ts";
+import { noEvidence } from "../../src/ipam/addresses-in-use.ts";
+import { LeaseFiles } from "../../src/ipam/store/lease-files.ts";
 import { Judge } from "../../src/ipam/liveness.ts";
-import { writeRecord } from "../../src/ipam/records.ts";
+import { writeRecord } from "../../src/ipam/store/records.ts";
 import { bootId, ownNamespaceInode } from "../../src/sys/namespace.ts";
 import { scratchDirectory } from "./support/scratch.ts";
 

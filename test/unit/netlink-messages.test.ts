@@ -4,11 +4,11 @@ import { describe, expect, test } from "vitest";
 import { plainRoute } from "../../src/cni/route.ts";
 import { parseAddress } from "../../src/ip/address.ts";
 import { parsePrefix } from "../../src/ip/prefix.ts";
-import { decodeAddress, deleteAddress, newAddress } from "../../src/netlink/address.ts";
+import { decodeAddress, deleteAddress, newAddress } from "../../src/netlink/route/address.ts";
 import type { Request } from "../../src/netlink/codec.ts";
-import * as requests from "../../src/netlink/link-requests.ts";
-import { decodeLink } from "../../src/netlink/link.ts";
-import { decodeRoute, newRoute } from "../../src/netlink/route.ts";
+import * as requests from "../../src/netlink/route/link-requests.ts";
+import { decodeLink } from "../../src/netlink/route/link.ts";
+import { decodeRoute, newRoute } from "../../src/netlink/route/route.ts";
 import { int32 } from "./support/scripted-kernel.ts";
 
 const [REQUEST, ACK, ECHO, EXCL, CREATE] = [0x1, 0x4, 0x8, 0x200, 0x400];

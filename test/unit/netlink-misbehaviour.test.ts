@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { Scan } from "../../src/bridge/scan.ts";
-import { listAddressesIn } from "../../src/netlink/address.ts";
-import { setUp } from "../../src/netlink/link-requests.ts";
-import { linkByName, listLinks } from "../../src/netlink/link.ts";
-import * as abi from "../../src/netlink/rtnetlink-abi.ts";
+import { Scan } from "../../src/attachments/veth-inventory.ts";
+import { listAddressesIn } from "../../src/netlink/route/address.ts";
+import { setUp } from "../../src/netlink/route/link-requests.ts";
+import { linkByName, listLinks } from "../../src/netlink/route/link.ts";
+import * as abi from "../../src/netlink/route/abi.ts";
 import { KernelError, NLM_F_DUMP_INTR, NLMSG_DONE, NLMSG_ERROR } from "../../src/netlink/socket.ts";
 import * as errno from "../../src/sys/errno.ts";
 import { attribute, done, int32, message, scriptedKernel, status } from "./support/scripted-kernel.ts";

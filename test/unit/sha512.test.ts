@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { sha512Hex } from "../../src/firewall/sha512.ts";
+import { sha512Hex } from "../../src/sys/sha512.ts";
 import { forAll } from "./support/property.ts";
 
 test("SHA-512 agrees with node:crypto at every length up to three blocks", () => {

@@ -5,12 +5,12 @@ import { CniError } from "../../../src/cni/errors.ts";
 import type { Address } from "../../../src/ip/address.ts";
 import { Allocation } from "../../../src/ipam/allocate.ts";
 import { parseIpamConfig } from "../../../src/ipam/config.ts";
-import { noEvidence } from "../../../src/ipam/evidence.ts";
-import { LeaseFiles } from "../../../src/ipam/lease-files.ts";
+import { noEvidence } from "../../../src/ipam/addresses-in-use.ts";
+import { LeaseFiles } from "../../../src/ipam/store/lease-files.ts";
 import type { RangeSet } from "../../../src/ipam/range.ts";
-import { type LeaseStore, withLeaseStore } from "../../../src/ipam/store.ts";
-import type { Field } from "../../../src/json/field.ts";
-import { makeDirectories, removeIfPresent } from "../../../src/sys/paths.ts";
+import { type LeaseStore, withLeaseStore } from "../../../src/ipam/store/store.ts";
+import type { Field } from "../../../src/cni/config-field.ts";
+import { makeDirectories, removeIfPresent } from "../../../src/sys/files.ts";
 
 function allocate(store: LeaseStore, sets: readonly RangeSet[], owner: Attachment, wish: Address | undefined): string {
   const allocation = new Allocation(store, owner, (_isInTheWay) => {});

@@ -1,12 +1,12 @@
 // The readers of our own files.
 import type { Attachment } from "../../../src/cni/attachment.ts";
-import { decodeEntries } from "../../../src/flannel/saved-entries.ts";
+import { decodeEntries } from "../../../src/plugins/flannel/saved-entries.ts";
 import { Address } from "../../../src/ip/address.ts";
-import { LeaseFiles } from "../../../src/ipam/lease-files.ts";
-import { LeaseIndex } from "../../../src/ipam/lease-index.ts";
-import { readRecord } from "../../../src/ipam/records.ts";
+import { LeaseFiles } from "../../../src/ipam/store/lease-files.ts";
+import { LeaseIndex } from "../../../src/ipam/index/lease-index.ts";
+import { readRecord } from "../../../src/ipam/store/records.ts";
 import type { FileStatus } from "../../../src/sys/file.ts";
-import { openWithDirectories } from "../../../src/sys/paths.ts";
+import { openWithDirectories } from "../../../src/sys/files.ts";
 
 export function probedOwner(): Attachment {
   return { network: "net", containerId: "pod", ifName: "eth0" };

@@ -2,12 +2,12 @@
 // Usage: probe <target> <scratch directory>, with one case in hexadecimal on each line of stdin.
 // Everything in this directory has to stay within what scriptc compiles.
 import { CniError } from "../../../src/cni/errors.ts";
-import { sha512Hex } from "../../../src/firewall/sha512.ts";
-import { DamagedPage } from "../../../src/ipam/hash-file.ts";
+import { sha512Hex } from "../../../src/sys/sha512.ts";
+import { DamagedPage } from "../../../src/ipam/index/hash-file.ts";
 import { JsonSyntaxError } from "../../../src/json/parse.ts";
 import { messageOf, SystemError } from "../../../src/sys/errno.ts";
 import { readStdin, writeStdout } from "../../../src/sys/process.ts";
-import { commandLine, decodeText } from "../../../src/sys/text.ts";
+import { commandLine, decodeText } from "../../../src/sys/outside-text.ts";
 import { runAllocatorScript } from "./allocator.ts";
 import { readIndex, readStateFile } from "./files.ts";
 import { readDatagram } from "./netlink.ts";

@@ -1,10 +1,10 @@
-import { decodeAddress } from "../../../src/netlink/address.ts";
+import { decodeAddress } from "../../../src/netlink/route/address.ts";
 import { decodeMessages, type Message } from "../../../src/netlink/codec.ts";
-import { decodeLink } from "../../../src/netlink/link.ts";
-import { decodeElements, decodeRule, decodeSetName } from "../../../src/netlink/nft-table.ts";
-import { NFT_MSG_NEWRULE, NFT_MSG_NEWSETELEM } from "../../../src/netlink/nftables-abi.ts";
-import { decodeRoute } from "../../../src/netlink/route.ts";
-import { RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE } from "../../../src/netlink/rtnetlink-abi.ts";
+import { decodeLink } from "../../../src/netlink/route/link.ts";
+import { decodeElements, decodeRule, decodeSetName } from "../../../src/netlink/nftables/table.ts";
+import { NFT_MSG_NEWRULE, NFT_MSG_NEWSETELEM } from "../../../src/netlink/nftables/abi.ts";
+import { decodeRoute } from "../../../src/netlink/route/route.ts";
+import { RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE } from "../../../src/netlink/route/abi.ts";
 import { checkStatus, NLMSG_DONE, NLMSG_ERROR } from "../../../src/netlink/socket.ts";
 
 function describeLink(body: Buffer): string {

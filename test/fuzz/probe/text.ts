@@ -1,12 +1,12 @@
 // The parsers of text, each with its result spelt out so that two builds can be compared.
-import { parseBridgeConfig, requestedMac } from "../../../src/bridge/config.ts";
-import { parseLabel } from "../../../src/bridge/label.ts";
+import { parseBridgeConfig, requestedMac } from "../../../src/plugins/bridge/config.ts";
+import { parseLabel } from "../../../src/attachments/veth-alias.ts";
 import { type Call, type NetConf, parseNetConf } from "../../../src/cni/call.ts";
-import { previousResult } from "../../../src/cni/result-json.ts";
-import { resultText } from "../../../src/cni/result-text.ts";
+import { previousResult } from "../../../src/cni/result-parse.ts";
+import { resultText } from "../../../src/cni/result-print.ts";
 import { validAttachments } from "../../../src/cni/valid-attachments.ts";
-import { parseFlannelConfig, renderDelegate } from "../../../src/flannel/config.ts";
-import { parseSubnetEnv } from "../../../src/flannel/subnet-env.ts";
+import { parseFlannelConfig, renderDelegate } from "../../../src/plugins/flannel/config.ts";
+import { parseSubnetEnv } from "../../../src/plugins/flannel/subnet-env.ts";
 import { parseAddress } from "../../../src/ip/address.ts";
 import { parseMac } from "../../../src/ip/mac.ts";
 import { parsePrefix, type Prefix } from "../../../src/ip/prefix.ts";
@@ -14,7 +14,7 @@ import { parseIpamConfig } from "../../../src/ipam/config.ts";
 import { requestedAddresses } from "../../../src/ipam/requests.ts";
 import { parseJson } from "../../../src/json/parse.ts";
 import { compactJson, indentedJson, normalise } from "../../../src/json/write.ts";
-import { decodeText } from "../../../src/sys/text.ts";
+import { decodeText } from "../../../src/sys/outside-text.ts";
 
 const SUBNET_ENV = "FLANNEL_NETWORK=10.1.0.0/16\nFLANNEL_SUBNET=10.1.0.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true";
 

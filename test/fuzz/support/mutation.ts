@@ -1,4 +1,4 @@
-import type { Random } from "../../soak/random.ts";
+import type { Random } from "../../support/random.ts";
 
 /** In latin1, so that some are not valid UTF-8. */
 const TOKENS = [

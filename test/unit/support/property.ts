@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { SEED } from "../../soak/effort.ts";
+import { SEED } from "../../support/effort.ts";
 
 /** Checks a property on the same cases in every run. */
 export function forAll<T>(cases: fc.Arbitrary<T>, numRuns: number, check: (value: T) => void) {

@@ -1,6 +1,6 @@
 // The kernel's side of a netlink socket, played from a script. It builds its messages without our codec.
 import { Netlink } from "../../../src/netlink/socket.ts";
-import { Transport } from "../../../src/sys/socket.ts";
+import { Transport } from "../../../src/netlink/transport.ts";
 
 const padded = (bytes: Buffer) => Buffer.concat([bytes, Buffer.alloc(-bytes.length & 3)]);
 

@@ -1,0 +1,139 @@
+// npm run bench: our binary against a peer, in throwaway nodes. docs/performance.md explains the method.
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { Command, InvalidArgumentError } from "commander";
+import { chart } from "./chart.ts";
+import { installOurs, installPeer } from "./contender.ts";
+import { rewriteDocs } from "./docs.ts";
+import type { Findings, Report } from "./results.ts";
+import { bitmap } from "./scenarios/bitmap.ts";
+import { burst } from "./scenarios/burst.ts";
+import { chain } from "./scenarios/chain.ts";
+import { crowd } from "./scenarios/crowd.ts";
+import { leases } from "./scenarios/leases.ts";
+import { dualStack, masquerade, pidNamespace, stock } from "./scenarios/lifecycle.ts";
+import { traffic } from "./scenarios/traffic.ts";
+import { type Scenario, Session } from "./session.ts";
+import { describeMachine, objections } from "./setting.ts";
+import { tables } from "./tables.ts";
+import { CHECKOUT, RELEASE_BINARY, UPSTREAM_PLUGINS } from "../scripts/lib/paths.ts";
+import { ensureTools } from "../scripts/tools/index.ts";
+
+/** The two that leave the kernel and the disk the most to clear up come last. */
+const SCENARIOS: Record<string, Scenario> = {
+  stock,
+  dual: dualStack,
+  masq: masquerade,
+  pidns: pidNamespace,
+  burst,
+  chain,
+  traffic,
+  bitmap,
+  leases,
+  crowd,
+};
+const NAMES = Object.keys(SCENARIOS);
+const HOME = join(CHECKOUT, ".cache/bench");
+
+interface Options {
+  readonly only?: readonly string[];
+  readonly quick?: boolean;
+  readonly binary?: string;
+  readonly peer?: string | false;
+  readonly out?: string;
+  readonly docs?: boolean;
+}
+
+function scenarioList(text: string): string[] {
+  const names = text.split(",");
+  if (names.every((name) => NAMES.includes(name))) return names;
+  throw new InvalidArgumentError(`The scenarios are ${NAMES.join(", ")}.`);
+}
+
+/** npm runs scripts in the checkout, wherever the user stands. */
+const userPath = (path: string): string => resolve(process.env["INIT_CWD"] ?? "", path);
+
+/** One line that rewrites itself on a terminal; elsewhere, a line every few seconds. */
+function progressPrinter(): (scenario: string, step: string) => void {
+  let last = { scenario: "", time: 0 };
+  return (scenario, step) => {
+    const time = performance.now();
+    const line = `[${Math.round(time / 1000)} s] ${scenario}: ${step}`;
+    if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${line}`);
+    else if (scenario !== last.scenario || time > last.time + 5000) {
+      console.error(line);
+      last = { scenario, time };
+    }
+  };
+}
+
+async function measure(options: Options, workspace: string): Promise<Report> {
+  const { only = NAMES, quick = false, binary = RELEASE_BINARY, peer: plugins = UPSTREAM_PLUGINS } = options;
+  if (!existsSync(binary)) throw new Error(`${binary} is missing: "npm run build" makes dist/flannel`);
+  const ours = installOurs(workspace, binary);
+  const peer = plugins === false ? undefined : installPeer(workspace, plugins);
+  const args = process.argv.slice(2);
+  const setting = {
+    Command: `\`${["npm run bench", ...(args.length > 0 ? ["--", ...args] : [])].join(" ")}\``,
+    Ours: ours.version,
+    Peer: peer?.version ?? "none",
+    ...describeMachine(workspace),
+  };
+
+  const print = progressPrinter();
+  const findings: Findings[] = [];
+  let current = "";
+  const session = new Session(workspace, peer ? [ours, peer] : [ours], quick, (step) => print(current, step));
+  try {
+    for (const [name, scenario] of Object.entries(SCENARIOS).filter(([name]) => only.includes(name))) {
+      current = `${name} (${findings.length + 1}/${only.length})`;
+      session.progress("setting up");
+      findings.push(await scenario(session));
+      session.closeNodes();
+    }
+  } finally {
+    session.closeNodes();
+    if (process.stderr.isTTY) process.stderr.write("\r\x1b[K");
+  }
+  return { setting, targets: findings.flatMap((each) => each.targets), rows: findings.flatMap((each) => each.rows) };
+}
+
+async function main(options: Options): Promise<void> {
+  ensureTools("bench");
+  const { out = HOME } = options;
+  for (const directory of [HOME, out]) mkdirSync(directory, { recursive: true });
+  const doubts = objections(HOME);
+  for (const doubt of doubts) console.error(`warning: ${doubt}, so the figures are not those of a node`);
+  if (options.docs && (doubts.length > 0 || options.quick || options.only || options.peer === false)) {
+    throw new Error("--docs takes a full run with a peer, on a disk, in the initial PID namespace");
+  }
+
+  const workspace = mkdtempSync(join(HOME, "run-"));
+  process.once("exit", () => rmSync(workspace, { recursive: true, force: true, maxRetries: 3 }));
+  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+  const report = await measure(options, workspace);
+
+  console.log(tables(report));
+  writeFileSync(join(out, "results.json"), JSON.stringify(report, null, 2) + "\n");
+  writeFileSync(join(out, "chart.svg"), chart(report));
+  console.error(`\nresults.json and chart.svg are in ${out}`);
+  if (options.docs) rewriteDocs(report);
+}
+
+const options = new Command("npm run bench --")
+  .option("--only <scenario,…>", `run some of: ${NAMES.join(", ")}`, scenarioList)
+  .option("--quick", "fewer pods, leases and repetitions: enough to see that it works")
+  .option("--binary <path>", "the build to measure (default: dist/flannel)", userPath)
+  .option("--peer <dir>", "bridge and host-local, and flannel if it is there (default: Debian's)", userPath)
+  .option("--no-peer", "measure ours alone")
+  .option("--out <dir>", "where results.json and chart.svg go (default: .cache/bench)", userPath)
+  .option("--docs", "rewrite the figures in docs/performance.md, and its chart")
+  .parse()
+  .opts<Options>();
+
+try {
+  await main(options);
+} catch (error) {
+  console.error(`bench: ${error instanceof Error ? error.message : String(error)}`);
+  process.exit(1);
+}

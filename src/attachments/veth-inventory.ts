@@ -1,0 +1,120 @@
+// A look at every veth and bridge port on the host. It costs time for each pod, so it runs only when files cannot be
+// trusted, or something is in the way.
+import type { Attachment } from "../cni/attachment.ts";
+import type { Address } from "../ip/address.ts";
+import type { Prefix } from "../ip/prefix.ts";
+import type { Evidence, HeldAddress, Stranger } from "../ipam/addresses-in-use.ts";
+import { type Link, listLinks } from "../netlink/route/link.ts";
+import type { Netlink } from "../netlink/socket.ts";
+import { PeerReader } from "./peer-addresses.ts";
+import { type Label, parseLabel } from "./veth-alias.ts";
+import { isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
+
+export interface Port {
+  readonly link: Link;
+  readonly isOurs: boolean;
+  readonly label: Label | undefined;
+  /** What the far end of a veth has now. */
+  readonly addresses: readonly Prefix[];
+}
+
+/** Of our pod, also the addresses that it was given: it may not have them yet, or may have moved them into a guest. */
+export function addressesHeldBy(port: Port): Address[] {
+  return [...(port.label?.addresses ?? []), ...port.addresses].map((prefix) => prefix.address);
+}
+
+/** A veth that was renamed and given another MAC is still at its index, unless the index is now another pod's. */
+function isRecordedVeth(link: Link, recordedIndex: number): boolean {
+  return link.index === recordedIndex && link.kind === "veth" && !isOurVeth(link);
+}
+
+/** A quick test that spares most ports the full one. */
+function isLabelledFor(label: Label | undefined, owner: Attachment): boolean {
+  return label !== undefined && (label.owner?.containerId ?? owner.containerId) === owner.containerId;
+}
+
+export class Scan {
+  readonly links: readonly Link[];
+  /** Without the veths of namespaces that are being destroyed. */
+  readonly ports: Port[] = [];
+  readonly isComplete: boolean;
+
+  /** `ignoredIndex` is the veth of the ADD under way in this process, or 0. */
+  constructor(host: Netlink, ignoredIndex: number) {
+    const list = listLinks(host);
+    const peers = new PeerReader(host);
+    this.links = list.links;
+    this.isComplete = list.isConsistent;
+    for (const link of list.links) {
+      if (link.index === ignoredIndex) continue;
+      if (link.kind === "veth") {
+        const { addresses, isDying } = peers.read(link);
+        if (!isDying) this.ports.push({ link, isOurs: isOurVeth(link), label: parseLabel(link.alias), addresses });
+      } else if (link.master !== 0) {
+        this.ports.push({ link, isOurs: false, label: undefined, addresses: [] });
+      }
+    }
+  }
+
+  #isVlanGateway(link: Link, bridge: string): boolean {
+    if (link.kind !== "veth" || link.peerNamespace !== undefined) return false;
+    return this.links.some((peer) => peer.index === link.peerIndex && peer.name.startsWith(`${bridge}.`));
+  }
+
+  /** Apart from the ports of its VLAN gateways. */
+  portsOf(bridge: string): Port[] {
+    const index = this.links.find((link) => link.name === bridge)?.index ?? -1;
+    return this.ports.filter((port) => port.link.master === index && !this.#isVlanGateway(port.link, bridge));
+  }
+
+  /** Veths with no master. Pods keep their addresses when their bridge is deleted. */
+  detachedPorts(): Port[] {
+    return this.ports.filter((port) => port.link.master === 0 && port.link.name.startsWith("veth"));
+  }
+
+  /** Ports that may lead to a pod that upstream attached to this bridge. */
+  strangersOn(bridge: string): Port[] {
+    return [...this.portsOf(bridge), ...this.detachedPorts()].filter((port) => !port.isOurs);
+  }
+
+  holdersOf(address: Address): Port[] {
+    return this.ports.filter((port) => addressesHeldBy(port).some((held) => held.equals(address)));
+  }
+
+  vethOf(owner: Attachment, recordedIndex: number): Port | undefined {
+    const mac = vethMac(owner);
+    return this.ports.find(
+      ({ link, label }) =>
+        isRecordedVeth(link, recordedIndex) ||
+        ((link.mac === mac || isLabelledFor(label, owner)) && isVethOf(link, owner, mac)),
+    );
+  }
+
+  evidence(bridge: string): Evidence {
+    const held: HeldAddress[] = [];
+    for (const { label, addresses } of this.ports) {
+      const given: readonly Prefix[] = label?.addresses ?? [];
+      for (const { address } of given) held.push({ address, owner: label?.owner });
+      for (const { address } of addresses) {
+        if (!given.some((prefix) => prefix.address.equals(address))) held.push({ address, owner: undefined });
+      }
+    }
+    const strangers = this.strangersOn(bridge).map((port): Stranger => ({ addresses: addressesHeldBy(port) }));
+    return {
+      isComplete: this.isComplete,
+      held,
+      strangers,
+      hasVeth: (owner, recordedIndex) => this.vethOf(owner, recordedIndex) !== undefined,
+    };
+  }
+}
+
+/** Scans on the first call, if there is one. */
+export function lazyScan(host: Netlink, ignoredIndex: number = 0): () => Scan {
+  let scan: Scan | undefined;
+  return () => {
+    const result = scan ?? new Scan(host, ignoredIndex);
+    scan = result;
+    return result;
+  };
+}

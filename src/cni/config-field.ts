@@ -1,0 +1,123 @@
+import { type Address, parseAddress } from "../ip/address.ts";
+import { parseDecimal } from "../ip/digits.ts";
+import { parsePrefix, type Prefix } from "../ip/prefix.ts";
+import { type Json, JSON_NULL, jsonObject } from "../json/value.ts";
+import { isDamaged } from "../sys/outside-text.ts";
+import { CniError, excerpt, INVALID_CONFIG, quoted } from "./errors.ts";
+
+export const UINT32_MAX = 0xffffffff;
+
+export function equalsIgnoringCase(a: string, b: string): boolean {
+  return a.toLowerCase() === b.toLowerCase();
+}
+
+function describe(value: Json): string {
+  if (value.kind === "list") return "a list";
+  if (value.kind === "object") return "an object";
+  return value.kind === "string" ? `the string ${quoted(value.text)}` : excerpt(value.text);
+}
+
+/** A place in a config, read as Go reads it, with nothing coerced. Every refusal names the place. */
+export class Field {
+  readonly path: string;
+  readonly value: Json;
+
+  constructor(path: string, value: Json) {
+    this.path = path;
+    this.value = value;
+  }
+
+  isPresent(): boolean {
+    return this.value.kind !== "null";
+  }
+
+  /** An error for a value of the right type that cannot be used. */
+  invalid(problem: string, remedy: string): CniError {
+    return new CniError(INVALID_CONFIG, problem, `${this.path}: ${remedy}`);
+  }
+
+  #mustBe(expected: string): CniError {
+    const problem = `failed to load netconf: ${this.path} must be ${expected}, but is ${describe(this.value)}`;
+    return new CniError(INVALID_CONFIG, problem, `make ${this.path} ${expected}, or leave it out`);
+  }
+
+  /** The object here, or an empty one. */
+  object(): Json {
+    if (!this.isPresent()) return jsonObject();
+    if (this.value.kind !== "object") throw this.#mustBe("an object");
+    return this.value;
+  }
+
+  get(name: string): Field {
+    if (this.value.kind !== "object" && this.isPresent()) throw this.#mustBe("an object");
+    return this.peek(name);
+  }
+
+  /** Like `get`, but anything other than an object simply has no members. */
+  peek(name: string): Field {
+    return new Field(this.path === "" ? name : `${this.path}.${name}`, this.value.option(name) ?? JSON_NULL);
+  }
+
+  /** The string here if it is a usable one, and otherwise `fallback`. For DEL, which must not fail on a bad config. */
+  stringOr(fallback: string): string {
+    const text = this.value.text;
+    return this.value.kind === "string" && text !== "" && !isDamaged(text) ? text : fallback;
+  }
+
+  isTrue(): boolean {
+    return this.value.kind === "boolean" && this.value.text === "true";
+  }
+
+  items(): Field[] {
+    if (this.isPresent() && this.value.kind !== "list") throw this.#mustBe("a list");
+    return this.value.items.map((item, position) => {
+      const field = new Field(`${this.path}[${position}]`, item);
+      if (field.isPresent()) return field;
+      throw field.invalid(`failed to load netconf: ${field.path} is null`, "fill in this item, or remove it");
+    });
+  }
+
+  /** Absent is empty. */
+  string(): string {
+    if (!this.isPresent()) return "";
+    if (this.value.kind !== "string") throw this.#mustBe("a string");
+    if (isDamaged(this.value.text)) throw this.#mustBe("valid UTF-8 without NUL");
+    return this.value.text;
+  }
+
+  strings(): string[] {
+    return this.items().map((item) => item.string());
+  }
+
+  /** Absent is false. */
+  boolean(): boolean {
+    if (this.isPresent() && this.value.kind !== "boolean") throw this.#mustBe("true or false");
+    return this.isTrue();
+  }
+
+  /** Absent is 0. */
+  integer(min: number, max: number): number {
+    if (!this.isPresent()) return 0;
+    const negative = this.value.text.startsWith("-");
+    const size = this.value.kind === "number" ? parseDecimal(this.value.text.slice(negative ? 1 : 0)) : -1;
+    const number = negative ? 0 - size : size;
+    if (size < 0 || number < min || number > max) throw this.#mustBe(`an integer from ${min} to ${max}`);
+    return number;
+  }
+
+  /** Absent and empty are undefined. */
+  address(): Address | undefined {
+    const text = this.string();
+    const address = parseAddress(text);
+    if (text === "" || address !== undefined) return address;
+    throw this.invalid(`invalid IP address: ${excerpt(text)}`, "write an address such as 10.244.1.1 or fd00::1");
+  }
+
+  prefix(): Prefix {
+    const text = this.string();
+    const prefix = parsePrefix(text);
+    if (prefix !== undefined) return prefix;
+    const remedy = "write an address and a prefix length, such as 10.244.1.0/24 or fd00::/64";
+    throw this.invalid(`invalid CIDR address: ${excerpt(text)}`, remedy);
+  }
+}

@@ -1,0 +1,76 @@
+// Reading a result, in any of the three shapes that the specification's versions give it.
+import type { NetConf } from "./call.ts";
+import { type Field, UINT32_MAX } from "./config-field.ts";
+import { CniError, explained, INCOMPATIBLE_VERSION, quoted } from "./errors.ts";
+import { type Dns, type Interface, type IpConfig, NO_INTERFACE, type Result } from "./result.ts";
+import { parseRoutes, type Route } from "./route.ts";
+import { resultShape, SUPPORTED_VERSIONS } from "./versions.ts";
+
+export function addresslessLegacyResult(): CniError {
+  const remedy = "a result before cniVersion 0.3.0 must have an address: set a later cniVersion, or configure ipam";
+  return new CniError(INCOMPATIBLE_VERSION, "cannot convert: no valid IP addresses", remedy);
+}
+
+export function parseDns(field: Field): Dns {
+  return {
+    nameservers: field.get("nameservers").strings(),
+    domain: field.get("domain").string(),
+    search: field.get("search").strings(),
+    options: field.get("options").strings(),
+  };
+}
+
+function parseInterface(field: Field): Interface {
+  return {
+    name: field.get("name").string(),
+    mac: field.get("mac").string(),
+    sandbox: field.get("sandbox").string(),
+    mtu: field.get("mtu").integer(0, UINT32_MAX),
+    socketPath: field.get("socketPath").string(),
+    pciID: field.get("pciID").string(),
+  };
+}
+
+function parseIp(field: Field, addressKey: string): IpConfig {
+  const index = field.get("interface");
+  return {
+    address: field.get(addressKey).prefix(),
+    gateway: field.get("gateway").address(),
+    interfaceIndex: index.isPresent() ? index.integer(NO_INTERFACE, UINT32_MAX) : NO_INTERFACE,
+  };
+}
+
+/** A result that names no version has `configVersion`. */
+export function parseResult(field: Field, configVersion: string): Result {
+  const versionField = field.get("cniVersion");
+  const version = versionField.string() || configVersion;
+  if (!SUPPORTED_VERSIONS.includes(version)) {
+    throw versionField.invalid(`unsupported CNI result version ${quoted(version)}`, "use the config's version");
+  }
+  const dns = parseDns(field.get("dns"));
+  if (resultShape(version) === "legacy") {
+    const families = [field.get("ip4"), field.get("ip6")].filter((family) => family.isPresent());
+    const routes: Route[] = families.flatMap((family) => parseRoutes(family.get("routes")));
+    return { version, interfaces: [], ips: families.map((family) => parseIp(family, "ip")), routes, dns };
+  }
+  const interfaces = field.get("interfaces").items();
+  const ips = field.get("ips").items();
+  return {
+    version,
+    interfaces: interfaces.map((item) => parseInterface(item)),
+    ips: ips.map((item) => parseIp(item, "address")),
+    routes: parseRoutes(field.get("routes")),
+    dns,
+  };
+}
+
+export function previousResult(conf: NetConf): Result | undefined {
+  const field = conf.root.get("prevResult");
+  if (!field.isPresent()) return undefined;
+  return explained("could not parse prevResult", () => {
+    const result = parseResult(field, conf.version);
+    if (resultShape(result.version) === resultShape(conf.version)) return result;
+    const problem = `version ${result.version} does not go with the config's ${conf.version}`;
+    throw field.get("cniVersion").invalid(problem, "give it the config's version");
+  });
+}

@@ -1,0 +1,196 @@
+// The index of a lease directory: which addresses are taken, and which ones each owner has. It is only a cache.
+//
+// It holds while the directory's inode and modification time are those in its header. After writing we set that time
+// to a stamp in the 1970s, so any later change, by anyone, moves it however coarse the filesystem's clock is. The
+// order is pages, header, stamp: a kill at any point leaves an index that does not hold. A power cut can lose writes
+// in any order, so an index from another boot does not hold either.
+import { type Attachment, attachmentKey } from "../../cni/attachment.ts";
+import { Address } from "../../ip/address.ts";
+import { sha256 } from "../../sys/digest.ts";
+import { SystemError } from "../../sys/errno.ts";
+import type { File, FileStatus } from "../../sys/file.ts";
+import { openWithDirectories } from "../../sys/files.ts";
+import { bootId } from "../../sys/namespace.ts";
+import { Bitmap } from "./bitmap.ts";
+import { checksum, HashFile, MAX_PAGES } from "./hash-file.ts";
+
+const FORMAT = "flannelette index 1\n";
+
+// The header, little-endian.
+const CHECKSUM = 0;
+const FORMAT_AT = 4;
+const PAGE_COUNT = 24;
+const GENERATION = 28;
+const STAMP = 32; // seconds; 0 while a lease is being created
+const DIRECTORY_INODE = 36; // a double
+const BOOT_ID = 44; // 36 characters
+const CREATING = 80; // length (u8), then the address of the lease being created
+const HEADER_SIZE = 100;
+
+const FIRST_STAMP = 100000000;
+const STAMP_SPAN = 100000000;
+
+// The first byte of a key. The bitmap's keys begin with 4 or 16.
+const OWNER_KEY = 0;
+const DISPUTE_KEY = 1;
+const OWNER_HASH_SIZE = 8;
+
+/** An owner's addresses are stored under its hash and a position, from 0 up with no gap. */
+function ownerKey(hash: Buffer, position: number): Buffer {
+  const key = Buffer.alloc(1 + 3 + OWNER_HASH_SIZE);
+  key.writeUInt32LE(OWNER_KEY | (position << 8), 0);
+  hash.copy(key, 4, 0, OWNER_HASH_SIZE);
+  return key;
+}
+
+function disputeKey(address: Address): Buffer {
+  return Buffer.concat([Buffer.from([DISPUTE_KEY]), address.bytes]);
+}
+
+/** Without its file, on a full or read-only disk, the index lives in memory for one call. */
+function openIfPossible(path: string): File | undefined {
+  try {
+    return openWithDirectories(path, "update-or-create", 0o600, 0o700);
+  } catch (error) {
+    if (error instanceof SystemError) return undefined;
+    throw error;
+  }
+}
+
+function readHeader(file: File | undefined): Buffer {
+  const header = Buffer.alloc(HEADER_SIZE);
+  try {
+    file?.readAt(header, 0);
+  } catch (error) {
+    if (!(error instanceof SystemError)) throw error;
+  }
+  const pageCount = header.readUInt32LE(PAGE_COUNT);
+  const isWhole = header.readUInt32LE(CHECKSUM) === checksum(header, 0) && pageCount > 0 && pageCount <= MAX_PAGES;
+  const isOurFormat = header.subarray(FORMAT_AT, PAGE_COUNT).equals(Buffer.from(FORMAT));
+  return isWhole && isOurFormat ? header : Buffer.alloc(HEADER_SIZE);
+}
+
+export class LeaseIndex {
+  readonly bitmap: Bitmap;
+  readonly #file: File | undefined;
+  readonly #header: Buffer;
+  readonly #table: HashFile;
+  /** A call asks about the same owner several times in a row. */
+  #lastKey = "";
+  #lastHash: Buffer = Buffer.alloc(0);
+
+  constructor(path: string) {
+    const file = openIfPossible(path);
+    const header = readHeader(file);
+    const table = new HashFile(file, header.readUInt32LE(PAGE_COUNT), header.readUInt32LE(GENERATION));
+    this.#file = file;
+    this.#header = header;
+    this.#table = table;
+    this.bitmap = new Bitmap(table);
+  }
+
+  [Symbol.dispose](): void {
+    this.#file?.close();
+  }
+
+  holdsFor(directory: FileStatus): boolean {
+    const stamp = this.#header.readUInt32LE(STAMP);
+    return (
+      stamp !== 0 &&
+      directory.modifiedMs === stamp * 1000 &&
+      directory.inode === this.#header.readDoubleLE(DIRECTORY_INODE) &&
+      this.#header.subarray(BOOT_ID, CREATING).equals(Buffer.from(bootId()))
+    );
+  }
+
+  /** The lease that an earlier call was creating when it died. */
+  interruptedLease(): Address | undefined {
+    const length = this.#header.readUInt8(CREATING);
+    if (length !== 4 && length !== 16) return undefined;
+    return new Address(Buffer.from(this.#header.subarray(CREATING + 1, CREATING + 1 + length)));
+  }
+
+  clear(): void {
+    this.#table.clear();
+  }
+
+  #hashOf(owner: Attachment): Buffer {
+    const key = attachmentKey(owner);
+    if (key !== this.#lastKey) this.#lastHash = sha256(key);
+    this.#lastKey = key;
+    return this.#lastHash;
+  }
+
+  addressesOf(owner: Attachment): Address[] {
+    const hash = this.#hashOf(owner);
+    const addresses: Address[] = [];
+    for (;;) {
+      const bytes = this.#table.get(ownerKey(hash, addresses.length));
+      if (bytes === undefined) return addresses;
+      addresses.push(new Address(bytes));
+    }
+  }
+
+  /** `position` is the number of addresses that the owner has so far. */
+  add(address: Address, owner: Attachment, position: number): void {
+    this.bitmap.set(address.bytes);
+    if (owner.containerId !== "") this.#table.set(ownerKey(this.#hashOf(owner), position), address.bytes);
+  }
+
+  /** Marks an address as taken by a holder that may not be the owner of its lease, and may outlast that lease. */
+  dispute(address: Address): void {
+    this.bitmap.set(address.bytes);
+    this.#table.set(disputeKey(address), Buffer.alloc(0));
+  }
+
+  isDisputed(address: Address): boolean {
+    return this.#table.get(disputeKey(address)) !== undefined;
+  }
+
+  remove(address: Address, owner: Attachment): void {
+    this.bitmap.clear(address.bytes);
+    this.#table.delete(disputeKey(address));
+    const hash = this.#hashOf(owner);
+    const addresses = this.addressesOf(owner);
+    const position = addresses.findIndex((candidate) => candidate.equals(address));
+    const last = addresses.pop();
+    if (position < 0 || last === undefined) return;
+    this.#table.set(ownerKey(hash, position), last.bytes);
+    this.#table.delete(ownerKey(hash, addresses.length));
+  }
+
+  #writeHeader(file: File, stamp: number, inode: number, creating: Buffer): void {
+    const header = Buffer.alloc(HEADER_SIZE);
+    header.write(FORMAT, FORMAT_AT);
+    header.writeUInt32LE(this.#table.pageCount, PAGE_COUNT);
+    header.writeUInt32LE(this.#table.generation, GENERATION);
+    header.writeUInt32LE(stamp, STAMP);
+    header.writeDoubleLE(inode, DIRECTORY_INODE);
+    header.write(bootId().slice(0, CREATING - BOOT_ID), BOOT_ID);
+    header.writeUInt8(creating.length, CREATING);
+    creating.copy(header, CREATING + 1);
+    header.writeUInt32LE(checksum(header, 0), CHECKSUM);
+    file.writeAt(header, 0);
+  }
+
+  /** A lease is created empty and then filled. This note lets the next call remove it if we die in between. */
+  noteCreating(address: Address): void {
+    const file = this.#file;
+    if (file !== undefined) this.#writeHeader(file, 0, 0, address.bytes);
+  }
+
+  /** A failure costs the next call a rebuild and nothing more, so DEL works on a full disk. */
+  save(directory: File): void {
+    const file = this.#file;
+    if (file === undefined) return;
+    const previous = this.#header.readUInt32LE(STAMP) || this.#table.generation;
+    const stamp = FIRST_STAMP + ((previous + 1) % STAMP_SPAN);
+    try {
+      this.#table.writeDirtyPages(file);
+      this.#writeHeader(file, stamp, directory.status().inode, Buffer.alloc(0));
+      directory.setTime(stamp);
+    } catch (error) {
+      if (!(error instanceof SystemError)) throw error;
+    }
+  }
+}

@@ -1,0 +1,129 @@
+// host-local's lease directory, byte for byte. These files are the truth, and upstream may be using them too.
+//
+//   <address>              "<container id>\r\n<interface>", or the id alone from before plugins 0.8. Whatever the
+//                          file holds, its existence reserves the address.
+//   last_reserved_ip.<n>   where round robin stands in range set n
+//   lock                   empty; held with flock(2) around every change
+import { type Attachment, isIdentifier } from "../../cni/attachment.ts";
+import { openLocked } from "../../cni/lock.ts";
+import { type Address, parseAddress } from "../../ip/address.ts";
+import { EFBIG, EISDIR, errnoOf } from "../../sys/errno.ts";
+import type { File, FileStatus } from "../../sys/file.ts";
+import {
+  createExclusively,
+  listDirectory,
+  openWithDirectories,
+  overwrite,
+  readTextIfPresent,
+  removeIfPresent,
+  statusIfPresent,
+} from "../../sys/files.ts";
+
+export const DEFAULT_LEASE_ROOT = "/var/lib/cni/networks";
+
+/** Our own files live here, beside the networks. No network's name can begin with a dot. */
+export const OWN_DIRECTORY = ".flannelette";
+
+/** More than the environment can carry as a container id. */
+const LEASE_SIZE_LIMIT = 256 * 1024;
+
+export interface Lease {
+  readonly address: Address;
+  /** The container id is empty if the file names nobody. */
+  readonly owner: Attachment;
+  readonly isEmpty: boolean;
+}
+
+/** A lease in the oldest format counts for every interface of its container. */
+export function isLeasedTo(lease: Lease | undefined, owner: Attachment): boolean {
+  if (lease === undefined || lease.owner.containerId !== owner.containerId) return false;
+  return lease.owner.ifName === owner.ifName || lease.owner.ifName === "";
+}
+
+/** Tells a file from a later one of the same name and content. */
+function identityOf(status: FileStatus | undefined): string {
+  return status === undefined ? "" : `${status.inode}@${Math.floor(status.changedMs)}`;
+}
+
+/** Something that is no lease or cursor at all reads as rubbish. */
+function readContent(path: string): string | undefined {
+  try {
+    return readTextIfPresent(path, LEASE_SIZE_LIMIT);
+  } catch (error) {
+    if (errnoOf(error) === EISDIR || errnoOf(error) === EFBIG) return "?";
+    throw error;
+  }
+}
+
+export class LeaseFiles {
+  readonly dataDir: string;
+  readonly network: string;
+  readonly path: string;
+  readonly ownPath: string;
+
+  constructor(dataDir: string, network: string) {
+    this.dataDir = dataDir;
+    this.network = network;
+    this.path = `${dataDir}/${network}`;
+    this.ownPath = `${dataDir}/${OWN_DIRECTORY}/${network}`;
+  }
+
+  /** Creates the directory if need be. Closing the file unlocks it. */
+  lock(): File {
+    return openLocked(() => openWithDirectories(`${this.path}/lock`, "read-or-create", 0o750, 0o755));
+  }
+
+  #pathOf(address: Address): string {
+    return `${this.path}/${address.text}`;
+  }
+
+  addresses(): Address[] {
+    const addresses: Address[] = [];
+    for (const name of listDirectory(this.path)) {
+      const address = parseAddress(name);
+      if (address !== undefined && address.text === name) addresses.push(address);
+    }
+    return addresses;
+  }
+
+  read(address: Address): Lease | undefined {
+    const content = readContent(this.#pathOf(address))?.trim();
+    if (content === undefined) return undefined;
+    const lines = content.split("\r\n");
+    const id = lines[0] ?? "";
+    const ifName = lines[1] ?? "";
+    const isReadable = lines.length <= 2 && isIdentifier(id) && !ifName.includes("/") && !ifName.includes("\0");
+    const owner = { network: this.network, containerId: isReadable ? id : "", ifName: isReadable ? ifName : "" };
+    return { address, owner, isEmpty: content === "" };
+  }
+
+  readAll(): Lease[] {
+    const leases: Lease[] = [];
+    for (const address of this.addresses()) {
+      const lease = this.read(address);
+      if (lease !== undefined) leases.push(lease);
+    }
+    return leases;
+  }
+
+  identity(address: Address): string {
+    return identityOf(statusIfPresent(this.#pathOf(address)));
+  }
+
+  /** Returns the new file's identity, or "" if the address is taken. */
+  create(address: Address, owner: Attachment): string {
+    return identityOf(createExclusively(this.#pathOf(address), `${owner.containerId}\r\n${owner.ifName}`));
+  }
+
+  remove(address: Address): void {
+    removeIfPresent(this.#pathOf(address));
+  }
+
+  readCursor(setNumber: number): Address | undefined {
+    return parseAddress(readContent(`${this.path}/last_reserved_ip.${setNumber}`) ?? "");
+  }
+
+  writeCursor(setNumber: number, address: Address): void {
+    overwrite(`${this.path}/last_reserved_ip.${setNumber}`, address.text);
+  }
+}

@@ -1,0 +1,210 @@
+// One network's leases, under their lock: the files, and an index that is kept in step with them or rebuilt.
+import { type Attachment, attachmentKey, sameAttachment } from "../../cni/attachment.ts";
+import { Address } from "../../ip/address.ts";
+import { SystemError } from "../../sys/errno.ts";
+import { type File, openFile } from "../../sys/file.ts";
+import { statusIfPresent } from "../../sys/files.ts";
+import type { Evidence } from "../addresses-in-use.ts";
+import { DamagedPage } from "../index/hash-file.ts";
+import { LeaseIndex } from "../index/lease-index.ts";
+import type { Lease, LeaseFiles } from "./lease-files.ts";
+
+export class LeaseStore {
+  readonly files: LeaseFiles;
+  /** Whether the index has been rebuilt since the lock was taken. */
+  isFresh = false;
+  readonly #directory: File;
+  readonly #index: LeaseIndex;
+  readonly #observe: () => Evidence;
+  #evidence: Evidence | undefined;
+  #hasChanged = false;
+  /** False from the start of a change until the index has followed it. */
+  #isInStep = true;
+
+  constructor(files: LeaseFiles, directory: File, index: LeaseIndex, observe: () => Evidence) {
+    this.files = files;
+    this.#directory = directory;
+    this.#index = index;
+    this.#observe = observe;
+  }
+
+  /** One look is enough while we hold the lock: a pod gets its veth before its lease, and no lease can appear. */
+  evidence(): Evidence {
+    const evidence = this.#evidence ?? this.#observe();
+    this.#evidence = evidence;
+    return evidence;
+  }
+
+  /** Saves the index, if it has changed and the next call could trust it. */
+  checkpoint(): void {
+    if (!this.#hasChanged || !this.#isInStep || (this.isFresh && !this.evidence().isComplete)) return;
+    this.#index.save(this.#directory);
+    this.#hasChanged = false;
+  }
+
+  /** Gives a live pod of this network its lease back, if the file is gone or empty. */
+  #restoreLostLeases(): void {
+    for (const { address, owner } of this.evidence().held) {
+      if (owner === undefined || owner.network !== this.files.network) continue;
+      const lease = this.files.read(address);
+      if (lease !== undefined && !lease.isEmpty) continue;
+      this.files.remove(address);
+      this.files.create(address, owner);
+    }
+  }
+
+  /** Reads every lease, and marks as taken whatever else the kernel says is in use. */
+  rebuild(): void {
+    this.#isInStep = false;
+    const interrupted = this.isFresh ? undefined : this.#index.interruptedLease();
+    if (interrupted !== undefined && this.files.read(interrupted)?.isEmpty === true) this.files.remove(interrupted);
+    const held = this.evidence().held;
+    try {
+      this.#restoreLostLeases();
+    } catch (error) {
+      // On a full disk the addresses are still kept from others, by the index.
+      if (!(error instanceof SystemError)) throw error;
+    }
+    this.#index.clear();
+    const counts = new Map<string, number>();
+    const leases = new Map<string, Lease>();
+    for (const lease of this.files.readAll()) {
+      const position = counts.get(attachmentKey(lease.owner)) ?? 0;
+      counts.set(attachmentKey(lease.owner), position + 1);
+      leases.set(lease.address.text, lease);
+      this.#index.add(lease.address, lease.owner, position);
+    }
+    for (const { address, owner } of held) {
+      const lease = leases.get(address.text);
+      if (lease === undefined || owner === undefined || !sameAttachment(lease.owner, owner))
+        this.#index.dispute(address);
+    }
+    this.isFresh = true;
+    this.#hasChanged = true;
+    this.#isInStep = true;
+  }
+
+  refresh(): void {
+    if (!this.isFresh) this.rebuild();
+  }
+
+  #ask<T>(question: () => T): T {
+    try {
+      return question();
+    } catch (error) {
+      if (!(error instanceof DamagedPage)) throw error;
+    }
+    this.rebuild();
+    return question();
+  }
+
+  /** Brings the index up to a change that the files already have. */
+  #follow(update: () => void): void {
+    this.#isInStep = false;
+    try {
+      update();
+    } catch (error) {
+      if (!(error instanceof DamagedPage)) throw error;
+      this.rebuild();
+    }
+    this.#hasChanged = true;
+    this.#isInStep = true;
+  }
+
+  /** Whether the kernel shows the address behind a veth. */
+  isHeld(address: Address): boolean {
+    return this.evidence().held.some((held) => held.address.equals(address));
+  }
+
+  isTaken(address: Address): boolean {
+    return this.#ask(() => this.#index.bitmap.has(address.bytes));
+  }
+
+  firstFree(first: Address, last: Address): Address | undefined {
+    const bytes = this.#ask(() => this.#index.bitmap.firstClear(first.bytes, last.bytes));
+    return bytes === undefined ? undefined : new Address(bytes);
+  }
+
+  /** The index only points the way: each lease is read, and must name the owner. */
+  leasesOf(owner: Attachment): Lease[] {
+    const addresses = this.#ask(() => this.#index.addressesOf(owner));
+    const leases: Lease[] = [];
+    for (const address of addresses) {
+      const lease = this.files.read(address);
+      if (lease !== undefined && sameAttachment(lease.owner, owner)) leases.push(lease);
+    }
+    if (leases.length === addresses.length || this.isFresh) return leases;
+    this.rebuild();
+    return this.leasesOf(owner);
+  }
+
+  /** Leases in the oldest format, which name the container and no interface. */
+  bareLeasesOf(owner: Attachment): Lease[] {
+    return this.leasesOf({ network: owner.network, containerId: owner.containerId, ifName: "" });
+  }
+
+  /** What host-local counts as an attachment's leases: its own, or failing that its container's bare ones. */
+  leasesClaimedBy(owner: Attachment): Lease[] {
+    const own = this.leasesOf(owner);
+    return own.length > 0 ? own : this.bareLeasesOf(owner);
+  }
+
+  /** Returns the identity of the new lease, or "" if a file that the index did not know of is in the way. */
+  create(address: Address, owner: Attachment): string {
+    this.#index.noteCreating(address);
+    this.#hasChanged = true;
+    const identity = this.files.create(address, owner);
+    if (identity === "") {
+      this.refresh();
+      this.#follow(() => {
+        this.#index.bitmap.set(address.bytes);
+      });
+    } else {
+      this.#follow(() => {
+        this.#index.add(address, owner, this.#index.addressesOf(owner).length);
+      });
+    }
+    return identity;
+  }
+
+  /** The lease must have been read under this lock. Its address stays taken if someone else turns out to have it. */
+  remove(lease: Lease): void {
+    this.files.remove(lease.address);
+    this.#follow(() => {
+      if (this.#index.isDisputed(lease.address) && this.isHeld(lease.address)) this.rebuild();
+      else this.#index.remove(lease.address, lease.owner);
+    });
+  }
+}
+
+/** Runs `work` under the lease lock. `observe` is called only if the kernel's evidence is needed. */
+export function withLeaseStore<T>(files: LeaseFiles, observe: () => Evidence, work: (store: LeaseStore) => T): T {
+  using _lock = files.lock();
+  using directory = openFile(files.path, "read");
+  using index = new LeaseIndex(`${files.ownPath}/index`);
+  const store = new LeaseStore(files, directory, index, observe);
+  if (!index.holdsFor(directory.status())) store.rebuild();
+  try {
+    return work(store);
+  } finally {
+    store.checkpoint();
+  }
+}
+
+/** For DEL and GC, which must not fail for want of room to create a store that would be empty. */
+export function withExistingLeaseStore(
+  files: LeaseFiles,
+  observe: () => Evidence,
+  work: (store: LeaseStore) => void,
+): void {
+  let isOpen = false;
+  try {
+    withLeaseStore(files, observe, (store) => {
+      isOpen = true;
+      work(store);
+      return true;
+    });
+  } catch (error) {
+    if (isOpen || statusIfPresent(files.path) !== undefined) throw error;
+  }
+}

@@ -1,0 +1,158 @@
+// A connection to nftables.
+import {
+  EAFNOSUPPORT,
+  EAGAIN,
+  EINVAL,
+  ENOENT,
+  EOPNOTSUPP,
+  EPROTONOSUPPORT,
+  ERESTART,
+  errnoOf,
+  SystemError,
+} from "../../sys/errno.ts";
+import { Payload, Request } from "../codec.ts";
+import { KernelError, type Netlink, NETLINK_NETFILTER, openNetlink } from "../socket.ts";
+import {
+  NFNL_BATCH_GENID,
+  NFNL_MSG_BATCH_BEGIN,
+  NFNL_MSG_BATCH_END,
+  NFNL_SUBSYS_NFTABLES,
+  NFT_MSG_GETGEN,
+  NFT_NAME_MAXLEN,
+  NFTA_GEN_ID,
+} from "./abi.ts";
+import {
+  decodeElements,
+  decodeRule,
+  decodeSetName,
+  NFGENMSG_SIZE,
+  type Rule,
+  type SetElement,
+  type Table,
+} from "./table.ts";
+
+/** Whether this is how a kernel without nftables answers: to the socket, to a batch, or to a query. */
+export function lacksNftables(error: unknown): boolean {
+  return [EPROTONOSUPPORT, EOPNOTSUPP, EAFNOSUPPORT, EINVAL].includes(errnoOf(error));
+}
+
+const GET_GENERATION = (NFNL_SUBSYS_NFTABLES << 8) | NFT_MSG_GETGEN;
+const PLAN_TIMEOUT_MS = 10000;
+
+function reading(table: Table): string {
+  return `read nftables table ${table.name}`;
+}
+
+function batchMarker(type: number): Request {
+  return new Request(type, 0, Buffer.from([0, 0, 0, NFNL_SUBSYS_NFTABLES]));
+}
+
+/** The socket opens on first use. After a deletion, its last close waits for an RCU grace period. */
+export class Nftables {
+  #socket: Netlink | undefined;
+
+  close(): void {
+    this.#socket?.close();
+  }
+
+  #open(): Netlink {
+    const socket = this.#socket ?? openNetlink(NETLINK_NETFILTER);
+    this.#socket = socket;
+    return socket;
+  }
+
+  #send(operation: string, begin: Request, changes: readonly Request[]): void {
+    const last = changes.at(-1);
+    if (last === undefined) return;
+    last.askForAcknowledgement();
+    this.#open().execute(operation, [begin, ...changes, batchMarker(NFNL_MSG_BATCH_END)], changes.length);
+  }
+
+  /** Makes all of the changes, or none. */
+  commit(operation: string, changes: readonly Request[]): void {
+    this.#send(operation, batchMarker(NFNL_MSG_BATCH_BEGIN), changes);
+  }
+
+  /**
+   * Looks and changes as one step. The kernel refuses the changes if the ruleset has changed since `plan` began to read
+   * it, and `plan` is then asked again. Returns whether there was anything to change.
+   */
+  commitPlanned(operation: string, plan: () => Request[]): boolean {
+    const deadline = performance.now() + PLAN_TIMEOUT_MS;
+    for (;;) {
+      const generation = this.#get(operation, new Request(GET_GENERATION, 0, Buffer.alloc(NFGENMSG_SIZE)));
+      const changes = plan();
+      const begin = batchMarker(NFNL_MSG_BATCH_BEGIN);
+      if (generation !== undefined)
+        begin.bytes(NFNL_BATCH_GENID, new Payload(generation, NFGENMSG_SIZE).bytes(NFTA_GEN_ID));
+      try {
+        this.#send(operation, begin, changes);
+        return changes.length > 0;
+      } catch (error) {
+        if (errnoOf(error) !== ERESTART || performance.now() > deadline) throw error;
+      }
+    }
+  }
+
+  /** Like `commit`, but returns false instead of throwing `errno`. */
+  commitUnless(errno: number, operation: string, changes: readonly Request[]): boolean {
+    try {
+      this.commit(operation, changes);
+      return true;
+    } catch (error) {
+      if (error instanceof KernelError && error.errno === errno) return false;
+      throw error;
+    }
+  }
+
+  /** What does not exist lists as empty, even on a kernel without nftables. */
+  #list(table: Table, request: Request, mustBeWhole: boolean): readonly Buffer[] {
+    const operation = reading(table);
+    try {
+      const dump = this.#open().dump(operation, request);
+      if (mustBeWhole && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
+      return dump.bodies;
+    } catch (error) {
+      if (errnoOf(error) === ENOENT || lacksNftables(error)) return [];
+      throw error;
+    }
+  }
+
+  #get(operation: string, request: Request): Buffer | undefined {
+    try {
+      return this.#open().get(operation, request, ENOENT);
+    } catch (error) {
+      if (lacksNftables(error)) return undefined;
+      throw error;
+    }
+  }
+
+  hasTable(table: Table): boolean {
+    return this.#get(reading(table), table.get()) !== undefined;
+  }
+
+  hasChain(table: Table, chain: string): boolean {
+    return Buffer.byteLength(chain) < NFT_NAME_MAXLEN && this.#get(reading(table), table.getChain(chain)) !== undefined;
+  }
+
+  hasRules(table: Table, chain: string): boolean {
+    return this.#list(table, table.listRules(chain), false).length > 0;
+  }
+
+  rules(table: Table, chain: string): Rule[] {
+    return this.#list(table, table.listRules(chain), true).map((body) => decodeRule(body));
+  }
+
+  setNames(table: Table): string[] {
+    return this.#list(table, table.listSets(), true).map((body) => decodeSetName(body));
+  }
+
+  elements(table: Table, set: string): SetElement[] {
+    return this.#list(table, table.listElements(set), true).flatMap((body) => decodeElements(body));
+  }
+
+  element(table: Table, set: string, key: Buffer): SetElement | undefined {
+    const body = this.#get(reading(table), table.getElement(set, key));
+    return body === undefined ? undefined : decodeElements(body).pop();
+  }
+}

@@ -1,0 +1,253 @@
+// Requests about one nftables table, and the decoding of their replies. None of these touches a socket.
+import type { Family } from "../../ip/address.ts";
+import { NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, textBeforeNul } from "../codec.ts";
+import {
+  NFNL_SUBSYS_NFTABLES,
+  NFT_MSG_DELCHAIN,
+  NFT_MSG_DELRULE,
+  NFT_MSG_DELSETELEM,
+  NFT_MSG_GETCHAIN,
+  NFT_MSG_GETRULE,
+  NFT_MSG_GETSET,
+  NFT_MSG_GETSETELEM,
+  NFT_MSG_GETTABLE,
+  NFT_MSG_NEWCHAIN,
+  NFT_MSG_NEWRULE,
+  NFT_MSG_NEWSET,
+  NFT_MSG_NEWSETELEM,
+  NFT_MSG_NEWTABLE,
+  NFTA_CHAIN_HOOK,
+  NFTA_CHAIN_NAME,
+  NFTA_CHAIN_TABLE,
+  NFTA_CHAIN_TYPE,
+  NFTA_CMP_DATA,
+  NFTA_DATA_VALUE,
+  NFTA_DATA_VERDICT,
+  NFTA_EXPR_DATA,
+  NFTA_EXPR_NAME,
+  NFTA_HOOK_HOOKNUM,
+  NFTA_HOOK_PRIORITY,
+  NFTA_IMMEDIATE_DATA,
+  NFTA_LIST_ELEM,
+  NFTA_RULE_CHAIN,
+  NFTA_RULE_EXPRESSIONS,
+  NFTA_RULE_HANDLE,
+  NFTA_RULE_TABLE,
+  NFTA_RULE_USERDATA,
+  NFTA_SET_ELEM_KEY,
+  NFTA_SET_ELEM_LIST_ELEMENTS,
+  NFTA_SET_ELEM_LIST_SET,
+  NFTA_SET_ELEM_LIST_TABLE,
+  NFTA_SET_ELEM_USERDATA,
+  NFTA_SET_ID,
+  NFTA_SET_KEY_LEN,
+  NFTA_SET_KEY_TYPE,
+  NFTA_SET_NAME,
+  NFTA_SET_TABLE,
+  NFTA_TABLE_NAME,
+  NFTA_VERDICT_CHAIN,
+} from "./abi.ts";
+import { addData, RuleBody } from "./expressions.ts";
+
+export const NFGENMSG_SIZE = 4;
+
+// What the kernel stores for the nft program without reading it: its data types, and comments.
+const NFT_TYPE_IPV4_ADDR = 7;
+const NFT_TYPE_IPV6_ADDR = 8;
+const USERDATA_COMMENT = 0;
+const COMMENT_MAX = 127;
+
+export interface Rule {
+  readonly handle: Buffer;
+  readonly comment: string;
+  /** The chain that it jumps or goes to, if any. */
+  readonly target: string;
+  /** What its first comparison looks for. */
+  readonly firstOperand: Buffer;
+}
+
+export interface SetElement {
+  readonly key: Buffer;
+  readonly comment: string;
+}
+
+export interface Hook {
+  readonly type: string;
+  readonly number: number;
+  readonly priority: number;
+}
+
+function encodeComment(comment: string): Buffer {
+  const text = Buffer.from(comment).subarray(0, COMMENT_MAX);
+  return Buffer.concat([Buffer.from([USERDATA_COMMENT, text.length + 1]), text, Buffer.alloc(1)]);
+}
+
+function decodeComment(userdata: Buffer): string {
+  let rest = userdata;
+  while (rest.length >= 2) {
+    const end = 2 + rest.readUInt8(1);
+    if (rest.readUInt8(0) === USERDATA_COMMENT) return textBeforeNul(rest.subarray(2, end));
+    rest = rest.subarray(end);
+  }
+  return "";
+}
+
+export function decodeRule(body: Buffer): Rule {
+  const attributes = new Payload(body, NFGENMSG_SIZE);
+  let target = "";
+  let firstOperand: Buffer = Buffer.alloc(0);
+  for (const expression of attributes.nested(NFTA_RULE_EXPRESSIONS).list(NFTA_LIST_ELEM)) {
+    const name = expression.string(NFTA_EXPR_NAME);
+    const data = expression.nested(NFTA_EXPR_DATA);
+    if (name === "immediate") {
+      target = data.nested(NFTA_IMMEDIATE_DATA).nested(NFTA_DATA_VERDICT).string(NFTA_VERDICT_CHAIN);
+    } else if (name === "cmp" && firstOperand.length === 0) {
+      firstOperand = data.nested(NFTA_CMP_DATA).bytes(NFTA_DATA_VALUE);
+    }
+  }
+  const comment = decodeComment(attributes.bytes(NFTA_RULE_USERDATA));
+  return { handle: attributes.bytes(NFTA_RULE_HANDLE), comment, target, firstOperand };
+}
+
+export function decodeElements(body: Buffer): SetElement[] {
+  const items = new Payload(body, NFGENMSG_SIZE).nested(NFTA_SET_ELEM_LIST_ELEMENTS).list(NFTA_LIST_ELEM);
+  return items.map((item) => ({
+    key: item.nested(NFTA_SET_ELEM_KEY).bytes(NFTA_DATA_VALUE),
+    comment: decodeComment(item.bytes(NFTA_SET_ELEM_USERDATA)),
+  }));
+}
+
+export function decodeSetName(body: Buffer): string {
+  return new Payload(body, NFGENMSG_SIZE).string(NFTA_SET_NAME);
+}
+
+/** Each `ensure…` request succeeds if its object exists. */
+export class Table {
+  readonly family: number;
+  readonly name: string;
+
+  constructor(family: number, name: string) {
+    this.family = family;
+    this.name = name;
+  }
+
+  #request(type: number, flags: number, tableAttribute: number): Request {
+    const request = new Request((NFNL_SUBSYS_NFTABLES << 8) | type, flags, Buffer.from([this.family, 0, 0, 0]));
+    request.string(tableAttribute, this.name);
+    return request;
+  }
+
+  #chainRequest(type: number, flags: number, chain: string): Request {
+    const request = this.#request(type, flags, NFTA_CHAIN_TABLE);
+    request.string(NFTA_CHAIN_NAME, chain);
+    return request;
+  }
+
+  #ruleRequest(type: number, flags: number, chain: string): Request {
+    const request = this.#request(type, flags, NFTA_RULE_TABLE);
+    request.string(NFTA_RULE_CHAIN, chain);
+    return request;
+  }
+
+  #elementRequest(type: number, flags: number, set: string, elements: readonly SetElement[]): Request {
+    const request = this.#request(type, flags, NFTA_SET_ELEM_LIST_TABLE);
+    request.string(NFTA_SET_ELEM_LIST_SET, set);
+    if (flags === NLM_F_DUMP) return request;
+    request.nested(NFTA_SET_ELEM_LIST_ELEMENTS, () => {
+      for (const { key, comment } of elements) {
+        request.nested(NFTA_LIST_ELEM, () => {
+          addData(request, NFTA_SET_ELEM_KEY, key);
+          if (comment !== "") request.bytes(NFTA_SET_ELEM_USERDATA, encodeComment(comment));
+        });
+      }
+    });
+    return request;
+  }
+
+  ensure(): Request {
+    return this.#request(NFT_MSG_NEWTABLE, NLM_F_CREATE, NFTA_TABLE_NAME);
+  }
+
+  get(): Request {
+    return this.#request(NFT_MSG_GETTABLE, 0, NFTA_TABLE_NAME);
+  }
+
+  ensureChain(chain: string): Request {
+    return this.#chainRequest(NFT_MSG_NEWCHAIN, NLM_F_CREATE, chain);
+  }
+
+  ensureBaseChain(chain: string, hook: Hook): Request {
+    const request = this.ensureChain(chain);
+    request.nested(NFTA_CHAIN_HOOK, () => {
+      request.u32be(NFTA_HOOK_HOOKNUM, hook.number);
+      request.u32be(NFTA_HOOK_PRIORITY, hook.priority);
+    });
+    request.string(NFTA_CHAIN_TYPE, hook.type);
+    return request;
+  }
+
+  getChain(chain: string): Request {
+    return this.#chainRequest(NFT_MSG_GETCHAIN, 0, chain);
+  }
+
+  flushChain(chain: string): Request {
+    return this.#ruleRequest(NFT_MSG_DELRULE, 0, chain);
+  }
+
+  deleteChain(chain: string): Request {
+    return this.#chainRequest(NFT_MSG_DELCHAIN, 0, chain);
+  }
+
+  appendRule(chain: string, comment: string, fill: (rule: RuleBody) => void): Request {
+    const request = this.#ruleRequest(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, chain);
+    request.nested(NFTA_RULE_EXPRESSIONS, () => {
+      fill(new RuleBody(request));
+    });
+    if (comment !== "") request.bytes(NFTA_RULE_USERDATA, encodeComment(comment));
+    return request;
+  }
+
+  deleteRule(chain: string, handle: Buffer): Request {
+    const request = this.flushChain(chain);
+    request.bytes(NFTA_RULE_HANDLE, handle);
+    return request;
+  }
+
+  listRules(chain: string): Request {
+    return this.#ruleRequest(NFT_MSG_GETRULE, NLM_F_DUMP, chain);
+  }
+
+  ensureAddressSet(set: string, family: Family): Request {
+    const request = this.#request(NFT_MSG_NEWSET, NLM_F_CREATE, NFTA_SET_TABLE);
+    request.string(NFTA_SET_NAME, set);
+    request.u32be(NFTA_SET_KEY_TYPE, family === 4 ? NFT_TYPE_IPV4_ADDR : NFT_TYPE_IPV6_ADDR);
+    request.u32be(NFTA_SET_KEY_LEN, family === 4 ? 4 : 16);
+    request.u32be(NFTA_SET_ID, 1); // required, though we refer to sets by name
+    return request;
+  }
+
+  listSets(): Request {
+    return this.#request(NFT_MSG_GETSET, NLM_F_DUMP, NFTA_SET_TABLE);
+  }
+
+  /** An element that exists keeps its comment. */
+  ensureElements(set: string, elements: readonly SetElement[]): Request {
+    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE, set, elements);
+  }
+
+  createElement(set: string, element: SetElement): Request {
+    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE | NLM_F_EXCL, set, [element]);
+  }
+
+  deleteElement(set: string, key: Buffer): Request {
+    return this.#elementRequest(NFT_MSG_DELSETELEM, 0, set, [{ key, comment: "" }]);
+  }
+
+  getElement(set: string, key: Buffer): Request {
+    return this.#elementRequest(NFT_MSG_GETSETELEM, 0, set, [{ key, comment: "" }]);
+  }
+
+  listElements(set: string): Request {
+    return this.#elementRequest(NFT_MSG_GETSETELEM, NLM_F_DUMP, set, []);
+  }
+}

@@ -1,0 +1,47 @@
+import { ENODEV } from "../../sys/errno.ts";
+import { orphansAreReaped, runDetached } from "../../sys/process.ts";
+import type { Message } from "../codec.ts";
+import { type Netlink, NLMSG_ERROR, watchRouting } from "../socket.ts";
+import { AF_UNSPEC, RTM_DELLINK, RTMGRP_LINK } from "./abi.ts";
+import { deleteLink } from "./link-requests.ts";
+import { IFINFOMSG_SIZE, linkByIndex } from "./link.ts";
+
+/** If the child has not got there by then, we send the request ourselves. */
+const CHILD_PATIENCE_MS = 1000;
+
+export function deleteLinkIfPresent(socket: Netlink, index: number): void {
+  socket.changeUnless(ENODEV, `delete link ${index}`, deleteLink(index));
+}
+
+/** The link's removal, or the answer to the child. A removal of family AF_BRIDGE comes while the link still exists. */
+function endsTheWait(event: Message, index: number): boolean {
+  if (event.type === NLMSG_ERROR) return true;
+  if (event.type !== RTM_DELLINK || event.body.length < IFINFOMSG_SIZE) return false;
+  return event.body.readUInt8(0) === AF_UNSPEC && event.body.readUInt32LE(4) === index;
+}
+
+function deleteThroughChild(index: number): void {
+  using watch = watchRouting(RTMGRP_LINK);
+  const request = deleteLink(index);
+  if (!runDetached(() => void watch.send([request]))) return;
+  const deadline = performance.now() + CHILD_PATIENCE_MS;
+  for (;;) {
+    const events = watch.nextEvents(deadline);
+    if (events === undefined || events.length === 0) return;
+    for (const event of events) {
+      if (endsTheWait(event, index)) return;
+    }
+  }
+}
+
+/**
+ * Returns as soon as the link is gone. The kernel then keeps the sender of the request for an RCU grace period more,
+ * ten times as long, so a child sends it where one can be left behind. The caller must hold no lock.
+ */
+export function deleteLinkPromptly(socket: Netlink, index: number): void {
+  if (orphansAreReaped()) {
+    deleteThroughChild(index);
+    if (linkByIndex(socket, index) === undefined) return;
+  }
+  deleteLinkIfPresent(socket, index);
+}

@@ -1,0 +1,161 @@
+// Reading links.
+import { formatMac } from "../../ip/mac.ts";
+import { ENODEV } from "../../sys/errno.ts";
+import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
+import type { Netlink } from "../socket.ts";
+import {
+  AF_UNSPEC,
+  IF_OPER_UP,
+  IFF_PROMISC,
+  IFF_UP,
+  IFLA_ADDRESS,
+  IFLA_BR_STP_STATE,
+  IFLA_BR_VLAN_DEFAULT_PVID,
+  IFLA_BRPORT_ISOLATED,
+  IFLA_BRPORT_MODE,
+  IFLA_EXT_MASK,
+  IFLA_IFALIAS,
+  IFLA_IFNAME,
+  IFLA_INFO_DATA,
+  IFLA_INFO_KIND,
+  IFLA_INFO_SLAVE_DATA,
+  IFLA_INFO_SLAVE_KIND,
+  IFLA_LINK,
+  IFLA_LINK_NETNSID,
+  IFLA_LINKINFO,
+  IFLA_MASTER,
+  IFLA_MTU,
+  IFLA_OPERSTATE,
+  NETNSA_FD,
+  NETNSA_NSID,
+  RTEXT_FILTER_SKIP_STATS,
+  RTM_GETLINK,
+  RTM_GETNSID,
+} from "./abi.ts";
+
+export const IFINFOMSG_SIZE = 16;
+
+/** The id of a namespace that has none, because it is being destroyed. */
+export const NO_NAMESPACE = -1;
+
+/** What is known of a link from the moment that it is made. */
+export interface NamedLink {
+  readonly index: number;
+  readonly name: string;
+  readonly mac: string;
+}
+
+export interface Link {
+  readonly index: number;
+  readonly name: string;
+  readonly kind: string;
+  readonly mac: string;
+  readonly mtu: number;
+  readonly alias: string;
+  readonly isUp: boolean;
+  /** Up, with a carrier that the kernel has acted on. */
+  readonly isRunning: boolean;
+  readonly isPromiscuous: boolean;
+  /** 0 for none. */
+  readonly master: number;
+  /** A veth's peer, or 0 once that is being removed. */
+  readonly peerIndex: number;
+  /** Undefined if the peer is in the same namespace. */
+  readonly peerNamespace: number | undefined;
+  readonly hairpin: boolean;
+  readonly isolated: boolean;
+  /** Of a bridge. */
+  readonly runsStp: boolean;
+  readonly defaultVlan: number;
+}
+
+/** A struct ifinfomsg that turns `flagsOn` on and leaves other flags alone. */
+export function linkHeader(family: number, index: number, flagsOn: number): Buffer {
+  const header = Buffer.alloc(IFINFOMSG_SIZE);
+  header.writeUInt8(family, 0);
+  header.writeUInt32LE(index, 4);
+  header.writeUInt32LE(flagsOn, 8);
+  header.writeUInt32LE(flagsOn, 12);
+  return header;
+}
+
+export function linkIndexOf(body: Buffer): number {
+  return withHeader(body, IFINFOMSG_SIZE).readUInt32LE(4);
+}
+
+export function decodeLink(body: Buffer): Link {
+  const attributes = new Payload(body, IFINFOMSG_SIZE);
+  const index = body.readUInt32LE(4);
+  const flags = body.readUInt32LE(8);
+  const info = attributes.nested(IFLA_LINKINFO);
+  const kind = info.string(IFLA_INFO_KIND);
+  const none = new Payload(Buffer.alloc(0), 0);
+  const bridge = kind === "bridge" ? info.nested(IFLA_INFO_DATA) : none;
+  const port = info.string(IFLA_INFO_SLAVE_KIND) === "bridge" ? info.nested(IFLA_INFO_SLAVE_DATA) : none;
+  return {
+    index,
+    name: attributes.string(IFLA_IFNAME),
+    kind,
+    mac: formatMac(attributes.bytes(IFLA_ADDRESS)),
+    mtu: attributes.u32(IFLA_MTU, 0),
+    alias: attributes.string(IFLA_IFALIAS),
+    isUp: (flags & IFF_UP) !== 0,
+    isRunning: attributes.u8(IFLA_OPERSTATE, 0) === IF_OPER_UP,
+    isPromiscuous: (flags & IFF_PROMISC) !== 0,
+    master: attributes.u32(IFLA_MASTER, 0),
+    // Older kernels leave the peer out when its index happens to be ours.
+    peerIndex: attributes.u32(IFLA_LINK, index),
+    peerNamespace: attributes.has(IFLA_LINK_NETNSID) ? attributes.s32(IFLA_LINK_NETNSID, NO_NAMESPACE) : undefined,
+    hairpin: port.u8(IFLA_BRPORT_MODE, 0) !== 0,
+    isolated: port.u8(IFLA_BRPORT_ISOLATED, 0) !== 0,
+    runsStp: bridge.u32(IFLA_BR_STP_STATE, 0) !== 0,
+    defaultVlan: bridge.u16(IFLA_BR_VLAN_DEFAULT_PVID, 1),
+  };
+}
+
+function linkQuery(index: number, flags: number): Request {
+  const request = new Request(RTM_GETLINK, flags, linkHeader(AF_UNSPEC, index, 0));
+  request.u32(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+  return request;
+}
+
+export function linkByName(socket: Netlink, name: string): Link | undefined {
+  const request = linkQuery(0, 0);
+  request.string(IFLA_IFNAME, name);
+  const body = socket.get(`look up link ${name}`, request, ENODEV);
+  return body === undefined ? undefined : decodeLink(body);
+}
+
+function getByIndex(socket: Netlink, index: number): Buffer | undefined {
+  return index === 0 ? undefined : socket.get(`look up link ${index}`, linkQuery(index, 0), ENODEV);
+}
+
+export function linkByIndex(socket: Netlink, index: number): Link | undefined {
+  const body = getByIndex(socket, index);
+  return body === undefined ? undefined : decodeLink(body);
+}
+
+/** Quicker than decoding the whole link. */
+export function isLinkRunning(socket: Netlink, index: number): boolean {
+  const body = getByIndex(socket, index);
+  return body !== undefined && new Payload(body, IFINFOMSG_SIZE).u8(IFLA_OPERSTATE, 0) === IF_OPER_UP;
+}
+
+export interface LinkList {
+  readonly links: readonly Link[];
+  readonly isConsistent: boolean;
+}
+
+/** Costs time for each pod on the node, so the usual paths look links up instead. */
+export function listLinks(socket: Netlink): LinkList {
+  const dump = socket.dump("list links", linkQuery(0, NLM_F_DUMP));
+  return { links: dump.bodies.map((body) => decodeLink(body)), isConsistent: dump.isConsistent };
+}
+
+/** The id by which this socket's namespace knows another, or NO_NAMESPACE. */
+export function namespaceId(socket: Netlink, namespaceFd: number): number {
+  const request = new Request(RTM_GETNSID, 0, Buffer.alloc(4));
+  request.u32(NETNSA_FD, namespaceFd);
+  const body = socket.get("look up a namespace's id", request, ENODEV);
+  return body === undefined ? NO_NAMESPACE : new Payload(body, 4).s32(NETNSA_NSID, NO_NAMESPACE);
+}

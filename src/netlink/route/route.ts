@@ -1,0 +1,95 @@
+import type { Route } from "../../cni/route.ts";
+import { type Address, unspecifiedAddress } from "../../ip/address.ts";
+import { Prefix } from "../../ip/prefix.ts";
+import { align, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, Payload, Request } from "../codec.ts";
+import type { Netlink } from "../socket.ts";
+import {
+  AF_INET,
+  AF_INET6,
+  RT_SCOPE_UNIVERSE,
+  RT_TABLE_MAIN,
+  RTA_DST,
+  RTA_GATEWAY,
+  RTA_METRICS,
+  RTA_MULTIPATH,
+  RTA_OIF,
+  RTA_PRIORITY,
+  RTA_TABLE,
+  RTAX_ADVMSS,
+  RTAX_MTU,
+  RTM_GETROUTE,
+  RTM_NEWROUTE,
+  RTN_UNICAST,
+  RTPROT_BOOT,
+} from "./abi.ts";
+import { addressFamily, addressOf } from "./address.ts";
+
+const RTMSG_SIZE = 12;
+const RTNEXTHOP_SIZE = 8;
+
+/** One next hop of a unicast route. */
+export interface KernelRoute {
+  readonly dst: Prefix;
+  readonly gateway: Address | undefined;
+  readonly linkIndex: number;
+  readonly table: number;
+}
+
+/** Neither exclusive nor replacing, so that a second interface can add its own way to the same destination. */
+export function newRoute(index: number, route: Route, nextHop: Address | undefined): Request {
+  const header = Buffer.alloc(RTMSG_SIZE);
+  header.writeUInt8(addressFamily(route.dst.address.family), 0);
+  header.writeUInt8(route.dst.length, 1);
+  header.writeUInt8(RT_TABLE_MAIN, 4);
+  header.writeUInt8(RTPROT_BOOT, 5);
+  header.writeUInt8(route.scope ?? RT_SCOPE_UNIVERSE, 6);
+  header.writeUInt8(RTN_UNICAST, 7);
+  const request = new Request(RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE, header);
+  request.bytes(RTA_DST, route.dst.address.bytes);
+  if (nextHop !== undefined) request.bytes(RTA_GATEWAY, nextHop.bytes);
+  request.u32(RTA_OIF, index);
+  const table = route.table ?? 0;
+  if (table !== 0) request.u32(RTA_TABLE, table);
+  if (route.priority !== 0) request.u32(RTA_PRIORITY, route.priority);
+  if (route.mtu === 0 && route.advmss === 0) return request;
+  request.nested(RTA_METRICS, () => {
+    if (route.mtu !== 0) request.u32(RTAX_MTU, route.mtu);
+    if (route.advmss !== 0) request.u32(RTAX_ADVMSS, route.advmss);
+  });
+  return request;
+}
+
+/** One entry for each next hop, and none for a route that is not IPv4 or IPv6 unicast. */
+export function decodeRoute(body: Buffer): KernelRoute[] {
+  const attributes = new Payload(body, RTMSG_SIZE);
+  const family = body.readUInt8(0);
+  if ((family !== AF_INET && family !== AF_INET6) || body.readUInt8(7) !== RTN_UNICAST) return [];
+  const address = addressOf(family, attributes.bytes(RTA_DST)) ?? unspecifiedAddress(family === AF_INET ? 4 : 6);
+  const dst = new Prefix(address, body.readUInt8(1));
+  const table = attributes.u32(RTA_TABLE, body.readUInt8(4));
+  const via = (hop: Payload, linkIndex: number): KernelRoute => ({
+    dst,
+    gateway: addressOf(family, hop.bytes(RTA_GATEWAY)),
+    linkIndex,
+    table,
+  });
+  if (!attributes.has(RTA_MULTIPATH)) return [via(attributes, attributes.u32(RTA_OIF, 0))];
+
+  const routes: KernelRoute[] = [];
+  let hops = attributes.bytes(RTA_MULTIPATH);
+  while (hops.length >= RTNEXTHOP_SIZE) {
+    const length = hops.readUInt16LE(0);
+    routes.push(via(new Payload(hops.subarray(0, length), RTNEXTHOP_SIZE), hops.readUInt32LE(4)));
+    hops = hops.subarray(align(length));
+  }
+  return routes;
+}
+
+/** Of both families and every table. */
+export function dumpRoutes(socket: Netlink): readonly Buffer[] {
+  return socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE))).bodies;
+}
+
+export function listRoutes(socket: Netlink): KernelRoute[] {
+  return dumpRoutes(socket).flatMap((body) => decodeRoute(body));
+}

@@ -1,0 +1,184 @@
+// CHECK: does the pod still have what ADD promised? CRI-O fails a pod on any error here, and later plugins in a chain
+// change things on purpose. So another MAC or MTU, and routes in another table, are no difference.
+import { Site } from "../../attachments/host-network.ts";
+import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import { withLeases } from "../../attachments/reclaim.ts";
+import { NFT_MASQUERADE, parseLabel } from "../../attachments/veth-alias.ts";
+import { validateArguments } from "../../cni/args.ts";
+import type { Call } from "../../cni/call.ts";
+import { runPlugin } from "../../cni/delegate.ts";
+import { CHECK_FAILED, CniError, quoted } from "../../cni/errors.ts";
+import { previousResult } from "../../cni/result-parse.ts";
+import type { IpConfig, Result } from "../../cni/result.ts";
+import type { Route } from "../../cni/route.ts";
+import { parseIpamConfig } from "../../ipam/config.ts";
+import { isLeasedTo } from "../../ipam/store/lease-files.ts";
+import { listAddresses } from "../../netlink/route/address.ts";
+import { type Link, linkByName } from "../../netlink/route/link.ts";
+import { type KernelRoute, listRoutes } from "../../netlink/route/route.ts";
+import type { Netlink } from "../../netlink/socket.ts";
+import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
+import { missingLease, requireLeases } from "../host-local/plugin.ts";
+import { KNOWN_ARGUMENTS } from "./add.ts";
+import { gatewaysOf, nextHopOf } from "./addressing.ts";
+import type { Caller } from "./caller.ts";
+import { type BridgeConfig, parseBridgeConfig } from "./config.ts";
+import { gatewayLinkName } from "./vlan-gateway.ts";
+
+/** The part of the chain's result that this attachment answers for. */
+interface Promised {
+  /** On our interface. */
+  readonly ips: readonly IpConfig[];
+  /** Those of them that our IPAM gave. */
+  readonly assigned: readonly IpConfig[];
+  readonly routes: readonly Route[];
+}
+
+function differs(problem: string): CniError {
+  return new CniError(
+    CHECK_FAILED,
+    problem,
+    "the pod's network is not as ADD left it: delete the pod to set it up again",
+  );
+}
+
+function promisedIps(call: Call, previous: Result): IpConfig[] {
+  const { ifName } = call.attachment;
+  const position = previous.interfaces.findIndex((entry) => entry.name === ifName && entry.sandbox === call.netns);
+  if (position >= 0) return previous.ips.filter((ip) => ip.interfaceIndex === position);
+  const sandbox = previous.interfaces.find((entry) => entry.name === ifName)?.sandbox ?? "";
+  const problem = `Sandbox in prevResult ${sandbox} doesn't match configured netns: ${call.netns}`;
+  throw new CniError(CHECK_FAILED, problem, `prevResult must list ${ifName} with that sandbox`);
+}
+
+function requirePreviousResult(call: Call): Result {
+  const previous = previousResult(call.conf);
+  if (previous !== undefined) return previous;
+  throw call.conf.root.get("prevResult").invalid("Required prevResult missing", "pass the result of ADD");
+}
+
+/** A result does not say whose a route is. Its next hop tells, and without one `isOursByDefault` must. */
+function promisedRoutes(
+  previous: Result,
+  ips: readonly IpConfig[],
+  isOursByDefault: (route: Route) => boolean,
+): Route[] {
+  return previous.routes.filter((route) => {
+    const gw = route.gw;
+    if (gw === undefined || gw.isUnspecified()) return isOursByDefault(route);
+    return ips.some((ip) => ip.address.contains(gw));
+  });
+}
+
+/** Checks the leases, or has the IPAM plugin do so. */
+function checkIpam(site: Site, call: Call): Promised {
+  const files = site.files;
+  if (files === undefined) {
+    if (site.externalIpam !== "") runPlugin(site.externalIpam, "CHECK", call);
+    const previous = requirePreviousResult(call);
+    const ips = promisedIps(call, previous);
+    const isAlone = site.externalIpam !== "" && ips.length === previous.ips.length;
+    return { ips, assigned: ips, routes: promisedRoutes(previous, ips, (_route) => isAlone) };
+  }
+
+  const ipam = parseIpamConfig(call.conf);
+  const owner = call.attachment;
+  if (!call.conf.root.get("prevResult").isPresent()) withLeases(site, files, (store) => requireLeases(store, owner));
+  const previous = requirePreviousResult(call);
+  const ips = promisedIps(call, previous);
+  // Straight from the files. Going through the store would wait for its lock, and would put a lost lease back.
+  const isLeased = (ip: IpConfig): boolean => isLeasedTo(files.read(ip.address.address), owner);
+  const assigned = ips.filter((ip) => isLeased(ip));
+  const unleased = ips.filter((ip) => !isLeased(ip) && ipam.sets.some((set) => set.contains(ip.address.address)));
+  if (unleased.length > 0 || assigned.length === 0) {
+    const addresses = (assigned.length === 0 ? ips : unleased).map((ip) => ip.address.address.text).join(", ");
+    throw missingLease(files, owner, addresses || "any address");
+  }
+  const isConfigured = (route: Route): boolean => ipam.routes.some((own) => own.dst.text === route.dst.text);
+  return { ips, assigned, routes: promisedRoutes(previous, ips, isConfigured) };
+}
+
+function requireInterface(socket: Netlink, name: string, kind: string): Link {
+  const link = linkByName(socket, name);
+  if (link === undefined) throw differs(`Interface name ${name} not found`);
+  if (kind !== "" && link.kind !== kind) throw differs(`Interface ${name} does not have link type of ${kind}`);
+  return link;
+}
+
+function checkBridge(host: Netlink, config: BridgeConfig, promised: Promised): Link {
+  const bridge = requireInterface(host, config.bridge, "bridge");
+  if (!bridge.isUp) throw differs(`Bridge interface ${bridge.name} is down`);
+  if (config.promiscMode && !bridge.isPromiscuous) {
+    throw differs(`Bridge interface ${bridge.name} configured Promisc Mode true doesn't match current state: false`);
+  }
+  if (!config.isGateway) return bridge;
+  const holder = config.vlans.access === 0 ? bridge : requireInterface(host, gatewayLinkName(config), "");
+  const present = listAddresses(host, holder.index).map((entry) => entry.prefix.text);
+  const missing = gatewaysOf(promised.assigned).find((gateway) => !present.includes(gateway.text));
+  if (missing !== undefined) throw differs(`Bridge interface ${holder.name} lacks the gateway address ${missing.text}`);
+  return bridge;
+}
+
+function checkFlag(port: Link, option: string, actual: boolean, configured: boolean): void {
+  if (actual !== configured) throw differs(`${option} is ${actual ? "on" : "off"} for bridge port ${port.name}`);
+}
+
+function checkPort(config: BridgeConfig, bridge: Link, port: Link): void {
+  if (port.master !== bridge.index) {
+    throw differs(`CNI veth created for bridge ${bridge.name} was not found: ${port.name} does not have it as master`);
+  }
+  if (!port.isUp) throw differs(`bridge port ${port.name} is down`);
+  checkFlag(port, "hairpin", port.hairpin, config.hairpinMode);
+  checkFlag(port, "port isolation", port.isolated, config.portIsolation);
+}
+
+function checkAddresses(pod: Netlink, podEnd: Link, promised: Promised): void {
+  const present = listAddresses(pod, podEnd.index).filter((entry) => !entry.isDuplicate);
+  const missing = promised.ips.find((ip) => !present.some((entry) => entry.prefix.text === ip.address.text));
+  if (missing !== undefined) throw differs(`Failed to match addr ${missing.address.text} on interface ${podEnd.name}`);
+}
+
+function checkRoutes(pod: Netlink, podEnd: Link, promised: Promised): void {
+  const routes = listRoutes(pod).filter((route) => route.linkIndex === podEnd.index);
+  const leadingTo = (dst: string): KernelRoute[] => routes.filter((route) => route.dst.text === dst);
+  for (const { address } of promised.assigned) {
+    const subnet = address.network().text;
+    if (address.hostBits() === 0 || leadingTo(subnet).length > 0) continue;
+    throw differs(`Expected Route ${subnet} dev ${podEnd.name} not found in routing table`);
+  }
+  for (const route of promised.routes) {
+    const dst = route.dst.network().text;
+    const nextHop = nextHopOf(route, promised.assigned)?.text ?? "";
+    if (leadingTo(dst).some((found) => (found.gateway?.text ?? "") === nextHop)) continue;
+    const via = nextHop === "" ? "" : ` via ${nextHop}`;
+    throw differs(`Expected Route ${dst}${via} dev ${podEnd.name} not found in routing table`);
+  }
+}
+
+function checkMasquerade(site: Site, call: Call, port: Link): void {
+  const label = parseLabel(port.alias);
+  if (label === undefined || !label.rules.includes(NFT_MASQUERADE)) return;
+  const missing = label.addresses.find((address) => !isMasqueraded(site.nft, call.attachment, address));
+  if (missing !== undefined) throw differs(`the masquerade rule for ${missing.address.text} is gone from nftables`);
+}
+
+export function check(call: Call, caller: Caller): void {
+  const config = parseBridgeConfig(call.conf, caller.optionsPath);
+  validateArguments(call.args, KNOWN_ARGUMENTS);
+  using namespace = openPodNamespace(call.netns);
+  using site = new Site(call.conf, caller);
+  const promised = checkIpam(site, call);
+  const bridge = checkBridge(site.host, config, promised);
+
+  using pod = routeSocketIn(namespace);
+  const podEnd = requireInterface(pod, call.attachment.ifName, "veth");
+  const port = hostEndOf(site.host, namespace, podEnd);
+  if (port === undefined) {
+    throw differs(`CNI veth created for bridge ${bridge.name} was not found: ${quoted(podEnd.name)} leads elsewhere`);
+  }
+  checkPort(config, bridge, port);
+  if (!podEnd.isUp && !config.disableContainerInterface) throw differs(`Interface ${podEnd.name} in the pod is down`);
+  checkAddresses(pod, podEnd, promised);
+  checkRoutes(pod, podEnd, promised);
+  checkMasquerade(site, call, port);
+}

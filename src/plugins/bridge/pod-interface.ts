@@ -1,0 +1,141 @@
+// The pod's end of the veth.
+import { CniError, IO_FAILURE, quoted, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import type { Route } from "../../cni/route.ts";
+import type { Address } from "../../ip/address.ts";
+import { RTMGRP_IPV6_IFADDR, RTMGRP_LINK } from "../../netlink/route/abi.ts";
+import { listAddressesOf, newAddress } from "../../netlink/route/address.ts";
+import { setMac, setUp, setUpWithArpNotify } from "../../netlink/route/link-requests.ts";
+import { isLinkRunning, type Link } from "../../netlink/route/link.ts";
+import { newRoute } from "../../netlink/route/route.ts";
+import { type Change, type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../../netlink/socket.ts";
+import { EEXIST } from "../../sys/errno.ts";
+import type { Namespace } from "../../sys/namespace.ts";
+import { ensureSysctl, trySysctl } from "../../sys/sysctl.ts";
+import { type Addressing, hasFamily, nextHopOf } from "./addressing.ts";
+import { requireLink } from "./bridge-device.ts";
+import type { BridgeConfig } from "./config.ts";
+
+/** The kernel acts on a carrier within a second. */
+const CARRIER_TIMEOUT_MS = 2500;
+const DAD_TIMEOUT_MS = 5000;
+
+// These two must run inside the pod's namespace.
+
+function setDadSysctls(name: string, enableDad: boolean): void {
+  trySysctl(`ipv6/conf/${name}/accept_dad`, enableDad ? "1" : "0");
+  if (enableDad) trySysctl(`ipv6/conf/${name}/enhanced_dad`, "1");
+}
+
+function setIpv6Sysctls(name: string): void {
+  ensureSysctl("ipv6/conf/lo/disable_ipv6", "0");
+  ensureSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");
+  trySysctl(`ipv6/conf/${name}/keep_addr_on_down`, "1");
+  trySysctl(`ipv6/conf/${name}/ndisc_notify`, "1");
+}
+
+/** Usually the link is running by the time that we look, and no second socket is needed. */
+function awaitRunning(socket: Netlink, index: number, watchLinks: () => Netlink): boolean {
+  const isRunning = (): boolean => isLinkRunning(socket, index);
+  if (isRunning()) return true;
+  using watch = watchLinks();
+  return watch.waitUntil(CARRIER_TIMEOUT_MS, isRunning);
+}
+
+export function awaitHostLink(host: Netlink, index: number): boolean {
+  return awaitRunning(host, index, () => watchRouting(RTMGRP_LINK));
+}
+
+function describeRoute(route: Route, nextHop: Address | undefined, name: string): string {
+  const via = nextHop === undefined ? "" : ` via ${nextHop.text}`;
+  const attributes = `metric ${route.priority} (Scope: ${route.scope ?? 0}, Table: ${route.table ?? 0})`;
+  return `${route.dst.text}${via} dev ${name} ${attributes}`;
+}
+
+export class PodInterface {
+  readonly link: Link;
+  readonly #socket: Netlink;
+  readonly #namespace: Namespace;
+  readonly #config: BridgeConfig;
+  #isUp = false;
+
+  /** The socket is opened in the namespace, and stays there. */
+  constructor(namespace: Namespace, name: string, config: BridgeConfig) {
+    const socket = namespace.enter(() => {
+      if (config.ipamType !== "") setDadSysctls(name, config.enableDad);
+      return openNetlink(NETLINK_ROUTE);
+    });
+    this.#socket = socket;
+    this.#namespace = namespace;
+    this.#config = config;
+    this.link = requireLink(socket, name);
+  }
+
+  [Symbol.dispose](): void {
+    this.#socket.close();
+  }
+
+  #watch(groups: number): Netlink {
+    return this.#namespace.enter(() => watchRouting(groups));
+  }
+
+  #awaitDuplicateDetection(): void {
+    const { index, name } = this.link;
+    const problem = `failed to settle addresses for ${quoted(name)}`;
+    using watch = this.#watch(RTMGRP_IPV6_IFADDR);
+    const isSettled = watch.waitUntil(DAD_TIMEOUT_MS, () => {
+      const addresses = listAddressesOf(this.#socket, index, 6);
+      const duplicate = addresses.find((address) => address.isDuplicate);
+      if (duplicate === undefined) return addresses.every((address) => !address.isTentative);
+      const cause = `link ${name} has address ${duplicate.prefix.address.text} in DADFAILED state`;
+      throw new CniError(TRY_AGAIN_LATER, `${problem}: ${cause}`, "something else on the bridge uses that address");
+    });
+    if (!isSettled) throw new CniError(TRY_AGAIN_LATER, `${problem}: they are still tentative`, "");
+  }
+
+  /** Can be repeated. */
+  bringUp(): void {
+    if (this.#isUp) return;
+    const { index, name } = this.link;
+    this.#socket.change(`bring ${name} up`, this.#config.ipamType === "" ? setUp(index) : setUpWithArpNotify(index));
+    this.#isUp = true;
+  }
+
+  configure(addressing: Addressing): void {
+    const { index, name } = this.link;
+    const { ips, routes } = addressing;
+    if (hasFamily(ips, 6)) {
+      this.#namespace.enter(() => {
+        setIpv6Sysctls(name);
+        return true;
+      });
+    }
+    const changes: Change[] = [];
+    for (const { address } of ips) {
+      const operation = `failed to add IP addr ${address.text} to ${quoted(name)}`;
+      changes.push({ operation, request: newAddress(index, address, this.#config.enableDad), harmless: 0 });
+    }
+    for (const route of routes) {
+      const nextHop = nextHopOf(route, ips);
+      const operation = `failed to add route '${describeRoute(route, nextHop, name)}'`;
+      // The interface is new, so a route that exists is one that the list has twice.
+      changes.push({ operation, request: newRoute(index, route, nextHop), harmless: EEXIST });
+    }
+    this.#socket.changeAll(changes);
+
+    if (!hasFamily(ips, 6)) return;
+    // Until then, IPv6 does not listen for its neighbours' questions.
+    if (!awaitRunning(this.#socket, index, () => this.#watch(RTMGRP_LINK))) {
+      throw new CniError(IO_FAILURE, `${name} has no carrier`, "something has taken its host end down");
+    }
+    if (this.#config.enableDad) this.#awaitDuplicateDetection();
+  }
+
+  /**
+   * Tells the host and the neighbours, who may remember the last holder of these addresses. Setting a MAC, even the
+   * same one, makes the kernel send gratuitous ARP and neighbour advertisements. A packet socket would take tens of
+   * milliseconds to close. The bridge port must be forwarding by now.
+   */
+  announce(): void {
+    if (this.#config.ipamType !== "") this.#socket.change("announce the pod", setMac(this.link.index, this.link.mac));
+  }
+}

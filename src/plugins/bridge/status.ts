@@ -1,0 +1,32 @@
+// STATUS. An error makes the node NotReady and evicts its healthy pods, so being full is only a warning.
+import type { Call } from "../../cni/call.ts";
+import { forwardStatus } from "../../cni/delegate.ts";
+import { warn } from "../../cni/errors.ts";
+import { parseIpamConfig } from "../../ipam/config.ts";
+import { linkByName, listLinks } from "../../netlink/route/link.ts";
+import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
+import { SystemError } from "../../sys/errno.ts";
+import { warnOfFullRanges } from "../host-local/plugin.ts";
+import { MAX_PORTS } from "./bridge-device.ts";
+import type { Caller } from "./caller.ts";
+import { BUILT_IN_IPAM, parseBridgeConfig } from "./config.ts";
+import { bridgeFullAdvice } from "./veth.ts";
+
+function warnOfFullBridge(name: string): void {
+  try {
+    using host = openNetlink(NETLINK_ROUTE);
+    const index = linkByName(host, name)?.index;
+    if (index === undefined) return;
+    if (listLinks(host).links.filter((link) => link.master === index).length >= MAX_PORTS) warn(bridgeFullAdvice(name));
+  } catch (error) {
+    if (!(error instanceof SystemError)) throw error;
+    warn(error.message);
+  }
+}
+
+export function status(call: Call, caller: Caller): void {
+  const config = parseBridgeConfig(call.conf, caller.optionsPath);
+  if (config.ipamType === BUILT_IN_IPAM) warnOfFullRanges(parseIpamConfig(call.conf));
+  else if (config.ipamType !== "") forwardStatus(config.ipamType, call);
+  warnOfFullBridge(config.bridge);
+}

@@ -1,0 +1,36 @@
+// With `vlan`, the gateway lives on "<bridge>.<vlan>": a veth on the host whose peer is an access port of that VLAN.
+import { vethName } from "../../attachments/veth-identity.ts";
+import { type LinkSpec, newVeth } from "../../netlink/route/link-requests.ts";
+import { type Link, linkByIndex, linkByName, type NamedLink } from "../../netlink/route/link.ts";
+import type { Netlink } from "../../netlink/socket.ts";
+import { EEXIST } from "../../sys/errno.ts";
+import { trySysctl } from "../../sys/sysctl.ts";
+import { bringUpAsRouter, requireLink } from "./bridge-device.ts";
+import type { BridgeConfig } from "./config.ts";
+import { setPortVlans } from "./vlan.ts";
+
+/** The name of the link that holds the gateway addresses. */
+export function gatewayLinkName(config: BridgeConfig): string {
+  return config.vlans.access === 0 ? config.bridge : `${config.bridge}.${config.vlans.access}`;
+}
+
+/** It is brought up last, so one that is down is still being made, or was left half made by a kill. */
+export function ensureVlanGateway(host: Netlink, config: BridgeConfig, bridge: Link): Link {
+  const name = gatewayLinkName(config);
+  const existing = linkByName(host, name);
+  if (existing !== undefined && existing.isUp) return existing;
+
+  const port: LinkSpec = { name: vethName(name, 0), mac: "", mtu: bridge.mtu };
+  host.changeUnless(EEXIST, `add ${name}`, newVeth(port, bridge.index, { name, mac: "", mtu: bridge.mtu }, undefined));
+  const gateway = requireLink(host, name);
+  const peer = linkByIndex(host, gateway.peerIndex);
+  if (peer !== undefined && peer.master === bridge.index) {
+    trySysctl(`ipv6/conf/${peer.name}/accept_ra`, "0");
+    const { access, preservesDefault } = config.vlans;
+    // scriptc does not pass a narrowed `Link | undefined` as a smaller record.
+    const made: NamedLink = { index: peer.index, name: peer.name, mac: peer.mac };
+    setPortVlans(host, bridge, made, { access, trunk: [], filters: true, preservesDefault });
+  }
+  bringUpAsRouter(host, gateway, true);
+  return gateway;
+}

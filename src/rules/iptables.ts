@@ -1,0 +1,65 @@
+// Running iptables and ip6tables on the nat table.
+import { CniError, IO_FAILURE } from "../cni/errors.ts";
+import type { Family } from "../ip/address.ts";
+import { readTextIfPresent } from "../sys/files.ts";
+import { environment, type Outcome, runProgram } from "../sys/outside-text.ts";
+import { findProgram } from "../sys/process.ts";
+
+const LOCK_WAIT_SECONDS = "20";
+const TIMEOUT_MS = 30000;
+
+/** The exit status for a held xtables lock, among other things. */
+const RESOURCE_PROBLEM = 4;
+
+export class Iptables {
+  readonly path: string;
+
+  constructor(path: string) {
+    this.path = path;
+  }
+
+  attempt(args: readonly string[]): Outcome {
+    return runProgram(this.path, ["--wait", LOCK_WAIT_SECONDS, "-t", "nat", ...args], TIMEOUT_MS);
+  }
+
+  succeeds(args: readonly string[]): boolean {
+    return this.attempt(args).status === 0;
+  }
+
+  #output(args: readonly string[], outcome: Outcome): string {
+    if (outcome.status === 0) return outcome.stdout;
+    const cause = `${outcome.failure} ${outcome.stderr}`.trim();
+    throw new CniError(IO_FAILURE, `failed to run ${this.path} -t nat ${args.join(" ")}`, cause);
+  }
+
+  run(args: readonly string[]): string {
+    return this.#output(args, this.attempt(args));
+  }
+
+  /** Undefined if the program refuses. It still throws if a second try might go better. */
+  runIfUsable(args: readonly string[]): string | undefined {
+    const outcome = this.attempt(args);
+    const isRefusal = outcome.status > 0 && !(outcome.status === RESOURCE_PROBLEM && outcome.stderr.includes("lock"));
+    return isRefusal ? undefined : this.#output(args, outcome);
+  }
+}
+
+export function iptablesName(family: Family): string {
+  return family === 4 ? "iptables" : "ip6tables";
+}
+
+/** Looks in PATH, and then in `otherDirectories`. */
+export function findIptables(family: Family, otherDirectories: readonly string[]): Iptables | undefined {
+  const path = findProgram(iptablesName(family), [...environment("PATH").split(":"), ...otherDirectories]);
+  return path === undefined ? undefined : new Iptables(path);
+}
+
+/** Whether iptables-legacy has a nat table in this namespace. If so, only the program can tell what is in it. */
+export function hasLegacyNat(family: Family): boolean {
+  try {
+    const names = readTextIfPresent(`/proc/self/net/${family === 4 ? "ip" : "ip6"}_tables_names`, 4096) ?? "";
+    return names.split("\n").includes("nat");
+  } catch {
+    return true;
+  }
+}

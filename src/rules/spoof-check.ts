@@ -1,0 +1,114 @@
+// macspoofchk, in upstream's exact form, so that either plugin can remove what the other added:
+//
+//   PREROUTING               iifname <veth> jump cni-br-iface-<reference>
+//   cni-br-iface-<ref>       jump cni-br-iface-<reference>-mac
+//   cni-br-iface-<ref>-mac   ether saddr <pod's MAC> return; drop
+import { type Attachment, escapeName, unescapeName } from "../cni/attachment.ts";
+import { textBeforeNul } from "../netlink/codec.ts";
+import { NF_BR_PRE_ROUTING, NFPROTO_BRIDGE } from "../netlink/nftables/abi.ts";
+import type { Nftables } from "../netlink/nftables/connection.ts";
+import { type Hook, Table } from "../netlink/nftables/table.ts";
+import { ENOENT } from "../sys/errno.ts";
+
+const BASE_CHAIN = "PREROUTING";
+const PRIORITY = -300;
+const CHAIN_PREFIX = "cni-br-iface-";
+
+export interface SpoofCheck {
+  /** "<container id>-<interface>". It does not name the network. */
+  readonly reference: string;
+  readonly veth: string;
+  readonly handle: Buffer;
+}
+
+function natTable(): Table {
+  return new Table(NFPROTO_BRIDGE, "nat");
+}
+
+/** Upstream's, unless the interface has a name that nft could not read back from a saved ruleset. */
+function referenceOf(owner: Attachment): string {
+  return `${owner.containerId}-${escapeName(owner.ifName).split("%").join("/")}`;
+}
+
+/** Either part may hold hyphens, so a reference can be read in several ways. */
+export function possibleOwners(check: SpoofCheck, network: string): Attachment[] {
+  const parts = check.reference.split("-");
+  const owners: Attachment[] = [];
+  for (let cut = 1; cut < parts.length; cut++) {
+    const ifName = unescapeName(parts.slice(cut).join("-").split("/").join("%"));
+    owners.push({ network, containerId: parts.slice(0, cut).join("-"), ifName });
+  }
+  return owners;
+}
+
+export function listSpoofChecks(nft: Nftables): SpoofCheck[] {
+  const jumps = nft.rules(natTable(), BASE_CHAIN).filter((rule) => rule.target.startsWith(CHAIN_PREFIX));
+  return jumps.map((rule) => ({
+    reference: rule.target.slice(CHAIN_PREFIX.length),
+    veth: textBeforeNul(rule.firstOperand),
+    handle: rule.handle,
+  }));
+}
+
+/** Replaces whatever an earlier attachment of the same owner left. */
+export function enableSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: string): void {
+  const table = natTable();
+  const reference = referenceOf(owner);
+  const chain = `${CHAIN_PREFIX}${reference}`;
+  const macChain = `${chain}-mac`;
+  const comment = `macspoofchk-${reference}`;
+  const hook: Hook = { type: "filter", number: NF_BR_PRE_ROUTING, priority: PRIORITY };
+  const stale = nft.hasChain(table, chain) ? listSpoofChecks(nft).filter((check) => check.reference === reference) : [];
+  nft.commit(`set up macspoofchk for ${veth}`, [
+    table.ensure(),
+    // Declaring a base chain that exists counts as changing it, after which closing the socket waits.
+    ...(nft.hasChain(table, BASE_CHAIN) ? [] : [table.ensureBaseChain(BASE_CHAIN, hook)]),
+    table.ensureChain(chain),
+    table.ensureChain(macChain),
+    table.flushChain(chain),
+    table.flushChain(macChain),
+    ...stale.map((check) => table.deleteRule(BASE_CHAIN, check.handle)),
+    table.appendRule(BASE_CHAIN, comment, (rule) => {
+      rule.arrivedOn(veth);
+      rule.jump(chain);
+    }),
+    table.appendRule(chain, comment, (rule) => {
+      rule.jump(macChain);
+    }),
+    table.appendRule(macChain, comment, (rule) => {
+      rule.sourceMacIs(mac);
+      rule.return();
+    }),
+    table.appendRule(macChain, comment, (rule) => {
+      rule.drop();
+    }),
+  ]);
+}
+
+/** A check whose veth `isLive` stays: it is that of the same container and interface name on another network. */
+export function removeSpoofChecks(
+  nft: Nftables,
+  owners: readonly Attachment[],
+  isLive: (veth: string) => boolean,
+): void {
+  const table = natTable();
+  if (!nft.hasTable(table)) return;
+  const references = owners.flatMap((owner) => [referenceOf(owner), `${owner.containerId}-${owner.ifName}`]);
+  const present = [...new Set<string>(references)].filter((reference) =>
+    nft.hasChain(table, `${CHAIN_PREFIX}${reference}`),
+  );
+  const checks: SpoofCheck[] = present.length === 0 ? [] : listSpoofChecks(nft);
+  for (const reference of present) {
+    const jumps = checks.filter((check) => check.reference === reference);
+    if (jumps.some((check) => isLive(check.veth))) continue;
+    const chain = `${CHAIN_PREFIX}${reference}`;
+    nft.commitUnless(ENOENT, `remove ${chain}`, [
+      ...jumps.map((check) => table.deleteRule(BASE_CHAIN, check.handle)),
+      table.flushChain(chain),
+      table.deleteChain(chain),
+      table.ensureChain(`${chain}-mac`),
+      table.flushChain(`${chain}-mac`),
+      table.deleteChain(`${chain}-mac`),
+    ]);
+  }
+}

@@ -1,0 +1,127 @@
+// Operations on files by name.
+import { mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
+import { EEXIST, ENOENT, ENOTDIR, errnoOf } from "./errno.ts";
+import {
+  type Access,
+  type File,
+  fileCall,
+  fileCallOr,
+  type FileStatus,
+  openFile,
+  openIfPresent,
+  statusOf,
+} from "./file.ts";
+import { decodeText, directoryNames, resolvedPath } from "./outside-text.ts";
+
+/** The longest name in a directory, in bytes. */
+export const NAME_MAX = 255;
+
+export function isAbsence(error: unknown): boolean {
+  const errno = errnoOf(error);
+  return errno === ENOENT || errno === ENOTDIR;
+}
+
+export function baseName(path: string): string {
+  return path.split("/").pop() ?? "";
+}
+
+export function parentOf(path: string): string {
+  const name = baseName(path);
+  return name === path ? "." : path.slice(0, Math.max(path.length - name.length - 1, 1));
+}
+
+export function makeDirectories(path: string, mode: number): void {
+  fileCall("mkdir", path, () => {
+    mkdirSync(path, { recursive: true, mode });
+  });
+}
+
+/** Opens a file to create it, making its directories only if that turns out to be needed. */
+export function openWithDirectories(path: string, access: Access, mode: number, directoryMode: number): File {
+  try {
+    return openFile(path, access, mode);
+  } catch (error) {
+    if (errnoOf(error) !== ENOENT) throw error;
+  }
+  makeDirectories(parentOf(path), directoryMode);
+  return openFile(path, access, mode);
+}
+
+export function readBytes(path: string, limit: number): Buffer {
+  using file = openFile(path, "read");
+  return file.readAll(limit);
+}
+
+export function readText(path: string, limit: number): string {
+  return decodeText(readBytes(path, limit));
+}
+
+export function readBytesIfPresent(path: string, limit: number): Buffer | undefined {
+  const opened = openIfPresent(path, "read");
+  if (opened === undefined) return undefined;
+  using file = opened;
+  return file.readAll(limit);
+}
+
+export function readTextIfPresent(path: string, limit: number): string | undefined {
+  const bytes = readBytesIfPresent(path, limit);
+  return bytes === undefined ? undefined : decodeText(bytes);
+}
+
+/**
+ * Writes a private file in place. Emptying the file first, or renaming another over it, would make ext4 flush it to
+ * disk, which costs more than the rest of an ADD. Readers must cope with a torn file.
+ */
+export function overwrite(path: string, text: string): void {
+  const bytes = Buffer.from(text);
+  using file = openWithDirectories(path, "update-or-create", 0o600, 0o700);
+  file.writeAt(bytes, 0);
+  if (file.status().size > bytes.length) file.truncate(bytes.length);
+}
+
+/** Creates a private file. Returns undefined if the name is taken, and leaves no file if it cannot be filled. */
+export function createExclusively(path: string, text: string): FileStatus | undefined {
+  let created = false;
+  try {
+    using file = openFile(path, "create-new");
+    created = true;
+    file.writeAt(Buffer.from(text), 0);
+    return file.status();
+  } catch (error) {
+    if (created) removeIfPresent(path);
+    else if (errnoOf(error) === EEXIST) return undefined;
+    throw error;
+  }
+}
+
+export function removeIfPresent(path: string): void {
+  try {
+    fileCallOr(false, "remove", path, () => {
+      unlinkSync(path);
+      return true;
+    });
+  } catch (error) {
+    // A read-only filesystem refuses before it looks for the name.
+    if (statusIfPresent(path) !== undefined) throw error;
+  }
+}
+
+export function rename(from: string, to: string): void {
+  fileCall("rename", from, () => {
+    renameSync(from, to);
+  });
+}
+
+export function realPath(path: string): string {
+  return fileCall("resolve", path, () => resolvedPath(path));
+}
+
+/** Follows symbolic links. */
+export function statusIfPresent(path: string): FileStatus | undefined {
+  return fileCallOr<FileStatus | undefined>(undefined, "stat", path, () => statusOf(statSync(path)));
+}
+
+/** The names in a directory, sorted. A directory that does not exist is empty. */
+export function listDirectory(path: string): string[] {
+  return fileCallOr<string[]>([], "list", path, () => directoryNames(path)).sort();
+}

@@ -1,0 +1,105 @@
+// Whether a runtime can load a config file. It is stricter than the plugin, which never sees what it refuses.
+import { equalsIgnoringCase } from "../../cni/config-field.ts";
+import { quoted } from "../../cni/errors.ts";
+import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
+import type { Json } from "../../json/value.ts";
+import { isSymbolicLink } from "../install/atomic-files.ts";
+import { type ConfigFile, LIST_ENDING, typeOf } from "../node/conf-dir.ts";
+import type { Findings } from "../report/findings.ts";
+import { shellWord } from "../report/wording.ts";
+
+const BYTE_ORDER_MARK = "efbbbf";
+
+function unreadable(findings: Findings, file: ConfigFile, cause: string, fix: string): void {
+  findings.problem("config-unreadable", `the runtime cannot load ${file.name}`, `${file.path}: ${cause}`, fix);
+}
+
+function renaming(file: ConfigFile, ending: string): string {
+  const stem = file.path.split(".").slice(0, -1).join(".");
+  return `mv ${shellWord(file.path)} ${shellWord(`${stem}${ending}`)}`;
+}
+
+/** Runtimes look up a list's own keys in exact letter case, and a single plugin's in any. */
+function topLevel(file: ConfigFile, key: string): Json | undefined {
+  const field = file.root.peek(key);
+  if (file.isList()) return file.root.value.member(key);
+  return field.isPresent() ? field.value : undefined;
+}
+
+function howToAdd(file: ConfigFile, key: string, example: string): string {
+  const typed = file.root.value.keys.find((name) => name !== key && equalsIgnoringCase(name, key));
+  if (typed !== undefined) return `write ${quoted(typed)} as "${key}": here the letter case matters`;
+  return `set "${key}": ${example} at the top level`;
+}
+
+function checkEnding(findings: Findings, file: ConfigFile): void {
+  const endsAsList = file.name.endsWith(LIST_ENDING);
+  if (file.isList() && !endsAsList) {
+    findings.problem(
+      "list-as-conf",
+      `${file.name} is a plugin list, but its ending makes the runtime read it as one plugin`,
+      `${file.path} ${isSymbolicLink(file.path) ? "links to a file that has" : "has"} "plugins" and no "type"`,
+      renaming(file, LIST_ENDING),
+    );
+  } else if (!file.isList() && endsAsList) {
+    const fix = typeOf(file.root) === "" ? howToAdd(file, "plugins", "[…]") : renaming(file, ".conf");
+    unreadable(findings, file, 'it has no list of "plugins"', fix);
+  }
+}
+
+function checkRequiredKeys(findings: Findings, file: ConfigFile): void {
+  const name = topLevel(file, "name");
+  if (name === undefined || name.kind !== "string" || name.text === "") {
+    unreadable(findings, file, 'the network has no "name"', howToAdd(file, "name", '"cbr0"'));
+  }
+  if (file.isList() && (topLevel(file, "plugins") === undefined || file.entries().length === 0)) {
+    unreadable(findings, file, 'it has no "plugins"', howToAdd(file, "plugins", '[{"type": "flannel"}]'));
+  }
+  if (!file.isList() && file.name.endsWith(LIST_ENDING)) return;
+  for (const entry of file.entries().filter((candidate) => typeOf(candidate) === "")) {
+    unreadable(findings, file, `${entry.peek("type").path} is missing`, 'name the plugin, as in "type": "flannel"');
+  }
+}
+
+function checkVersion(findings: Findings, file: ConfigFile): void {
+  const version = topLevel(file, "cniVersion");
+  if (version !== undefined && version.kind !== "string") {
+    unreadable(findings, file, "cniVersion is not a string", 'write it in quotes, as in "cniVersion": "0.3.1"');
+  } else if (topLevel(file, "cniVersions") !== undefined) {
+    // The runtime picks one of several.
+  } else if (version === undefined || version.text === "") {
+    findings.warning(
+      "no-cni-version",
+      `${file.name} has no cniVersion`,
+      `${file.path} is taken for version 0.1.0, which has no plugin chains, and which some runtimes refuse`,
+      howToAdd(file, "cniVersion", '"0.3.1"'),
+    );
+  } else if (!SUPPORTED_VERSIONS.includes(version.text)) {
+    findings.problem(
+      "config-invalid",
+      "incompatible CNI versions",
+      `${file.path} has cniVersion ${quoted(version.text)}`,
+      `use one of ${SUPPORTED_VERSIONS.join(", ")}`,
+    );
+  }
+}
+
+export function checkConfigFile(findings: Findings, file: ConfigFile): void {
+  if (file.failure !== "" || file.root.value.kind !== "object") {
+    const fix = `correct it, or take it away: ${disabling(file)}`;
+    unreadable(findings, file, file.failure || "it is not a JSON object", fix);
+    return;
+  }
+  if (file.bytes.subarray(0, 3).toString("hex") === BYTE_ORDER_MARK) {
+    const fix = `sed -i --follow-symlinks '1s/^\\xef\\xbb\\xbf//' ${shellWord(file.path)}`;
+    unreadable(findings, file, "it starts with a byte-order mark, which runtimes take for invalid JSON", fix);
+  }
+  checkEnding(findings, file);
+  checkRequiredKeys(findings, file);
+  checkVersion(findings, file);
+}
+
+/** The command that hides a file from runtimes, and can be undone. */
+export function disabling(file: ConfigFile): string {
+  return `mv ${shellWord(file.path)} ${shellWord(`${file.path}.disabled`)}`;
+}

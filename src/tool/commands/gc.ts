@@ -1,0 +1,40 @@
+// flannelette gc
+import { jsonBoolean, jsonList, jsonNumber } from "../../json/value.ts";
+import { reclaimDead } from "../../plugins/bridge/gc.ts";
+import type { Directories } from "../node/directories.ts";
+import { requireNetworks, type SurveyedLease, surveyLeases } from "../node/lease-report.ts";
+import type { Network } from "../node/network.ts";
+import type { Report } from "../report/report.ts";
+import { counted } from "../report/wording.ts";
+import { leaseJson, sayLeases } from "./leases.ts";
+
+/** The survey only nominates. Each lease is read and judged again under the lock that ADD takes. */
+function takeBack(network: Network, dead: readonly SurveyedLease[]): SurveyedLease[] {
+  const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
+  using site = network.openSite();
+  const reclaimed = reclaimDead(site, (lease) => nominated.has(lease.address.text));
+  const taken = new Set<string>(reclaimed.map((lease) => lease.address.text));
+  return dead.filter((entry) => taken.has(entry.lease.address.text));
+}
+
+export function gc(report: Report, directories: Directories, isDryRun: boolean): void {
+  const networks = requireNetworks(directories);
+  const items = jsonList([]);
+  let unknown = 0;
+  report.set("dryRun", jsonBoolean(isDryRun));
+  report.set("reclaimed", items);
+  for (const network of networks) {
+    const entries = surveyLeases(network);
+    const dead = entries.filter((entry) => entry.state === "dead");
+    const taken = isDryRun || dead.length === 0 ? dead : takeBack(network, dead);
+    const unsure = entries.filter((entry) => entry.state === "unknown").length;
+    const outcome = `${isDryRun ? "would take" : "took"} back ${counted(taken.length, "lease")}`;
+    report.gap();
+    report.say(`network ${network.conf.name}: ${taken.length === 0 ? "no lease is proven dead" : outcome}`);
+    sayLeases(report, taken);
+    if (unsure > 0) report.say(`keeping ${counted(unsure, "lease")} in the state unknown, which a pod may still use`);
+    for (const entry of taken) items.items.push(leaseJson(entry));
+    unknown += unsure;
+  }
+  report.set("unknown", jsonNumber(unknown));
+}

@@ -1,0 +1,119 @@
+// What the operator's tool needs to put files in place. Unlike the plugin's state, they must survive a power cut.
+import { accessSync, chmodSync, constants, copyFileSync, fsyncSync, linkSync, lstatSync } from "node:fs";
+import { sha256 } from "../../sys/digest.ts";
+import { SystemError } from "../../sys/errno.ts";
+import { fileCall, fileCallOr, openFile } from "../../sys/file.ts";
+import { makeDirectories, parentOf, realPath, removeIfPresent, rename, statusIfPresent } from "../../sys/files.ts";
+
+/** Without `.` and empty segments. Symbolic links stay, since they may lead elsewhere in another mount namespace. */
+export function absolutePath(path: string): string {
+  const whole = path.startsWith("/") ? path : `${realPath(".")}/${path}`;
+  const segments = whole.split("/").filter((segment) => segment !== "" && segment !== ".");
+  return `/${segments.join("/")}`;
+}
+
+/** Whether the name is in use, if only by a link that leads nowhere. */
+export function nameExists(path: string): boolean {
+  return fileCallOr(false, "stat", path, () => lstatSync(path).size >= 0);
+}
+
+export function isSymbolicLink(path: string): boolean {
+  return nameExists(path) && fileCall("stat", path, () => lstatSync(path).isSymbolicLink());
+}
+
+export function isExecutable(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Throws unless files can be made in this directory, which need not exist yet. */
+export function requireWritable(directory: string): void {
+  let existing = directory;
+  while (!nameExists(existing)) existing = parentOf(existing);
+  const nearest = existing;
+  // The trailing dot makes a plain file fail as "not a directory".
+  fileCall("write to", nearest, () => {
+    accessSync(`${nearest}/.`, constants.W_OK);
+  });
+}
+
+function flush(path: string): void {
+  using file = openFile(path, "read");
+  fileCall("sync", path, () => {
+    fsyncSync(file.fd);
+  });
+}
+
+/**
+ * `make` builds the file under another name, and a rename puts it in place: whoever reads or executes `path` meanwhile
+ * gets the old file or the new, whole. The temporary name has no ending that a runtime would load.
+ */
+function replace(path: string, make: (temporary: string) => void): void {
+  const directory = parentOf(path);
+  // In containers every installer has the same process id.
+  const unique = sha256(`${process.pid} ${Math.random()}`).toString("hex", 0, 6);
+  const temporary = `${directory}/.flannelette-${unique}.tmp`;
+  if (statusIfPresent(directory) === undefined) makeDirectories(directory, 0o755);
+  try {
+    make(temporary);
+    rename(temporary, path);
+  } finally {
+    removeIfPresent(temporary);
+  }
+  flush(directory);
+}
+
+/** With the whole of its mode. */
+function copy(from: string, to: string): void {
+  const mask = process.umask(0);
+  try {
+    fileCall("copy", from, () => {
+      copyFileSync(from, to);
+    });
+  } finally {
+    process.umask(mask);
+  }
+}
+
+export function placeFile(path: string, bytes: Buffer, mode: number): void {
+  replace(path, (temporary) => {
+    using file = openFile(temporary, "create-new");
+    file.writeAt(bytes, 0);
+    fileCall("chmod", temporary, () => {
+      chmodSync(temporary, mode);
+    });
+    flush(temporary);
+  });
+}
+
+/** Gives an existing file new content. It keeps its mode, and a symbolic link to it stays one. */
+export function rewriteFile(path: string, bytes: Buffer): void {
+  const target = realPath(path);
+  replace(target, (temporary) => {
+    copy(target, temporary); // the only way to carry the mode over: scriptc cannot read it
+    using file = openFile(temporary, "write");
+    file.writeAt(bytes, 0);
+    file.truncate(bytes.length);
+    flush(temporary);
+  });
+}
+
+/** Gives a file a second name. A symbolic link is kept as that link. */
+export function keepAs(from: string, to: string): void {
+  replace(to, (temporary) => {
+    try {
+      fileCall("link", from, () => {
+        linkSync(from, temporary);
+      });
+    } catch (error) {
+      // Some filesystems have no hard links.
+      if (!(error instanceof SystemError)) throw error;
+      copy(from, temporary);
+      flush(temporary);
+    }
+  });
+}

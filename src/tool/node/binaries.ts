@@ -1,0 +1,32 @@
+// The files that install puts into the plugin directory.
+import { BUILT_IN_IPAM } from "../../plugins/bridge/config.ts";
+import { BUILT_IN_DELEGATE } from "../../plugins/flannel/config.ts";
+import { readBytes, statusIfPresent } from "../../sys/files.ts";
+
+export const TOOL = "flannelette";
+export const OTHER_NAMES: readonly string[] = [BUILT_IN_DELEGATE, BUILT_IN_IPAM];
+
+/** The Node build is the largest, at about 150 MB. */
+const SIZE_LIMIT = 512 * 1024 * 1024;
+
+/** From the plugin's banner. By holding this text, the tool has it too. */
+const SIGNATURE = "CNI Plugin flannel version flannelette ";
+
+/** Where the plugin that ours replaced is kept. */
+export function keptPath(path: string): string {
+  return `${path}.before-flannelette`;
+}
+
+/** Empty for anything but a regular file. */
+export function readBinary(path: string): Buffer {
+  return statusIfPresent(path)?.isRegular === true ? readBytes(path, SIZE_LIMIT) : Buffer.alloc(0);
+}
+
+/** By content: running an unknown file as root, to ask it, would be reckless. */
+export function isOurs(binary: Buffer): boolean {
+  return binary.includes(Buffer.from(SIGNATURE));
+}
+
+export function isOursAt(path: string): boolean {
+  return isOurs(readBinary(path));
+}

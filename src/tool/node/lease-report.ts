@@ -1,0 +1,105 @@
+// A network's leases and their states, read without the lock or the index, so that looking changes nothing.
+import { judgeOf } from "../../attachments/reclaim.ts";
+import type { Scan } from "../../attachments/veth-inventory.ts";
+import { leaseFilesOf } from "../../ipam/config.ts";
+import { type LeaseState, recordMatches } from "../../ipam/liveness.ts";
+import type { RangeSet } from "../../ipam/range.ts";
+import type { Lease, LeaseFiles } from "../../ipam/store/lease-files.ts";
+import { type AttachmentRecord, readRecord } from "../../ipam/store/records.ts";
+import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
+import { readConfDir } from "./conf-dir.ts";
+import { type Directories, toolCommand } from "./directories.ts";
+import { type Network, networkOf, ownConfigs } from "./network.ts";
+
+export interface SurveyedLease {
+  readonly lease: Lease;
+  /** "namespace/name", or "" for a pod that upstream added, or that has no name. */
+  readonly pod: string;
+  /** The host's end, or "". */
+  readonly veth: string;
+  readonly state: LeaseState;
+}
+
+interface Snapshot {
+  readonly lease: Lease;
+  readonly identity: string;
+  readonly record: AttachmentRecord | undefined;
+}
+
+function snapshots(files: LeaseFiles): Snapshot[] {
+  const leases = files.readAll().sort((a, b) => a.address.compare(b.address));
+  return leases.map((lease) => ({
+    lease,
+    identity: files.identity(lease.address),
+    record: readRecord(files, lease.owner),
+  }));
+}
+
+function isFromAnotherNamespace(record: AttachmentRecord | undefined): boolean {
+  return record !== undefined && record.bootId === bootId() && record.hostNamespace !== ownNamespaceInode();
+}
+
+function vethsByAddress(scan: Scan): Map<string, string> {
+  const names = new Map<string, string>();
+  for (const { link, label, addresses } of scan.ports) {
+    for (const { address } of [...(label?.addresses ?? []), ...addresses]) names.set(address.text, link.name);
+  }
+  return names;
+}
+
+/** In the order of their addresses. */
+export function surveyLeases(network: Network): SurveyedLease[] {
+  if (!network.hasLeases()) return [];
+  const files = leaseFilesOf(network.delegate);
+  // Files before the kernel: a pod gets its veth before its lease, so one that is being added is not taken for dead.
+  const before = snapshots(files);
+  using site = network.openSite();
+  const scan = site.scan();
+  const judge = judgeOf(site, files, scan.evidence(site.bridge));
+  const veths = vethsByAddress(scan);
+  // Unlike the plugin, the tool may be run in a container. Upstream's leases would all look dead from there.
+  const mayBeElsewhere = before.some(({ record }) => isFromAnotherNamespace(record));
+
+  const surveyed: SurveyedLease[] = [];
+  for (const { lease, identity, record } of before) {
+    const judged = judge.stateOf(lease);
+    if (identity === "" || files.identity(lease.address) !== identity) continue; // a DEL has come in between
+    const isRecorded = record !== undefined && recordMatches(files, record, lease.address);
+    // Another delegate's pod need not have a veth at all.
+    const isProof = network.usesBridge() && (isRecorded || !mayBeElsewhere);
+    const veth = veths.get(lease.address.text) ?? scan.vethOf(lease.owner, 0)?.link.name ?? "";
+    surveyed.push({ lease, pod: record?.pod ?? "", veth, state: judged === "dead" && !isProof ? "unknown" : judged });
+  }
+  return surveyed;
+}
+
+export interface Usage {
+  readonly set: RangeSet;
+  readonly capacity: number;
+  readonly used: number;
+  readonly dead: number;
+}
+
+export function usageOf(network: Network, leases: readonly SurveyedLease[]): Usage[] {
+  if (!network.hasLeases()) return [];
+  return network.sets.map((set): Usage => {
+    const inside = leases.filter((entry) => set.contains(entry.lease.address));
+    const dead = inside.filter((entry) => entry.state === "dead").length;
+    return { set, capacity: set.capacity(), used: inside.length, dead };
+  });
+}
+
+/** For `leases` and `gc`, which have nothing to say without a config. */
+export function requireNetworks(directories: Directories): Network[] {
+  const advice = `\`${toolCommand(directories, "doctor")}\` tells more`;
+  const files = ownConfigs(readConfDir(directories.conf));
+  if (files.length === 0) throw new Error(`there is no flannel config in ${directories.conf}; ${advice}`);
+  const networks: Network[] = [];
+  for (const file of files) {
+    const network = networkOf(file, undefined);
+    if (network !== undefined) networks.push(network);
+  }
+  if (networks.length > 0) return networks;
+  const broken = files.map((file) => `${file.path}: ${file.failure || "it describes no usable network"}`);
+  throw new Error(`${broken.join("; ")}; ${advice}`);
+}

@@ -1,0 +1,94 @@
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { CHECKOUT, STOCK_CONFIG } from "../support/index.ts";
+import { addPods, bareNode, CONF_DIR, everything, stockNode, TOOL, tool, toolJson } from "./support.ts";
+
+const COMMANDS = ["install", "uninstall", "doctor", "leases", "gc"];
+
+test("--version and --help, for the tool and each command", async () => {
+  const node = await bareNode();
+  const { version } = JSON.parse(readFileSync(`${CHECKOUT}/package.json`, "utf8"));
+  expect(tool(node, "--version")).toMatchObject({ status: 0, stdout: `${version}\n` });
+  for (const command of COMMANDS) {
+    expect(node.must([TOOL, "--help"])).toContain(command);
+    expect(node.must([TOOL, command, "--help"])).toMatch(/--bin-dir[^]*--conf-dir[^]*--json/);
+  }
+  expect(tool(node)).toMatchObject({ status: 2, stdout: "", stderr: expect.stringContaining("Commands:") });
+});
+
+test.for([
+  ["doctr", "Did you mean doctor?"],
+  ["doctor --dry-run", "unknown option"],
+  ["doctor extra", "too many arguments"],
+  ["doctor --cluster-cidr 10.244.0.0", "is not a CIDR"],
+  ["gc --conf-dir=", "need a path"],
+  ["install --subnet 10.244.1.0/24", "both --subnet and --network"],
+  ["install --mtu 1400", "both --subnet and --network"],
+  ["install --subnet 10.9.1.0/24 --network 10.244.0.0/16", "is not inside"],
+  ["install --subnet 10.244.1.0/31 --network 10.244.0.0/16", "no room"],
+  ["install --subnet 10.244.1.0/24,10.244.2.0/24 --network 10.244.0.0/16", "at most one"],
+  ["install --subnet 10.244.1.0/24 --network 10.244.0.0/16,fd00::/56", "no --subnet of its family"],
+  ["install --subnet fd00::/64 --network fd00::/56 --mtu 1000", "from 1280"],
+  ["install --subnet 10.244.1.0/24 --network 10.244.0.0/16 --no-config", "cannot go with"],
+])("wrong usage exits 2 and changes nothing: %s", async ([line, phrase]) => {
+  const node = await bareNode();
+  const before = everything(node);
+  const args = line.split(" ");
+  expect(tool(node, ...args)).toMatchObject({ status: 2, stdout: "", stderr: expect.stringContaining(phrase) });
+  expect(toolJson(node, ...args)).toMatchObject({ status: 2, error: expect.stringContaining(phrase) });
+  expect(everything(node)).toBe(before);
+});
+
+test.for(["doctor", "leases", "gc --dry-run", "install --dry-run --all-names", "uninstall --dry-run"])(
+  "%s changes nothing, on a new node or a used one",
+  async (line) => {
+    const node = await stockNode();
+    const expectUntouched = () => {
+      const before = everything(node);
+      expect(tool(node, ...line.split(" ")).status).toBe(0);
+      expect(everything(node)).toBe(before);
+    };
+    expectUntouched();
+    node.vanish(addPods(node, 2)[0]);
+    node.remove("/var/lib/cni/networks/cbr0/lock", "/var/lib/cni/networks/.flannelette/cbr0/index");
+    node.sh("iptables-legacy -P FORWARD ACCEPT; rm -f /run/xtables.lock");
+    expectUntouched();
+  },
+);
+
+test("names with control characters are shown as escapes", async () => {
+  const node = await stockNode();
+  const name = "a\u001b[2Jb\u009bc\u202ed\ne";
+  node.add(node.pod(), STOCK_CONFIG, { args: `IgnoreUnknown=1;K8S_POD_NAMESPACE=n;K8S_POD_NAME=${name}` });
+  node.write(`${CONF_DIR}/05-${name}.conf`, "{");
+  for (const args of [["leases"], ["doctor"], ["leases", "--json"], ["doctor", "--json"], [`--${name}`]]) {
+    const { stdout, stderr } = tool(node, ...args);
+    expect(stdout + stderr).toContain("a\\u001b[2Jb\\u009bc\\u202ed");
+    expect((stdout + stderr).replaceAll("\n", "")).not.toMatch(/[\p{Cc}\p{Cf}]/u);
+  }
+  expect(toolJson(node, "leases").leases[0].pod).toBe(name);
+});
+
+test("colour appears only on a terminal, and not with NO_COLOR or --json", async () => {
+  const node = await bareNode();
+  const onTerminal = (args: string, env = {}) => node.run(["script", "-qc", `${TOOL} ${args}`, "/dev/null"], { env });
+  expect(onTerminal("doctor").stdout).toContain("\u001b[31mproblem");
+  for (const { stdout } of [
+    onTerminal("doctor", { NO_COLOR: "1" }),
+    onTerminal("doctor --json"),
+    tool(node, "doctor"),
+  ]) {
+    expect(stdout).toContain("no-config");
+    expect(stdout).not.toContain("\u001b");
+  }
+});
+
+test("docs/tool.md lists every finding and option", async () => {
+  const node = await bareNode();
+  const reference = readFileSync(`${CHECKOUT}/docs/tool.md`, "utf8");
+  const source = node.sh('find "$1" -name "*.ts" -exec cat {} +', `${CHECKOUT}/src/tool`);
+  const ids = [...source.matchAll(/(?:\.problem|\.warning|#ignored)\(\s*"([a-z-]+)"/g)].map((match) => match[1]);
+  const options = COMMANDS.flatMap((command) => node.must([TOOL, command, "--help"]).match(/--[a-z-]+/g) ?? []);
+  expect(ids.length).toBeGreaterThan(25);
+  for (const word of [...ids, ...options]) expect(reference).toContain(`\`${word}`);
+});
