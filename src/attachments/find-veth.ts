@@ -12,11 +12,11 @@ import { listAddresses } from "../netlink/route/address.ts";
 import { type Link, linkByIndex, linkByName } from "../netlink/route/link.ts";
 import { SystemError } from "../sys/errno.ts";
 import { bootId, type Namespace, openNamespace, ownNamespaceInode } from "../sys/namespace.ts";
-import type { Site } from "./host-network.ts";
+import type { HostNetwork } from "./host-network.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { hostEndOf, routeSocketIn } from "./pod-namespace.ts";
 import { isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
-import type { Scan } from "./veth-inventory.ts";
+import type { VethInventory } from "./veth-inventory.ts";
 
 export interface FoundLink {
   readonly link: Link;
@@ -29,15 +29,15 @@ function isLeasedToAnother(files: LeaseFiles, address: Address, owner: Attachmen
 }
 
 /** Without subnet.env the config has no ranges, and the bridge's own addresses must tell. */
-function subnetsOf(site: Site, bridgeIndex: number): Prefix[] {
-  const configured = setsIfValid(site.conf).flatMap((set) => set.ranges.map((range) => range.subnet));
+function subnetsOf(host: HostNetwork, bridgeIndex: number): Prefix[] {
+  const configured = setsIfValid(host.conf).flatMap((set) => set.ranges.map((range) => range.subnet));
   if (configured.length > 0 || bridgeIndex === 0) return configured;
-  return listAddresses(site.host, bridgeIndex).map((entry) => entry.prefix);
+  return listAddresses(host.socket, bridgeIndex).map((entry) => entry.prefix);
 }
 
 /** Whether some lease other than the owner's has no holder in sight, and so may belong to a port that shows no address. */
-function hasUnseenHolder(site: Site, files: LeaseFiles, owner: Attachment): boolean {
-  const held = new Set<string>(site.observe().held.map((entry) => entry.address.text));
+function hasUnseenHolder(host: HostNetwork, files: LeaseFiles, owner: Attachment): boolean {
+  const held = new Set<string>(host.readAddressesInUse().held.map((entry) => entry.address.text));
   return files.readAll().some((lease) => {
     if (isLeasedTo(lease, owner) || held.has(lease.address.text)) return false;
     const record = readRecord(files, lease.owner);
@@ -49,16 +49,16 @@ function hasUnseenHolder(site: Site, files: LeaseFiles, owner: Attachment): bool
  * Whether an interface that shows none of the owner's leases is nobody else's either: the leases were wiped, or
  * upstream's ADD failed and left its veth, or a virtual machine has taken the address over.
  */
-function isUnclaimed(site: Site, files: LeaseFiles, owner: Attachment, found: FoundLink): boolean {
-  if (found.addresses.length === 0) return !hasUnseenHolder(site, files, owner);
-  const subnets = subnetsOf(site, found.link.master);
+function isUnclaimed(host: HostNetwork, files: LeaseFiles, owner: Attachment, found: FoundLink): boolean {
+  if (found.addresses.length === 0) return !hasUnseenHolder(host, files, owner);
+  const subnets = subnetsOf(host, found.link.master);
   return found.addresses.every((address) => subnets.some((subnet) => subnet.contains(address)));
 }
 
-function findIn(site: Site, owner: Attachment, namespace: Namespace): FoundLink | undefined {
+function findIn(host: HostNetwork, owner: Attachment, namespace: Namespace): FoundLink | undefined {
   using pod = routeSocketIn(namespace);
   const podEnd = linkByName(pod, owner.ifName);
-  const link = podEnd === undefined ? undefined : hostEndOf(site.host, namespace, podEnd);
+  const link = podEnd === undefined ? undefined : hostEndOf(host.socket, namespace, podEnd);
   if (podEnd === undefined || link === undefined) return undefined;
   const global = listAddresses(pod, podEnd.index).filter((entry) => entry.isGlobal);
   const addresses = global.map((entry) => entry.prefix.address);
@@ -66,12 +66,12 @@ function findIn(site: Site, owner: Attachment, namespace: Namespace): FoundLink 
   if (isVethOf(link, owner, vethMac(owner))) return found;
   if (isOurVeth(link)) return undefined;
 
-  const files = site.files;
-  const isOnOurBridge = link.master === 0 || linkByIndex(site.host, link.master)?.name === site.bridge;
+  const files = host.files;
+  const isOnOurBridge = link.master === 0 || linkByIndex(host.socket, link.master)?.name === host.bridge;
   if (files === undefined) return isOnOurBridge ? found : undefined;
   if (addresses.some((address) => isLeasedToAnother(files, address, owner))) return undefined;
   if (addresses.some((address) => isLeasedTo(files.read(address), owner))) return found;
-  return isOnOurBridge && isUnclaimed(site, files, owner, found) ? found : undefined;
+  return isOnOurBridge && isUnclaimed(host, files, owner, found) ? found : undefined;
 }
 
 function openIfUsable(netns: string): Namespace | undefined {
@@ -84,19 +84,19 @@ function openIfUsable(netns: string): Namespace | undefined {
 }
 
 /** The interface in the pod, unless it is another attachment's: a runtime also sends DEL after "already exists". */
-export function findThroughNamespace(site: Site, owner: Attachment, netns: string): FoundLink | undefined {
+export function findThroughNamespace(host: HostNetwork, owner: Attachment, netns: string): FoundLink | undefined {
   const opened = openIfUsable(netns);
   if (opened === undefined) return undefined;
   using namespace = opened;
-  return findIn(site, owner, namespace);
+  return findIn(host, owner, namespace);
 }
 
 /** The owner's veth, going by its record or, for a lease that upstream wrote, by who holds the address. */
 export function findThroughLeases(
-  site: Site,
+  host: HostNetwork,
   store: LeaseStore,
   owner: Attachment,
-  scan: () => Scan,
+  inventory: () => VethInventory,
 ): Link | undefined {
   const files = store.files;
   const record = readRecord(files, owner);
@@ -106,19 +106,19 @@ export function findThroughLeases(
     !shown.some((prefix) => isLeasedToAnother(files, prefix.address, owner));
 
   if (record !== undefined && record.bootId === bootId() && record.hostNamespace === ownNamespaceInode()) {
-    const link = linkByIndex(site.host, record.vethIndex);
+    const link = linkByIndex(host.socket, record.vethIndex);
     if (link !== undefined && isVethOf(link, owner, vethMac(owner))) return link;
     // Its name, MAC and alias may all have been changed. But the index may also have passed to another pod's veth.
     const isDisguised = link !== undefined && link.kind === "veth" && !isOurVeth(link);
-    if (link !== undefined && isDisguised && showsOnlyOwner(new PeerReader(site.host).read(link).addresses))
+    if (link !== undefined && isDisguised && showsOnlyOwner(new PeerReader(host.socket).read(link).addresses))
       return link;
   }
   const isRecorded = (address: Address): boolean => record !== undefined && recordMatches(files, record, address);
   if (leased.every((address) => isRecorded(address))) return undefined;
 
-  const own = scan().vethOf(owner, 0);
+  const own = inventory().vethOf(owner, 0);
   if (own !== undefined) return own.link;
-  const strangers = scan().strangersOn(site.bridge);
-  const holders = strangers.filter((port) => showsOnlyOwner(port.addresses));
+  const foreignPorts = inventory().foreignPortsOn(host.bridge);
+  const holders = foreignPorts.filter((port) => showsOnlyOwner(port.addresses));
   return holders.length === 1 ? holders[0]?.link : undefined;
 }

@@ -1,15 +1,15 @@
 import type { NetConf } from "../cni/call.ts";
-import type { Evidence } from "../ipam/addresses-in-use.ts";
+import type { AddressesInUse } from "../ipam/addresses-in-use.ts";
 import { leaseFilesOf } from "../ipam/config.ts";
 import type { LeaseFiles } from "../ipam/store/lease-files.ts";
 import { Nftables } from "../netlink/nftables/connection.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
 import type { Caller } from "../plugins/bridge/caller.ts";
 import { bridgeNameOf, BUILT_IN_IPAM, isOwnMainPlugin } from "../plugins/bridge/config.ts";
-import { Scan } from "./veth-inventory.ts";
+import { VethInventory } from "./veth-inventory.ts";
 
 /** One network's place on the host, and the sockets to reach it. No config is too broken to give one. */
-export class Site {
+export class HostNetwork {
   readonly conf: NetConf;
   readonly caller: Caller;
   readonly bridge: string;
@@ -17,7 +17,7 @@ export class Site {
   readonly files: LeaseFiles | undefined;
   /** The IPAM plugin to run, or "". */
   readonly externalIpam: string;
-  readonly host: Netlink;
+  readonly socket: Netlink;
   readonly nft = new Nftables();
   /** The veth that this ADD made, which is no evidence of an earlier pod. */
   newVethIndex = 0;
@@ -29,19 +29,19 @@ export class Site {
     this.bridge = bridgeNameOf(conf);
     this.files = ipamType === BUILT_IN_IPAM ? leaseFilesOf(conf) : undefined;
     this.externalIpam = ipamType === BUILT_IN_IPAM || isOwnMainPlugin(ipamType) ? "" : ipamType;
-    this.host = openNetlink(NETLINK_ROUTE);
+    this.socket = openNetlink(NETLINK_ROUTE);
   }
 
   [Symbol.dispose](): void {
     this.nft.close();
-    this.host.close();
+    this.socket.close();
   }
 
-  scan(): Scan {
-    return new Scan(this.host, this.newVethIndex);
+  inventory(): VethInventory {
+    return new VethInventory(this.socket, this.newVethIndex);
   }
 
-  observe(): Evidence {
-    return this.scan().evidence(this.bridge);
+  readAddressesInUse(): AddressesInUse {
+    return this.inventory().addressesInUse(this.bridge);
   }
 }

@@ -1,5 +1,6 @@
 // The pod's network namespace, as CNI_NETNS names it.
-import { CniError, INVALID_NETNS, quoted } from "../cni/errors.ts";
+import { CniError, INVALID_NETNS } from "../cni/errors.ts";
+import { quoted } from "../cni/messages.ts";
 import { type Link, linkByIndex, namespaceId } from "../netlink/route/link.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
 import { EINVAL, EOPNOTSUPP, errnoOf, messageOf } from "../sys/errno.ts";

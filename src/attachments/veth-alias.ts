@@ -16,18 +16,18 @@ export const NFT_MASQUERADE = "masquerade";
 export const IPTABLES_MASQUERADE = "iptables";
 export const SPOOF_CHECK = "macspoofchk";
 
-export interface Label {
+export interface VethAlias {
   readonly rules: readonly string[];
   readonly addresses: readonly Prefix[];
   readonly listsAddresses: boolean;
   readonly owner: Attachment | undefined;
 }
 
-export function formatLabel(owner: Attachment, addresses: readonly Prefix[], rules: readonly string[]): string {
+export function formatAlias(owner: Attachment, addresses: readonly Prefix[], rules: readonly string[]): string {
   const start = `${FORMAT} ${rules.join(",") || NONE}`;
   const addressed = `${start} ${addresses.map((address) => address.text).join(",") || NONE}`;
   const whole = `${addressed} ${owner.network} ${owner.containerId} ${escapeName(owner.ifName)}`;
-  return [whole, addressed].find((label) => label.length <= ALIAS_MAX) ?? `${start} ${TOO_MANY}`;
+  return [whole, addressed].find((alias) => alias.length <= ALIAS_MAX) ?? `${start} ${TOO_MANY}`;
 }
 
 function splitList(text: string): string[] {
@@ -40,7 +40,7 @@ function parseOwner(network: string, containerId: string, escapedName: string): 
   return isUsable ? { network, containerId, ifName } : undefined;
 }
 
-export function parseLabel(alias: string): Label | undefined {
+export function parseAlias(alias: string): VethAlias | undefined {
   if (!alias.startsWith(`${FORMAT} `)) return undefined;
   const words = alias.split(" ");
   const written = splitList(words[2] ?? TOO_MANY);

@@ -5,7 +5,7 @@ import { formatMac } from "../ip/mac.ts";
 import { type Link, linkByName } from "../netlink/route/link.ts";
 import type { Netlink } from "../netlink/socket.ts";
 import { hash32 } from "../sys/digest.ts";
-import { parseLabel } from "./veth-alias.ts";
+import { parseAlias } from "./veth-alias.ts";
 
 /** A name has 32 bits, so it may be taken. The next is then tried. */
 export const NAME_ATTEMPTS = 3;
@@ -32,19 +32,19 @@ export function isVethName(name: string, mac: string): boolean {
   return false;
 }
 
-/** The label still tells after someone has changed the name or the MAC. */
+/** The alias still tells after someone has changed the name or the MAC. */
 export function isOurVeth(link: Link): boolean {
-  return link.kind === "veth" && (parseLabel(link.alias) !== undefined || isVethName(link.name, link.mac));
+  return link.kind === "veth" && (parseAlias(link.alias) !== undefined || isVethName(link.name, link.mac));
 }
 
 /** `mac` is `vethMac(owner)`, which callers have at hand. */
 export function isVethOf(link: Link, owner: Attachment, mac: string): boolean {
   if (link.kind !== "veth") return false;
-  const label = parseLabel(link.alias);
-  const labelled = label?.owner;
+  const alias = parseAlias(link.alias);
+  const labelled = alias?.owner;
   if (labelled !== undefined) return sameAttachment(labelled, owner);
-  // Names can collide. A label without an owner at least shows that we chose this one, and the MAC that it goes with.
-  const hasOtherMac = label !== undefined && isVethName(link.name, mac) && !isVethName(link.name, link.mac);
+  // Names can collide. An alias without an owner at least shows that we chose this one, and the MAC that it goes with.
+  const hasOtherMac = alias !== undefined && isVethName(link.name, mac) && !isVethName(link.name, link.mac);
   return link.mac === mac || hasOtherMac;
 }
 

@@ -3,24 +3,24 @@
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
-import type { Evidence, HeldAddress, Stranger } from "../ipam/addresses-in-use.ts";
+import type { AddressesInUse, ForeignPort, HeldAddress } from "../ipam/addresses-in-use.ts";
 import { type Link, listLinks } from "../netlink/route/link.ts";
 import type { Netlink } from "../netlink/socket.ts";
 import { PeerReader } from "./peer-addresses.ts";
-import { type Label, parseLabel } from "./veth-alias.ts";
+import { parseAlias, type VethAlias } from "./veth-alias.ts";
 import { isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
 
-export interface Port {
+export interface HostVeth {
   readonly link: Link;
   readonly isOurs: boolean;
-  readonly label: Label | undefined;
+  readonly alias: VethAlias | undefined;
   /** What the far end of a veth has now. */
   readonly addresses: readonly Prefix[];
 }
 
 /** Of our pod, also the addresses that it was given: it may not have them yet, or may have moved them into a guest. */
-export function addressesHeldBy(port: Port): Address[] {
-  return [...(port.label?.addresses ?? []), ...port.addresses].map((prefix) => prefix.address);
+export function addressesHeldBy(port: HostVeth): Address[] {
+  return [...(port.alias?.addresses ?? []), ...port.addresses].map((prefix) => prefix.address);
 }
 
 /** A veth that was renamed and given another MAC is still at its index, unless the index is now another pod's. */
@@ -29,14 +29,14 @@ function isRecordedVeth(link: Link, recordedIndex: number): boolean {
 }
 
 /** A quick test that spares most ports the full one. */
-function isLabelledFor(label: Label | undefined, owner: Attachment): boolean {
-  return label !== undefined && (label.owner?.containerId ?? owner.containerId) === owner.containerId;
+function mayNameOwner(alias: VethAlias | undefined, owner: Attachment): boolean {
+  return alias !== undefined && (alias.owner?.containerId ?? owner.containerId) === owner.containerId;
 }
 
-export class Scan {
+export class VethInventory {
   readonly links: readonly Link[];
   /** Without the veths of namespaces that are being destroyed. */
-  readonly ports: Port[] = [];
+  readonly ports: HostVeth[] = [];
   readonly isComplete: boolean;
 
   /** `ignoredIndex` is the veth of the ADD under way in this process, or 0. */
@@ -49,9 +49,9 @@ export class Scan {
       if (link.index === ignoredIndex) continue;
       if (link.kind === "veth") {
         const { addresses, isDying } = peers.read(link);
-        if (!isDying) this.ports.push({ link, isOurs: isOurVeth(link), label: parseLabel(link.alias), addresses });
+        if (!isDying) this.ports.push({ link, isOurs: isOurVeth(link), alias: parseAlias(link.alias), addresses });
       } else if (link.master !== 0) {
-        this.ports.push({ link, isOurs: false, label: undefined, addresses: [] });
+        this.ports.push({ link, isOurs: false, alias: undefined, addresses: [] });
       }
     }
   }
@@ -62,59 +62,59 @@ export class Scan {
   }
 
   /** Apart from the ports of its VLAN gateways. */
-  portsOf(bridge: string): Port[] {
+  portsOf(bridge: string): HostVeth[] {
     const index = this.links.find((link) => link.name === bridge)?.index ?? -1;
     return this.ports.filter((port) => port.link.master === index && !this.#isVlanGateway(port.link, bridge));
   }
 
   /** Veths with no master. Pods keep their addresses when their bridge is deleted. */
-  detachedPorts(): Port[] {
+  detachedPorts(): HostVeth[] {
     return this.ports.filter((port) => port.link.master === 0 && port.link.name.startsWith("veth"));
   }
 
   /** Ports that may lead to a pod that upstream attached to this bridge. */
-  strangersOn(bridge: string): Port[] {
+  foreignPortsOn(bridge: string): HostVeth[] {
     return [...this.portsOf(bridge), ...this.detachedPorts()].filter((port) => !port.isOurs);
   }
 
-  holdersOf(address: Address): Port[] {
+  holdersOf(address: Address): HostVeth[] {
     return this.ports.filter((port) => addressesHeldBy(port).some((held) => held.equals(address)));
   }
 
-  vethOf(owner: Attachment, recordedIndex: number): Port | undefined {
+  vethOf(owner: Attachment, recordedIndex: number): HostVeth | undefined {
     const mac = vethMac(owner);
     return this.ports.find(
-      ({ link, label }) =>
+      ({ link, alias }) =>
         isRecordedVeth(link, recordedIndex) ||
-        ((link.mac === mac || isLabelledFor(label, owner)) && isVethOf(link, owner, mac)),
+        ((link.mac === mac || mayNameOwner(alias, owner)) && isVethOf(link, owner, mac)),
     );
   }
 
-  evidence(bridge: string): Evidence {
+  addressesInUse(bridge: string): AddressesInUse {
     const held: HeldAddress[] = [];
-    for (const { label, addresses } of this.ports) {
-      const given: readonly Prefix[] = label?.addresses ?? [];
-      for (const { address } of given) held.push({ address, owner: label?.owner });
+    for (const { alias, addresses } of this.ports) {
+      const given: readonly Prefix[] = alias?.addresses ?? [];
+      for (const { address } of given) held.push({ address, owner: alias?.owner });
       for (const { address } of addresses) {
         if (!given.some((prefix) => prefix.address.equals(address))) held.push({ address, owner: undefined });
       }
     }
-    const strangers = this.strangersOn(bridge).map((port): Stranger => ({ addresses: addressesHeldBy(port) }));
+    const foreignPorts = this.foreignPortsOn(bridge).map((port): ForeignPort => ({ addresses: addressesHeldBy(port) }));
     return {
       isComplete: this.isComplete,
       held,
-      strangers,
+      foreignPorts,
       hasVeth: (owner, recordedIndex) => this.vethOf(owner, recordedIndex) !== undefined,
     };
   }
 }
 
 /** Scans on the first call, if there is one. */
-export function lazyScan(host: Netlink, ignoredIndex: number = 0): () => Scan {
-  let scan: Scan | undefined;
+export function lazyInventory(host: Netlink, ignoredIndex: number = 0): () => VethInventory {
+  let inventory: VethInventory | undefined;
   return () => {
-    const result = scan ?? new Scan(host, ignoredIndex);
-    scan = result;
+    const result = inventory ?? new VethInventory(host, ignoredIndex);
+    inventory = result;
     return result;
   };
 }

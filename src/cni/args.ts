@@ -1,6 +1,7 @@
 // CNI_ARGS: KEY=VALUE pairs between semicolons, with no trimming or quoting.
 import { equalsIgnoringCase } from "./config-field.ts";
-import { CniError, INVALID_ENVIRONMENT, quoted } from "./errors.ts";
+import { CniError, INVALID_ENVIRONMENT } from "./errors.ts";
+import { quoted } from "./messages.ts";
 
 /** The last value of a key, or "". */
 export function argument(args: string, key: string): string {

@@ -94,3 +94,6 @@ export function unescapeName(escaped: string): string {
   });
   return decodeText(Buffer.concat(pieces));
 }
+
+/** Holds our own files, beside those that upstream names after networks and containers. Their names cannot begin with a dot. */
+export const OWN_DIRECTORY = ".flannelette";

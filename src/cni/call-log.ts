@@ -6,7 +6,8 @@ import type { File } from "../sys/file.ts";
 import { openWithDirectories, rename, statusIfPresent } from "../sys/files.ts";
 import { podName } from "./args.ts";
 import type { Call } from "./call.ts";
-import { type CniError, warn } from "./errors.ts";
+import type { CniError } from "./errors.ts";
+import { warn } from "./messages.ts";
 
 /** A log of this size moves to `<logFile>.1`, replacing the one before. */
 const LOG_LIMIT = 1024 * 1024;

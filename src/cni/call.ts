@@ -1,6 +1,7 @@
 // What a runtime asks of a plugin: the environment and the config on stdin.
 import { JsonSyntaxError, parseJson } from "../json/parse.ts";
 import type { Json } from "../json/value.ts";
+import { compactJson } from "../json/write.ts";
 import { EFBIG, errnoOf, messageOf } from "../sys/errno.ts";
 import { NAME_MAX } from "../sys/files.ts";
 import { isOwnNamespace } from "../sys/namespace.ts";
@@ -15,8 +16,8 @@ import {
   INVALID_ENVIRONMENT,
   INVALID_NETNS,
   IO_FAILURE,
-  quoted,
 } from "./errors.ts";
+import { quoted } from "./messages.ts";
 import { OLDEST_VERSION } from "./versions.ts";
 
 export const STDIN_LIMIT = 8 * 1024 * 1024;
@@ -150,4 +151,8 @@ export function refuseOwnNamespace(netns: string): void {
   if (netns === "" || override === "1" || equalsIgnoringCase(override, "true") || !isOwnNamespace(netns)) return;
   const details = `CNI_NETNS is ${quoted(netns)}: pass the pod's namespace, or set CNI_NETNS_OVERRIDE=1`;
   throw new CniError(INVALID_NETNS, "plugin's netns and netns from CNI_NETNS should not be the same", details);
+}
+
+export function asNetConf(json: Json): NetConf {
+  return netConfOf(json, Buffer.from(compactJson(json)));
 }

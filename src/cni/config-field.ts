@@ -3,7 +3,8 @@ import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { type Json, JSON_NULL, jsonObject } from "../json/value.ts";
 import { isDamaged } from "../sys/outside-text.ts";
-import { CniError, excerpt, INVALID_CONFIG, quoted } from "./errors.ts";
+import { CniError, INVALID_CONFIG } from "./errors.ts";
+import { excerpt, quoted } from "./messages.ts";
 
 export const UINT32_MAX = 0xffffffff;
 

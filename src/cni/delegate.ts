@@ -5,18 +5,11 @@ import { sleep } from "../sys/poll.ts";
 import { findProgram, runWithInput, writeStderr } from "../sys/process.ts";
 import type { Call } from "./call.ts";
 import { Field } from "./config-field.ts";
-import {
-  CniError,
-  DECODING_FAILURE,
-  DelegateError,
-  describeError,
-  INVALID_CONFIG,
-  IO_FAILURE,
-  quoted,
-  unavailableUnless,
-} from "./errors.ts";
+import { CniError, DECODING_FAILURE, DelegateError, describeError, INVALID_CONFIG, IO_FAILURE } from "./errors.ts";
+import { quoted } from "./messages.ts";
 import { parseResult } from "./result-parse.ts";
 import type { Result } from "./result.ts";
+import { asNotAvailable } from "./steps.ts";
 
 /** kubelet gives up on the runtime after two minutes. */
 const DELEGATE_TIMEOUT_MS = 120000;
@@ -84,7 +77,7 @@ export function runPlugin(type: string, verb: string, call: Call): string {
 
 /** A plugin that is missing makes the network unavailable. */
 export function forwardStatus(type: string, call: Call): void {
-  unavailableUnless(() => findPlugin(type, call.pluginPath));
+  asNotAvailable(() => findPlugin(type, call.pluginPath));
   runPlugin(type, "STATUS", call);
 }
 

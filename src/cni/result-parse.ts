@@ -1,9 +1,11 @@
 // Reading a result, in any of the three shapes that the specification's versions give it.
 import type { NetConf } from "./call.ts";
 import { type Field, UINT32_MAX } from "./config-field.ts";
-import { CniError, explained, INCOMPATIBLE_VERSION, quoted } from "./errors.ts";
+import { CniError, INCOMPATIBLE_VERSION } from "./errors.ts";
+import { quoted } from "./messages.ts";
 import { type Dns, type Interface, type IpConfig, NO_INTERFACE, type Result } from "./result.ts";
 import { parseRoutes, type Route } from "./route.ts";
+import { withContext } from "./steps.ts";
 import { resultShape, SUPPORTED_VERSIONS } from "./versions.ts";
 
 export function addresslessLegacyResult(): CniError {
@@ -67,7 +69,7 @@ export function parseResult(field: Field, configVersion: string): Result {
 export function previousResult(conf: NetConf): Result | undefined {
   const field = conf.root.get("prevResult");
   if (!field.isPresent()) return undefined;
-  return explained("could not parse prevResult", () => {
+  return withContext("could not parse prevResult", () => {
     const result = parseResult(field, conf.version);
     if (resultShape(result.version) === resultShape(conf.version)) return result;
     const problem = `version ${result.version} does not go with the config's ${conf.version}`;

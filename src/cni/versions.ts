@@ -1,5 +1,6 @@
 import { parseDecimal } from "../ip/digits.ts";
-import { CniError, DECODING_FAILURE, INCOMPATIBLE_VERSION, quoted } from "./errors.ts";
+import { CniError, DECODING_FAILURE, INCOMPATIBLE_VERSION } from "./errors.ts";
+import { quoted } from "./messages.ts";
 
 export const SUPPORTED_VERSIONS: readonly string[] = ["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"];
 export const OLDEST_VERSION = "0.1.0";

@@ -8,20 +8,20 @@ export interface HeldAddress {
 }
 
 /** A port that we did not make, and that might lead to a pod. */
-export interface Stranger {
+export interface ForeignPort {
   readonly addresses: readonly Address[];
 }
 
 /** What the kernel says about who is attached. The lease store is handed this, and opens no socket itself. */
-export interface Evidence {
+export interface AddressesInUse {
   /** False if pods may be missing from it. Nothing is then proven dead. */
   readonly isComplete: boolean;
   readonly held: readonly HeldAddress[];
-  readonly strangers: readonly Stranger[];
+  readonly foreignPorts: readonly ForeignPort[];
   /** `recordedIndex` is where the veth was made, or 0. It finds a veth that has been renamed. */
   readonly hasVeth: (owner: Attachment, recordedIndex: number) => boolean;
 }
 
-export function noEvidence(): Evidence {
-  return { isComplete: true, held: [], strangers: [], hasVeth: (_owner, _recordedIndex) => false };
+export function noAddressesInUse(): AddressesInUse {
+  return { isComplete: true, held: [], foreignPorts: [], hasVeth: (_owner, _recordedIndex) => false };
 }

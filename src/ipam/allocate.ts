@@ -1,7 +1,8 @@
 // Handing out one address from each range set, in host-local's order.
 import type { Attachment } from "../cni/attachment.ts";
-import { ALREADY_ATTACHED, CniError, explained, INVALID_CONFIG, TRY_AGAIN_LATER } from "../cni/errors.ts";
+import { ALREADY_ATTACHED, CniError, INVALID_CONFIG, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { type IpConfig, NO_INTERFACE } from "../cni/result.ts";
+import { withContext } from "../cni/steps.ts";
 import type { Address } from "../ip/address.ts";
 import { Prefix } from "../ip/prefix.ts";
 import type { RangeSet } from "./range.ts";
@@ -40,7 +41,7 @@ export class Allocation {
     try {
       const earlier = this.#earlierLeases();
       sets.forEach((set, number) => {
-        explained(`failed to allocate for range ${number}`, () => {
+        withContext(`failed to allocate for range ${number}`, () => {
           const requested = requests.find((address) => set.contains(address));
           if (requested === undefined || this.#isExclusive) this.#refuseDuplicate(set, earlier);
           const address = requested === undefined ? this.#takeNext(set, number) : this.#takeRequested(set, requested);

@@ -1,8 +1,8 @@
 // host-local's options.
 import type { NetConf } from "../cni/call.ts";
 import type { Field } from "../cni/config-field.ts";
-import { explained } from "../cni/errors.ts";
 import { parseRoutes, type Route } from "../cni/route.ts";
+import { withContext } from "../cni/steps.ts";
 import { resultShape } from "../cni/versions.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
@@ -84,7 +84,7 @@ function parseSets(conf: NetConf): RangeSet[] {
   if (written.reduce((count, set) => count + set.ranges.length, 0) > MAX_RANGES) {
     throw ranges.invalid("too many IP ranges", `the limit is ${MAX_RANGES}`);
   }
-  const sets = written.map((set, number) => explained(`invalid range set ${number}`, () => parseSet(set)));
+  const sets = written.map((set, number) => withContext(`invalid range set ${number}`, () => parseSet(set)));
 
   const v4Sets = sets.filter((set) => set.ranges.some((range) => range.start.family === 4)).length;
   if (resultShape(conf.version) === "legacy" && (v4Sets > 1 || sets.length - v4Sets > 1)) {

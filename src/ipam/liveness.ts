@@ -2,7 +2,7 @@
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import { bootId, ownNamespaceInode } from "../sys/namespace.ts";
-import type { Evidence, Stranger } from "./addresses-in-use.ts";
+import type { AddressesInUse, ForeignPort } from "./addresses-in-use.ts";
 import type { RangeSet } from "./range.ts";
 import type { Lease, LeaseFiles } from "./store/lease-files.ts";
 import { type AttachmentRecord, readRecord } from "./store/records.ts";
@@ -15,16 +15,16 @@ export function recordMatches(files: LeaseFiles, record: AttachmentRecord, addre
 }
 
 /** What became of the veth in a record. It cannot be seen from another host namespace. */
-export function recordedVethState(record: AttachmentRecord, evidence: Evidence): LeaseState {
+export function recordedVethState(record: AttachmentRecord, inUse: AddressesInUse): LeaseState {
   const isThisBoot = record.bootId === bootId();
   if (isThisBoot && record.hostNamespace !== ownNamespaceInode()) return "unknown";
-  if (evidence.hasVeth(record.owner, isThisBoot ? record.vethIndex : 0)) return "live";
-  return evidence.isComplete ? "dead" : "unknown";
+  if (inUse.hasVeth(record.owner, isThisBoot ? record.vethIndex : 0)) return "live";
+  return inUse.isComplete ? "dead" : "unknown";
 }
 
 export class Judge {
   readonly #files: LeaseFiles;
-  readonly #evidence: Evidence;
+  readonly #inUse: AddressesInUse;
   readonly #isAttachedElsewhere: (owner: Attachment) => boolean;
   readonly #held = new Set<string>();
   readonly #everyPortIsExplained: boolean;
@@ -33,14 +33,14 @@ export class Judge {
   constructor(
     files: LeaseFiles,
     sets: readonly RangeSet[],
-    evidence: Evidence,
+    inUse: AddressesInUse,
     isAttachedElsewhere: (owner: Attachment) => boolean,
   ) {
     this.#files = files;
-    this.#evidence = evidence;
+    this.#inUse = inUse;
     this.#isAttachedElsewhere = isAttachedElsewhere;
-    for (const { address } of evidence.held) this.#held.add(address.text);
-    this.#everyPortIsExplained = evidence.strangers.every((port) => isExplained(port, files, sets));
+    for (const { address } of inUse.held) this.#held.add(address.text);
+    this.#everyPortIsExplained = inUse.foreignPorts.every((port) => isExplained(port, files, sets));
   }
 
   stateOf(lease: Lease): LeaseState {
@@ -48,10 +48,10 @@ export class Judge {
     const record = readRecord(this.#files, lease.owner);
     if (record !== undefined) {
       if (record.kind !== "bridge") return "unknown";
-      if (recordMatches(this.#files, record, lease.address)) return recordedVethState(record, this.#evidence);
+      if (recordMatches(this.#files, record, lease.address)) return recordedVethState(record, this.#inUse);
     }
-    if (this.#evidence.hasVeth(lease.owner, 0)) return "live";
-    const isProven = this.#evidence.isComplete && this.#everyPortIsExplained;
+    if (this.#inUse.hasVeth(lease.owner, 0)) return "live";
+    const isProven = this.#inUse.isComplete && this.#everyPortIsExplained;
     return isProven && !this.#isAttachedElsewhere(lease.owner) ? "dead" : "unknown";
   }
 }
@@ -60,7 +60,7 @@ export class Judge {
  * A port that shows a leased address from each set cannot be the holder of any other lease. One that does not may be:
  * upstream's ADD may be under way, or a virtual machine may have moved the address into its guest.
  */
-function isExplained(port: Stranger, files: LeaseFiles, sets: readonly RangeSet[]): boolean {
+function isExplained(port: ForeignPort, files: LeaseFiles, sets: readonly RangeSet[]): boolean {
   const leased = port.addresses.filter((address) => files.identity(address) !== "");
   return leased.length > 0 && sets.every((set) => leased.some((address) => set.contains(address)));
 }

@@ -2,7 +2,8 @@
 import { argument, argumentError } from "../cni/args.ts";
 import type { Call } from "../cni/call.ts";
 import type { Field } from "../cni/config-field.ts";
-import { CniError, excerpt, INVALID_CONFIG, quoted } from "../cni/errors.ts";
+import { CniError, INVALID_CONFIG } from "../cni/errors.ts";
+import { excerpt, quoted } from "../cni/messages.ts";
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parsePrefix } from "../ip/prefix.ts";
 import type { RangeSet } from "./range.ts";

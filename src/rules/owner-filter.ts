@@ -1,9 +1,10 @@
 import type { Attachment } from "../cni/attachment.ts";
 
-/** Whose rules to remove: those of some attachments, or all of one network's but theirs. */
-export class Selection {
+/** Whose rules to remove. Make one with `onlyOwners` or `allOwnersExcept`. */
+export class OwnerFilter {
   readonly network: string;
   readonly owners: readonly Attachment[];
+  /** Whether `owners` are the ones to spare. */
   readonly isAllBut: boolean;
 
   constructor(network: string, owners: readonly Attachment[], isAllBut: boolean) {
@@ -17,4 +18,13 @@ export class Selection {
     const listed = new Set<string>(this.owners.map((owner) => hashOf(owner)));
     return (network, owner) => network === networkHash && listed.has(owner) !== this.isAllBut;
   }
+}
+
+export function onlyOwners(network: string, owners: readonly Attachment[]): OwnerFilter {
+  return new OwnerFilter(network, owners, false);
+}
+
+/** For GC: everyone on the network whom the runtime did not list. */
+export function allOwnersExcept(network: string, owners: readonly Attachment[]): OwnerFilter {
+  return new OwnerFilter(network, owners, true);
 }

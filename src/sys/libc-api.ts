@@ -1,5 +1,5 @@
 /**
- * The libc calls that `node:fs` does not offer. Each returns what C returns, and leaves errno for `lastError()`.
+ * The libc calls that `node:fs` does not offer. Each returns what C returns, and leaves errno for `lastErrno()`.
  *
  * A `Uint8Array` becomes two C arguments, its address and its length. Where C wants something else in the second
  * place, the comment says what the length stands for.

@@ -1,4 +1,4 @@
-import { quoted } from "../cni/errors.ts";
+import { quoted } from "../cni/messages.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { UsageError } from "./report/report.ts";
 

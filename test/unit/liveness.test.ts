@@ -1,7 +1,7 @@
 // The kernel cannot be made to interrupt a dump at will, so here the judge is handed its evidence.
 import { expect, test } from "vitest";
 import { parseAddress } from "../../src/ip/address.ts";
-import { noEvidence } from "../../src/ipam/addresses-in-use.ts";
+import { noAddressesInUse } from "../../src/ipam/addresses-in-use.ts";
 import { LeaseFiles } from "../../src/ipam/store/lease-files.ts";
 import { Judge } from "../../src/ipam/liveness.ts";
 import { writeRecord } from "../../src/ipam/store/records.ts";
@@ -20,6 +20,6 @@ test.for(["ours", "upstream's"])("a lease that is %s is dead only if the list of
     writeRecord(files, { kind: "bridge", owner, pod: "", ...place, leases });
   }
   const verdict = (isComplete: boolean) =>
-    new Judge(files, [], { ...noEvidence(), isComplete }, () => false).stateOf(files.read(address)!);
+    new Judge(files, [], { ...noAddressesInUse(), isComplete }, () => false).stateOf(files.read(address)!);
   expect([verdict(true), verdict(false)]).toEqual(["dead", "unknown"]);
 });

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { Scan } from "../../src/attachments/veth-inventory.ts";
+import { VethInventory } from "../../src/attachments/veth-inventory.ts";
 import { listAddressesIn } from "../../src/netlink/route/address.ts";
 import { setUp } from "../../src/netlink/route/link-requests.ts";
 import { linkByName, listLinks } from "../../src/netlink/route/link.ts";
@@ -85,7 +85,7 @@ describe("a dump", () => {
 
   test("that is always interrupted ends, and proves no pod dead", () => {
     const { socket, kernel } = scriptedKernel(...Array.from({ length: 999 }, (_, n) => done(n + 1, NLM_F_DUMP_INTR)));
-    expect(new Scan(socket, 0).evidence("cni0").isComplete).toBe(false);
+    expect(new VethInventory(socket, 0).addressesInUse("cni0").isComplete).toBe(false);
     expect(kernel.sent.length).toBeLessThan(999);
   });
 

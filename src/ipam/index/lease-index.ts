@@ -32,7 +32,7 @@ const STAMP_SPAN = 100000000;
 
 // The first byte of a key. The bitmap's keys begin with 4 or 16.
 const OWNER_KEY = 0;
-const DISPUTE_KEY = 1;
+const HELD_BY_OTHER_KEY = 1;
 const OWNER_HASH_SIZE = 8;
 
 /** An owner's addresses are stored under its hash and a position, from 0 up with no gap. */
@@ -43,8 +43,8 @@ function ownerKey(hash: Buffer, position: number): Buffer {
   return key;
 }
 
-function disputeKey(address: Address): Buffer {
-  return Buffer.concat([Buffer.from([DISPUTE_KEY]), address.bytes]);
+function heldByOtherKey(address: Address): Buffer {
+  return Buffer.concat([Buffer.from([HELD_BY_OTHER_KEY]), address.bytes]);
 }
 
 /** Without its file, on a full or read-only disk, the index lives in memory for one call. */
@@ -137,19 +137,19 @@ export class LeaseIndex {
     if (owner.containerId !== "") this.#table.set(ownerKey(this.#hashOf(owner), position), address.bytes);
   }
 
-  /** Marks an address as taken by a holder that may not be the owner of its lease, and may outlast that lease. */
-  dispute(address: Address): void {
+  /** Marks an address as taken by a holder that may not be the owner of its lease, and may awaitOldVethGone that lease. */
+  markHeldByOther(address: Address): void {
     this.bitmap.set(address.bytes);
-    this.#table.set(disputeKey(address), Buffer.alloc(0));
+    this.#table.set(heldByOtherKey(address), Buffer.alloc(0));
   }
 
-  isDisputed(address: Address): boolean {
-    return this.#table.get(disputeKey(address)) !== undefined;
+  isHeldByOther(address: Address): boolean {
+    return this.#table.get(heldByOtherKey(address)) !== undefined;
   }
 
   remove(address: Address, owner: Attachment): void {
     this.bitmap.clear(address.bytes);
-    this.#table.delete(disputeKey(address));
+    this.#table.delete(heldByOtherKey(address));
     const hash = this.#hashOf(owner);
     const addresses = this.addressesOf(owner);
     const position = addresses.findIndex((candidate) => candidate.equals(address));

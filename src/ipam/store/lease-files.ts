@@ -4,7 +4,7 @@
 //                          file holds, its existence reserves the address.
 //   last_reserved_ip.<n>   where round robin stands in range set n
 //   lock                   empty; held with flock(2) around every change
-import { type Attachment, isIdentifier } from "../../cni/attachment.ts";
+import { type Attachment, isIdentifier, OWN_DIRECTORY } from "../../cni/attachment.ts";
 import { openLocked } from "../../cni/lock.ts";
 import { type Address, parseAddress } from "../../ip/address.ts";
 import { EFBIG, EISDIR, errnoOf } from "../../sys/errno.ts";
@@ -20,9 +20,6 @@ import {
 } from "../../sys/files.ts";
 
 export const DEFAULT_LEASE_ROOT = "/var/lib/cni/networks";
-
-/** Our own files live here, beside the networks. No network's name can begin with a dot. */
-export const OWN_DIRECTORY = ".flannelette";
 
 /** More than the environment can carry as a container id. */
 const LEASE_SIZE_LIMIT = 256 * 1024;

@@ -4,7 +4,7 @@ import { Address } from "../../ip/address.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { type File, openFile } from "../../sys/file.ts";
 import { statusIfPresent } from "../../sys/files.ts";
-import type { Evidence } from "../addresses-in-use.ts";
+import type { AddressesInUse } from "../addresses-in-use.ts";
 import { DamagedPage } from "../index/hash-file.ts";
 import { LeaseIndex } from "../index/lease-index.ts";
 import type { Lease, LeaseFiles } from "./lease-files.ts";
@@ -12,39 +12,39 @@ import type { Lease, LeaseFiles } from "./lease-files.ts";
 export class LeaseStore {
   readonly files: LeaseFiles;
   /** Whether the index has been rebuilt since the lock was taken. */
-  isFresh = false;
+  wasRebuilt = false;
   readonly #directory: File;
   readonly #index: LeaseIndex;
-  readonly #observe: () => Evidence;
-  #evidence: Evidence | undefined;
+  readonly #readAddressesInUse: () => AddressesInUse;
+  #inUse: AddressesInUse | undefined;
   #hasChanged = false;
   /** False from the start of a change until the index has followed it. */
   #isInStep = true;
 
-  constructor(files: LeaseFiles, directory: File, index: LeaseIndex, observe: () => Evidence) {
+  constructor(files: LeaseFiles, directory: File, index: LeaseIndex, readAddressesInUse: () => AddressesInUse) {
     this.files = files;
     this.#directory = directory;
     this.#index = index;
-    this.#observe = observe;
+    this.#readAddressesInUse = readAddressesInUse;
   }
 
   /** One look is enough while we hold the lock: a pod gets its veth before its lease, and no lease can appear. */
-  evidence(): Evidence {
-    const evidence = this.#evidence ?? this.#observe();
-    this.#evidence = evidence;
-    return evidence;
+  addressesInUse(): AddressesInUse {
+    const inUse = this.#inUse ?? this.#readAddressesInUse();
+    this.#inUse = inUse;
+    return inUse;
   }
 
   /** Saves the index, if it has changed and the next call could trust it. */
   checkpoint(): void {
-    if (!this.#hasChanged || !this.#isInStep || (this.isFresh && !this.evidence().isComplete)) return;
+    if (!this.#hasChanged || !this.#isInStep || (this.wasRebuilt && !this.addressesInUse().isComplete)) return;
     this.#index.save(this.#directory);
     this.#hasChanged = false;
   }
 
   /** Gives a live pod of this network its lease back, if the file is gone or empty. */
   #restoreLostLeases(): void {
-    for (const { address, owner } of this.evidence().held) {
+    for (const { address, owner } of this.addressesInUse().held) {
       if (owner === undefined || owner.network !== this.files.network) continue;
       const lease = this.files.read(address);
       if (lease !== undefined && !lease.isEmpty) continue;
@@ -56,9 +56,9 @@ export class LeaseStore {
   /** Reads every lease, and marks as taken whatever else the kernel says is in use. */
   rebuild(): void {
     this.#isInStep = false;
-    const interrupted = this.isFresh ? undefined : this.#index.interruptedLease();
+    const interrupted = this.wasRebuilt ? undefined : this.#index.interruptedLease();
     if (interrupted !== undefined && this.files.read(interrupted)?.isEmpty === true) this.files.remove(interrupted);
-    const held = this.evidence().held;
+    const held = this.addressesInUse().held;
     try {
       this.#restoreLostLeases();
     } catch (error) {
@@ -77,15 +77,15 @@ export class LeaseStore {
     for (const { address, owner } of held) {
       const lease = leases.get(address.text);
       if (lease === undefined || owner === undefined || !sameAttachment(lease.owner, owner))
-        this.#index.dispute(address);
+        this.#index.markHeldByOther(address);
     }
-    this.isFresh = true;
+    this.wasRebuilt = true;
     this.#hasChanged = true;
     this.#isInStep = true;
   }
 
   refresh(): void {
-    if (!this.isFresh) this.rebuild();
+    if (!this.wasRebuilt) this.rebuild();
   }
 
   #ask<T>(question: () => T): T {
@@ -113,7 +113,7 @@ export class LeaseStore {
 
   /** Whether the kernel shows the address behind a veth. */
   isHeld(address: Address): boolean {
-    return this.evidence().held.some((held) => held.address.equals(address));
+    return this.addressesInUse().held.some((held) => held.address.equals(address));
   }
 
   isTaken(address: Address): boolean {
@@ -133,7 +133,7 @@ export class LeaseStore {
       const lease = this.files.read(address);
       if (lease !== undefined && sameAttachment(lease.owner, owner)) leases.push(lease);
     }
-    if (leases.length === addresses.length || this.isFresh) return leases;
+    if (leases.length === addresses.length || this.wasRebuilt) return leases;
     this.rebuild();
     return this.leasesOf(owner);
   }
@@ -171,18 +171,22 @@ export class LeaseStore {
   remove(lease: Lease): void {
     this.files.remove(lease.address);
     this.#follow(() => {
-      if (this.#index.isDisputed(lease.address) && this.isHeld(lease.address)) this.rebuild();
+      if (this.#index.isHeldByOther(lease.address) && this.isHeld(lease.address)) this.rebuild();
       else this.#index.remove(lease.address, lease.owner);
     });
   }
 }
 
 /** Runs `work` under the lease lock. `observe` is called only if the kernel's evidence is needed. */
-export function withLeaseStore<T>(files: LeaseFiles, observe: () => Evidence, work: (store: LeaseStore) => T): T {
+export function withLeaseStore<T>(
+  files: LeaseFiles,
+  readAddressesInUse: () => AddressesInUse,
+  work: (store: LeaseStore) => T,
+): T {
   using _lock = files.lock();
   using directory = openFile(files.path, "read");
   using index = new LeaseIndex(`${files.ownPath}/index`);
-  const store = new LeaseStore(files, directory, index, observe);
+  const store = new LeaseStore(files, directory, index, readAddressesInUse);
   if (!index.holdsFor(directory.status())) store.rebuild();
   try {
     return work(store);
@@ -192,14 +196,14 @@ export function withLeaseStore<T>(files: LeaseFiles, observe: () => Evidence, wo
 }
 
 /** For DEL and GC, which must not fail for want of room to create a store that would be empty. */
-export function withExistingLeaseStore(
+export function withStoreForCleanup(
   files: LeaseFiles,
-  observe: () => Evidence,
+  readAddressesInUse: () => AddressesInUse,
   work: (store: LeaseStore) => void,
 ): void {
   let isOpen = false;
   try {
-    withLeaseStore(files, observe, (store) => {
+    withLeaseStore(files, readAddressesInUse, (store) => {
       isOpen = true;
       work(store);
       return true;

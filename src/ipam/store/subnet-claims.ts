@@ -1,9 +1,9 @@
 // Which network last handed out addresses from a subnet. An index knows only its own directory, so a network that is
 // renamed, and later renamed back, would not know of the pods that were added in between.
+import { OWN_DIRECTORY } from "../../cni/attachment.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { overwrite, readTextIfPresent } from "../../sys/files.ts";
 import type { RangeSet } from "../range.ts";
-import { OWN_DIRECTORY } from "./lease-files.ts";
 import type { LeaseStore } from "./store.ts";
 
 const FORMAT = "flannelette subnet 1";

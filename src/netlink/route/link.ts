@@ -1,4 +1,6 @@
 // Reading links.
+import { CniError, IO_FAILURE } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { formatMac } from "../../ip/mac.ts";
 import { ENODEV } from "../../sys/errno.ts";
 import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
@@ -158,4 +160,10 @@ export function namespaceId(socket: Netlink, namespaceFd: number): number {
   request.u32(NETNSA_FD, namespaceFd);
   const body = socket.get("look up a namespace's id", request, ENODEV);
   return body === undefined ? NO_NAMESPACE : new Payload(body, 4).s32(NETNSA_NSID, NO_NAMESPACE);
+}
+
+export function requireLink(socket: Netlink, name: string): Link {
+  const link = linkByName(socket, name);
+  if (link === undefined) throw new CniError(IO_FAILURE, `${quoted(name)} has vanished`, "something else deleted it");
+  return link;
 }

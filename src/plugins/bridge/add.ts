@@ -1,15 +1,17 @@
 // ADD. The order matters to everyone who may have to clean up after it: the veth comes before the lease, so that an
-// ADD under way is seen to be alive, and its label comes before any rule, so that DEL knows what to look for.
-import { Site } from "../../attachments/host-network.ts";
+// ADD under way is seen to be alive, and its alias comes before any rule, so that DEL knows what to look for.
+import { HostNetwork } from "../../attachments/host-network.ts";
 import { openPodNamespace } from "../../attachments/pod-namespace.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
-import { CniError, describeError, IO_FAILURE, warn } from "../../cni/errors.ts";
+import { CniError, describeError, IO_FAILURE } from "../../cni/errors.ts";
+import { warn } from "../../cni/messages.ts";
 import { type Interface, plainInterface, type Result } from "../../cni/result.ts";
 import type { Address } from "../../ip/address.ts";
+import { awaitHostLink } from "../../netlink/route/carrier.ts";
 import { deleteLinkPromptly } from "../../netlink/route/link-removal.ts";
 import type { Link, NamedLink } from "../../netlink/route/link.ts";
-import { Selection } from "../../rules/owner-filter.ts";
+import { onlyOwners } from "../../rules/owner-filter.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { completeAddressing, gatewaysOf } from "./addressing.ts";
 import { ensureBridge } from "./bridge-device.ts";
@@ -17,8 +19,8 @@ import type { Caller } from "./caller.ts";
 import { type BridgeConfig, parseBridgeConfig, requestedMac } from "./config.ts";
 import { ensureGateways } from "./gateway.ts";
 import { type PodIpam, podIpamFor } from "./ipam.ts";
-import { awaitHostLink, PodInterface } from "./pod-interface.ts";
-import { type AttachedPod, installRules, labelVeth, removeRules } from "./rules.ts";
+import { PodInterface } from "./pod-interface.ts";
+import { type AttachedPod, installRules, removeRules, setAlias } from "./rules.ts";
 import { configurePort, createVeth } from "./veth.ts";
 import { ensureVlanGateway } from "./vlan-gateway.ts";
 
@@ -55,47 +57,47 @@ export class Attach {
   /** All or nothing, apart from the bridge and its addresses, which pods share. */
   run(): Result {
     const owner = this.#call.attachment;
-    using site = new Site(this.#call.conf, this.#caller);
-    const bridge = ensureBridge(site.host, this.#config);
+    using host = new HostNetwork(this.#call.conf, this.#caller);
+    const bridge = ensureBridge(host.socket, this.#config);
     const podEnd = { name: owner.ifName, mac: this.#podMac, mtu: this.#config.mtu };
-    const veth = createVeth(site.host, owner, bridge, podEnd, this.#namespace);
-    site.newVethIndex = veth.index;
+    const veth = createVeth(host.socket, owner, bridge, podEnd, this.#namespace);
+    host.newVethIndex = veth.index;
     try {
-      return this.#connect(site, bridge, veth);
+      return this.#connect(host, bridge, veth);
     } catch (error) {
-      this.#undo(site, veth);
+      this.#undo(host, veth);
       throw error;
     }
   }
 
-  #connect(site: Site, bridge: Link, veth: NamedLink): Result {
+  #connect(host: HostNetwork, bridge: Link, veth: NamedLink): Result {
     const { attachment: owner, conf, netns } = this.#call;
     const config = this.#config;
-    configurePort(site.host, config, bridge, veth);
+    configurePort(host.socket, config, bridge, veth);
     using podEnd = new PodInterface(this.#namespace, owner.ifName, config);
     // A new carrier has the kernel flood the bridge with IPv6 announcements, holding its network lock. It can do that
     // while we are busy with files, unless something must be in place before the pod's first frame.
     if (!config.disableContainerInterface && !config.macSpoofCheck && !config.portIsolation) podEnd.bringUp();
 
-    const assigned = this.#ipam.assign(site);
+    const assigned = this.#ipam.assign(host);
     const addressing = completeAddressing(config, conf.version, assigned);
     const pod: AttachedPod = { owner, veth, addresses: addressing.ips.map((ip) => ip.address) };
-    labelVeth(site, config, pod, config.masquerade);
+    setAlias(host, config, pod, config.masquerade);
 
     const hasVlanGateway = config.isGateway && config.vlans.access !== 0;
-    const gatewayLink = hasVlanGateway ? ensureVlanGateway(site.host, config, bridge) : bridge;
+    const gatewayLink = hasVlanGateway ? ensureVlanGateway(host.socket, config, bridge) : bridge;
     if (config.isGateway) {
-      ensureGateways(site, config, gatewayLink, gatewaysOf(addressing.ips), () => this.#ipam.possibleGateways());
+      ensureGateways(host, config, gatewayLink, gatewaysOf(addressing.ips), () => this.#ipam.possibleGateways());
     }
 
     if (config.macSpoofCheck || config.masquerade !== "none") {
       this.#ruleAddresses = pod.addresses.map((prefix) => prefix.address);
-      installRules(site, config, pod, podEnd.link.mac);
+      installRules(host, config, pod, podEnd.link.mac);
     }
     if (!config.disableContainerInterface) {
       podEnd.bringUp();
       podEnd.configure(addressing);
-      awaitForwarding(site, veth, bridge, gatewayLink);
+      awaitForwarding(host, veth, bridge, gatewayLink);
       podEnd.announce();
     }
 
@@ -110,16 +112,16 @@ export class Attach {
   }
 
   /** In DEL's order, not in reverse: the address must not be free while a link still answers for it. */
-  #undo(site: Site, veth: NamedLink): void {
+  #undo(host: HostNetwork, veth: NamedLink): void {
     const owner = this.#call.attachment;
     const ruleAddresses = this.#ruleAddresses;
     try {
-      deleteLinkPromptly(site.host, veth.index);
+      deleteLinkPromptly(host.socket, veth.index);
       if (ruleAddresses !== undefined) {
-        const selection = new Selection(owner.network, [owner], false);
-        removeRules(site, selection, ruleAddresses, this.#config.masquerade !== "none");
+        const filter = onlyOwners(owner.network, [owner]);
+        removeRules(host, filter, ruleAddresses, this.#config.masquerade !== "none");
       }
-      this.#ipam.release(site);
+      this.#ipam.release(host);
     } catch (error) {
       this.leftNothing = false;
       warn(`could not undo the failed ADD, so it needs a DEL: ${describeError(error)}`);
@@ -128,10 +130,10 @@ export class Attach {
 }
 
 /** The kernel acts on a new carrier a little later. Until then the bridge drops what the pod sends. */
-function awaitForwarding(site: Site, veth: NamedLink, bridge: Link, gatewayLink: Link): void {
-  if (!awaitHostLink(site.host, veth.index)) {
+function awaitForwarding(host: HostNetwork, veth: NamedLink, bridge: Link, gatewayLink: Link): void {
+  if (!awaitHostLink(host.socket, veth.index)) {
     throw new CniError(IO_FAILURE, "bridge port in error state: down", `${veth.name} did not get a carrier`);
   }
   // The first port gives the bridge its carrier. With spanning tree that takes half a minute, and is not waited for.
-  if (!gatewayLink.isRunning && !bridge.runsStp) awaitHostLink(site.host, gatewayLink.index);
+  if (!gatewayLink.isRunning && !bridge.runsStp) awaitHostLink(host.socket, gatewayLink.index);
 }

@@ -4,14 +4,13 @@ import type { IpConfig, Result } from "../../cni/result.ts";
 import { plainRoute, type Route } from "../../cni/route.ts";
 import { resultShape } from "../../cni/versions.ts";
 import { type Address, type Family, unspecifiedAddress } from "../../ip/address.ts";
+import { IPV6_MIN_MTU } from "../../ip/mtu.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { RT_SCOPE_LINK, RT_TABLE_MAIN } from "../../netlink/route/abi.ts";
 import type { BridgeConfig } from "./config.ts";
 
 /** After the bridge and the host's end of the veth. */
 const POD_INTERFACE = 2;
-
-const IPV6_MIN_MTU = 1280;
 
 export interface Addressing {
   readonly ips: readonly IpConfig[];

@@ -1,9 +1,11 @@
 // The bridge itself. It is made on demand, shared by all pods, and never deleted.
 import { randomBytes } from "node:crypto";
-import { CniError, explained, INVALID_CONFIG, IO_FAILURE, quoted } from "../../cni/errors.ts";
+import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
+import { withContext } from "../../cni/steps.ts";
 import { formatMac, macBytes, ZERO_MAC } from "../../ip/mac.ts";
 import { newBridge, setMac, setPromiscuous, setUp } from "../../netlink/route/link-requests.ts";
-import { type Link, linkByName } from "../../netlink/route/link.ts";
+import { type Link, linkByName, requireLink } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { hash32 } from "../../sys/digest.ts";
 import { EEXIST, EOPNOTSUPP, errnoOf, messageOf } from "../../sys/errno.ts";
@@ -24,12 +26,6 @@ function sealedMac(start: Buffer): string {
   bytes.writeUInt8((bytes.readUInt8(0) & 0xfc) | 0x02, 0); // unicast, locally administered
   bytes.writeUInt16BE(hash32(bytes.subarray(0, 4), 0) & 0xffff, 4);
   return formatMac(bytes);
-}
-
-export function requireLink(socket: Netlink, name: string): Link {
-  const link = linkByName(socket, name);
-  if (link === undefined) throw new CniError(IO_FAILURE, `${quoted(name)} has vanished`, "something else deleted it");
-  return link;
 }
 
 /** sysfs may show another namespace's links, so the address must match too. */
@@ -67,7 +63,7 @@ function create(host: Netlink, config: BridgeConfig): Link {
 
 /** Returns the bridge as it was before it was brought up. */
 export function ensureBridge(host: Netlink, config: BridgeConfig): Link {
-  return explained(`failed to create bridge ${quoted(config.bridge)}`, () => {
+  return withContext(`failed to create bridge ${quoted(config.bridge)}`, () => {
     const found = linkByName(host, config.bridge) ?? create(host, config);
     if (found.kind !== "bridge") {
       const remedy = `${config.options.get("bridge").path}: choose another name, or delete that link`;

@@ -1,24 +1,25 @@
 // CHECK: does the pod still have what ADD promised? CRI-O fails a pod on any error here, and later plugins in a chain
 // change things on purpose. So another MAC or MTU, and routes in another table, are no difference.
-import { Site } from "../../attachments/host-network.ts";
+import { HostNetwork } from "../../attachments/host-network.ts";
 import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
 import { withLeases } from "../../attachments/reclaim.ts";
-import { NFT_MASQUERADE, parseLabel } from "../../attachments/veth-alias.ts";
+import { NFT_MASQUERADE, parseAlias } from "../../attachments/veth-alias.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
 import { runPlugin } from "../../cni/delegate.ts";
-import { CHECK_FAILED, CniError, quoted } from "../../cni/errors.ts";
+import { CHECK_FAILED, CniError } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import type { IpConfig, Result } from "../../cni/result.ts";
 import type { Route } from "../../cni/route.ts";
 import { parseIpamConfig } from "../../ipam/config.ts";
+import { missingLease, requireLeases } from "../../ipam/lease-checks.ts";
 import { isLeasedTo } from "../../ipam/store/lease-files.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
 import { type KernelRoute, listRoutes } from "../../netlink/route/route.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
-import { missingLease, requireLeases } from "../host-local/plugin.ts";
 import { KNOWN_ARGUMENTS } from "./add.ts";
 import { gatewaysOf, nextHopOf } from "./addressing.ts";
 import type { Caller } from "./caller.ts";
@@ -71,19 +72,19 @@ function promisedRoutes(
 }
 
 /** Checks the leases, or has the IPAM plugin do so. */
-function checkIpam(site: Site, call: Call): Promised {
-  const files = site.files;
+function checkIpam(host: HostNetwork, call: Call): Promised {
+  const files = host.files;
   if (files === undefined) {
-    if (site.externalIpam !== "") runPlugin(site.externalIpam, "CHECK", call);
+    if (host.externalIpam !== "") runPlugin(host.externalIpam, "CHECK", call);
     const previous = requirePreviousResult(call);
     const ips = promisedIps(call, previous);
-    const isAlone = site.externalIpam !== "" && ips.length === previous.ips.length;
+    const isAlone = host.externalIpam !== "" && ips.length === previous.ips.length;
     return { ips, assigned: ips, routes: promisedRoutes(previous, ips, (_route) => isAlone) };
   }
 
   const ipam = parseIpamConfig(call.conf);
   const owner = call.attachment;
-  if (!call.conf.root.get("prevResult").isPresent()) withLeases(site, files, (store) => requireLeases(store, owner));
+  if (!call.conf.root.get("prevResult").isPresent()) withLeases(host, files, (store) => requireLeases(store, owner));
   const previous = requirePreviousResult(call);
   const ips = promisedIps(call, previous);
   // Straight from the files. Going through the store would wait for its lock, and would put a lost lease back.
@@ -155,10 +156,10 @@ function checkRoutes(pod: Netlink, podEnd: Link, promised: Promised): void {
   }
 }
 
-function checkMasquerade(site: Site, call: Call, port: Link): void {
-  const label = parseLabel(port.alias);
-  if (label === undefined || !label.rules.includes(NFT_MASQUERADE)) return;
-  const missing = label.addresses.find((address) => !isMasqueraded(site.nft, call.attachment, address));
+function checkMasquerade(host: HostNetwork, call: Call, port: Link): void {
+  const alias = parseAlias(port.alias);
+  if (alias === undefined || !alias.rules.includes(NFT_MASQUERADE)) return;
+  const missing = alias.addresses.find((address) => !isMasqueraded(host.nft, call.attachment, address));
   if (missing !== undefined) throw differs(`the masquerade rule for ${missing.address.text} is gone from nftables`);
 }
 
@@ -166,13 +167,13 @@ export function check(call: Call, caller: Caller): void {
   const config = parseBridgeConfig(call.conf, caller.optionsPath);
   validateArguments(call.args, KNOWN_ARGUMENTS);
   using namespace = openPodNamespace(call.netns);
-  using site = new Site(call.conf, caller);
-  const promised = checkIpam(site, call);
-  const bridge = checkBridge(site.host, config, promised);
+  using host = new HostNetwork(call.conf, caller);
+  const promised = checkIpam(host, call);
+  const bridge = checkBridge(host.socket, config, promised);
 
   using pod = routeSocketIn(namespace);
   const podEnd = requireInterface(pod, call.attachment.ifName, "veth");
-  const port = hostEndOf(site.host, namespace, podEnd);
+  const port = hostEndOf(host.socket, namespace, podEnd);
   if (port === undefined) {
     throw differs(`CNI veth created for bridge ${bridge.name} was not found: ${quoted(podEnd.name)} leads elsewhere`);
   }
@@ -180,5 +181,5 @@ export function check(call: Call, caller: Caller): void {
   if (!podEnd.isUp && !config.disableContainerInterface) throw differs(`Interface ${podEnd.name} in the pod is down`);
   checkAddresses(pod, podEnd, promised);
   checkRoutes(pod, podEnd, promised);
-  checkMasquerade(site, call, port);
+  checkMasquerade(host, call, port);
 }

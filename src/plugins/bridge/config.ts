@@ -3,17 +3,15 @@ import { argument, argumentError } from "../../cni/args.ts";
 import { IFNAME_MAX, interfaceNameProblem } from "../../cni/attachment.ts";
 import type { Call, NetConf } from "../../cni/call.ts";
 import { Field } from "../../cni/config-field.ts";
-import { quoted } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { parseDns } from "../../cni/result-parse.ts";
 import type { Dns } from "../../cni/result.ts";
 import { isAssignableMac, parseMac } from "../../ip/mac.ts";
+import { MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
 import { parseVlans, type Vlans } from "./vlan.ts";
 
 export const DEFAULT_BRIDGE = "cni0";
 export const BUILT_IN_IPAM = "host-local";
-
-export const MIN_MTU = 68;
-export const MAX_MTU = 65535;
 
 export type MasqueradeBackend = "none" | "automatic" | "nftables" | "iptables";
 

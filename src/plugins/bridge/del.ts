@@ -1,15 +1,15 @@
 // DEL. It needs neither the namespace nor a valid config, and removes only what its attachment owns. The link goes
 // before the address is free, and the record goes last, so a DEL that is cut short can be repeated.
 import { findThroughLeases, findThroughNamespace } from "../../attachments/find-veth.ts";
-import { Site } from "../../attachments/host-network.ts";
+import { HostNetwork } from "../../attachments/host-network.ts";
 import { withLeasesIfAny } from "../../attachments/reclaim.ts";
-import { IPTABLES_MASQUERADE, type Label, NFT_MASQUERADE, parseLabel } from "../../attachments/veth-alias.ts";
+import { IPTABLES_MASQUERADE, NFT_MASQUERADE, parseAlias, type VethAlias } from "../../attachments/veth-alias.ts";
 import { findVethOf } from "../../attachments/veth-identity.ts";
-import { lazyScan } from "../../attachments/veth-inventory.ts";
+import { lazyInventory } from "../../attachments/veth-inventory.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
 import { runPlugin } from "../../cni/delegate.ts";
-import { runAll } from "../../cni/errors.ts";
+import { runAll } from "../../cni/steps.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Lease } from "../../ipam/store/lease-files.ts";
 import { readRecord, removeRecord, type WrittenLease } from "../../ipam/store/records.ts";
@@ -17,7 +17,7 @@ import type { LeaseStore } from "../../ipam/store/store.ts";
 import { deleteLinkPromptly } from "../../netlink/route/link-removal.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { disableMasquerade } from "../../rules/masquerade/nftables.ts";
-import { Selection } from "../../rules/owner-filter.ts";
+import { onlyOwners } from "../../rules/owner-filter.ts";
 import type { Caller } from "./caller.ts";
 import { removeRules } from "./rules.ts";
 
@@ -32,23 +32,23 @@ function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly A
   return leases;
 }
 
-/** The usual case: the veth's label says all there is to know, and the cost does not depend on other pods. */
-function detachLabelled(site: Site, owner: Attachment, veth: Link, label: Label): Address[] {
-  const addresses = label.addresses.map((prefix) => prefix.address);
-  let hasRules = label.rules.some((rule) => rule !== NFT_MASQUERADE);
+/** The usual case: the veth's alias says all there is to know, and the cost does not depend on other pods. */
+function detachLabelled(host: HostNetwork, owner: Attachment, veth: Link, alias: VethAlias): Address[] {
+  const addresses = alias.addresses.map((prefix) => prefix.address);
+  let hasRules = alias.rules.some((rule) => rule !== NFT_MASQUERADE);
   runAll([
     // First, so that the child that deletes the link inherits the netfilter socket, and sits out its slow close too.
     () => {
       // An element that is missing may yet be restored by an ADD that still sees the link.
-      if (label.rules.includes(NFT_MASQUERADE) && !disableMasquerade(site.nft, owner, label.addresses)) hasRules = true;
+      if (alias.rules.includes(NFT_MASQUERADE) && !disableMasquerade(host.nft, owner, alias.addresses)) hasRules = true;
     },
     () => {
-      deleteLinkPromptly(site.host, veth.index);
+      deleteLinkPromptly(host.socket, veth.index);
     },
   ]);
-  const selection = new Selection(owner.network, [owner], false);
-  if (hasRules) removeRules(site, selection, addresses, label.rules.includes(IPTABLES_MASQUERADE));
-  withLeasesIfAny(site, (store) => {
+  const filter = onlyOwners(owner.network, [owner]);
+  if (hasRules) removeRules(host, filter, addresses, alias.rules.includes(IPTABLES_MASQUERADE));
+  withLeasesIfAny(host, (store) => {
     for (const lease of leasesToRelease(store, owner, addresses)) store.remove(lease);
     removeRecord(store.files, owner);
   });
@@ -64,56 +64,56 @@ function remainingLeases(store: LeaseStore, owner: Attachment, seen: readonly Ad
 }
 
 /** Looks for every trace of the owners, whoever added them. `netns` is the pod of a single owner, or "". */
-export function detachThoroughly(site: Site, owners: readonly Attachment[], netns: string): Address[] {
+export function detachThoroughly(host: HostNetwork, owners: readonly Attachment[], netns: string): Address[] {
   const links: Link[] = [];
   const seen: Address[] = [];
   const unfound: Attachment[] = [];
   for (const owner of owners) {
-    const veth = findVethOf(site.host, owner);
-    const found = veth === undefined ? findThroughNamespace(site, owner, netns) : undefined;
+    const veth = findVethOf(host.socket, owner);
+    const found = veth === undefined ? findThroughNamespace(host, owner, netns) : undefined;
     const link = veth ?? found?.link;
     if (link === undefined) unfound.push(owner);
     else links.push(link);
     if (found !== undefined) seen.push(...found.addresses);
   }
   if (unfound.length > 0) {
-    withLeasesIfAny(site, (store) => {
-      const scan = lazyScan(site.host);
+    withLeasesIfAny(host, (store) => {
+      const inventory = lazyInventory(host.socket);
       for (const owner of unfound) {
-        const link = findThroughLeases(site, store, owner, scan);
+        const link = findThroughLeases(host, store, owner, inventory);
         if (link !== undefined) links.push(link);
       }
     });
   }
-  for (const link of links) deleteLinkPromptly(site.host, link.index);
+  for (const link of links) deleteLinkPromptly(host.socket, link.index);
 
   // Under the lock if there is one, since an ADD could by now take the addresses back and write rules for them.
-  const selection = new Selection(site.conf.name, owners, false);
+  const filter = onlyOwners(host.conf.name, owners);
   const released: Address[] = [];
-  const isSuspect = links.length > 0 || site.conf.root.peek("ipMasq").isTrue();
+  const isSuspect = links.length > 0 || host.conf.root.peek("ipMasq").isTrue();
   let hasRemovedRules = false;
-  withLeasesIfAny(site, (store) => {
+  withLeasesIfAny(host, (store) => {
     const leases = owners.flatMap((owner) => remainingLeases(store, owner, seen));
     released.push(...leases.map((lease) => lease.address));
-    removeRules(site, selection, [...seen, ...released], isSuspect || leases.length > 0);
+    removeRules(host, filter, [...seen, ...released], isSuspect || leases.length > 0);
     hasRemovedRules = true;
     for (const lease of leases) store.remove(lease);
     for (const owner of owners) removeRecord(store.files, owner);
   });
-  if (!hasRemovedRules) removeRules(site, selection, seen, isSuspect);
+  if (!hasRemovedRules) removeRules(host, filter, seen, isSuspect);
   return released;
 }
 
 /** Returns the addresses that the pod had, as far as they are known. */
 export function detach(call: Call, caller: Caller): string[] {
   const owner = call.attachment;
-  using site = new Site(call.conf, caller);
-  const veth = findVethOf(site.host, owner);
-  const label = veth === undefined ? undefined : parseLabel(veth.alias);
+  using host = new HostNetwork(call.conf, caller);
+  const veth = findVethOf(host.socket, owner);
+  const alias = veth === undefined ? undefined : parseAlias(veth.alias);
   const addresses =
-    veth !== undefined && label !== undefined && label.listsAddresses
-      ? detachLabelled(site, owner, veth, label)
-      : detachThoroughly(site, [owner], call.netns);
-  if (site.externalIpam !== "") runPlugin(site.externalIpam, "DEL", call);
+    veth !== undefined && alias !== undefined && alias.listsAddresses
+      ? detachLabelled(host, owner, veth, alias)
+      : detachThoroughly(host, [owner], call.netns);
+  if (host.externalIpam !== "") runPlugin(host.externalIpam, "DEL", call);
   return addresses.map((address) => address.text);
 }

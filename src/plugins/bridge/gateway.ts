@@ -1,7 +1,9 @@
 // The gateway addresses on the bridge, and what to do about others that are there.
-import type { Site } from "../../attachments/host-network.ts";
-import type { Port } from "../../attachments/veth-inventory.ts";
-import { CniError, explained, INVALID_CONFIG, quoted, TRY_AGAIN_LATER, warn } from "../../cni/errors.ts";
+import type { HostNetwork } from "../../attachments/host-network.ts";
+import type { HostVeth } from "../../attachments/veth-inventory.ts";
+import { CniError, INVALID_CONFIG, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { quoted, warn } from "../../cni/messages.ts";
+import { withContext } from "../../cni/steps.ts";
 import { FAMILIES, type Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { deleteAddress, listAddressesOf, newAddress } from "../../netlink/route/address.ts";
@@ -33,35 +35,35 @@ export function isSuperseded(other: Prefix, gateway: Prefix, ownsBridge: boolean
 }
 
 /** Our own ADDs under way, and pods that are in the new subnet already, lose nothing with the old address. */
-function needsOldAddress(port: Port, gateway: Prefix): boolean {
+function needsOldAddress(port: HostVeth, gateway: Prefix): boolean {
   if (!port.isOurs) return true;
-  const label = port.label;
-  if (label === undefined) return false;
-  return !label.addresses.some((address) => address.length === gateway.length && gateway.contains(address.address));
+  const alias = port.alias;
+  if (alias === undefined) return false;
+  return !alias.addresses.some((address) => address.length === gateway.length && gateway.contains(address.address));
 }
 
 class GatewayLink {
-  readonly #site: Site;
+  readonly #host: HostNetwork;
   readonly #config: BridgeConfig;
   readonly #link: Link;
   /** Every gateway that this config can give a pod. They may share the link. */
   readonly #own: () => Prefix[];
 
-  constructor(site: Site, config: BridgeConfig, link: Link, own: () => Prefix[]) {
-    this.#site = site;
+  constructor(host: HostNetwork, config: BridgeConfig, link: Link, own: () => Prefix[]) {
+    this.#host = host;
     this.#config = config;
     this.#link = link;
     this.#own = own;
   }
 
   #addresses(family: Family): Prefix[] {
-    const all = listAddressesOf(this.#site.host, this.#link.index, family);
+    const all = listAddressesOf(this.#host.socket, this.#link.index, family);
     return all.filter((entry) => entry.isGlobal || family === 4).map((entry) => entry.prefix);
   }
 
   #remove(addresses: readonly Prefix[]): void {
     for (const address of addresses) {
-      this.#site.host.changeUnless(EADDRNOTAVAIL, `remove ${address.text}`, deleteAddress(this.#link.index, address));
+      this.#host.socket.changeUnless(EADDRNOTAVAIL, `remove ${address.text}`, deleteAddress(this.#link.index, address));
     }
   }
 
@@ -70,7 +72,7 @@ class GatewayLink {
     const problem = `${quoted(name)} already has an IP address different from ${gateway.text}`;
     const force = `set ${this.#config.options.get("forceAddress").path} to true`;
     const found = `it has ${listed(conflicts)}`;
-    if (!this.#site.caller.ownsBridge) {
+    if (!this.#host.caller.ownsBridge) {
       return new CniError(INVALID_CONFIG, problem, `${found}: remove that, choose another bridge, or ${force}`);
     }
     const attached = `${found}, and ${pods} ${pods === 1 ? "pod is" : "pods are"} still attached`;
@@ -82,9 +84,9 @@ class GatewayLink {
   #retire(gateway: Prefix, others: readonly Prefix[], conflicts: readonly Prefix[]): void {
     const old = others.filter((other) => isSuperseded(other, gateway, true));
     if (old.length === 0) return;
-    const scan = this.#site.scan();
-    const pods = scan.portsOf(this.#site.bridge).filter((port) => needsOldAddress(port, gateway)).length;
-    if (pods === 0 && scan.isComplete) {
+    const inventory = this.#host.inventory();
+    const pods = inventory.portsOf(this.#host.bridge).filter((port) => needsOldAddress(port, gateway)).length;
+    if (pods === 0 && inventory.isComplete) {
       this.#remove(old);
       warn(`the node's subnet has changed: replaced ${listed(old)} on ${this.#link.name} with ${gateway.text}`);
     } else if (this.#addresses(gateway.address.family).some((address) => isAmong(address, conflicts))) {
@@ -100,9 +102,9 @@ class GatewayLink {
     const others = present.filter((address) => !isAmong(address, own));
     const conflicts = others.filter((other) => conflictsWith(gateway, other));
     if (this.#config.forceAddress) this.#remove(conflicts);
-    else if (this.#site.caller.ownsBridge) this.#retire(gateway, others, conflicts);
+    else if (this.#host.caller.ownsBridge) this.#retire(gateway, others, conflicts);
     else if (conflicts.length > 0) throw this.#refusal(gateway, conflicts, 0);
-    this.#site.host.changeUnless(EEXIST, `add ${gateway.text}`, newAddress(this.#link.index, gateway, false));
+    this.#host.socket.changeUnless(EEXIST, `add ${gateway.text}`, newAddress(this.#link.index, gateway, false));
   }
 }
 
@@ -112,17 +114,17 @@ export function forwardingSysctl(family: Family): string {
 
 /** Puts the pod's gateways on `link`, and turns forwarding on for their families. */
 export function ensureGateways(
-  site: Site,
+  host: HostNetwork,
   config: BridgeConfig,
   link: Link,
   gateways: readonly Prefix[],
   otherOwnGateways: () => Prefix[],
 ): void {
-  const target = new GatewayLink(site, config, link, () => [...gateways, ...otherOwnGateways()]);
+  const target = new GatewayLink(host, config, link, () => [...gateways, ...otherOwnGateways()]);
   for (const family of FAMILIES) {
     const wanted = gateways.filter((gateway) => gateway.address.family === family);
     for (const gateway of wanted) {
-      explained("failed to set bridge addr", () => {
+      withContext("failed to set bridge addr", () => {
         target.ensure(gateway);
         return true;
       });

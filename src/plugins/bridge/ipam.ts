@@ -1,5 +1,5 @@
 // Where an ADD gets its addresses: from nowhere, from our own host-local, or from another plugin.
-import type { Site } from "../../attachments/host-network.ts";
+import type { HostNetwork } from "../../attachments/host-network.ts";
 import { reclaim, withLeases } from "../../attachments/reclaim.ts";
 import { podName } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
@@ -28,12 +28,12 @@ export class PodIpam {
     this.call = call;
   }
 
-  assign(_site: Site): Result {
+  assign(_host: HostNetwork): Result {
     return emptyResult(this.call.conf.version);
   }
 
   /** Gives back what `assign` took, if anything, and nothing older. */
-  release(_site: Site): void {}
+  release(_host: HostNetwork): void {}
 
   /** The gateways of every range, where they can be known. */
   possibleGateways(): Prefix[] {
@@ -61,15 +61,15 @@ class BuiltInIpam extends PodIpam {
     this.#dns = readResolvConf(config.resolvConf);
   }
 
-  override assign(site: Site): Result {
+  override assign(host: HostNetwork): Result {
     const { files, sets, routes } = this.#config;
     const owner = this.call.attachment;
     const pod = podName(this.call.args);
     const hostNamespace = ownNamespaceInode();
     const thisBoot = bootId();
-    const ips = withLeases(site, files, (store) => {
+    const ips = withLeases(host, files, (store) => {
       claimSubnets(store, sets);
-      const allocation = new Allocation(store, owner, (isInTheWay) => void reclaim(site, store, isInTheWay), true);
+      const allocation = new Allocation(store, owner, (isInTheWay) => void reclaim(host, store, isInTheWay), true);
       allocation.run(sets, this.#requests, () => {
         const leases = allocation.written;
         writeRecord(files, {
@@ -78,7 +78,7 @@ class BuiltInIpam extends PodIpam {
           pod,
           bootId: thisBoot,
           hostNamespace,
-          vethIndex: site.newVethIndex,
+          vethIndex: host.newVethIndex,
           leases,
         });
       });
@@ -88,10 +88,10 @@ class BuiltInIpam extends PodIpam {
     return { version: this.call.conf.version, interfaces: [], ips, routes, dns: this.#dns };
   }
 
-  override release(site: Site): void {
+  override release(host: HostNetwork): void {
     if (this.#taken.length === 0) return;
     const owner = this.call.attachment;
-    withLeases(site, this.#config.files, (store) => {
+    withLeases(host, this.#config.files, (store) => {
       for (const lease of store.leasesOf(owner)) {
         if (this.#taken.some((address) => address.equals(lease.address))) store.remove(lease);
       }
@@ -115,7 +115,7 @@ class ExternalIpam extends PodIpam {
     findPlugin(bridge.ipamType, call.pluginPath, "ipam.type");
   }
 
-  override assign(_site: Site): Result {
+  override assign(_host: HostNetwork): Result {
     const type = this.#bridge.ipamType;
     const output = runPlugin(type, "ADD", this.call);
     this.#hasAssigned = true;
@@ -127,7 +127,7 @@ class ExternalIpam extends PodIpam {
     return result;
   }
 
-  override release(_site: Site): void {
+  override release(_host: HostNetwork): void {
     if (this.#hasAssigned) runPlugin(this.#bridge.ipamType, "DEL", this.call);
   }
 }

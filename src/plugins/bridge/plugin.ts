@@ -1,9 +1,9 @@
 // The plugins that run under the names bridge and host-local.
-import { Scan } from "../../attachments/veth-inventory.ts";
+import { VethInventory } from "../../attachments/veth-inventory.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import { mergeResults } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
-import { type Evidence, noEvidence } from "../../ipam/addresses-in-use.ts";
+import { type AddressesInUse, noAddressesInUse } from "../../ipam/addresses-in-use.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { VERSION } from "../../version.ts";
@@ -37,12 +37,12 @@ export function bridgePlugin(): Plugin {
 }
 
 /** For host-local, which has no bridge, and must work where netlink is closed to it. */
-export function observeHost(): Evidence {
+export function observeHost(): AddressesInUse {
   try {
     using host = openNetlink(NETLINK_ROUTE);
-    return new Scan(host, 0).evidence("");
+    return new VethInventory(host, 0).addressesInUse("");
   } catch (error) {
-    if (error instanceof SystemError) return noEvidence();
+    if (error instanceof SystemError) return noAddressesInUse();
     throw error;
   }
 }

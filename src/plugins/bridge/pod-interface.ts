@@ -1,22 +1,21 @@
 // The pod's end of the veth.
-import { CniError, IO_FAILURE, quoted, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { CniError, IO_FAILURE, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import type { Route } from "../../cni/route.ts";
 import type { Address } from "../../ip/address.ts";
 import { RTMGRP_IPV6_IFADDR, RTMGRP_LINK } from "../../netlink/route/abi.ts";
 import { listAddressesOf, newAddress } from "../../netlink/route/address.ts";
+import { awaitRunning } from "../../netlink/route/carrier.ts";
 import { setMac, setUp, setUpWithArpNotify } from "../../netlink/route/link-requests.ts";
-import { isLinkRunning, type Link } from "../../netlink/route/link.ts";
+import { type Link, requireLink } from "../../netlink/route/link.ts";
 import { newRoute } from "../../netlink/route/route.ts";
 import { type Change, type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../../netlink/socket.ts";
 import { EEXIST } from "../../sys/errno.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { ensureSysctl, trySysctl } from "../../sys/sysctl.ts";
 import { type Addressing, hasFamily, nextHopOf } from "./addressing.ts";
-import { requireLink } from "./bridge-device.ts";
 import type { BridgeConfig } from "./config.ts";
 
-/** The kernel acts on a carrier within a second. */
-const CARRIER_TIMEOUT_MS = 2500;
 const DAD_TIMEOUT_MS = 5000;
 
 // These two must run inside the pod's namespace.
@@ -31,18 +30,6 @@ function setIpv6Sysctls(name: string): void {
   ensureSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");
   trySysctl(`ipv6/conf/${name}/keep_addr_on_down`, "1");
   trySysctl(`ipv6/conf/${name}/ndisc_notify`, "1");
-}
-
-/** Usually the link is running by the time that we look, and no second socket is needed. */
-function awaitRunning(socket: Netlink, index: number, watchLinks: () => Netlink): boolean {
-  const isRunning = (): boolean => isLinkRunning(socket, index);
-  if (isRunning()) return true;
-  using watch = watchLinks();
-  return watch.waitUntil(CARRIER_TIMEOUT_MS, isRunning);
-}
-
-export function awaitHostLink(host: Netlink, index: number): boolean {
-  return awaitRunning(host, index, () => watchRouting(RTMGRP_LINK));
 }
 
 function describeRoute(route: Route, nextHop: Address | undefined, name: string): string {

@@ -1,12 +1,12 @@
 // STATUS. An error makes the node NotReady and evicts its healthy pods, so being full is only a warning.
 import type { Call } from "../../cni/call.ts";
 import { forwardStatus } from "../../cni/delegate.ts";
-import { warn } from "../../cni/errors.ts";
+import { warn } from "../../cni/messages.ts";
 import { parseIpamConfig } from "../../ipam/config.ts";
+import { warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { linkByName, listLinks } from "../../netlink/route/link.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { SystemError } from "../../sys/errno.ts";
-import { warnOfFullRanges } from "../host-local/plugin.ts";
 import { MAX_PORTS } from "./bridge-device.ts";
 import type { Caller } from "./caller.ts";
 import { BUILT_IN_IPAM, parseBridgeConfig } from "./config.ts";

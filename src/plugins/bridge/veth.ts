@@ -3,16 +3,24 @@ import { PeerReader } from "../../attachments/peer-addresses.ts";
 import { routeSocketIn } from "../../attachments/pod-namespace.ts";
 import { isVethOf, NAME_ATTEMPTS, vethMac, vethName } from "../../attachments/veth-identity.ts";
 import type { Attachment } from "../../cni/attachment.ts";
-import { ALREADY_ATTACHED, CniError, IO_FAILURE, quoted, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { ALREADY_ATTACHED, CniError, IO_FAILURE, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { RTMGRP_LINK } from "../../netlink/route/abi.ts";
 import { deleteLinkIfPresent } from "../../netlink/route/link-removal.ts";
 import { type LinkSpec, newVeth } from "../../netlink/route/link-requests.ts";
-import { type Link, linkByIndex, linkByName, linkIndexOf, type NamedLink } from "../../netlink/route/link.ts";
+import {
+  type Link,
+  linkByIndex,
+  linkByName,
+  linkIndexOf,
+  type NamedLink,
+  requireLink,
+} from "../../netlink/route/link.ts";
 import { KernelError, type Netlink, watchRouting } from "../../netlink/socket.ts";
 import { EEXIST, errnoOf, EXFULL, messageOf } from "../../sys/errno.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { trySysctl } from "../../sys/sysctl.ts";
-import { MAX_PORTS, requireLink } from "./bridge-device.ts";
+import { MAX_PORTS } from "./bridge-device.ts";
 import type { BridgeConfig } from "./config.ts";
 import { setPortVlans } from "./vlan.ts";
 
@@ -41,7 +49,7 @@ function tryToCreate(
     if (error instanceof KernelError && error.errno === EEXIST) return undefined;
     const problem = `failed to make veth pair: ${messageOf(error)}`;
     if (errnoOf(error) === EXFULL) throw new CniError(TRY_AGAIN_LATER, problem, bridgeFullAdvice(bridge.name));
-    // It may be only the answer that was lost. An earlier attachment's veth would have its label.
+    // It may be only the answer that was lost. An earlier attachment's veth would have its alias.
     const made = linkByName(host, port.name);
     if (made !== undefined && made.mac === port.mac && made.alias === "") deleteLinkIfPresent(host, made.index);
     throw new CniError(IO_FAILURE, problem, "");
@@ -56,7 +64,7 @@ function refuseNameInUse(namespace: Namespace, ifName: string, hostName: string)
 }
 
 /** The same owner has a veth into another namespace. That is in the way only for as long as the namespace lives. */
-function outlast(host: Netlink, earlier: Link, owner: Attachment): void {
+function awaitOldVethGone(host: Netlink, earlier: Link, owner: Attachment): void {
   using watch = watchRouting(RTMGRP_LINK);
   const isOver = (): boolean => {
     const link = linkByIndex(host, earlier.index);
@@ -85,7 +93,7 @@ export function createVeth(
     refuseNameInUse(namespace, podEnd.name, port.name);
     const rival = linkByName(host, port.name);
     if (rival !== undefined && !isVethOf(rival, owner, mac)) continue;
-    if (rival !== undefined) outlast(host, rival, owner);
+    if (rival !== undefined) awaitOldVethGone(host, rival, owner);
     const successor = tryToCreate(host, port, bridge, podEnd, namespace);
     if (successor !== undefined) return successor;
   }

@@ -1,11 +1,11 @@
 // With `vlan`, the gateway lives on "<bridge>.<vlan>": a veth on the host whose peer is an access port of that VLAN.
 import { vethName } from "../../attachments/veth-identity.ts";
 import { type LinkSpec, newVeth } from "../../netlink/route/link-requests.ts";
-import { type Link, linkByIndex, linkByName, type NamedLink } from "../../netlink/route/link.ts";
+import { type Link, linkByIndex, linkByName, type NamedLink, requireLink } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { EEXIST } from "../../sys/errno.ts";
 import { trySysctl } from "../../sys/sysctl.ts";
-import { bringUpAsRouter, requireLink } from "./bridge-device.ts";
+import { bringUpAsRouter } from "./bridge-device.ts";
 import type { BridgeConfig } from "./config.ts";
 import { setPortVlans } from "./vlan.ts";
 

@@ -2,9 +2,10 @@
 import { routeSocketIn } from "../../attachments/pod-namespace.ts";
 import { type Call, withConf } from "../../cni/call.ts";
 import { findPlugin, parsePluginResult, runPlugin } from "../../cni/delegate.ts";
-import { bestEffort, explained, warn } from "../../cni/errors.ts";
+import { warn } from "../../cni/messages.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import { mergeResults, type Result } from "../../cni/result.ts";
+import { bestEffort, withContext } from "../../cni/steps.ts";
 import { requireVersionFor } from "../../cni/versions.ts";
 import { linkByName } from "../../netlink/route/link.ts";
 import { openNamespace } from "../../sys/namespace.ts";
@@ -24,7 +25,7 @@ function withSavedConfig(
   attach: () => Result,
   cleanUp: (isFirst: boolean) => boolean,
 ): Result {
-  const saving: Saving = explained("failed to save the delegate's config", () =>
+  const saving: Saving = withContext("failed to save the delegate's config", () =>
     saved.save(call.attachment, call.conf),
   );
   const isFirst = saving.addedEntry && saving.createdUpstreamFile;
@@ -68,7 +69,7 @@ function isNameFree(call: Call): boolean {
 }
 
 function addThroughPlugin(type: string, call: Call, saved: SavedConfigs): Result {
-  explained("failed to delegate add", () => findPlugin(type, call.pluginPath, "delegate.type"));
+  withContext("failed to delegate add", () => findPlugin(type, call.pluginPath, "delegate.type"));
   const wasNameFree = isNameFree(call);
   // The specification asks for a DEL after a delegate's ADD has failed. After a repeated ADD it would cut off a live pod.
   const cleanUp = (isFirst: boolean): boolean => {

@@ -1,9 +1,9 @@
 // flannel's DEL and GC. A saved config is dropped only after its delegate has finished with it.
-import { Site } from "../../attachments/host-network.ts";
+import { HostNetwork } from "../../attachments/host-network.ts";
 import { type Attachment, distinctAttachments } from "../../cni/attachment.ts";
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { runPlugin } from "../../cni/delegate.ts";
-import { bestEffort, runAll } from "../../cni/errors.ts";
+import { bestEffort, runAll } from "../../cni/steps.ts";
 import { VALID_ATTACHMENT_KEYS, type ValidAttachments, validAttachments } from "../../cni/valid-attachments.ts";
 import { isLeasedTo } from "../../ipam/store/lease-files.ts";
 import { BUILT_IN_IPAM } from "../bridge/config.ts";
@@ -43,8 +43,8 @@ function delegateDelOnSuspicion(call: Call, config: NetConf, saved: SavedConfigs
 function reclaimUnderOtherNames(owner: Attachment, saved: SavedConfigs): void {
   for (const config of saved.configsUnderOtherNames(owner)) {
     if (!isBuiltIn(config)) continue;
-    using site = new Site(config, flannelCaller(saved, undefined));
-    reclaimDead(site, (lease) => isLeasedTo(lease, owner));
+    using host = new HostNetwork(config, flannelCaller(saved, undefined));
+    reclaimDead(host, (lease) => isLeasedTo(lease, owner));
   }
 }
 

@@ -1,10 +1,11 @@
 // flannel's options, and the config that it makes of them for its delegate.
-import { type NetConf, netConfOf } from "../../cni/call.ts";
+import { asNetConf, type NetConf } from "../../cni/call.ts";
 import type { Field } from "../../cni/config-field.ts";
-import { CniError, explained } from "../../cni/errors.ts";
+import { CniError } from "../../cni/errors.ts";
 import { parseRoutes, plainRoute, routeJson } from "../../cni/route.ts";
+import { withContext } from "../../cni/steps.ts";
 import { type Json, jsonBoolean, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
-import { compactJson, normalise, normaliseMembers, sortKeys } from "../../json/write.ts";
+import { normalise, normaliseMembers, sortKeys } from "../../json/write.ts";
 import { BUILT_IN_IPAM } from "../bridge/config.ts";
 import { loadSubnetEnv, type SubnetEnv } from "./subnet-env.ts";
 
@@ -43,7 +44,7 @@ function validateDelegate(delegate: Field): void {
 
 export function parseFlannelConfig(conf: NetConf): FlannelConfig {
   const root = conf.root;
-  const config = explained("failed to load flannel netconf file", (): FlannelConfig => {
+  const config = withContext("failed to load flannel netconf file", (): FlannelConfig => {
     for (const name of ["delegate", "ipam", "runtimeConfig"]) root.get(name).object();
     const subnetFile = parsePath(root.get("subnetFile"), DEFAULT_SUBNET_FILE);
     return { conf, subnetFile, dataDir: parsePath(root.get("dataDir"), DEFAULT_DATA_DIR) };
@@ -62,7 +63,7 @@ function addDefault(object: Json, key: string, value: Json): void {
 }
 
 function renderIpam(field: Field, env: SubnetEnv): Json {
-  const own = explained("failed to assemble Delegate IPAM", () => parseRoutes(field.get("routes")));
+  const own = withContext("failed to assemble Delegate IPAM", () => parseRoutes(field.get("routes")));
   const routes = [...own, ...env.networks.map((network) => plainRoute(network, undefined))];
   const ranges = env.subnets.map((subnet) => jsonList([jsonObject().add("subnet", jsonString(subnet.text))]));
   const ipam = normaliseMembers(field.object());
@@ -70,10 +71,6 @@ function renderIpam(field: Field, env: SubnetEnv): Json {
   return sortKeys(
     ipam.add("ranges", jsonList(ranges)).add("routes", jsonList(routes.map((route) => routeJson(route)))),
   );
-}
-
-export function asNetConf(json: Json): NetConf {
-  return netConfOf(json, Buffer.from(compactJson(json)));
 }
 
 /** Byte for byte what upstream would hand its delegate. */

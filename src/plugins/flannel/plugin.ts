@@ -1,8 +1,8 @@
 // The plugin that runs under the name flannel.
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { forwardStatus, runPlugin } from "../../cni/delegate.ts";
-import { unavailableUnless } from "../../cni/errors.ts";
 import type { Plugin } from "../../cni/serve.ts";
+import { asNotAvailable } from "../../cni/steps.ts";
 import { VERSION } from "../../version.ts";
 import { check } from "../bridge/check.ts";
 import { status } from "../bridge/status.ts";
@@ -30,7 +30,7 @@ function checkDelegate(call: Call): void {
 
 function delegateStatus(call: Call): void {
   const config = parseFlannelConfig(call.conf);
-  const env = unavailableUnless(() => loadSubnetEnv(config.subnetFile));
+  const env = asNotAvailable(() => loadSubnetEnv(config.subnetFile));
   const delegated = withConf(call, renderDelegate(call.conf, env));
   const type = delegateType(delegated.conf);
   if (type === BUILT_IN_DELEGATE) status(delegated, flannelCaller(new SavedConfigs(config.dataDir), undefined));

@@ -3,11 +3,10 @@
 //   <dataDir>/<id>                upstream's file. It has room for one config, and we keep the container's first there,
 //                                 so that upstream can delete the pod after a rollback.
 //   <dataDir>/.flannelette/<id>   ours, with a line for each attachment. Its lock guards both files.
-import { asFileName, type Attachment, isIdentifier, sameAttachment } from "../../cni/attachment.ts";
+import { asFileName, type Attachment, isIdentifier, OWN_DIRECTORY, sameAttachment } from "../../cni/attachment.ts";
 import { type NetConf, netConfOf, STDIN_LIMIT } from "../../cni/call.ts";
 import { CniError } from "../../cni/errors.ts";
 import { openLocked } from "../../cni/lock.ts";
-import { OWN_DIRECTORY } from "../../ipam/store/lease-files.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { EFBIG, errnoOf, SystemError } from "../../sys/errno.ts";
 import { type File, openFile } from "../../sys/file.ts";

@@ -5,12 +5,11 @@
 // A line is added with one write, and removed by overwriting it with spaces, which needs no room on the disk. Any line
 // that does not parse or does not match its checksum is ignored.
 import { type Attachment, isIdentifier } from "../../cni/attachment.ts";
-import type { NetConf } from "../../cni/call.ts";
+import { asNetConf, type NetConf } from "../../cni/call.ts";
 import { CniError } from "../../cni/errors.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import type { Json } from "../../json/value.ts";
 import { hash32 } from "../../sys/digest.ts";
-import { asNetConf } from "./config.ts";
 
 const FORMAT_VERSION = 1;
 const NEWLINE = 0x0a;

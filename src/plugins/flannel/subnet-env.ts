@@ -1,11 +1,12 @@
 // subnet.env, as flanneld writes it or as a person types it.
-import { CniError, excerpt, INVALID_CONFIG, quoted, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { CniError, INVALID_CONFIG, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { excerpt, quoted } from "../../cni/messages.ts";
 import { parseDecimal } from "../../ip/digits.ts";
+import { MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
 import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
 import { messageOf } from "../../sys/errno.ts";
 import { isAbsence, readText } from "../../sys/files.ts";
 import { typedLines } from "../../sys/hand-edited-text.ts";
-import { MAX_MTU, MIN_MTU } from "../bridge/config.ts";
 
 export const SUBNET_ENV_LIMIT = 64 * 1024;
 

@@ -1,55 +1,27 @@
 // The plugin that runs under the name host-local. It cannot see who uses its addresses, so it frees one only when
 // DEL or GC says so.
 import { podName, validateArguments } from "../../cni/args.ts";
-import type { Attachment } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
-import { CHECK_FAILED, CniError, warn } from "../../cni/errors.ts";
 import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
-import type { Evidence } from "../../ipam/addresses-in-use.ts";
+import type { AddressesInUse } from "../../ipam/addresses-in-use.ts";
 import { Allocation } from "../../ipam/allocate.ts";
-import { type IpamConfig, leaseFilesOf, parseIpamConfig } from "../../ipam/config.ts";
+import { leaseFilesOf, parseIpamConfig } from "../../ipam/config.ts";
+import { requireLeases, warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
-import type { Lease, LeaseFiles } from "../../ipam/store/lease-files.ts";
 import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "../../ipam/store/records.ts";
-import { type LeaseStore, withExistingLeaseStore, withLeaseStore } from "../../ipam/store/store.ts";
+import { withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
 import { claimSubnets } from "../../ipam/store/subnet-claims.ts";
-import { SystemError } from "../../sys/errno.ts";
 import { VERSION } from "../../version.ts";
 
-export function missingLease(files: LeaseFiles, owner: Attachment, addresses: string): CniError {
-  const problem = `host-local: Failed to find address added by container ${owner.containerId}`;
-  return new CniError(CHECK_FAILED, problem, `no lease in ${files.path} gives ${addresses} to its ${owner.ifName}`);
-}
-
-export function requireLeases(store: LeaseStore, owner: Attachment): Lease[] {
-  const leases = store.leasesClaimedBy(owner);
-  if (leases.length === 0) throw missingLease(store.files, owner, "any address");
-  return leases;
-}
-
-/** For STATUS, where an error would evict the node's healthy pods. It takes no lock, since it is called often. */
-export function warnOfFullRanges(config: IpamConfig): void {
-  try {
-    const leased = config.files.addresses();
-    for (const set of config.sets) {
-      if (leased.filter((address) => set.contains(address)).length < set.capacity()) continue;
-      warn(`every address in ${set.text()} is leased: \`flannelette leases\` shows to whom`);
-    }
-  } catch (error) {
-    if (!(error instanceof SystemError)) throw error;
-    warn(error.message);
-  }
-}
-
-function add(call: Call, observe: () => Evidence): Result {
+function add(call: Call, readAddressesInUse: () => AddressesInUse): Result {
   validateArguments(call.args, ["IP"]);
   const config = parseIpamConfig(call.conf);
   const requests = requestedAddresses(call, config.sets);
   const dns = readResolvConf(config.resolvConf);
-  const ips = withLeaseStore(config.files, observe, (store) => {
+  const ips = withLeaseStore(config.files, readAddressesInUse, (store) => {
     claimSubnets(store, config.sets);
     const allocation = new Allocation(store, call.attachment, (_isInTheWay) => {});
     allocation.run(config.sets, requests, () => {
@@ -60,9 +32,9 @@ function add(call: Call, observe: () => Evidence): Result {
   return { version: call.conf.version, interfaces: [], ips, routes: config.routes, dns };
 }
 
-function del(call: Call, observe: () => Evidence): string[] {
+function del(call: Call, readAddressesInUse: () => AddressesInUse): string[] {
   const released: string[] = [];
-  withExistingLeaseStore(leaseFilesOf(call.conf), observe, (store) => {
+  withStoreForCleanup(leaseFilesOf(call.conf), readAddressesInUse, (store) => {
     for (const lease of store.leasesClaimedBy(call.attachment)) {
       store.remove(lease);
       released.push(lease.address.text);
@@ -72,17 +44,19 @@ function del(call: Call, observe: () => Evidence): string[] {
   return released;
 }
 
-function check(call: Call, observe: () => Evidence): void {
+function check(call: Call, readAddressesInUse: () => AddressesInUse): void {
   validateArguments(call.args, ["IP"]);
-  withLeaseStore(parseIpamConfig(call.conf).files, observe, (store) => requireLeases(store, call.attachment));
+  withLeaseStore(parseIpamConfig(call.conf).files, readAddressesInUse, (store) =>
+    requireLeases(store, call.attachment),
+  );
 }
 
 /** Without a list, all that is known to be dead is an empty file whose address nobody shows. */
-function gc(call: Call, observe: () => Evidence): void {
+function gc(call: Call, readAddressesInUse: () => AddressesInUse): void {
   const valid = validAttachments(call.conf);
-  withExistingLeaseStore(leaseFilesOf(call.conf), observe, (store) => {
+  withStoreForCleanup(leaseFilesOf(call.conf), readAddressesInUse, (store) => {
     for (const lease of store.files.readAll()) {
-      const isUnused = store.evidence().isComplete && !store.isHeld(lease.address);
+      const isUnused = store.addressesInUse().isComplete && !store.isHeld(lease.address);
       const isUnlisted = valid !== undefined && !valid.includes(lease.owner);
       if (lease.owner.containerId === "" ? isUnused && (lease.isEmpty || isUnlisted) : isUnlisted) store.remove(lease);
     }
@@ -93,16 +67,16 @@ function gc(call: Call, observe: () => Evidence): void {
 }
 
 /** `observe` finds addresses that are in use without a lease, as after the directory was wiped. */
-export function hostLocalPlugin(observe: () => Evidence): Plugin {
+export function hostLocalPlugin(readAddressesInUse: () => AddressesInUse): Plugin {
   return {
     about: `CNI host-local plugin flannelette ${VERSION}`,
-    add: (call) => add(call, observe),
-    del: (call) => del(call, observe),
+    add: (call) => add(call, readAddressesInUse),
+    del: (call) => del(call, readAddressesInUse),
     check: (call) => {
-      check(call, observe);
+      check(call, readAddressesInUse);
     },
     gc: (call) => {
-      gc(call, observe);
+      gc(call, readAddressesInUse);
     },
     status: (call) => {
       warnOfFullRanges(parseIpamConfig(call.conf));

@@ -1,15 +1,16 @@
 // Masquerade through iptables, in upstream's exact form, so that either plugin can remove what the other added.
 // A container has one chain for each network, shared by its interfaces, and each of its addresses jumps to it.
 import type { Attachment } from "../../cni/attachment.ts";
-import { CniError, INVALID_CONFIG, warn } from "../../cni/errors.ts";
+import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
+import { warn } from "../../cni/messages.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
 import { NFPROTO_IPV4, NFPROTO_IPV6 } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { Table } from "../../netlink/nftables/table.ts";
-import { sha512Hex } from "../../sys/sha512.ts";
 import { findIptables, hasLegacyNat, type Iptables, iptablesName } from "../iptables.ts";
-import type { Selection } from "../owner-filter.ts";
+import type { OwnerFilter } from "../owner-filter.ts";
+import { masqueradeChainOf } from "../upstream-names.ts";
 import { multicastPrefix } from "./nftables.ts";
 
 const COMMENT_MAX = 255;
@@ -17,10 +18,6 @@ const LIST_JUMPS: readonly string[] = ["-S", "POSTROUTING"];
 
 /** A runtime may start DEL with another PATH than the one that the rules were made with. */
 const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
-
-function chainOf(network: string, containerId: string): string {
-  return `CNI-${sha512Hex(`${network}${containerId}`).slice(0, 24)}`;
-}
 
 function commented(comment: string, target: string): string[] {
   return ["-m", "comment", "--comment", comment, "-j", target];
@@ -36,7 +33,7 @@ export function requireIptables(family: Family): Iptables {
 export function enableIptablesMasquerade(owner: Attachment, address: Prefix): void {
   const family = address.address.family;
   const iptables = requireIptables(family);
-  const chain = chainOf(owner.network, owner.containerId);
+  const chain = masqueradeChainOf(owner.network, owner.containerId);
   const comment = `name: "${owner.network}" id: "${owner.containerId}"`.slice(0, COMMENT_MAX);
   const isNew = iptables.succeeds(["-N", chain]);
   const ensure = (action: string, rule: string[]): void => {
@@ -65,12 +62,12 @@ function parseJump(line: string): Jump | undefined {
 }
 
 /** The chains of containers that are not listed. Their comments say whose they are, and their names prove it. */
-function unlistedChains(jumps: readonly Jump[], selection: Selection): string[] {
-  const listed = new Set<string>(selection.owners.map((owner) => owner.containerId));
+function unlistedChains(jumps: readonly Jump[], filter: OwnerFilter): string[] {
+  const listed = new Set<string>(filter.owners.map((owner) => owner.containerId));
   const chains = new Set<string>();
   for (const { comment, chain } of jumps) {
     const containerId = comment.split('"')[3] ?? "";
-    if (!listed.has(containerId) && chain === chainOf(selection.network, containerId)) chains.add(chain);
+    if (!listed.has(containerId) && chain === masqueradeChainOf(filter.network, containerId)) chains.add(chain);
   }
   return [...chains];
 }
@@ -79,7 +76,7 @@ function unlistedChains(jumps: readonly Jump[], selection: Selection): string[] 
 type UsersOf = (source: Address) => Attachment[];
 
 function mayOwn(user: Attachment, chain: string): boolean {
-  return user.containerId === "" || chainOf(user.network, user.containerId) === chain;
+  return user.containerId === "" || masqueradeChainOf(user.network, user.containerId) === chain;
 }
 
 function removeChain(
@@ -105,7 +102,7 @@ function removeChain(
 function sweepFamily(
   nft: Nftables,
   family: Family,
-  selection: Selection,
+  filter: OwnerFilter,
   checksLegacy: boolean,
   usersOf: UsersOf,
 ): void {
@@ -113,9 +110,11 @@ function sweepFamily(
   const nat = new Table(family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6, "nat");
   const inLegacy = checksLegacy && hasLegacyNat(family);
   if (!inLegacy && !nft.hasTable(nat)) return;
-  const listed = selection.isAllBut ? [] : selection.owners.map((owner) => chainOf(owner.network, owner.containerId));
+  const listed = filter.isAllBut
+    ? []
+    : filter.owners.map((owner) => masqueradeChainOf(owner.network, owner.containerId));
   const known = listed.filter((chain) => nft.hasChain(nat, chain));
-  if (!inLegacy && !selection.isAllBut && known.length === 0) return;
+  if (!inLegacy && !filter.isAllBut && known.length === 0) return;
 
   const iptables = findIptables(family, USUAL_DIRECTORIES);
   if (iptables === undefined) {
@@ -133,16 +132,16 @@ function sweepFamily(
   // An ADD that was killed may have left a chain with no jump. For one owner it is worth a blind try.
   const mayExist = (chain: string): boolean =>
     listed.length === 1 || known.includes(chain) || jumps.some((jump) => jump.chain === chain);
-  const chains = selection.isAllBut ? unlistedChains(jumps, selection) : listed.filter((chain) => mayExist(chain));
+  const chains = filter.isAllBut ? unlistedChains(jumps, filter) : listed.filter((chain) => mayExist(chain));
   for (const chain of new Set<string>(chains)) removeChain(iptables, chain, known.includes(chain), jumps, usersOf);
 }
 
 /** A jump stays if another interface of the same container may be using its address. */
 export function sweepIptablesMasquerade(
   nft: Nftables,
-  selection: Selection,
+  filter: OwnerFilter,
   checksLegacy: boolean,
   usersOf: UsersOf,
 ): void {
-  for (const family of FAMILIES) sweepFamily(nft, family, selection, checksLegacy, usersOf);
+  for (const family of FAMILIES) sweepFamily(nft, family, filter, checksLegacy, usersOf);
 }

@@ -11,7 +11,7 @@ import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { type Hook, type SetElement, Table } from "../../netlink/nftables/table.ts";
 import { sha256 } from "../../sys/digest.ts";
 import { EEXIST } from "../../sys/errno.ts";
-import type { Selection } from "../owner-filter.ts";
+import type { OwnerFilter } from "../owner-filter.ts";
 
 export const TABLE_NAME = "flannelette";
 
@@ -165,9 +165,9 @@ export function disableMasquerade(nft: Nftables, owner: Attachment, addresses: r
 }
 
 /** Finds elements by their comments. */
-export function sweepMasquerade(nft: Nftables, selection: Selection): void {
-  const ownNetwork = networkHash(selection.network);
-  const isSelected = selection.matcher(ownNetwork, (owner) => attachmentTag(owner));
+export function sweepMasquerade(nft: Nftables, filter: OwnerFilter): void {
+  const ownNetwork = networkHash(filter.network);
+  const isSelected = filter.matcher(ownNetwork, (owner) => attachmentTag(owner));
   for (const family of FAMILIES) {
     const table = tableOf(family);
     for (const set of nft.setNames(table)) {
@@ -175,7 +175,7 @@ export function sweepMasquerade(nft: Nftables, selection: Selection): void {
         const words = comment.split(" ");
         const tag = words[0] ?? "";
         // A tag covers the network too, so it is enough when we look for a given owner.
-        const network = selection.isAllBut ? (words[1] ?? "") : ownNetwork;
+        const network = filter.isAllBut ? (words[1] ?? "") : ownNetwork;
         if (isSelected(network, tag)) removeElement(nft, table, set, key, tag);
       }
     }

@@ -1,5 +1,5 @@
 // The bridge and its ports.
-import { addressesHeldBy, type Port, type Scan } from "../../attachments/veth-inventory.ts";
+import { addressesHeldBy, type HostVeth, type VethInventory } from "../../attachments/veth-inventory.ts";
 import type { Address } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
@@ -15,7 +15,7 @@ import { counted, shellWord, someOf } from "../report/wording.ts";
 
 const RECREATE = "delete these pods, so that they are made anew";
 
-function describePort(port: Port): string {
+function describePort(port: HostVeth): string {
   const address = addressesHeldBy(port).at(0);
   return address === undefined ? port.link.name : `${port.link.name} (${address.text})`;
 }
@@ -50,14 +50,14 @@ function isOwnAddress(network: Network, address: Address): boolean {
   return network.subnets().some((subnet) => subnet.contains(address));
 }
 
-function belongsTo(port: Port, network: Network): boolean {
-  const owner = port.label?.owner;
+function belongsTo(port: HostVeth, network: Network): boolean {
+  const owner = port.alias?.owner;
   if (owner !== undefined) return owner.network === network.conf.name;
   return addressesHeldBy(port).some((address) => isOwnAddress(network, address));
 }
 
-function checkDetached(findings: Findings, network: Network, scan: Scan): void {
-  const detached = scan.detachedPorts().filter((port) => belongsTo(port, network));
+function checkDetached(findings: Findings, network: Network, inventory: VethInventory): void {
+  const detached = inventory.detachedPorts().filter((port) => belongsTo(port, network));
   if (detached.length === 0) return;
   const bridge = shellWord(network.bridge());
   findings.problem(
@@ -68,8 +68,8 @@ function checkDetached(findings: Findings, network: Network, scan: Scan): void {
   );
 }
 
-function checkMtus(findings: Findings, network: Network, scan: Scan): void {
-  const ports = scan.portsOf(network.bridge()).filter((port) => port.link.kind === "veth");
+function checkMtus(findings: Findings, network: Network, inventory: VethInventory): void {
+  const ports = inventory.portsOf(network.bridge()).filter((port) => port.link.kind === "veth");
   const configured = Number(network.delegate.root.peek("mtu").value.text);
   const wanted = configured > 0 ? configured : (ports.at(0)?.link.mtu ?? 0);
   const odd = ports.filter((port) => port.link.mtu !== wanted);
@@ -92,9 +92,14 @@ function checkMtus(findings: Findings, network: Network, scan: Scan): void {
   }
 }
 
-function checkDuplicates(findings: Findings, directories: Directories, network: Network, scan: Scan): void {
+function checkDuplicates(
+  findings: Findings,
+  directories: Directories,
+  network: Network,
+  inventory: VethInventory,
+): void {
   const firstHolders = new Map<string, string>();
-  for (const port of [...scan.portsOf(network.bridge()), ...scan.detachedPorts()]) {
+  for (const port of [...inventory.portsOf(network.bridge()), ...inventory.detachedPorts()]) {
     for (const address of addressesHeldBy(port).filter((held) => isOwnAddress(network, held))) {
       const first = firstHolders.get(address.text) ?? port.link.name;
       firstHolders.set(address.text, first);
@@ -110,9 +115,9 @@ function checkDuplicates(findings: Findings, directories: Directories, network: 
 }
 
 export function checkBridge(findings: Findings, directories: Directories, network: Network): void {
-  using site = network.openSite();
-  const scan = site.scan();
-  const bridge = scan.links.find((link) => link.name === site.bridge);
+  using host = network.openHostNetwork();
+  const inventory = host.inventory();
+  const bridge = inventory.links.find((link) => link.name === host.bridge);
   if (bridge !== undefined && bridge.kind !== "bridge") {
     const fix = `ip link del ${shellWord(bridge.name)}, or set ${network.optionPath("bridge")} to another name`;
     findings.problem(
@@ -122,8 +127,8 @@ export function checkBridge(findings: Findings, directories: Directories, networ
       fix,
     );
   } else if (bridge !== undefined) {
-    const ports = scan.portsOf(site.bridge).length;
-    if (network.isRoutedByHost()) checkAddress(findings, network, site.host, bridge, ports);
+    const ports = inventory.portsOf(host.bridge).length;
+    if (network.isRoutedByHost()) checkAddress(findings, network, host.socket, bridge, ports);
     if (ports >= MAX_PORTS) {
       findings.problem(
         "bridge-unusable",
@@ -133,7 +138,7 @@ export function checkBridge(findings: Findings, directories: Directories, networ
       );
     }
   }
-  checkDetached(findings, network, scan);
-  checkMtus(findings, network, scan);
-  checkDuplicates(findings, directories, network, scan);
+  checkDetached(findings, network, inventory);
+  checkMtus(findings, network, inventory);
+  checkDuplicates(findings, directories, network, inventory);
 }

@@ -1,6 +1,6 @@
 // Whether a runtime can load a config file. It is stricter than the plugin, which never sees what it refuses.
 import { equalsIgnoringCase } from "../../cni/config-field.ts";
-import { quoted } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import type { Json } from "../../json/value.ts";
 import { isSymbolicLink } from "../install/atomic-files.ts";

@@ -1,6 +1,6 @@
 // Dead leases, and ranges that run out.
 import { type Directories, toolCommand } from "../node/directories.ts";
-import { surveyLeases, usageOf } from "../node/lease-report.ts";
+import { reportLeases, usageOf } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
 import type { Findings } from "../report/findings.ts";
 import { counted, someOf } from "../report/wording.ts";
@@ -8,7 +8,7 @@ import { counted, someOf } from "../report/wording.ts";
 const NEARLY_FULL = 0.9;
 
 export function checkLeases(findings: Findings, directories: Directories, network: Network): void {
-  const leases = surveyLeases(network);
+  const leases = reportLeases(network);
   const dead = leases.filter((entry) => entry.state === "dead").map((entry) => entry.lease.address.text);
   if (dead.length > 0) {
     findings.warning(

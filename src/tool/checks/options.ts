@@ -1,7 +1,8 @@
 // Options that the plugin would refuse, and those that it would silently ignore. Other plugins' entries are their own
 // business, and so is a key that resembles none of ours: it may be a comment, or meant for a tool.
 import { equalsIgnoringCase, type Field } from "../../cni/config-field.ts";
-import { CniError, quoted } from "../../cni/errors.ts";
+import { CniError } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { parseIpamConfig } from "../../ipam/config.ts";
 import { BUILT_IN_IPAM, parseBridgeConfig } from "../../plugins/bridge/config.ts";
 import { BUILT_IN_DELEGATE, parseFlannelConfig, renderDelegate } from "../../plugins/flannel/config.ts";

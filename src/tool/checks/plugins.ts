@@ -1,5 +1,5 @@
 // The programs that a config needs.
-import { quoted } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { BUILT_IN_IPAM } from "../../plugins/bridge/config.ts";
 import { findProgram } from "../../sys/process.ts";
 import { isExecutable, nameExists } from "../install/atomic-files.ts";

@@ -2,17 +2,17 @@
 import { jsonBoolean, jsonList, jsonNumber } from "../../json/value.ts";
 import { reclaimDead } from "../../plugins/bridge/gc.ts";
 import type { Directories } from "../node/directories.ts";
-import { requireNetworks, type SurveyedLease, surveyLeases } from "../node/lease-report.ts";
+import { type LeaseReport, reportLeases, requireNetworks } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
 import type { Report } from "../report/report.ts";
 import { counted } from "../report/wording.ts";
 import { leaseJson, sayLeases } from "./leases.ts";
 
 /** The survey only nominates. Each lease is read and judged again under the lock that ADD takes. */
-function takeBack(network: Network, dead: readonly SurveyedLease[]): SurveyedLease[] {
+function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
   const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
-  using site = network.openSite();
-  const reclaimed = reclaimDead(site, (lease) => nominated.has(lease.address.text));
+  using host = network.openHostNetwork();
+  const reclaimed = reclaimDead(host, (lease) => nominated.has(lease.address.text));
   const taken = new Set<string>(reclaimed.map((lease) => lease.address.text));
   return dead.filter((entry) => taken.has(entry.lease.address.text));
 }
@@ -24,7 +24,7 @@ export function gc(report: Report, directories: Directories, isDryRun: boolean):
   report.set("dryRun", jsonBoolean(isDryRun));
   report.set("reclaimed", items);
   for (const network of networks) {
-    const entries = surveyLeases(network);
+    const entries = reportLeases(network);
     const dead = entries.filter((entry) => entry.state === "dead");
     const taken = isDryRun || dead.length === 0 ? dead : takeBack(network, dead);
     const unsure = entries.filter((entry) => entry.state === "unknown").length;

@@ -1,7 +1,7 @@
 // flannelette leases
 import { type Json, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
 import type { Directories } from "../node/directories.ts";
-import { requireNetworks, type SurveyedLease, surveyLeases, type Usage, usageOf } from "../node/lease-report.ts";
+import { type LeaseReport, reportLeases, requireNetworks, type Usage, usageOf } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
 import { type Report, stringOrNull, tabulate } from "../report/report.ts";
 
@@ -18,7 +18,7 @@ function podName(pod: string): string {
   return pod.slice(pod.indexOf("/") + 1);
 }
 
-export function leaseJson(entry: SurveyedLease): Json {
+export function leaseJson(entry: LeaseReport): Json {
   const { address, owner } = entry.lease;
   return jsonObject()
     .add("network", jsonString(owner.network))
@@ -31,7 +31,7 @@ export function leaseJson(entry: SurveyedLease): Json {
     .add("state", jsonString(entry.state));
 }
 
-export function sayLeases(report: Report, entries: readonly SurveyedLease[]): void {
+export function sayLeases(report: Report, entries: readonly LeaseReport[]): void {
   if (entries.length === 0) return;
   const rows = entries.map(({ lease, pod, veth, state }) => {
     const id = lease.owner.containerId.slice(0, SHORT_ID);
@@ -68,7 +68,7 @@ export function leases(report: Report, directories: Directories): void {
   const ranges: Json[] = [];
   const items: Json[] = [];
   for (const network of requireNetworks(directories)) {
-    const entries = surveyLeases(network);
+    const entries = reportLeases(network);
     report.gap();
     report.say(`network ${network.conf.name} (${network.file.path})`);
     if (!network.hasLeases()) report.say("its addresses do not come from host-local, so it has no leases here");

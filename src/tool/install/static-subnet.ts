@@ -1,18 +1,16 @@
 // A subnet.env for a node without flanneld, from --subnet, --network and --mtu.
-import { quoted } from "../../cni/errors.ts";
+import { quoted } from "../../cni/messages.ts";
 import { parseDecimal } from "../../ip/digits.ts";
+import { IPV6_MIN_MTU, MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { MAX_MTU, MIN_MTU } from "../../plugins/bridge/config.ts";
 import { parseCidrs } from "../options.ts";
 import { UsageError } from "../report/report.ts";
 
-/** It lies among the configs, which outlast a reboot. Runtimes ignore its ending. */
+/** It lies among the configs, which awaitOldVethGone a reboot. Runtimes ignore its ending. */
 export const STATIC_SUBNET_FILE = "flannel-subnet.env";
 
 /** There is no overlay to leave room for. */
 const ETHERNET_MTU = 1500;
-const IPV6_MIN_MTU = 1280;
-
 function parseMtu(text: string | undefined, subnets: readonly Prefix[]): number {
   if (text === undefined) return ETHERNET_MTU;
   const least = subnets.some((subnet) => subnet.address.family === 6) ? IPV6_MIN_MTU : MIN_MTU;

@@ -1,6 +1,6 @@
 // A network's leases and their states, read without the lock or the index, so that looking changes nothing.
 import { judgeOf } from "../../attachments/reclaim.ts";
-import type { Scan } from "../../attachments/veth-inventory.ts";
+import type { VethInventory } from "../../attachments/veth-inventory.ts";
 import { leaseFilesOf } from "../../ipam/config.ts";
 import { type LeaseState, recordMatches } from "../../ipam/liveness.ts";
 import type { RangeSet } from "../../ipam/range.ts";
@@ -11,7 +11,7 @@ import { readConfDir } from "./conf-dir.ts";
 import { type Directories, toolCommand } from "./directories.ts";
 import { type Network, networkOf, ownConfigs } from "./network.ts";
 
-export interface SurveyedLease {
+export interface LeaseReport {
   readonly lease: Lease;
   /** "namespace/name", or "" for a pod that upstream added, or that has no name. */
   readonly pod: string;
@@ -39,38 +39,38 @@ function isFromAnotherNamespace(record: AttachmentRecord | undefined): boolean {
   return record !== undefined && record.bootId === bootId() && record.hostNamespace !== ownNamespaceInode();
 }
 
-function vethsByAddress(scan: Scan): Map<string, string> {
+function vethsByAddress(inventory: VethInventory): Map<string, string> {
   const names = new Map<string, string>();
-  for (const { link, label, addresses } of scan.ports) {
-    for (const { address } of [...(label?.addresses ?? []), ...addresses]) names.set(address.text, link.name);
+  for (const { link, alias, addresses } of inventory.ports) {
+    for (const { address } of [...(alias?.addresses ?? []), ...addresses]) names.set(address.text, link.name);
   }
   return names;
 }
 
 /** In the order of their addresses. */
-export function surveyLeases(network: Network): SurveyedLease[] {
+export function reportLeases(network: Network): LeaseReport[] {
   if (!network.hasLeases()) return [];
   const files = leaseFilesOf(network.delegate);
   // Files before the kernel: a pod gets its veth before its lease, so one that is being added is not taken for dead.
   const before = snapshots(files);
-  using site = network.openSite();
-  const scan = site.scan();
-  const judge = judgeOf(site, files, scan.evidence(site.bridge));
-  const veths = vethsByAddress(scan);
+  using host = network.openHostNetwork();
+  const inventory = host.inventory();
+  const judge = judgeOf(host, files, inventory.addressesInUse(host.bridge));
+  const veths = vethsByAddress(inventory);
   // Unlike the plugin, the tool may be run in a container. Upstream's leases would all look dead from there.
   const mayBeElsewhere = before.some(({ record }) => isFromAnotherNamespace(record));
 
-  const surveyed: SurveyedLease[] = [];
+  const reports: LeaseReport[] = [];
   for (const { lease, identity, record } of before) {
     const judged = judge.stateOf(lease);
     if (identity === "" || files.identity(lease.address) !== identity) continue; // a DEL has come in between
     const isRecorded = record !== undefined && recordMatches(files, record, lease.address);
     // Another delegate's pod need not have a veth at all.
     const isProof = network.usesBridge() && (isRecorded || !mayBeElsewhere);
-    const veth = veths.get(lease.address.text) ?? scan.vethOf(lease.owner, 0)?.link.name ?? "";
-    surveyed.push({ lease, pod: record?.pod ?? "", veth, state: judged === "dead" && !isProof ? "unknown" : judged });
+    const veth = veths.get(lease.address.text) ?? inventory.vethOf(lease.owner, 0)?.link.name ?? "";
+    reports.push({ lease, pod: record?.pod ?? "", veth, state: judged === "dead" && !isProof ? "unknown" : judged });
   }
-  return surveyed;
+  return reports;
 }
 
 export interface Usage {
@@ -80,7 +80,7 @@ export interface Usage {
   readonly dead: number;
 }
 
-export function usageOf(network: Network, leases: readonly SurveyedLease[]): Usage[] {
+export function usageOf(network: Network, leases: readonly LeaseReport[]): Usage[] {
   if (!network.hasLeases()) return [];
   return network.sets.map((set): Usage => {
     const inside = leases.filter((entry) => set.contains(entry.lease.address));

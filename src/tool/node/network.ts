@@ -1,6 +1,6 @@
 // One network of the node, as the plugin would see it on the next ADD.
-import { Site } from "../../attachments/host-network.ts";
-import type { NetConf } from "../../cni/call.ts";
+import { HostNetwork } from "../../attachments/host-network.ts";
+import { asNetConf, type NetConf } from "../../cni/call.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import type { Prefix } from "../../ip/prefix.ts";
@@ -11,7 +11,6 @@ import { type Caller, runtimeCaller } from "../../plugins/bridge/caller.ts";
 import { bridgeNameOf, BUILT_IN_IPAM } from "../../plugins/bridge/config.ts";
 import { flannelCaller } from "../../plugins/flannel/caller.ts";
 import {
-  asNetConf,
   BUILT_IN_DELEGATE,
   dataDirOf,
   DEFAULT_SUBNET_FILE,
@@ -114,8 +113,8 @@ export class Network {
     return this.isFlannel ? flannelCaller(new SavedConfigs(dataDirOf(this.conf)), undefined) : runtimeCaller();
   }
 
-  openSite(): Site {
-    return new Site(this.delegate, this.caller());
+  openHostNetwork(): HostNetwork {
+    return new HostNetwork(this.delegate, this.caller());
   }
 }
 

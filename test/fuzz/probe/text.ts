@@ -1,6 +1,6 @@
 // The parsers of text, each with its result spelt out so that two builds can be compared.
 import { parseBridgeConfig, requestedMac } from "../../../src/plugins/bridge/config.ts";
-import { parseLabel } from "../../../src/attachments/veth-alias.ts";
+import { parseAlias } from "../../../src/attachments/veth-alias.ts";
 import { type Call, type NetConf, parseNetConf } from "../../../src/cni/call.ts";
 import { previousResult } from "../../../src/cni/result-parse.ts";
 import { resultText } from "../../../src/cni/result-print.ts";
@@ -63,7 +63,7 @@ export function readAddress(text: string): string {
   if (address !== undefined) return `${address.previous().text} ${address.text} ${address.next().text}`;
   const prefix = parsePrefix(text);
   if (prefix !== undefined) return `${prefix.first().text} ${prefix.text} ${prefix.last().text}`;
-  const label = parseLabel(text);
+  const label = parseAlias(text);
   if (label !== undefined) return `${label.rules.join(",")} ${listed(label.addresses)} ${label.owner?.ifName ?? ""}`;
   return parseMac(text) ?? "";
 }

@@ -1,0 +1,22 @@
+// The names that upstream's plugins give their rules and devices. Each is a prefix and the start of a SHA-512.
+import { sha512Hex } from "../sys/sha512.ts";
+
+/** Of each hash in the comment of an nftables masquerade rule. */
+export const COMMENT_HASH_LENGTH = 16;
+
+/** Upstream hashes the network's name directly followed by the container id, and cuts the whole name to `length`. */
+function hashedName(prefix: string, length: number, network: string, containerId: string): string {
+  return `${prefix}${sha512Hex(`${network}${containerId}`)}`.slice(0, length);
+}
+
+/** The longest name of an iptables chain. */
+const CHAIN_LENGTH = 28;
+
+/** bridge's iptables chain for a container. */
+export function masqueradeChainOf(network: string, containerId: string): string {
+  return hashedName("CNI-", CHAIN_LENGTH, network, containerId);
+}
+
+export function commentHashOf(text: string): string {
+  return sha512Hex(text).slice(0, COMMENT_HASH_LENGTH);
+}
