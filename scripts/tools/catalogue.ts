@@ -167,14 +167,17 @@ const kubectl = condaForge("kubernetes-client", kubernetesVersion, ["kubectl"]);
 const kubelet = condaForge("kubernetes-node", kubernetesVersion, ["kubelet"]);
 const apiServer = condaForge("kubernetes-server", kubernetesVersion, ["kube-apiserver"]);
 const zig = condaForge("zig", "0.15", ["zig"]);
+const actionlint = condaForge("actionlint", "1.7", ["actionlint"]);
 
 const network = [iproute, ping, nftables, iptables, upstreamPlugins, xz, cnitool, busybox];
+const quick = [...network, strace];
 const sanitize = [clang];
 const release = [qemuUser, zig, kubectl];
 
 export const groups = {
   demo: [iproute, ping],
-  test: [...network, strace, runc, containerd, podman, ...sanitize, ...release],
+  quick,
+  test: [...quick, runc, containerd, podman, actionlint, ...sanitize, ...release],
   bench: [...network, strace, iperf],
   kube: [...network, runc, containerd, etcd, kubectl, kubelet, apiServer],
   vm: [...network, qemuSystem, debianKernel],
