@@ -1,4 +1,5 @@
-// SHA-512 (FIPS 180-4), which scriptc lacks. It only recomputes the names that upstream gives its rules.
+// SHA-512 (FIPS 180-4), which scriptc lacks. It only recomputes the names that upstream gives its rules and
+// devices. A bigint would be allocated for each operation, so a 64-bit word is two 32-bit halves, the high one first.
 
 /** The first 64 bits of the fractional parts of the square roots of the first 8 primes. */
 const INITIAL_STATE =
@@ -26,55 +27,106 @@ const ROUND_CONSTANTS =
 
 const BLOCK_SIZE = 128;
 const ROUNDS = 80;
+const STATE_WORDS = 8;
+const HALF = 0x100000000;
 
-function wrap(value: bigint): bigint {
-  return value & 0xffffffffffffffffn;
+/* eslint-disable scriptc/no-byte-index -- Each array's size and each loop's bounds are constants of this file. */
+
+function halvesOf(bytes: Buffer): Uint32Array {
+  const halves = new Uint32Array(bytes.length / 4);
+  for (let i = 0; i < halves.length; i++) {
+    const upper = ((bytes[i * 4] ?? 0) << 8) | (bytes[i * 4 + 1] ?? 0);
+    halves[i] = (upper << 16) | ((bytes[i * 4 + 2] ?? 0) << 8) | (bytes[i * 4 + 3] ?? 0);
+  }
+  return halves;
 }
 
-function rotate(value: bigint, bits: bigint): bigint {
-  return wrap((value >> bits) | (value << (64n - bits)));
+function high(words: Uint32Array, word: number): number {
+  return words[word * 2] ?? 0;
 }
 
-function viewOf(bytes: Buffer): DataView {
-  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+function low(words: Uint32Array, word: number): number {
+  return words[word * 2 + 1] ?? 0;
 }
 
-function schedule(block: Buffer): DataView {
-  const bytes = Buffer.alloc(ROUNDS * 8);
-  block.copy(bytes);
-  const words = viewOf(bytes);
+/** Stores a sum whose halves were added separately, without sign. */
+function store(words: Uint32Array, word: number, highSum: number, lowSum: number): void {
+  words[word * 2] = (highSum + Math.floor(lowSum / HALF)) >>> 0;
+  words[word * 2 + 1] = lowSum >>> 0;
+}
+
+/* eslint-enable scriptc/no-byte-index */
+
+/** One half of a word that is rotated right by fewer than 32 bits. For 32 more, swap `half` and `other`. */
+function rotate(half: number, other: number, bits: number): number {
+  return (half >>> bits) | (other << (32 - bits));
+}
+
+function bigSigma0(half: number, other: number): number {
+  return (rotate(half, other, 28) ^ rotate(other, half, 2) ^ rotate(other, half, 7)) >>> 0;
+}
+
+function bigSigma1(half: number, other: number): number {
+  return (rotate(half, other, 14) ^ rotate(half, other, 18) ^ rotate(other, half, 9)) >>> 0;
+}
+
+/** The last term is a shift, not a rotation: `above` is what moves in, which is 0 for the high half. */
+function smallSigma0(half: number, other: number, above: number): number {
+  return (rotate(half, other, 1) ^ rotate(half, other, 8) ^ rotate(half, above, 7)) >>> 0;
+}
+
+function smallSigma1(half: number, other: number, above: number): number {
+  return (rotate(half, other, 19) ^ rotate(other, half, 29) ^ rotate(half, above, 6)) >>> 0;
+}
+
+function choice(e: number, f: number, g: number): number {
+  return (g ^ (e & (f ^ g))) >>> 0;
+}
+
+function majority(a: number, b: number, c: number): number {
+  return ((a & b) | (c & (a | b))) >>> 0;
+}
+
+function schedule(block: Buffer): Uint32Array {
+  const words = new Uint32Array(ROUNDS * 2);
+  words.set(halvesOf(block));
   for (let t = 16; t < ROUNDS; t++) {
-    const far = words.getBigUint64((t - 15) * 8);
-    const near = words.getBigUint64((t - 2) * 8);
-    const sigma0 = rotate(far, 1n) ^ rotate(far, 8n) ^ (far >> 7n);
-    const sigma1 = rotate(near, 19n) ^ rotate(near, 61n) ^ (near >> 6n);
-    words.setBigUint64(
-      t * 8,
-      wrap(words.getBigUint64((t - 16) * 8) + sigma0 + words.getBigUint64((t - 7) * 8) + sigma1),
+    const farHigh = high(words, t - 15);
+    const farLow = low(words, t - 15);
+    const nearHigh = high(words, t - 2);
+    const nearLow = low(words, t - 2);
+    const highSigmas = smallSigma0(farHigh, farLow, 0) + smallSigma1(nearHigh, nearLow, 0);
+    const lowSigmas = smallSigma0(farLow, farHigh, farHigh) + smallSigma1(nearLow, nearHigh, nearHigh);
+    store(
+      words,
+      t,
+      highSigmas + high(words, t - 16) + high(words, t - 7),
+      lowSigmas + low(words, t - 16) + low(words, t - 7),
     );
   }
   return words;
 }
 
-function compress(state: Buffer, block: Buffer, constants: DataView): void {
+function compress(state: Uint32Array, block: Buffer, constants: Uint32Array): void {
   const words = schedule(block);
-  const working = Buffer.from(state);
-  const view = viewOf(working);
-  const variable = (position: number): bigint => view.getBigUint64(position * 8);
+  // The variables a to h are a window on this array. Each round moves it one word down, instead of moving them all up.
+  const vars = new Uint32Array((ROUNDS + STATE_WORDS) * 2);
+  vars.set(state, ROUNDS * 2);
   for (let t = 0; t < ROUNDS; t++) {
-    const a = variable(0);
-    const e = variable(4);
-    const choice = variable(6) ^ (e & (variable(5) ^ variable(6)));
-    const majority = (a & variable(1)) | (variable(2) & (a | variable(1)));
-    const sum1 = rotate(e, 14n) ^ rotate(e, 18n) ^ rotate(e, 41n);
-    const sum0 = rotate(a, 28n) ^ rotate(a, 34n) ^ rotate(a, 39n);
-    const t1 = variable(7) + sum1 + choice + constants.getBigUint64(t * 8) + words.getBigUint64(t * 8);
-    working.copy(working, 8, 0, 56);
-    view.setBigUint64(32, wrap(variable(4) + t1));
-    view.setBigUint64(0, wrap(t1 + sum0 + majority));
+    const a = ROUNDS - t;
+    const e = a + 4;
+    const highMix =
+      bigSigma1(high(vars, e), low(vars, e)) + choice(high(vars, e), high(vars, e + 1), high(vars, e + 2));
+    const lowMix = bigSigma1(low(vars, e), high(vars, e)) + choice(low(vars, e), low(vars, e + 1), low(vars, e + 2));
+    const highT1 = highMix + high(vars, e + 3) + high(constants, t) + high(words, t);
+    const lowT1 = lowMix + low(vars, e + 3) + low(constants, t) + low(words, t);
+    const highT2 =
+      bigSigma0(high(vars, a), low(vars, a)) + majority(high(vars, a), high(vars, a + 1), high(vars, a + 2));
+    const lowT2 = bigSigma0(low(vars, a), high(vars, a)) + majority(low(vars, a), low(vars, a + 1), low(vars, a + 2));
+    store(vars, e - 1, high(vars, e - 1) + highT1, low(vars, e - 1) + lowT1);
+    store(vars, a - 1, highT1 + highT2, lowT1 + lowT2);
   }
-  const total = viewOf(state);
-  for (let i = 0; i < 8; i++) total.setBigUint64(i * 8, wrap(total.getBigUint64(i * 8) + variable(i)));
+  for (let i = 0; i < STATE_WORDS; i++) store(state, i, high(state, i) + high(vars, i), low(state, i) + low(vars, i));
 }
 
 export function sha512Hex(text: string): string {
@@ -84,10 +136,15 @@ export function sha512Hex(text: string): string {
   padded.writeUInt8(0x80, message.length);
   padded.writeUInt32BE(message.length * 8, padded.length - 4);
 
-  const state = Buffer.from(INITIAL_STATE, "hex");
-  const constants = viewOf(Buffer.from(ROUND_CONSTANTS, "hex"));
+  const state = halvesOf(Buffer.from(INITIAL_STATE, "hex"));
+  const constants = halvesOf(Buffer.from(ROUND_CONSTANTS, "hex"));
   for (let offset = 0; offset < padded.length; offset += BLOCK_SIZE) {
     compress(state, padded.subarray(offset, offset + BLOCK_SIZE), constants);
   }
-  return state.toString("hex");
+  const digest = Buffer.alloc(STATE_WORDS * 8);
+  for (let i = 0; i < STATE_WORDS; i++) {
+    digest.writeUInt32BE(high(state, i), i * 8);
+    digest.writeUInt32BE(low(state, i), i * 8 + 4);
+  }
+  return digest.toString("hex");
 }
