@@ -27,6 +27,11 @@ export function attachmentTag(attachment: Attachment): string {
   return sha256(`${attachment.network}:${attachmentKey(attachment)}`).toString("hex", 0, 5);
 }
 
+/** The same for a network. */
+export function networkTag(network: string): string {
+  return sha256(network).toString("hex", 0, 5);
+}
+
 export function distinctAttachments(attachments: readonly Attachment[]): Attachment[] {
   const seen = new Set<string>();
   return attachments.filter((attachment) => {

@@ -3,7 +3,15 @@ import type { NetConf } from "./call.ts";
 import { type Field, UINT32_MAX } from "./config-field.ts";
 import { CniError, INCOMPATIBLE_VERSION } from "./errors.ts";
 import { quoted } from "./messages.ts";
-import { type Dns, type Interface, type IpConfig, NO_INTERFACE, type Result } from "./result.ts";
+import {
+  type Dns,
+  emptyResult,
+  type Interface,
+  type IpConfig,
+  mergeResults,
+  NO_INTERFACE,
+  type Result,
+} from "./result.ts";
 import { parseRoutes, type Route } from "./route.ts";
 import { withContext } from "./steps.ts";
 import { resultShape, SUPPORTED_VERSIONS } from "./versions.ts";
@@ -75,4 +83,14 @@ export function previousResult(conf: NetConf): Result | undefined {
     const problem = `version ${result.version} does not go with the config's ${conf.version}`;
     throw field.get("cniVersion").invalid(problem, "give it the config's version");
   });
+}
+
+/** What the plugins before this one have done, in the config's version, for a plugin that cannot come first. */
+export function chainedResult(conf: NetConf): Result {
+  const previous = previousResult(conf);
+  if (previous === undefined) {
+    const remedy = "it is missing: list this plugin after the one that makes the pod's interface";
+    throw conf.root.get("prevResult").invalid("must be called as chained plugin", remedy);
+  }
+  return mergeResults(previous, emptyResult(conf.version));
 }

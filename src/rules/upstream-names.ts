@@ -1,4 +1,5 @@
 // The names that upstream's plugins give their rules and devices. Each is a prefix and the start of a SHA-512.
+import { IFNAME_MAX } from "../cni/attachment.ts";
 import { sha512Hex } from "../sys/sha512.ts";
 
 /** Of each hash in the comment of an nftables masquerade rule. */
@@ -15,6 +16,13 @@ const CHAIN_LENGTH = 28;
 /** bridge's iptables chain for a container. */
 export function masqueradeChainOf(network: string, containerId: string): string {
   return hashedName("CNI-", CHAIN_LENGTH, network, containerId);
+}
+
+export const IFB_PREFIX = "bwp";
+
+/** bandwidth's ifb device for a container. */
+export function ifbNameOf(network: string, containerId: string): string {
+  return hashedName(IFB_PREFIX, IFNAME_MAX, network, containerId);
 }
 
 export function commentHashOf(text: string): string {

@@ -1,13 +1,16 @@
+import { randomBytes } from "node:crypto";
 import { ENODEV } from "../../sys/errno.ts";
 import { orphansAreReaped, runDetached } from "../../sys/process.ts";
 import type { Message } from "../codec.ts";
 import { type Netlink, NLMSG_ERROR, watchRouting } from "../socket.ts";
 import { AF_UNSPEC, RTM_DELLINK, RTMGRP_LINK } from "./abi.ts";
-import { deleteLink } from "./link-requests.ts";
+import { deleteGroup, deleteLink, setGroup } from "./link-requests.ts";
 import { IFINFOMSG_SIZE, linkByIndex } from "./link.ts";
 
 /** If the child has not got there by then, we send the request ourselves. */
 const CHILD_PATIENCE_MS = 1000;
+
+const FIRST_SCRATCH_GROUP = 0x40000000;
 
 export function deleteLinkIfPresent(socket: Netlink, index: number): void {
   socket.changeUnless(ENODEV, `delete link ${index}`, deleteLink(index));
@@ -44,4 +47,20 @@ export function deleteLinkPromptly(socket: Netlink, index: number): void {
     if (linkByIndex(socket, index) === undefined) return;
   }
   deleteLinkIfPresent(socket, index);
+}
+
+/**
+ * Deletes any number of links with at most one wait. The kernel deletes a whole group for the price of one link, so
+ * they are first put into one. Its number is random and high, so that no other link is in it.
+ * The caller must hold no lock.
+ */
+export function deleteLinksPromptly(socket: Netlink, indexes: readonly number[]): void {
+  if (indexes.length < 2) {
+    for (const index of indexes) deleteLinkPromptly(socket, index);
+    return;
+  }
+  const group = FIRST_SCRATCH_GROUP + (randomBytes(4).readUInt32LE(0) >>> 2);
+  const operation = `delete ${indexes.length} links`;
+  socket.changeAll(indexes.map((index) => ({ operation, request: setGroup(index, group), harmless: ENODEV })));
+  socket.changeUnless(ENODEV, operation, deleteGroup(group));
 }

@@ -17,6 +17,7 @@ import {
   IFLA_BRIDGE_VLAN_INFO,
   IFLA_BRPORT_ISOLATED,
   IFLA_BRPORT_MODE,
+  IFLA_GROUP,
   IFLA_IFALIAS,
   IFLA_IFNAME,
   IFLA_INET_CONF,
@@ -141,6 +142,18 @@ export function describePort(index: number, alias: string, hairpin: boolean, iso
 
 export function deleteLink(index: number): Request {
   return new Request(RTM_DELLINK, NLM_F_ACK, linkHeader(AF_UNSPEC, index, 0));
+}
+
+export function setGroup(index: number, group: number): Request {
+  const request = change(index, 0);
+  request.u32(IFLA_GROUP, group);
+  return request;
+}
+
+export function deleteGroup(group: number): Request {
+  const request = deleteLink(0);
+  request.u32(IFLA_GROUP, group);
+  return request;
 }
 
 function vlanRequest(type: number, index: number, first: number, last: number, flags: number): Request {
