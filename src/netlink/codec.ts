@@ -217,6 +217,12 @@ export class Payload {
     return offset < 0 ? fallback : this.#data.readUInt32LE(offset);
   }
 
+  /** nftables sends its numbers in network order. */
+  u32be(type: number, fallback: number): number {
+    const offset = this.#sized(type, 4);
+    return offset < 0 ? fallback : this.#data.readUInt32BE(offset);
+  }
+
   s32(type: number, fallback: number): number {
     const offset = this.#sized(type, 4);
     return offset < 0 ? fallback : this.#data.readInt32LE(offset);

@@ -7,7 +7,8 @@ import { type Attachment, escapeName, unescapeName } from "../cni/attachment.ts"
 import { textBeforeNul } from "../netlink/codec.ts";
 import { NF_BR_PRE_ROUTING, NFPROTO_BRIDGE } from "../netlink/nftables/abi.ts";
 import type { Nftables } from "../netlink/nftables/connection.ts";
-import { type Hook, Table } from "../netlink/nftables/table.ts";
+import { type Hook, jumpTarget } from "../netlink/nftables/decode.ts";
+import { Table } from "../netlink/nftables/table.ts";
 import { ENOENT } from "../sys/errno.ts";
 
 const BASE_CHAIN = "PREROUTING";
@@ -42,12 +43,16 @@ export function possibleOwners(check: SpoofCheck, network: string): Attachment[]
 }
 
 export function listSpoofChecks(nft: Nftables): SpoofCheck[] {
-  const jumps = nft.rules(natTable(), BASE_CHAIN).filter((rule) => rule.target.startsWith(CHAIN_PREFIX));
-  return jumps.map((rule) => ({
-    reference: rule.target.slice(CHAIN_PREFIX.length),
-    veth: textBeforeNul(rule.firstOperand),
-    handle: rule.handle,
-  }));
+  const checks: SpoofCheck[] = [];
+  for (const rule of nft.rules(natTable(), BASE_CHAIN)) {
+    const expressions = rule.expressions();
+    const target = jumpTarget(expressions);
+    if (target === undefined || !target.startsWith(CHAIN_PREFIX)) continue;
+    const comparison = expressions.find((expression) => expression.name === "cmp");
+    const veth = comparison === undefined ? "" : textBeforeNul(comparison.value);
+    checks.push({ reference: target.slice(CHAIN_PREFIX.length), veth, handle: rule.handle() });
+  }
+  return checks;
 }
 
 /** Replaces whatever an earlier attachment of the same owner left. */

@@ -20,7 +20,6 @@ const OWN_NAMES = {
   RTMSG_SIZE: "sizeof(struct rtmsg)",
   RTNEXTHOP_SIZE: "sizeof(struct rtnexthop)",
   NFGENMSG_SIZE: "sizeof(struct nfgenmsg)",
-  RTMSG_PROTOCOL_OFFSET: "__builtin_offsetof(struct rtmsg, rtm_protocol)",
   IFNAME_MAX: "IFNAMSIZ - 1",
   NLA_TYPE_MASK: "(__u16)NLA_TYPE_MASK",
 };

@@ -10,26 +10,31 @@ import {
   errnoOf,
   SystemError,
 } from "../../sys/errno.ts";
-import { Payload, Request } from "../codec.ts";
+import { NLM_F_DUMP, Payload, Request } from "../codec.ts";
 import { KernelError, type Netlink, NETLINK_NETFILTER, openNetlink } from "../socket.ts";
 import {
   NFNL_BATCH_GENID,
   NFNL_MSG_BATCH_BEGIN,
   NFNL_MSG_BATCH_END,
   NFNL_SUBSYS_NFTABLES,
+  NFT_MSG_GETCHAIN,
   NFT_MSG_GETGEN,
+  NFT_MSG_GETTABLE,
   NFT_NAME_MAXLEN,
   NFTA_GEN_ID,
 } from "./abi.ts";
 import {
+  decodeChain,
   decodeElements,
-  decodeRule,
   decodeSetName,
+  decodeTable,
   NFGENMSG_SIZE,
-  type Rule,
-  type SetElement,
-  type Table,
-} from "./table.ts";
+  Rule,
+  type StoredChain,
+  type StoredElement,
+  type StoredTable,
+} from "./decode.ts";
+import type { Table } from "./table.ts";
 
 /** Whether this is how a kernel without nftables answers: to the socket, to a batch, or to a query. */
 export function lacksNftables(error: unknown): boolean {
@@ -41,6 +46,10 @@ const PLAN_TIMEOUT_MS = 10000;
 
 function reading(table: Table): string {
   return `read nftables table ${table.name}`;
+}
+
+function listAll(type: number, family: number): Request {
+  return new Request((NFNL_SUBSYS_NFTABLES << 8) | type, NLM_F_DUMP, Buffer.from([family, 0, 0, 0]));
 }
 
 function batchMarker(type: number): Request {
@@ -106,8 +115,7 @@ export class Nftables {
   }
 
   /** What does not exist lists as empty, even on a kernel without nftables. */
-  #list(table: Table, request: Request, mustBeWhole: boolean): readonly Buffer[] {
-    const operation = reading(table);
+  #list(operation: string, request: Request, mustBeWhole: boolean): readonly Buffer[] {
     try {
       const dump = this.#open().dump(operation, request);
       if (mustBeWhole && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
@@ -127,6 +135,20 @@ export class Nftables {
     }
   }
 
+  /** `family` is an NFPROTO_ number. */
+  tables(family: number): StoredTable[] {
+    return this.#list("list nftables' tables", listAll(NFT_MSG_GETTABLE, family), true).map((body) =>
+      decodeTable(body),
+    );
+  }
+
+  /** Of every table of the family. */
+  chains(family: number): StoredChain[] {
+    return this.#list("list nftables' chains", listAll(NFT_MSG_GETCHAIN, family), true).map((body) =>
+      decodeChain(body),
+    );
+  }
+
   hasTable(table: Table): boolean {
     return this.#get(reading(table), table.get()) !== undefined;
   }
@@ -136,22 +158,22 @@ export class Nftables {
   }
 
   hasRules(table: Table, chain: string): boolean {
-    return this.#list(table, table.listRules(chain), false).length > 0;
+    return this.#list(reading(table), table.listRules(chain), false).length > 0;
   }
 
   rules(table: Table, chain: string): Rule[] {
-    return this.#list(table, table.listRules(chain), true).map((body) => decodeRule(body));
+    return this.#list(reading(table), table.listRules(chain), true).map((body) => new Rule(body));
   }
 
   setNames(table: Table): string[] {
-    return this.#list(table, table.listSets(), true).map((body) => decodeSetName(body));
+    return this.#list(reading(table), table.listSets(), true).map((body) => decodeSetName(body));
   }
 
-  elements(table: Table, set: string): SetElement[] {
-    return this.#list(table, table.listElements(set), true).flatMap((body) => decodeElements(body));
+  elements(table: Table, set: string): StoredElement[] {
+    return this.#list(reading(table), table.listElements(set), true).flatMap((body) => decodeElements(body));
   }
 
-  element(table: Table, set: string, key: Buffer): SetElement | undefined {
+  element(table: Table, set: string, key: Buffer): StoredElement | undefined {
     const body = this.#get(reading(table), table.getElement(set, key));
     return body === undefined ? undefined : decodeElements(body).pop();
   }

@@ -1,6 +1,6 @@
-// Requests about one nftables table, and the decoding of their replies. None of these touches a socket.
+// Requests about one nftables table. None of these touches a socket.
 import type { Family } from "../../ip/address.ts";
-import { NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, textBeforeNul } from "../codec.ts";
+import { NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Request } from "../codec.ts";
 import {
   NFNL_SUBSYS_NFTABLES,
   NFT_MSG_DELCHAIN,
@@ -20,14 +20,8 @@ import {
   NFTA_CHAIN_NAME,
   NFTA_CHAIN_TABLE,
   NFTA_CHAIN_TYPE,
-  NFTA_CMP_DATA,
-  NFTA_DATA_VALUE,
-  NFTA_DATA_VERDICT,
-  NFTA_EXPR_DATA,
-  NFTA_EXPR_NAME,
   NFTA_HOOK_HOOKNUM,
   NFTA_HOOK_PRIORITY,
-  NFTA_IMMEDIATE_DATA,
   NFTA_LIST_ELEM,
   NFTA_RULE_CHAIN,
   NFTA_RULE_EXPRESSIONS,
@@ -45,80 +39,23 @@ import {
   NFTA_SET_NAME,
   NFTA_SET_TABLE,
   NFTA_TABLE_NAME,
-  NFTA_VERDICT_CHAIN,
 } from "./abi.ts";
+import { type Hook, USERDATA_COMMENT } from "./decode.ts";
 import { addData, RuleBody } from "./expressions.ts";
-
-export const NFGENMSG_SIZE = 4;
 
 // What the kernel stores for the nft program without reading it: its data types, and comments.
 const NFT_TYPE_IPV4_ADDR = 7;
 const NFT_TYPE_IPV6_ADDR = 8;
-const USERDATA_COMMENT = 0;
 const COMMENT_MAX = 127;
-
-export interface Rule {
-  readonly handle: Buffer;
-  readonly comment: string;
-  /** The chain that it jumps or goes to, if any. */
-  readonly target: string;
-  /** What its first comparison looks for. */
-  readonly firstOperand: Buffer;
-}
 
 export interface SetElement {
   readonly key: Buffer;
   readonly comment: string;
 }
 
-export interface Hook {
-  readonly type: string;
-  readonly number: number;
-  readonly priority: number;
-}
-
 function encodeComment(comment: string): Buffer {
   const text = Buffer.from(comment).subarray(0, COMMENT_MAX);
   return Buffer.concat([Buffer.from([USERDATA_COMMENT, text.length + 1]), text, Buffer.alloc(1)]);
-}
-
-function decodeComment(userdata: Buffer): string {
-  let rest = userdata;
-  while (rest.length >= 2) {
-    const end = 2 + rest.readUInt8(1);
-    if (rest.readUInt8(0) === USERDATA_COMMENT) return textBeforeNul(rest.subarray(2, end));
-    rest = rest.subarray(end);
-  }
-  return "";
-}
-
-export function decodeRule(body: Buffer): Rule {
-  const attributes = new Payload(body, NFGENMSG_SIZE);
-  let target = "";
-  let firstOperand: Buffer = Buffer.alloc(0);
-  for (const expression of attributes.nested(NFTA_RULE_EXPRESSIONS).list(NFTA_LIST_ELEM)) {
-    const name = expression.string(NFTA_EXPR_NAME);
-    const data = expression.nested(NFTA_EXPR_DATA);
-    if (name === "immediate") {
-      target = data.nested(NFTA_IMMEDIATE_DATA).nested(NFTA_DATA_VERDICT).string(NFTA_VERDICT_CHAIN);
-    } else if (name === "cmp" && firstOperand.length === 0) {
-      firstOperand = data.nested(NFTA_CMP_DATA).bytes(NFTA_DATA_VALUE);
-    }
-  }
-  const comment = decodeComment(attributes.bytes(NFTA_RULE_USERDATA));
-  return { handle: attributes.bytes(NFTA_RULE_HANDLE), comment, target, firstOperand };
-}
-
-export function decodeElements(body: Buffer): SetElement[] {
-  const items = new Payload(body, NFGENMSG_SIZE).nested(NFTA_SET_ELEM_LIST_ELEMENTS).list(NFTA_LIST_ELEM);
-  return items.map((item) => ({
-    key: item.nested(NFTA_SET_ELEM_KEY).bytes(NFTA_DATA_VALUE),
-    comment: decodeComment(item.bytes(NFTA_SET_ELEM_USERDATA)),
-  }));
-}
-
-export function decodeSetName(body: Buffer): string {
-  return new Payload(body, NFGENMSG_SIZE).string(NFTA_SET_NAME);
 }
 
 /** Each `ensure…` request succeeds if its object exists. */

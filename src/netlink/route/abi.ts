@@ -22,6 +22,7 @@ export const RTMGRP_IPV6_IFADDR = 0x100;
 export const RTEXT_FILTER_SKIP_STATS = 8;
 export const RTN_UNICAST = 1;
 export const RTPROT_BOOT = 3;
+export const RTPROT_RA = 9;
 export const RT_SCOPE_UNIVERSE = 0;
 export const RT_SCOPE_LINK = 253;
 export const RT_TABLE_MAIN = 254;

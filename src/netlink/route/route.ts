@@ -33,6 +33,8 @@ export interface KernelRoute {
   readonly gateway: Address | undefined;
   readonly linkIndex: number;
   readonly table: number;
+  /** Who made it: an RTPROT_ number. */
+  readonly protocol: number;
 }
 
 /** Neither exclusive nor replacing, so that a second interface can add its own way to the same destination. */
@@ -72,6 +74,7 @@ export function decodeRoute(body: Buffer): KernelRoute[] {
     gateway: addressOf(family, hop.bytes(RTA_GATEWAY)),
     linkIndex,
     table,
+    protocol: body.readUInt8(5),
   });
   if (!attributes.has(RTA_MULTIPATH)) return [via(attributes, attributes.u32(RTA_OIF, 0))];
 
@@ -86,10 +89,7 @@ export function decodeRoute(body: Buffer): KernelRoute[] {
 }
 
 /** Of both families and every table. */
-export function dumpRoutes(socket: Netlink): readonly Buffer[] {
-  return socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE))).bodies;
-}
-
 export function listRoutes(socket: Netlink): KernelRoute[] {
-  return dumpRoutes(socket).flatMap((body) => decodeRoute(body));
+  const dump = socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
+  return dump.bodies.flatMap((body) => decodeRoute(body));
 }

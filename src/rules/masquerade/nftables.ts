@@ -8,7 +8,8 @@ import { Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { NF_INET_POST_ROUTING, NFPROTO_IPV4, NFPROTO_IPV6 } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
-import { type Hook, type SetElement, Table } from "../../netlink/nftables/table.ts";
+import type { Hook, StoredElement } from "../../netlink/nftables/decode.ts";
+import { type SetElement, Table } from "../../netlink/nftables/table.ts";
 import { sha256 } from "../../sys/digest.ts";
 import { EEXIST } from "../../sys/errno.ts";
 import type { OwnerFilter } from "../owner-filter.ts";
@@ -100,7 +101,7 @@ function hasRule(nft: Nftables, address: Prefix): boolean {
   return nft.hasRules(tableOf(address.address.family), nameOf(address));
 }
 
-function isTagged(element: SetElement | undefined, tag: string): boolean {
+function isTagged(element: StoredElement | undefined, tag: string): boolean {
   return element !== undefined && element.comment.startsWith(`${tag} `);
 }
 

@@ -15,7 +15,8 @@ export function sweepUpstreamMasquerade(nft: Nftables, filter: OwnerFilter): voi
   const isSelected = filter.matcher(commentHashOf(filter.network), (owner) =>
     commentHashOf(`${owner.ifName}:${owner.containerId}`),
   );
-  for (const { comment, handle } of rules) {
+  for (const rule of rules) {
+    const comment = rule.comment();
     if (
       !isSelected(
         comment.slice(0, COMMENT_HASH_LENGTH),
@@ -23,6 +24,6 @@ export function sweepUpstreamMasquerade(nft: Nftables, filter: OwnerFilter): voi
       )
     )
       continue;
-    nft.commitUnless(ENOENT, "remove upstream's masquerade rule", [table.deleteRule(CHAIN, handle)]);
+    nft.commitUnless(ENOENT, "remove upstream's masquerade rule", [table.deleteRule(CHAIN, rule.handle())]);
   }
 }

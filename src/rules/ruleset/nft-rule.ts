@@ -1,49 +1,30 @@
 // Decoding an nftables rule, as nft or iptables-nft wrote it.
 import { Address, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
-import { type Payload, textBeforeNul } from "../../netlink/codec.ts";
+import { textBeforeNul } from "../../netlink/codec.ts";
 import {
+  NF_ACCEPT,
   NF_DROP,
   NFPROTO_IPV4,
   NFPROTO_IPV6,
   NFT_CMP_EQ,
   NFT_CMP_NEQ,
-  NFT_JUMP,
-  NFT_META_IIFNAME,
-  NFT_PAYLOAD_NETWORK_HEADER,
-  NFT_RETURN,
-  NFTA_BITWISE_MASK,
-  NFTA_CMP_DATA,
-  NFTA_CMP_OP,
-  NFTA_DATA_VALUE,
-  NFTA_DATA_VERDICT,
-  NFTA_EXPR_DATA,
-  NFTA_EXPR_NAME,
-  NFTA_IMMEDIATE_DATA,
-  NFTA_META_KEY,
-  NFTA_PAYLOAD_BASE,
-  NFTA_PAYLOAD_OFFSET,
-  NFTA_VERDICT_CHAIN,
-  NFTA_VERDICT_CODE,
-} from "../../netlink/nftables/abi.ts";
-import { FirewallRule } from "./chain.ts";
-import { setIptablesTarget } from "./legacy.ts";
-import {
-  NF_ACCEPT,
   NFT_CT_STATE,
   NFT_GOTO,
+  NFT_JUMP,
   NFT_META_IIF,
+  NFT_META_IIFNAME,
   NFT_META_NFPROTO,
   NFT_META_OIF,
   NFT_META_OIFNAME,
-  NFTA_CT_KEY,
-  NFTA_LOOKUP_DREG,
-  NFTA_MATCH_INFO,
-  NFTA_MATCH_NAME,
-  NFTA_TARGET_NAME,
+  NFT_PAYLOAD_NETWORK_HEADER,
+  NFT_RETURN,
   XT_CONNTRACK_STATE,
   XT_CONNTRACK_STATE_ALIAS,
-} from "./nft-abi.ts";
+} from "../../netlink/nftables/abi.ts";
+import type { Expression, StoredVerdict } from "../../netlink/nftables/decode.ts";
+import { FirewallRule } from "./chain.ts";
+import { setIptablesTarget } from "./legacy.ts";
 
 /** The bit of a new connection, in `ct state` and in xt_conntrack alike. */
 const STATE_NEW = 8;
@@ -55,12 +36,6 @@ const CONNTRACK_STATE_MASK = 150;
 
 /** What the last load put into the register. "link" is an interface by its index. */
 type Subject = "source" | "destination" | "incoming" | "outgoing" | "link" | "family" | "state" | "other";
-
-/** -1 if absent. nftables sends its numbers in network order. */
-export function numberIn(data: Payload, type: number): number {
-  const bytes = data.bytes(type);
-  return bytes.length === 4 ? bytes.readInt32BE(0) : -1;
-}
 
 function leadingOnes(mask: Buffer): number {
   let count = 0;
@@ -75,9 +50,9 @@ function metaSubject(key: number): Subject {
   return key === NFT_META_NFPROTO ? "family" : "other";
 }
 
-function payloadSubject(data: Payload, family: Family): Subject {
-  if (numberIn(data, NFTA_PAYLOAD_BASE) !== NFT_PAYLOAD_NETWORK_HEADER) return "other";
-  const offset = numberIn(data, NFTA_PAYLOAD_OFFSET);
+function payloadSubject(load: Expression, family: Family): Subject {
+  if (load.key !== NFT_PAYLOAD_NETWORK_HEADER) return "other";
+  const offset = load.offset;
   if (offset === (family === 4 ? 12 : 8)) return "source";
   return offset === (family === 4 ? 16 : 24) ? "destination" : "other";
 }
@@ -151,14 +126,14 @@ class Decoder {
     else this.rule.usesSet = true;
   }
 
-  #verdict(verdict: Payload): void {
-    const code = numberIn(verdict, NFTA_VERDICT_CODE);
+  #verdict(verdict: StoredVerdict | undefined): void {
+    const code = verdict?.code;
     if (code === NF_ACCEPT) this.rule.verdict = "accept";
     if (code === NF_DROP) this.rule.verdict = "drop";
     if (code === NFT_RETURN) this.rule.verdict = "return";
     if (code === NFT_JUMP) this.rule.verdict = "jump";
     if (code === NFT_GOTO) this.rule.verdict = "goto";
-    this.rule.target = verdict.string(NFTA_VERDICT_CHAIN);
+    this.rule.target = verdict?.chain ?? "";
   }
 
   /** One of iptables' own matches. */
@@ -167,31 +142,31 @@ class Decoder {
     else if (name !== "comment" && !(name === "conntrack" && matchesNewConnections(info))) this.rule.isNarrow = true;
   }
 
-  read(name: string, data: Payload): void {
+  read(data: Expression): void {
+    const name = data.name;
     if (name === "payload") this.#load(payloadSubject(data, this.#family));
-    else if (name === "meta") this.#load(metaSubject(numberIn(data, NFTA_META_KEY)));
-    else if (name === "ct") this.#load(numberIn(data, NFTA_CT_KEY) === NFT_CT_STATE ? "state" : "other");
-    else if (name === "bitwise") this.#mask = data.nested(NFTA_BITWISE_MASK).bytes(NFTA_DATA_VALUE);
-    else if (name === "cmp")
-      this.#compare(numberIn(data, NFTA_CMP_OP), data.nested(NFTA_CMP_DATA).bytes(NFTA_DATA_VALUE));
-    else if (name === "immediate") this.#verdict(data.nested(NFTA_IMMEDIATE_DATA).nested(NFTA_DATA_VERDICT));
-    else if (name === "match") this.#extension(data.string(NFTA_MATCH_NAME), data.bytes(NFTA_MATCH_INFO));
-    else if (name === "target") setIptablesTarget(this.rule, data.string(NFTA_TARGET_NAME));
+    else if (name === "meta") this.#load(metaSubject(data.key));
+    else if (name === "ct") this.#load(data.key === NFT_CT_STATE ? "state" : "other");
+    else if (name === "bitwise") this.#mask = data.value;
+    else if (name === "cmp") this.#compare(data.key, data.value);
+    else if (name === "immediate") this.#verdict(data.verdict);
+    else if (name === "match") this.#extension(data.subject, data.value);
+    else if (name === "target") setIptablesTarget(this.rule, data.subject);
     else if (name === "reject") this.rule.verdict = "drop";
     else if (name === "limit") this.rule.isNarrow = true;
     else if (name === "lookup" || name === "range") {
       this.#lookUp();
       // A verdict map may hold anything.
-      if (name === "lookup" && numberIn(data, NFTA_LOOKUP_DREG) === 0) this.rule.verdict = "accept";
+      if (name === "lookup" && data.destination === 0) this.rule.verdict = "accept";
     } else this.#load("other");
   }
 }
 
 /** As it bears on packets of `family`: a table of the family inet holds rules for both. */
-export function decodeFirewallRule(expressions: readonly Payload[], family: Family): FirewallRule {
+export function decodeFirewallRule(expressions: readonly Expression[], family: Family): FirewallRule {
   const decoder = new Decoder(family);
   for (const expression of expressions) {
-    decoder.read(expression.string(NFTA_EXPR_NAME), expression.nested(NFTA_EXPR_DATA));
+    decoder.read(expression);
   }
   return decoder.rule;
 }

@@ -1,14 +1,10 @@
 // The host's main routing table, with what doctor needs beyond the plugin's view of a route.
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { RT_TABLE_MAIN } from "../../netlink/route/abi.ts";
+import { RT_TABLE_MAIN, RTPROT_RA } from "../../netlink/route/abi.ts";
 import { listLinks } from "../../netlink/route/link.ts";
-import { decodeRoute, dumpRoutes } from "../../netlink/route/route.ts";
+import { listRoutes } from "../../netlink/route/route.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
-
-// linux/rtnetlink.h
-const RTMSG_PROTOCOL_OFFSET = 5;
-const RTPROT_RA = 9;
 
 export interface HostRoute {
   readonly dst: Prefix;
@@ -23,11 +19,9 @@ export function readHostRoutes(): HostRoute[] {
   const names = new Map<number, string>();
   for (const link of listLinks(host).links) names.set(link.index, link.name);
   const routes: HostRoute[] = [];
-  for (const body of dumpRoutes(host)) {
-    for (const { dst, gateway, linkIndex, table } of decodeRoute(body)) {
-      const isAdvertised = body.readUInt8(RTMSG_PROTOCOL_OFFSET) === RTPROT_RA;
-      if (table === RT_TABLE_MAIN) routes.push({ dst, gateway, linkName: names.get(linkIndex) ?? "", isAdvertised });
-    }
+  for (const { dst, gateway, linkIndex, table, protocol } of listRoutes(host)) {
+    const isAdvertised = protocol === RTPROT_RA;
+    if (table === RT_TABLE_MAIN) routes.push({ dst, gateway, linkName: names.get(linkIndex) ?? "", isAdvertised });
   }
   return routes;
 }

@@ -1,7 +1,7 @@
 import { decodeAddress } from "../../../src/netlink/route/address.ts";
 import { decodeMessages, type Message } from "../../../src/netlink/codec.ts";
 import { decodeLink } from "../../../src/netlink/route/link.ts";
-import { decodeElements, decodeRule, decodeSetName } from "../../../src/netlink/nftables/table.ts";
+import { decodeElements, decodeSetName, jumpTarget, Rule } from "../../../src/netlink/nftables/decode.ts";
 import { NFT_MSG_NEWRULE, NFT_MSG_NEWSETELEM } from "../../../src/netlink/nftables/abi.ts";
 import { decodeRoute } from "../../../src/netlink/route/route.ts";
 import { RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE } from "../../../src/netlink/route/abi.ts";
@@ -14,8 +14,10 @@ function describeLink(body: Buffer): string {
 }
 
 function describeRule(body: Buffer): string {
-  const rule = decodeRule(body);
-  return `${rule.handle.toString("hex")} ${rule.comment} ${rule.target} ${rule.firstOperand.toString("hex")}`;
+  const rule = new Rule(body);
+  const expressions = rule.expressions();
+  const steps = expressions.map((step) => `${step.name} ${step.key} ${step.subject} ${step.value.toString("hex")}`);
+  return `${rule.handle().toString("hex")} ${rule.comment()} ${jumpTarget(expressions) ?? "-"} ${steps.join(",")}`;
 }
 
 function describe(message: Message): string {
