@@ -12,6 +12,8 @@ export interface Isolation {
   readonly userNamespace?: boolean;
   /** The uid and gid that own the node and run everything in it. Changing to it takes root. */
   readonly user?: number | undefined;
+  /** The pid of another node, whose user namespace this one joins, so that a link can lead from one to the other. */
+  readonly beside?: number;
 }
 
 export interface Holder {
@@ -71,10 +73,12 @@ function becomeUser(user: number): string[] {
 }
 
 export function holdNamespaces(isolation: Isolation): Promise<Holder> {
+  const { beside } = isolation;
   const [program = "", ...args] = [
     ...(isolation.user === undefined ? [] : becomeUser(isolation.user)),
+    ...(beside === undefined ? [] : ["nsenter", `--user=/proc/${beside}/ns/user`, "--preserve-credentials"]),
     ...["unshare", "--net", "--mount"],
-    ...(isolation.userNamespace === false ? [] : ["--map-root-user"]),
+    ...(isolation.userNamespace === false || beside !== undefined ? [] : ["--map-root-user"]),
     ...(isolation.pidNamespace ? ["--pid", "--fork", "--kill-child", "--mount-proc"] : []),
     ...["sh", "-ec", FURNISH_NODE],
   ];

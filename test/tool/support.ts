@@ -43,7 +43,7 @@ export function setSysctl(node: TestNode, name: string, value: number) {
 export async function stockNode(options?: NodeOptions) {
   const node = await bareNode(options);
   node.must(["cp", `${RELEASE}/flannel`, FLANNEL]);
-  node.installUpstream("portmap");
+  node.installUpstream("portmap", "loopback");
   node.write(CONFLIST, STOCK_TEXT);
   setSysctl(node, "ipv4/ip_forward", 1);
   setSysctl(node, "ipv6/conf/all/forwarding", 1);
