@@ -81,7 +81,7 @@ function hostGateway({ nodeAddress, podAddress, length }: Family, peers: readonl
 function iptablesRules(flanneld: Flanneld, family: Family, subnet: string): string[] {
   const { network, multicast } = family;
   const program = family.version === 4 ? flanneld.firewall : flanneld.firewall.replace("ip", "ip6");
-  const chain = (table: string, hook: string, name: string, rules: string[]) => [
+  const chain = (table: string, hook: string, name: string, rules: string[]): string[] => [
     `${program}-restore --noflush <<END`,
     ...[`*${table}`, `:${name} -`, ...rules.map((rule) => `-A ${name} ${rule}`), "COMMIT", "END"],
     `${program} -t ${table} -C ${hook} -j ${name} 2>/dev/null || ${program} -t ${table} -A ${hook} -j ${name}`,

@@ -7,6 +7,7 @@ import { CHECKOUT } from "../../scripts/lib/paths.ts";
 
 const HEADERS = `errno.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioctl.h sys/socket.h
   linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
+  linux/fib_rules.h linux/if_tunnel.h linux/neighbour.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
   linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h linux/netfilter/xt_conntrack.h`.split(/\s+/);
 
@@ -18,6 +19,7 @@ const OWN_NAMES = {
   IFINFOMSG_SIZE: "sizeof(struct ifinfomsg)",
   IFADDRMSG_SIZE: "sizeof(struct ifaddrmsg)",
   RTMSG_SIZE: "sizeof(struct rtmsg)",
+  NDMSG_SIZE: "sizeof(struct ndmsg)",
   RTNEXTHOP_SIZE: "sizeof(struct rtnexthop)",
   NFGENMSG_SIZE: "sizeof(struct nfgenmsg)",
   IFNAME_MAX: "IFNAMSIZ - 1",

@@ -16,29 +16,44 @@ export const RTM_DELADDR = 21;
 export const RTM_GETADDR = 22;
 export const RTM_NEWROUTE = 24;
 export const RTM_GETROUTE = 26;
+export const RTM_GETNEIGH = 30;
+export const RTM_GETRULE = 34;
 export const RTM_GETNSID = 90;
 export const RTMGRP_LINK = 0x1;
 export const RTMGRP_IPV6_IFADDR = 0x100;
 export const RTEXT_FILTER_SKIP_STATS = 8;
 export const RTN_UNICAST = 1;
+export const RTN_LOCAL = 2;
+export const RTN_BLACKHOLE = 6;
+export const RTN_UNREACHABLE = 7;
+export const RTN_PROHIBIT = 8;
+export const RTN_THROW = 9;
+export const RTM_F_LOOKUP_TABLE = 0x1000;
 export const RTPROT_BOOT = 3;
 export const RTPROT_RA = 9;
 export const RT_SCOPE_UNIVERSE = 0;
 export const RT_SCOPE_LINK = 253;
 export const RT_TABLE_MAIN = 254;
+export const RT_TABLE_LOCAL = 255;
 export const RTA_DST = 1;
+export const RTA_SRC = 2;
+export const RTA_IIF = 3;
 export const RTA_OIF = 4;
 export const RTA_GATEWAY = 5;
 export const RTA_PRIORITY = 6;
+export const RTA_PREFSRC = 7;
 export const RTA_METRICS = 8; // nested: RTAX_*
 export const RTA_MULTIPATH = 9; // struct rtnexthop, each followed by its RTA_*
 export const RTA_TABLE = 15;
+export const RTA_MARK = 16;
 export const RTAX_MTU = 2;
 export const RTAX_ADVMSS = 8;
 
 // linux/if.h
 export const IFF_UP = 0x1;
 export const IFF_PROMISC = 0x100;
+export const IFF_NOARP = 0x80;
+export const IFF_LOWER_UP = 0x10000;
 export const IF_OPER_UP = 6;
 
 // linux/if_link.h
@@ -68,6 +83,36 @@ export const IFLA_BR_VLAN_FILTERING = 7;
 export const IFLA_BR_VLAN_DEFAULT_PVID = 39;
 export const IFLA_BRPORT_MODE = 4; // u8: hairpin
 export const IFLA_BRPORT_ISOLATED = 33;
+export const IFLA_VXLAN_ID = 1;
+export const IFLA_VXLAN_LINK = 3;
+export const IFLA_VXLAN_LOCAL = 4;
+export const IFLA_VXLAN_PORT = 15; // network order
+export const IFLA_VXLAN_LOCAL6 = 17;
+
+// linux/if_tunnel.h
+export const IFLA_IPTUN_LINK = 1;
+export const IFLA_IPTUN_LOCAL = 2;
+
+// linux/neighbour.h
+export const NDA_DST = 1;
+export const NDA_LLADDR = 2;
+export const NDA_PORT = 6; // network order
+export const NDA_VNI = 7;
+export const NDA_IFINDEX = 8;
+export const NUD_FAILED = 0x20;
+export const NUD_NOARP = 0x40;
+export const NUD_PERMANENT = 0x80;
+
+// linux/fib_rules.h
+export const FRA_DST = 1;
+export const FRA_SRC = 2;
+export const FRA_IIFNAME = 3;
+export const FRA_PRIORITY = 6;
+export const FRA_FWMARK = 10;
+export const FRA_TABLE = 15;
+export const FRA_OIFNAME = 17;
+export const FR_ACT_TO_TBL = 1;
+export const FIB_RULE_INVERT = 0x2;
 
 // linux/ip.h
 export const IPV4_DEVCONF_ARP_NOTIFY = 22;

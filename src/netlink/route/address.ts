@@ -23,6 +23,7 @@ import {
 import { NO_NAMESPACE } from "./link.ts";
 
 const IFADDRMSG_SIZE = 8;
+const EVERY_LINK = 0;
 
 export interface LinkAddress {
   readonly linkIndex: number;
@@ -99,7 +100,7 @@ function dumpAddresses(socket: Netlink, family: number, index: number, namespace
     const dump = socket.dump("list addresses", request);
     for (const body of dump.bodies) {
       const address = decodeAddress(body);
-      if (address !== undefined && address.linkIndex === index) found.push(address);
+      if (address !== undefined && (index === EVERY_LINK || address.linkIndex === index)) found.push(address);
     }
     if (namespace !== NO_NAMESPACE && !dump.isConsistent) throw new SystemError("list addresses", EAGAIN, "");
   } catch (error) {
@@ -111,6 +112,10 @@ function dumpAddresses(socket: Netlink, family: number, index: number, namespace
 /** A link that is gone has none. */
 export function listAddresses(socket: Netlink, index: number): LinkAddress[] {
   return dumpAddresses(socket, AF_UNSPEC, index, NO_NAMESPACE);
+}
+
+export function listAllAddresses(socket: Netlink): LinkAddress[] {
+  return listAddresses(socket, EVERY_LINK);
 }
 
 /** Asked for a family that it lacks, the kernel lists all the others. */

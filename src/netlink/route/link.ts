@@ -8,6 +8,8 @@ import type { Netlink } from "../socket.ts";
 import {
   AF_UNSPEC,
   IF_OPER_UP,
+  IFF_LOWER_UP,
+  IFF_NOARP,
   IFF_PROMISC,
   IFF_UP,
   IFLA_ADDRESS,
@@ -57,6 +59,9 @@ export interface Link {
   readonly isUp: boolean;
   /** Up, with a carrier that the kernel has acted on. */
   readonly isRunning: boolean;
+  /** Of a veth: both ends are up. */
+  readonly hasCarrier: boolean;
+  readonly usesArp: boolean;
   readonly isPromiscuous: boolean;
   /** 0 for none. */
   readonly master: number;
@@ -103,6 +108,8 @@ export function decodeLink(body: Buffer): Link {
     alias: attributes.string(IFLA_IFALIAS),
     isUp: (flags & IFF_UP) !== 0,
     isRunning: attributes.u8(IFLA_OPERSTATE, 0) === IF_OPER_UP,
+    hasCarrier: (flags & IFF_LOWER_UP) !== 0,
+    usesArp: (flags & IFF_NOARP) === 0,
     isPromiscuous: (flags & IFF_PROMISC) !== 0,
     master: attributes.u32(IFLA_MASTER, 0),
     // Older kernels leave the peer out when its index happens to be ours.
@@ -128,18 +135,18 @@ export function linkByName(socket: Netlink, name: string): Link | undefined {
   return body === undefined ? undefined : decodeLink(body);
 }
 
-function getByIndex(socket: Netlink, index: number): Buffer | undefined {
+export function linkMessage(socket: Netlink, index: number): Buffer | undefined {
   return index === 0 ? undefined : socket.get(`look up link ${index}`, linkQuery(index, 0), ENODEV);
 }
 
 export function linkByIndex(socket: Netlink, index: number): Link | undefined {
-  const body = getByIndex(socket, index);
+  const body = linkMessage(socket, index);
   return body === undefined ? undefined : decodeLink(body);
 }
 
 /** Quicker than decoding the whole link. */
 export function isLinkRunning(socket: Netlink, index: number): boolean {
-  const body = getByIndex(socket, index);
+  const body = linkMessage(socket, index);
   return body !== undefined && new Payload(body, IFINFOMSG_SIZE).u8(IFLA_OPERSTATE, 0) === IF_OPER_UP;
 }
 

@@ -24,17 +24,20 @@ import {
 } from "./abi.ts";
 import { addressFamily, addressOf } from "./address.ts";
 
-const RTMSG_SIZE = 12;
+export const RTMSG_SIZE = 12;
 const RTNEXTHOP_SIZE = 8;
 
-/** One next hop of a unicast route. */
+/** One next hop of a route. */
 export interface KernelRoute {
   readonly dst: Prefix;
   readonly gateway: Address | undefined;
   readonly linkIndex: number;
   readonly table: number;
-  /** Who made it: an RTPROT_ number. */
+  /** RTN_* */
+  readonly type: number;
+  /** RTPROT_*: who made it. */
   readonly protocol: number;
+  readonly metric: number;
 }
 
 /** Neither exclusive nor replacing, so that a second interface can add its own way to the same destination. */
@@ -61,11 +64,11 @@ export function newRoute(index: number, route: Route, nextHop: Address | undefin
   return request;
 }
 
-/** One entry for each next hop, and none for a route that is not IPv4 or IPv6 unicast. */
+/** One entry for each next hop, and none for a route that is not IPv4 or IPv6. */
 export function decodeRoute(body: Buffer): KernelRoute[] {
   const attributes = new Payload(body, RTMSG_SIZE);
   const family = body.readUInt8(0);
-  if ((family !== AF_INET && family !== AF_INET6) || body.readUInt8(7) !== RTN_UNICAST) return [];
+  if (family !== AF_INET && family !== AF_INET6) return [];
   const address = addressOf(family, attributes.bytes(RTA_DST)) ?? unspecifiedAddress(family === AF_INET ? 4 : 6);
   const dst = new Prefix(address, body.readUInt8(1));
   const table = attributes.u32(RTA_TABLE, body.readUInt8(4));
@@ -74,7 +77,9 @@ export function decodeRoute(body: Buffer): KernelRoute[] {
     gateway: addressOf(family, hop.bytes(RTA_GATEWAY)),
     linkIndex,
     table,
+    type: body.readUInt8(7),
     protocol: body.readUInt8(5),
+    metric: attributes.u32(RTA_PRIORITY, 0),
   });
   if (!attributes.has(RTA_MULTIPATH)) return [via(attributes, attributes.u32(RTA_OIF, 0))];
 
@@ -88,8 +93,13 @@ export function decodeRoute(body: Buffer): KernelRoute[] {
   return routes;
 }
 
-/** Of both families and every table. */
-export function listRoutes(socket: Netlink): KernelRoute[] {
+/** Of both families and every table, local routes and blackholes included. */
+export function listAllRoutes(socket: Netlink): KernelRoute[] {
   const dump = socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
   return dump.bodies.flatMap((body) => decodeRoute(body));
+}
+
+/** The unicast ones. */
+export function listRoutes(socket: Netlink): KernelRoute[] {
+  return listAllRoutes(socket).filter((route) => route.type === RTN_UNICAST);
 }

@@ -1,0 +1,57 @@
+// The rules that choose a routing table, as `ip rule` lists them.
+import { type Family, unspecifiedAddress } from "../../ip/address.ts";
+import { Prefix } from "../../ip/prefix.ts";
+import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
+import type { Netlink } from "../socket.ts";
+import {
+  FIB_RULE_INVERT,
+  FR_ACT_TO_TBL,
+  FRA_DST,
+  FRA_FWMARK,
+  FRA_IIFNAME,
+  FRA_OIFNAME,
+  FRA_PRIORITY,
+  FRA_SRC,
+  FRA_TABLE,
+  RTM_GETRULE,
+} from "./abi.ts";
+import { addressFamily, addressOf } from "./address.ts";
+import { RTMSG_SIZE } from "./route.ts";
+
+export interface PolicyRule {
+  readonly priority: number;
+  readonly source: Prefix;
+  readonly destination: Prefix;
+  readonly incoming: string | undefined;
+  /** It also asks for a mark or an outgoing link. */
+  readonly isConditional: boolean;
+  readonly isInverted: boolean;
+  /** Undefined for a rule that decides by itself, such as a blackhole. */
+  readonly table: number | undefined;
+}
+
+/** A struct fib_rule_hdr is laid out as a struct rtmsg, with the action in place of the type. */
+function decodePolicyRule(body: Buffer, family: Family): PolicyRule {
+  const attributes = new Payload(body, RTMSG_SIZE);
+  const prefix = (type: number, length: number): Prefix =>
+    new Prefix(addressOf(addressFamily(family), attributes.bytes(type)) ?? unspecifiedAddress(family), length);
+  return {
+    priority: attributes.u32(FRA_PRIORITY, 0),
+    source: prefix(FRA_SRC, body.readUInt8(2)),
+    destination: prefix(FRA_DST, body.readUInt8(1)),
+    incoming: attributes.has(FRA_IIFNAME) ? attributes.string(FRA_IIFNAME) : undefined,
+    isConditional: attributes.has(FRA_FWMARK) || attributes.has(FRA_OIFNAME),
+    isInverted: (body.readUInt32LE(8) & FIB_RULE_INVERT) !== 0,
+    table: body.readUInt8(7) === FR_ACT_TO_TBL ? attributes.u32(FRA_TABLE, body.readUInt8(4)) : undefined,
+  };
+}
+
+/** In the order that the kernel tries them. A kernel without policy routing has none. */
+export function listPolicyRules(socket: Netlink, family: Family): PolicyRule[] {
+  const dump = socket.dump("list routing rules", new Request(RTM_GETRULE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
+  const rules: PolicyRule[] = [];
+  for (const body of dump.bodies) {
+    if (withHeader(body, RTMSG_SIZE).readUInt8(0) === addressFamily(family)) rules.push(decodePolicyRule(body, family));
+  }
+  return rules;
+}

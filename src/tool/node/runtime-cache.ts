@@ -1,0 +1,86 @@
+// libcni's cache, where runtimes keep each attachment's arguments and result until its DEL. It is the only place that
+// names the pods that upstream's plugins added. It outlives a reboot, so an entry alone proves no pod.
+import { type Attachment, attachmentKey } from "../../cni/attachment.ts";
+import { Field } from "../../cni/config-field.ts";
+import { CniError } from "../../cni/errors.ts";
+import { parseResult } from "../../cni/result-parse.ts";
+import type { Result } from "../../cni/result.ts";
+import { parseObjectIfWhole } from "../../json/parse.ts";
+import { type Json, JSON_NULL } from "../../json/value.ts";
+import type { Link } from "../../netlink/route/link.ts";
+import { EACCES, errnoOf, SystemError } from "../../sys/errno.ts";
+import { listDirectory, readBytes } from "../../sys/files.ts";
+
+const CACHE_DIRECTORY = "/var/lib/cni/results";
+const SIZE_LIMIT = 1024 * 1024;
+
+export interface CachedAttachment {
+  /** Behind Multus, the network is Multus's own. */
+  readonly owner: Attachment;
+  /** "namespace/name" */
+  readonly pod: string | undefined;
+  readonly result: Result;
+  /** What the runtime offered to the plugins, such as `portMappings`. */
+  readonly capabilities: Field;
+}
+
+/** `cniArgs` is a list of pairs. */
+function podIn(args: Json): string | undefined {
+  const valueOf = (key: string): string | undefined =>
+    args.items.find((pair) => pair.items.at(0)?.text === key)?.items.at(1)?.text;
+  const name = valueOf("K8S_POD_NAME");
+  return name === undefined ? undefined : `${valueOf("K8S_POD_NAMESPACE") ?? ""}/${name}`;
+}
+
+/** An entry that is torn, foreign or not ours to read costs only a pod's name. */
+function readEntry(path: string): CachedAttachment | undefined {
+  try {
+    const root = new Field("", parseObjectIfWhole(readBytes(path, SIZE_LIMIT)) ?? JSON_NULL);
+    if (root.get("kind").string() !== "cniCacheV1") return undefined;
+    const network = root.get("networkName").string();
+    return {
+      owner: { network, containerId: root.get("containerId").string(), ifName: root.get("ifName").string() },
+      pod: podIn(root.get("cniArgs").value),
+      result: parseResult(root.get("result"), "0.3.1"),
+      capabilities: root.get("capabilityArgs"),
+    };
+  } catch (error) {
+    if (error instanceof CniError || error instanceof SystemError) return undefined;
+    throw error;
+  }
+}
+
+/** Only root may list them. */
+function entryNames(): string[] {
+  try {
+    return listDirectory(CACHE_DIRECTORY);
+  } catch (error) {
+    if (errnoOf(error) === EACCES) return [];
+    throw error;
+  }
+}
+
+export class RuntimeCache {
+  readonly #byOwner = new Map<string, CachedAttachment>();
+  readonly #byHostLink = new Map<string, CachedAttachment>();
+
+  constructor() {
+    for (const name of entryNames()) {
+      const entry = name.endsWith("-lo") ? undefined : readEntry(`${CACHE_DIRECTORY}/${name}`);
+      if (entry === undefined) continue;
+      this.#byOwner.set(attachmentKey(entry.owner), entry);
+      for (const link of entry.result.interfaces) {
+        if (link.sandbox === "") this.#byHostLink.set(link.name, entry);
+      }
+    }
+  }
+
+  /** By container and interface, whatever the network. */
+  of(owner: Attachment): CachedAttachment | undefined {
+    return this.#byOwner.get(attachmentKey(owner));
+  }
+
+  behind(hostVeth: Link): CachedAttachment | undefined {
+    return this.#byHostLink.get(hostVeth.name);
+  }
+}
