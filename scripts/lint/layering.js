@@ -4,7 +4,8 @@ import { dirname, relative, resolve } from "node:path";
 /** A folder may import itself and the folders of later rows. Folders in one row do not import each other. */
 const LAYERS = [
   ["tool"],
-  ["plugins", "attachments"],
+  ["plugins"],
+  ["attachments"],
   ["ipam", "rules"],
   ["netlink"],
   ["cni"],
@@ -16,13 +17,19 @@ const LAYERS = [
 const SOURCE = resolve(import.meta.dirname, "../../src");
 
 const folderOf = (path) => path.split("/")[0];
+const pluginOf = (path) => /^plugins\/([^/]+)\//.exec(path)?.[1];
 const rowOf = (path) => LAYERS.findIndex((row) => row.includes(folderOf(path)));
 
 /** Both paths are relative to src/. Returns undefined if the import is allowed. */
 function objectionTo(importer, imported) {
   if (rowOf(imported) < 0) return `${folderOf(imported)} is not a layer of src/.`;
-  if (rowOf(imported) < rowOf(importer))
+  if (folderOf(imported) !== folderOf(importer) && rowOf(imported) <= rowOf(importer)) {
     return `Imports point one way: ${folderOf(importer)} may not import ${folderOf(imported)}.`;
+  }
+  const plugin = pluginOf(importer);
+  if (plugin !== undefined && folderOf(imported) === "plugins" && pluginOf(imported) !== plugin) {
+    return `Imports point one way: ${plugin} may import neither another plugin nor the registry.`;
+  }
   return undefined;
 }
 

@@ -57,6 +57,16 @@ const noErrorAsUnknown = typedRule(
   },
 );
 
+const noOptionalError = typedRule(
+  "An Error that arrives as `Error | undefined` loses its class when thrown. Carry its parts, and make it where it is thrown.",
+  ({ report, checker, toTs }) => ({
+    "VariableDeclarator[init]"(node) {
+      const type = checker.getTypeAtLocation(toTs(node.init));
+      if (mayBeMissing(type) && armsOf(type).some(isError)) report(node);
+    },
+  }),
+);
+
 const noStaleNarrowing = typedRule(
   "This may have changed since it was tested, and the binary would not notice. Copy it to a const, and test that.",
   ({ context, report, checker, toTs }) => {
@@ -87,6 +97,7 @@ export default {
   rules: {
     "no-byte-index": noByteIndex,
     "no-error-as-unknown": noErrorAsUnknown,
+    "no-optional-error": noOptionalError,
     "no-stale-narrowing": noStaleNarrowing,
   },
 };

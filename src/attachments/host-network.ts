@@ -1,34 +1,42 @@
 import type { NetConf } from "../cni/call.ts";
+import { BUILT_IN_IPAM } from "../cni/plugin-names.ts";
 import type { AddressesInUse } from "../ipam/addresses-in-use.ts";
-import { leaseFilesOf } from "../ipam/config.ts";
+import { leaseFilesOf, setsIfValid } from "../ipam/config.ts";
+import { Judge } from "../ipam/liveness.ts";
 import type { LeaseFiles } from "../ipam/store/lease-files.ts";
+import { type LeaseStore, withLeaseStore, withStoreForCleanup } from "../ipam/store/store.ts";
 import { Nftables } from "../netlink/nftables/connection.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
-import type { Caller } from "../plugins/bridge/caller.ts";
-import { bridgeNameOf, BUILT_IN_IPAM, isOwnMainPlugin } from "../plugins/bridge/config.ts";
+import type { ConfigKeeper } from "./config-keeper.ts";
 import { VethInventory } from "./veth-inventory.ts";
 
-/** One network's place on the host, and the sockets to reach it. No config is too broken to give one. */
+export const DEFAULT_BRIDGE = "cni0";
+
+/** Never fails, for DEL and for configs that are only looked at. */
+export function bridgeNameOf(conf: NetConf): string {
+  return conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
+}
+
+/** One network's bridge and leases on the host, and the sockets that reach them. No config is too broken to give one. */
 export class HostNetwork {
+  /** bridge's config. Under flannel, that is the one rendered for the delegate. */
   readonly conf: NetConf;
-  readonly caller: Caller;
+  readonly savedConfigs: ConfigKeeper;
   readonly bridge: string;
   /** Undefined unless the IPAM is our own. */
   readonly files: LeaseFiles | undefined;
-  /** The IPAM plugin to run, or "". */
-  readonly externalIpam: string;
   readonly socket: Netlink;
   readonly nft = new Nftables();
-  /** The veth that this ADD made, which is no evidence of an earlier pod. */
+  /** The veth that this process has made, if it is an ADD. It is no sign that an earlier pod of the same owner lives. */
   newVethIndex = 0;
+  /** Whether the lease index had to be rebuilt, which is the sign that another program has been at the leases. */
+  hasRebuiltIndex = false;
 
-  constructor(conf: NetConf, caller: Caller) {
-    const ipamType = conf.root.peek("ipam").peek("type").stringOr("");
+  constructor(conf: NetConf, savedConfigs: ConfigKeeper) {
     this.conf = conf;
-    this.caller = caller;
+    this.savedConfigs = savedConfigs;
     this.bridge = bridgeNameOf(conf);
-    this.files = ipamType === BUILT_IN_IPAM ? leaseFilesOf(conf) : undefined;
-    this.externalIpam = ipamType === BUILT_IN_IPAM || isOwnMainPlugin(ipamType) ? "" : ipamType;
+    this.files = conf.root.peek("ipam").peek("type").stringOr("") === BUILT_IN_IPAM ? leaseFilesOf(conf) : undefined;
     this.socket = openNetlink(NETLINK_ROUTE);
   }
 
@@ -43,5 +51,38 @@ export class HostNetwork {
 
   readAddressesInUse(): AddressesInUse {
     return this.inventory().addressesInUse(this.bridge);
+  }
+
+  judge(files: LeaseFiles, inUse: AddressesInUse): Judge {
+    return new Judge(files, setsIfValid(this.conf), inUse, (owner) =>
+      this.savedConfigs.isAttachedElsewhere(owner, this.conf),
+    );
+  }
+
+  /** Runs `work` under the lease lock, which every other call of the network waits for. It must start no program. */
+  withLeases<T>(files: LeaseFiles, work: (store: LeaseStore) => T): T {
+    return withLeaseStore(
+      files,
+      () => this.readAddressesInUse(),
+      (store) => {
+        const outcome = work(store);
+        if (store.wasRebuilt) this.hasRebuiltIndex = true;
+        return outcome;
+      },
+    );
+  }
+
+  /** The same for DEL and GC. `work` is skipped if the IPAM is not our own, or if no store exists or can be made. */
+  withLeasesForCleanup(work: (store: LeaseStore) => void): void {
+    const files = this.files;
+    if (files === undefined) return;
+    withStoreForCleanup(
+      files,
+      () => this.readAddressesInUse(),
+      (store) => {
+        work(store);
+        if (store.wasRebuilt) this.hasRebuiltIndex = true;
+      },
+    );
   }
 }

@@ -43,7 +43,8 @@ export function isVethOf(link: Link, owner: Attachment, mac: string): boolean {
   const alias = parseAlias(link.alias);
   const labelled = alias?.owner;
   if (labelled !== undefined) return sameAttachment(labelled, owner);
-  // Names can collide. An alias without an owner at least shows that we chose this one, and the MAC that it goes with.
+  // The alias was too long to name the owner, so the MAC tells. If someone has changed the MAC, the name still does.
+  // Names can collide, so the name counts only if we made the link and its present MAC does not explain that name.
   const hasOtherMac = alias !== undefined && isVethName(link.name, mac) && !isVethName(link.name, link.mac);
   return link.mac === mac || hasOtherMac;
 }

@@ -34,6 +34,8 @@ export interface NetConf {
 }
 
 export interface Call {
+  /** What the runtime asked for. It stays GC in the DELs that a GC is broken down into. */
+  readonly verb: string;
   readonly conf: NetConf;
   /** GC and STATUS know only the network. */
   readonly attachment: Attachment;
@@ -44,7 +46,8 @@ export interface Call {
 }
 
 export function withConf(call: Call, conf: NetConf): Call {
-  return { conf, attachment: call.attachment, netns: call.netns, args: call.args, pluginPath: call.pluginPath };
+  const { verb, attachment, netns, args, pluginPath } = call;
+  return { verb, conf, attachment, netns, args, pluginPath };
 }
 
 function requiredVariables(verb: string): string[] {
@@ -137,6 +140,7 @@ export function readCall(verb: string): Call {
   validateEnvironment(verb);
   const conf = parseNetConf(readInput());
   return {
+    verb,
     conf,
     attachment: { network: conf.name, containerId: environment("CNI_CONTAINERID"), ifName: environment("CNI_IFNAME") },
     netns: environment("CNI_NETNS"),

@@ -1,4 +1,5 @@
-// Handing out one address from each range set, in host-local's order.
+// Handing out one address from each range set, in host-local's order. All of it runs under the lease lock. It never
+// takes a lease back: it says what is in the way, and the caller may clear that and try again.
 import type { Attachment } from "../cni/attachment.ts";
 import { ALREADY_ATTACHED, CniError, INVALID_CONFIG, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { type IpConfig, NO_INTERFACE } from "../cni/result.ts";
@@ -10,8 +11,34 @@ import type { Lease } from "./store/lease-files.ts";
 import type { WrittenLease } from "./store/records.ts";
 import type { LeaseStore } from "./store/store.ts";
 
-/** Takes back those leases among the selected whose pods are proven dead. */
-export type Reclaim = (isInTheWay: (lease: Lease) => boolean) => void;
+export interface AllocationRequest {
+  readonly owner: Attachment;
+  readonly sets: readonly RangeSet[];
+  /** Addresses that the caller asks for, at most one from each set. */
+  readonly requested: readonly Address[];
+  /**
+   * host-local lets an owner that has a lease ask for a further address. bridge sets this to refuse that, since the
+   * owner would end up with two veths.
+   */
+  readonly isExclusive: boolean;
+}
+
+/** Why one of the range sets has no address to give. */
+export interface Obstacle {
+  readonly code: number;
+  readonly problem: string;
+  readonly remedy: string;
+  /** Whether it would help to take this lease back. */
+  readonly isInTheWay: (lease: Lease) => boolean;
+}
+
+export class Allocation {
+  /** An address for each set, up to the set that has an obstacle. */
+  readonly ips: IpConfig[] = [];
+  /** Empty if there is an obstacle. */
+  readonly written: WrittenLease[] = [];
+  obstacle: Obstacle | undefined;
+}
 
 export function ipConfigOf(address: Address, set: RangeSet): IpConfig {
   const range = set.rangeOf(address);
@@ -19,112 +46,134 @@ export function ipConfigOf(address: Address, set: RangeSet): IpConfig {
   return { address: new Prefix(address, range.subnet.length), gateway: range.gateway, interfaceIndex: NO_INTERFACE };
 }
 
-/** One owner's allocation, under the lease lock. */
-export class Allocation {
-  readonly ips: IpConfig[] = [];
-  readonly written: WrittenLease[] = [];
-  readonly #store: LeaseStore;
-  readonly #owner: Attachment;
-  readonly #reclaim: Reclaim;
-  readonly #isExclusive: boolean;
+/** The leases that the owner has already, and those of its container in the oldest format. */
+export function earlierLeasesOf(store: LeaseStore, owner: Attachment): Lease[] {
+  // The bare ones are read first, because the index remembers the hash of the last owner, and ADD needs that again.
+  const bare = store.bareLeasesOf(owner);
+  return store.leasesOf(owner).concat(bare);
+}
 
-  /** host-local lets an owner that has a lease ask for another. An `isExclusive` one would then have two veths. */
-  constructor(store: LeaseStore, owner: Attachment, reclaim: Reclaim, isExclusive: boolean = false) {
-    this.#isExclusive = isExclusive;
-    this.#store = store;
-    this.#owner = owner;
-    this.#reclaim = reclaim;
+function duplicate(held: Lease): Obstacle {
+  const problem = `${held.address.text} has been allocated to ${held.owner.containerId}, duplicate allocation is not allowed`;
+  return { code: ALREADY_ATTACHED, problem, remedy: "DEL the earlier attachment first", isInTheWay: (_lease) => false };
+}
+
+/** Of an address that the caller asks for. It counts as taken only after a fresh look at the files. */
+function obstacleTo(store: LeaseStore, set: RangeSet, address: Address): Obstacle | undefined {
+  if (set.rangeOf(address)?.gateway.text === address.text) {
+    const problem = `requested ip ${address.text} is subnet's gateway`;
+    return { code: INVALID_CONFIG, problem, remedy: "ask for another address", isInTheWay: (_lease) => false };
   }
+  if (store.isTaken(address)) store.refresh();
+  if (!store.isTaken(address)) return undefined;
+  return {
+    code: TRY_AGAIN_LATER,
+    problem: `requested IP address ${address.text} is not available in range set ${set.text()}`,
+    remedy: "another pod has it: `flannelette leases` shows which",
+    isInTheWay: (lease) => lease.address.equals(address),
+  };
+}
 
-  /** Allocates, then lets `record` note the outcome. If anything fails, only the leases made here are released. */
-  run(sets: readonly RangeSet[], requests: readonly Address[], record: () => void): void {
+function fullRange(set: RangeSet): Obstacle {
+  return {
+    code: TRY_AGAIN_LATER,
+    problem: `no IP addresses available in range set: ${set.text()}`,
+    remedy: "no lease is proven dead: `flannelette leases` lists them; remove pods, or use a larger subnet",
+    isInTheWay: (lease) => set.contains(lease.address),
+  };
+}
+
+function firstFreeAfter(store: LeaseStore, set: RangeSet, cursor: Address | undefined): Address | undefined {
+  for (const { range, first, last } of set.lapAfter(cursor)) {
+    const free = store.firstFree(first, last);
+    if (free === undefined) continue;
+    if (!free.equals(range.gateway)) return free;
+    const beyond = free.equals(last) ? undefined : store.firstFree(free.next(), last);
+    if (beyond !== undefined) return beyond;
+  }
+  return undefined;
+}
+
+/** Round robin. A set counts as full only after a fresh look at the files. */
+function nextAddress(store: LeaseStore, set: RangeSet, setNumber: number): Address | undefined {
+  const cursor = store.files.readCursor(setNumber);
+  const free = firstFreeAfter(store, set, cursor);
+  if (free !== undefined) return free;
+  store.refresh();
+  return firstFreeAfter(store, set, cursor);
+}
+
+/** Picks the addresses, and writes nothing. */
+function choose(store: LeaseStore, request: AllocationRequest, earlier: readonly Lease[]): Allocation {
+  const { sets, requested, isExclusive } = request;
+  const allocation = new Allocation();
+  for (const set of sets) {
+    const wish = requested.find((address) => set.contains(address));
+    const held = earlier.find((lease) => set.contains(lease.address) || (isExclusive && lease.owner.ifName !== ""));
+    if (held !== undefined && (wish === undefined || isExclusive)) allocation.obstacle = duplicate(held);
+    else if (wish !== undefined) allocation.obstacle = obstacleTo(store, set, wish);
+    if (allocation.obstacle !== undefined) break;
+
+    const address = wish ?? nextAddress(store, set, allocation.ips.length);
+    if (address === undefined) {
+      allocation.obstacle = fullRange(set);
+      break;
+    }
+    allocation.ips.push(ipConfigOf(address, set));
+  }
+  return allocation;
+}
+
+function advanceCursors(store: LeaseStore, allocation: Allocation): void {
+  let setNumber = 0;
+  for (const ip of allocation.ips) store.files.writeCursor(setNumber++, ip.address.address);
+}
+
+/**
+ * Returns the error for a caller that will not try again. As upstream does, it moves round robin on in the sets before
+ * the obstacle. A caller that does try again must not, or those sets would skip an address.
+ */
+export function giveUp(store: LeaseStore, allocation: Allocation, obstacle: Obstacle): CniError {
+  advanceCursors(store, allocation);
+  const problem = `failed to allocate for range ${allocation.ips.length}: ${obstacle.problem}`;
+  return new CniError(obstacle.code, problem, obstacle.remedy);
+}
+
+export function releaseAllocation(store: LeaseStore, owner: Attachment, allocation: Allocation): void {
+  for (const { address } of allocation.written) store.remove({ address, owner, isEmpty: false });
+}
+
+/** Returns false if a file that the index did not know of is in the way. The index knows of it afterwards. */
+function writeLeases(store: LeaseStore, owner: Attachment, allocation: Allocation): boolean {
+  for (const ip of allocation.ips) {
+    const address = ip.address.address;
+    const context = `failed to allocate for range ${allocation.written.length}`;
+    const identity = withContext(context, () => store.create(address, owner));
+    if (identity === "") return false;
+    allocation.written.push({ address, identity });
+  }
+  advanceCursors(store, allocation);
+  return true;
+}
+
+/** Leases an address from every set, or from none. `earlier` is what `earlierLeasesOf` gave. */
+export function allocate(store: LeaseStore, request: AllocationRequest, earlier: readonly Lease[]): Allocation {
+  for (;;) {
+    const allocation = choose(store, request, earlier);
+    let isSettled = allocation.obstacle !== undefined;
     try {
-      const earlier = this.#earlierLeases();
-      sets.forEach((set, number) => {
-        withContext(`failed to allocate for range ${number}`, () => {
-          const requested = requests.find((address) => set.contains(address));
-          if (requested === undefined || this.#isExclusive) this.#refuseDuplicate(set, earlier);
-          const address = requested === undefined ? this.#takeNext(set, number) : this.#takeRequested(set, requested);
-          this.#store.files.writeCursor(number, address);
-          this.ips.push(ipConfigOf(address, set));
-        });
-      });
-      record();
-    } catch (error) {
-      for (const { address } of this.written) this.#store.remove({ address, owner: this.#owner, isEmpty: false });
-      throw error;
+      if (!isSettled) isSettled = writeLeases(store, request.owner, allocation);
+    } finally {
+      if (!isSettled) releaseAllocation(store, request.owner, allocation);
     }
+    if (isSettled) return allocation;
   }
+}
 
-  /** Our own new leases have no record yet, and must not be mistaken for a dead pod's. */
-  #makeRoom(isInTheWay: (lease: Lease) => boolean): void {
-    this.#store.refresh();
-    this.#reclaim((lease) => isInTheWay(lease) && !this.written.some((own) => own.address.equals(lease.address)));
-  }
-
-  #earlierLeases(): Lease[] {
-    const find = (): Lease[] => {
-      // These first: the index remembers only the last owner that it hashed, and ours is needed again.
-      const bare = this.#store.bareLeasesOf(this.#owner);
-      return this.#store.leasesOf(this.#owner).concat(bare);
-    };
-    const found = find();
-    if (found.length === 0) return found;
-    this.#reclaim((lease) => found.some((earlier) => earlier.address.equals(lease.address)));
-    return find();
-  }
-
-  #refuseDuplicate(set: RangeSet, earlier: readonly Lease[]): void {
-    const held = earlier.find(
-      (lease) => set.contains(lease.address) || (this.#isExclusive && lease.owner.ifName !== ""),
-    );
-    if (held === undefined) return;
-    const id = this.#owner.containerId;
-    const problem = `${held.address.text} has been allocated to ${id}, duplicate allocation is not allowed`;
-    throw new CniError(ALREADY_ATTACHED, problem, "DEL the earlier attachment first");
-  }
-
-  #tryToTake(address: Address): boolean {
-    const identity = this.#store.create(address, this.#owner);
-    if (identity !== "") this.written.push({ address, identity });
-    return identity !== "";
-  }
-
-  #takeRequested(set: RangeSet, address: Address): Address {
-    if (set.rangeOf(address)?.gateway.text === address.text) {
-      throw new CniError(INVALID_CONFIG, `requested ip ${address.text} is subnet's gateway`, "ask for another address");
-    }
-    if (this.#store.isTaken(address)) this.#makeRoom((lease) => lease.address.equals(address));
-    if (!this.#store.isTaken(address) && this.#tryToTake(address)) return address;
-    const problem = `requested IP address ${address.text} is not available in range set ${set.text()}`;
-    throw new CniError(TRY_AGAIN_LATER, problem, "another pod has it: `flannelette leases` shows which");
-  }
-
-  #nextFree(set: RangeSet, cursor: Address | undefined): Address | undefined {
-    for (const { range, first, last } of set.lapAfter(cursor)) {
-      const free = this.#store.firstFree(first, last);
-      if (free === undefined) continue;
-      if (!free.equals(range.gateway)) return free;
-      const beyond = free.equals(last) ? undefined : this.#store.firstFree(free.next(), last);
-      if (beyond !== undefined) return beyond;
-    }
-    return undefined;
-  }
-
-  #takeNext(set: RangeSet, number: number): Address {
-    const cursor = this.#store.files.readCursor(number);
-    let hasMadeRoom = false;
-    for (;;) {
-      const address = this.#nextFree(set, cursor);
-      if (address !== undefined) {
-        if (this.#tryToTake(address)) return address;
-      } else if (hasMadeRoom) {
-        const remedy = "no lease is proven dead: `flannelette leases` lists them; remove pods, or use a larger subnet";
-        throw new CniError(TRY_AGAIN_LATER, `no IP addresses available in range set: ${set.text()}`, remedy);
-      } else {
-        this.#makeRoom((lease) => set.contains(lease.address));
-        hasMadeRoom = true;
-      }
-    }
-  }
+/** For a caller that takes no lease back: an obstacle is thrown. */
+export function allocateOrRefuse(store: LeaseStore, request: AllocationRequest): Allocation {
+  const allocation = allocate(store, request, earlierLeasesOf(store, request.owner));
+  const obstacle = allocation.obstacle;
+  if (obstacle !== undefined) throw giveUp(store, allocation, obstacle);
+  return allocation;
 }

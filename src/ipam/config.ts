@@ -12,6 +12,10 @@ import { DEFAULT_LEASE_ROOT, LeaseFiles } from "./store/lease-files.ts";
 /** Ranges are compared pair by pair, and each set costs every ADD a file. */
 export const MAX_RANGES = 1024;
 
+// The names that are read here, for doctor's check of their spelling.
+export const RANGE_OPTIONS = "subnet rangeStart rangeEnd gateway";
+export const HOST_LOCAL_OPTIONS = "type name ranges routes dataDir resolvConf";
+
 export interface IpamConfig {
   readonly files: LeaseFiles;
   readonly sets: readonly RangeSet[];

@@ -5,7 +5,7 @@ import { bootId, ownNamespaceInode } from "../sys/namespace.ts";
 import type { AddressesInUse, ForeignPort } from "./addresses-in-use.ts";
 import type { RangeSet } from "./range.ts";
 import type { Lease, LeaseFiles } from "./store/lease-files.ts";
-import { type AttachmentRecord, readRecord } from "./store/records.ts";
+import { type AttachmentRecord, readRecord, recordedOwners } from "./store/records.ts";
 
 export type LeaseState = "live" | "dead" | "unknown";
 
@@ -14,10 +14,14 @@ export function recordMatches(files: LeaseFiles, record: AttachmentRecord, addre
   return record.leases.some((lease) => lease.address.equals(address) && lease.identity === files.identity(address));
 }
 
+function isFromAnotherNamespace(record: AttachmentRecord | undefined): boolean {
+  return record !== undefined && record.bootId === bootId() && record.hostNamespace !== ownNamespaceInode();
+}
+
 /** What became of the veth in a record. It cannot be seen from another host namespace. */
 export function recordedVethState(record: AttachmentRecord, inUse: AddressesInUse): LeaseState {
+  if (isFromAnotherNamespace(record)) return "unknown";
   const isThisBoot = record.bootId === bootId();
-  if (isThisBoot && record.hostNamespace !== ownNamespaceInode()) return "unknown";
   if (inUse.hasVeth(record.owner, isThisBoot ? record.vethIndex : 0)) return "live";
   return inUse.isComplete ? "dead" : "unknown";
 }
@@ -28,6 +32,7 @@ export class Judge {
   readonly #isAttachedElsewhere: (owner: Attachment) => boolean;
   readonly #held = new Set<string>();
   readonly #everyPortIsExplained: boolean;
+  #mayBeElsewhere: boolean | undefined;
 
   /** `isAttachedElsewhere` says that an owner was given to another delegate or bridge, where we do not look. */
   constructor(
@@ -43,6 +48,15 @@ export class Judge {
     this.#everyPortIsExplained = inUse.foreignPorts.every((port) => isExplained(port, files, sets));
   }
 
+  /** Whether we may be outside the node's network namespace, from where all of upstream's pods would look dead. */
+  #mayLookFromElsewhere(): boolean {
+    const files = this.#files;
+    const answer =
+      this.#mayBeElsewhere ?? recordedOwners(files).some((owner) => isFromAnotherNamespace(readRecord(files, owner)));
+    this.#mayBeElsewhere = answer;
+    return answer;
+  }
+
   stateOf(lease: Lease): LeaseState {
     if (this.#held.has(lease.address.text)) return "live";
     const record = readRecord(this.#files, lease.owner);
@@ -51,7 +65,7 @@ export class Judge {
       if (recordMatches(this.#files, record, lease.address)) return recordedVethState(record, this.#inUse);
     }
     if (this.#inUse.hasVeth(lease.owner, 0)) return "live";
-    const isProven = this.#inUse.isComplete && this.#everyPortIsExplained;
+    const isProven = this.#inUse.isComplete && this.#everyPortIsExplained && !this.#mayLookFromElsewhere();
     return isProven && !this.#isAttachedElsewhere(lease.owner) ? "dead" : "unknown";
   }
 }

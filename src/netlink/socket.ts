@@ -36,9 +36,14 @@ export interface Dump {
   readonly isConsistent: boolean;
 }
 
-/** Throws the error in an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
+/** Of an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
+function errnoIn(message: Message): number {
+  return -withHeader(message.body, 4).readInt32LE(0);
+}
+
+/** Throws the error in an NLMSG_ERROR or NLMSG_DONE. */
 export function checkStatus(operation: string, message: Message): void {
-  const errno = -withHeader(message.body, 4).readInt32LE(0);
+  const errno = errnoIn(message);
   if (errno <= 0) return;
   let explanation = "";
   if ((message.flags & NLM_F_ACK_TLVS) !== 0) {
@@ -87,14 +92,18 @@ export class Netlink {
     return this.#sequence;
   }
 
-  /** Hands replies to `isLast` until it says so. Replies to earlier requests, which failed midway, are dropped. */
-  #receive(operation: string, first: number, isLast: (message: Message) => boolean): void {
+  /**
+   * Hands replies to `isLast` until it says so, or until the kernel refuses with `expected`. Replies to earlier
+   * requests, which failed midway, are dropped.
+   */
+  #receive(operation: string, first: number, expected: number, isLast: (message: Message) => boolean): void {
     const deadline = performance.now() + REPLY_TIMEOUT_MS;
     for (;;) {
       const datagram = this.#transport.receive(deadline);
       if (datagram === undefined) throw new SystemError(operation, ETIMEDOUT, "the kernel did not answer");
       for (const message of decodeMessages(datagram)) {
         if (message.sequence < first) continue;
+        if (message.type === NLMSG_ERROR && expected !== 0 && errnoIn(message) === expected) return;
         if (message.type === NLMSG_ERROR || message.type === NLMSG_DONE) checkStatus(operation, message);
         if (isLast(message)) return;
       }
@@ -104,7 +113,7 @@ export class Netlink {
   /** Waits for the acknowledgement of the request at position `acknowledged`, and throws the first refusal. */
   execute(operation: string, requests: readonly Request[], acknowledged: number): void {
     const first = this.send(requests);
-    this.#receive(operation, first, (message) => message.sequence === first + acknowledged);
+    this.#receive(operation, first, 0, (message) => message.sequence === first + acknowledged);
   }
 
   /** The request must ask for an acknowledgement. */
@@ -115,7 +124,7 @@ export class Netlink {
   /** Also returns what the kernel echoed, if the request has NLM_F_ECHO. A refusal can still follow an echo. */
   changeWithEcho(operation: string, request: Request): Buffer | undefined {
     const echoes: Buffer[] = [];
-    this.#receive(operation, this.#sendOne(request), (message) => {
+    this.#receive(operation, this.#sendOne(request), 0, (message) => {
       if (message.type !== NLMSG_ERROR) echoes.push(message.body);
       return message.type === NLMSG_ERROR;
     });
@@ -139,11 +148,7 @@ export class Netlink {
       const batch = changes.slice(start, start + CHANGES_PER_DATAGRAM);
       const first = this.send(batch.map((change) => change.request));
       batch.forEach((change, position) => {
-        try {
-          this.#receive(change.operation, first + position, (_acknowledgement) => true);
-        } catch (error) {
-          if (!(error instanceof KernelError && error.errno === change.harmless)) throw error;
-        }
+        this.#receive(change.operation, first + position, change.harmless, (_acknowledgement) => true);
       });
     }
   }
@@ -151,18 +156,14 @@ export class Netlink {
   /** The one reply to a request, or undefined if the kernel answers with `absent`. */
   get(operation: string, request: Request, absent: number): Buffer | undefined {
     const bodies: Buffer[] = [];
-    try {
-      this.#receive(operation, this.#sendOne(request), (message) => bodies.push(message.body) > 0);
-    } catch (error) {
-      if (!(error instanceof KernelError && error.errno === absent)) throw error;
-    }
+    this.#receive(operation, this.#sendOne(request), absent, (message) => bodies.push(message.body) > 0);
     return bodies.pop();
   }
 
   #dumpOnce(operation: string, request: Request): Dump {
     const bodies: Buffer[] = [];
     let flags = 0;
-    this.#receive(operation, this.#sendOne(request), (message) => {
+    this.#receive(operation, this.#sendOne(request), 0, (message) => {
       flags |= message.flags;
       const isEnd = message.type === NLMSG_DONE || message.type === NLMSG_ERROR;
       if (!isEnd) bodies.push(message.body);

@@ -35,6 +35,7 @@ test.for([
   ["import fs from 'node:fs'; fs.statSync('.');", "text.ts"],
   ["import { spawnSync } from 'node:child_process'; spawnSync('x');", "text.ts"],
   ["export function a(f: (e: unknown) => void): void { f(new RangeError('x')); }", "no-error-as-unknown"],
+  ["export function a(f: () => RangeError | undefined): void { const e = f(); if (e) throw e; }", "no-optional-error"],
   ["export const a = (o: { f?: string }): number => (o.f === undefined ? 0 : o.f.length);", "no-stale-narrowing"],
   [
     "let f: string | undefined; export const clear = (): void => { f = undefined; };" +
@@ -83,6 +84,9 @@ test.for([
   ["src/netlink/route/x.ts", "import '../../ipam/config.ts';", "Imports point one way"],
   ["src/sys/a/b/x.ts", "export { x } from '../../../cni/errors.ts';", "Imports point one way"],
   ["src/sys/x.ts", "export type X = import('./../netlink/codec.ts').Request;", "Imports point one way"],
+  ["src/ipam/store/x.ts", "import '../../rules/iptables.ts';", "Imports point one way"],
+  ["src/plugins/flannel/x.ts", "import '../bridge/add.ts';", "another plugin"],
+  ["src/plugins/bridge/x.ts", "import '../registry.ts';", "the registry"],
   ["src/unlisted/x.ts", "export const a = 1;", "not a layer"],
   ["src/ipam/x.ts", "import '../unlisted/y.ts';", "not a layer"],
   ["src/ipam/x.ts", "import '../../scripts/build.ts';", "not a layer"],

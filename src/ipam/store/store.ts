@@ -167,7 +167,10 @@ export class LeaseStore {
     return identity;
   }
 
-  /** The lease must have been read under this lock. Its address stays taken if someone else turns out to have it. */
+  /**
+   * The lease must have been read under this lock. If the last rebuild saw the address on a veth that may not be this
+   * owner's, the kernel is asked again, and the address stays taken for as long as that veth has it.
+   */
   remove(lease: Lease): void {
     this.files.remove(lease.address);
     this.#follow(() => {
@@ -206,7 +209,6 @@ export function withStoreForCleanup(
     withLeaseStore(files, readAddressesInUse, (store) => {
       isOpen = true;
       work(store);
-      return true;
     });
   } catch (error) {
     if (isOpen || statusIfPresent(files.path) !== undefined) throw error;

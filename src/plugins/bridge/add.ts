@@ -2,131 +2,45 @@
 // ADD under way is seen to be alive, and its alias comes before any rule, so that DEL knows what to look for.
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { openPodNamespace } from "../../attachments/pod-namespace.ts";
+import { remainsOfNewVeth, teardown } from "../../attachments/teardown.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
-import { CniError, describeError, IO_FAILURE } from "../../cni/errors.ts";
-import { warn } from "../../cni/messages.ts";
+import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import { type Interface, plainInterface, type Result } from "../../cni/result.ts";
-import type { Address } from "../../ip/address.ts";
+import { allOrNothing, type Undo } from "../../cni/undo.ts";
+import { requireVersionFor } from "../../cni/versions.ts";
 import { awaitHostLink } from "../../netlink/route/carrier.ts";
-import { deleteLinkPromptly } from "../../netlink/route/link-removal.ts";
 import type { Link, NamedLink } from "../../netlink/route/link.ts";
-import { onlyOwners } from "../../rules/owner-filter.ts";
 import type { Namespace } from "../../sys/namespace.ts";
-import { completeAddressing, gatewaysOf } from "./addressing.ts";
+import { type Addressing, completeAddressing, gatewaysOf } from "./addressing.ts";
 import { ensureBridge } from "./bridge-device.ts";
-import type { Caller } from "./caller.ts";
-import { type BridgeConfig, parseBridgeConfig, requestedMac } from "./config.ts";
+import { type BridgeConfig, KNOWN_ARGUMENTS, parseBridgeConfig, requestedMac } from "./config.ts";
 import { ensureGateways } from "./gateway.ts";
 import { type PodIpam, podIpamFor } from "./ipam.ts";
 import { PodInterface } from "./pod-interface.ts";
-import { type AttachedPod, installRules, removeRules, setAlias } from "./rules.ts";
+import type { BridgeRole } from "./role.ts";
+import { aliasFor, type AttachedPod, installRules, setAlias } from "./rules.ts";
 import { configurePort, createVeth } from "./veth.ts";
 import { ensureVlanGateway } from "./vlan-gateway.ts";
 
-export const KNOWN_ARGUMENTS: readonly string[] = ["MAC", "IP"];
+/** The input of an ADD, checked, and the host that it acts on. */
+interface Adding {
+  readonly call: Call;
+  readonly role: BridgeRole;
+  readonly config: BridgeConfig;
+  readonly podMac: string;
+  readonly ipam: PodIpam;
+  readonly namespace: Namespace;
+  readonly host: HostNetwork;
+}
 
-/** One ADD. Making it checks all of the input and changes nothing. */
-export class Attach {
-  /** False after a failure that could not be undone in full, so that a DEL has work to do. */
-  leftNothing = true;
-  readonly #call: Call;
-  readonly #caller: Caller;
-  readonly #config: BridgeConfig;
-  readonly #podMac: string;
-  readonly #ipam: PodIpam;
-  readonly #namespace: Namespace;
-  /** Set once rules may exist. */
-  #ruleAddresses: Address[] | undefined;
-
-  constructor(call: Call, caller: Caller) {
-    const config = parseBridgeConfig(call.conf, caller.optionsPath);
-    validateArguments(call.args, KNOWN_ARGUMENTS);
-    this.#call = call;
-    this.#caller = caller;
-    this.#config = config;
-    this.#podMac = requestedMac(call);
-    this.#ipam = podIpamFor(call, config);
-    this.#namespace = openPodNamespace(call.netns);
-  }
-
-  [Symbol.dispose](): void {
-    this.#namespace.file.close();
-  }
-
-  /** All or nothing, apart from the bridge and its addresses, which pods share. */
-  run(): Result {
-    const owner = this.#call.attachment;
-    using host = new HostNetwork(this.#call.conf, this.#caller);
-    const bridge = ensureBridge(host.socket, this.#config);
-    const podEnd = { name: owner.ifName, mac: this.#podMac, mtu: this.#config.mtu };
-    const veth = createVeth(host.socket, owner, bridge, podEnd, this.#namespace);
-    host.newVethIndex = veth.index;
-    try {
-      return this.#connect(host, bridge, veth);
-    } catch (error) {
-      this.#undo(host, veth);
-      throw error;
-    }
-  }
-
-  #connect(host: HostNetwork, bridge: Link, veth: NamedLink): Result {
-    const { attachment: owner, conf, netns } = this.#call;
-    const config = this.#config;
-    configurePort(host.socket, config, bridge, veth);
-    using podEnd = new PodInterface(this.#namespace, owner.ifName, config);
-    // A new carrier has the kernel flood the bridge with IPv6 announcements, holding its network lock. It can do that
-    // while we are busy with files, unless something must be in place before the pod's first frame.
-    if (!config.disableContainerInterface && !config.macSpoofCheck && !config.portIsolation) podEnd.bringUp();
-
-    const assigned = this.#ipam.assign(host);
-    const addressing = completeAddressing(config, conf.version, assigned);
-    const pod: AttachedPod = { owner, veth, addresses: addressing.ips.map((ip) => ip.address) };
-    setAlias(host, config, pod, config.masquerade);
-
-    const hasVlanGateway = config.isGateway && config.vlans.access !== 0;
-    const gatewayLink = hasVlanGateway ? ensureVlanGateway(host.socket, config, bridge) : bridge;
-    if (config.isGateway) {
-      ensureGateways(host, config, gatewayLink, gatewaysOf(addressing.ips), () => this.#ipam.possibleGateways());
-    }
-
-    if (config.macSpoofCheck || config.masquerade !== "none") {
-      this.#ruleAddresses = pod.addresses.map((prefix) => prefix.address);
-      installRules(host, config, pod, podEnd.link.mac);
-    }
-    if (!config.disableContainerInterface) {
-      podEnd.bringUp();
-      podEnd.configure(addressing);
-      awaitForwarding(host, veth, bridge, gatewayLink);
-      podEnd.announce();
-    }
-
-    const interfaces: Interface[] = [
-      plainInterface(bridge.name, bridge.mac, ""),
-      plainInterface(veth.name, veth.mac, ""),
-      plainInterface(owner.ifName, podEnd.link.mac, netns),
-    ];
-    if (hasVlanGateway) interfaces.push(plainInterface(gatewayLink.name, gatewayLink.mac, ""));
-    const dns = config.dns ?? assigned.dns;
-    return { version: conf.version, interfaces, ips: addressing.ips, routes: addressing.routes, dns };
-  }
-
-  /** In DEL's order, not in reverse: the address must not be free while a link still answers for it. */
-  #undo(host: HostNetwork, veth: NamedLink): void {
-    const owner = this.#call.attachment;
-    const ruleAddresses = this.#ruleAddresses;
-    try {
-      deleteLinkPromptly(host.socket, veth.index);
-      if (ruleAddresses !== undefined) {
-        const filter = onlyOwners(owner.network, [owner]);
-        removeRules(host, filter, ruleAddresses, this.#config.masquerade !== "none");
-      }
-      this.#ipam.release(host);
-    } catch (error) {
-      this.leftNothing = false;
-      warn(`could not undo the failed ADD, so it needs a DEL: ${describeError(error)}`);
-    }
-  }
+/** Returns the link that holds the gateway addresses. */
+function ensureGatewayLink(adding: Adding, bridge: Link, addressing: Addressing): Link {
+  const { host, config, role, ipam } = adding;
+  if (!config.isGateway) return bridge;
+  const link = config.vlans.access === 0 ? bridge : ensureVlanGateway(host.socket, config, bridge);
+  ensureGateways(host, config, role.ownsBridge, link, gatewaysOf(addressing.ips), () => ipam.possibleGateways());
+  return link;
 }
 
 /** The kernel acts on a new carrier a little later. Until then the bridge drops what the pod sends. */
@@ -136,4 +50,71 @@ function awaitForwarding(host: HostNetwork, veth: NamedLink, bridge: Link, gatew
   }
   // The first port gives the bridge its carrier. With spanning tree that takes half a minute, and is not waited for.
   if (!gatewayLink.isRunning && !bridge.runsStp) awaitHostLink(host.socket, gatewayLink.index);
+}
+
+/** From the veth on, each step notes in `made` what it leaves, and one teardown undoes them all. */
+function attach(adding: Adding, undo: Undo): Result {
+  const { call, config, ipam, namespace, host } = adding;
+  const owner = call.attachment;
+  const bridge = ensureBridge(host.socket, config);
+
+  const veth = createVeth(
+    host.socket,
+    owner,
+    bridge,
+    { name: owner.ifName, mac: adding.podMac, mtu: config.mtu },
+    namespace,
+  );
+  host.newVethIndex = veth.index;
+  const made = remainsOfNewVeth(owner, veth.index);
+  undo.add("pod", () => void teardown(host, made));
+
+  configurePort(host.socket, config, bridge, veth);
+  using podEnd = new PodInterface(namespace, owner.ifName, config);
+  // A new carrier has the kernel flood the bridge with IPv6 announcements, holding its network lock. It can do that
+  // while we are busy with files, unless something must be in place before the pod's first frame.
+  if (!config.disableContainerInterface && !config.macSpoofCheck && !config.portIsolation) podEnd.bringUp();
+
+  const assigned = ipam.assign(host, made, undo);
+  const addressing = completeAddressing(config, call.conf.version, assigned);
+  const pod: AttachedPod = { owner, veth, addresses: addressing.ips.map((ip) => ip.address) };
+  const alias = aliasFor(config, pod, config.masquerade);
+  setAlias(host, config, pod, alias);
+
+  const gatewayLink = ensureGatewayLink(adding, bridge, addressing);
+
+  if (alias.rules.length > 0) {
+    made.goByAlias(alias);
+    installRules(host, config, pod, podEnd.link.mac, made);
+  }
+  if (!config.disableContainerInterface) {
+    podEnd.bringUp();
+    podEnd.configure(addressing);
+    awaitForwarding(host, veth, bridge, gatewayLink);
+    podEnd.announce();
+  }
+
+  const interfaces: Interface[] = [
+    plainInterface(bridge.name, bridge.mac, ""),
+    plainInterface(veth.name, veth.mac, ""),
+    plainInterface(owner.ifName, podEnd.link.mac, call.netns),
+  ];
+  if (gatewayLink.index !== bridge.index) interfaces.push(plainInterface(gatewayLink.name, gatewayLink.mac, ""));
+  const dns = config.dns ?? assigned.dns;
+  return { version: call.conf.version, interfaces, ips: addressing.ips, routes: addressing.routes, dns };
+}
+
+/** Checks all of the input before its first change. A failure undoes all but the bridge and its addresses, which pods share. */
+export function add(call: Call, role: BridgeRole): Result {
+  requireVersionFor("ADD", call.conf.version); // flannel's `delegate` may name a version of its own
+  const config = parseBridgeConfig(call.conf, role.optionsPath);
+  validateArguments(call.args, KNOWN_ARGUMENTS);
+  const podMac = requestedMac(call);
+  const ipam = podIpamFor(call, config);
+  using namespace = openPodNamespace(call.netns);
+  using host = new HostNetwork(call.conf, role.savedConfigs);
+  return allOrNothing((undo) => {
+    role.savedConfigs.save(call, undo);
+    return attach({ call, role, config, podMac, ipam, namespace, host }, undo);
+  });
 }

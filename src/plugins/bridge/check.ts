@@ -2,7 +2,6 @@
 // change things on purpose. So another MAC or MTU, and routes in another table, are no difference.
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
-import { withLeases } from "../../attachments/reclaim.ts";
 import { NFT_MASQUERADE, parseAlias } from "../../attachments/veth-alias.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
@@ -20,10 +19,9 @@ import { type Link, linkByName } from "../../netlink/route/link.ts";
 import { type KernelRoute, listRoutes } from "../../netlink/route/route.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
-import { KNOWN_ARGUMENTS } from "./add.ts";
 import { gatewaysOf, nextHopOf } from "./addressing.ts";
-import type { Caller } from "./caller.ts";
-import { type BridgeConfig, parseBridgeConfig } from "./config.ts";
+import { type BridgeConfig, externalIpamOf, KNOWN_ARGUMENTS, parseBridgeConfig } from "./config.ts";
+import type { BridgeRole } from "./role.ts";
 import { gatewayLinkName } from "./vlan-gateway.ts";
 
 /** The part of the chain's result that this attachment answers for. */
@@ -75,16 +73,17 @@ function promisedRoutes(
 function checkIpam(host: HostNetwork, call: Call): Promised {
   const files = host.files;
   if (files === undefined) {
-    if (host.externalIpam !== "") runPlugin(host.externalIpam, "CHECK", call);
+    const externalIpam = externalIpamOf(call.conf);
+    if (externalIpam !== undefined) runPlugin(externalIpam, "CHECK", call);
     const previous = requirePreviousResult(call);
     const ips = promisedIps(call, previous);
-    const isAlone = host.externalIpam !== "" && ips.length === previous.ips.length;
+    const isAlone = externalIpam !== undefined && ips.length === previous.ips.length;
     return { ips, assigned: ips, routes: promisedRoutes(previous, ips, (_route) => isAlone) };
   }
 
   const ipam = parseIpamConfig(call.conf);
   const owner = call.attachment;
-  if (!call.conf.root.get("prevResult").isPresent()) withLeases(host, files, (store) => requireLeases(store, owner));
+  if (!call.conf.root.get("prevResult").isPresent()) host.withLeases(files, (store) => requireLeases(store, owner));
   const previous = requirePreviousResult(call);
   const ips = promisedIps(call, previous);
   // Straight from the files. Going through the store would wait for its lock, and would put a lost lease back.
@@ -163,11 +162,11 @@ function checkMasquerade(host: HostNetwork, call: Call, port: Link): void {
   if (missing !== undefined) throw differs(`the masquerade rule for ${missing.address.text} is gone from nftables`);
 }
 
-export function check(call: Call, caller: Caller): void {
-  const config = parseBridgeConfig(call.conf, caller.optionsPath);
+export function check(call: Call, role: BridgeRole): void {
+  const config = parseBridgeConfig(call.conf, role.optionsPath);
   validateArguments(call.args, KNOWN_ARGUMENTS);
   using namespace = openPodNamespace(call.netns);
-  using host = new HostNetwork(call.conf, caller);
+  using host = new HostNetwork(call.conf, role.savedConfigs);
   const promised = checkIpam(host, call);
   const bridge = checkBridge(host.socket, config, promised);
 

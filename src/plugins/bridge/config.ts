@@ -1,17 +1,23 @@
 // bridge's options.
+import { DEFAULT_BRIDGE } from "../../attachments/host-network.ts";
 import { argument, argumentError } from "../../cni/args.ts";
 import { IFNAME_MAX, interfaceNameProblem } from "../../cni/attachment.ts";
 import type { Call, NetConf } from "../../cni/call.ts";
 import { Field } from "../../cni/config-field.ts";
 import { quoted } from "../../cni/messages.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../../cni/plugin-names.ts";
 import { parseDns } from "../../cni/result-parse.ts";
 import type { Dns } from "../../cni/result.ts";
 import { isAssignableMac, parseMac } from "../../ip/mac.ts";
 import { MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
 import { parseVlans, type Vlans } from "./vlan.ts";
 
-export const DEFAULT_BRIDGE = "cni0";
-export const BUILT_IN_IPAM = "host-local";
+/** The names that `parseBridgeConfig` reads, for doctor's check of their spelling. */
+export const BRIDGE_OPTIONS =
+  "bridge isGateway isDefaultGateway forceAddress ipMasq ipMasqBackend mtu hairpinMode promiscMode portIsolation vlan vlanTrunk preserveDefaultVlan macspoofchk enabledad disableContainerInterface";
+
+/** The keys of CNI_ARGS that bridge and its IPAM read. */
+export const KNOWN_ARGUMENTS: readonly string[] = ["MAC", "IP"];
 
 export type MasqueradeBackend = "none" | "automatic" | "nftables" | "iptables";
 
@@ -38,11 +44,6 @@ export interface BridgeConfig {
   readonly dns: Dns | undefined;
 }
 
-/** Never fails, for DEL and for configs that are only looked at. */
-export function bridgeNameOf(conf: NetConf): string {
-  return conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
-}
-
 function parseBridgeName(field: Field): string {
   const name = field.string() || DEFAULT_BRIDGE;
   const problem = interfaceNameProblem(name);
@@ -51,8 +52,14 @@ function parseBridgeName(field: Field): string {
 }
 
 /** As IPAM, either would be handed this same config, and would run itself without end. */
-export function isOwnMainPlugin(type: string): boolean {
-  return type === "bridge" || type === "flannel";
+function isOwnMainPlugin(type: string): boolean {
+  return type === BUILT_IN_DELEGATE || type === FLANNEL;
+}
+
+/** The IPAM plugin to run, if there is one. Never fails, for DEL. */
+export function externalIpamOf(conf: NetConf): string | undefined {
+  const type = conf.root.peek("ipam").peek("type").stringOr(BUILT_IN_IPAM);
+  return type === BUILT_IN_IPAM || isOwnMainPlugin(type) ? undefined : type;
 }
 
 function parseIpamType(field: Field): string {

@@ -45,11 +45,13 @@ function needsOldAddress(port: HostVeth, gateway: Prefix): boolean {
 class GatewayLink {
   readonly #host: HostNetwork;
   readonly #config: BridgeConfig;
+  readonly #ownsBridge: boolean;
   readonly #link: Link;
   /** Every gateway that this config can give a pod. They may share the link. */
   readonly #own: () => Prefix[];
 
-  constructor(host: HostNetwork, config: BridgeConfig, link: Link, own: () => Prefix[]) {
+  constructor(host: HostNetwork, config: BridgeConfig, ownsBridge: boolean, link: Link, own: () => Prefix[]) {
+    this.#ownsBridge = ownsBridge;
     this.#host = host;
     this.#config = config;
     this.#link = link;
@@ -72,7 +74,7 @@ class GatewayLink {
     const problem = `${quoted(name)} already has an IP address different from ${gateway.text}`;
     const force = `set ${this.#config.options.get("forceAddress").path} to true`;
     const found = `it has ${listed(conflicts)}`;
-    if (!this.#host.caller.ownsBridge) {
+    if (!this.#ownsBridge) {
       return new CniError(INVALID_CONFIG, problem, `${found}: remove that, choose another bridge, or ${force}`);
     }
     const attached = `${found}, and ${pods} ${pods === 1 ? "pod is" : "pods are"} still attached`;
@@ -102,7 +104,7 @@ class GatewayLink {
     const others = present.filter((address) => !isAmong(address, own));
     const conflicts = others.filter((other) => conflictsWith(gateway, other));
     if (this.#config.forceAddress) this.#remove(conflicts);
-    else if (this.#host.caller.ownsBridge) this.#retire(gateway, others, conflicts);
+    else if (this.#ownsBridge) this.#retire(gateway, others, conflicts);
     else if (conflicts.length > 0) throw this.#refusal(gateway, conflicts, 0);
     this.#host.socket.changeUnless(EEXIST, `add ${gateway.text}`, newAddress(this.#link.index, gateway, false));
   }
@@ -116,17 +118,17 @@ export function forwardingSysctl(family: Family): string {
 export function ensureGateways(
   host: HostNetwork,
   config: BridgeConfig,
+  ownsBridge: boolean,
   link: Link,
   gateways: readonly Prefix[],
   otherOwnGateways: () => Prefix[],
 ): void {
-  const target = new GatewayLink(host, config, link, () => [...gateways, ...otherOwnGateways()]);
+  const target = new GatewayLink(host, config, ownsBridge, link, () => [...gateways, ...otherOwnGateways()]);
   for (const family of FAMILIES) {
     const wanted = gateways.filter((gateway) => gateway.address.family === family);
     for (const gateway of wanted) {
       withContext("failed to set bridge addr", () => {
         target.ensure(gateway);
-        return true;
       });
     }
     if (wanted.length > 0) ensureSysctl(forwardingSysctl(family), "1");

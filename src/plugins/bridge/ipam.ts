@@ -1,43 +1,56 @@
 // Where an ADD gets its addresses: from nowhere, from our own host-local, or from another plugin.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { reclaim, withLeases } from "../../attachments/reclaim.ts";
+import { findDead, removeLeaselessOwners } from "../../attachments/reclaim.ts";
+import { type Remains, teardown } from "../../attachments/teardown.ts";
 import { podName } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
 import { findPlugin, parsePluginResult, runPlugin } from "../../cni/delegate.ts";
 import { CniError, DECODING_FAILURE } from "../../cni/errors.ts";
+import { BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
 import { addresslessLegacyResult } from "../../cni/result-parse.ts";
 import { type Dns, emptyResult, type IpConfig, type Result } from "../../cni/result.ts";
+import type { Undo } from "../../cni/undo.ts";
 import { resultShape } from "../../cni/versions.ts";
-import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { Allocation, ipConfigOf } from "../../ipam/allocate.ts";
+import {
+  allocate,
+  type Allocation,
+  type AllocationRequest,
+  earlierLeasesOf,
+  giveUp,
+  ipConfigOf,
+} from "../../ipam/allocate.ts";
 import { type IpamConfig, parseIpamConfig } from "../../ipam/config.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
-import { removeRecord, writeRecord } from "../../ipam/store/records.ts";
+import { writeRecord } from "../../ipam/store/records.ts";
+import type { LeaseStore } from "../../ipam/store/store.ts";
 import { claimSubnets } from "../../ipam/store/subnet-claims.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { gatewaysOf, validateAddressing } from "./addressing.ts";
-import { type BridgeConfig, BUILT_IN_IPAM } from "./config.ts";
+import type { BridgeConfig } from "./config.ts";
 
-/** Layer 2 only. The subclasses' constructors refuse a bad config, before anything is changed. */
-export class PodIpam {
+/** The subclasses' constructors refuse a bad config, before anything is changed. */
+export abstract class PodIpam {
   readonly call: Call;
 
   constructor(call: Call) {
     this.call = call;
   }
 
-  assign(_host: HostNetwork): Result {
-    return emptyResult(this.call.conf.version);
-  }
-
-  /** Gives back what `assign` took, if anything, and nothing older. */
-  release(_host: HostNetwork): void {}
+  /** Notes in `made` or `undo` how to give back what it takes, and nothing older. */
+  abstract assign(host: HostNetwork, made: Remains, undo: Undo): Result;
 
   /** The gateways of every range, where they can be known. */
   possibleGateways(): Prefix[] {
     return [];
+  }
+}
+
+/** For a pod that is attached at layer 2 only. */
+class NoIpam extends PodIpam {
+  assign(_host: HostNetwork, _made: Remains, _undo: Undo): Result {
+    return emptyResult(this.call.conf.version);
   }
 }
 
@@ -46,58 +59,73 @@ export function sampleAddresses(config: IpamConfig): IpConfig[] {
   return config.sets.flatMap((set) => set.ranges.map((range) => ipConfigOf(range.start, set)));
 }
 
+/** The outcome of one turn under the lease lock: the pod's addresses, or dead pods that must go first. */
+interface Turn {
+  readonly ips: readonly IpConfig[];
+  readonly inTheWay: Remains | undefined;
+}
+
 class BuiltInIpam extends PodIpam {
   readonly #config: IpamConfig;
-  readonly #requests: readonly Address[];
+  readonly #request: AllocationRequest;
   readonly #dns: Dns;
-  #taken: Address[] = [];
 
   constructor(call: Call, bridge: BridgeConfig) {
     super(call);
     const config = parseIpamConfig(call.conf);
     validateAddressing(bridge, sampleAddresses(config), config.routes);
     this.#config = config;
-    this.#requests = requestedAddresses(call, config.sets);
+    const requested = requestedAddresses(call, config.sets);
+    this.#request = { owner: call.attachment, sets: config.sets, requested, isExclusive: true };
     this.#dns = readResolvConf(config.resolvConf);
   }
 
-  override assign(host: HostNetwork): Result {
-    const { files, sets, routes } = this.#config;
+  #record(host: HostNetwork, store: LeaseStore, allocation: Allocation, made: Remains): void {
     const owner = this.call.attachment;
-    const pod = podName(this.call.args);
-    const hostNamespace = ownNamespaceInode();
-    const thisBoot = bootId();
-    const ips = withLeases(host, files, (store) => {
-      claimSubnets(store, sets);
-      const allocation = new Allocation(store, owner, (isInTheWay) => void reclaim(host, store, isInTheWay), true);
-      allocation.run(sets, this.#requests, () => {
-        const leases = allocation.written;
-        writeRecord(files, {
-          kind: "bridge",
-          owner,
-          pod,
-          bootId: thisBoot,
-          hostNamespace,
-          vethIndex: host.newVethIndex,
-          leases,
-        });
-      });
-      this.#taken = allocation.written.map((lease) => lease.address);
-      return allocation.ips;
+    const leases = allocation.written;
+    made.pickLeases = (locked) =>
+      locked.leasesOf(owner).filter((lease) => leases.some((written) => written.address.equals(lease.address)));
+    writeRecord(store.files, {
+      kind: "bridge",
+      owner,
+      pod: podName(this.call.args),
+      bootId: bootId(),
+      hostNamespace: ownNamespaceInode(),
+      vethIndex: host.newVethIndex,
+      leases,
     });
-    return { version: this.call.conf.version, interfaces: [], ips, routes, dns: this.#dns };
   }
 
-  override release(host: HostNetwork): void {
-    if (this.#taken.length === 0) return;
-    const owner = this.call.attachment;
-    withLeases(host, this.#config.files, (store) => {
-      for (const lease of store.leasesOf(owner)) {
-        if (this.#taken.some((address) => address.equals(lease.address))) store.remove(lease);
+  #takeTurn(host: HostNetwork, store: LeaseStore, made: Remains): Turn {
+    claimSubnets(store, this.#config.sets);
+    const earlier = earlierLeasesOf(store, this.call.attachment);
+    if (earlier.length > 0) {
+      const inTheWay = findDead(host, store, (lease) => earlier.some((own) => own.address.equals(lease.address)));
+      if (inTheWay !== undefined) return { ips: [], inTheWay };
+    }
+
+    const allocation = allocate(store, this.#request, earlier);
+    const obstacle = allocation.obstacle;
+    if (obstacle === undefined) {
+      this.#record(host, store, allocation, made);
+      return { ips: allocation.ips, inTheWay: undefined };
+    }
+    const inTheWay = findDead(host, store, obstacle.isInTheWay);
+    if (inTheWay !== undefined) return { ips: [], inTheWay };
+    throw giveUp(store, allocation, obstacle);
+  }
+
+  assign(host: HostNetwork, made: Remains, _undo: Undo): Result {
+    const { files, routes } = this.#config;
+    // Each round frees a lease, or finds that another call has. So the rounds end when the dead leases do.
+    for (;;) {
+      const { ips, inTheWay } = host.withLeases(files, (store) => this.#takeTurn(host, store, made));
+      if (inTheWay === undefined) {
+        removeLeaselessOwners(host);
+        return { version: this.call.conf.version, interfaces: [], ips, routes, dns: this.#dns };
       }
-      removeRecord(store.files, owner);
-      return true;
-    });
+      teardown(host, inTheWay);
+    }
   }
 
   override possibleGateways(): Prefix[] {
@@ -107,7 +135,6 @@ class BuiltInIpam extends PodIpam {
 
 class ExternalIpam extends PodIpam {
   readonly #bridge: BridgeConfig;
-  #hasAssigned = false;
 
   constructor(call: Call, bridge: BridgeConfig) {
     super(call);
@@ -115,10 +142,10 @@ class ExternalIpam extends PodIpam {
     findPlugin(bridge.ipamType, call.pluginPath, "ipam.type");
   }
 
-  override assign(_host: HostNetwork): Result {
+  assign(_host: HostNetwork, _made: Remains, undo: Undo): Result {
     const type = this.#bridge.ipamType;
     const output = runPlugin(type, "ADD", this.call);
-    this.#hasAssigned = true;
+    undo.add("addresses", () => void runPlugin(type, "DEL", this.call));
     const result = parsePluginResult(type, output, this.call);
     if (result.ips.length === 0) {
       throw new CniError(DECODING_FAILURE, "IPAM plugin returned missing IP config", `ipam: ${type} gave no address`);
@@ -126,15 +153,11 @@ class ExternalIpam extends PodIpam {
     validateAddressing(this.#bridge, result.ips, result.routes);
     return result;
   }
-
-  override release(_host: HostNetwork): void {
-    if (this.#hasAssigned) runPlugin(this.#bridge.ipamType, "DEL", this.call);
-  }
 }
 
 export function podIpamFor(call: Call, config: BridgeConfig): PodIpam {
   if (config.ipamType === BUILT_IN_IPAM) return new BuiltInIpam(call, config);
   if (config.ipamType !== "") return new ExternalIpam(call, config);
   if (resultShape(call.conf.version) === "legacy") throw addresslessLegacyResult();
-  return new PodIpam(call);
+  return new NoIpam(call);
 }

@@ -93,7 +93,6 @@ export class PodInterface {
     if (hasFamily(ips, 6)) {
       this.#namespace.enter(() => {
         setIpv6Sysctls(name);
-        return true;
       });
     }
     const changes: Change[] = [];

@@ -2,14 +2,15 @@
 import type { Call } from "../../cni/call.ts";
 import { forwardStatus } from "../../cni/delegate.ts";
 import { warn } from "../../cni/messages.ts";
+import { BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
 import { parseIpamConfig } from "../../ipam/config.ts";
 import { warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { linkByName, listLinks } from "../../netlink/route/link.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { MAX_PORTS } from "./bridge-device.ts";
-import type { Caller } from "./caller.ts";
-import { BUILT_IN_IPAM, parseBridgeConfig } from "./config.ts";
+import { parseBridgeConfig } from "./config.ts";
+import type { BridgeRole } from "./role.ts";
 import { bridgeFullAdvice } from "./veth.ts";
 
 function warnOfFullBridge(name: string): void {
@@ -24,8 +25,8 @@ function warnOfFullBridge(name: string): void {
   }
 }
 
-export function status(call: Call, caller: Caller): void {
-  const config = parseBridgeConfig(call.conf, caller.optionsPath);
+export function status(call: Call, role: BridgeRole): void {
+  const config = parseBridgeConfig(call.conf, role.optionsPath);
   if (config.ipamType === BUILT_IN_IPAM) warnOfFullRanges(parseIpamConfig(call.conf));
   else if (config.ipamType !== "") forwardStatus(config.ipamType, call);
   warnOfFullBridge(config.bridge);

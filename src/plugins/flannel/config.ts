@@ -2,16 +2,17 @@
 import { asNetConf, type NetConf } from "../../cni/call.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
 import { parseRoutes, plainRoute, routeJson } from "../../cni/route.ts";
 import { withContext } from "../../cni/steps.ts";
 import { type Json, jsonBoolean, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
 import { normalise, normaliseMembers, sortKeys } from "../../json/write.ts";
-import { BUILT_IN_IPAM } from "../bridge/config.ts";
 import { loadSubnetEnv, type SubnetEnv } from "./subnet-env.ts";
 
 export const DEFAULT_SUBNET_FILE = "/run/flannel/subnet.env";
 export const DEFAULT_DATA_DIR = "/var/lib/cni/flannel";
-export const BUILT_IN_DELEGATE = "bridge";
+/** flannel's own options, for doctor's check of their spelling. */
+export const FLANNEL_OPTIONS = "subnetFile dataDir delegate";
 
 export interface FlannelConfig {
   readonly conf: NetConf;

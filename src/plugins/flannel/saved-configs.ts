@@ -67,6 +67,8 @@ function isFor(entry: SavedEntry, owner: Attachment, config: NetConf): boolean {
 }
 
 export class SavedConfigs {
+  /** Whether the last `save` found nothing saved for its container in upstream's file, nor its config in ours. */
+  wasFirstSave = false;
   readonly #dataDir: string;
   /** DEL reads the same file twice, the second time under its lock, and need decode it only once. */
   #lastRead: Buffer = Buffer.alloc(0);
@@ -176,6 +178,7 @@ export class SavedConfigs {
       end = saved.end;
       if (addedEntry) file.writeAt(encodeEntry(owner, config), end);
       const created = createExclusively(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
+      this.wasFirstSave = addedEntry && created !== undefined;
       return { addedEntry, createdUpstreamFile: created !== undefined };
     } catch (error) {
       if (end >= 0) file.truncate(end);

@@ -1,12 +1,13 @@
 // The plugin that runs under the name host-local. It cannot see who uses its addresses, so it frees one only when
 // DEL or GC says so.
+import { VethInventory } from "../../attachments/veth-inventory.ts";
 import { podName, validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
 import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
-import type { AddressesInUse } from "../../ipam/addresses-in-use.ts";
-import { Allocation } from "../../ipam/allocate.ts";
+import { type AddressesInUse, noAddressesInUse } from "../../ipam/addresses-in-use.ts";
+import { allocateOrRefuse, releaseAllocation } from "../../ipam/allocate.ts";
 import { leaseFilesOf, parseIpamConfig } from "../../ipam/config.ts";
 import { requireLeases, warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
@@ -14,25 +15,42 @@ import { readResolvConf } from "../../ipam/resolv-conf.ts";
 import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "../../ipam/store/records.ts";
 import { withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
 import { claimSubnets } from "../../ipam/store/subnet-claims.ts";
+import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
+import { SystemError } from "../../sys/errno.ts";
 import { VERSION } from "../../version.ts";
 
-function add(call: Call, readAddressesInUse: () => AddressesInUse): Result {
+/** Finds addresses that are in use without a lease, as after a wipe. It must work where netlink is closed to us. */
+function readAddressesInUse(): AddressesInUse {
+  try {
+    using socket = openNetlink(NETLINK_ROUTE);
+    return new VethInventory(socket, 0).addressesInUse("");
+  } catch (error) {
+    if (error instanceof SystemError) return noAddressesInUse();
+    throw error;
+  }
+}
+
+function add(call: Call): Result {
   validateArguments(call.args, ["IP"]);
   const config = parseIpamConfig(call.conf);
-  const requests = requestedAddresses(call, config.sets);
+  const requested = requestedAddresses(call, config.sets);
   const dns = readResolvConf(config.resolvConf);
   const ips = withLeaseStore(config.files, readAddressesInUse, (store) => {
     claimSubnets(store, config.sets);
-    const allocation = new Allocation(store, call.attachment, (_isInTheWay) => {});
-    allocation.run(config.sets, requests, () => {
-      writeRecord(config.files, recordWithoutVeth("host-local", call.attachment, podName(call.args)));
-    });
+    const owner = call.attachment;
+    const allocation = allocateOrRefuse(store, { owner, sets: config.sets, requested, isExclusive: false });
+    try {
+      writeRecord(store.files, recordWithoutVeth("host-local", owner, podName(call.args)));
+    } catch (error) {
+      releaseAllocation(store, owner, allocation);
+      throw error;
+    }
     return allocation.ips;
   });
   return { version: call.conf.version, interfaces: [], ips, routes: config.routes, dns };
 }
 
-function del(call: Call, readAddressesInUse: () => AddressesInUse): string[] {
+function del(call: Call): string[] {
   const released: string[] = [];
   withStoreForCleanup(leaseFilesOf(call.conf), readAddressesInUse, (store) => {
     for (const lease of store.leasesClaimedBy(call.attachment)) {
@@ -44,7 +62,7 @@ function del(call: Call, readAddressesInUse: () => AddressesInUse): string[] {
   return released;
 }
 
-function check(call: Call, readAddressesInUse: () => AddressesInUse): void {
+function check(call: Call): void {
   validateArguments(call.args, ["IP"]);
   withLeaseStore(parseIpamConfig(call.conf).files, readAddressesInUse, (store) =>
     requireLeases(store, call.attachment),
@@ -52,7 +70,7 @@ function check(call: Call, readAddressesInUse: () => AddressesInUse): void {
 }
 
 /** Without a list, all that is known to be dead is an empty file whose address nobody shows. */
-function gc(call: Call, readAddressesInUse: () => AddressesInUse): void {
+function gc(call: Call): void {
   const valid = validAttachments(call.conf);
   withStoreForCleanup(leaseFilesOf(call.conf), readAddressesInUse, (store) => {
     for (const lease of store.files.readAll()) {
@@ -66,20 +84,10 @@ function gc(call: Call, readAddressesInUse: () => AddressesInUse): void {
   });
 }
 
-/** `observe` finds addresses that are in use without a lease, as after the directory was wiped. */
-export function hostLocalPlugin(readAddressesInUse: () => AddressesInUse): Plugin {
-  return {
-    about: `CNI host-local plugin flannelette ${VERSION}`,
-    add: (call) => add(call, readAddressesInUse),
-    del: (call) => del(call, readAddressesInUse),
-    check: (call) => {
-      check(call, readAddressesInUse);
-    },
-    gc: (call) => {
-      gc(call, readAddressesInUse);
-    },
-    status: (call) => {
-      warnOfFullRanges(parseIpamConfig(call.conf));
-    },
-  };
+function status(call: Call): void {
+  warnOfFullRanges(parseIpamConfig(call.conf));
+}
+
+export function hostLocalPlugin(): Plugin {
+  return { about: `CNI host-local plugin flannelette ${VERSION}`, add, del, check, gc, status };
 }

@@ -22,6 +22,9 @@ const PRIORITY = 120;
 /** A netlink attribute holds 64 KiB. */
 const ELEMENTS_PER_REQUEST = 200;
 
+/** Of the sets and chains here. Host ports have others in the same tables. */
+const NAME_PREFIX = "pods-";
+
 const UNKNOWN_NETWORK = "unknown";
 
 export interface MasqueradedPod {
@@ -43,7 +46,7 @@ function tableOf(family: Family): Table {
 
 /** Of both the set and the chain. nft could not read a colon back from a saved ruleset. */
 function nameOf(address: Prefix): string {
-  return `pods-${address.network().text.split(":").join("_")}`;
+  return `${NAME_PREFIX}${address.network().text.split(":").join("_")}`;
 }
 
 function networkHash(network: string): string {
@@ -171,7 +174,7 @@ export function sweepMasquerade(nft: Nftables, filter: OwnerFilter): void {
   const isSelected = filter.matcher(ownNetwork, (owner) => attachmentTag(owner));
   for (const family of FAMILIES) {
     const table = tableOf(family);
-    for (const set of nft.setNames(table)) {
+    for (const set of nft.setNames(table).filter((name) => name.startsWith(NAME_PREFIX))) {
       for (const { key, comment } of nft.elements(table, set)) {
         const words = comment.split(" ");
         const tag = words[0] ?? "";

@@ -1,6 +1,6 @@
 // Which config wins, and what that hides.
-import { BUILT_IN_DELEGATE } from "../../plugins/flannel/config.ts";
-import { type ConfigFile, FLANNEL, typeOf } from "../node/conf-dir.ts";
+import { BUILT_IN_DELEGATE, FLANNEL } from "../../cni/plugin-names.ts";
+import { type ConfigFile, typeOf } from "../node/conf-dir.ts";
 import type { Findings } from "../report/findings.ts";
 import { disabling } from "./config-file.ts";
 

@@ -3,10 +3,12 @@
 import { equalsIgnoringCase, type Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
-import { parseIpamConfig } from "../../ipam/config.ts";
-import { BUILT_IN_IPAM, parseBridgeConfig } from "../../plugins/bridge/config.ts";
-import { BUILT_IN_DELEGATE, parseFlannelConfig, renderDelegate } from "../../plugins/flannel/config.ts";
-import { type ConfigFile, FLANNEL, typeOf } from "../node/conf-dir.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../../cni/plugin-names.ts";
+import { parseIpamConfig, RANGE_OPTIONS } from "../../ipam/config.ts";
+import { parseBridgeConfig } from "../../plugins/bridge/config.ts";
+import { parseFlannelConfig, renderDelegate } from "../../plugins/flannel/config.ts";
+import { optionNamesOf } from "../../plugins/registry.ts";
+import { type ConfigFile, typeOf } from "../node/conf-dir.ts";
 import { attachingEntry, type Network, pluginConf } from "../node/network.ts";
 import type { Findings } from "../report/findings.ts";
 import { nearestName } from "./spelling.ts";
@@ -17,13 +19,10 @@ function words(text: string): string[] {
 
 const LIST = words("name cniVersion cniVersions plugins disableCheck disableGC loadOnlyInlinedPlugins");
 const ANY_PLUGIN = words("name cniVersion type capabilities ipam dns args runtimeConfig prevResult logFile");
-const FLANNEL_OWN = words("subnetFile dataDir delegate");
-const BRIDGE_OWN = [
-  ...words("bridge isGateway isDefaultGateway forceAddress ipMasq ipMasqBackend mtu hairpinMode promiscMode"),
-  ...words("portIsolation vlan vlanTrunk preserveDefaultVlan macspoofchk enabledad disableContainerInterface"),
-];
-const RANGE = words("subnet rangeStart rangeEnd gateway");
-const HOST_LOCAL = [...RANGE, ...words("type name ranges routes dataDir resolvConf")];
+const FLANNEL_OWN = optionNamesOf(FLANNEL);
+const BRIDGE_OWN = optionNamesOf(BUILT_IN_DELEGATE);
+const RANGE = words(RANGE_OPTIONS);
+const HOST_LOCAL = [...RANGE, ...optionNamesOf(BUILT_IN_IPAM)];
 const ROUTE = words("dst gw mtu advmss priority table scope");
 const TRUNK = words("id minID maxID");
 const DNS = words("nameservers domain search options");
@@ -125,7 +124,7 @@ function parseAsAddWould(network: Network): void {
   if (network.isFlannel) parseFlannelConfig(network.conf);
   if (env !== undefined) renderDelegate(network.conf, env);
   if (!network.usesBridge()) return;
-  parseBridgeConfig(network.delegate, network.caller().optionsPath);
+  parseBridgeConfig(network.delegate, network.role().optionsPath);
   if (network.hasLeases() && (env !== undefined || !network.isFlannel)) parseIpamConfig(network.delegate);
 }
 

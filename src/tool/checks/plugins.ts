@@ -1,10 +1,10 @@
 // The programs that a config needs.
 import { quoted } from "../../cni/messages.ts";
-import { BUILT_IN_IPAM } from "../../plugins/bridge/config.ts";
+import { BUILT_IN_IPAM, FLANNEL } from "../../cni/plugin-names.ts";
 import { findProgram } from "../../sys/process.ts";
 import { isExecutable, nameExists } from "../install/atomic-files.ts";
 import { isOursAt, keptPath, TOOL } from "../node/binaries.ts";
-import { type ConfigFile, FLANNEL, typeOf } from "../node/conf-dir.ts";
+import { type ConfigFile, typeOf } from "../node/conf-dir.ts";
 import { type Directories, toolCommand } from "../node/directories.ts";
 import type { Network } from "../node/network.ts";
 import type { Findings } from "../report/findings.ts";

@@ -1,8 +1,9 @@
 // subnet.env, and whether its network fits the cluster and the host.
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
+import { FLANNEL } from "../../cni/plugin-names.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { loadSubnetEnv, type SubnetEnv, subnetsOutsideNetworks } from "../../plugins/flannel/subnet-env.ts";
-import { type ConfigFile, FLANNEL } from "../node/conf-dir.ts";
+import type { ConfigFile } from "../node/conf-dir.ts";
 import { type Directories, toolCommand } from "../node/directories.ts";
 import { type HostRoute, readHostRoutes, routeText } from "../node/host-routes.ts";
 import { type Network, subnetFileOf } from "../node/network.ts";

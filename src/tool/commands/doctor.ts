@@ -1,4 +1,5 @@
 // flannelette doctor. It and its checks only read.
+import { FLANNEL } from "../../cni/plugin-names.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { jsonNumber, jsonStrings } from "../../json/value.ts";
 import { checkBridge } from "../checks/bridge.ts";
@@ -10,7 +11,7 @@ import { checkLeases } from "../checks/leases.ts";
 import { checkOptionNames, checkOptionValues } from "../checks/options.ts";
 import { checkOurBinary, checkPluginsExist } from "../checks/plugins.ts";
 import { checkClusterCidr, checkRouteOverlap, checkSubnetEnv } from "../checks/subnet.ts";
-import { CONFIG_ENDINGS, type ConfigFile, FLANNEL, readConfDir } from "../node/conf-dir.ts";
+import { CONFIG_ENDINGS, type ConfigFile, readConfDir } from "../node/conf-dir.ts";
 import { type Directories, toolCommand } from "../node/directories.ts";
 import { type Network, networkOf, ownConfigs } from "../node/network.ts";
 import { Findings } from "../report/findings.ts";

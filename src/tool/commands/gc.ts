@@ -1,6 +1,6 @@
 // flannelette gc
+import { reclaimDead } from "../../attachments/reclaim.ts";
 import { jsonBoolean, jsonList, jsonNumber } from "../../json/value.ts";
-import { reclaimDead } from "../../plugins/bridge/gc.ts";
 import type { Directories } from "../node/directories.ts";
 import { type LeaseReport, reportLeases, requireNetworks } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
@@ -8,7 +8,7 @@ import type { Report } from "../report/report.ts";
 import { counted } from "../report/wording.ts";
 import { leaseJson, sayLeases } from "./leases.ts";
 
-/** The survey only nominates. Each lease is read and judged again under the lock that ADD takes. */
+/** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */
 function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
   const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
   using host = network.openHostNetwork();

@@ -1,4 +1,5 @@
 // flannelette install
+import { FLANNEL } from "../../cni/plugin-names.ts";
 import type { SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
 import { parentOf, statusIfPresent } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
@@ -10,7 +11,7 @@ import { isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "../
 import { planConfigs, type PlannedConfigs } from "../install/config.ts";
 import { Plan } from "../install/plan.ts";
 import { isOurs, keptPath, OTHER_NAMES, readBinary, TOOL } from "../node/binaries.ts";
-import { type ConfigFile, FLANNEL, readConfDir } from "../node/conf-dir.ts";
+import { type ConfigFile, readConfDir } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { networkOf, ownConfigs } from "../node/network.ts";
 import { Findings } from "../report/findings.ts";

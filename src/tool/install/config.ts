@@ -1,11 +1,12 @@
 // install's changes to the config directory.
+import { FLANNEL } from "../../cni/plugin-names.ts";
 import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
 import { indentedJson } from "../../json/write.ts";
 import { parseSubnetEnv, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
 import { messageOf } from "../../sys/errno.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { findProgram } from "../../sys/process.ts";
-import { type ConfigFile, FLANNEL, inRuntimeOrder, parseConfigFile, readConfDir } from "../node/conf-dir.ts";
+import { type ConfigFile, inRuntimeOrder, parseConfigFile, readConfDir } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { subnetFileOf } from "../node/network.ts";
 import type { Findings } from "../report/findings.ts";

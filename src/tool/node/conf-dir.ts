@@ -1,5 +1,6 @@
 // The config directory as a runtime reads it: files with one of three endings, in byte order, of which the first wins.
 import { Field } from "../../cni/config-field.ts";
+import { FLANNEL } from "../../cni/plugin-names.ts";
 import { JsonSyntaxError, parseJson } from "../../json/parse.ts";
 import { type Json, JSON_NULL } from "../../json/value.ts";
 import { messageOf } from "../../sys/errno.ts";
@@ -7,7 +8,6 @@ import { baseName, listDirectory, readBytes, statusIfPresent } from "../../sys/f
 import { decodeText } from "../../sys/outside-text.ts";
 import { isSymbolicLink } from "../install/atomic-files.ts";
 
-export const FLANNEL = "flannel";
 export const LIST_ENDING = ".conflist";
 export const CONFIG_ENDINGS: readonly string[] = [".conf", LIST_ENDING, ".json"];
 

@@ -1,12 +1,10 @@
 // A network's leases and their states, read without the lock or the index, so that looking changes nothing.
-import { judgeOf } from "../../attachments/reclaim.ts";
 import type { VethInventory } from "../../attachments/veth-inventory.ts";
 import { leaseFilesOf } from "../../ipam/config.ts";
-import { type LeaseState, recordMatches } from "../../ipam/liveness.ts";
+import type { LeaseState } from "../../ipam/liveness.ts";
 import type { RangeSet } from "../../ipam/range.ts";
 import type { Lease, LeaseFiles } from "../../ipam/store/lease-files.ts";
 import { type AttachmentRecord, readRecord } from "../../ipam/store/records.ts";
-import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { readConfDir } from "./conf-dir.ts";
 import { type Directories, toolCommand } from "./directories.ts";
 import { type Network, networkOf, ownConfigs } from "./network.ts";
@@ -35,10 +33,6 @@ function snapshots(files: LeaseFiles): Snapshot[] {
   }));
 }
 
-function isFromAnotherNamespace(record: AttachmentRecord | undefined): boolean {
-  return record !== undefined && record.bootId === bootId() && record.hostNamespace !== ownNamespaceInode();
-}
-
 function vethsByAddress(inventory: VethInventory): Map<string, string> {
   const names = new Map<string, string>();
   for (const { link, alias, addresses } of inventory.ports) {
@@ -55,20 +49,15 @@ export function reportLeases(network: Network): LeaseReport[] {
   const before = snapshots(files);
   using host = network.openHostNetwork();
   const inventory = host.inventory();
-  const judge = judgeOf(host, files, inventory.addressesInUse(host.bridge));
+  const judge = host.judge(files, inventory.addressesInUse(host.bridge));
   const veths = vethsByAddress(inventory);
-  // Unlike the plugin, the tool may be run in a container. Upstream's leases would all look dead from there.
-  const mayBeElsewhere = before.some(({ record }) => isFromAnotherNamespace(record));
 
   const reports: LeaseReport[] = [];
   for (const { lease, identity, record } of before) {
-    const judged = judge.stateOf(lease);
+    const state = judge.stateOf(lease);
     if (identity === "" || files.identity(lease.address) !== identity) continue; // a DEL has come in between
-    const isRecorded = record !== undefined && recordMatches(files, record, lease.address);
-    // Another delegate's pod need not have a veth at all.
-    const isProof = network.usesBridge() && (isRecorded || !mayBeElsewhere);
     const veth = veths.get(lease.address.text) ?? inventory.vethOf(lease.owner, 0)?.link.name ?? "";
-    reports.push({ lease, pod: record?.pod ?? "", veth, state: judged === "dead" && !isProof ? "unknown" : judged });
+    reports.push({ lease, pod: record?.pod ?? "", veth, state });
   }
   return reports;
 }

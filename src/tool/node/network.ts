@@ -1,26 +1,25 @@
 // One network of the node, as the plugin would see it on the next ADD.
-import { HostNetwork } from "../../attachments/host-network.ts";
+import { bridgeNameOf, HostNetwork } from "../../attachments/host-network.ts";
 import { asNetConf, type NetConf } from "../../cni/call.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../../cni/plugin-names.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { setsIfValid } from "../../ipam/config.ts";
 import type { RangeSet } from "../../ipam/range.ts";
 import { jsonString } from "../../json/value.ts";
-import { type Caller, runtimeCaller } from "../../plugins/bridge/caller.ts";
-import { bridgeNameOf, BUILT_IN_IPAM } from "../../plugins/bridge/config.ts";
-import { flannelCaller } from "../../plugins/flannel/caller.ts";
+import { type BridgeRole, delegateRole, standaloneRole } from "../../plugins/bridge/role.ts";
 import {
-  BUILT_IN_DELEGATE,
   dataDirOf,
   DEFAULT_SUBNET_FILE,
   delegateType,
   renderDelegate,
   renderForCleanup,
 } from "../../plugins/flannel/config.ts";
+import { keeperOf } from "../../plugins/flannel/keeper.ts";
 import { SavedConfigs } from "../../plugins/flannel/saved-configs.ts";
 import { loadSubnetEnv, type SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
-import { type ConfigFile, FLANNEL, typeOf } from "./conf-dir.ts";
+import { type ConfigFile, typeOf } from "./conf-dir.ts";
 
 /** Undefined if the step refuses its input. Saying why is left to doctor's checks. */
 function unlessRefused<T>(step: () => T): T | undefined {
@@ -109,12 +108,14 @@ export class Network {
     return this.sets.flatMap((set) => set.ranges.map((range) => range.subnet));
   }
 
-  caller(): Caller {
-    return this.isFlannel ? flannelCaller(new SavedConfigs(dataDirOf(this.conf)), undefined) : runtimeCaller();
+  role(): BridgeRole {
+    return this.isFlannel
+      ? delegateRole(keeperOf(new SavedConfigs(dataDirOf(this.conf)), undefined))
+      : standaloneRole();
   }
 
   openHostNetwork(): HostNetwork {
-    return new HostNetwork(this.delegate, this.caller());
+    return new HostNetwork(this.delegate, this.role().savedConfigs);
   }
 }
 

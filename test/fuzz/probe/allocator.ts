@@ -3,7 +3,7 @@ import type { Attachment } from "../../../src/cni/attachment.ts";
 import { parseNetConf } from "../../../src/cni/call.ts";
 import { CniError } from "../../../src/cni/errors.ts";
 import type { Address } from "../../../src/ip/address.ts";
-import { Allocation } from "../../../src/ipam/allocate.ts";
+import { allocateOrRefuse } from "../../../src/ipam/allocate.ts";
 import { parseIpamConfig } from "../../../src/ipam/config.ts";
 import { noAddressesInUse } from "../../../src/ipam/addresses-in-use.ts";
 import { LeaseFiles } from "../../../src/ipam/store/lease-files.ts";
@@ -13,16 +13,15 @@ import type { Field } from "../../../src/cni/config-field.ts";
 import { makeDirectories, removeIfPresent } from "../../../src/sys/files.ts";
 
 function allocate(store: LeaseStore, sets: readonly RangeSet[], owner: Attachment, wish: Address | undefined): string {
-  const allocation = new Allocation(store, owner, (_isInTheWay) => {});
-  const requests: Address[] = [];
-  if (wish !== undefined) requests.push(wish);
+  const requested: Address[] = [];
+  if (wish !== undefined) requested.push(wish);
   try {
-    allocation.run(sets, requests, () => {});
+    const allocation = allocateOrRefuse(store, { owner, sets, requested, isExclusive: false });
+    return allocation.ips.map((ip) => ip.address.address.text).join(" ");
   } catch (error) {
     if (error instanceof CniError) return `error ${error.cniCode}`;
     throw error;
   }
-  return allocation.ips.map((ip) => ip.address.address.text).join(" ");
 }
 
 function release(store: LeaseStore, owner: Attachment): string {

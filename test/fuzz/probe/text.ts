@@ -36,7 +36,7 @@ function delegateOf(conf: NetConf): NetConf {
 export function readConfig(input: Buffer): string {
   const conf = delegateOf(parseNetConf(input));
   const attachment = { network: conf.name, containerId: "pod", ifName: "eth0" };
-  const call: Call = { conf, attachment, netns: "", args: "", pluginPath: [] };
+  const call: Call = { verb: "ADD", conf, attachment, netns: "", args: "", pluginPath: [] };
   const bridge = parseBridgeConfig(conf, "");
   const previous = previousResult(conf);
   const facts = [

@@ -1,0 +1,121 @@
+// Everything that a pod can have on the host besides its link, leases and records. teardown.ts goes through this list,
+// so a kind that is added here is removed by DEL, reclaim and GC alike.
+import type { Attachment } from "../cni/attachment.ts";
+import { runAll } from "../cni/steps.ts";
+import type { Address } from "../ip/address.ts";
+import { linkByName } from "../netlink/route/link.ts";
+import { sweepIptablesMasquerade } from "../rules/masquerade/iptables.ts";
+import { disableMasquerade, sweepMasquerade } from "../rules/masquerade/nftables.ts";
+import { sweepUpstreamMasquerade } from "../rules/masquerade/upstream-nftables.ts";
+import type { OwnerFilter } from "../rules/owner-filter.ts";
+import { removeSpoofChecks } from "../rules/spoof-check.ts";
+import type { HostNetwork } from "./host-network.ts";
+import { PeerReader } from "./peer-addresses.ts";
+import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veth-alias.ts";
+import { lazyInventory, type VethInventory } from "./veth-inventory.ts";
+
+/**
+ * Why a pod is torn down. With "unlisted" (GC's list leaves it out) and "dead" (it is proven gone), no runtime will
+ * call the other plugins of the chain, so what they made is ours to remove too.
+ */
+export type Occasion = "failed ADD" | "DEL" | "unlisted" | "dead";
+
+/** What a kind is asked to remove. The owners' links are gone by then, and no lock is held. */
+export interface Removal {
+  readonly occasion: Occasion;
+  readonly filter: OwnerFilter;
+  /** Addresses that are known to have been the owners'. */
+  readonly addresses: readonly Address[];
+  /** Only the iptables program can look into iptables-legacy, so it is asked about masquerade only with a reason. */
+  readonly mayHaveIptablesMasquerade: boolean;
+}
+
+export interface ResourceKind {
+  /** Whether a later plugin of the chain makes it. A failed ADD leaves such kinds alone: they are an earlier pod's. */
+  readonly isChained: boolean;
+  /**
+   * The quick way, for a veth with our alias. It is called before the link is deleted, and its cost must not grow with
+   * the number of pods. It returns true if the owner has nothing of this kind, or nothing any more.
+   */
+  readonly settleByAlias: (host: HostNetwork, owner: Attachment, alias: VethAlias) => boolean;
+  /** Searches for everything of this kind that the filter selects, and removes it. It can be repeated. */
+  readonly remove: (host: HostNetwork, removal: Removal) => void;
+}
+
+function nftablesMasquerade(): ResourceKind {
+  return {
+    isChained: false,
+    // If an element is missing, an ADD that restores a flushed ruleset may still add it, as long as it sees the link.
+    settleByAlias: (host, owner, alias) =>
+      !alias.rules.includes(NFT_MASQUERADE) || disableMasquerade(host.nft, owner, alias.addresses),
+    remove: (host, removal) => {
+      sweepMasquerade(host.nft, removal.filter);
+    },
+  };
+}
+
+function upstreamNftablesMasquerade(): ResourceKind {
+  return {
+    isChained: false,
+    settleByAlias: (_host, _owner, _alias) => true,
+    remove: (host, removal) => {
+      sweepUpstreamMasquerade(host.nft, removal.filter);
+    },
+  };
+}
+
+/**
+ * The owners of the veths that have this address now. Upstream's veths have no alias, so for a single one the lease
+ * tells. Where nothing tells, the list holds an owner with an empty container id, which stands for anyone.
+ */
+function ownersOfHolders(host: HostNetwork, inventory: VethInventory, address: Address): Attachment[] {
+  const anyone: Attachment = { network: host.conf.name, containerId: "", ifName: "" };
+  if (!inventory.isComplete) return [anyone];
+  const holders = inventory.holdersOf(address);
+  const lease = holders.length === 1 ? host.files?.read(address) : undefined;
+  return holders.map((port) => port.alias?.owner ?? lease?.owner ?? anyone);
+}
+
+function iptablesMasquerade(): ResourceKind {
+  return {
+    isChained: false,
+    settleByAlias: (_host, _owner, alias) => !alias.rules.includes(IPTABLES_MASQUERADE),
+    remove: (host, removal) => {
+      const inventory = lazyInventory(host.socket, host.newVethIndex);
+      const usersOf = (address: Address): Attachment[] =>
+        removal.addresses.some((known) => known.equals(address)) ? [] : ownersOfHolders(host, inventory(), address);
+      sweepIptablesMasquerade(host.nft, removal.filter, removal.mayHaveIptablesMasquerade, usersOf);
+    },
+  };
+}
+
+function isLiveVeth(host: HostNetwork, name: string): boolean {
+  const link = name === "" ? undefined : linkByName(host.socket, name);
+  return link !== undefined && link.index !== host.newVethIndex && !new PeerReader(host.socket).read(link).isDying;
+}
+
+function spoofCheck(): ResourceKind {
+  return {
+    isChained: false,
+    settleByAlias: (_host, _owner, alias) => !alias.rules.includes(SPOOF_CHECK),
+    // These rules name no network, so they can be removed only for owners that are named.
+    remove: (host, { filter }) => {
+      if (!filter.isAllBut) removeSpoofChecks(host.nft, filter.owners, (name) => isLiveVeth(host, name));
+    },
+  };
+}
+
+export function resourceKinds(): ResourceKind[] {
+  return [nftablesMasquerade(), upstreamNftablesMasquerade(), iptablesMasquerade(), spoofCheck()];
+}
+
+/** Goes on after a kind has failed, and then throws the first failure. */
+export function removeResources(host: HostNetwork, kinds: readonly ResourceKind[], removal: Removal): void {
+  const steps: (() => void)[] = [];
+  for (const kind of kinds) {
+    steps.push(() => {
+      kind.remove(host, removal);
+    });
+  }
+  runAll(steps);
+}

@@ -1,0 +1,103 @@
+// The one place where a pod is taken apart, for DEL, a failed ADD, reclaim and GC. The order is links, every kind of
+// resource, leases, saved config, record. So an address is free only when nothing leads to it any more, and after a
+// kill at any point the next call still finds what is left.
+import type { Attachment } from "../cni/attachment.ts";
+import { runAll } from "../cni/steps.ts";
+import type { Address } from "../ip/address.ts";
+import type { Lease } from "../ipam/store/lease-files.ts";
+import { removeRecord } from "../ipam/store/records.ts";
+import type { LeaseStore } from "../ipam/store/store.ts";
+import { deleteLinksPromptly } from "../netlink/route/link-removal.ts";
+import { onlyOwners } from "../rules/owner-filter.ts";
+import type { HostNetwork } from "./host-network.ts";
+import { type Occasion, removeResources, type ResourceKind, resourceKinds } from "./resource-kinds.ts";
+import { IPTABLES_MASQUERADE, type VethAlias } from "./veth-alias.ts";
+
+/** What is known to be left of some attachments of one network. The caller fills it in. */
+export class Remains {
+  readonly occasion: Occasion;
+  readonly owners: readonly Attachment[];
+  /** The indexes of their host veths. */
+  readonly links: number[] = [];
+  /** Addresses that are known to have been theirs. */
+  addresses: Address[] = [];
+  /** Of a single owner's veth. It says which resources there are, and so spares the search for the others. */
+  alias: VethAlias | undefined;
+  mayHaveIptablesMasquerade = false;
+  /** Picks the leases to free, under the lock. While it is undefined, leases and records are left alone. */
+  pickLeases: ((store: LeaseStore) => Lease[]) | undefined;
+
+  constructor(occasion: Occasion, owners: readonly Attachment[]) {
+    this.occasion = occasion;
+    this.owners = owners;
+  }
+
+  goByAlias(alias: VethAlias): void {
+    this.alias = alias;
+    this.mayHaveIptablesMasquerade = alias.rules.includes(IPTABLES_MASQUERADE);
+    this.addresses = alias.addresses.map((prefix) => prefix.address);
+  }
+}
+
+/** Deletes the links, and returns the kinds of resource that still have to be searched for. */
+function removeLinks(host: HostNetwork, remains: Remains): ResourceKind[] {
+  const alias = remains.alias;
+  const unsettled: ResourceKind[] = [];
+  runAll([
+    // This comes first, so that the child that deletes a link inherits the netfilter socket and sits out its slow close.
+    () => {
+      for (const kind of resourceKinds()) {
+        if (kind.isChained && remains.occasion === "failed ADD") continue;
+        const isSettled = remains.owners.every(
+          (owner) => alias !== undefined && kind.settleByAlias(host, owner, alias),
+        );
+        if (!isSettled) unsettled.push(kind);
+      }
+    },
+    () => {
+      deleteLinksPromptly(host.socket, remains.links);
+    },
+  ]);
+  return unsettled;
+}
+
+function releaseLeases(host: HostNetwork, remains: Remains): Lease[] {
+  const pickLeases = remains.pickLeases;
+  let released: Lease[] = [];
+  if (pickLeases === undefined) return released;
+  host.withLeasesForCleanup((store) => {
+    released = pickLeases(store);
+    for (const lease of released) store.remove(lease);
+    for (const owner of remains.owners) {
+      // On other occasions flannel drops the saved config itself, after an external IPAM plugin has had its DEL.
+      if (remains.occasion === "dead") {
+        if (store.leasesOf(owner).length > 0) continue; // it has been added again
+        host.savedConfigs.forget(owner);
+      }
+      removeRecord(store.files, owner);
+    }
+  });
+  return released;
+}
+
+/** Returns the leases that it freed. The caller must hold no lock, since this may start programs and a child. */
+export function teardown(host: HostNetwork, remains: Remains): Lease[] {
+  const kinds = removeLinks(host, remains);
+  if (kinds.length > 0) {
+    removeResources(host, kinds, {
+      occasion: remains.occasion,
+      filter: onlyOwners(host.conf.name, remains.owners),
+      addresses: remains.addresses,
+      mayHaveIptablesMasquerade: remains.mayHaveIptablesMasquerade,
+    });
+  }
+  return releaseLeases(host, remains);
+}
+
+/** For an ADD that has made its veth, and so far nothing else. */
+export function remainsOfNewVeth(owner: Attachment, index: number): Remains {
+  const remains = new Remains("failed ADD", [owner]);
+  remains.links.push(index);
+  remains.alias = { rules: [], addresses: [], listsAddresses: true, owner };
+  return remains;
+}

@@ -1,0 +1,18 @@
+import { type ConfigKeeper, noConfigKeeper } from "../../attachments/config-keeper.ts";
+
+/** What differs between bridge as flannel's delegate and bridge as a plugin that the runtime calls itself. */
+export interface BridgeRole {
+  /** Where the operator writes bridge's options, for error messages. */
+  readonly optionsPath: string;
+  /** Whether the subnet is the node's only one, so that any other address on the bridge is out of date. */
+  readonly ownsBridge: boolean;
+  readonly savedConfigs: ConfigKeeper;
+}
+
+export function standaloneRole(): BridgeRole {
+  return { optionsPath: "", ownsBridge: false, savedConfigs: noConfigKeeper() };
+}
+
+export function delegateRole(savedConfigs: ConfigKeeper): BridgeRole {
+  return { optionsPath: "delegate", ownsBridge: true, savedConfigs };
+}

@@ -1,0 +1,62 @@
+// flannel's DEL. A saved config is dropped only after its delegate has finished with it.
+import { HostNetwork } from "../../attachments/host-network.ts";
+import { reclaimDead } from "../../attachments/reclaim.ts";
+import type { Attachment } from "../../cni/attachment.ts";
+import { type Call, type NetConf, withConf } from "../../cni/call.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
+import { bestEffort } from "../../cni/steps.ts";
+import { isLeasedTo } from "../../ipam/store/lease-files.ts";
+import { dataDirOf, delegateType, renderForCleanup } from "./config.ts";
+import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
+import { keeperOf } from "./keeper.ts";
+import { SavedConfigs } from "./saved-configs.ts";
+
+/** Whether bridge and IPAM both run in this process. */
+function isBuiltIn(config: NetConf): boolean {
+  const ipamType = config.root.peek("ipam").peek("type").stringOr(BUILT_IN_IPAM);
+  return delegateType(config) === BUILT_IN_DELEGATE && ipamType === BUILT_IN_IPAM;
+}
+
+/**
+ * After a network is renamed, a runtime sends the DEL of its older pods under the new name. That looks just like the
+ * DEL that follows a second network's failed ADD, so the pod must be proven dead. Runtimes repeat DEL once it is.
+ */
+function reclaimUnderOtherNames(owner: Attachment, saved: SavedConfigs): void {
+  for (const config of saved.configsUnderOtherNames(owner)) {
+    if (!isBuiltIn(config)) continue;
+    using host = new HostNetwork(config, keeperOf(saved, undefined));
+    reclaimDead(host, (lease) => isLeasedTo(lease, owner));
+  }
+}
+
+export function del(call: Call, builtIn: BuiltInDelegates): string[] {
+  const owner = call.attachment;
+  const saved = new SavedConfigs(dataDirOf(call.conf));
+  const released: string[] = [];
+  const delWith = (config: NetConf): void => {
+    released.push(...delegateFor(builtIn, config, saved, owner).del(withConf(call, config)));
+  };
+  // For a config that may never have been this pod's. Another program's failure is then only a warning, or the DEL of a
+  // pod that it never saw would fail for ever.
+  const delOnSuspicion = (config: NetConf): void => {
+    if (isBuiltIn(config)) delWith(config);
+    else
+      bestEffort("DEL without a saved config", () => {
+        delWith(config);
+      });
+  };
+
+  const own = saved.ownConfigs(owner);
+  const upstream = saved.upstreamConfig(owner, own);
+  for (const config of own) delWith(config);
+  if (own.length > 0) {
+    // Upstream may have added the same id again, after a rollback.
+    if (upstream !== undefined) delOnSuspicion(upstream);
+  } else {
+    if (upstream !== undefined) delWith(upstream);
+    else delOnSuspicion(renderForCleanup(call.conf));
+    reclaimUnderOtherNames(owner, saved);
+  }
+  saved.forget(owner);
+  return released;
+}
