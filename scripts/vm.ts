@@ -7,6 +7,8 @@ import { shellQuote } from "./tools/launcher.ts";
 import { runInGuest } from "./vm/guest.ts";
 
 const DEFAULT_FILES = [
+  "test/conformance/bandwidth/bandwidth.test.ts",
+  "test/conformance/loopback/loopback.test.ts",
   "test/conformance/bridge/vlan.test.ts",
   "test/conformance/flannel/ipvlan.test.ts",
   "test/differential/vlan-options.test.ts",

@@ -6,9 +6,9 @@
 // that is too few, the owner is left out, and then the addresses become "?".
 import { type Attachment, escapeName, isIdentifier, unescapeName } from "../cni/attachment.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
+import { ALIAS_MAX } from "../netlink/route/link.ts";
 
 const FORMAT = "flannelette/1";
-const ALIAS_MAX = 255;
 const NONE = "-";
 const TOO_MANY = "?";
 

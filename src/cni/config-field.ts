@@ -7,6 +7,7 @@ import { CniError, INVALID_CONFIG } from "./errors.ts";
 import { excerpt, quoted } from "./messages.ts";
 
 export const UINT32_MAX = 0xffffffff;
+const UINT64_MAX = "18446744073709551615";
 
 export function equalsIgnoringCase(a: string, b: string): boolean {
   return a.toLowerCase() === b.toLowerCase();
@@ -104,6 +105,16 @@ export class Field {
     const number = negative ? 0 - size : size;
     if (size < 0 || number < min || number > max) throw this.#mustBe(`an integer from ${min} to ${max}`);
     return number;
+  }
+
+  /** Absent is 0. Above 2^53 the value is rounded. */
+  unsigned64(): number {
+    if (!this.isPresent()) return 0;
+    const text = this.value.text;
+    const isWhole = this.value.kind === "number" && !["-", ".", "e", "E"].some((sign) => text.includes(sign));
+    const fits = text.length < UINT64_MAX.length || (text.length === UINT64_MAX.length && text <= UINT64_MAX);
+    if (!isWhole || !fits) throw this.#mustBe(`an integer from 0 to ${UINT64_MAX}`);
+    return Number(text);
   }
 
   /** Absent and empty are undefined. */

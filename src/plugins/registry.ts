@@ -3,15 +3,18 @@ import type { ConfigKeeper } from "../attachments/config-keeper.ts";
 import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../cni/plugin-names.ts";
 import type { Plugin } from "../cni/serve.ts";
 import { HOST_LOCAL_OPTIONS } from "../ipam/config.ts";
+import { BANDWIDTH_OPTIONS } from "./bandwidth/config.ts";
+import { bandwidthPlugin } from "./bandwidth/plugin.ts";
 import { BRIDGE_OPTIONS } from "./bridge/config.ts";
 import { bridgePlugin } from "./bridge/plugin.ts";
 import { delegateRole, standaloneRole } from "./bridge/role.ts";
 import { FLANNEL_OPTIONS } from "./flannel/config.ts";
 import { flannelPlugin } from "./flannel/plugin.ts";
 import { hostLocalPlugin } from "./host-local/plugin.ts";
+import { loopbackPlugin } from "./loopback/plugin.ts";
 
-/** When `install` puts the binary under a name: every time, or with --all-names. */
-export type Installation = "always" | "all-names";
+/** When `install` puts the binary under a name: every time, where no other plugin has that name, or with --all-names. */
+export type Installation = "always" | "where-absent" | "all-names";
 
 export interface RegisteredPlugin {
   readonly name: string;
@@ -44,6 +47,20 @@ export const PLUGINS: readonly RegisteredPlugin[] = [
     verbs: hostLocalPlugin,
     optionNames: HOST_LOCAL_OPTIONS,
     installation: "all-names",
+    asDelegate: undefined,
+  },
+  {
+    name: "loopback",
+    verbs: loopbackPlugin,
+    optionNames: "",
+    installation: "where-absent",
+    asDelegate: undefined,
+  },
+  {
+    name: "bandwidth",
+    verbs: bandwidthPlugin,
+    optionNames: BANDWIDTH_OPTIONS,
+    installation: "where-absent",
     asDelegate: undefined,
   },
 ];

@@ -12,3 +12,4 @@ export * from "./packets.ts";
 export * from "./state.ts";
 export * from "./scripted-plugin.ts";
 export * from "./errors.ts";
+export * from "./shaping.ts";

@@ -8,11 +8,12 @@ import { CHECKOUT } from "../../scripts/lib/paths.ts";
 const HEADERS = `errno.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioctl.h sys/socket.h
   linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
   linux/fib_rules.h linux/if_tunnel.h linux/neighbour.h
+  linux/if_ether.h linux/pkt_cls.h linux/pkt_sched.h linux/tc_act/tc_mirred.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
   linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h linux/netfilter/xt_conntrack.h`.split(/\s+/);
 
 const KERNEL_NAME =
-  /^((?!END$)E[A-Z]+|POLLIN|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|VETH)_?\w+)$/;
+  /^((?!END$)E[A-Z]+|POLLIN|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
 
 /** Names of our own, and the C expression that each stands for. */
 const OWN_NAMES = {
@@ -22,6 +23,11 @@ const OWN_NAMES = {
   NDMSG_SIZE: "sizeof(struct ndmsg)",
   RTNEXTHOP_SIZE: "sizeof(struct rtnexthop)",
   NFGENMSG_SIZE: "sizeof(struct nfgenmsg)",
+  TCMSG_SIZE: "sizeof(struct tcmsg)",
+  TC_TBF_QOPT_SIZE: "sizeof(struct tc_tbf_qopt)",
+  TC_U32_SEL_SIZE: "sizeof(struct tc_u32_sel)",
+  TC_U32_KEY_SIZE: "sizeof(struct tc_u32_key)",
+  TC_MIRRED_SIZE: "sizeof(struct tc_mirred)",
   IFNAME_MAX: "IFNAMSIZ - 1",
   NLA_TYPE_MASK: "(__u16)NLA_TYPE_MASK",
 };

@@ -18,6 +18,12 @@ export const RTM_NEWROUTE = 24;
 export const RTM_GETROUTE = 26;
 export const RTM_GETNEIGH = 30;
 export const RTM_GETRULE = 34;
+export const RTM_NEWQDISC = 36;
+export const RTM_DELQDISC = 37;
+export const RTM_GETQDISC = 38;
+export const RTM_NEWTFILTER = 44;
+export const RTM_DELTFILTER = 45;
+export const RTM_GETTFILTER = 46;
 export const RTM_GETNSID = 90;
 export const RTMGRP_LINK = 0x1;
 export const RTMGRP_IPV6_IFADDR = 0x100;
@@ -48,6 +54,8 @@ export const RTA_TABLE = 15;
 export const RTA_MARK = 16;
 export const RTAX_MTU = 2;
 export const RTAX_ADVMSS = 8;
+export const TCA_KIND = 1;
+export const TCA_OPTIONS = 2;
 
 // linux/if.h
 export const IFF_UP = 0x1;
@@ -139,3 +147,27 @@ export const IFA_F_TENTATIVE = 0x40;
 // linux/net_namespace.h
 export const NETNSA_NSID = 1;
 export const NETNSA_FD = 3;
+
+// linux/pkt_sched.h
+export const TC_H_ROOT = 0xffffffff;
+export const TC_H_INGRESS = 0xfffffff1;
+export const TC_H_MIN_INGRESS = 0xfff2;
+export const TCA_TBF_PARMS = 1; // struct tc_tbf_qopt
+export const TCA_TBF_RATE64 = 4;
+
+// linux/pkt_cls.h
+export const TC_ACT_STOLEN = 4;
+export const TC_U32_TERMINAL = 1;
+export const TCA_U32_CLASSID = 1;
+export const TCA_U32_SEL = 5; // struct tc_u32_sel, then its keys
+export const TCA_U32_ACT = 7; // nested: each action, with its position as the type
+export const TCA_ACT_KIND = 1;
+export const TCA_ACT_OPTIONS = 2;
+
+// linux/tc_act/tc_mirred.h
+export const TCA_MIRRED_PARMS = 2; // struct tc_mirred
+export const TCA_EGRESS_REDIR = 1;
+
+// linux/if_ether.h
+export const ETH_P_ALL = 0x0003;
+export const ETH_HLEN = 14;

@@ -98,6 +98,24 @@ export function newVeth(port: LinkSpec, bridgeIndex: number, peer: LinkSpec, nam
   return request;
 }
 
+export function newIfb(name: string, mtu: number): Request {
+  const request = new Request(RTM_NEWLINK, CREATION, linkHeader(AF_UNSPEC, 0, 0));
+  describe(request, { name, mac: "", mtu });
+  request.u32(IFLA_TXQLEN, 0);
+  request.nested(IFLA_LINKINFO, () => {
+    request.string(IFLA_INFO_KIND, "ifb");
+  });
+  return request;
+}
+
+/** For a link whose index is not known yet. */
+export function setAliasByName(name: string, alias: string): Request {
+  const request = change(0, 0);
+  request.string(IFLA_IFNAME, name);
+  request.bytes(IFLA_IFALIAS, Buffer.from(alias));
+  return request;
+}
+
 export function setUp(index: number): Request {
   return change(index, IFF_UP);
 }

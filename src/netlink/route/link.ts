@@ -39,6 +39,9 @@ import {
 
 export const IFINFOMSG_SIZE = 16;
 
+/** The bytes that a link's alias can hold. */
+export const ALIAS_MAX = 255;
+
 /** The id of a namespace that has none, because it is being destroyed. */
 export const NO_NAMESPACE = -1;
 
@@ -159,6 +162,17 @@ export interface LinkList {
 export function listLinks(socket: Netlink): LinkList {
   const dump = socket.dump("list links", linkQuery(0, NLM_F_DUMP));
   return { links: dump.bodies.map((body) => decodeLink(body)), isConsistent: dump.isConsistent };
+}
+
+/** The kernel leaves out the other links, unless it does not know the kind. */
+export function listLinksOfKind(socket: Netlink, kind: string): LinkList {
+  const request = linkQuery(0, NLM_F_DUMP);
+  request.nested(IFLA_LINKINFO, () => {
+    request.string(IFLA_INFO_KIND, kind);
+  });
+  const dump = socket.dump(`list ${kind} links`, request);
+  const links = dump.bodies.map((body) => decodeLink(body)).filter((link) => link.kind === kind);
+  return { links, isConsistent: dump.isConsistent };
 }
 
 /** The id by which this socket's namespace knows another, or NO_NAMESPACE. */

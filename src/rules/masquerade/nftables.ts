@@ -3,14 +3,13 @@
 //   ip saddr @pods-10.244.1.0/24 ip daddr != 10.244.1.0/24 ip daddr != 224.0.0.0/4 masquerade
 //
 // There is a table for each family, because an inet table cannot do NAT before Linux 5.2.
-import { type Attachment, attachmentTag, escapeName } from "../../cni/attachment.ts";
+import { type Attachment, attachmentTag, escapeName, networkTag } from "../../cni/attachment.ts";
 import { Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { NF_INET_POST_ROUTING, NFPROTO_IPV4, NFPROTO_IPV6 } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import type { Hook, StoredElement } from "../../netlink/nftables/decode.ts";
 import { type SetElement, Table } from "../../netlink/nftables/table.ts";
-import { sha256 } from "../../sys/digest.ts";
 import { EEXIST } from "../../sys/errno.ts";
 import type { OwnerFilter } from "../owner-filter.ts";
 
@@ -49,14 +48,10 @@ function nameOf(address: Prefix): string {
   return `${NAME_PREFIX}${address.network().text.split(":").join("_")}`;
 }
 
-function networkHash(network: string): string {
-  return sha256(network).toString("hex", 0, 5);
-}
-
 /** The hashes come first, because a long comment is cut. The names are for people. */
 function commentOf(tag: string, owner: Attachment | undefined): string {
   if (owner === undefined) return `${tag} ${UNKNOWN_NETWORK}`;
-  return `${tag} ${networkHash(owner.network)} ${owner.network} ${escapeName(owner.ifName)} ${owner.containerId}`;
+  return `${tag} ${networkTag(owner.network)} ${owner.network} ${escapeName(owner.ifName)} ${owner.containerId}`;
 }
 
 /** Elements before the rule, so that a rule is never seen while pods are missing from its set. */
@@ -170,7 +165,7 @@ export function disableMasquerade(nft: Nftables, owner: Attachment, addresses: r
 
 /** Finds elements by their comments. */
 export function sweepMasquerade(nft: Nftables, filter: OwnerFilter): void {
-  const ownNetwork = networkHash(filter.network);
+  const ownNetwork = networkTag(filter.network);
   const isSelected = filter.matcher(ownNetwork, (owner) => attachmentTag(owner));
   for (const family of FAMILIES) {
     const table = tableOf(family);

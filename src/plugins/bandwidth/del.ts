@@ -1,0 +1,53 @@
+// DEL and GC. They remove ifb devices only: the qdiscs and the filter of a veth go when the veth does.
+import { deleteIfbs, findIfb, isIfbOf, removeIfbs, selectIfbs, unusedIfbs } from "../../attachments/ifb.ts";
+import { hostEndOf, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import type { Call } from "../../cni/call.ts";
+import { validAttachments } from "../../cni/valid-attachments.ts";
+import { deleteLinkPromptly } from "../../netlink/route/link-removal.ts";
+import { type Link, linkByName } from "../../netlink/route/link.ts";
+import { redirectsTo } from "../../netlink/route/redirect.ts";
+import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
+import { allOwnersExcept } from "../../rules/owner-filter.ts";
+import { ifbNameOf } from "../../rules/upstream-names.ts";
+import { EINVAL, errnoOf } from "../../sys/errno.ts";
+import { isAbsence } from "../../sys/files.ts";
+import { type Namespace, openNamespace } from "../../sys/namespace.ts";
+
+/** Undefined if the pod's namespace cannot be entered any more. */
+function podNamespaceIfAny(path: string): Namespace | undefined {
+  try {
+    return openNamespace(path);
+  } catch (error) {
+    if (isAbsence(error) || errnoOf(error) === EINVAL) return undefined;
+    throw error;
+  }
+}
+
+/** Upstream's ifb does not say which of the container's interfaces it serves, so the filters have to. */
+function servesAnotherInterface(host: Netlink, call: Call, ifb: Link): boolean {
+  const found = podNamespaceIfAny(call.netns);
+  // Without a namespace, all of the pod's interfaces are on their way out.
+  if (found === undefined) return false;
+  using namespace = found;
+  using pod = routeSocketIn(namespace);
+  const podEnd = linkByName(pod, call.attachment.ifName);
+  const veth = podEnd === undefined ? undefined : hostEndOf(host, namespace, podEnd);
+  if (veth !== undefined && redirectsTo(host, veth.index, ifb.index)) return false;
+  return unusedIfbs(host, [ifb]).length === 0;
+}
+
+/** Reads no option, so that a config which ADD refused cannot keep a pod from ending. */
+export function unshape(call: Call): void {
+  using host = openNetlink(NETLINK_ROUTE);
+  const ifb = findIfb(host, ifbNameOf(call.conf.name, call.attachment.containerId));
+  if (ifb === undefined) return;
+  if (isIfbOf(ifb, call.attachment) ?? !servesAnotherInterface(host, call, ifb)) deleteLinkPromptly(host, ifb.index);
+}
+
+/** With a list, the network's ifbs that are not on it go. Without one, those whose veth is gone. */
+export function collectIfbs(call: Call): void {
+  const valid = validAttachments(call.conf);
+  using host = openNetlink(NETLINK_ROUTE);
+  if (valid === undefined) removeIfbs(host, allOwnersExcept(call.conf.name, []));
+  else deleteIfbs(host, selectIfbs(host, allOwnersExcept(call.conf.name, valid.list)));
+}

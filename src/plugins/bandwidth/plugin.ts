@@ -1,0 +1,24 @@
+// The plugin that runs under the name bandwidth.
+import type { Plugin } from "../../cni/serve.ts";
+import { VERSION } from "../../version.ts";
+import { shape } from "./add.ts";
+import { checkShaping } from "./check.ts";
+import { collectIfbs, unshape } from "./del.ts";
+
+export function bandwidthPlugin(): Plugin {
+  return {
+    about: `CNI bandwidth plugin flannelette ${VERSION}`,
+    add: (call) => shape(call),
+    del: (call): string[] => {
+      unshape(call);
+      return [];
+    },
+    check: (call) => {
+      checkShaping(call);
+    },
+    gc: (call) => {
+      collectIfbs(call);
+    },
+    status: (_call) => {},
+  };
+}
