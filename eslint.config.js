@@ -17,6 +17,7 @@ const TRAPS = {
   "MemberExpression[object.name='JSON'][property.name='parse']": "It is quadratic and lossy. Use src/json/parse.ts.",
   "MemberExpression[object.name='process'][property.name='exitCode']": "It can be ignored. Call process.exit().",
   "MemberExpression[object.name='console']": "It dies of SIGPIPE. Use src/sys/process.ts.",
+  "ImportSpecifier[imported.name='openSync']": "Its descriptor is not close-on-exec. Use src/sys/file.ts.",
   "Identifier[name=/^(NaN|parseInt)$/]": "It crashes the compiler's IR output. Use src/ip/digits.ts.",
 };
 
@@ -59,6 +60,6 @@ export default defineConfig(
       "preserve-caught-error": "off", // scriptc has no `cause`
     },
   },
-  { files: ["src/sys/outside-text.ts"], rules: restricted(TRAPS) },
+  { files: ["src/sys/{outside-text,spawn.native,spawn.node}.ts"], rules: restricted(TRAPS) },
   { files: ["src/**/*.ts"], plugins: { layering }, rules: { "layering/downward-imports": "error" } },
 );

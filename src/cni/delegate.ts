@@ -53,7 +53,8 @@ function failureOf(type: string, outcome: Outcome): CniError {
   }
   const ending = outcome.failure === "" ? `exit status ${outcome.status}` : outcome.failure;
   const output = `${outcome.stdout}${outcome.stderr}`.trim();
-  const details = output === "" ? "it printed nothing" : `it printed ${quoted(output)}`;
+  const printed = output === "" ? "it printed nothing" : `it printed ${quoted(output)}`;
+  const details = outcome.timedOut ? "it, or a process that it left holding its output, did not end" : printed;
   return new CniError(IO_FAILURE, `netplugin failed: ${quoted(type)}: ${ending}`, details);
 }
 

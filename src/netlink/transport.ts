@@ -2,6 +2,7 @@ import { libc } from "#libc";
 import { checked, EAGAIN, EBADMSG, EINTR, lastErrno, SystemError } from "../sys/errno.ts";
 import { closeDescriptor } from "../sys/file.ts";
 import { awaitReadable } from "../sys/poll.ts";
+import { scratch } from "../sys/scratch.ts";
 
 // sys/socket.h
 const AF_NETLINK = 16;
@@ -10,9 +11,6 @@ const SOCK_CLOEXEC = 0x80000;
 const SOL_NETLINK = 270;
 const MSG_TRUNC = 0x20;
 const MSG_DONTWAIT = 0x40;
-
-/** A dump's datagrams reach 32 KiB. At this size malloc maps fresh pages, and only those that are written cost a fault. */
-const DATAGRAM_MAX = 256 * 1024;
 
 /** Carries datagrams to and from the kernel. Tests script one to make the kernel's side misbehave. */
 export abstract class Transport {
@@ -24,8 +22,6 @@ export abstract class Transport {
   abstract receive(deadline: number): Buffer | undefined;
   abstract close(): void;
 }
-
-let inbox: Buffer | undefined;
 
 /** A netlink socket. It belongs for life to the network namespace that it was opened in. */
 export class KernelTransport extends Transport {
@@ -52,12 +48,10 @@ export class KernelTransport extends Transport {
   }
 
   receive(deadline: number): Buffer | undefined {
-    const buffer = inbox ?? Buffer.alloc(DATAGRAM_MAX);
-    inbox = buffer;
     for (;;) {
-      const length = libc.recv(this.#fd, buffer, MSG_DONTWAIT | MSG_TRUNC);
-      if (length > buffer.length) throw new SystemError("receive from netlink", EBADMSG, `${length} bytes at once`);
-      if (length >= 0) return Buffer.from(buffer.subarray(0, length));
+      const length = libc.recv(this.#fd, scratch, MSG_DONTWAIT | MSG_TRUNC);
+      if (length > scratch.length) throw new SystemError("receive from netlink", EBADMSG, `${length} bytes at once`);
+      if (length >= 0) return Buffer.from(scratch.subarray(0, length));
       const errno = lastErrno();
       if (errno !== EAGAIN && errno !== EINTR) throw new SystemError("receive from netlink", errno, "");
       if (!awaitReadable(this.#fd, deadline)) return undefined;

@@ -11,6 +11,9 @@ const TIMEOUT_MS = 30000;
 /** The exit status for a held xtables lock, among other things. */
 const RESOURCE_PROBLEM = 4;
 
+/** Once iptables has hung, further tries, those of an undo included, would each add the whole timeout to the call. */
+let hang: Outcome | undefined;
+
 export class Iptables {
   readonly path: string;
 
@@ -19,11 +22,16 @@ export class Iptables {
   }
 
   attempt(args: readonly string[]): Outcome {
-    return runProgram(this.path, ["--wait", LOCK_WAIT_SECONDS, "-t", "nat", ...args], TIMEOUT_MS);
+    const outcome = hang ?? runProgram(this.path, ["--wait", LOCK_WAIT_SECONDS, "-t", "nat", ...args], TIMEOUT_MS);
+    if (outcome.timedOut) hang = outcome;
+    return outcome;
   }
 
+  /** Throws if the program gave no answer, which must not pass for a no. */
   succeeds(args: readonly string[]): boolean {
-    return this.attempt(args).status === 0;
+    const outcome = this.attempt(args);
+    if (outcome.status < 0) this.#output(args, outcome);
+    return outcome.status === 0;
   }
 
   #output(args: readonly string[], outcome: Outcome): string {

@@ -4,7 +4,7 @@ import { libc } from "#libc";
 export const EPERM = 1;
 export const ENOENT = 2;
 export const EINTR = 4;
-export const EIO = 5;
+export const ECHILD = 10;
 export const EAGAIN = 11;
 export const EACCES = 13;
 export const EEXIST = 17;
@@ -16,79 +16,110 @@ export const EFBIG = 27;
 export const EXFULL = 54;
 export const EBADMSG = 74;
 export const ERESTART = 85;
+export const EMSGSIZE = 90;
 export const EPROTONOSUPPORT = 93;
 export const EOPNOTSUPP = 95;
 export const EAFNOSUPPORT = 97;
+export const EADDRINUSE = 98;
 export const EADDRNOTAVAIL = 99;
+export const ENETUNREACH = 101;
+export const ECONNRESET = 104;
 export const ENOBUFS = 105;
 export const ETIMEDOUT = 110;
+export const ECONNREFUSED = 111;
+export const EHOSTUNREACH = 113;
+export const EALREADY = 114;
+export const EINPROGRESS = 115;
+
+/** Stands for an error that has no number which we can find out. It is the highest that the kernel may return. */
+export const UNKNOWN_ERRNO = 4095;
+
+/** The last one that libc has a text for. */
+const EHWPOISON = 133;
 
 interface Errno {
   readonly number: number;
   readonly name: string;
   readonly text: string;
-  /** Where musl words it differently from glibc. */
-  readonly muslText: string;
 }
 
-/** The texts are glibc's and Go's, which operators search for. Built on demand, to keep it out of start-up. */
+/**
+ * The names are those of `node:fs`. The texts are glibc's and Go's, which operators search for and musl words otherwise.
+ * Built on demand, to keep it out of start-up.
+ */
 function knownErrnos(): Errno[] {
-  const row = (number: number, name: string, text: string, muslText: string = ""): Errno => ({
-    number,
-    name,
-    text,
-    muslText,
-  });
+  const row = (number: number, name: string, text: string): Errno => ({ number, name, text });
   return [
     row(EPERM, "EPERM", "operation not permitted"),
     row(ENOENT, "ENOENT", "no such file or directory"),
     row(3, "ESRCH", "no such process"),
     row(EINTR, "EINTR", "interrupted system call"),
-    row(EIO, "EIO", "input/output error", "i/o error"),
+    row(5, "EIO", "input/output error"),
     row(6, "ENXIO", "no such device or address"),
+    row(7, "E2BIG", "argument list too long"),
     row(8, "ENOEXEC", "exec format error"),
     row(9, "EBADF", "bad file descriptor"),
     row(EAGAIN, "EAGAIN", "resource temporarily unavailable"),
-    row(12, "ENOMEM", "cannot allocate memory", "out of memory"),
+    row(12, "ENOMEM", "cannot allocate memory"),
     row(EACCES, "EACCES", "permission denied"),
-    row(16, "EBUSY", "device or resource busy", "resource busy"),
+    row(16, "EBUSY", "device or resource busy"),
     row(EEXIST, "EEXIST", "file exists"),
-    row(18, "EXDEV", "invalid cross-device link", "cross-device link"),
+    row(18, "EXDEV", "invalid cross-device link"),
     row(ENODEV, "ENODEV", "no such device"),
     row(ENOTDIR, "ENOTDIR", "not a directory"),
     row(EISDIR, "EISDIR", "is a directory"),
     row(EINVAL, "EINVAL", "invalid argument"),
-    row(24, "EMFILE", "too many open files", "no file descriptors available"),
+    row(23, "ENFILE", "too many open files in system"),
+    row(24, "EMFILE", "too many open files"),
     row(26, "ETXTBSY", "text file busy"),
     row(EFBIG, "EFBIG", "file too large"),
     row(28, "ENOSPC", "no space left on device"),
-    row(29, "ESPIPE", "illegal seek", "invalid seek"),
+    row(29, "ESPIPE", "illegal seek"),
     row(30, "EROFS", "read-only file system"),
+    row(31, "EMLINK", "too many links"),
     row(32, "EPIPE", "broken pipe"),
-    row(34, "ERANGE", "numerical result out of range", "result not representable"),
-    row(36, "ENAMETOOLONG", "file name too long", "filename too long"),
+    row(34, "ERANGE", "numerical result out of range"),
+    row(36, "ENAMETOOLONG", "file name too long"),
     row(37, "ENOLCK", "no locks available"),
     row(38, "ENOSYS", "function not implemented"),
     row(39, "ENOTEMPTY", "directory not empty"),
-    row(40, "ELOOP", "too many levels of symbolic links", "symbolic link loop"),
+    row(40, "ELOOP", "too many levels of symbolic links"),
     row(EXFULL, "EXFULL", "exchange full"),
     row(EBADMSG, "EBADMSG", "bad message"),
-    row(90, "EMSGSIZE", "message too long", "message too large"),
+    row(75, "EOVERFLOW", "value too large for defined data type"),
+    row(EMSGSIZE, "EMSGSIZE", "message too long"),
     row(EPROTONOSUPPORT, "EPROTONOSUPPORT", "protocol not supported"),
-    row(EOPNOTSUPP, "ENOTSUP", "operation not supported", "not supported"),
+    row(EOPNOTSUPP, "ENOTSUP", "operation not supported"),
     row(EAFNOSUPPORT, "EAFNOSUPPORT", "address family not supported by protocol"),
-    row(EADDRNOTAVAIL, "EADDRNOTAVAIL", "cannot assign requested address", "address not available"),
+    row(EADDRNOTAVAIL, "EADDRNOTAVAIL", "cannot assign requested address"),
     row(100, "ENETDOWN", "network is down"),
-    row(101, "ENETUNREACH", "network is unreachable", "network unreachable"),
+    row(ENETUNREACH, "ENETUNREACH", "network is unreachable"),
     row(ENOBUFS, "ENOBUFS", "no buffer space available"),
-    row(ETIMEDOUT, "ETIMEDOUT", "connection timed out", "operation timed out"),
-    row(113, "EHOSTUNREACH", "no route to host", "host is unreachable"),
-    row(122, "EDQUOT", "disk quota exceeded", "quota exceeded"),
+    row(ETIMEDOUT, "ETIMEDOUT", "connection timed out"),
+    row(EHOSTUNREACH, "EHOSTUNREACH", "no route to host"),
+    row(122, "EDQUOT", "disk quota exceeded"),
   ];
 }
 
+// Allocated ahead, because allocating may overwrite errno.
+const errnoFormat = Buffer.from("%m\0");
+const errnoOutput = Buffer.alloc(64);
+
+function textInOutput(): string {
+  return errnoOutput.toString("latin1", 0, errnoOutput.indexOf(0));
+}
+
+function libcText(errno: number): string {
+  libc.strerror(errno, errnoOutput);
+  return textInOutput();
+}
+
 function errnoText(errno: number): string {
-  return knownErrnos().find((known) => known.number === errno)?.text ?? `errno ${errno}`;
+  if (errno === UNKNOWN_ERRNO) return "unknown error";
+  const known = knownErrnos().find((row) => row.number === errno);
+  if (known !== undefined) return known.text;
+  const text = libcText(errno);
+  return errno > EHWPOISON || text === libcText(UNKNOWN_ERRNO) ? `errno ${errno}` : text.toLowerCase();
 }
 
 /** A system call or a kernel request that failed. */
@@ -117,25 +148,38 @@ export function messageOf(error: unknown): string {
   return asError(error).message;
 }
 
-/** The errno behind an error of `node:fs`. scriptc spells those it has no name for as "E" and the number. */
-export function errnoOfNodeError(error: unknown): number {
-  if (!(error instanceof Error && "code" in error)) return EIO;
-  const code = typeof error.code === "string" ? error.code : "";
-  if (code === "ENOENT") return ENOENT;
-  const unnamed = Number(code.slice(1));
-  return unnamed > 0 ? unnamed : (knownErrnos().find((known) => known.name === code)?.number ?? EIO);
+/** For an errno without a name: scriptc says "E116", Node "Unknown system error -116", and glibc "Unknown error 524". */
+function numberAfter(prefix: string, text: string): number | undefined {
+  const number = text.startsWith(prefix) ? Number(text.slice(prefix.length)) : 0;
+  return number > 0 ? number : undefined;
 }
 
-// Allocated ahead, because allocating may overwrite errno.
-const errnoFormat = Buffer.from("%m\0");
-const errnoOutput = Buffer.alloc(64);
+/** An error of `node:fs`, as a `SystemError`. */
+export function fromNodeError(operation: string, error: unknown): SystemError {
+  const code = error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : "";
+  const errno =
+    knownErrnos().find((known) => known.name === code)?.number ??
+    numberAfter("E", code) ??
+    numberAfter("Unknown system error -", code);
+  return new SystemError(operation, errno ?? UNKNOWN_ERRNO, errno === undefined ? messageOf(error) : "");
+}
 
-/** The errno of the libc call just made. FFI cannot read the variable, but printf's `%m` spells it out. */
+/**
+ * The errno of the libc call just made. FFI cannot read the variable, but printf's `%m` spells it out, and libc tells
+ * which number has that text.
+ */
 export function lastErrno(): number {
-  const length = Math.min(libc.snprintf(errnoOutput, errnoFormat), errnoOutput.length - 1);
-  const text = errnoOutput.toString("latin1", 0, length).toLowerCase();
-  if (text === "resource temporarily unavailable") return EAGAIN; // the one that a healthy call meets
-  return knownErrnos().find((known) => known.text === text || known.muslText === text)?.number ?? EIO;
+  libc.snprintf(errnoOutput, errnoFormat);
+  const text = textInOutput();
+  // The two that a healthy call meets.
+  if (text === "Resource temporarily unavailable") return EAGAIN;
+  if (text === "No such file or directory") return ENOENT;
+  // musl has one text for all the numbers that it does not know.
+  if (text === libcText(UNKNOWN_ERRNO)) return UNKNOWN_ERRNO;
+  for (let errno = 1; errno <= EHWPOISON; errno++) {
+    if (libcText(errno) === text) return errno;
+  }
+  return numberAfter("Unknown error ", text) ?? UNKNOWN_ERRNO;
 }
 
 /** Passes on the result of the libc call just made, or throws its error. */

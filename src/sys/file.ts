@@ -1,6 +1,6 @@
-import { closeSync, constants, fstatSync, openSync, readSync, type Stats } from "node:fs";
+import { closeSync, fstatSync, readSync, type Stats } from "node:fs";
 import { libc } from "#libc";
-import { checked, EAGAIN, EFBIG, EINTR, errnoOfNodeError, lastErrno, SystemError } from "./errno.ts";
+import { checked, EAGAIN, EFBIG, EINTR, ENOENT, ENOTDIR, fromNodeError, lastErrno, SystemError } from "./errno.ts";
 import { LOCK_EX, LOCK_NB } from "./libc-api.ts";
 
 export interface FileStatus {
@@ -29,24 +29,38 @@ export function statusOf(stats: Stats): FileStatus {
 
 export type Access = "read" | "read-or-create" | "write" | "update" | "update-or-create" | "create-new" | "append";
 
-// scriptc wants the flags spelt out at the call. O_NONBLOCK keeps a FIFO in a file's place from hanging the plugin.
-function openDescriptor(path: string, access: Access, mode: number): number {
+// fcntl.h
+const O_RDONLY = 0;
+const O_WRONLY = 1;
+const O_RDWR = 2;
+const O_CREAT = 0x40;
+const O_EXCL = 0x80;
+const O_APPEND = 0x400;
+const O_NONBLOCK = 0x800;
+const O_CLOEXEC = 0x80000;
+
+function flagsFor(access: Access): number {
   switch (access) {
     case "read":
-      return openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+      return O_RDONLY;
     case "read-or-create":
-      return openSync(path, constants.O_RDONLY | constants.O_CREAT | constants.O_NONBLOCK, mode);
+      return O_RDONLY | O_CREAT;
     case "write":
-      return openSync(path, constants.O_WRONLY | constants.O_NONBLOCK);
+      return O_WRONLY;
     case "update":
-      return openSync(path, constants.O_RDWR | constants.O_NONBLOCK);
+      return O_RDWR;
     case "update-or-create":
-      return openSync(path, constants.O_RDWR | constants.O_CREAT | constants.O_NONBLOCK, mode);
+      return O_RDWR | O_CREAT;
     case "create-new":
-      return openSync(path, constants.O_WRONLY | constants.O_CREAT | constants.O_EXCL, mode);
+      return O_WRONLY | O_CREAT | O_EXCL;
     case "append":
-      return openSync(path, constants.O_WRONLY | constants.O_CREAT | constants.O_APPEND | constants.O_NONBLOCK, mode);
+      return O_WRONLY | O_CREAT | O_APPEND;
   }
+}
+
+/** O_NONBLOCK keeps a FIFO in a file's place from hanging the plugin. */
+function openDescriptor(path: string, access: Access, mode: number): number {
+  return libc.open(path, flagsFor(access) | O_NONBLOCK | O_CLOEXEC, mode);
 }
 
 /** Runs a call of `node:fs`, whose errors differ between the two builds, and reports a failure as a `SystemError`. */
@@ -54,7 +68,7 @@ export function fileCall<T>(operation: string, path: string, call: () => T): T {
   try {
     return call();
   } catch (error) {
-    throw new SystemError(`${operation} ${path}`, errnoOfNodeError(error), "");
+    throw fromNodeError(`${operation} ${path}`, error);
   }
 }
 
@@ -72,7 +86,7 @@ export function fileCallOr<T>(absent: T, operation: string, path: string, call: 
     return call();
   } catch (error) {
     if (error instanceof Error && saysAbsent(error)) return absent;
-    throw new SystemError(`${operation} ${path}`, errnoOfNodeError(error), "");
+    throw fromNodeError(`${operation} ${path}`, error);
   }
 }
 
@@ -175,11 +189,16 @@ export class File {
 
 /** `mode` applies to a file that this call creates. */
 export function openFile(path: string, access: Access, mode: number = 0o600): File {
-  const fd = fileCall("open", path, () => openDescriptor(path, access, mode));
-  return new File(fd, path);
+  const fd = openDescriptor(path, access, mode);
+  if (fd >= 0) return new File(fd, path);
+  const errno = lastErrno();
+  throw new SystemError(`open ${path}`, errno, "");
 }
 
 export function openIfPresent(path: string, access: Access): File | undefined {
-  const fd = fileCallOr(-1, "open", path, () => openDescriptor(path, access, 0));
-  return fd < 0 ? undefined : new File(fd, path);
+  const fd = openDescriptor(path, access, 0);
+  if (fd >= 0) return new File(fd, path);
+  const errno = lastErrno();
+  if (errno === ENOENT || errno === ENOTDIR) return undefined;
+  throw new SystemError(`open ${path}`, errno, "");
 }

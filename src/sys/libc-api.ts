@@ -5,6 +5,8 @@
  * place, the comment says what the length stands for.
  */
 export interface Libc {
+  /** `openSync` cannot make a descriptor close-on-exec under scriptc. */
+  readonly open: (path: string, flags: number, mode: number) => number;
   readonly socket: (domain: number, type: number, protocol: number) => number;
   readonly bind: (fd: number, address: Uint8Array) => number;
   readonly setsockopt: (fd: number, level: number, option: number, value: Uint8Array) => number;
@@ -13,7 +15,7 @@ export interface Libc {
   /** The length is `nfds`. */
   readonly poll: (pollfds: Uint8Array, timeoutMs: number) => number;
   readonly flock: (fd: number, operation: number) => number;
-  /** Waits for an exclusive lock. Returns early, with EINTR or EAGAIN, after at most about a second. */
+  /** Waits for an exclusive lock. Returns early, with EINTR or EAGAIN, after at most half a second. */
   readonly awaitFlock: (fd: number) => number;
   readonly setns: (fd: number, type: number) => number;
   readonly ioctl: (fd: number, request: number) => number;
@@ -25,6 +27,13 @@ export interface Libc {
   /** The length is `flags`. */
   readonly memfdCreate: (name: Uint8Array) => number;
   readonly snprintf: (into: Uint8Array, format: Uint8Array) => number;
+  readonly strerror: (errno: number, into: Uint8Array) => number;
+  readonly pipe: (ends: Uint8Array) => number;
+  readonly setpgid: (pid: number, group: number) => number;
+  readonly prctl: (option: number, argument: number) => number;
+  readonly kill: (pid: number, signal: number) => number;
+  /** The length is `options`. */
+  readonly waitpid: (pid: number, status: Uint8Array) => number;
   /** Returns -1 in a build that cannot fork. */
   readonly fork: () => number;
   readonly exit: (status: number) => void;
@@ -33,3 +42,9 @@ export interface Libc {
 // sys/file.h
 export const LOCK_EX = 2;
 export const LOCK_NB = 4;
+
+export const STDIN = 0;
+export const STDOUT = 1;
+export const STDERR = 2;
+
+export const SIGKILL = 9;

@@ -1,5 +1,6 @@
 // libc for the scriptc build. libc.ffi.json binds each declaration to its C symbol.
 import { type Libc, LOCK_EX } from "./libc-api.ts";
+import { scratch } from "./scratch.ts";
 
 declare function cSocket(domain: number, type: number, protocol: number): number;
 declare function cBind(fd: number, address: Uint8Array): number;
@@ -16,13 +17,22 @@ declare function cFtruncate(fd: number, size: number): number;
 declare function cDup2(from: number, to: number): number;
 declare function cMemfdCreate(name: Uint8Array): number;
 declare function cSnprintf(into: Uint8Array, format: Uint8Array): number;
-declare function cAlarm(seconds: number): number;
+declare function cStrerror(errno: number, into: Uint8Array): number;
+declare function cOpen(path: Uint8Array, mode: number): number;
+declare function cPipe(ends: Uint8Array): number;
+declare function cSetpgid(pid: number, group: number): number;
+declare function cPrctl(option: number, argument: number): number;
+declare function cKill(pid: number, signal: number): number;
+declare function cWaitpid(pid: number, status: Uint8Array): number;
+declare function cUalarm(microseconds: number, interval: number): number;
 declare function cSigset(signal: number, handler: (signal: number) => void): void;
 declare function cFork(): number;
 declare function cExit(status: number): void;
 
 const SIGALRM = 14;
 const SIGXFSZ = 25;
+
+const ALARM_MICROSECONDS = 500000;
 
 const disarmed = new Set<number>();
 
@@ -32,13 +42,22 @@ function disarm(signal: number): void {
   disarmed.add(signal);
 }
 
-/** flock has no timeout, so an alarm ends the wait. */
+/** flock has no timeout, so an alarm ends the wait. It repeats, since a stalled process may take the first too early. */
 function awaitFlock(fd: number): number {
   disarm(SIGALRM);
-  cAlarm(1);
+  cUalarm(ALARM_MICROSECONDS, ALARM_MICROSECONDS);
   const result = cFlock(fd, LOCK_EX);
-  cAlarm(0);
+  cUalarm(0, 0);
   return result;
+}
+
+/** A path that is cut off here is still too long for the kernel, which takes 4096 bytes. */
+const pathRoom = scratch.subarray(0, 8192);
+
+/** C takes the flags where FFI puts the length of the path, so the path goes into a view of just that length. */
+function open(path: string, flags: number, mode: number): number {
+  scratch.writeUInt8(0, pathRoom.write(path, 0));
+  return cOpen(scratch.subarray(0, flags), mode);
 }
 
 /** A limit on file size must be an error that ADD can undo, not a signal that kills it. */
@@ -48,6 +67,7 @@ function pwrite(fd: number, data: Uint8Array, position: number): number {
 }
 
 export const libc: Libc = {
+  open,
   socket: (domain, type, protocol) => cSocket(domain, type, protocol),
   bind: (fd, address) => cBind(fd, address),
   setsockopt: (fd, level, option, value) => cSetsockopt(fd, level, option, value),
@@ -64,6 +84,12 @@ export const libc: Libc = {
   dup2: (from, to) => cDup2(from, to),
   memfdCreate: (name) => cMemfdCreate(name),
   snprintf: (into, format) => cSnprintf(into, format),
+  strerror: (errno, into) => cStrerror(errno, into),
+  pipe: (ends) => cPipe(ends),
+  setpgid: (pid, group) => cSetpgid(pid, group),
+  prctl: (option, argument) => cPrctl(option, argument),
+  kill: (pid, signal) => cKill(pid, signal),
+  waitpid: (pid, status) => cWaitpid(pid, status),
   fork: () => cFork(),
   exit: (status) => {
     cExit(status);

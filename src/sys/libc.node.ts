@@ -19,11 +19,19 @@ const { functions: c } = dlopen(null, {
   dup2: { arguments: ["i32", "i32"], return: "i32" },
   memfd_create: { arguments: ["buffer", "u32"], return: "i32" },
   snprintf: { arguments: ["buffer", "u64", "buffer"], return: "i32" },
+  __xpg_strerror_r: { arguments: ["i32", "buffer", "u64"], return: "i32" },
+  open: { arguments: ["buffer", "i32", "u32"], return: "i32" },
+  pipe: { arguments: ["buffer"], return: "i32" },
+  setpgid: { arguments: ["i32", "i32"], return: "i32" },
+  prctl: { arguments: ["i32", "u64"], return: "i32" },
+  kill: { arguments: ["i32", "i32"], return: "i32" },
+  waitpid: { arguments: ["i32", "buffer", "i32"], return: "i32" },
 });
 
 const LOCK_RETRY_MICROSECONDS = 1000;
 
 export const libc: Libc = {
+  open: (path, flags, mode) => c.open(Buffer.from(`${path}\0`), flags, mode),
   socket: (domain, type, protocol) => c.socket(domain, type, protocol),
   bind: (fd, address) => c.bind(fd, address, BigInt(address.length)),
   setsockopt: (fd, level, option, value) => c.setsockopt(fd, level, option, value, BigInt(value.length)),
@@ -44,6 +52,12 @@ export const libc: Libc = {
   dup2: (from, to) => c.dup2(from, to),
   memfdCreate: (name) => c.memfd_create(name, name.length),
   snprintf: (into, format) => c.snprintf(into, BigInt(into.length), format),
+  strerror: (errno, into) => c.__xpg_strerror_r(errno, into, BigInt(into.length)),
+  pipe: (ends) => c.pipe(ends),
+  setpgid: (pid, group) => c.setpgid(pid, group),
+  prctl: (option, argument) => c.prctl(option, BigInt(argument)),
+  kill: (pid, signal) => c.kill(pid, signal),
+  waitpid: (pid, status) => c.waitpid(pid, status, status.length),
   // A forked copy of Node has lost its threads, and crashes.
   fork: () => -1,
   exit: (status) => process.exit(status),

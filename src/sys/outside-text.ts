@@ -1,7 +1,10 @@
 // The one door for text from outside. scriptc's strings must be valid UTF-8, or operations on them overrun the heap,
 // and its runtime does not check what it is handed. Everything here turns invalid bytes into U+FFFD.
-import { spawnSync } from "node:child_process";
 import { readdirSync, realpathSync } from "node:fs";
+import { spawn } from "#spawn";
+import type { Outcome } from "./spawn-api.ts";
+
+export type { Outcome };
 
 export function decodeText(bytes: Buffer): string {
   return bytes.toString("utf8");
@@ -45,33 +48,10 @@ export function resolvedPath(path: string): string {
   return repaired(realpathSync(path));
 }
 
-export interface Outcome {
-  /** The exit status, or -1 if the program did not exit by itself. */
-  readonly status: number;
-  /** Why it did not: it could not be started, ran out of time or was killed. */
-  readonly failure: string;
-  readonly started: boolean;
-  readonly stdout: string;
-  readonly stderr: string;
-}
-
-/** Runs a program on this process's stdin and environment. */
-export function runProgram(path: string, args: string[], timeoutMs: number): Outcome {
-  const child = spawnSync(path, args, {
-    encoding: "utf8",
-    stdio: ["inherit", "pipe", "pipe"],
-    timeout: timeoutMs,
-    killSignal: "SIGKILL",
-  });
-  const signal = child.signal;
-  const error = child.error;
-  const started = child.status !== null || signal !== null;
-  const killed = signal === null ? "" : `killed by ${signal}`;
-  return {
-    status: child.status ?? -1,
-    failure: error === undefined ? killed : repaired(error.message),
-    started,
-    stdout: started ? repaired(child.stdout) : "",
-    stderr: started ? repaired(child.stderr) : "",
-  };
+/**
+ * Runs a program in this process's environment, with an empty stdin unless it shares ours. At the timeout, it is killed
+ * with its process group.
+ */
+export function runProgram(path: string, args: string[], timeoutMs: number, sharesStdin: boolean = false): Outcome {
+  return spawn(path, args, timeoutMs, sharesStdin);
 }

@@ -4,12 +4,9 @@ import { libc } from "#libc";
 import { checked, EAGAIN, errnoOf, ETIMEDOUT, SystemError } from "./errno.ts";
 import { closeDescriptor, File, fileCall, readToEnd } from "./file.ts";
 import { statusIfPresent } from "./files.ts";
+import { STDERR, STDIN, STDOUT } from "./libc-api.ts";
 import { type Outcome, runProgram } from "./outside-text.ts";
 import { awaitReadable, sleep } from "./poll.ts";
-
-const STDIN = 0;
-const STDOUT = 1;
-const STDERR = 2;
 
 /** linux/proc_ns.h */
 const PROC_PID_INIT_INO = 0xeffffffc;
@@ -64,12 +61,12 @@ export function findProgram(name: string, directories: readonly string[]): strin
 }
 
 /** Runs a program with `input` on its stdin. That replaces our own stdin, so it must have been read. */
-export function runWithInput(path: string, input: Buffer, timeoutMs: number): Outcome {
+export function runWithInput(path: string, input: Buffer, timeoutMs: number, args: string[] = []): Outcome {
   // An empty name, whose length, 1, is MFD_CLOEXEC.
   using memory = new File(checked(libc.memfdCreate(Buffer.alloc(1)), "memfd_create"), "a plugin's input");
   memory.writeAt(input, 0);
   checked(libc.dup2(memory.fd, STDIN), "dup2");
-  return runProgram(path, [], timeoutMs);
+  return runProgram(path, args, timeoutMs, true);
 }
 
 /** Whether an orphan would be reaped. Inside a container, PID 1 may never do so. */

@@ -32,6 +32,7 @@ test.for([
   ["export const a = process.env['X'];", "text.ts"],
   ["export const a = process.argv;", "text.ts"],
   ["import { readdirSync } from 'node:fs'; readdirSync('.');", "text.ts"],
+  ["import { openSync } from 'node:fs'; openSync('x', 0);", "close-on-exec"],
   ["import fs from 'node:fs'; fs.statSync('.');", "text.ts"],
   ["import { spawnSync } from 'node:child_process'; spawnSync('x');", "text.ts"],
   ["export function a(f: (e: unknown) => void): void { f(new RangeError('x')); }", "no-error-as-unknown"],

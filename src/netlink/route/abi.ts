@@ -62,6 +62,7 @@ export const IFF_UP = 0x1;
 export const IFF_PROMISC = 0x100;
 export const IFF_NOARP = 0x80;
 export const IFF_LOWER_UP = 0x10000;
+export const IF_OPER_UNKNOWN = 0;
 export const IF_OPER_UP = 6;
 
 // linux/if_link.h

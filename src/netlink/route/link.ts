@@ -7,6 +7,7 @@ import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   AF_UNSPEC,
+  IF_OPER_UNKNOWN,
   IF_OPER_UP,
   IFF_LOWER_UP,
   IFF_NOARP,
@@ -147,10 +148,16 @@ export function linkByIndex(socket: Netlink, index: number): Link | undefined {
   return body === undefined ? undefined : decodeLink(body);
 }
 
-/** Quicker than decoding the whole link. */
+/**
+ * Quicker than decoding the whole link. A bridge is made with a carrier, and its state stays unknown until the kernel
+ * sees that change, which it may never do. A veth in that state is still waiting for the kernel.
+ */
 export function isLinkRunning(socket: Netlink, index: number): boolean {
   const body = linkMessage(socket, index);
-  return body !== undefined && new Payload(body, IFINFOMSG_SIZE).u8(IFLA_OPERSTATE, 0) === IF_OPER_UP;
+  if (body === undefined) return false;
+  const state = new Payload(body, IFINFOMSG_SIZE).u8(IFLA_OPERSTATE, IF_OPER_UNKNOWN);
+  if (state !== IF_OPER_UNKNOWN) return state === IF_OPER_UP;
+  return (body.readUInt32LE(8) & IFF_LOWER_UP) !== 0 && decodeLink(body).kind === "bridge";
 }
 
 export interface LinkList {

@@ -167,3 +167,25 @@ test.for([
   expectError(node.fails("ADD", pod, bridgeConfig(options)), 7, phrase);
   expect(linkNames(node)).toEqual(["lo"]);
 });
+
+test("ADD does not wait for a bridge that was made by hand, whose state stays unknown", ({ node }) => {
+  node.ip("link add cni0 up type bridge");
+  // On one core the kernel gets no chance to see the bridge lose its carrier before it is back.
+  const cpu = /Cpus_allowed_list:\s*(\d+)/.exec(node.sh("cat /proc/self/status"))![1];
+  const wrapper = [
+    "taskset",
+    "-c",
+    cpu,
+    "strace",
+    "-A",
+    "-o",
+    "/run/trace",
+    "--seccomp-bpf",
+    "-f",
+    "-e",
+    "trace=poll,ppoll",
+  ];
+  for (const pod of node.pods(3)) node.add(pod, bridgeConfig(), { wrapper, tools: true });
+  expect(node.read("/run/trace")).toContain("poll(");
+  expect(node.read("/run/trace")).not.toContain("Timeout");
+});

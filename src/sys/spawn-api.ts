@@ -1,0 +1,20 @@
+// What `#spawn` offers: spawn.native.ts in the scriptc build, spawn.node.ts in the Node build.
+
+/** How a program's run ended. */
+export interface Outcome {
+  /** The exit status, or -1 if the program did not exit by itself. */
+  readonly status: number;
+  /** Why it did not: it could not be started, ran out of time or was killed. */
+  readonly failure: string;
+  readonly started: boolean;
+  readonly timedOut: boolean;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+export const OUTPUT_LIMIT = 256 * 1024 * 1024;
+
+export function ranOutOfTime(timeoutMs: number): Outcome {
+  const failure = `timed out after ${timeoutMs / 1000} s`;
+  return { status: -1, failure, started: true, timedOut: true, stdout: "", stderr: "" };
+}
