@@ -11,6 +11,7 @@ const DEFAULT_FILES = [
   "test/conformance/loopback/loopback.test.ts",
   "test/conformance/bridge/vlan.test.ts",
   "test/conformance/flannel/ipvlan.test.ts",
+  "test/conformance/portmap",
   "test/differential/vlan-options.test.ts",
   "test/vm/smoke.test.ts",
 ];

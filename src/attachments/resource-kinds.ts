@@ -3,11 +3,13 @@
 import type { Attachment } from "../cni/attachment.ts";
 import { runAll } from "../cni/steps.ts";
 import type { Address } from "../ip/address.ts";
-import { linkByName } from "../netlink/route/link.ts";
+import { type Link, linkByIndex, linkByName } from "../netlink/route/link.ts";
+import { removalOf, removeHostPorts } from "../rules/host-ports/host-ports.ts";
+import { removeUpstreamHostPorts, type UpstreamHostPort } from "../rules/host-ports/upstream.ts";
 import { sweepIptablesMasquerade } from "../rules/masquerade/iptables.ts";
 import { disableMasquerade, sweepMasquerade } from "../rules/masquerade/nftables.ts";
 import { sweepUpstreamMasquerade } from "../rules/masquerade/upstream-nftables.ts";
-import type { OwnerFilter } from "../rules/owner-filter.ts";
+import { onlyOwners, type OwnerFilter } from "../rules/owner-filter.ts";
 import { removeSpoofChecks } from "../rules/spoof-check.ts";
 import { ifbNameOf } from "../rules/upstream-names.ts";
 import type { HostNetwork } from "./host-network.ts";
@@ -78,22 +80,30 @@ function ownersOfHolders(host: HostNetwork, inventory: VethInventory, address: A
   return holders.map((port) => port.alias?.owner ?? lease?.owner ?? anyone);
 }
 
+/** Says who has an address now. Nobody has one that is known to have been the removed owners'. */
+function usersOfAddresses(host: HostNetwork, removal: Removal): (address: Address) => Attachment[] {
+  const inventory = lazyInventory(host.socket, host.newVethIndex);
+  return (address) =>
+    removal.addresses.some((known) => known.equals(address)) ? [] : ownersOfHolders(host, inventory(), address);
+}
+
 function iptablesMasquerade(): ResourceKind {
   return {
     isChained: false,
     settleByAlias: (_host, _owner, alias) => !alias.rules.includes(IPTABLES_MASQUERADE),
     remove: (host, removal) => {
-      const inventory = lazyInventory(host.socket, host.newVethIndex);
-      const usersOf = (address: Address): Attachment[] =>
-        removal.addresses.some((known) => known.equals(address)) ? [] : ownersOfHolders(host, inventory(), address);
+      const usersOf = usersOfAddresses(host, removal);
       sweepIptablesMasquerade(host.nft, removal.filter, removal.mayHaveIptablesMasquerade, usersOf);
     },
   };
 }
 
-function isLiveVeth(host: HostNetwork, name: string): boolean {
-  const link = name === "" ? undefined : linkByName(host.socket, name);
+function isLive(host: HostNetwork, link: Link | undefined): boolean {
   return link !== undefined && link.index !== host.newVethIndex && !new PeerReader(host.socket).read(link).isDying;
+}
+
+function isLiveVeth(host: HostNetwork, name: string): boolean {
+  return name !== "" && isLive(host, linkByName(host.socket, name));
 }
 
 function spoofCheck(): ResourceKind {
@@ -119,8 +129,53 @@ function ifbDevice(): ResourceKind {
   };
 }
 
+function hostPorts(): ResourceKind {
+  return {
+    isChained: true,
+    // portmap's own DEL has usually been here. It has not if someone has put upstream's portmap in its place.
+    settleByAlias: (host, owner, _alias) => {
+      removeHostPorts(host.nft, host.socket, removalOf(onlyOwners(owner.network, [owner]), false));
+      return true;
+    },
+    remove: (host, { occasion, filter, addresses }) => {
+      removeHostPorts(host.nft, host.socket, {
+        filter,
+        // A repeated DEL has no address to free, and is spared the search.
+        searchesKernel: occasion !== "DEL" || addresses.length > 0,
+        isAddedAgain: (veth) => isLive(host, linkByIndex(host.socket, veth.index)),
+      });
+    },
+  };
+}
+
+function upstreamHostPorts(): ResourceKind {
+  return {
+    isChained: true,
+    settleByAlias: (_host, _owner, _alias) => true,
+    remove: (host, removal) => {
+      const usersOf = usersOfAddresses(host, removal);
+      // The rules name only the container, so a port stays if it leads to an interface of it that is still there.
+      const isSpared = ({ forward, containerId }: UpstreamHostPort): boolean =>
+        !removal.filter.isAllBut &&
+        usersOf(forward.target).some(
+          (user) => user.containerId === "" || containerId === undefined || user.containerId === containerId,
+        );
+      // On DEL, portmap has been called with the mappings, and has looked into iptables-legacy itself.
+      removeUpstreamHostPorts(host.nft, removal.filter, removal.occasion !== "DEL", isSpared);
+    },
+  };
+}
+
 export function resourceKinds(): ResourceKind[] {
-  return [nftablesMasquerade(), upstreamNftablesMasquerade(), iptablesMasquerade(), spoofCheck(), ifbDevice()];
+  return [
+    nftablesMasquerade(),
+    upstreamNftablesMasquerade(),
+    iptablesMasquerade(),
+    spoofCheck(),
+    hostPorts(),
+    upstreamHostPorts(),
+    ifbDevice(),
+  ];
 }
 
 /** Goes on after a kind has failed, and then throws the first failure. */

@@ -1,8 +1,9 @@
 // Running another plugin.
 import { parseObjectIfWhole } from "../json/parse.ts";
-import { exportVariable, type Outcome } from "../sys/outside-text.ts";
+import { exportVariable } from "../sys/outside-text.ts";
 import { sleep } from "../sys/poll.ts";
 import { findProgram, runWithInput, writeStderr } from "../sys/process.ts";
+import type { Outcome } from "../sys/spawn-api.ts";
 import type { Call } from "./call.ts";
 import { Field } from "./config-field.ts";
 import { CniError, DECODING_FAILURE, DelegateError, describeError, INVALID_CONFIG, IO_FAILURE } from "./errors.ts";
@@ -60,7 +61,11 @@ function failureOf(type: string, outcome: Outcome): CniError {
 
 /** Runs the plugin `type` on the call's config, and returns what it printed. */
 export function runPlugin(type: string, verb: string, call: Call): string {
-  const path = findPlugin(type, call.pluginPath);
+  return runPluginAt(findPlugin(type, call.pluginPath), type, verb, call);
+}
+
+/** The same for a plugin that has been found. */
+export function runPluginAt(path: string, type: string, verb: string, call: Call): string {
   exportVariable("CNI_COMMAND", verb);
   exportVariable("CNI_CONTAINERID", call.attachment.containerId);
   exportVariable("CNI_IFNAME", call.attachment.ifName);

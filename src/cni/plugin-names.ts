@@ -7,3 +7,10 @@ export const BUILT_IN_DELEGATE = "bridge";
 
 /** The IPAM plugin whose work bridge does in its own process. */
 export const BUILT_IN_IPAM = "host-local";
+
+export const PORTMAP = "portmap";
+
+/** Where the plugin that ours replaced is kept. */
+export function keptPath(path: string): string {
+  return `${path}.before-flannelette`;
+}

@@ -50,8 +50,13 @@ export class Address {
   }
 }
 
+/** In bytes. */
+export function addressSize(family: Family): number {
+  return family === 4 ? 4 : 16;
+}
+
 export function unspecifiedAddress(family: Family): Address {
-  return new Address(Buffer.alloc(family === 4 ? 4 : 16));
+  return new Address(Buffer.alloc(addressSize(family)));
 }
 
 function formatV4(bytes: Buffer): string {

@@ -29,11 +29,13 @@ function malformed(problem: string): SystemError {
 
 /** A request under construction. It owns every length and all padding. */
 export class Request {
+  readonly type: number;
   #buffer = Buffer.alloc(256);
   #length = 0;
 
   /** `header` is the family's own struct, such as ifinfomsg. */
   constructor(type: number, flags: number, header: Buffer) {
+    this.type = type;
     this.#reserve(NLMSG_HDRLEN);
     this.#buffer.writeUInt16LE(type, 4);
     this.#buffer.writeUInt16LE(flags | NLM_F_REQUEST, 6);

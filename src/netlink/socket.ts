@@ -160,16 +160,22 @@ export class Netlink {
     return bodies.pop();
   }
 
-  #dumpOnce(operation: string, request: Request): Dump {
-    const bodies: Buffer[] = [];
+  /** A dump that may be too large to keep: `visit` gets each entry as it comes. Returns whether it was consistent. */
+  scan(operation: string, request: Request, visit: (body: Buffer) => void): boolean {
     let flags = 0;
     this.#receive(operation, this.#sendOne(request), 0, (message) => {
       flags |= message.flags;
       const isEnd = message.type === NLMSG_DONE || message.type === NLMSG_ERROR;
-      if (!isEnd) bodies.push(message.body);
+      if (!isEnd) visit(message.body);
       return isEnd;
     });
-    return { bodies, isConsistent: (flags & NLM_F_DUMP_INTR) === 0 };
+    return (flags & NLM_F_DUMP_INTR) === 0;
+  }
+
+  #dumpOnce(operation: string, request: Request): Dump {
+    const bodies: Buffer[] = [];
+    const isConsistent = this.scan(operation, request, (body) => void bodies.push(body));
+    return { bodies, isConsistent };
   }
 
   dump(operation: string, request: Request): Dump {

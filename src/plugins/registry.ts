@@ -1,6 +1,6 @@
 // Every plugin that the binary can be. The entry point, flannel's delegation, install and doctor all read this list.
 import type { ConfigKeeper } from "../attachments/config-keeper.ts";
-import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../cni/plugin-names.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL, PORTMAP } from "../cni/plugin-names.ts";
 import type { Plugin } from "../cni/serve.ts";
 import { HOST_LOCAL_OPTIONS } from "../ipam/config.ts";
 import { BANDWIDTH_OPTIONS } from "./bandwidth/config.ts";
@@ -12,6 +12,8 @@ import { FLANNEL_OPTIONS } from "./flannel/config.ts";
 import { flannelPlugin } from "./flannel/plugin.ts";
 import { hostLocalPlugin } from "./host-local/plugin.ts";
 import { loopbackPlugin } from "./loopback/plugin.ts";
+import { PORTMAP_OPTIONS } from "./portmap/config.ts";
+import { portmapPlugin } from "./portmap/plugin.ts";
 
 /** When `install` puts the binary under a name: every time, where no other plugin has that name, or with --all-names. */
 export type Installation = "always" | "where-absent" | "all-names";
@@ -47,6 +49,13 @@ export const PLUGINS: readonly RegisteredPlugin[] = [
     verbs: hostLocalPlugin,
     optionNames: HOST_LOCAL_OPTIONS,
     installation: "all-names",
+    asDelegate: undefined,
+  },
+  {
+    name: PORTMAP,
+    verbs: portmapPlugin,
+    optionNames: PORTMAP_OPTIONS,
+    installation: "where-absent",
     asDelegate: undefined,
   },
   {

@@ -2,10 +2,11 @@
 import { CniError, IO_FAILURE } from "../cni/errors.ts";
 import type { Family } from "../ip/address.ts";
 import { readTextIfPresent } from "../sys/files.ts";
-import { environment, type Outcome, runProgram } from "../sys/outside-text.ts";
+import { environment, runProgram } from "../sys/outside-text.ts";
 import { findProgram } from "../sys/process.ts";
+import type { Outcome } from "../sys/spawn-api.ts";
 
-const LOCK_WAIT_SECONDS = "20";
+export const LOCK_WAIT_SECONDS = "20";
 const TIMEOUT_MS = 30000;
 
 /** The exit status for a held xtables lock, among other things. */
@@ -60,6 +61,13 @@ export function iptablesName(family: Family): string {
 export function findIptables(family: Family, otherDirectories: readonly string[]): Iptables | undefined {
   const path = findProgram(iptablesName(family), [...environment("PATH").split(":"), ...otherDirectories]);
   return path === undefined ? undefined : new Iptables(path);
+}
+
+/** The program that lists iptables-legacy's rules. Before iptables 1.8 there was no other variant, and so no suffix. */
+export function findLegacySave(family: Family): string | undefined {
+  const directories = [...environment("PATH").split(":"), "/usr/sbin", "/sbin"];
+  const name = iptablesName(family);
+  return findProgram(`${name}-legacy-save`, directories) ?? findProgram(`${name}-save`, directories);
 }
 
 /** Whether iptables-legacy has a nat table in this namespace. If so, only the program can tell what is in it. */

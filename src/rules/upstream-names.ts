@@ -25,6 +25,13 @@ export function ifbNameOf(network: string, containerId: string): string {
   return hashedName(IFB_PREFIX, IFNAME_MAX, network, containerId);
 }
 
+export const DNAT_CHAIN_PREFIX = "CNI-DN-";
+
+/** portmap's iptables chain for a container. */
+export function dnatChainOf(network: string, containerId: string): string {
+  return hashedName(DNAT_CHAIN_PREFIX, CHAIN_LENGTH, network, containerId);
+}
+
 export function commentHashOf(text: string): string {
   return sha512Hex(text).slice(0, COMMENT_HASH_LENGTH);
 }

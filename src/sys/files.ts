@@ -1,6 +1,7 @@
 // Operations on files by name.
 import { mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
-import { EEXIST, ENOENT, ENOTDIR, errnoOf } from "./errno.ts";
+import { libc } from "#libc";
+import { EEXIST, ENOENT, ENOTDIR, errnoOf, lastErrno, SystemError } from "./errno.ts";
 import {
   type Access,
   type File,
@@ -110,6 +111,13 @@ export function rename(from: string, to: string): void {
   fileCall("rename", from, () => {
     renameSync(from, to);
   });
+}
+
+/** `path` must be absolute. A name that is taken is left as it is. */
+export function ensureSymbolicLink(target: string, path: string): void {
+  if (libc.symlinkat(Buffer.from(`${target}\0`), Buffer.from(`${path}\0`)) === 0) return;
+  const errno = lastErrno();
+  if (errno !== EEXIST) throw new SystemError(`link ${path}`, errno, "");
 }
 
 export function realPath(path: string): string {

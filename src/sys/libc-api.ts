@@ -23,6 +23,8 @@ export interface Libc {
   /** Does what `writeSync` does, without the three calls that scriptc spends on masking signals around each write. */
   readonly pwrite: (fd: number, data: Uint8Array, position: number) => number;
   readonly ftruncate: (fd: number, size: number) => number;
+  /** `path` must be absolute: the length of `target` lands in `newdirfd`. Both end in NUL. */
+  readonly symlinkat: (target: Uint8Array, path: Uint8Array) => number;
   readonly dup2: (from: number, to: number) => number;
   /** The length is `flags`. */
   readonly memfdCreate: (name: Uint8Array) => number;

@@ -14,6 +14,7 @@ declare function cIoctl(fd: number, request: number): number;
 declare function cFutimens(fd: number, times: Uint8Array): number;
 declare function cPwrite(fd: number, data: Uint8Array, position: number): number;
 declare function cFtruncate(fd: number, size: number): number;
+declare function cSymlinkat(target: Uint8Array, path: Uint8Array): number;
 declare function cDup2(from: number, to: number): number;
 declare function cMemfdCreate(name: Uint8Array): number;
 declare function cSnprintf(into: Uint8Array, format: Uint8Array): number;
@@ -81,6 +82,7 @@ export const libc: Libc = {
   futimens: (fd, times) => cFutimens(fd, times),
   pwrite,
   ftruncate: (fd, size) => cFtruncate(fd, size),
+  symlinkat: (target, path) => cSymlinkat(target, path),
   dup2: (from, to) => cDup2(from, to),
   memfdCreate: (name) => cMemfdCreate(name),
   snprintf: (into, format) => cSnprintf(into, format),

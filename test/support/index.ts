@@ -13,3 +13,4 @@ export * from "./state.ts";
 export * from "./scripted-plugin.ts";
 export * from "./errors.ts";
 export * from "./shaping.ts";
+export * from "./host-ports.ts";

@@ -13,9 +13,9 @@ import { links } from "./state.ts";
 export const BINARY = resolve(CHECKOUT, process.env.FLANNELETTE_BINARY ?? RELEASE_BINARY);
 export const CNI_PATH = "/opt/cni/bin";
 /** Holds the binary under each of its names. It is not in CNI_PATH, so no test passes by one name running another. */
-export const OUR_PLUGINS = "/run/flannelette";
+export const OUR_PLUGINS = "/run/our-plugins";
 
-const NAMES = ["flannel", "bridge", "host-local", "loopback", "bandwidth"];
+const NAMES = ["flannel", "bridge", "host-local", "portmap", "loopback", "bandwidth"];
 const NOBODY = 65534;
 
 /** An object is sent as JSON; text and bytes are sent as they are. */

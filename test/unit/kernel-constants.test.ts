@@ -10,10 +10,11 @@ const HEADERS = `errno.h fcntl.h poll.h sched.h signal.h netinet/in.h sys/file.h
   linux/fib_rules.h linux/if_tunnel.h linux/neighbour.h
   linux/if_ether.h linux/pkt_cls.h linux/pkt_sched.h linux/tc_act/tc_mirred.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
+  linux/netfilter/nfnetlink_conntrack.h
   linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h linux/netfilter/xt_conntrack.h`.split(/\s+/);
 
 const KERNEL_NAME =
-  /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
+  /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|IPPROTO|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
 
 /** Names of our own, and the C expression that each stands for. */
 const OWN_NAMES = {
@@ -32,9 +33,6 @@ const OWN_NAMES = {
   NLA_TYPE_MASK: "(__u16)NLA_TYPE_MASK",
 };
 
-/** These are the nft program's, and no header has them. The masquerade tests read them back through nft. */
-const NOT_THE_KERNELS = ["NFT_TYPE_IPV4_ADDR", "NFT_TYPE_IPV6_ADDR"];
-
 /** Read from the source, since not all of them are exported. */
 function constantsIn(file: string) {
   const source = readFileSync(join(CHECKOUT, file), "utf8");
@@ -47,7 +45,7 @@ function constantsIn(file: string) {
     declared.find(([known]) => known === value)?.[1] ?? value,
   ]);
   const isChecked = (name: string) => file.endsWith("abi.ts") || KERNEL_NAME.test(name);
-  return [...declared, ...errnoRows].filter(([name]) => isChecked(name) && !NOT_THE_KERNELS.includes(name));
+  return [...declared, ...errnoRows].filter(([name]) => isChecked(name));
 }
 
 function compilerComplaints(constants: string[][]) {

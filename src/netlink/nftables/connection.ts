@@ -10,6 +10,8 @@ import {
   errnoOf,
   SystemError,
 } from "../../sys/errno.ts";
+import { sleep } from "../../sys/poll.ts";
+import { orphansAreReaped, runDetached } from "../../sys/process.ts";
 import { NLM_F_DUMP, Payload, Request } from "../codec.ts";
 import { KernelError, type Netlink, NETLINK_NETFILTER, openNetlink } from "../socket.ts";
 import {
@@ -17,6 +19,8 @@ import {
   NFNL_MSG_BATCH_BEGIN,
   NFNL_MSG_BATCH_END,
   NFNL_SUBSYS_NFTABLES,
+  NFT_MSG_DELRULE,
+  NFT_MSG_DELSETELEM,
   NFT_MSG_GETCHAIN,
   NFT_MSG_GETGEN,
   NFT_MSG_GETTABLE,
@@ -44,6 +48,14 @@ export function lacksNftables(error: unknown): boolean {
 const GET_GENERATION = (NFNL_SUBSYS_NFTABLES << 8) | NFT_MSG_GETGEN;
 const PLAN_TIMEOUT_MS = 10000;
 
+/** Longer than most RCU grace periods. */
+const GRACE_PERIOD_MS = 50;
+
+function isDeletion(change: Request): boolean {
+  const type = change.type & 0xff;
+  return type === NFT_MSG_DELSETELEM || type === NFT_MSG_DELRULE;
+}
+
 function reading(table: Table): string {
   return `read nftables table ${table.name}`;
 }
@@ -59,12 +71,27 @@ function batchMarker(type: number): Request {
 /** The socket opens on first use. After a deletion, its last close waits for an RCU grace period. */
 export class Nftables {
   #socket: Netlink | undefined;
+  #hasDeleted = false;
 
   close(): void {
     this.#socket?.close();
   }
 
-  #open(): Netlink {
+  /**
+   * Leaves a slow last close to a child, where one can be left behind. The child outlasts the grace period before it
+   * exits, since a close that waits holds up every other change to nftables. The caller must hold no lock.
+   */
+  closePromptly(): void {
+    if (this.#hasDeleted && orphansAreReaped()) {
+      runDetached(() => {
+        sleep(GRACE_PERIOD_MS);
+      });
+    }
+    this.close();
+  }
+
+  /** Connection tracking is reached through the same socket. */
+  socket(): Netlink {
     const socket = this.#socket ?? openNetlink(NETLINK_NETFILTER);
     this.#socket = socket;
     return socket;
@@ -74,7 +101,8 @@ export class Nftables {
     const last = changes.at(-1);
     if (last === undefined) return;
     last.askForAcknowledgement();
-    this.#open().execute(operation, [begin, ...changes, batchMarker(NFNL_MSG_BATCH_END)], changes.length);
+    if (changes.some((change) => isDeletion(change))) this.#hasDeleted = true;
+    this.socket().execute(operation, [begin, ...changes, batchMarker(NFNL_MSG_BATCH_END)], changes.length);
   }
 
   /** Makes all of the changes, or none. */
@@ -117,7 +145,7 @@ export class Nftables {
   /** What does not exist lists as empty, even on a kernel without nftables. */
   #list(operation: string, request: Request, mustBeWhole: boolean): readonly Buffer[] {
     try {
-      const dump = this.#open().dump(operation, request);
+      const dump = this.socket().dump(operation, request);
       if (mustBeWhole && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
       return dump.bodies;
     } catch (error) {
@@ -128,7 +156,7 @@ export class Nftables {
 
   #get(operation: string, request: Request): Buffer | undefined {
     try {
-      return this.#open().get(operation, request, ENOENT);
+      return this.socket().get(operation, request, ENOENT);
     } catch (error) {
       if (lacksNftables(error)) return undefined;
       throw error;
@@ -163,6 +191,10 @@ export class Nftables {
 
   rules(table: Table, chain: string): Rule[] {
     return this.#list(reading(table), table.listRules(chain), true).map((body) => new Rule(body));
+  }
+
+  allRules(table: Table): Rule[] {
+    return this.#list(reading(table), table.listAllRules(), true).map((body) => new Rule(body));
   }
 
   setNames(table: Table): string[] {

@@ -63,6 +63,7 @@ import {
   NFTA_RANGE_SREG,
   NFTA_RANGE_TO_DATA,
   NFTA_REDIR_REG_PROTO_MIN,
+  NFTA_RULE_CHAIN,
   NFTA_RULE_EXPRESSIONS,
   NFTA_RULE_HANDLE,
   NFTA_RULE_USERDATA,
@@ -74,6 +75,7 @@ import {
   NFTA_SET_ELEM_USERDATA,
   NFTA_SET_NAME,
   NFTA_TABLE_FLAGS,
+  NFTA_TABLE_HANDLE,
   NFTA_TABLE_NAME,
   NFTA_VERDICT_CHAIN,
   NFTA_VERDICT_CODE,
@@ -92,6 +94,8 @@ export interface Hook {
 
 export interface StoredTable {
   readonly name: string;
+  /** In hexadecimal. A table that is deleted and made again has another. */
+  readonly handle: string;
   /** The chains of a dormant table see no packets. */
   readonly isDormant: boolean;
 }
@@ -282,6 +286,10 @@ export class Rule {
     return new Payload(this.#body, NFGENMSG_SIZE);
   }
 
+  chain(): string {
+    return this.#attributes().string(NFTA_RULE_CHAIN);
+  }
+
   /** Eight bytes in network order, as `Table.deleteRule` takes them. */
   handle(): Buffer {
     return this.#attributes().bytes(NFTA_RULE_HANDLE);
@@ -306,7 +314,8 @@ export function jumpTarget(expressions: readonly Expression[]): string | undefin
 export function decodeTable(body: Buffer): StoredTable {
   const attributes = new Payload(body, NFGENMSG_SIZE);
   const isDormant = (attributes.u32be(NFTA_TABLE_FLAGS, 0) & NFT_TABLE_F_DORMANT) !== 0;
-  return { name: attributes.string(NFTA_TABLE_NAME), isDormant };
+  const handle = attributes.bytes(NFTA_TABLE_HANDLE).toString("hex");
+  return { name: attributes.string(NFTA_TABLE_NAME), handle, isDormant };
 }
 
 function hookOf(chain: Payload): Hook | undefined {

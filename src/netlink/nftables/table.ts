@@ -1,10 +1,11 @@
 // Requests about one nftables table. None of these touches a socket.
-import type { Family } from "../../ip/address.ts";
-import { NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Request } from "../codec.ts";
+import { addressSize, type Family } from "../../ip/address.ts";
+import { align, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Request } from "../codec.ts";
 import {
   NFNL_SUBSYS_NFTABLES,
   NFT_MSG_DELCHAIN,
   NFT_MSG_DELRULE,
+  NFT_MSG_DELSET,
   NFT_MSG_DELSETELEM,
   NFT_MSG_GETCHAIN,
   NFT_MSG_GETRULE,
@@ -16,6 +17,7 @@ import {
   NFT_MSG_NEWSET,
   NFT_MSG_NEWSETELEM,
   NFT_MSG_NEWTABLE,
+  NFT_SET_MAP,
   NFTA_CHAIN_HOOK,
   NFTA_CHAIN_NAME,
   NFTA_CHAIN_TABLE,
@@ -28,11 +30,15 @@ import {
   NFTA_RULE_HANDLE,
   NFTA_RULE_TABLE,
   NFTA_RULE_USERDATA,
+  NFTA_SET_DATA_LEN,
+  NFTA_SET_DATA_TYPE,
+  NFTA_SET_ELEM_DATA,
   NFTA_SET_ELEM_KEY,
   NFTA_SET_ELEM_LIST_ELEMENTS,
   NFTA_SET_ELEM_LIST_SET,
   NFTA_SET_ELEM_LIST_TABLE,
   NFTA_SET_ELEM_USERDATA,
+  NFTA_SET_FLAGS,
   NFTA_SET_ID,
   NFTA_SET_KEY_LEN,
   NFTA_SET_KEY_TYPE,
@@ -41,15 +47,43 @@ import {
   NFTA_TABLE_NAME,
 } from "./abi.ts";
 import { type Hook, USERDATA_COMMENT } from "./decode.ts";
-import { addData, RuleBody } from "./expressions.ts";
+import { addData, nftFamily, RuleBody } from "./expressions.ts";
 
 // What the kernel stores for the nft program without reading it: its data types, and comments.
-const NFT_TYPE_IPV4_ADDR = 7;
-const NFT_TYPE_IPV6_ADDR = 8;
-const COMMENT_MAX = 127;
+const TYPE_IPV4_ADDR = 7;
+const TYPE_IPV6_ADDR = 8;
+const TYPE_INET_PROTO = 12;
+const TYPE_INET_SERVICE = 13;
+const BITS_PER_TYPE = 6;
+export const COMMENT_MAX = 127;
+
+/** Of a set's keys or a map's values. */
+export interface DataType {
+  readonly id: number;
+  readonly size: number;
+}
+
+export function addressType(family: Family): DataType {
+  return { id: family === 4 ? TYPE_IPV4_ADDR : TYPE_IPV6_ADDR, size: addressSize(family) };
+}
+
+export function protocolType(): DataType {
+  return { id: TYPE_INET_PROTO, size: 1 };
+}
+
+export function portType(): DataType {
+  return { id: TYPE_INET_SERVICE, size: 2 };
+}
+
+/** `first` may be a concatenation itself. Each field is padded with zeros to a multiple of four bytes. */
+export function concatenation(first: DataType, second: DataType): DataType {
+  return { id: (first.id << BITS_PER_TYPE) | second.id, size: align(first.size) + align(second.size) };
+}
 
 export interface SetElement {
   readonly key: Buffer;
+  /** In a map. */
+  readonly value?: Buffer;
   readonly comment: string;
 }
 
@@ -91,9 +125,10 @@ export class Table {
     request.string(NFTA_SET_ELEM_LIST_SET, set);
     if (flags === NLM_F_DUMP) return request;
     request.nested(NFTA_SET_ELEM_LIST_ELEMENTS, () => {
-      for (const { key, comment } of elements) {
+      for (const { key, value, comment } of elements) {
         request.nested(NFTA_LIST_ELEM, () => {
           addData(request, NFTA_SET_ELEM_KEY, key);
+          if (value !== undefined) addData(request, NFTA_SET_ELEM_DATA, value);
           if (comment !== "") request.bytes(NFTA_SET_ELEM_USERDATA, encodeComment(comment));
         });
       }
@@ -154,13 +189,39 @@ export class Table {
     return this.#ruleRequest(NFT_MSG_GETRULE, NLM_F_DUMP, chain);
   }
 
-  ensureAddressSet(set: string, family: Family): Request {
-    const request = this.#request(NFT_MSG_NEWSET, NLM_F_CREATE, NFTA_SET_TABLE);
+  /** Of every chain. */
+  listAllRules(): Request {
+    return this.#request(NFT_MSG_GETRULE, NLM_F_DUMP, NFTA_RULE_TABLE);
+  }
+
+  #setRequest(type: number, flags: number, set: string): Request {
+    const request = this.#request(type, flags, NFTA_SET_TABLE);
     request.string(NFTA_SET_NAME, set);
-    request.u32be(NFTA_SET_KEY_TYPE, family === 4 ? NFT_TYPE_IPV4_ADDR : NFT_TYPE_IPV6_ADDR);
-    request.u32be(NFTA_SET_KEY_LEN, family === 4 ? 4 : 16);
+    return request;
+  }
+
+  ensureSet(set: string, key: DataType): Request {
+    const request = this.#setRequest(NFT_MSG_NEWSET, NLM_F_CREATE, set);
+    request.u32be(NFTA_SET_KEY_TYPE, key.id);
+    request.u32be(NFTA_SET_KEY_LEN, key.size);
     request.u32be(NFTA_SET_ID, 1); // required, though we refer to sets by name
     return request;
+  }
+
+  ensureAddressSet(set: string, family: Family): Request {
+    return this.ensureSet(set, addressType(family));
+  }
+
+  ensureMap(map: string, key: DataType, value: DataType): Request {
+    const request = this.ensureSet(map, key);
+    request.u32be(NFTA_SET_FLAGS, NFT_SET_MAP);
+    request.u32be(NFTA_SET_DATA_TYPE, value.id);
+    request.u32be(NFTA_SET_DATA_LEN, value.size);
+    return request;
+  }
+
+  deleteSet(set: string): Request {
+    return this.#setRequest(NFT_MSG_DELSET, 0, set);
   }
 
   listSets(): Request {
@@ -173,11 +234,19 @@ export class Table {
   }
 
   createElement(set: string, element: SetElement): Request {
-    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE | NLM_F_EXCL, set, [element]);
+    return this.createElements(set, [element]);
+  }
+
+  createElements(set: string, elements: readonly SetElement[]): Request {
+    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE | NLM_F_EXCL, set, elements);
   }
 
   deleteElement(set: string, key: Buffer): Request {
-    return this.#elementRequest(NFT_MSG_DELSETELEM, 0, set, [{ key, comment: "" }]);
+    return this.deleteElements(set, [{ key, comment: "" }]);
+  }
+
+  deleteElements(set: string, elements: readonly SetElement[]): Request {
+    return this.#elementRequest(NFT_MSG_DELSETELEM, 0, set, elements);
   }
 
   getElement(set: string, key: Buffer): Request {
@@ -187,4 +256,8 @@ export class Table {
   listElements(set: string): Request {
     return this.#elementRequest(NFT_MSG_GETSETELEM, NLM_F_DUMP, set, []);
   }
+}
+
+export function ipTable(family: Family, name: string): Table {
+  return new Table(nftFamily(family), name);
 }

@@ -89,3 +89,8 @@ export function lookUpRoute(socket: Netlink, query: RouteQuery): RouteAnswer {
     throw error;
   }
 }
+
+/** For a packet of the host's own. */
+export function routeTo(socket: Netlink, destination: Address): RouteAnswer {
+  return lookUpRoute(socket, { source: undefined, destination, incomingIndex: 0, boundIndex: 0, mark: 0 });
+}

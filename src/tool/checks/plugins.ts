@@ -1,9 +1,9 @@
 // The programs that a config needs.
 import { quoted } from "../../cni/messages.ts";
-import { BUILT_IN_IPAM, FLANNEL } from "../../cni/plugin-names.ts";
+import { BUILT_IN_IPAM, FLANNEL, keptPath } from "../../cni/plugin-names.ts";
 import { findProgram } from "../../sys/process.ts";
 import { isExecutable, nameExists } from "../install/atomic-files.ts";
-import { isOursAt, keptPath, TOOL } from "../node/binaries.ts";
+import { isOursAt, TOOL } from "../node/binaries.ts";
 import { type ConfigFile, typeOf } from "../node/conf-dir.ts";
 import { type Directories, toolCommand } from "../node/directories.ts";
 import type { Network } from "../node/network.ts";

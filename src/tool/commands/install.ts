@@ -1,5 +1,5 @@
 // flannelette install
-import { FLANNEL } from "../../cni/plugin-names.ts";
+import { FLANNEL, keptPath } from "../../cni/plugin-names.ts";
 import type { SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
 import { parentOf, statusIfPresent } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
@@ -10,7 +10,7 @@ import { checkNatExemptions } from "../checks/firewall.ts";
 import { isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "../install/atomic-files.ts";
 import { planConfigs, type PlannedConfigs } from "../install/config.ts";
 import { Plan } from "../install/plan.ts";
-import { isOurs, keptPath, OTHER_NAMES, readBinary, TOOL } from "../node/binaries.ts";
+import { isOurs, OTHER_NAMES, readBinary, TOOL } from "../node/binaries.ts";
 import { type ConfigFile, readConfDir } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { networkOf, ownConfigs } from "../node/network.ts";

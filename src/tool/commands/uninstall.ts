@@ -1,11 +1,11 @@
 // flannelette uninstall
-import { FLANNEL } from "../../cni/plugin-names.ts";
+import { FLANNEL, keptPath } from "../../cni/plugin-names.ts";
 import { jsonStrings } from "../../json/value.ts";
 import { TABLE_NAME } from "../../rules/masquerade/nftables.ts";
 import { removeIfPresent, rename } from "../../sys/files.ts";
 import { nameExists } from "../install/atomic-files.ts";
 import { Plan } from "../install/plan.ts";
-import { isOursAt, keptPath, OTHER_NAMES, readBinary, TOOL } from "../node/binaries.ts";
+import { isOursAt, OTHER_NAMES, readBinary, TOOL } from "../node/binaries.ts";
 import type { Directories } from "../node/directories.ts";
 import { Findings } from "../report/findings.ts";
 import type { Report } from "../report/report.ts";

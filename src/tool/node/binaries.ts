@@ -13,11 +13,6 @@ const SIZE_LIMIT = 512 * 1024 * 1024;
 /** From the plugin's banner. By holding this text, the tool has it too. */
 const SIGNATURE = "CNI Plugin flannel version flannelette ";
 
-/** Where the plugin that ours replaced is kept. */
-export function keptPath(path: string): string {
-  return `${path}.before-flannelette`;
-}
-
 /** Empty for anything but a regular file. */
 export function readBinary(path: string): Buffer {
   return statusIfPresent(path)?.isRegular === true ? readBytes(path, SIZE_LIMIT) : Buffer.alloc(0);

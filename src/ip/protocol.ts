@@ -1,0 +1,31 @@
+// The transport protocols that have ports.
+
+// netinet/in.h
+export const IPPROTO_TCP = 6;
+export const IPPROTO_UDP = 17;
+export const IPPROTO_SCTP = 132;
+
+export const PORT_MAX = 65535;
+
+export function isPort(number: number): boolean {
+  return number >= 1 && number <= PORT_MAX;
+}
+
+/** In network order. */
+export function portBytes(port: number): Buffer {
+  return Buffer.from([port >> 8, port & 0xff]);
+}
+
+/** Takes a name in any letter case, or a number. */
+export function parseProtocol(text: string): number | undefined {
+  const name = text.toLowerCase();
+  if (name === "tcp" || name === "6") return IPPROTO_TCP;
+  if (name === "udp" || name === "17") return IPPROTO_UDP;
+  return name === "sctp" || name === "132" ? IPPROTO_SCTP : undefined;
+}
+
+export function protocolName(protocol: number): string {
+  if (protocol === IPPROTO_TCP) return "tcp";
+  if (protocol === IPPROTO_UDP) return "udp";
+  return protocol === IPPROTO_SCTP ? "sctp" : `${protocol}`;
+}

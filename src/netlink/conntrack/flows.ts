@@ -1,0 +1,113 @@
+// The kernel's table of tracked connections. These functions take a NETLINK_NETFILTER socket.
+import type { Address, Family } from "../../ip/address.ts";
+import { portBytes } from "../../ip/protocol.ts";
+import { ENOENT } from "../../sys/errno.ts";
+import { NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, Payload, Request } from "../codec.ts";
+import { NFGENMSG_SIZE } from "../nftables/decode.ts";
+import { addressFamily, addressOf } from "../route/address.ts";
+import type { Change, Netlink } from "../socket.ts";
+import {
+  CTA_FILTER,
+  CTA_FILTER_ORIG_FLAGS,
+  CTA_ID,
+  CTA_IP_V4_DST,
+  CTA_IP_V4_SRC,
+  CTA_IP_V6_DST,
+  CTA_IP_V6_SRC,
+  CTA_PROTO_DST_PORT,
+  CTA_PROTO_NUM,
+  CTA_PROTO_SRC_PORT,
+  CTA_TUPLE_IP,
+  CTA_TUPLE_ORIG,
+  CTA_TUPLE_PROTO,
+  CTA_TUPLE_REPLY,
+  CTA_ZONE,
+  IPCTNL_MSG_CT_DELETE,
+  IPCTNL_MSG_CT_GET,
+  NFNL_SUBSYS_CTNETLINK,
+} from "./abi.ts";
+
+// The fields that a dump is filtered by. No header has them: see CTA_FILTER_F_* in nf_conntrack_netlink.c.
+const FILTER_BY_PROTOCOL = 8;
+const FILTER_BY_DESTINATION_PORT = 32;
+
+export interface Flow {
+  /** Where the first packet was sent, before any translation. */
+  readonly destination: Address;
+  readonly destinationPort: number;
+  /** Where it went, after translation. */
+  readonly responder: Address;
+  readonly responderPort: number;
+}
+
+function flowRequest(type: number, flags: number, family: Family): Request {
+  return new Request((NFNL_SUBSYS_CTNETLINK << 8) | type, flags, Buffer.from([addressFamily(family), 0, 0, 0]));
+}
+
+/** The kernel can filter by one port only. */
+function listing(family: Family, protocol: number, ports: ReadonlySet<number>): Request {
+  const onlyPort = ports.size === 1 ? [...ports].pop() : undefined;
+  const request = flowRequest(IPCTNL_MSG_CT_GET, NLM_F_DUMP, family);
+  request.nested(CTA_TUPLE_ORIG, () => {
+    request.nested(CTA_TUPLE_PROTO, () => {
+      request.u8(CTA_PROTO_NUM, protocol);
+      if (onlyPort !== undefined) request.bytes(CTA_PROTO_DST_PORT, portBytes(onlyPort));
+    });
+  });
+  request.nested(CTA_FILTER, () => {
+    request.u32(CTA_FILTER_ORIG_FLAGS, FILTER_BY_PROTOCOL | (onlyPort === undefined ? 0 : FILTER_BY_DESTINATION_PORT));
+  });
+  return request;
+}
+
+function portIn(transport: Payload, type: number): number {
+  const bytes = transport.bytes(type);
+  return bytes.length === 2 ? bytes.readUInt16BE(0) : 0;
+}
+
+/** Undefined unless it is one that was asked for: before Linux 5.8 the kernel ignores the filter. */
+function decodeFlow(entry: Payload, family: Family, protocol: number, ports: ReadonlySet<number>): Flow | undefined {
+  const original = entry.nested(CTA_TUPLE_ORIG);
+  const transport = original.nested(CTA_TUPLE_PROTO);
+  const destinationPort = portIn(transport, CTA_PROTO_DST_PORT);
+  if (transport.u8(CTA_PROTO_NUM, 0) !== protocol || !ports.has(destinationPort)) return undefined;
+  const reply = entry.nested(CTA_TUPLE_REPLY);
+  const addressIn = (tuple: Payload, type: number): Address | undefined =>
+    addressOf(addressFamily(family), tuple.nested(CTA_TUPLE_IP).bytes(type));
+  const destination = addressIn(original, family === 4 ? CTA_IP_V4_DST : CTA_IP_V6_DST);
+  const responder = addressIn(reply, family === 4 ? CTA_IP_V4_SRC : CTA_IP_V6_SRC);
+  if (destination === undefined || responder === undefined) return undefined;
+  const responderPort = portIn(reply.nested(CTA_TUPLE_PROTO), CTA_PROTO_SRC_PORT);
+  return { destination, destinationPort, responder, responderPort };
+}
+
+/** Without the tuple, this request would empty the table. The id spares a newer flow with the same tuple. */
+function deletion(entry: Payload, family: Family): Request {
+  const request = flowRequest(IPCTNL_MSG_CT_DELETE, NLM_F_ACK, family);
+  request.bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, entry.bytes(CTA_TUPLE_ORIG));
+  for (const type of [CTA_ZONE, CTA_ID]) {
+    if (entry.has(type)) request.bytes(type, entry.bytes(type));
+  }
+  return request;
+}
+
+/**
+ * Makes the kernel forget the selected flows to any of `ports`, so that the next packet of each meets the NAT rules
+ * afresh. The kernel walks its whole hash table for this, which takes milliseconds even when it is empty.
+ */
+export function forgetFlows(
+  socket: Netlink,
+  family: Family,
+  protocol: number,
+  ports: ReadonlySet<number>,
+  isSelected: (flow: Flow) => boolean,
+): void {
+  const deletions: Change[] = [];
+  socket.scan("list tracked connections", listing(family, protocol, ports), (body) => {
+    const entry = new Payload(body, NFGENMSG_SIZE);
+    const flow = decodeFlow(entry, family, protocol, ports);
+    if (flow === undefined || !isSelected(flow)) return;
+    deletions.push({ operation: "delete a tracked connection", request: deletion(entry, family), harmless: ENOENT });
+  });
+  socket.changeAll(deletions);
+}

@@ -1,0 +1,25 @@
+// The plugin that runs under the name portmap.
+import type { Plugin } from "../../cni/serve.ts";
+import { VERSION } from "../../version.ts";
+import { addPortmap } from "./add.ts";
+import { checkPortmap } from "./check.ts";
+import { delPortmap, gcPortmap } from "./del.ts";
+
+export function portmapPlugin(): Plugin {
+  return {
+    about: `CNI portmap plugin flannelette ${VERSION}`,
+    add: (call) => addPortmap(call),
+    del: (call): string[] => {
+      delPortmap(call);
+      return [];
+    },
+    check: (call) => {
+      checkPortmap(call);
+    },
+    gc: (call) => {
+      gcPortmap(call);
+    },
+    // Whether host ports can be served has no bearing on pods without them, and a failed STATUS would evict them all.
+    status: (_call) => {},
+  };
+}

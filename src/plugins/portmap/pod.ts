@@ -1,0 +1,74 @@
+// What portmap learns about the pod from the plugins before it.
+import { hostEndOf, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import { interfaceNameProblem } from "../../cni/attachment.ts";
+import type { Call } from "../../cni/call.ts";
+import { NO_INTERFACE, type Result } from "../../cni/result.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import { listAllAddresses } from "../../netlink/route/address.ts";
+import { type Link, linkByName } from "../../netlink/route/link.ts";
+import type { Netlink } from "../../netlink/socket.ts";
+import type { Publication } from "../../rules/host-ports/records.ts";
+import { EINVAL, errnoOf } from "../../sys/errno.ts";
+import { isAbsence } from "../../sys/files.ts";
+import { type Namespace, openNamespace } from "../../sys/namespace.ts";
+import type { PortmapConfig } from "./config.ts";
+
+/** The first of each family, passing over those that are said to be on another interface, such as lo. */
+export function podAddresses(result: Result, ifName: string): Prefix[] {
+  const addresses: Prefix[] = [];
+  for (const { address, interfaceIndex } of result.ips) {
+    const entry = interfaceIndex === NO_INTERFACE ? undefined : result.interfaces.at(interfaceIndex);
+    if (entry !== undefined && (entry.name !== ifName || entry.sandbox === "")) continue;
+    if (!addresses.some((known) => known.address.family === address.address.family)) addresses.push(address);
+  }
+  return addresses;
+}
+
+/** Undefined if the namespace is gone. portmap never needs it. */
+function inPod<T>(netns: string, look: (namespace: Namespace, socket: Netlink) => T): T | undefined {
+  let opened: Namespace;
+  try {
+    opened = openNamespace(netns);
+  } catch (error) {
+    if (isAbsence(error) || errnoOf(error) === EINVAL) return undefined;
+    throw error;
+  }
+  using namespace = opened;
+  using socket = routeSocketIn(namespace);
+  return look(namespace, socket);
+}
+
+/** The host's end of the pod's veth, whose end later proves that the pod is gone. Most results list it. */
+export function findPodVeth(routes: Netlink, call: Call, result: Result): Link | undefined {
+  const listed = result.interfaces.filter((entry) => entry.sandbox === "" && interfaceNameProblem(entry.name) === "");
+  for (const { name } of listed.reverse()) {
+    const link = linkByName(routes, name);
+    if (link !== undefined && link.kind === "veth") return link;
+  }
+  return inPod<Link | undefined>(call.netns, (namespace, socket) => {
+    const podEnd = linkByName(socket, call.attachment.ifName);
+    return podEnd === undefined ? undefined : hostEndOf(routes, namespace, podEnd);
+  });
+}
+
+export function publicationOf(call: Call, config: PortmapConfig, result: Result, veth: Link | undefined): Publication {
+  return {
+    owner: call.attachment,
+    netns: call.netns,
+    addresses: podAddresses(result, call.attachment.ifName),
+    masquerade: config.masquerade,
+    markBit: config.markBit,
+    namesBackend: config.namesBackend,
+    veth: veth === undefined ? undefined : { index: veth.index, name: veth.name },
+  };
+}
+
+/** The addresses of the pod's other interfaces, or undefined if its namespace is gone. */
+export function siblingAddresses(call: Call): string[] | undefined {
+  return inPod<string[]>(call.netns, (_namespace, socket) => {
+    const own = linkByName(socket, call.attachment.ifName)?.index ?? 0;
+    return listAllAddresses(socket)
+      .filter((address) => address.linkIndex !== own)
+      .map((address) => address.prefix.address.text);
+  });
+}

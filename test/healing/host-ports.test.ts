@@ -1,0 +1,295 @@
+// No host port leads to an address that has a new holder, whoever made it, and live pods get theirs back.
+import { describe, expect } from "vitest";
+import { chooseIptables, UPSTREAM } from "../differential/support/upstream.ts";
+import {
+  answer,
+  DUAL_STACK,
+  expectAnswers,
+  flannelConfig,
+  HOST_PORT_RECORDS,
+  hostPortElements,
+  hostPortState,
+  keeping,
+  newNode,
+  nftRuleset,
+  portmapConfig,
+  publish,
+  tcp,
+  test,
+  udp,
+  type CallOptions,
+  type Pod,
+  type TestNode,
+} from "../support/index.ts";
+import { stockNode, TOOL } from "../tool/support.ts";
+import { collectProvenDead, CONFIG, GATEWAY, reboot, useSubnet } from "./support.ts";
+
+const BACKENDS = ["flannelette", "iptables-nft", "iptables-legacy", "nftables"] as const;
+
+/** Debian's portmap is too old for the nftables backend. These are the rules of 1.9.1. */
+function writeNftablesBackend(node: TestNode, pod: Pod, { runtimeConfig, prevResult }) {
+  for (const { address } of prevResult.ips) {
+    const target = address.split("/")[0];
+    const [family, host] = target.includes(":") ? ["ip6", `[${target}]`] : ["ip", target];
+    const table = `${family} cni_hostport`;
+    const own = (chain: string, rule: string) => `add rule ${table} ${chain} ${rule} comment "${pod.id}"`;
+    const lines = [
+      `add table ${table}`,
+      `add chain ${table} hostports`,
+      `add chain ${table} masquerading { type nat hook postrouting priority 100; }`,
+      ...["prerouting", "output"].flatMap((hook) => [
+        `add chain ${table} ${hook} { type nat hook ${hook} priority -100; }`,
+        `flush chain ${table} ${hook}`,
+        `add rule ${table} ${hook} fib daddr type local jump hostports`,
+      ]),
+      ...runtimeConfig.portMappings.map(({ protocol, hostPort, containerPort, hostIP }) =>
+        own(
+          "hostports",
+          `${hostIP ? `ip daddr ${hostIP}` : ""} ${protocol} dport ${hostPort} dnat to ${host}:${containerPort}`,
+        ),
+      ),
+      own("masquerading", `${family} saddr ${target} ${family} daddr ${target} masquerade`),
+    ];
+    node.must(["nft", "-f", "-"], { input: lines.join("\n") });
+  }
+}
+
+/** A node's host ports as one backend makes them. */
+function useBackend(node: TestNode, backend: (typeof BACKENDS)[number]) {
+  const PATH = chooseIptables(node, backend === "iptables-legacy" ? "legacy" : "nft");
+  const env = { PATH: backend === "iptables-legacy" ? PATH : "" };
+  return {
+    /** Only iptables-legacy gives our calls a program to run. */
+    call: { env } as CallOptions,
+    env,
+    publish(pod: Pod, mappings: object[], ifname = "eth0", result = node.add(pod, CONFIG, { ifname, env })) {
+      const config = portmapConfig(mappings, result);
+      if (backend === "nftables") writeNftablesBackend(node, pod, config);
+      else node.add(pod, config, backend === "flannelette" ? { ifname } : { ...UPSTREAM, env: { PATH }, ifname });
+      return config;
+    },
+    rules: () =>
+      nftRuleset(node) + node.sh("iptables-legacy-save; ip6tables-legacy-save").replace(/^#.*|\[\d+:\d+\]/gm, ""),
+  };
+}
+
+const gc = (list: unknown) => ({ ...CONFIG, cniVersion: "1.1.0", "cni.dev/valid-attachments": list });
+
+const CLEANERS: Record<string, (node: TestNode, env: object) => void> = {
+  reclaim: () => {},
+  "GC with a list": (node, env) => node.succeeds("GC", undefined, gc([]), { env }),
+  "GC with null": (node, env) => node.succeeds("GC", undefined, gc(null), { env }),
+  "flannelette gc": (node, env) => node.must([TOOL, "gc"], { env }),
+};
+
+describe.for(BACKENDS)("with ports made by %s", (backend) => {
+  test.for(Object.keys(CLEANERS))(
+    "on a /30, %s ends a vanished pod's ports before its address is reused",
+    async (way) => {
+      const node = await stockNode();
+      useSubnet(node, 30);
+      const ports = useBackend(node, backend);
+      const [dead, heir] = node.pods(2);
+      ports.publish(dead, [tcp(8080), udp(5353)]);
+      const [server] = await Promise.all([answer(dead, "dead"), answer(heir, "heir")]);
+      const probes = (outcome: string) => ({
+        [`tcp ${GATEWAY} 8080`]: outcome,
+        [`udp ${GATEWAY} 5353 from 4000`]: outcome,
+      });
+      expectAnswers(node, probes("dead"));
+      await server.stop();
+      node.vanish(dead);
+
+      CLEANERS[way](node, ports.env);
+      if (way !== "reclaim") expect(ports.rules()).not.toContain(dead.id);
+      node.add(heir, CONFIG, ports.call);
+      expectAnswers(node, { ...probes("refused"), "tcp 10.244.1.2 80": "heir" });
+      expect(ports.rules()).not.toMatch(new RegExp(`${dead.id}|CNI-DN-|10\\.244\\.1\\.2\\b`));
+      expect(hostPortState(node)).toEqual([]);
+    },
+  );
+
+  test("the ports of a container's other interface outlast those of the one that goes", async ({ node, pod }) => {
+    const ports = useBackend(node, backend);
+    const plain = flannelConfig({ isDefaultGateway: false }, { ipam: { routes: [] } });
+    const configs = ["eth0", "eth1", "eth2"].map((ifname, n) =>
+      ports.publish(pod, [tcp(8080 + n)], ifname, node.add(pod, plain, { ifname })),
+    );
+    await answer(pod, "a");
+    pod.ip("link del eth2");
+    collectProvenDead(node, CONFIG, ports.call);
+    node.del(pod, { ...configs[1], prevResult: undefined }, { ...ports.call, ifname: "eth1" });
+    expectAnswers(node, {
+      [`tcp ${GATEWAY} 8080`]: "a",
+      [`tcp ${GATEWAY} 8081`]: "refused",
+      [`tcp ${GATEWAY} 8082`]: "refused",
+    });
+    node.succeeds("CHECK", pod, configs[0], ports.call);
+  });
+
+  test("a pod is checked, and deleted whole, beside another", ({ node }) => {
+    // ip6tables-legacy 1.8.9 tells upstream that a second port's rules exist already, so it never writes them.
+    if (backend !== "iptables-legacy") node.writeSubnetEnv(DUAL_STACK);
+    const ports = useBackend(node, backend);
+    // The second id is too long for a comment. With nftables, upstream refuses such an id.
+    const [other, pod] = [node.pod(), node.pod("second", "x".repeat(backend === "nftables" ? 64 : 300))];
+    ports.publish(other, [tcp(1)]);
+    const before = ports.rules();
+    const sctp = { hostPort: 9, containerPort: 9, protocol: "sctp" };
+    const config = ports.publish(pod, [...Array.from({ length: 17 }, (_, n) => tcp(100 + n)), udp(53), sctp]);
+    node.succeeds("CHECK", pod, config, ports.call);
+    const changed = { ...config, runtimeConfig: { portMappings: [{ ...udp(53), containerPort: 54 }] } };
+    expect(node.fails("CHECK", pod, changed, ports.call).code).toBe(101);
+    node.succeeds("GC", undefined, keeping(portmapConfig(undefined), [other, pod]), ports.call);
+    node.succeeds("CHECK", pod, config, ports.call);
+    node.del(pod, config, ports.call);
+    expect(ports.rules().replace(/counter packets \d+ bytes \d+/g, "")).toBe(
+      before.replace(/counter packets \d+ bytes \d+/g, ""),
+    );
+  });
+
+  test("our ADD takes just the ports that it asks for", async ({ node }) => {
+    const ports = useBackend(node, backend);
+    const [old, next] = node.pods(2);
+    const config = ports.publish(old, [tcp(1), udp(1), tcp(2, GATEWAY), tcp(3, "10.244.1.200"), tcp(4)]);
+    node.ip("address add 10.244.1.200/32 dev lo");
+    await Promise.all([answer(old, "old"), answer(next, "next")]);
+    const own = portmapConfig([tcp(1), tcp(2), tcp(3, GATEWAY)], node.add(next, CONFIG));
+    expect(node.cni("ADD", next, own, ports.call).stderr).toContain(old.id);
+    const taken = { [`tcp ${GATEWAY} 1`]: "next", [`tcp ${GATEWAY} 2`]: "next", [`tcp ${GATEWAY} 3`]: "next" };
+    expectAnswers(node, {
+      ...taken,
+      [`udp ${GATEWAY} 1`]: "old",
+      "tcp 10.244.1.200 3": "old",
+      [`tcp ${GATEWAY} 4`]: "old",
+    });
+    node.del(old, config, backend === "iptables-nft" ? UPSTREAM : ports.call);
+    expectAnswers(node, taken);
+    expect(ports.rules()).not.toContain(old.id);
+  });
+});
+
+test("one run of each program clears many dead pods out of iptables-legacy, and a plain DEL runs none", async ({
+  node,
+}) => {
+  const ports = useBackend(node, "iptables-legacy");
+  const [live, ...dead] = node.pods(4);
+  node.add(live, CONFIG);
+  dead.forEach((pod, n) => ports.publish(pod, [tcp(8080 + n)]));
+  node.vanish(...dead);
+  const traced = { ...ports.call, wrapper: ["strace", "-f", "-o", "/run/trace", "-e", "trace=execve"] };
+  // A launcher script and the program that it becomes are one process.
+  const programs = (name = /tables/) => {
+    const starts = node
+      .read("/run/trace")
+      .split("\n")
+      .filter((line) => name.test(line));
+    return [...new Set(starts.map((line) => line.split(" ")[0]))];
+  };
+
+  node.del(live, portmapConfig([]), traced);
+  expect(programs()).toEqual([]);
+  node.del(live, CONFIG, traced);
+  expect(programs()).toEqual([]);
+  collectProvenDead(node, CONFIG, traced);
+  expect(programs(/-(save|restore)"/)).toHaveLength(2);
+  expect(ports.rules()).not.toContain("CNI-DN-");
+});
+
+describe("our ports", () => {
+  const load = (node: TestNode, ruleset: string) => node.must(["nft", "-f", "-"], { input: ruleset });
+
+  test.for([
+    ["a flush", () => "flush ruleset"],
+    ["a reload of an old ruleset", (saved: string) => `flush ruleset\n${saved}`],
+    ["an old ruleset loaded on top", (saved: string) => saved],
+    ["a flushed table", () => "flush table ip flannelette; flush table ip6 flannelette"],
+  ] as const)("are put right after %s, even by a pod that has none", async ([, commands], { node }) => {
+    node.writeSubnetEnv(DUAL_STACK);
+    const [kept, deleted, dead, late, heir] = node.pods(5);
+    const configs = [publish(node, kept, [tcp(1), tcp(1, GATEWAY)], { masqAll: true })];
+    publish(node, deleted, [tcp(2)]);
+    const saved = nftRuleset(node);
+    node.del(deleted, CONFIG);
+    configs.push(publish(node, late, [udp(3)], { markMasqBit: 5 }));
+    const right = hostPortState(node);
+    publish(node, dead, [tcp(4)]);
+    node.vanish(dead);
+    await Promise.all([answer(kept, "kept"), answer(late, "late"), answer(heir, "heir")]);
+
+    load(node, commands(saved));
+    node.add(heir, portmapConfig([], node.add(heir, CONFIG, { args: "IP=10.244.1.3" })));
+    expect(hostPortState(node)).toEqual(right);
+    expectAnswers(node, {
+      "tcp 127.0.0.1 1": "kept",
+      [`tcp ${GATEWAY} 2`]: "refused",
+      "udp fd00:10:244:1::1 3": "late",
+    });
+    [kept, late].forEach((pod, n) => node.succeeds("CHECK", pod, configs[n]));
+    expect(nftRuleset(node).match(/jump hostports/g)).toHaveLength(4);
+  });
+
+  test("of the last boot, loaded from a saved ruleset, go with the first ADD", ({ node, pod }) => {
+    publish(node, pod, [tcp(1)]);
+    const saved = nftRuleset(node);
+    reboot(node, [pod]);
+    load(node, saved);
+    const next = node.pod();
+    publish(node, next, [tcp(2)]);
+    expect(nftRuleset(node)).not.toContain(pod.id);
+    node.del(next, CONFIG);
+    expect(hostPortState(node)).toEqual([]);
+  });
+
+  test.for([
+    ["lost with their directory", `rm -r ${HOST_PORT_RECORDS}`],
+    ["lost", `rm ${HOST_PORT_RECORDS}/*`],
+    ["torn", `truncate -s 40 ${HOST_PORT_RECORDS}/*`],
+    ["of a later release", `sed -i 's/"version":1/"version":2/' ${HOST_PORT_RECORDS}/*`],
+  ])("whose records are %s stay open, and can still be deleted", ([, damage], { node }) => {
+    const [a, b, c, next] = node.pods(4);
+    const configs = [a, b, c].map((pod, n) => publish(node, pod, [tcp(n + 1)]));
+    const elements = hostPortElements(node);
+    node.sh(damage);
+    node.del(next, publish(node, next, [tcp(9)], { masqAll: true }));
+    expect(hostPortElements(node)).toEqual(elements);
+    node.succeeds("CHECK", a, configs[0]);
+
+    node.del(a, configs[0]);
+    node.vanish(b);
+    node.del(b, CONFIG);
+    node.succeeds("CHECK", c, configs[2]);
+    node.succeeds("GC", undefined, gc([]));
+    expect(hostPortState(node)).toEqual([]);
+  });
+
+  test("are restored from a record of format 1", async ({ node, pod }) => {
+    node.add({ id: "a", netns: pod.netns }, CONFIG);
+    const [boot, inode] = node.sh("cat /proc/sys/kernel/random/boot_id; stat -Lc %i /proc/self/ns/net").split("\n");
+    node.write(
+      `${HOST_PORT_RECORDS}/3e9259e392`,
+      `{"version":1,"boot":"${boot}","hostNamespace":${inode},"network":"cbr0","container":"a","interface":"eth0",` +
+        `"netns":"/run/netns/pod1","veth":3,"vethName":"veth0","addresses":["10.244.1.2/24"],"masquerade":"local",` +
+        `"markBit":13,"namesBackend":false,"addedAt":1,"closing":false,"mappings":["tcp 8080 80 *","udp 5353 53 127.0.0.1"]}\n`,
+    );
+    node.succeeds("GC", undefined, portmapConfig(undefined, undefined, { cniVersion: "1.1.0" }));
+    await answer(pod, "a");
+    expectAnswers(node, { "tcp 127.0.0.1 8080": "a", "udp 127.0.0.1 5353": "a" });
+  });
+
+  test("of another host namespace that shares /run are neither restored nor removed", async () => {
+    const node = await newNode();
+    const pod = node.pod();
+    publish(node, pod, [tcp(1)]);
+    const state = hostPortState(node);
+    const other = node.pod("other-host");
+    const there = { wrapper: ["nsenter", `--net=${other.netns}`] };
+    const config = portmapConfig([tcp(2)], { ips: [{ address: "10.9.0.2/24" }] });
+    node.add({ id: "b", netns: "/run/none" }, config, there);
+    expect(hostPortElements(other)).toHaveLength(3);
+    node.del(pod, config, there);
+    node.succeeds("GC", undefined, keeping(config, []), there);
+    expect(hostPortElements(other)).toEqual([]);
+    expect(hostPortState(node)).toEqual(state);
+  });
+});
