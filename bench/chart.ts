@@ -2,14 +2,15 @@
 import { advantage, figure, type Report, type Row } from "./results.ts";
 
 const CHARTED = [
+  "pod.add",
+  "pod.del",
+  "port.add",
+  "port.del",
+  "limits.add",
+  "limits.del",
+  "ports.add",
   "stock.add",
-  "dual.add",
-  "masq.add",
-  "stock.del",
-  "masq.del",
-  "pidns.del",
   "burst",
-  "leases.large.cycle",
 ];
 
 const COLOURS = { ours: "#0b6bcb", floor: "#0a2f57", peer: "#b4bcc6", text: "#1f2328", note: "#59636e" };

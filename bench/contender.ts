@@ -1,13 +1,15 @@
-// The two sets of plugins that are compared.
+// The sets of plugins that are compared.
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { copyFileSync, existsSync, mkdirSync, readFileSync, realpathSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { DUAL_STACK, IPV4, IPV6, STOCK_CONFIG, subnetEnv } from "../testbed/network.ts";
-import { UPSTREAM_PLUGINS } from "../scripts/lib/paths.ts";
 
-export type Side = "ours" | "peer";
+/** `newer` is a second peer, for the whole-pod rows only. */
+export type Side = "ours" | "peer" | "newer";
+
+const PLUGIN_NAMES = ["bridge", "host-local", "loopback", "portmap", "bandwidth"];
 
 export interface Contender {
   readonly side: Side;
@@ -58,29 +60,27 @@ function describe(program: string, name?: string): string {
   return `${name ?? `${stderr}${stdout}`.split("\n")[0]} (SHA-256 ${digest.slice(0, 12)})`;
 }
 
-/** Both sides get the same portmap. */
 function makeDirectory(workspace: string, side: Side): string {
   const directory = join(workspace, side);
   mkdirSync(directory);
-  symlinkSync(join(UPSTREAM_PLUGINS, "portmap"), join(directory, "portmap"));
   return directory;
 }
 
 export function installOurs(workspace: string, binary: string): Contender {
   const directory = makeDirectory(workspace, "ours");
   copyFileSync(binary, join(directory, "flannel"));
-  symlinkSync("flannel", join(directory, "host-local"));
+  for (const name of PLUGIN_NAMES) symlinkSync("flannel", join(directory, name));
   return { side: "ours", directory, hasFlannel: true, version: describe(join(directory, "flannel")) };
 }
 
-export function installPeer(workspace: string, plugins: string): Contender {
-  const directory = makeDirectory(workspace, "peer");
+export function installPeer(workspace: string, side: Side, plugins: string): Contender {
+  const directory = makeDirectory(workspace, side);
   const hasFlannel = existsSync(join(plugins, "flannel"));
-  const names = [...(hasFlannel ? ["flannel"] : []), "bridge", "host-local"];
+  const names = [...(hasFlannel ? ["flannel"] : []), ...PLUGIN_NAMES];
   for (const name of names) {
     if (!existsSync(join(plugins, name))) throw new Error(`the peer needs a ${name} plugin, and ${plugins} has none`);
     copyFileSync(join(plugins, name), join(directory, name));
   }
   const version = `${describe(join(directory, "bridge"), packageVersion(plugins))}: ${names.join(", ")}`;
-  return { side: "peer", directory, hasFlannel, version };
+  return { side, directory, hasFlannel, version };
 }

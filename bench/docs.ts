@@ -1,21 +1,28 @@
-// Puts a run's figures into the manual.
+// Puts a run's figures into the manual and the README.
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CHECKOUT } from "../scripts/lib/paths.ts";
 import { chart } from "./chart.ts";
 import type { Report } from "./results.ts";
-import { tables } from "./tables.ts";
+import { headlines, tables } from "./tables.ts";
 
-const PAGE = join(CHECKOUT, "docs/performance.md");
 const FIGURES = /(<!-- figures:.*-->\n)[^]*(<!-- end of figures -->)/;
 
-export function rewriteDocs(report: Report): void {
-  const page = readFileSync(PAGE, "utf8");
-  if (!FIGURES.test(page)) throw new Error(`${PAGE} has lost the comments that mark its figures`);
-  const figures = `![Median times of flannelette and the peer](performance.svg)\n\n${tables(report)}`;
+function replaceFigures(file: string, figures: string): void {
+  const path = join(CHECKOUT, file);
+  const page = readFileSync(path, "utf8");
+  if (!FIGURES.test(page)) throw new Error(`${path} has lost the comments that mark its figures`);
   writeFileSync(
-    PAGE,
+    path,
     page.replace(FIGURES, (_all, start: string, end: string) => `${start}\n${figures}\n\n${end}`),
   );
-  writeFileSync(PAGE.replace(/md$/, "svg"), chart(report));
+}
+
+export function rewriteDocs(report: Report): void {
+  writeFileSync(join(CHECKOUT, "docs/performance.svg"), chart(report));
+  replaceFigures(
+    "docs/performance.md",
+    `![Median times of flannelette and the peer](performance.svg)\n\n${tables(report)}`,
+  );
+  replaceFigures("README.md", headlines(report));
 }

@@ -3,6 +3,9 @@ import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import type { Namespace } from "../testbed/namespace.ts";
 
+/** In a chain, the driver puts the output of the call before in place of this JSON string. */
+export const PREVIOUS_RESULT = "<previous result>";
+
 export interface Call {
   readonly argv: readonly string[];
   readonly env?: Readonly<Record<string, string>>;
@@ -29,8 +32,11 @@ export interface Sample {
 }
 
 export interface Batch {
-  /** `unlink` runs nothing, and deletes each call's link with a bare request. */
-  readonly mode?: "time" | "trace" | "unlink";
+  /**
+   * In a chain, no call waits for what the one before left running. `unlink` runs nothing, and deletes each call's link
+   * with a bare request.
+   */
+  readonly mode?: "time" | "trace" | "chain" | "trace-chain" | "unlink";
   readonly atOnce?: number;
 }
 
@@ -41,17 +47,20 @@ function encode({ argv, env = {}, input = "", link = "" }: Call): string {
 
 export class Driver {
   readonly emptyProgram: string;
+  readonly connectProgram: string;
   readonly #program: string;
 
   /** Compiles into `directory`. */
   constructor(directory: string) {
     this.emptyProgram = join(directory, "empty");
+    this.connectProgram = join(directory, "connect");
     this.#program = join(directory, "driver");
     const gcc = (output: string, ...sources: string[]): Buffer =>
       execFileSync("gcc", ["-O2", "-Wall", "-static", "-s", "-o", output, ...sources], {
         cwd: join(import.meta.dirname, "driver"),
       });
     gcc(this.emptyProgram, "empty.c");
+    gcc(this.connectProgram, "connect.c");
     gcc(this.#program, "main.c", "floor.c");
   }
 

@@ -1,32 +1,39 @@
 // npm run bench: our binary against a peer, in throwaway nodes. docs/performance.md explains the method.
-import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { Command, InvalidArgumentError } from "commander";
 import { chart } from "./chart.ts";
-import { installOurs, installPeer } from "./contender.ts";
+import { type Contender, installOurs, installPeer } from "./contender.ts";
 import { rewriteDocs } from "./docs.ts";
-import type { Findings, Report } from "./results.ts";
+import type { Report, Row } from "./results.ts";
 import { bitmap } from "./scenarios/bitmap.ts";
 import { burst } from "./scenarios/burst.ts";
-import { chain } from "./scenarios/chain.ts";
 import { crowd } from "./scenarios/crowd.ts";
 import { leases } from "./scenarios/leases.ts";
 import { dualStack, masquerade, pidNamespace, stock } from "./scenarios/lifecycle.ts";
+import { connections, newMapping } from "./scenarios/mappings.ts";
 import { traffic } from "./scenarios/traffic.ts";
+import { limitedPod, plainPod, podWithManyPorts, podWithPort } from "./scenarios/whole-pod.ts";
 import { type Scenario, Session } from "./session.ts";
 import { describeMachine, objections } from "./setting.ts";
 import { tables } from "./tables.ts";
 import { CHECKOUT, RELEASE_BINARY, UPSTREAM_PLUGINS } from "../scripts/lib/paths.ts";
-import { ensureTools } from "../scripts/tools/index.ts";
+import { ensureTools, newerPluginDir } from "../scripts/tools/index.ts";
 
 /** The two that leave the kernel and the disk the most to clear up come last. */
 const SCENARIOS: Record<string, Scenario> = {
+  pod: plainPod,
+  port: podWithPort,
+  limits: limitedPod,
+  ports: podWithManyPorts,
+  mapping: newMapping,
   stock,
   dual: dualStack,
   masq: masquerade,
   pidns: pidNamespace,
   burst,
-  chain,
+  connections,
   traffic,
   bitmap,
   leases,
@@ -40,6 +47,7 @@ interface Options {
   readonly quick?: boolean;
   readonly binary?: string;
   readonly peer?: string | false;
+  readonly newerPeer?: string | false;
   readonly out?: string;
   readonly docs?: boolean;
 }
@@ -67,23 +75,41 @@ function progressPrinter(): (scenario: string, step: string) => void {
   };
 }
 
+/** Debian's unstable suite keeps moving, and its plugins may one day not run here. Then the run goes on without them. */
+function installNewerPeer(workspace: string, plugins: string | undefined): Contender | undefined {
+  if (plugins !== undefined) return installPeer(workspace, "newer", plugins);
+  try {
+    ensureTools("newer-plugins");
+    execFileSync(join(newerPluginDir, "bridge"), { env: { CNI_COMMAND: "VERSION" }, stdio: "pipe" });
+    return installPeer(workspace, "newer", newerPluginDir);
+  } catch (error) {
+    console.error(`warning: there is no newer peer: ${error instanceof Error ? error.message : String(error)}`);
+    return undefined;
+  }
+}
+
 async function measure(options: Options, workspace: string): Promise<Report> {
   const { only = NAMES, quick = false, binary = RELEASE_BINARY, peer: plugins = UPSTREAM_PLUGINS } = options;
   if (!existsSync(binary)) throw new Error(`${binary} is missing: "npm run build" makes dist/flannel`);
   const ours = installOurs(workspace, binary);
-  const peer = plugins === false ? undefined : installPeer(workspace, plugins);
+  const peer = plugins === false ? undefined : installPeer(workspace, "peer", plugins);
+  const newer =
+    peer === undefined || options.newerPeer === false ? undefined : installNewerPeer(workspace, options.newerPeer);
+  const { size } = statSync(binary);
   const args = process.argv.slice(2);
   const setting = {
     Command: `\`${["npm run bench", ...(args.length > 0 ? ["--", ...args] : [])].join(" ")}\``,
-    Ours: ours.version,
+    Ours: `${ours.version}, ${size.toLocaleString("en-US")} bytes`,
     Peer: peer?.version ?? "none",
+    ...(newer && { "Newer peer": newer.version }),
     ...describeMachine(workspace),
   };
 
   const print = progressPrinter();
-  const findings: Findings[] = [];
+  const findings: Row[][] = [];
   let current = "";
-  const session = new Session(workspace, peer ? [ours, peer] : [ours], quick, (step) => print(current, step));
+  const contenders = [ours, peer, newer].filter((contender) => contender !== undefined);
+  const session = new Session(workspace, contenders, quick, (step) => print(current, step));
   try {
     for (const [name, scenario] of Object.entries(SCENARIOS).filter(([name]) => only.includes(name))) {
       current = `${name} (${findings.length + 1}/${only.length})`;
@@ -95,7 +121,7 @@ async function measure(options: Options, workspace: string): Promise<Report> {
     session.closeNodes();
     if (process.stderr.isTTY) process.stderr.write("\r\x1b[K");
   }
-  return { setting, targets: findings.flatMap((each) => each.targets), rows: findings.flatMap((each) => each.rows) };
+  return { setting, size, rows: findings.flat() };
 }
 
 async function main(options: Options): Promise<void> {
@@ -124,10 +150,12 @@ const options = new Command("npm run bench --")
   .option("--only <scenario,…>", `run some of: ${NAMES.join(", ")}`, scenarioList)
   .option("--quick", "fewer pods, leases and repetitions: enough to see that it works")
   .option("--binary <path>", "the build to measure (default: dist/flannel)", userPath)
-  .option("--peer <dir>", "bridge and host-local, and flannel if it is there (default: Debian's)", userPath)
+  .option("--peer <dir>", "upstream's plugins, with flannel if it is there (default: Debian's)", userPath)
   .option("--no-peer", "measure ours alone")
+  .option("--newer-peer <dir>", "a second peer for the whole-pod rows (default: Debian unstable's)", userPath)
+  .option("--no-newer-peer", "do without it")
   .option("--out <dir>", "where results.json and chart.svg go (default: .cache/bench)", userPath)
-  .option("--docs", "rewrite the figures in docs/performance.md, and its chart")
+  .option("--docs", "rewrite the figures in README.md and docs/performance.md, and the chart")
   .parse()
   .opts<Options>();
 

@@ -14,28 +14,19 @@ export interface Summary {
 export interface Row {
   readonly id: string;
   readonly work: string;
-  readonly unit: "ms" | "µs" | "Gbit/s";
+  readonly unit: "ms" | "µs" | "Gbit/s" | "/s";
   readonly ours: Summary;
   readonly peer?: Summary | undefined;
+  readonly newer?: Summary | undefined;
   /** The empty program and the kernel's time together, in the row's unit. */
   readonly floor?: number | undefined;
 }
 
-export interface Target {
-  readonly work: string;
-  readonly goal: string;
-  readonly measured: string;
-  /** Null if it takes a peer to tell, and there was none. */
-  readonly met: boolean | null;
-}
-
-export interface Findings {
-  readonly rows: readonly Row[];
-  readonly targets: readonly Target[];
-}
-
-export interface Report extends Findings {
+export interface Report {
   readonly setting: Readonly<Record<string, string>>;
+  /** Of our binary, in bytes. */
+  readonly size: number;
+  readonly rows: readonly Row[];
 }
 
 export function sum(values: readonly number[]): number {
@@ -66,17 +57,25 @@ export function together(costs: readonly Cost[], wall = sum(costs.map((cost) => 
   return { wall, cpu: sum(costs.map(({ cpu }) => cpu)), peakBytes: Math.max(...costs.map((cost) => cost.peakBytes)) };
 }
 
+/** The same, from the first call's start to the last one's end. */
+export function span(samples: readonly Sample[]): Cost {
+  const first = Math.min(...samples.map(({ start }) => start));
+  return together(samples, Math.max(...samples.map(({ start, wall }) => start + wall)) - first);
+}
+
 /** What each side has measured of one piece of work. */
 export class Series<T> {
   readonly ours: T[] = [];
   readonly peer: T[] = [];
+  readonly newer: T[] = [];
 
   add(side: Side, values: readonly T[]): void {
     this[side].push(...values);
   }
 
-  summaries(summary: (values: readonly T[]) => Summary): Pick<Row, "ours" | "peer"> {
-    return { ours: summary(this.ours), peer: this.peer.length > 0 ? summary(this.peer) : undefined };
+  summaries(summary: (values: readonly T[]) => Summary): Pick<Row, Side> {
+    const ifAny = (values: readonly T[]): Summary | undefined => (values.length > 0 ? summary(values) : undefined);
+    return { ours: summary(this.ours), peer: ifAny(this.peer), newer: ifAny(this.newer) };
   }
 }
 
@@ -92,21 +91,8 @@ export function figure(value: number): string {
 }
 
 /** How many times better than the peer. */
-export function advantage({ unit, ours, peer }: Row): number | undefined {
-  if (peer === undefined) return undefined;
-  return unit === "Gbit/s" ? ours.median / peer.median : peer.median / ours.median;
-}
-
-export function beatsPeer(row: Row, factor: number, goal = `${factor}× faster`): Target {
-  const ratio = advantage(row);
-  if (ratio === undefined) return { work: row.work, goal, measured: "no peer", met: null };
-  return { work: row.work, goal, measured: `${figure(ratio)}×`, met: ratio >= factor };
-}
-
-const GROWTH_LIMIT = 1.5;
-
-export function staysFlat(work: string, large: number, small: number, baseline: string): Target {
-  const met = large > 0 && large <= GROWTH_LIMIT * small;
-  const measured = `${figure(large / small)}× (${figure(large)} ms against ${figure(small)})`;
-  return { work, goal: `at most ${GROWTH_LIMIT}× ${baseline}`, measured, met };
+export function advantage(row: Row, against: "peer" | "newer" = "peer"): number | undefined {
+  const other = row[against];
+  if (other === undefined) return undefined;
+  return row.unit.endsWith("/s") ? row.ours.median / other.median : other.median / row.ours.median;
 }

@@ -1,15 +1,14 @@
 // A throwaway node with one contender in it, and its state on disk.
-import { TOOLS_PATH } from "../scripts/lib/paths.ts";
 import type { Pod, ThrowawayNode } from "../testbed/throwaway-node.ts";
 import { configOf, type Contender, type Network, type Side } from "./contender.ts";
 import type { Batch, Call, Driver, Sample } from "./driver.ts";
 
 export const STATE = "/var/lib/cni";
 
-type Sandbox = Pick<Pod, "name" | "id" | "netns">;
+export type Sandbox = Pick<Pod, "name" | "id" | "netns">;
 
-interface AddResult {
-  readonly interfaces: readonly { readonly name: string }[];
+export interface AddResult {
+  readonly interfaces: readonly { readonly name: string; readonly sandbox?: string }[];
   readonly ips: readonly { readonly address: string }[];
 }
 
@@ -17,22 +16,26 @@ export class Rig {
   readonly node: ThrowawayNode;
   readonly contender: Contender;
   readonly config: { readonly type: string };
+  readonly env: Readonly<Record<string, string>>;
   readonly #driver: Driver;
   readonly #results = new Map<Pod, AddResult>();
 
-  constructor(node: ThrowawayNode, contender: Contender, network: Network, driver: Driver) {
+  constructor(
+    node: ThrowawayNode,
+    contender: Contender,
+    network: Network,
+    driver: Driver,
+    env: Record<string, string>,
+  ) {
     this.node = node;
     this.contender = contender;
     this.config = configOf(contender, network);
+    this.env = { ...env, CNI_PATH: contender.directory, CNI_IFNAME: "eth0" };
     this.#driver = driver;
   }
 
   get side(): Side {
     return this.contender.side;
-  }
-
-  get env(): Record<string, string> {
-    return { PATH: TOOLS_PATH, CNI_PATH: this.contender.directory, CNI_IFNAME: "eth0" };
   }
 
   /** With the arguments that containerd passes. */
@@ -49,23 +52,33 @@ export class Rig {
     return this.#driver.run(this.node, calls, batch);
   }
 
+  /** Keeps what a pod's ADD printed. */
+  noteResult(pod: Pod, sample: Sample | undefined): void {
+    this.#results.set(pod, JSON.parse(sample?.output ?? "") as AddResult);
+    const addresses = new Set([...this.#results.keys()].map((each) => this.addressOf(each)));
+    if (addresses.size < this.#results.size) throw new Error(`${this.contender.version} gave an address twice`);
+  }
+
+  takeResult(pod: Pod): AddResult {
+    const result = this.#results.get(pod);
+    if (result === undefined) throw new Error(`${pod.name} has not been added`);
+    this.#results.delete(pod);
+    return result;
+  }
+
   async add(pods: readonly Pod[], batch?: Batch): Promise<Sample[]> {
     const calls = pods.map((pod) => this.call("ADD", pod));
     const samples = await this.run(calls, batch);
-    pods.forEach((pod, position) => this.#results.set(pod, JSON.parse(samples[position]?.output ?? "") as AddResult));
-    const addresses = new Set([...this.#results.keys()].map((pod) => this.addressOf(pod)));
-    if (addresses.size < this.#results.size) throw new Error(`${this.contender.version} gave an address twice`);
+    pods.forEach((pod, position) => this.noteResult(pod, samples[position]));
     return samples;
   }
 
-  async del(pods: readonly Pod[], batch?: Batch): Promise<Sample[]> {
+  del(pods: readonly Pod[], batch?: Batch): Promise<Sample[]> {
     const calls = pods.map((pod) => ({
       ...this.call("DEL", pod),
-      link: this.#results.get(pod)?.interfaces[1]?.name ?? "",
+      link: this.takeResult(pod).interfaces[1]?.name ?? "",
     }));
-    const samples = await this.run(calls, batch);
-    for (const pod of pods) this.#results.delete(pod);
-    return samples;
+    return this.run(calls, batch);
   }
 
   addressOf(pod: Pod): string {

@@ -8,45 +8,55 @@ import { SUBNET_FILE } from "../testbed/network.ts";
 import { startNode } from "../testbed/throwaway-node.ts";
 import { type Contender, type Network, subnetEnvOf } from "./contender.ts";
 import { Driver } from "./driver.ts";
-import type { Findings } from "./results.ts";
+import { iptablesEnvironment } from "./iptables.ts";
+import type { Row } from "./results.ts";
 import { Rig, STATE } from "./rig.ts";
 
-export type Scenario = (session: Session) => Promise<Findings>;
+export type Scenario = (session: Session) => Promise<Row[]>;
 
-/** `rounds` fill and empty a node; `trials` are for work that takes a second or so, and `repeats` for single calls. */
-const FULL = { pods: 110, rounds: 2, trials: 5, repeats: 100, crowd: 1000, leaseBits: 16, leases: 60_000 };
-const QUICK = { pods: 20, rounds: 1, trials: 1, repeats: 8, crowd: 50, leaseBits: 11, leases: 1800 };
+/** `trials` are for work that takes a second or so, and `repeats` for single calls. */
+const FULL = { pods: 110, trials: 5, repeats: 100, crowd: 1000, leaseBits: 16, leases: 60_000 };
+const QUICK = { pods: 6, trials: 1, repeats: 8, crowd: 50, leaseBits: 11, leases: 1800 };
 
 const SETTLE_MS = 1000;
 
 export class Session {
   readonly driver: Driver;
+  readonly isQuick: boolean;
   readonly size: typeof FULL;
   readonly progress: (text: string) => void;
   readonly #workspace: string;
+  readonly #env: Record<string, string>;
   readonly #contenders: readonly Contender[];
   readonly #open: Rig[] = [];
 
   constructor(workspace: string, contenders: readonly Contender[], quick: boolean, progress: (text: string) => void) {
     this.driver = new Driver(workspace);
+    this.isQuick = quick;
     this.size = quick ? QUICK : FULL;
     this.progress = progress;
     this.#workspace = workspace;
+    this.#env = iptablesEnvironment(workspace);
     this.#contenders = contenders;
   }
 
   async #rig(contender: Contender, network: Network, isolation?: Isolation): Promise<Rig> {
     const node = await startNode(isolation);
-    const rig = new Rig(node, contender, network, this.driver);
+    const rig = new Rig(node, contender, network, this.driver, this.#env);
     this.#open.push(rig);
     node.sh('mkdir "$2"; mount -n --bind "$1" "$2"', mkdtempSync(join(this.#workspace, "state-")), STATE);
     node.write(SUBNET_FILE, subnetEnvOf(network));
     return rig;
   }
 
-  /** A new node for each contender. They last until the scenario ends. */
+  /** A new node for us and one for the peer. They last until the scenario ends. */
   rigs(network: Network = {}, isolation?: Isolation): Promise<Rig[]> {
-    return Promise.all(this.#contenders.map((contender) => this.#rig(contender, network, isolation)));
+    const contenders = this.#contenders.filter(({ side }) => side !== "newer");
+    return Promise.all(contenders.map((contender) => this.#rig(contender, network, isolation)));
+  }
+
+  rigsWithNewerPeer(): Promise<Rig[]> {
+    return Promise.all(this.#contenders.map((contender) => this.#rig(contender, {})));
   }
 
   ourRig(network: Network = {}, isolation?: Isolation): Promise<Rig> {
@@ -57,12 +67,12 @@ export class Session {
 
   /** Lets the disk and the kernel finish with the set-up, and with the namespaces of the last scenario. */
   async settle(times = 1): Promise<void> {
-    if (this.size === QUICK) return;
+    if (this.isQuick) return;
     execFileSync("sync", ["--file-system", this.#workspace]);
     await setTimeout(times * SETTLE_MS);
   }
 
-  /** Each player acts once in each turn, and the order is reversed from turn to turn. */
+  /** Each player acts once in each turn. None acts twice in a row, which would find the caches as it left them. */
   async takeTurns<T>(
     what: string,
     turns: number,
@@ -71,7 +81,7 @@ export class Session {
   ): Promise<void> {
     for (let turn = 0; turn < turns; turn++) {
       this.progress(`${what} ${turn + 1}/${turns}`);
-      for (const player of turn % 2 === 0 ? players : players.toReversed()) await act(player, turn);
+      for (const player of players) await act(player, turn);
     }
   }
 

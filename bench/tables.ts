@@ -1,52 +1,81 @@
 // The report as Markdown, with its columns padded so that it reads as well in a terminal.
-import { advantage, figure, type Report, type Row, type Summary, type Target } from "./results.ts";
+import { advantage, figure, type Report, type Row, type Summary } from "./results.ts";
 
-/** Columns from `firstNumeric` on are set to the right. */
-function table(head: readonly string[], body: readonly (readonly string[])[], firstNumeric = Infinity): string {
+/** The rows that the README shows. */
+const HEADLINES = [
+  "pod.add",
+  "pod.del",
+  "port.add",
+  "port.del",
+  "limits.add",
+  "limits.del",
+  "ports.add",
+  "leases.large.cycle",
+];
+
+/** All columns but the first are set to the right. */
+function table(head: readonly string[], body: readonly (readonly string[])[]): string {
   const widths = head.map((title, column) => Math.max(3, title.length, ...body.map((row) => row[column]?.length ?? 0)));
   const line = (cells: readonly string[]): string => {
-    const padded = widths.map((width, column) =>
-      (cells[column] ?? "")[column < firstNumeric ? "padEnd" : "padStart"](width),
-    );
+    const padded = widths.map((width, column) => (cells[column] ?? "")[column === 0 ? "padEnd" : "padStart"](width));
     return `| ${padded.join(" | ")} |`;
   };
-  const rule = widths.map((width, column) => (column < firstNumeric ? "" : ":").padStart(width, "-"));
+  const rule = widths.map((width, column) => (column === 0 ? "" : ":").padStart(width, "-"));
   return [head, rule, ...body].map(line).join("\n");
 }
 
-function quantity(value: number | undefined, unit: string): string {
+function quantity(value: number | undefined, unit = ""): string {
   return value === undefined ? "" : `${figure(value)}${unit}`;
 }
 
-function cells(summary: Summary, unit: string): string[] {
-  const { samples, median, p99, cpuMs, peakBytes } = summary;
-  const peak = quantity(peakBytes === undefined ? undefined : peakBytes / 1e6, " MB");
-  return [String(samples), quantity(median, unit), quantity(p99, unit), quantity(cpuMs, " ms"), peak];
+function megabytes(bytes: number | undefined): string {
+  return quantity(bytes === undefined ? undefined : bytes / 1e6, " MB");
 }
 
-function lines(row: Row): string[][] {
-  const unit = ` ${row.unit}`;
-  const ours = [...cells(row.ours, unit), quantity(row.floor, unit), quantity(advantage(row), "×")];
-  if (row.peer === undefined) return [[row.work, "", ...ours]];
+function median(row: Row, summary: Summary | undefined): string {
+  return quantity(summary?.median, row.unit === "/s" ? row.unit : ` ${row.unit}`);
+}
+
+function comparison(rows: readonly Row[], against: "peer" | "newer", title: string): string {
+  const cells = (row: Row): string[] => [
+    row.work,
+    median(row, row.ours),
+    median(row, row[against]),
+    quantity(advantage(row, against), "×"),
+  ];
+  return table(["Work", "flannelette", title, "Gain"], rows.map(cells));
+}
+
+function details(row: Row): string[] {
+  const { ours, peer } = row;
+  const samples =
+    peer === undefined || peer.samples === ours.samples ? `${ours.samples}` : `${ours.samples}, ${peer.samples}`;
   return [
-    [row.work, "ours", ...ours],
-    ["", "peer", ...cells(row.peer, unit)],
+    ...[row.work, samples, median(row, ours), quantity(ours.p99), quantity(ours.cpuMs), megabytes(ours.peakBytes)],
+    ...[
+      quantity(row.floor),
+      median(row, peer),
+      quantity(peer?.p99),
+      quantity(peer?.cpuMs),
+      quantity(advantage(row), "×"),
+    ],
   ];
 }
 
-function verdict({ met }: Target): string {
-  if (met === null) return "not judged";
-  return met ? "met" : "**missed**";
-}
-
-export function tables({ setting, rows, targets }: Report): string {
+export function tables({ setting, rows }: Report): string {
   const facts = Object.entries(setting).map(([name, value]) => `- ${name}: ${value}`);
-  const head = ["Work", "Side", "n", "Median", "p99", "CPU", "Peak", "Floor", "Gain"];
-  const judged = targets.map((target) => [target.work, target.goal, target.measured, verdict(target)]);
+  const head = ["Work", "n", "Ours", "p99", "CPU", "Peak", "Floor", "Peer", "p99", "CPU", "Gain"];
+  const newer = rows.filter((row) => row.newer !== undefined);
   return [
     facts.join("\n"),
-    ...(judged.length > 0 ? ["### Targets", table(["Work", "Target", "Measured", "Result"], judged)] : []),
-    "### Measurements",
-    table(head, rows.flatMap(lines), 2),
+    table(head, rows.map(details)),
+    ...(newer.length > 0 ? ["### Against the newer peer", comparison(newer, "newer", "Newer peer")] : []),
   ].join("\n\n");
+}
+
+export function headlines({ rows, size }: Report): string {
+  const shown = rows.filter(({ id }) => HEADLINES.includes(id));
+  const peak = Math.max(...rows.filter(({ id }) => id.startsWith("pod.")).map(({ ours }) => ours.peakBytes ?? 0));
+  const footprint = `The file has ${megabytes(size)}, and a call for a plain pod takes ${megabytes(peak)} of memory.`;
+  return `${comparison(shown, "peer", "Peer")}\n\n${footprint}`;
 }

@@ -1,10 +1,12 @@
-// driver <time|trace|unlink> <calls at a time>
+// driver <time|trace|chain|trace-chain|unlink> <calls at a time>
 //
 // Runs a batch of calls as a container runtime would. It is in C because a spawn from Node takes longer than the
 // plugin runs, and because a child's peak memory starts at that of the process that spawned it.
 //
 // Stdin has NUL-terminated fields. Each call is: its stdin, a link that must be gone afterwards or "", its arguments,
 // "", its environment, "". Stdout gets a line for each call, but only after the last, so that no reader wakes early.
+//
+// In a chain, each call follows the one before at once, and gets its output in place of PREVIOUS_RESULT.
 #include "driver.h"
 
 #include <fcntl.h>
@@ -20,6 +22,8 @@
 #include <unistd.h>
 
 enum { MAX_CALLS = 2048, MAX_WORDS = 16, MAX_JOB_BYTES = 4 << 20 };
+
+#define PREVIOUS_RESULT "\"<previous result>\""
 
 struct call {
   char *input, *link, *argv[MAX_WORDS], *env[MAX_WORDS];
@@ -86,12 +90,29 @@ static pid_t spawn(const struct call *call, int input, int output, int is_traced
   _exit(127);
 }
 
-static void run(const struct call *call, struct sample *sample, int is_traced) {
+// The pipe has room for the whole input.
+static void write_input(int fd, const char *input, const struct sample *previous) {
+  const char *hole = previous ? strstr(input, PREVIOUS_RESULT) : NULL;
+  if (hole) {
+    must(write(fd, input, hole - input), "write");
+    must(write(fd, previous->output, strlen(previous->output)), "write");
+    input = hole + strlen(PREVIOUS_RESULT);
+  }
+  must(write(fd, input, strlen(input)), "write");
+}
+
+// What a call left running is ours to reap. Its CPU time counts, and it must not run into the next sample.
+static void reap_orphans(struct sample *sample) {
+  struct rusage usage;
+  while (wait4(-1, NULL, 0, &usage) > 0) add_usage(sample, &usage);
+}
+
+static void run(const struct call *call, struct sample *sample, const struct sample *previous, int is_traced) {
   int input[2], output[2];
   struct rusage usage;
   must(pipe2(input, O_CLOEXEC), "pipe");
   must(pipe2(output, O_CLOEXEC), "pipe");
-  must(write(input[1], call->input, strlen(call->input)), "write");
+  write_input(input[1], call->input, previous);
   close(input[1]);
 
   sample->start = now();
@@ -104,26 +125,26 @@ static void run(const struct call *call, struct sample *sample, int is_traced) {
 
   if (sample->status == 0 && *call->link && if_nametoindex(call->link)) errx(1, "%s outlived its DEL", call->link);
   add_usage(sample, &usage);
-  // What the call left running is ours to reap. Its CPU time counts, and it must not run into the next call.
-  while (wait4(-1, NULL, 0, &usage) > 0) add_usage(sample, &usage);
   close(input[0]);
   close(output[0]);
 }
 
 static void work(const char *mode, int count, struct shared *shared) {
-  int is_traced = strcmp(mode, "trace") == 0;
+  int is_traced = strstr(mode, "trace") != NULL, is_chain = strstr(mode, "chain") != NULL;
   must(prctl(PR_SET_CHILD_SUBREAPER, 1), "prctl");
   must(prctl(PR_SET_PDEATHSIG, SIGKILL), "prctl");
   if (is_traced) stay_on_this_cpu();
   for (int i; (i = shared->next_call++) < count;) {
-    if (strcmp(mode, "unlink") == 0) time_link_removal(calls[i].link, &shared->samples[i]);
-    else run(&calls[i], &shared->samples[i], is_traced);
+    struct sample *sample = &shared->samples[i];
+    if (strcmp(mode, "unlink") == 0) time_link_removal(calls[i].link, sample);
+    else run(&calls[i], sample, is_chain && i > 0 ? sample - 1 : NULL, is_traced);
+    if (!is_chain || i == count - 1) reap_orphans(sample);
   }
   exit(0);
 }
 
 int main(int argc, char **argv) {
-  if (argc != 3) errx(2, "usage: driver <time|trace|unlink> <calls at a time>");
+  if (argc != 3) errx(2, "usage: driver <time|trace|chain|trace-chain|unlink> <calls at a time>");
   int count = read_calls();
   struct shared *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) err(1, "mmap");

@@ -2,7 +2,7 @@
 import type { Pod } from "../../testbed/throwaway-node.ts";
 import type { Sample } from "../driver.ts";
 import { kernelRow } from "../floor.ts";
-import { type Findings, type Row, staysFlat, summarise, Timings } from "../results.ts";
+import { type Row, summarise, Timings } from "../results.ts";
 import type { Rig } from "../rig.ts";
 import type { Session } from "../session.ts";
 
@@ -28,17 +28,17 @@ async function bridgeBefore(session: Session, nth: number): Promise<Bridge> {
   return { rig, nth, newcomer: [rig.node.pod()], timings: new Timings(), traced: [] };
 }
 
-function outcome({ nth, timings, traced }: Bridge, id: string): { name: string; rows: Row[]; ownShare: number } {
+function outcome({ nth, timings, traced }: Bridge, id: string): Row[] {
   const name = `the ${nth.toLocaleString("en-US")}th pod`;
   const add = timings.row(`crowd.${id}`, `ADD of ${name} on one bridge`);
   const kernel = kernelRow(`floor.crowd.${id}`, `netlink requests of ADD, ${name}`, traced);
   const sysctls = kernelRow(`floor.crowd.${id}.sysctls`, `opening network sysctls, ${name}`, traced, "sysctls");
   const ours = summarise(traced.map((sample) => sample.own));
   const own: Row = { id: `crowd.${id}.own`, work: `Our own share of ADD, ${name}`, unit: "ms", ours };
-  return { name, rows: [add, kernel, sysctls, own], ownShare: ours.median };
+  return [add, kernel, sysctls, own];
 }
 
-export async function crowd(session: Session): Promise<Findings> {
+export async function crowd(session: Session): Promise<Row[]> {
   const quiet = await bridgeBefore(session, FEW);
   const crowded = await bridgeBefore(session, session.size.crowd);
   // New pods solicit routers, less and less often, and each solicitation goes to every port.
@@ -51,9 +51,5 @@ export async function crowd(session: Session): Promise<Findings> {
     bridge.traced.push(...(await rig.add(newcomer, { mode: "trace" })));
     await rig.del(newcomer);
   });
-  const [few, many] = [outcome(quiet, "few"), outcome(crowded, "many")];
-  return {
-    rows: [...few.rows, ...many.rows],
-    targets: [staysFlat(`Our own share of ADD, ${many.name}`, many.ownShare, few.ownShare, `${few.name}'s`)],
-  };
+  return [...outcome(quiet, "few"), ...outcome(crowded, "many")];
 }

@@ -1,7 +1,7 @@
 // The binary under the name host-local, over stores of every size.
 import { mkdirSync, writeFileSync } from "node:fs";
 import type { Call } from "../driver.ts";
-import { beatsPeer, type Findings, type Row, staysFlat, type Target, Timings, together } from "../results.ts";
+import { type Row, Timings, together } from "../results.ts";
 import { type Rig, STATE } from "../rig.ts";
 import type { Session } from "../session.ts";
 
@@ -13,7 +13,6 @@ const NEARLY_FULL_FREE = 8;
 class Store {
   readonly cycle = new Timings();
   readonly check = new Timings();
-  readonly first = new Timings();
   readonly id: string;
   readonly name: string;
   readonly subnet: string;
@@ -27,10 +26,15 @@ class Store {
     this.addresses = addresses;
   }
 
-  call(rig: Rig, verb: string, owner: string, prevResult?: unknown): Call {
+  call(rig: Rig, verb: string, owner: string, overrides: object = {}): Call {
     const ipam = { type: "host-local", dataDir: `${STATE}/${this.id}`, ranges: [[{ subnet: this.subnet }]] };
     const sandbox = { name: owner, id: owner.padEnd(64, "0"), netns: "/run/netns/pod" };
-    return rig.call(verb, sandbox, { cniVersion: "1.0.0", name: NETWORK, type: "bridge", ipam, prevResult }, ipam.type);
+    return rig.call(
+      verb,
+      sandbox,
+      { cniVersion: "1.0.0", name: NETWORK, type: "bridge", ipam, ...overrides },
+      ipam.type,
+    );
   }
 
   /** Writes the leases as upstream leaves them, and adds one more, whose CHECK is returned. */
@@ -43,8 +47,7 @@ class Store {
     const last = this.addresses.at(-1);
     if (last !== undefined) writeFileSync(`${directory}/last_reserved_ip.0`, last);
     const samples = await rig.run([this.call(rig, "ADD", "resident")]);
-    this.first.add(rig.side, samples);
-    return this.call(rig, "CHECK", "resident", JSON.parse(samples[0]?.output ?? ""));
+    return this.call(rig, "CHECK", "resident", { prevResult: JSON.parse(samples[0]?.output ?? "") as unknown });
   }
 
   async measure(rig: Rig, check: Call, repeats: number): Promise<void> {
@@ -56,8 +59,8 @@ class Store {
     }
   }
 
-  row(verb: "cycle" | "check" | "first"): Row {
-    const work = { cycle: "ADD + DEL", check: "CHECK", first: "first ADD (builds our index)" }[verb];
+  row(verb: "cycle" | "check"): Row {
+    const work = { cycle: "ADD + DEL", check: "CHECK" }[verb];
     return this[verb].row(`leases.${this.id}.${verb}`, `host-local ${work}, ${this.name}`);
   }
 }
@@ -83,18 +86,34 @@ function makeStores({
   };
 }
 
-function targetsOf(store: Store, empty: Store): Target[] {
-  return (["cycle", "check"] as const).flatMap((verb) => {
-    const row = store.row(verb);
-    return [beatsPeer(row, 200), staysFlat(row.work, row.ours.median, empty.row(verb).ours.median, "an empty store")];
+/** Each call finds no index of ours, as on a directory that upstream has filled. */
+async function firstCalls(session: Session, rigs: readonly Rig[], store: Store): Promise<Row> {
+  const timings = new Timings();
+  await session.takeTurns("first call", session.size.trials, rigs, async (rig, turn) => {
+    rig.node.remove(`${STATE}/${store.id}/.flannelette`);
+    timings.add(rig.side, await rig.run([store.call(rig, "ADD", `first${turn}x`)]));
   });
+  return timings.row("leases.first", `host-local first ADD (builds our index), ${store.name}`);
 }
 
-export async function leases(session: Session): Promise<Findings> {
+/** A second network hands out the store's subnet too, so each one's ADD has to allow for the other's. */
+async function sharedSubnet(session: Session, rigs: readonly Rig[], store: Store): Promise<Row> {
+  const timings = new Timings();
+  await session.takeTurns("two networks", session.size.trials, rigs, async (rig, turn) => {
+    const owner = `turn${turn}x`;
+    timings.add(rig.side, [
+      together(await rig.run([store.call(rig, "ADD", owner, { name: "other" }), store.call(rig, "ADD", owner)])),
+    ]);
+  });
+  return timings.row("leases.shared", `host-local ADD on each of two networks with one subnet, ${store.name}`);
+}
+
+export async function leases(session: Session): Promise<Row[]> {
   const { trials, repeats } = session.size;
   const stores = makeStores(session.size);
   const players: { rig: Rig; store: Store; check: Call }[] = [];
-  for (const rig of await session.rigs()) {
+  const rigs = await session.rigs();
+  for (const rig of rigs) {
     rig.node.pod("pod");
     for (const store of Object.values(stores)) {
       session.progress(`writing ${store.name} (${rig.side})`);
@@ -107,9 +126,9 @@ export async function leases(session: Session): Promise<Findings> {
     if (!isSlow) await store.measure(rig, check, repeats / 2);
     else if (turn % 2 === 0) await store.measure(rig, check, 1);
   });
-  const { empty4, large4, full4, empty6, large6 } = stores;
-  return {
-    rows: [...Object.values(stores).flatMap((store) => [store.row("cycle"), store.row("check")]), large4.row("first")],
-    targets: [...targetsOf(large4, empty4), ...targetsOf(full4, empty4), ...targetsOf(large6, empty6)],
-  };
+  return [
+    ...Object.values(stores).flatMap((store) => [store.row("cycle"), store.row("check")]),
+    await firstCalls(session, rigs, stores.large4),
+    await sharedSubnet(session, rigs, stores.large4),
+  ];
 }

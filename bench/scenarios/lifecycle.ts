@@ -1,16 +1,12 @@
-// A node fills with pods, one after another, and empties again.
+// flannel alone. A node fills with pods, one after another, and empties again.
 import type { Isolation } from "../../testbed/holder.ts";
 import type { Network } from "../contender.ts";
 import { emptyProgram, kernelRow } from "../floor.ts";
-import { beatsPeer, figure, type Findings, type Row, type Target, Timings } from "../results.ts";
+import { type Row, Timings } from "../results.ts";
 import type { Session } from "../session.ts";
-
-const CALLS_PER_TURN = 10;
-const MEMORY_LIMIT = 3_000_000;
 
 async function fillAndEmpty(
   session: Session,
-  rounds: number,
   network: Network,
   isolation?: Isolation,
 ): Promise<Record<"add" | "del", Timings>> {
@@ -18,13 +14,10 @@ async function fillAndEmpty(
   const players = rigs.map((rig) => ({ rig, pods: rig.node.pods(session.size.pods) }));
   const timings = { add: new Timings(), del: new Timings() };
   await session.settle();
-  for (let round = 1; round <= rounds; round++) {
-    for (const verb of ["add", "del"] as const) {
-      const what = `round ${round}/${rounds}, ${verb.toUpperCase()}`;
-      await session.takeTurns(what, session.size.pods / CALLS_PER_TURN, players, async ({ rig, pods }, turn) => {
-        timings[verb].add(rig.side, await rig[verb](pods.slice(turn * CALLS_PER_TURN, (turn + 1) * CALLS_PER_TURN)));
-      });
-    }
+  for (const verb of ["add", "del"] as const) {
+    await session.takeTurns(verb.toUpperCase(), session.size.pods, players, async ({ rig, pods }, turn) => {
+      timings[verb].add(rig.side, await rig[verb](pods.slice(turn, turn + 1)));
+    });
   }
   return timings;
 }
@@ -54,44 +47,39 @@ async function addAndDel(
   id: string,
   name: string,
 ): Promise<{ add: Row; del: Row; floor: Floors }> {
-  const timings = await fillAndEmpty(session, session.size.rounds, network);
+  const timings = await fillAndEmpty(session, network);
   const floor = await floors(session, network, id, name);
-  const add = timings.add.row(`${id}.add`, `ADD, ${name}`, floor.of(floor.add));
-  const del = timings.del.row(`${id}.del`, `DEL, ${name}`, floor.of(floor.gone));
+  const add = timings.add.row(`${id}.add`, `flannel alone: ADD, ${name}`, floor.of(floor.add));
+  const del = timings.del.row(`${id}.del`, `flannel alone: DEL, ${name}`, floor.of(floor.gone));
   return { add, del, floor };
 }
 
-function fitsInMemory({ work, ours: { peakBytes = NaN } }: Row): Target {
-  const [goal, measured] = [`at most ${MEMORY_LIMIT / 1e6} MB`, `${figure(peakBytes / 1e6)} MB`];
-  return { work: `Peak memory of ${work}`, goal, measured, met: peakBytes <= MEMORY_LIMIT };
-}
-
-export async function stock(session: Session): Promise<Findings> {
+export async function stock(session: Session): Promise<Row[]> {
   const { add, del, floor } = await addAndDel(session, {}, "stock", "stock config");
-  return {
-    rows: [add, del, floor.start, floor.add, floor.gone, floor.returned],
-    targets: [beatsPeer(add, 4), beatsPeer(del, 4), fitsInMemory(add)],
-  };
+  return [add, del, floor.start, floor.add, floor.gone, floor.returned];
 }
 
-export async function dualStack(session: Session): Promise<Findings> {
+export async function dualStack(session: Session): Promise<Row[]> {
   const { add, del, floor } = await addAndDel(session, { dualStack: true }, "dual", "dual stack");
-  return { rows: [add, del, floor.add], targets: [beatsPeer(add, 4), fitsInMemory(add)] };
+  return [add, del, floor.add];
 }
 
-export async function masquerade(session: Session): Promise<Findings> {
+export async function masquerade(session: Session): Promise<Row[]> {
   const { add, del, floor } = await addAndDel(session, { masquerade: true }, "masq", "masquerading");
-  return { rows: [add, del, floor.add], targets: [beatsPeer(add, 8), beatsPeer(del, 8), fitsInMemory(add)] };
+  return [add, del, floor.add];
 }
 
 /** Here DEL leaves no child behind, so it waits for the kernel as the peer does. */
-export async function pidNamespace(session: Session): Promise<Findings> {
-  const plain = await fillAndEmpty(session, 1, {}, { pidNamespace: true });
-  const masquerading = await fillAndEmpty(session, 1, { masquerade: true }, { pidNamespace: true });
+export async function pidNamespace(session: Session): Promise<Row[]> {
+  const plain = await fillAndEmpty(session, {}, { pidNamespace: true });
+  const masquerading = await fillAndEmpty(session, { masquerade: true }, { pidNamespace: true });
   const floor = await floors(session, {}, "pidns", "stock config");
-  const rows = [
-    plain.del.row("pidns.del", "DEL in a PID namespace, stock config", floor.of(floor.returned)),
-    masquerading.del.row("pidns.masq.del", "DEL in a PID namespace, masquerading", floor.of(floor.returned)),
+  return [
+    plain.del.row("pidns.del", "flannel alone: DEL in a PID namespace, stock config", floor.of(floor.returned)),
+    masquerading.del.row(
+      "pidns.masq.del",
+      "flannel alone: DEL in a PID namespace, masquerading",
+      floor.of(floor.returned),
+    ),
   ];
-  return { rows, targets: [] };
 }

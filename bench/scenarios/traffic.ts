@@ -1,13 +1,8 @@
 // Packets between two pods on one bridge.
 import { once } from "node:events";
 import type { Pod } from "../../testbed/throwaway-node.ts";
-import { beatsPeer, type Findings, type Row, Series, summarise, type Target } from "../results.ts";
+import { type Row, Series, summarise } from "../results.ts";
 import type { Session } from "../session.ts";
-
-/** Two runs of one plugin differ by about this much, so "no worse" allows for it. */
-const NOISE = 0.05;
-/** ping prints whole microseconds, and one of those can be more than the noise. */
-const PING_STEP = 1;
 
 interface IperfReport {
   readonly end: { readonly sum_received: { readonly bits_per_second: number } };
@@ -28,17 +23,7 @@ function roundTripsInMicroseconds(client: Pod, address: string, count: number): 
   return [...output.matchAll(/time=([\d.]+) ms/g)].map((match) => Math.round(1000 * Number(match[1])));
 }
 
-function isNoWorse(row: Row, step = 0): Target {
-  const target = beatsPeer(
-    row,
-    1 - NOISE,
-    `no worse (within ${100 * NOISE}%${step > 0 ? ` or ${step} ${row.unit}` : ""})`,
-  );
-  const isWithinStep = row.peer !== undefined && Math.abs(row.ours.median - row.peer.median) <= step;
-  return isWithinStep ? { ...target, met: true } : target;
-}
-
-export async function traffic(session: Session): Promise<Findings> {
+export async function traffic(session: Session): Promise<Row[]> {
   const { trials, repeats } = session.size;
   const players = (await session.rigs()).map((rig) => ({ rig, client: rig.node.pod(), server: rig.node.pod() }));
   for (const { rig, client, server } of players) await rig.add([client, server]);
@@ -50,9 +35,8 @@ export async function traffic(session: Session): Promise<Findings> {
   await session.takeTurns("ping", repeats / 4, players, ({ rig, client, server }) => {
     roundTrips.add(rig.side, roundTripsInMicroseconds(client, rig.addressOf(server), 40));
   });
-  const rows: Row[] = [
+  return [
     { id: "traffic.iperf3", work: "Pod-to-pod throughput (iperf3)", unit: "Gbit/s", ...rates.summaries(summarise) },
     { id: "traffic.ping", work: "Pod-to-pod round trip (ping)", unit: "µs", ...roundTrips.summaries(summarise) },
   ];
-  return { rows, targets: rows.map((row) => isNoWorse(row, row.unit === "µs" ? PING_STEP : 0)) };
 }

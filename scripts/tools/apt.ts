@@ -5,12 +5,15 @@ import { join } from "node:path";
 import { findOnSystem, toolsDir } from "./paths.ts";
 import { run } from "./run.ts";
 
-const stateDir = join(toolsDir, "apt");
-const configFile = join(stateDir, "apt.conf");
+/** Each has a state directory of its own, so that no dependency is ever taken from unstable. */
+type Suite = "own" | "unstable";
+
+const stateDirOf = (suite: Suite): string => join(toolsDir, suite === "own" ? "apt" : "apt-unstable");
+const configFileOf = (suite: Suite): string => join(stateDirOf(suite), "apt.conf");
 const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /** The system's mirrors for its own release. Other repositories are left out: they may be unreachable. */
-function sourcesList(): string {
+function sourcesList(suite: Suite): string {
   const codename = /^VERSION_CODENAME=(\w+)$/m.exec(readFileSync("/etc/os-release", "utf8"))?.[1] ?? "";
   const suites = [codename, `${codename}-updates`, `${codename}-security`];
   const targets = run("apt-get", ["indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"]);
@@ -18,16 +21,18 @@ function sourcesList(): string {
   const release = sources.find((source) => source.endsWith(` ${codename}`));
   if (release === undefined) throw new Error(`apt has no source for Debian ${codename}`);
   const entry = (type: string, source: string): string => `${type} [signed-by=${keyring}] ${source} main\n`;
+  if (suite === "unstable") return entry("deb", release.replace(/\S+$/, "sid"));
   return sources.map((source) => entry("deb", source)).join("") + entry("deb-src", release);
 }
 
-let updated = false;
+const updated = new Set<Suite>();
 
-function updateOnce(): void {
-  if (updated) return;
+function updateOnce(suite: Suite): void {
+  if (updated.has(suite)) return;
+  const [stateDir, configFile] = [stateDirOf(suite), configFileOf(suite)];
   if (findOnSystem("apt-get") === undefined) throw new Error("it comes from Debian, and this system has no apt-get");
   for (const dir of ["lists/partial", "cache/archives/partial"]) mkdirSync(join(stateDir, dir), { recursive: true });
-  writeFileSync(join(stateDir, "sources.list"), sourcesList());
+  writeFileSync(join(stateDir, "sources.list"), sourcesList(suite));
   writeFileSync(
     configFile,
     `Dir::Etc::SourceList "${stateDir}/sources.list";
@@ -50,12 +55,12 @@ Acquire::Retries "3";
 `,
   );
   run("apt-get", ["-c", configFile, "update"]);
-  updated = true;
+  updated.add(suite);
 }
 
-function apt(args: readonly string[], cwd?: string): string {
-  updateOnce();
-  return run("apt-get", ["-c", configFile, ...args], { cwd });
+function apt(args: readonly string[], cwd?: string, suite: Suite = "own"): string {
+  updateOnce(suite);
+  return run("apt-get", ["-c", configFileOf(suite), ...args], { cwd });
 }
 
 /** Upgrades, whose lines show the old version in brackets, are left out: a second libc must not shadow the system's. */
@@ -74,25 +79,25 @@ export function dependenciesMatching(packages: readonly string[], pattern: RegEx
   return newlyInstalled(["-o", "Dir::State::status=/dev/null", ...packages]).filter((name) => pattern.test(name));
 }
 
-function download(args: readonly string[], suffix: RegExp, extract: (file: string) => void): void {
-  updateOnce();
-  const dir = mkdtempSync(join(stateDir, "download-"));
+function download(suite: Suite, args: readonly string[], suffix: RegExp, extract: (file: string) => void): void {
+  updateOnce(suite);
+  const dir = mkdtempSync(join(stateDirOf(suite), "download-"));
   try {
-    apt(args, dir);
+    apt(args, dir, suite);
     for (const file of readdirSync(dir)) if (suffix.test(file)) extract(join(dir, file));
   } finally {
     rmSync(dir, { recursive: true });
   }
 }
 
-export function unpackPackages(packages: readonly string[], root: string): void {
-  download(["download", ...packages], /\.deb$/, (file) => run("dpkg-deb", ["--extract", file, root]));
+export function unpackPackages(packages: readonly string[], root: string, suite: Suite = "own"): void {
+  download(suite, ["download", ...packages], /\.deb$/, (file) => run("dpkg-deb", ["--extract", file, root]));
 }
 
 /** Unpacks the upstream tarball of a source package. */
 export function unpackSource(name: string, dir: string): void {
   mkdirSync(dir, { recursive: true });
-  download(["source", "--download-only", name], /\.orig\.tar\.\w+$/, (file) =>
+  download("own", ["source", "--download-only", name], /\.orig\.tar\.\w+$/, (file) =>
     run("tar", ["--extract", "--no-same-owner", "--strip-components=1", "--file", file, "--directory", dir]),
   );
 }

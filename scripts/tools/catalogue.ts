@@ -3,7 +3,7 @@ import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { dependenciesMatching, unpackPackages, unpackSource, withMissingDependencies } from "./apt.ts";
 import { expose, link, multiarch } from "./launcher.ts";
-import { findOnSystem, toolsBin, upstreamPluginDir } from "./paths.ts";
+import { findOnSystem, newerPluginDir, toolsBin, upstreamPluginDir } from "./paths.ts";
 import { run } from "./run.ts";
 
 export interface Tool {
@@ -99,6 +99,16 @@ const upstreamPlugins: Tool = {
   },
 };
 
+/** Unstable's version cannot be pinned, so no test may need these. */
+const newerPlugins: Tool = {
+  ...upstreamPlugins,
+  name: "containernetworking-plugins-unstable",
+  fetch(home) {
+    unpackPackages(upstreamPlugins.packages, home, "unstable");
+    link(join(home, "usr/lib/cni"), newerPluginDir);
+  },
+};
+
 /** Debian ships cnitool only as source. It builds in seconds, with a Go that is thrown away afterwards. */
 const cnitool: Tool = {
   ...debian(["golang-github-appc-cni"], ["cnitool"]),
@@ -179,6 +189,7 @@ export const groups = {
   quick,
   test: [...quick, runc, containerd, podman, actionlint, ...sanitize, ...release],
   bench: [...network, strace, iperf],
+  "newer-plugins": [newerPlugins],
   kube: [...network, runc, containerd, etcd, kubectl, kubelet, apiServer],
   vm: [...network, qemuSystem, debianKernel],
   release,

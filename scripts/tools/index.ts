@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { groups, NoMicromambaError, type Tool } from "./catalogue.ts";
 import { toolHome, toolsBin, toolsDir } from "./paths.ts";
 
-export { toolPath, toolsBin, toolsDir, toolsEnv, toolsSearchPath, upstreamPluginDir } from "./paths.ts";
+export { newerPluginDir, toolPath, toolsBin, toolsDir, toolsEnv, toolsSearchPath, upstreamPluginDir } from "./paths.ts";
 
 export type Group = keyof typeof groups;
 export const groupNames = Object.keys(groups) as Group[];

@@ -9,6 +9,9 @@ export const toolsBin = join(toolsDir, "bin");
 /** Debian's CNI plugins, ready for use as CNI_PATH. */
 export const upstreamPluginDir = join(toolsDir, "cni");
 
+/** The same from Debian's unstable suite. */
+export const newerPluginDir = join(toolsDir, "cni-newer");
+
 /** Where one tool of the catalogue is unpacked. */
 export function toolHome(name: string): string {
   return join(toolsDir, "unpacked", name);

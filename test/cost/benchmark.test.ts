@@ -10,11 +10,21 @@ import { BINARY } from "../support/node.ts";
 test("the benchmark runs both sides, and reports them as a table, as JSON and as a chart", async () => {
   const out = mkdtempSync(join(tmpdir(), "bench-"));
   onTestFinished(() => rmSync(out, { recursive: true }));
-  const args = ["bench/main.ts", "--quick", "--only", "stock,burst", "--binary", BINARY, "--out", out];
+  const args = [
+    "bench/main.ts",
+    "--quick",
+    "--only",
+    "pod,stock,burst",
+    "--no-newer-peer",
+    "--binary",
+    BINARY,
+    "--out",
+    out,
+  ];
   const { stdout, stderr } = await promisify(execFile)(process.execPath, args, { cwd: CHECKOUT });
-  const { setting, targets, rows } = JSON.parse(readFileSync(join(out, "results.json"), "utf8"));
+  const { setting, rows } = JSON.parse(readFileSync(join(out, "results.json"), "utf8"));
 
-  expect(stderr).toContain("burst (2/2)");
+  expect(stderr).toContain("burst (3/3)");
   expect(setting).toMatchObject({
     Ours: expect.stringContaining("flannelette"),
     Peer: expect.stringContaining("bridge"),
@@ -23,6 +33,8 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
   const times = { samples: number, median: number, p99: number };
   const costs = { ...times, cpuMs: number, peakBytes: number };
   expect(rows).toMatchObject([
+    { id: "pod.add", ours: costs, peer: costs, floor: number },
+    { id: "pod.del", ours: costs, peer: costs, floor: number },
     { id: "stock.add", ours: costs, peer: costs, floor: number },
     { id: "stock.del", ours: costs, peer: costs, floor: number },
     { id: "floor.start", ours: costs },
@@ -31,13 +43,6 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
     { id: "floor.del.return", ours: times },
     { id: "burst", ours: costs, peer: costs },
   ]);
-  const judged = {
-    work: expect.any(String),
-    goal: expect.any(String),
-    measured: expect.any(String),
-    met: expect.any(Boolean),
-  };
-  expect(targets).toEqual([judged, judged, judged, judged]);
-  for (const { work } of [...rows, ...targets]) expect(stdout).toContain(`| ${work} `);
-  expect(readFileSync(join(out, "chart.svg"), "utf8")).toMatch(/^<svg [^]*ADD, stock config[^]*<\/svg>\n$/);
+  for (const { work } of rows) expect(stdout).toContain(`| ${work} `);
+  expect(readFileSync(join(out, "chart.svg"), "utf8")).toMatch(/^<svg [^]*Whole pod: ADD[^]*<\/svg>\n$/);
 });

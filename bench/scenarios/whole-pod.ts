@@ -1,0 +1,137 @@
+// A node fills with whole pods, one after another, and empties again.
+import type { Pod } from "../../testbed/throwaway-node.ts";
+import type { Batch, Sample } from "../driver.ts";
+import { type Row, span, sum, summarise, Timings } from "../results.ts";
+import type { Rig } from "../rig.ts";
+import type { Scenario, Session } from "../session.ts";
+import { hostLinksOf, podCalls, type Wishes } from "../whole-pod.ts";
+
+const FIRST_PORT = 10_000;
+const MANY_PORTS = 200;
+
+interface Kind {
+  readonly id: string;
+  readonly name: string;
+  readonly portsEach: number;
+  readonly isLimited: boolean;
+}
+
+/** One node and its pods, which are known by their numbers. */
+class Player {
+  readonly rig: Rig;
+  readonly #kind: Kind;
+  readonly #pods: readonly Pod[];
+
+  constructor(rig: Rig, kind: Kind, count: number) {
+    this.rig = rig;
+    this.#kind = kind;
+    this.#pods = rig.node.pods(count);
+  }
+
+  #pod(number: number): { pod: Pod; wishes: Wishes } {
+    const { portsEach, isLimited } = this.#kind;
+    const pod = this.#pods[number];
+    if (pod === undefined) throw new Error(`there is no pod ${number}`);
+    const hostPorts = Array.from({ length: portsEach }, (_, port) => FIRST_PORT + number * portsEach + port);
+    return { pod, wishes: { hostPorts, isLimited } };
+  }
+
+  async add(number: number, batch: Batch = { mode: "chain" }): Promise<Sample[]> {
+    const { pod, wishes } = this.#pod(number);
+    const samples = await this.rig.run(podCalls(this.rig, "ADD", pod, wishes), batch);
+    this.rig.noteResult(pod, samples.at(-1));
+    return samples;
+  }
+
+  del(number: number, batch: Batch = { mode: "chain" }): Promise<Sample[]> {
+    const { pod, wishes } = this.#pod(number);
+    const links = hostLinksOf(this.rig.takeResult(pod));
+    const calls = podCalls(this.rig, "DEL", pod, wishes);
+    // The veth must be gone after the last call, and an ifb after the one before.
+    return this.rig.run(
+      calls.map((call, position) => ({ ...call, link: links[calls.length - 1 - position] ?? "" })),
+      batch,
+    );
+  }
+
+  /** Deletes the pod's links with bare requests, and calls no plugin. */
+  unlink(number: number): Promise<Sample[]> {
+    const links = hostLinksOf(this.rig.takeResult(this.#pod(number).pod)).toReversed();
+    return this.rig.run(
+      links.map((link) => ({ argv: ["unused"], link })),
+      { mode: "unlink" },
+    );
+  }
+}
+
+/** The parts that no plugins could do without, measured on a node of their own that takes its turn with the others. */
+class Floor {
+  readonly #player: Player;
+  readonly #session: Session;
+  readonly #parts = { start: [] as number[], add: [] as number[], del: [] as number[], unlink: [] as number[] };
+
+  constructor(session: Session, player: Player) {
+    this.#session = session;
+    this.#player = player;
+  }
+
+  #note(part: "add" | "del" | "unlink", samples: readonly Sample[]): void {
+    this.#parts[part].push(sum(samples.map(({ kernel }) => kernel)));
+  }
+
+  async add(number: number): Promise<void> {
+    const samples = await this.#player.add(number, { mode: "trace-chain" });
+    this.#note("add", samples);
+    const empty = samples.map(() => ({ argv: [this.#session.driver.emptyProgram] }));
+    this.#parts.start.push(span(await this.#player.rig.run(empty, { mode: "chain" })).wall);
+  }
+
+  /** The tracer does not follow the child that deletes a link, so every other pod measures that part. */
+  async del(number: number): Promise<void> {
+    if (number % 2 === 0) this.#note("del", await this.#player.del(number, { mode: "trace-chain" }));
+    else this.#note("unlink", await this.#player.unlink(number));
+  }
+
+  of(...parts: ("add" | "del" | "unlink")[]): number {
+    return sum((["start", ...parts] as const).map((part) => summarise(this.#parts[part]).median));
+  }
+}
+
+async function fillAndEmpty(session: Session, kind: Kind, count: number): Promise<Row[]> {
+  const players = (await session.rigsWithNewerPeer()).map((rig) => new Player(rig, kind, count));
+  const floorRig = await session.ourRig();
+  const floor = new Floor(session, new Player(floorRig, kind, count));
+  // A pod that stays has made the bridge, and keeps its carrier up, as on a working node.
+  for (const rig of [...players.map((player) => player.rig), floorRig]) await rig.add([rig.node.pod()]);
+  const timings = { add: new Timings(), del: new Timings() };
+  await session.settle();
+  for (const verb of ["add", "del"] as const) {
+    await session.takeTurns(verb.toUpperCase(), count, [...players, floor], async (player, number) => {
+      if (player instanceof Floor) await player[verb](number);
+      else timings[verb].add(player.rig.side, [span(await player[verb](number))]);
+    });
+  }
+  return [
+    timings.add.row(`${kind.id}.add`, `${kind.name}: ADD`, floor.of("add")),
+    timings.del.row(`${kind.id}.del`, `${kind.name}: DEL`, floor.of("del", "unlink")),
+  ];
+}
+
+export const plainPod: Scenario = (session) =>
+  fillAndEmpty(session, { id: "pod", name: "Whole pod", portsEach: 0, isLimited: false }, session.size.pods);
+
+export const podWithPort: Scenario = (session) =>
+  fillAndEmpty(session, { id: "port", name: "With one host port", portsEach: 1, isLimited: false }, session.size.pods);
+
+export const limitedPod: Scenario = (session) =>
+  fillAndEmpty(
+    session,
+    { id: "limits", name: "With bandwidth limits", portsEach: 0, isLimited: true },
+    session.size.pods,
+  );
+
+export const podWithManyPorts: Scenario = (session) => {
+  const portsEach = session.isQuick ? MANY_PORTS / 10 : MANY_PORTS;
+  const kind = { id: "ports", name: `With ${portsEach} host ports`, portsEach, isLimited: false };
+  return fillAndEmpty(session, kind, session.isQuick ? 2 : 3);
+};
