@@ -1,6 +1,6 @@
 // podman asks for an address and a MAC through CNI_ARGS, and does so again when it reloads a network.
 import { expect, test } from "vitest";
-import { CNI_PATH, leases, outside, UPLINK } from "../support/index.ts";
+import { CNI_PATH, expectNoConnection, iptablesNat, leases, outside, UPLINK, writeConflist } from "../support/index.ts";
 import { makeRootfs, PAGE, ROOTFS, WEB_SERVER } from "./support/image.ts";
 import { expectNoPods, fetchPage, installStockNetwork } from "./support/network.ts";
 import { newSandbox } from "./support/sandbox.ts";
@@ -75,4 +75,30 @@ test("a container keeps its address, MAC and published port across a network rel
   expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
   podman("rm", "--force", "--time", "0", "web");
   expectNoPods(node, ["10.244.1.2"]);
+});
+
+test("podman's own chain publishes a port through our plugins, beside upstream's firewall and tuning", async () => {
+  const { node, podman, run } = await startPodman();
+  const world = outside(node);
+  const ipam = { type: "host-local", routes: [{ dst: "0.0.0.0/0" }], ranges: [[{ subnet: "10.88.0.0/16" }]] };
+  const plugins = [
+    { type: "bridge", bridge: "cni-podman0", isGateway: true, ipMasq: true, hairpinMode: true, ipam },
+    { type: "portmap", capabilities: { portMappings: true } },
+    { type: "firewall" },
+    { type: "tuning" },
+  ];
+  const conflist = { name: "cbr0", cniVersion: "0.4.0", plugins };
+  writeConflist(node, conflist);
+  node.installOurs("bridge", "host-local");
+  node.installUpstream("firewall", "tuning");
+
+  run(["--detach", "--name", "web", "--publish", "8080:80"], WEB_SERVER);
+
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+  expect(fetchPage(node, "127.0.0.1", 8080)).toBe(PAGE);
+  expect(iptablesNat(node)).toEqual([]);
+  expect(node.must(["iptables", "-S", "CNI-FORWARD"])).toContain("10.88.0.2");
+  podman("rm", "--force", "--time", "0", "web");
+  expectNoConnection(world, UPLINK.v4, 8080);
+  expectNoPods(node, ["10.88.0.2"]);
 });

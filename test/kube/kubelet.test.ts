@@ -2,14 +2,17 @@ import { expect, test } from "vitest";
 import { IMAGE, PAGE } from "../clients/support/image.ts";
 import { expectNoPods, fetchPage, installStockNetwork } from "../clients/support/network.ts";
 import { newSandbox } from "../clients/support/sandbox.ts";
-import { DUAL_STACK, outside, UPLINK } from "../support/index.ts";
+import { DUAL_STACK, hostVeths, ifbNames, outside, tokenBucket, UPLINK } from "../support/index.ts";
 import { NODE_NAME, startCluster } from "./cluster.ts";
 
 // The image's own command would fight the pause container, which runs it too, for port 80.
 const POD = {
   apiVersion: "v1",
   kind: "Pod",
-  metadata: { name: "web" },
+  metadata: {
+    name: "web",
+    annotations: { "kubernetes.io/ingress-bandwidth": "10M", "kubernetes.io/egress-bandwidth": "20M" },
+  },
   spec: {
     nodeName: NODE_NAME,
     terminationGracePeriodSeconds: 1,
@@ -28,7 +31,7 @@ const POD = {
 async function clusterWith(subnet) {
   const sandbox = await newSandbox({ subnet });
   const world = outside(sandbox.node);
-  installStockNetwork(sandbox.node);
+  installStockNetwork(sandbox.node, { bandwidth: true });
   return { node: sandbox.node, world, cluster: await startCluster(sandbox) };
 }
 
@@ -43,6 +46,8 @@ test("a kubelet starts a dual-stack pod, which answers on its host port and leav
   expect(addresses).toEqual(["10.244.1.2", "fd00:10:244:1::2"]);
   for (const address of addresses) expect(fetchPage(node, address, 8000)).toBe(PAGE);
   for (const address of [UPLINK.v4, UPLINK.v6]) expect(fetchPage(world, address, 8080)).toBe(PAGE);
+  const shaped = [hostVeths(node)[0].ifname, ...ifbNames(node)];
+  expect(shaped.map((ifname) => tokenBucket(node, ifname)?.rate)).toEqual([10e6 / 8, 20e6 / 8]);
 
   cluster.kubectl(["delete", "pod", "web"]);
 

@@ -78,7 +78,8 @@ test("under containerd the image replaces the plugin, a pod gets its address, an
   node.must(["cp", earlierPlugin, `${CNI_PATH}/flannel`]);
   node.must(["cp", `${UPSTREAM_PLUGINS}/portmap`, CNI_PATH]);
   node.must(["cp", join(CHECKOUT, "conf-examples/stock.conflist"), "/etc/cni/net.d/10-flannel.conflist"]);
-  startContainerd(sandbox);
+  node.must(["cp", `${UPSTREAM_PLUGINS}/loopback`, CNI_PATH]);
+  startContainerd(sandbox, { withIptables: true });
   sandbox.must(["ctr", "images", "import", "--base-name", IMAGE_NAME, release.path(IMAGE_ARCHIVE)]);
   const spec = patchedPodSpec();
 

@@ -1,8 +1,10 @@
+import { toolPath } from "../../../scripts/tools/index.ts";
 import { CNI_PATH, waitUntil } from "../../support/index.ts";
 import { IMAGE, makeImage, makeRootfs } from "./image.ts";
 import type { Sandbox } from "./sandbox.ts";
 
 export const CONTAINERD_SOCKET = "/run/containerd/containerd.sock";
+const RUNTIME_PATH = "/run/runtime-bin";
 
 // Without restrict_oom_score_adj no pod starts where root lacks CAP_SYS_RESOURCE.
 const CONFIG = `version = 2
@@ -15,13 +17,22 @@ const CONFIG = `version = 2
   conf_dir = "/etc/cni/net.d"
 `;
 
-/** Starts containerd with the busybox image imported for CRI. Write the conflist first: it is read at the start. */
-export function startContainerd(sandbox: Sandbox) {
+/**
+ * Starts containerd with the busybox image imported for CRI. Write the conflist first: it is read at the start.
+ * The plugins inherit its PATH, which holds only its shim and runc, unless `withIptables` is set.
+ */
+export function startContainerd(sandbox: Sandbox, { withIptables = false } = {}) {
   const { node } = sandbox;
-  node.installUpstream("loopback");
   makeRootfs(node);
   node.write("/run/containerd.toml", CONFIG);
-  sandbox.daemon("containerd", "--log-level", "warn", "--config", "/run/containerd.toml");
+  const programs = [
+    "containerd",
+    "containerd-shim-runc-v2",
+    "runc",
+    ...(withIptables ? ["iptables", "ip6tables"] : []),
+  ];
+  node.sh(`mkdir ${RUNTIME_PATH}; ln -s "$@" ${RUNTIME_PATH}`, ...programs.map(toolPath));
+  sandbox.daemonWithPath(RUNTIME_PATH, "containerd", "--log-level", "warn", "--config", "/run/containerd.toml");
   waitUntil("containerd listens", () => node.exists(CONTAINERD_SOCKET), 120_000);
   sandbox.must(["ctr", "--namespace", "k8s.io", "images", "import", makeImage(node)]);
 }

@@ -2,6 +2,7 @@ import { expect } from "vitest";
 import {
   filesUnder,
   hostVeths,
+  ifbNames,
   iptablesNat,
   leases,
   nftRuleset,
@@ -18,10 +19,12 @@ interface Variation {
   flannel?: object;
   /** Chain the bandwidth plugin after portmap. */
   bandwidth?: boolean;
+  /** Take loopback and the chained plugins from Debian. */
+  upstream?: boolean;
 }
 
-/** Installs kube-flannel's conflist with our flannel and Debian's chained plugins, but no bridge or host-local. */
-export function installStockNetwork(node: TestNode, { cniVersion, flannel, bandwidth }: Variation = {}) {
+/** Installs kube-flannel's conflist and the names that it needs, which leaves out bridge and host-local. */
+export function installStockNetwork(node: TestNode, { cniVersion, flannel, bandwidth, upstream }: Variation = {}) {
   const chained = [
     { type: "portmap", capabilities: { portMappings: true } },
     ...(bandwidth ? [{ type: "bandwidth", capabilities: { bandwidth: true } }] : []),
@@ -32,7 +35,7 @@ export function installStockNetwork(node: TestNode, { cniVersion, flannel, bandw
     plugins: [{ type: "flannel", delegate: STOCK_CONFIG.delegate, ...flannel }, ...chained],
   };
   node.installOurs("flannel");
-  node.installUpstream(...chained.map(({ type }) => type));
+  node[upstream ? "installUpstream" : "installOurs"]("loopback", ...chained.map(({ type }) => type));
   writeConflist(node, conflist);
 }
 
@@ -45,11 +48,13 @@ export function fetchPage(from: Namespace, address: string, port = 80) {
 /** For runtimes, whose pods the test cannot name: the node holds nothing of any pod, `addresses` in rules included. */
 export function expectNoPods(node: TestNode, addresses: string[]) {
   const records = filesUnder(node, "/var/lib/cni/networks").filter((file) => file.includes("/attachments/"));
+  const portRecords = filesUnder(node, "/run/flannelette/portmap").filter((file) => /\/[0-9a-f]{10}$/.test(file));
   const words = [nftRuleset(node), ...iptablesNat(node, 4), ...iptablesNat(node, 6)].join(" ").split(/[\s,/]+/);
   expect({
     leases: leases(node),
-    files: [...filesUnder(node, SAVED_CONFIGS), ...records],
+    files: [...filesUnder(node, SAVED_CONFIGS), ...records, ...portRecords],
     veths: hostVeths(node).map(({ ifname }) => ifname),
+    ifbs: ifbNames(node),
     inRules: addresses.filter((address) => words.includes(address)),
-  }).toEqual({ leases: {}, files: [], veths: [], inRules: [] });
+  }).toEqual({ leases: {}, files: [], veths: [], ifbs: [], inRules: [] });
 }

@@ -1,6 +1,6 @@
 // A throwaway node in which a container runtime can run. Its PID namespace ends every daemon, shim and pod with it.
 import { onTestFailed, onTestFinished } from "vitest";
-import { openNode, type NodeOptions, type TestNode } from "../../support/index.ts";
+import { openNode, type NodeOptions, type TestNode, TOOLS_PATH } from "../../support/index.ts";
 import { PrivateCgroups } from "./cgroups.ts";
 
 const FURNISH = `
@@ -33,7 +33,11 @@ export class Sandbox {
 
   /** Starts a daemon. The end of its log is printed if the test fails. */
   daemon(...argv: string[]) {
-    const logged = ["sh", "-c", 'exec "$@" >"/run/logs/$1" 2>&1', "sh", ...argv];
+    this.daemonWithPath(TOOLS_PATH, ...argv);
+  }
+
+  daemonWithPath(path: string, ...argv: string[]) {
+    const logged = ["sh", "-c", 'PATH=$0; exec "$@" >"/run/logs/$1" 2>&1', path, ...argv];
     this.node.start(this.#cgroups.confine(logged), { env: ENV });
   }
 }
