@@ -1,11 +1,11 @@
 // What a runtime asks of a plugin: the environment and the config on stdin.
 import { JsonSyntaxError, parseJson } from "../json/parse.ts";
 import type { Json } from "../json/value.ts";
-import { compactJson } from "../json/write.ts";
-import { EFBIG, errnoOf, messageOf } from "../sys/errno.ts";
+import { compactJsonBytes } from "../json/write.ts";
+import { EFBIG, errnoOf, messageOf, SystemError } from "../sys/errno.ts";
 import { NAME_MAX } from "../sys/files.ts";
 import { isOwnNamespace } from "../sys/namespace.ts";
-import { environment, isDamaged } from "../sys/outside-text.ts";
+import { decodeText, environment, isDamaged } from "../sys/outside-text.ts";
 import { readStdin } from "../sys/process.ts";
 import { type Attachment, interfaceNameProblem, isIdentifier } from "./attachment.ts";
 import { equalsIgnoringCase, Field } from "./config-field.ts";
@@ -83,9 +83,19 @@ function undecodable(problem: string, remedy: string): CniError {
   return new CniError(DECODING_FAILURE, `error unmarshall network config: ${problem}`, remedy);
 }
 
+/** A byte that is not UTF-8 becomes a character of three bytes, and the limit is on what we then hold. */
+function requireWithinLimit(bytes: Buffer): Buffer {
+  if (bytes.length * 3 <= STDIN_LIMIT || Buffer.byteLength(decodeText(bytes)) <= STDIN_LIMIT) return bytes;
+  throw new SystemError(
+    "read stdin",
+    EFBIG,
+    `the limit is ${STDIN_LIMIT} bytes, and each that is not UTF-8 counts as three`,
+  );
+}
+
 function readInput(): Buffer {
   try {
-    return readStdin(STDIN_LIMIT, STDIN_TIMEOUT_MS);
+    return requireWithinLimit(readStdin(STDIN_LIMIT, STDIN_TIMEOUT_MS));
   } catch (error) {
     if (errnoOf(error) === EFBIG)
       throw undecodable(messageOf(error), "make the config or the pod's annotations smaller");
@@ -158,5 +168,5 @@ export function refuseOwnNamespace(netns: string): void {
 }
 
 export function asNetConf(json: Json): NetConf {
-  return netConfOf(json, Buffer.from(compactJson(json)));
+  return netConfOf(json, compactJsonBytes(json));
 }

@@ -69,3 +69,27 @@ export function mergeResults(previous: Result | undefined, own: Result): Result 
     dns: isEmptyDns(own.dns) ? previous.dns : own.dns,
   };
 }
+
+/**
+ * Nomad runs loopback ahead of us in one chain. The plugins after us take every address in the result for the pod's own,
+ * and `firewall` would make rules for 127.0.0.1 that all pods share.
+ */
+function withoutLoopback(result: Result): Result {
+  const position = result.interfaces.findIndex((entry) => entry.name === "lo");
+  const isLoopback = (ip: IpConfig): boolean =>
+    ip.interfaceIndex === NO_INTERFACE ? ip.address.address.isLoopback() : ip.interfaceIndex === position;
+  const ips = result.ips
+    .filter((ip) => !isLoopback(ip))
+    .map((ip): IpConfig => ({
+      address: ip.address,
+      gateway: ip.gateway,
+      interfaceIndex: position >= 0 && ip.interfaceIndex > position ? ip.interfaceIndex - 1 : ip.interfaceIndex,
+    }));
+  const interfaces = result.interfaces.filter((_entry, index) => index !== position);
+  return { version: result.version, interfaces, ips, routes: result.routes, dns: result.dns };
+}
+
+/** What a plugin that gives the pod an interface prints, after the plugins before it. */
+export function resultAfter(previous: Result | undefined, own: Result): Result {
+  return previous === undefined ? own : mergeResults(withoutLoopback(previous), own);
+}

@@ -30,6 +30,10 @@ export class Address {
     return this.text === "0.0.0.0" || this.text === "::";
   }
 
+  isLoopback(): boolean {
+    return this.text.startsWith("127.") || this.text === "::1";
+  }
+
   /** Wraps around at the end of the family. */
   next(): Address {
     return this.#step(1);

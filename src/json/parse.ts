@@ -5,7 +5,13 @@ import { decodeText } from "../sys/outside-text.ts";
 import { Json, jsonObject, jsonString } from "./value.ts";
 
 export const MAX_DEPTH = 64;
-export const MAX_VALUES = 250000;
+
+/** Under scriptc a value takes about 200 bytes and a list or object 500, and a call may hold three documents. */
+export const MAX_VALUES = 100000;
+export const MAX_CONTAINERS = 25000;
+
+/** A saved config has what flannel added to it, and release 0.1.0 took 250,000 values of any kind. */
+const MAX_STORED_VALUES = 270000;
 
 const END = -1;
 const NEWLINE = 0x0a;
@@ -36,10 +42,18 @@ function isDigit(byte: number): boolean {
 
 class Reader {
   readonly #bytes: Buffer;
+  readonly #maxValues: number;
+  readonly #maxContainers: number;
+  /** If there are any, all but these members of the outermost object is dropped as soon as it has been read. */
+  readonly #onlyKeys: readonly string[];
   #position = 0;
   #values = 0;
+  #containers = 0;
 
-  constructor(bytes: Buffer) {
+  constructor(bytes: Buffer, maxValues: number, maxContainers: number, onlyKeys: readonly string[]) {
+    this.#onlyKeys = onlyKeys;
+    this.#maxContainers = maxContainers;
+    this.#maxValues = maxValues;
     this.#bytes = bytes;
   }
 
@@ -101,12 +115,15 @@ class Reader {
 
   #value(depth: number): Json {
     this.#values++;
-    if (this.#values > MAX_VALUES) throw this.#error(`more than the limit of ${MAX_VALUES} values`);
+    if (this.#values > this.#maxValues) throw this.#error(`more than the limit of ${this.#maxValues} values`);
     const byte = this.#peekToken();
     if (byte === QUOTE) return jsonString(this.#string());
     if (byte === MINUS || isDigit(byte)) return this.#number();
     if (byte === OPEN_OBJECT || byte === OPEN_LIST) {
       if (depth === MAX_DEPTH) throw this.#error(`nested deeper than the limit of ${MAX_DEPTH} levels`);
+      this.#containers++;
+      if (this.#containers > this.#maxContainers)
+        throw this.#error(`more than the limit of ${this.#maxContainers} lists and objects`);
       this.#position++;
       return byte === OPEN_OBJECT ? this.#object(depth + 1) : this.#list(depth + 1);
     }
@@ -123,7 +140,8 @@ class Reader {
       if (this.#peekToken() !== QUOTE) throw this.#expected("a key in double quotes");
       const key = this.#string();
       if (!this.#skipToken(COLON)) throw this.#expected("':'");
-      object.add(key, this.#value(depth));
+      const value = this.#value(depth);
+      if (this.#onlyKeys.length === 0 || (depth === 1 && this.#onlyKeys.includes(key))) object.add(key, value);
     } while (this.#skipToken(COMMA));
     if (!this.#skip(CLOSE_OBJECT)) throw this.#expected("',' or '}'");
     return object;
@@ -133,7 +151,8 @@ class Reader {
     const list = new Json("list", "");
     if (this.#skipToken(CLOSE_LIST)) return list;
     do {
-      list.items.push(this.#value(depth));
+      const item = this.#value(depth);
+      if (this.#onlyKeys.length === 0) list.items.push(item);
     } while (this.#skipToken(COMMA));
     if (!this.#skip(CLOSE_LIST)) throw this.#expected("',' or ']'");
     return list;
@@ -223,13 +242,16 @@ class Reader {
 }
 
 export function parseJson(bytes: Buffer): Json {
-  return new Reader(bytes).document();
+  return new Reader(bytes, MAX_VALUES, MAX_CONTAINERS, []).document();
 }
 
-/** For files that may be torn: anything but a whole JSON object gives undefined. */
-export function parseObjectIfWhole(bytes: Buffer): Json | undefined {
+/**
+ * For files that may be torn: anything but a whole JSON object gives undefined. `onlyKeys` saves the memory
+ * of all other members.
+ */
+export function parseObjectIfWhole(bytes: Buffer, onlyKeys: readonly string[] = []): Json | undefined {
   try {
-    const value = parseJson(bytes);
+    const value = new Reader(bytes, MAX_STORED_VALUES, MAX_STORED_VALUES, onlyKeys).document();
     return value.kind === "object" ? value : undefined;
   } catch (error) {
     if (error instanceof JsonSyntaxError) return undefined;

@@ -1,5 +1,10 @@
 // Writes JSON as Go does, so that a saved config is upstream's byte for byte.
+import { resized, roomFor } from "../sys/file.ts";
+import { decodeText } from "../sys/outside-text.ts";
 import { type Json, jsonList, jsonNumber, jsonObject } from "./value.ts";
+
+/** Go's escapes can make a text six times as long. Past this size they are left out, which means the same to any reader. */
+const GO_ESCAPE_LIMIT = 512 * 1024;
 
 function replaced(text: string, character: string, escape: string): string {
   return text.includes(character) ? text.split(character).join(escape) : text;
@@ -11,27 +16,66 @@ function withGoEscapes(json: string): string {
   return replaced(replaced(html, "\u2028", "\\u2028"), "\u2029", "\\u2029");
 }
 
+/** Collects the output as bytes. Joining strings would hold several copies of a large document at once. */
+class Output {
+  #buffer: Buffer = Buffer.alloc(1024);
+  #length = 0;
+
+  add(text: string): void {
+    const needed = this.#length + Buffer.byteLength(text);
+    if (needed > this.#buffer.length) this.#buffer = resized(this.#buffer, roomFor(needed));
+    this.#length += this.#buffer.write(text, this.#length);
+  }
+
+  bytes(): Buffer {
+    return this.#buffer.subarray(0, this.#length);
+  }
+}
+
 /** `newline` holds the current indentation, and is empty for compact output. */
-function write(value: Json, newline: string): string {
-  if (value.kind === "string") return JSON.stringify(value.text);
-  if (value.kind !== "list" && value.kind !== "object") return value.text;
+function write(output: Output, value: Json, newline: string): void {
   const isList = value.kind === "list";
-  if (value.items.length === 0) return isList ? "[]" : "{}";
+  if (!isList && value.kind !== "object") {
+    output.add(value.kind === "string" ? JSON.stringify(value.text) : value.text);
+    return;
+  }
+  if (value.items.length === 0) {
+    output.add(isList ? "[]" : "{}");
+    return;
+  }
   const inner = newline === "" ? "" : `${newline}    `;
   const colon = newline === "" ? ":" : ": ";
-  const parts: string[] = [];
-  if (isList) for (const item of value.items) parts.push(write(item, inner));
-  else value.forEachMember((key, item) => void parts.push(`${JSON.stringify(key)}${colon}${write(item, inner)}`));
-  const body = `${inner}${parts.join(`,${inner}`)}${newline}`;
-  return isList ? `[${body}]` : `{${body}}`;
+  let before = isList ? "[" : "{";
+  const writeItem = (label: string, item: Json): void => {
+    output.add(`${before}${inner}${label}`);
+    write(output, item, inner);
+    before = ",";
+  };
+  if (isList) for (const item of value.items) writeItem("", item);
+  else
+    value.forEachMember((key, item) => {
+      writeItem(`${JSON.stringify(key)}${colon}`, item);
+    });
+  output.add(`${newline}${isList ? "]" : "}"}`);
+}
+
+function jsonBytes(value: Json, newline: string): Buffer {
+  const output = new Output();
+  write(output, value, newline);
+  const bytes = output.bytes();
+  return bytes.length > GO_ESCAPE_LIMIT ? bytes : Buffer.from(withGoEscapes(decodeText(bytes)));
+}
+
+export function compactJsonBytes(value: Json): Buffer {
+  return jsonBytes(value, "");
 }
 
 export function compactJson(value: Json): string {
-  return withGoEscapes(write(value, ""));
+  return decodeText(jsonBytes(value, ""));
 }
 
 export function indentedJson(value: Json): string {
-  return withGoEscapes(write(value, "\n"));
+  return decodeText(jsonBytes(value, "\n"));
 }
 
 interface Member {
@@ -64,7 +108,10 @@ export function normalise(value: Json): Json {
     for (const item of value.items) list.items.push(normalise(item));
     return list;
   }
-  if (value.kind === "number") return Number.isFinite(Number(value.text)) ? jsonNumber(Number(value.text)) : value;
+  if (value.kind === "number") {
+    const number = Number(value.text);
+    return Number.isFinite(number) && `${number}` !== value.text ? jsonNumber(number) : value;
+  }
   return value.kind === "object" ? sortKeys(normaliseMembers(value)) : value;
 }
 

@@ -99,21 +99,39 @@ export function closeDescriptor(fd: number): void {
 }
 
 const FIRST_READ_SIZE = 512;
+const LARGE_SIZE = 1024 * 1024;
 
-/** Collects what `read` yields until it returns 0. Throws EFBIG as soon as there are more than `limit` bytes. */
-export function readToEnd(path: string, limit: number, read: (into: Buffer, position: number) => number): Buffer {
-  let buffer = Buffer.alloc(FIRST_READ_SIZE);
+/** The size that a full buffer grows to: quickly while it is small, and then sparingly. */
+export function roomFor(length: number): number {
+  return length < LARGE_SIZE ? length * 4 : length + (length >> 2);
+}
+
+export function resized(buffer: Buffer, size: number): Buffer {
+  const copy = Buffer.alloc(size);
+  buffer.copy(copy);
+  return copy;
+}
+
+/**
+ * Collects what `read` yields until it returns 0. Throws EFBIG as soon as there are more than `limit` bytes. Once there
+ * is much, it asks `expectedSize`, so as not to grow its buffer again and again.
+ */
+export function readToEnd(
+  path: string,
+  limit: number,
+  read: (into: Buffer, position: number) => number,
+  expectedSize: () => number = () => 0,
+): Buffer {
+  let buffer: Buffer = Buffer.alloc(FIRST_READ_SIZE);
   let length = 0;
   for (;;) {
     const count = read(buffer.subarray(length), length);
     if (count === 0) return buffer.subarray(0, length);
     length += count;
     if (length > limit) throw new SystemError(`read ${path}`, EFBIG, `the limit is ${limit} bytes`);
-    if (length === buffer.length) {
-      const larger = Buffer.alloc(Math.min(length * 4, limit + 1));
-      buffer.copy(larger);
-      buffer = larger;
-    }
+    if (length < buffer.length) continue;
+    const expected = length < LARGE_SIZE / 4 ? 0 : expectedSize();
+    buffer = resized(buffer, Math.min(expected >= length ? expected + 1 : roomFor(length), limit + 1));
   }
 }
 
@@ -145,8 +163,11 @@ export class File {
 
   readAll(limit: number): Buffer {
     // Most files are small, and a file's first read is short only at its end.
-    return readToEnd(this.path, limit, (into, position) =>
-      position > 0 && position < FIRST_READ_SIZE ? 0 : this.readAt(into, position),
+    return readToEnd(
+      this.path,
+      limit,
+      (into, position) => (position > 0 && position < FIRST_READ_SIZE ? 0 : this.readAt(into, position)),
+      () => this.status().size,
     );
   }
 

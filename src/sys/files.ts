@@ -81,12 +81,12 @@ export function overwrite(path: string, text: string): void {
 }
 
 /** Creates a private file. Returns undefined if the name is taken, and leaves no file if it cannot be filled. */
-export function createExclusively(path: string, text: string): FileStatus | undefined {
+export function createExclusively(path: string, bytes: Buffer): FileStatus | undefined {
   let created = false;
   try {
     using file = openFile(path, "create-new");
     created = true;
-    file.writeAt(Buffer.from(text), 0);
+    file.writeAt(bytes, 0);
     return file.status();
   } catch (error) {
     if (created) removeIfPresent(path);

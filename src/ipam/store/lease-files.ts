@@ -109,7 +109,7 @@ export class LeaseFiles {
 
   /** Returns the new file's identity, or "" if the address is taken. */
   create(address: Address, owner: Attachment): string {
-    return identityOf(createExclusively(this.#pathOf(address), `${owner.containerId}\r\n${owner.ifName}`));
+    return identityOf(createExclusively(this.#pathOf(address), Buffer.from(`${owner.containerId}\r\n${owner.ifName}`)));
   }
 
   remove(address: Address): void {

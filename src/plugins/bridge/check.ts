@@ -1,5 +1,6 @@
 // CHECK: does the pod still have what ADD promised? CRI-O fails a pod on any error here, and later plugins in a chain
-// change things on purpose. So another MAC or MTU, and routes in another table, are no difference.
+// change things on purpose. So another MAC or MTU, and routes in another table, are no difference. Nor is a default
+// route that the pod has replaced.
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
 import { NFT_MASQUERADE, parseAlias } from "../../attachments/veth-alias.ts";
@@ -11,12 +12,14 @@ import { quoted } from "../../cni/messages.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import type { IpConfig, Result } from "../../cni/result.ts";
 import type { Route } from "../../cni/route.ts";
+import type { Family } from "../../ip/address.ts";
 import { parseIpamConfig } from "../../ipam/config.ts";
 import { missingLease, requireLeases } from "../../ipam/lease-checks.ts";
 import { isLeasedTo } from "../../ipam/store/lease-files.ts";
+import { RTN_UNICAST } from "../../netlink/route/abi.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
-import { type KernelRoute, listRoutes } from "../../netlink/route/route.ts";
+import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
 import { gatewaysOf, nextHopOf } from "./addressing.ts";
@@ -139,7 +142,11 @@ function checkAddresses(pod: Netlink, podEnd: Link, promised: Promised): void {
 }
 
 function checkRoutes(pod: Netlink, podEnd: Link, promised: Promised): void {
-  const routes = listRoutes(pod).filter((route) => route.linkIndex === podEnd.index);
+  const everyRoute = listAllRoutes(pod);
+  const routes = everyRoute.filter((route) => route.type === RTN_UNICAST && route.linkIndex === podEnd.index);
+  // A VPN sidecar puts its own way out in place of ours: a default route of any kind, or the two halves of one.
+  const hasDefault = (family: Family): boolean =>
+    everyRoute.some(({ dst }) => dst.length <= 1 && dst.address.family === family);
   const leadingTo = (dst: string): KernelRoute[] => routes.filter((route) => route.dst.text === dst);
   for (const { address } of promised.assigned) {
     const subnet = address.network().text;
@@ -147,6 +154,7 @@ function checkRoutes(pod: Netlink, podEnd: Link, promised: Promised): void {
     throw differs(`Expected Route ${subnet} dev ${podEnd.name} not found in routing table`);
   }
   for (const route of promised.routes) {
+    if (route.dst.length === 0 && hasDefault(route.dst.address.family)) continue;
     const dst = route.dst.network().text;
     const nextHop = nextHopOf(route, promised.assigned)?.text ?? "";
     if (leadingTo(dst).some((found) => (found.gateway?.text ?? "") === nextHop)) continue;

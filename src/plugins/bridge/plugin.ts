@@ -1,8 +1,8 @@
 // The plugin that runs under the name bridge, and inside flannel as its delegate.
+import { banner } from "../../cni/banner.ts";
 import { previousResult } from "../../cni/result-parse.ts";
-import { mergeResults } from "../../cni/result.ts";
+import { resultAfter } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
-import { VERSION } from "../../version.ts";
 import { add } from "./add.ts";
 import { check } from "./check.ts";
 import { del } from "./del.ts";
@@ -12,8 +12,8 @@ import { status } from "./status.ts";
 
 export function bridgePlugin(role: BridgeRole): Plugin {
   return {
-    about: `CNI bridge plugin flannelette ${VERSION}`,
-    add: (call) => mergeResults(previousResult(call.conf), add(call, role)),
+    about: banner("bridge"),
+    add: (call) => resultAfter(previousResult(call.conf), add(call, role)),
     del: (call) => del(call, role),
     check: (call) => {
       check(call, role);

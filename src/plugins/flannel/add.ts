@@ -2,7 +2,7 @@
 import { type Call, withConf } from "../../cni/call.ts";
 import { warn } from "../../cni/messages.ts";
 import { previousResult } from "../../cni/result-parse.ts";
-import { mergeResults, type Result } from "../../cni/result.ts";
+import { resultAfter, type Result } from "../../cni/result.ts";
 import { bestEffort } from "../../cni/steps.ts";
 import { parseFlannelConfig, renderDelegate } from "./config.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
@@ -27,5 +27,5 @@ export function add(call: Call, builtIn: BuiltInDelegates): Result {
       saved.replace(call.attachment, delegated.conf);
     });
   }
-  return mergeResults(previous, result);
+  return resultAfter(previous, result);
 }

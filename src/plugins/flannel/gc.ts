@@ -35,11 +35,12 @@ function collectEverywhere(
   const network = call.conf.name;
   const places = new Set<string>([placeOf(current)]);
   delegateGc(call, builtIn, current, saved);
-  for (const upstream of saved.upstreamConfigsIn(network)) {
-    const owner: Attachment = { network, containerId: upstream.containerId, ifName: "" };
-    if (valid.includes(owner)) continue;
-    if (!places.has(placeOf(upstream.config))) delegateGc(call, builtIn, upstream.config, saved);
-    places.add(placeOf(upstream.config));
+  for (const containerId of saved.upstreamContainers()) {
+    const owner: Attachment = { network, containerId, ifName: "" };
+    const config = valid.includes(owner) ? undefined : saved.upstreamConfig(owner, []);
+    if (config === undefined) continue;
+    if (!places.has(placeOf(config))) delegateGc(call, builtIn, config, saved);
+    places.add(placeOf(config));
     saved.forget(owner);
   }
   for (const containerId of saved.blankContainers()) {

@@ -1,8 +1,8 @@
 // The plugin that runs under the name flannel.
+import { banner } from "../../cni/banner.ts";
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { asNotAvailable } from "../../cni/steps.ts";
-import { VERSION } from "../../version.ts";
 import { add } from "./add.ts";
 import { forwarded, parseFlannelConfig, renderDelegate } from "./config.ts";
 import { del } from "./del.ts";
@@ -31,9 +31,8 @@ function status(call: Call, builtIn: BuiltInDelegates): void {
 }
 
 export function flannelPlugin(builtIn: BuiltInDelegates): Plugin {
-  const architecture = process.arch === "x64" ? "amd64" : process.arch;
   return {
-    about: `CNI Plugin flannel version flannelette ${VERSION} (linux/${architecture})`,
+    about: banner("flannel"),
     add: (call) => add(call, builtIn),
     del: (call) => del(call, builtIn),
     check: (call) => {

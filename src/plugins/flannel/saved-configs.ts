@@ -4,10 +4,9 @@
 //                                 so that upstream can delete the pod after a rollback.
 //   <dataDir>/.flannelette/<id>   ours, with a line for each attachment. Its lock guards both files.
 import { asFileName, type Attachment, isIdentifier, OWN_DIRECTORY, sameAttachment } from "../../cni/attachment.ts";
-import { type NetConf, netConfOf, STDIN_LIMIT } from "../../cni/call.ts";
-import { CniError } from "../../cni/errors.ts";
+import { type NetConf, STDIN_LIMIT } from "../../cni/call.ts";
+import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import { openLocked } from "../../cni/lock.ts";
-import { parseObjectIfWhole } from "../../json/parse.ts";
 import { EFBIG, errnoOf, SystemError } from "../../sys/errno.ts";
 import { type File, openFile } from "../../sys/file.ts";
 import {
@@ -21,21 +20,25 @@ import {
   statusIfPresent,
 } from "../../sys/files.ts";
 import { decodeText } from "../../sys/outside-text.ts";
-import { decodeEntries, encodeEntry, type SavedEntries, type SavedEntry } from "./saved-entries.ts";
+import {
+  decodeConfig,
+  decodeEntries,
+  encodeEntry,
+  NAME_AND_TYPE,
+  type SavedEntries,
+  type SavedEntry,
+} from "./saved-entries.ts";
 
+/** Of what is read. Release 0.1.0 wrote files up to this size. */
 const SIZE_LIMIT = 8 * STDIN_LIMIT;
+/** Of what is written for one container. */
+const CONTAINER_LIMIT = 2 * STDIN_LIMIT;
 const SPACE = 0x20;
 
 /** What one call of `save` made, and so what undoing it may remove. */
 export interface Saving {
   readonly addedEntry: boolean;
   readonly createdUpstreamFile: boolean;
-}
-
-/** A container that only upstream's file speaks of. Its interface is not known. */
-export interface UpstreamConfig {
-  readonly containerId: string;
-  readonly config: NetConf;
 }
 
 /** A missing or absurd file is empty. */
@@ -48,14 +51,10 @@ function contentOf(read: () => Buffer | undefined): Buffer {
   }
 }
 
-function decodeUpstream(bytes: Buffer): NetConf | undefined {
-  const json = parseObjectIfWhole(bytes);
-  try {
-    return json === undefined || json.member("type")?.kind !== "string" ? undefined : netConfOf(json, bytes);
-  } catch (error) {
-    if (error instanceof CniError) return undefined;
-    throw error;
-  }
+function requireRoom(size: number): void {
+  if (size <= CONTAINER_LIMIT) return;
+  const problem = `the configs of this container would take ${size} bytes, and the limit is ${CONTAINER_LIMIT}`;
+  throw new CniError(INVALID_CONFIG, problem, "make the config or the pod's annotations smaller");
 }
 
 function removeIfEmpty(path: string): void {
@@ -63,7 +62,7 @@ function removeIfEmpty(path: string): void {
 }
 
 function isFor(entry: SavedEntry, owner: Attachment, config: NetConf): boolean {
-  return sameAttachment(entry.owner, owner) && entry.config.bytes.equals(config.bytes);
+  return sameAttachment(entry.owner, owner) && entry.bytes.equals(config.bytes);
 }
 
 export class SavedConfigs {
@@ -92,7 +91,8 @@ export class SavedConfigs {
 
   #entriesOf(read: () => Buffer | undefined): SavedEntries {
     const bytes = contentOf(read);
-    if (!bytes.equals(this.#lastRead)) this.#lastDecoded = decodeEntries(bytes);
+    if (bytes.equals(this.#lastRead)) return this.#lastDecoded;
+    this.#lastDecoded = decodeEntries(bytes);
     this.#lastRead = bytes;
     return this.#lastDecoded;
   }
@@ -104,21 +104,21 @@ export class SavedConfigs {
   /** Oldest first. There are several if the owner was added again, with another config, and no DEL in between. */
   ownConfigs(owner: Attachment): NetConf[] {
     const { entries } = this.#entriesAt(this.#ownPath(owner.containerId));
-    return entries.filter((entry) => sameAttachment(entry.owner, owner)).map((entry) => entry.config);
+    return entries.filter((entry) => sameAttachment(entry.owner, owner)).map((entry) => entry.config());
   }
 
   /** What upstream's file holds, if it is of the owner's network and differs from all of `known`. */
   upstreamConfig(owner: Attachment, known: readonly NetConf[]): NetConf | undefined {
     const bytes = this.#upstreamBytes(owner.containerId);
-    const config = known.some((other) => other.bytes.equals(bytes)) ? undefined : decodeUpstream(bytes);
+    const config = known.some((other) => other.bytes.equals(bytes)) ? undefined : decodeConfig(bytes);
     return config !== undefined && config.name === owner.network ? config : undefined;
   }
 
   /** What was saved for the same container and interface under another network's name. */
   configsUnderOtherNames(owner: Attachment): NetConf[] {
     const { entries } = this.#entriesAt(this.#ownPath(owner.containerId));
-    const configs = entries.filter((entry) => entry.owner.ifName === owner.ifName).map((entry) => entry.config);
-    const upstream = entries.length === 0 ? decodeUpstream(this.#upstreamBytes(owner.containerId)) : undefined;
+    const configs = entries.filter((entry) => entry.owner.ifName === owner.ifName).map((entry) => entry.config());
+    const upstream = entries.length === 0 ? decodeConfig(this.#upstreamBytes(owner.containerId)) : undefined;
     if (upstream !== undefined) configs.push(upstream);
     return configs.filter((config) => config.name !== owner.network);
   }
@@ -134,8 +134,8 @@ export class SavedConfigs {
     // With one directory for both, the lease stores' own files are here too.
     const paths = listDirectory(directory).map((name) => `${directory}/${name}`);
     const files = paths.filter((path) => statusIfPresent(path)?.isRegular === true);
-    const entries = files.flatMap((path) => [...this.#entriesAt(path).entries]);
-    return entries.map((entry) => entry.owner).filter((owner) => owner.network === network);
+    const owners = files.flatMap((path) => this.#entriesAt(path).entries.map((entry) => entry.owner));
+    return owners.filter((owner) => owner.network === network);
   }
 
   /** Containers whose file has no entry, and so names no network: their ADD was killed before it wrote one. */
@@ -147,14 +147,10 @@ export class SavedConfigs {
     });
   }
 
-  upstreamConfigsIn(network: string): UpstreamConfig[] {
-    const found: UpstreamConfig[] = [];
-    for (const containerId of listDirectory(this.#dataDir).filter((name) => isIdentifier(name))) {
-      if (statusIfPresent(this.#upstreamPath(containerId))?.isRegular !== true) continue;
-      const config = this.upstreamConfig({ network, containerId, ifName: "" }, []);
-      if (config !== undefined) found.push({ containerId, config });
-    }
-    return found;
+  /** Containers that have upstream's file, of any network. */
+  upstreamContainers(): string[] {
+    const names = listDirectory(this.#dataDir).filter((name) => isIdentifier(name));
+    return names.filter((name) => statusIfPresent(this.#upstreamPath(name))?.isRegular === true);
   }
 
   #lockToSave(containerId: string): File {
@@ -176,8 +172,9 @@ export class SavedConfigs {
       const saved = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
       const addedEntry = !saved.entries.some((entry) => isFor(entry, owner, config));
       end = saved.end;
+      if (addedEntry) requireRoom(end + config.bytes.length);
       if (addedEntry) file.writeAt(encodeEntry(owner, config), end);
-      const created = createExclusively(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
+      const created = createExclusively(this.#upstreamPath(owner.containerId), config.bytes);
       this.wasFirstSave = addedEntry && created !== undefined;
       return { addedEntry, createdUpstreamFile: created !== undefined };
     } catch (error) {
@@ -193,8 +190,8 @@ export class SavedConfigs {
     using file = this.#lockToSave(owner.containerId);
     const { entries } = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
     const bytes = this.#upstreamBytes(owner.containerId);
-    const current = decodeUpstream(bytes);
-    const isSiblings = entries.some((entry) => !sameAttachment(entry.owner, owner) && entry.config.bytes.equals(bytes));
+    const current = decodeConfig(bytes, NAME_AND_TYPE);
+    const isSiblings = entries.some((entry) => !sameAttachment(entry.owner, owner) && entry.bytes.equals(bytes));
     if (isSiblings || bytes.equals(config.bytes) || (current !== undefined && current.name !== owner.network)) return;
     overwrite(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
   }
@@ -211,13 +208,13 @@ export class SavedConfigs {
   /** Removes upstream's file if it is the owner's, or hands it on to the container's next attachment. */
   #vacateUpstreamFile(owner: Attachment, gone: readonly SavedEntry[], staying: readonly SavedEntry[]): void {
     const bytes = this.#upstreamBytes(owner.containerId);
-    if (staying.some((entry) => entry.config.bytes.equals(bytes))) return;
-    const isOwners = gone.some((entry) => entry.config.bytes.equals(bytes));
-    if (!isOwners && (decodeUpstream(bytes)?.name ?? owner.network) !== owner.network) return;
+    if (staying.some((entry) => entry.bytes.equals(bytes))) return;
+    const isOwners = gone.some((entry) => entry.bytes.equals(bytes));
+    if (!isOwners && (decodeConfig(bytes, NAME_AND_TYPE)?.name ?? owner.network) !== owner.network) return;
     const path = this.#upstreamPath(owner.containerId);
     const heir = staying.at(0);
     try {
-      if (heir !== undefined) overwrite(path, decodeText(heir.config.bytes));
+      if (heir !== undefined) overwrite(path, decodeText(heir.bytes));
     } catch (error) {
       // Only a rollback needs the file, and that is no reason to fail DEL on a full disk.
       if (!(error instanceof SystemError)) throw error;

@@ -5,18 +5,28 @@
 // A line is added with one write, and removed by overwriting it with spaces, which needs no room on the disk. Any line
 // that does not parse or does not match its checksum is ignored.
 import { type Attachment, isIdentifier } from "../../cni/attachment.ts";
-import { asNetConf, type NetConf } from "../../cni/call.ts";
+import { type NetConf, netConfOf } from "../../cni/call.ts";
 import { CniError } from "../../cni/errors.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
-import type { Json } from "../../json/value.ts";
+import { JSON_NULL } from "../../json/value.ts";
 import { hash32 } from "../../sys/digest.ts";
 
 const FORMAT_VERSION = 1;
 const NEWLINE = 0x0a;
+const CLOSING_BRACE = 0x7d;
+const CONFIG_KEY = ',"config":';
+
+/** A parsed config can take a hundred times its size, so those of a larger file are parsed anew for each use. */
+const KEEP_PARSED_LIMIT = 64 * 1024;
+
+/** Enough of a config to tell whose it is. */
+export const NAME_AND_TYPE: readonly string[] = ["name", "type"];
 
 export interface SavedEntry {
   readonly owner: Attachment;
-  readonly config: NetConf;
+  /** The config as it was saved. */
+  readonly bytes: Buffer;
+  readonly config: () => NetConf;
   /** Where its line is in the file, without the newline. */
   readonly start: number;
   readonly end: number;
@@ -41,22 +51,45 @@ export function encodeEntry(owner: Attachment, config: NetConf): Buffer {
     interface: owner.ifName,
     checksum: checksumOf(owner.containerId, owner.ifName, config.bytes),
   });
-  return Buffer.concat([Buffer.from(`${head.slice(0, -1)},"config":`), config.bytes, Buffer.from("}\n")]);
+  return Buffer.concat([Buffer.from(`${head.slice(0, -1)}${CONFIG_KEY}`), config.bytes, Buffer.from("}\n")]);
 }
 
-function decodeEntry(line: Json, start: number, end: number): SavedEntry | undefined {
-  const containerId = line.member("container")?.text ?? "";
-  const ifName = line.member("interface")?.text ?? "";
-  const json = line.member("config");
-  if (json === undefined || !isIdentifier(containerId)) return undefined;
+/** Undefined unless the bytes are a whole config that names its network. */
+export function decodeConfig(bytes: Buffer, onlyKeys: readonly string[] = []): NetConf | undefined {
+  const json = parseObjectIfWhole(bytes, onlyKeys);
   try {
-    const config = asNetConf(json);
-    if (line.member("checksum")?.text !== `${checksumOf(containerId, ifName, config.bytes)}`) return undefined;
-    return { owner: { network: config.name, containerId, ifName }, config, start, end };
+    return json === undefined || json.member("type")?.kind !== "string" ? undefined : netConfOf(json, bytes);
   } catch (error) {
     if (error instanceof CniError) return undefined;
     throw error;
   }
+}
+
+function parsingAgain(bytes: Buffer): () => NetConf {
+  return () => netConfOf(parseObjectIfWhole(bytes) ?? JSON_NULL, bytes);
+}
+
+/** Returns undefined for anything but a sound line of our version. */
+function decodeEntry(file: Buffer, start: number, end: number): SavedEntry | undefined {
+  const line = file.subarray(start, end);
+  const keyAt = line.indexOf(Buffer.from(CONFIG_KEY));
+  if (keyAt < 0 || line.readUInt8(line.length - 1) !== CLOSING_BRACE) return undefined;
+  const head = parseObjectIfWhole(Buffer.concat([line.subarray(0, keyAt), line.subarray(line.length - 1)]));
+  if (head === undefined || head.member("version")?.text !== `${FORMAT_VERSION}`) return undefined;
+  const containerId = head.member("container")?.text ?? "";
+  const ifName = head.member("interface")?.text ?? "";
+  const bytes = line.subarray(keyAt + CONFIG_KEY.length, line.length - 1);
+  const isSound =
+    isIdentifier(containerId) && head.member("checksum")?.text === `${checksumOf(containerId, ifName, bytes)}`;
+  const isLarge = file.length > KEEP_PARSED_LIMIT;
+  const parsed = isSound ? decodeConfig(bytes, isLarge ? NAME_AND_TYPE : []) : undefined;
+  if (parsed === undefined) return undefined;
+  const owner: Attachment = { network: parsed.name, containerId, ifName };
+  return { owner, bytes, config: isLarge ? parsingAgain(bytes) : () => parsed, start, end };
+}
+
+function isFromLaterRelease(line: Buffer): boolean {
+  return Number(parseObjectIfWhole(line, ["version"])?.member("version")?.text ?? "0") > FORMAT_VERSION;
 }
 
 export function decodeEntries(bytes: Buffer): SavedEntries {
@@ -66,13 +99,12 @@ export function decodeEntries(bytes: Buffer): SavedEntries {
   let start = 0;
   for (let length = bytes.indexOf(NEWLINE); length >= 0; length = bytes.subarray(start).indexOf(NEWLINE)) {
     const end = start + length;
-    const line = parseObjectIfWhole(bytes.subarray(start, end));
-    const version = Number(line?.member("version")?.text ?? "0");
-    const entry = line !== undefined && version === FORMAT_VERSION ? decodeEntry(line, start, end) : undefined;
+    const entry = decodeEntry(bytes, start, end);
+    const isNewer = entry === undefined && isFromLaterRelease(bytes.subarray(start, end));
     if (entry !== undefined) entries.push(entry);
-    if (version > FORMAT_VERSION) hasNewerLines = true;
+    if (isNewer) hasNewerLines = true;
     start = end + 1;
-    if (entry !== undefined || version > FORMAT_VERSION) used = start;
+    if (entry !== undefined || isNewer) used = start;
   }
   return { entries, hasNewerLines, end: used };
 }

@@ -2,6 +2,7 @@
 // DEL or GC says so.
 import { VethInventory } from "../../attachments/veth-inventory.ts";
 import { podName, validateArguments } from "../../cni/args.ts";
+import { banner } from "../../cni/banner.ts";
 import type { Call } from "../../cni/call.ts";
 import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
@@ -17,7 +18,6 @@ import { withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
 import { claimSubnets } from "../../ipam/store/subnet-claims.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { SystemError } from "../../sys/errno.ts";
-import { VERSION } from "../../version.ts";
 
 /** Finds addresses that are in use without a lease, as after a wipe. It must work where netlink is closed to us. */
 function readAddressesInUse(): AddressesInUse {
@@ -89,5 +89,5 @@ function status(call: Call): void {
 }
 
 export function hostLocalPlugin(): Plugin {
-  return { about: `CNI host-local plugin flannelette ${VERSION}`, add, del, check, gc, status };
+  return { about: banner("host-local"), add, del, check, gc, status };
 }

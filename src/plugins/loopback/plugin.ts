@@ -1,5 +1,6 @@
 // The plugin that runs under the name loopback. It works on the pod's lo, whatever CNI_IFNAME says.
 import { openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import { banner } from "../../cni/banner.ts";
 import type { Call } from "../../cni/call.ts";
 import { CHECK_FAILED, CniError } from "../../cni/errors.ts";
 import { previousResult } from "../../cni/result-parse.ts";
@@ -10,7 +11,6 @@ import { listAddresses } from "../../netlink/route/address.ts";
 import { setUp } from "../../netlink/route/link-requests.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import { VERSION } from "../../version.ts";
 
 /** In every namespace. */
 const LOOPBACK_INDEX = 1;
@@ -52,7 +52,7 @@ function check(call: Call): void {
 
 export function loopbackPlugin(): Plugin {
   return {
-    about: `CNI loopback plugin flannelette ${VERSION}`,
+    about: banner("loopback"),
     add: (call) => add(call),
     // lo stays up. The namespace is about to end, and a stale path may by now lead to another pod's, or to the host's.
     del: (_call): string[] => [],

@@ -1,13 +1,13 @@
 // The plugin that runs under the name portmap.
+import { banner } from "../../cni/banner.ts";
 import type { Plugin } from "../../cni/serve.ts";
-import { VERSION } from "../../version.ts";
 import { addPortmap } from "./add.ts";
 import { checkPortmap } from "./check.ts";
 import { delPortmap, gcPortmap } from "./del.ts";
 
 export function portmapPlugin(): Plugin {
   return {
-    about: `CNI portmap plugin flannelette ${VERSION}`,
+    about: banner("portmap"),
     add: (call) => addPortmap(call),
     del: (call): string[] => {
       delPortmap(call);

@@ -1,4 +1,5 @@
 // The files that install puts into the plugin directory.
+import { SIGNATURE } from "../../cni/banner.ts";
 import { PLUGINS } from "../../plugins/registry.ts";
 import { readBytes, statusIfPresent } from "../../sys/files.ts";
 
@@ -9,9 +10,6 @@ export const OTHER_NAMES: readonly string[] = PLUGINS.filter((plugin) => plugin.
 
 /** The Node build is the largest, at about 150 MB. */
 const SIZE_LIMIT = 512 * 1024 * 1024;
-
-/** From the plugin's banner. By holding this text, the tool has it too. */
-const SIGNATURE = "CNI Plugin flannel version flannelette ";
 
 /** Empty for anything but a regular file. */
 export function readBinary(path: string): Buffer {

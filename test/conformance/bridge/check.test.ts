@@ -61,7 +61,13 @@ describe("CHECK names the difference when", () => {
     ["the IPv6 address is gone", "pod", "ip -6 address flush dev eth0", "fd00:10:244:1::2"],
     ["the route to the cluster is gone", "pod", "ip route del 10.244.0.0/16", /route/i, "10.244.0.0/16"],
     ["the IPv6 default route is gone", "pod", "ip -6 route del default", /route/i, "::/0"],
-    ["the default gateway has changed", "pod", "ip route replace default via 10.244.1.9", /route/i, "10.244.1.1"],
+    [
+      "the cluster's gateway has changed",
+      "pod",
+      "ip route replace 10.244.0.0/16 via 10.244.1.9",
+      /route/i,
+      "10.244.1.1",
+    ],
   ] as const)("%s", ([, where, script, ...phrases], { node, pod }) => {
     const prevResult = addPod(node, pod);
     const veth = prevResult.interfaces[1].name;
@@ -142,6 +148,18 @@ describe("CHECK still passes", () => {
   test("while flanneld is restarting and subnet.env is gone", ({ node, pod }) => {
     const result = addPod(node, pod);
     node.remove(SUBNET_FILE);
+    passes(node, pod, CONFIG, result);
+  });
+
+  test.for([
+    ["another gateway", ["route replace default via 10.244.1.9"]],
+    ["a tunnel", ["route replace default dev tun0", "route replace ::/0 dev tun0"]],
+    ["two halves", ["route del default", "route add 0.0.0.0/1 dev tun0", "route add 128.0.0.0/1 dev tun0"]],
+    ["a table of its own", ["route del default", "route add default dev tun0 table 51820"]],
+    ["no way out for IPv6", ["route replace unreachable ::/0"]],
+  ] as const)("after the pod has replaced its default route with %s", ([, commands], { node, pod }) => {
+    const result = addPod(node, pod);
+    pod.ip("link add tun0 up type veth peer name tun1", "link set tun1 up", "link set lo up", ...commands);
     passes(node, pod, CONFIG, result);
   });
 

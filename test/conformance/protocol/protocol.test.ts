@@ -1,4 +1,6 @@
 import { describe, expect } from "vitest";
+import { PLUGINS } from "../../../src/plugins/registry.ts";
+import { VERSION } from "../../../src/version.ts";
 import {
   addressesOf,
   bridgeConfig,
@@ -145,3 +147,15 @@ test("CNI_NETNS_OVERRIDE lifts the ban on the plugin's own namespace", ({ node }
   const result = node.add(host, hostLocalConfig(), { env: { CNI_NETNS_OVERRIDE: "true" } });
   expect(addressesOf(result)).toEqual(["10.1.0.2"]);
 });
+
+test.for(PLUGINS.map(({ name }) => name))(
+  "%s names upstream's release first, as Nomad needs, and then ours",
+  (name, { node }) => {
+    const { stderr } = node.run([`${OUR_PLUGINS}/${name}`]);
+    const versions = stderr.split(/\s+/).filter((word) => /^v?\d+(\.\d+)*$/.test(word));
+    expect(versions.slice(0, 2)).toEqual(["v1.9.1", VERSION]);
+    expect(stderr).toMatch(`CNI ${name} plugin`);
+    // The tool of 0.1.0 recognises our binaries by this text.
+    expect(stderr).toContain("CNI Plugin flannel version flannelette ");
+  },
+);

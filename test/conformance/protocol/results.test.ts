@@ -107,8 +107,8 @@ test("the sandbox is CNI_NETNS as it was given", ({ node, pod }) => {
 describe("a prevResult on ADD", () => {
   const earlier = (pod) => ({
     cniVersion: "1.0.0",
-    interfaces: [{ name: "lo", mac: "00:00:00:00:00:00", sandbox: pod.netns }],
-    ips: [{ interface: 0, address: "127.0.0.1/8" }],
+    interfaces: [{ name: "net0", mac: "02:00:00:00:00:01", sandbox: pod.netns }],
+    ips: [{ interface: 0, address: "192.0.2.7/24" }],
     routes: [{ dst: "198.51.100.0/24" }],
     dns: { nameservers: ["10.96.0.10"] },
   });
@@ -124,6 +124,20 @@ describe("a prevResult on ADD", () => {
       expect(result.dns).toEqual(prevResult.dns);
     },
   );
+
+  test.for([flannelConfig(), bridgeConfig()])("loses loopback's part under $type", (config, { node, pod }) => {
+    const {
+      interfaces: [net0],
+      ips: [ip],
+    } = earlier(pod);
+    const prevResult = {
+      interfaces: [{ name: "lo", sandbox: pod.netns }, net0],
+      ips: [{ interface: 0, address: "127.0.0.1/8" }, { address: "::1/128" }, { ...ip, interface: 1 }],
+    };
+    const result = node.add(pod, { ...config, prevResult });
+    expect(result.interfaces).toEqual([net0, ...interfaces(node, pod)]);
+    expect(result.ips).toMatchObject([ip, { interface: 3, address: addresses(pod)[0] }]);
+  });
 
   test("is reported but not configured on our interface", ({ node, pod }) => {
     node.add(pod, bridgeConfig({ prevResult: earlier(pod) }));
