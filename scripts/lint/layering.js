@@ -9,7 +9,8 @@ const LAYERS = [
   ["ipam", "rules"],
   ["netlink"],
   ["cni"],
-  ["json", "ip"],
+  ["json"],
+  ["ip"],
   ["sys"],
   ["version.ts"],
 ];
