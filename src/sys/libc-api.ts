@@ -11,6 +11,8 @@ export interface Libc {
   readonly bind: (fd: number, address: Uint8Array) => number;
   readonly setsockopt: (fd: number, level: number, option: number, value: Uint8Array) => number;
   readonly send: (fd: number, data: Uint8Array, flags: number) => number;
+  readonly sendto: (fd: number, data: Uint8Array, flags: number, address: Uint8Array) => number;
+  readonly connect: (fd: number, address: Uint8Array) => number;
   readonly recv: (fd: number, into: Uint8Array, flags: number) => number;
   /** The length is `nfds`. */
   readonly poll: (pollfds: Uint8Array, timeoutMs: number) => number;
@@ -18,6 +20,10 @@ export interface Libc {
   /** Waits for an exclusive lock. Returns early, with EINTR or EAGAIN, after at most half a second. */
   readonly awaitFlock: (fd: number) => number;
   readonly setns: (fd: number, type: number) => number;
+  readonly unshare: (flags: number) => number;
+  /** Blocks a signal. Node's other threads would still take it, so only the native build is shielded. */
+  readonly sighold: (signal: number) => number;
+  readonly sigpending: (into: Uint8Array) => number;
   readonly ioctl: (fd: number, request: number) => number;
   readonly futimens: (fd: number, times: Uint8Array) => number;
   /** Does what `writeSync` does, without the three calls that scriptc spends on masking signals around each write. */

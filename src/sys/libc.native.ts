@@ -6,10 +6,15 @@ declare function cSocket(domain: number, type: number, protocol: number): number
 declare function cBind(fd: number, address: Uint8Array): number;
 declare function cSetsockopt(fd: number, level: number, option: number, value: Uint8Array): number;
 declare function cSend(fd: number, data: Uint8Array, flags: number): number;
+declare function cSendto(fd: number, data: Uint8Array, flags: number, address: Uint8Array): number;
+declare function cConnect(fd: number, address: Uint8Array): number;
 declare function cRecv(fd: number, into: Uint8Array, flags: number): number;
 declare function cPoll(pollfds: Uint8Array, timeoutMs: number): number;
 declare function cFlock(fd: number, operation: number): number;
 declare function cSetns(fd: number, type: number): number;
+declare function cUnshare(flags: number): number;
+declare function cSighold(signal: number): number;
+declare function cSigpending(into: Uint8Array): number;
 declare function cIoctl(fd: number, request: number): number;
 declare function cFutimens(fd: number, times: Uint8Array): number;
 declare function cPwrite(fd: number, data: Uint8Array, position: number): number;
@@ -73,11 +78,16 @@ export const libc: Libc = {
   bind: (fd, address) => cBind(fd, address),
   setsockopt: (fd, level, option, value) => cSetsockopt(fd, level, option, value),
   send: (fd, data, flags) => cSend(fd, data, flags),
+  sendto: (fd, data, flags, address) => cSendto(fd, data, flags, address),
+  connect: (fd, address) => cConnect(fd, address),
   recv: (fd, into, flags) => cRecv(fd, into, flags),
   poll: (pollfds, timeoutMs) => cPoll(pollfds, timeoutMs),
   flock: (fd, operation) => cFlock(fd, operation),
   awaitFlock,
   setns: (fd, type) => cSetns(fd, type),
+  unshare: (flags) => cUnshare(flags),
+  sighold: (signal) => cSighold(signal),
+  sigpending: (into) => cSigpending(into),
   ioctl: (fd, request) => cIoctl(fd, request),
   futimens: (fd, times) => cFutimens(fd, times),
   pwrite,

@@ -58,6 +58,17 @@ export function openNamespace(path: string): Namespace {
   throw new SystemError(`open ${path}`, EINVAL, "not a network namespace");
 }
 
+/** A new namespace with no name and no process in it. It ends when it is closed, or when this process does. */
+export function createNamespace(): Namespace {
+  const homeFd = home().fd;
+  checked(libc.unshare(CLONE_NEWNET), "make a network namespace");
+  try {
+    return new Namespace(openFile(OWN_NAMESPACE, "read"));
+  } finally {
+    checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
+  }
+}
+
 /** Tells apart the namespaces that exist at one time. The number of a namespace that has ended is used again. */
 export function ownNamespaceInode(): number {
   return home().status().inode;

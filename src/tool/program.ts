@@ -6,6 +6,7 @@ import { doctor } from "./commands/doctor.ts";
 import { gc } from "./commands/gc.ts";
 import { install } from "./commands/install.ts";
 import { leases } from "./commands/leases.ts";
+import { probe } from "./commands/probe.ts";
 import { uninstall } from "./commands/uninstall.ts";
 import { absolutePath } from "./install/atomic-files.ts";
 import { staticSubnetEnv } from "./install/static-subnet.ts";
@@ -26,6 +27,7 @@ interface Options {
   readonly network?: string[];
   readonly mtu?: string;
   readonly clusterCidr?: string[];
+  readonly target?: string[];
 }
 
 type Work = (report: Report, directories: Directories, options: Options) => void;
@@ -90,6 +92,10 @@ function addCommands(program: Command): void {
   addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, directories, options) => {
     doctor(report, directories, parseCidrs("--cluster-cidr", options.clusterCidr ?? []));
   }).option("--cluster-cidr <cidr...>", "the cluster's pod network, to compare flannel's with");
+
+  addCommand(program, "probe", "send packets from a throwaway pod to every node", (report, directories, options) => {
+    probe(report, directories, options.target ?? []);
+  }).option("--target <host:port...>", "also open a TCP connection to this IP address, such as a Service's");
 
   addCommand(program, "leases", "list the addresses in use, and whose they are", (report, directories, _options) => {
     leases(report, directories);

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { CHECKOUT, STOCK_CONFIG } from "../support/index.ts";
 import { addPods, bareNode, CONF_DIR, everything, stockNode, TOOL, tool, toolJson } from "./support.ts";
 
-const COMMANDS = ["install", "uninstall", "doctor", "leases", "gc"];
+const COMMANDS = ["install", "uninstall", "doctor", "probe", "leases", "gc"];
 
 test("--version and --help, for the tool and each command", async () => {
   const node = await bareNode();
@@ -21,6 +21,13 @@ test.for([
   ["doctor --dry-run", "unknown option"],
   ["doctor extra", "too many arguments"],
   ["doctor --cluster-cidr 10.244.0.0", "is not a CIDR"],
+  ["probe --target 10.96.0.1", "is not HOST:PORT"],
+  ["probe --target fd00::1:443", "is not HOST:PORT"],
+  ["probe --target 10.96.0.1:https", "is not HOST:PORT"],
+  ["probe --target 10.96.0.1:0", "use 1 to 65535"],
+  ["probe --target 10.96.0.1:443,10.96.0.1:65536", "use 1 to 65535"],
+  ["probe --target service.invalid:443", "names are not looked up"],
+  ["probe --target 127.0.0.1:80", "the probe's own pod"],
   ["gc --conf-dir=", "need a path"],
   ["install --subnet 10.244.1.0/24", "both --subnet and --network"],
   ["install --mtu 1400", "both --subnet and --network"],

@@ -9,12 +9,16 @@ const HEADERS = `errno.h fcntl.h poll.h sched.h signal.h netinet/in.h sys/file.h
   linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
   linux/fib_rules.h linux/if_tunnel.h linux/neighbour.h
   linux/if_ether.h linux/pkt_cls.h linux/pkt_sched.h linux/tc_act/tc_mirred.h
+  linux/genetlink.h linux/wireguard.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
   linux/netfilter/nfnetlink_conntrack.h
   linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h linux/netfilter/xt_conntrack.h`.split(/\s+/);
 
 const KERNEL_NAME =
   /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|IPPROTO|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
+
+/** Those of IP sockets and of generic netlink. */
+const SOCKET_NAME = /^(POLLOUT|(SO|IP|IPV6(?!_MIN_MTU)|GENL|CTRL|WG[A-Z]*)_\w+(?<!_SIZE|_OFFSET))$/;
 
 /** Names of our own, and the C expression that each stands for. */
 const OWN_NAMES = {
@@ -44,7 +48,7 @@ function constantsIn(file: string) {
     name,
     declared.find(([known]) => known === value)?.[1] ?? value,
   ]);
-  const isChecked = (name: string) => file.endsWith("abi.ts") || KERNEL_NAME.test(name);
+  const isChecked = (name: string) => file.endsWith("abi.ts") || KERNEL_NAME.test(name) || SOCKET_NAME.test(name);
   return [...declared, ...errnoRows].filter(([name]) => isChecked(name));
 }
 

@@ -1,0 +1,96 @@
+// The IP sockets of a probe. None of their calls blocks, and each belongs for life to the namespace it was opened in.
+import { libc } from "#libc";
+import type { Address, Family } from "../../ip/address.ts";
+import { addressFamily } from "../../netlink/route/address.ts";
+import { checked } from "../../sys/errno.ts";
+import { File } from "../../sys/file.ts";
+import { throwIfInterrupted } from "../../sys/interruption.ts";
+import type { Namespace } from "../../sys/namespace.ts";
+
+// sys/socket.h
+const SOCK_STREAM = 1;
+const SOCK_RAW = 3;
+const SOCK_NONBLOCK = 0x800;
+const SOCK_CLOEXEC = 0x80000;
+const SOL_SOCKET = 1;
+const SO_RCVBUF = 8;
+
+// netinet/in.h
+const IPPROTO_IP = 0;
+const IPPROTO_ICMP = 1;
+const IPPROTO_IPV6 = 41;
+const IPPROTO_ICMPV6 = 58;
+const IP_TTL = 2;
+const IP_MTU_DISCOVER = 10;
+const IP_PMTUDISC_PROBE = 3;
+const IPV6_UNICAST_HOPS = 16;
+const IPV6_MTU_DISCOVER = 23;
+const IPV6_PMTUDISC_PROBE = 3;
+const IPV6_DONTFRAG = 62;
+
+// poll.h
+export const POLLIN = 1;
+export const POLLOUT = 4;
+
+/** Room for the answers that arrive while we are not running. The kernel grants at most net.core.rmem_max. */
+const RECEIVE_BUFFER = 4 * 1024 * 1024;
+
+/** A struct sockaddr_in or sockaddr_in6. */
+export function socketAddress(address: Address, port: number): Buffer {
+  const isV4 = address.family === 4;
+  const bytes = Buffer.alloc(isV4 ? 16 : 28);
+  bytes.writeUInt16LE(addressFamily(address.family), 0);
+  bytes.writeUInt16BE(port, 2);
+  address.bytes.copy(bytes, isV4 ? 4 : 8);
+  return bytes;
+}
+
+function openSocket(namespace: Namespace, family: Family, type: number, protocol: number): File {
+  const operation = `open an IPv${family} socket`;
+  const flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+  const fd = namespace.enter(() => checked(libc.socket(addressFamily(family), type | flags, protocol), operation));
+  return new File(fd, "a socket");
+}
+
+function setOption(socket: File, level: number, option: number, value: number): void {
+  const bytes = Buffer.alloc(4);
+  bytes.writeInt32LE(value, 0);
+  checked(libc.setsockopt(socket.fd, level, option, bytes), "set a socket option");
+}
+
+export function openTcpSocket(namespace: Namespace, family: Family): File {
+  return openSocket(namespace, family, SOCK_STREAM, 0);
+}
+
+/** Its packets may not be fragmented, and are sent whatever the kernel has learnt of the path's MTU. */
+export function openIcmpSocket(namespace: Namespace, family: Family): File {
+  const socket = openSocket(namespace, family, SOCK_RAW, family === 4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
+  setOption(socket, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
+  if (family === 4) {
+    setOption(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+  } else {
+    setOption(socket, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+    setOption(socket, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
+  }
+  return socket;
+}
+
+export function setHopLimit(socket: File, family: Family, hops: number): void {
+  if (family === 4) setOption(socket, IPPROTO_IP, IP_TTL, hops);
+  else setOption(socket, IPPROTO_IPV6, IPV6_UNICAST_HOPS, hops);
+}
+
+/** Short enough for Ctrl-C to seem immediate. */
+const LONGEST_WAIT_MS = 100;
+
+/** Waits until one of the sockets is ready, but may return sooner. Throws if the operator has asked us to stop. */
+export function awaitAny(sockets: readonly File[], events: number, deadline: number): void {
+  const pollfds = Buffer.alloc(sockets.length * 8);
+  sockets.forEach((socket, position) => {
+    pollfds.writeInt32LE(socket.fd, position * 8);
+    pollfds.writeUInt16LE(events, position * 8 + 4);
+  });
+  const waitMs = Math.min(Math.max(Math.ceil(deadline - performance.now()), 0), LONGEST_WAIT_MS);
+  libc.poll(pollfds.subarray(0, sockets.length), waitMs);
+  throwIfInterrupted();
+}

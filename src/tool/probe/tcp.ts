@@ -1,0 +1,109 @@
+// TCP connections to the operator's --target addresses. Each is closed as soon as it stands, and carries no data.
+import { libc } from "#libc";
+import { quoted } from "../../cni/messages.ts";
+import { type Address, parseAddress } from "../../ip/address.ts";
+import { parseDecimal } from "../../ip/digits.ts";
+import { EALREADY, ECONNREFUSED, EINPROGRESS, ETIMEDOUT, lastErrno, SystemError } from "../../sys/errno.ts";
+import type { File } from "../../sys/file.ts";
+import type { Namespace } from "../../sys/namespace.ts";
+import { UsageError } from "../report/report.ts";
+import { counted } from "../report/wording.ts";
+import type { ProbeOutcome } from "./outcome.ts";
+import type { Progress } from "./progress.ts";
+import { awaitAny, openTcpSocket, POLLOUT, socketAddress } from "./sockets.ts";
+
+/** The kernel repeats an unanswered SYN after one second, and again two seconds later at the latest. */
+const PATIENCE_MS = 3500;
+
+const MAX_PORT = 65535;
+
+export interface Endpoint {
+  readonly address: Address;
+  readonly port: number;
+}
+
+/** Reads a --target. A name is refused, since looking it up would contact a server that the operator did not name. */
+export function parseEndpoint(typed: string): Endpoint {
+  const refusal = (problem: string): UsageError => new UsageError(`--target ${quoted(typed)} ${problem}`);
+  const parts = typed.trim().split(":");
+  const port = parseDecimal(parts.at(-1) ?? "");
+  const host = parts.slice(0, -1).join(":");
+  const isBracketed = host.startsWith("[") && host.endsWith("]");
+  if (host === "" || port < 0 || (host.includes(":") && !isBracketed)) {
+    throw refusal("is not HOST:PORT, such as 10.96.0.1:443 or [fd00:10:96::1]:443");
+  }
+  if (port < 1 || port > MAX_PORT) throw refusal(`has no valid port: use 1 to ${MAX_PORT}`);
+  const address = parseAddress(isBracketed ? host.slice(1, -1) : host);
+  if (address === undefined) throw refusal("has no IP address: names are not looked up, so give the address");
+  if (address.isUnspecified() || address.text === "::1" || address.text.startsWith("127.")) {
+    throw refusal("would be the probe's own pod: give the address of the node, a pod or a Service");
+  }
+  return { address, port };
+}
+
+class Connection {
+  readonly socket: File;
+  readonly #endpoint: Endpoint;
+  #startedAt: number | undefined = undefined;
+  #elapsedMs = 0;
+  /** 0 once it stands. */
+  #errno = EINPROGRESS;
+
+  constructor(namespace: Namespace, endpoint: Endpoint) {
+    this.socket = openTcpSocket(namespace, endpoint.address.family);
+    this.#endpoint = endpoint;
+  }
+
+  isPending(): boolean {
+    return this.#errno === EINPROGRESS || this.#errno === EALREADY;
+  }
+
+  /** The first connect() starts the handshake, and each further one tells how it stands. */
+  advance(): void {
+    const startedAt = this.#startedAt ?? performance.now();
+    const address = socketAddress(this.#endpoint.address, this.#endpoint.port);
+    this.#errno = libc.connect(this.socket.fd, address) === 0 ? 0 : lastErrno();
+    this.#startedAt = startedAt;
+    this.#elapsedMs = performance.now() - startedAt;
+  }
+
+  outcome(): ProbeOutcome {
+    const { address, port } = this.#endpoint;
+    const errno = this.isPending() ? ETIMEDOUT : this.#errno;
+    const name = address.family === 4 ? `${address.text}:${port}` : `[${address.text}]:${port}`;
+    const failure = errno === ECONNREFUSED ? "refused" : "unreachable";
+    return {
+      target: { kind: "tcp", name, address, node: undefined, mayNotExist: false },
+      result: errno === 0 ? "ok" : failure,
+      sent: 1,
+      received: errno === 0 ? 1 : 0,
+      roundTripMs: errno === 0 ? this.#elapsedMs : undefined,
+      largestPacket: undefined,
+      note: errno === 0 || errno === ECONNREFUSED ? undefined : new SystemError("connect", errno, "").message,
+    };
+  }
+}
+
+export function tryConnections(
+  namespace: Namespace,
+  endpoints: readonly Endpoint[],
+  progress: Progress,
+): ProbeOutcome[] {
+  const connections: Connection[] = [];
+  try {
+    for (const endpoint of endpoints) connections.push(new Connection(namespace, endpoint));
+    const deadline = performance.now() + PATIENCE_MS;
+    let pending = connections;
+    while (pending.length > 0 && performance.now() < deadline) {
+      progress.show(`connecting to ${counted(pending.length, "target")}`);
+      const sockets = pending.map((connection) => connection.socket);
+      // A socket that has not begun to connect counts as ready.
+      awaitAny(sockets, POLLOUT, deadline);
+      for (const connection of pending) connection.advance();
+      pending = pending.filter((connection) => connection.isPending());
+    }
+    return connections.map((connection) => connection.outcome());
+  } finally {
+    for (const connection of connections) connection.socket.close();
+  }
+}
