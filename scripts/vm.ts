@@ -13,6 +13,7 @@ const DEFAULT_FILES = [
   "test/conformance/flannel/ipvlan.test.ts",
   "test/conformance/portmap",
   "test/differential/vlan-options.test.ts",
+  "test/vm/probe-tunnels.test.ts",
   "test/vm/smoke.test.ts",
 ];
 

@@ -65,6 +65,7 @@ const strace = debian(["strace"], ["strace"]);
 const xz = debian(["xz-utils"], ["xz"]); // for tar, to unpack the source of cnitool
 const iperf = debian(["iperf3"], ["iperf3"]);
 const qemuUser = debian(["qemu-user-static"], ["qemu-aarch64-static", "qemu-x86_64-static"]);
+const wireguard = debian(["wireguard-tools"], ["wg"]);
 const etcd = debian(["etcd-server"], ["etcd"]);
 
 // Always Debian's own: the system's busybox may be linked dynamically, and its runtimes may be of any version.
@@ -187,11 +188,11 @@ const release = [qemuUser, zig, kubectl];
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, runc, containerd, podman, actionlint, ...sanitize, ...release],
+  test: [...quick, wireguard, runc, containerd, podman, actionlint, ...sanitize, ...release],
   bench: [...network, strace, iperf],
   "newer-plugins": [newerPlugins],
   kube: [...network, runc, containerd, etcd, kubectl, kubelet, apiServer],
-  vm: [...network, qemuSystem, debianKernel],
+  vm: [...network, wireguard, qemuSystem, debianKernel],
   release,
   sanitize,
 } satisfies Record<string, readonly Tool[]>;

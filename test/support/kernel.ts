@@ -10,6 +10,8 @@ const PROBES = {
   ipvlan: `${ON_A_PARENT} ipvlan`,
   macvlan: `${ON_A_PARENT} macvlan`,
   vxlan: "ip link add probe type vxlan id 1 dstport 8472",
+  wireguard: "ip link add probe type wireguard",
+  ipip: "ip link add probe type ipip local 192.0.2.1",
   br_netfilter: "ip link add probe type bridge; cat /proc/sys/net/bridge/bridge-nf-call-iptables",
   "nftables for bridges":
     "nft 'add table bridge probe; add chain bridge probe c { type filter hook input priority 0; }'",

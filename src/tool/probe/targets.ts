@@ -3,9 +3,10 @@ import type { IpConfig } from "../../cni/result.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
+import { listWireguardRoutes } from "../../netlink/wireguard.ts";
 import { HostSnapshot } from "../node/host.ts";
 import type { Network } from "../node/network.ts";
-import { type Peer, readOverlay } from "../node/overlay.ts";
+import { backendOf, type Peer, readOverlay, type Tunnel } from "../node/overlay.ts";
 import { type Pod, podName, readPods } from "../node/pods.ts";
 import { RuntimeCache } from "../node/runtime-cache.ts";
 import { isFailure, type ProbeOutcome, type Target } from "./outcome.ts";
@@ -31,24 +32,33 @@ function podTargets(pods: readonly Pod[], own: IpConfig): Target[] {
   return targets.slice(0, LOCAL_PODS);
 }
 
-/** flanneld gives its tunnel device the first address of the node's subnet. Without a tunnel there is only the gateway. */
+/** flanneld gives its tunnel device the first address of the node's subnet. */
+function tunnelTarget(subnet: Prefix, node: Address | undefined): Target {
+  return { kind: "peer", name: subnet.text, address: subnet.first(), node, mayNotExist: false };
+}
+
+/** One route leads all pods' packets into the device, which has the list of nodes. */
+function wireguardTargets(tunnel: Tunnel, network: Prefix): Target[] {
+  const routes = listWireguardRoutes(tunnel.link.index).filter((route) => network.covers(route.subnet));
+  return routes.map((route) => tunnelTarget(route.subnet, route.endpoint));
+}
+
 function peerTargets(host: HostSnapshot, peers: readonly Peer[], own: IpConfig): Target[] {
   const route = (source: Address | undefined, destination: Address, incomingIndex: number): RouteAnswer =>
     lookUpRoute(host.socket, { source, destination, incomingIndex, boundIndex: 0, mark: 0 });
   const source = own.address.address;
   const linkToPod = route(undefined, source, 0).linkIndex;
-  const listed = peers.filter((peer) => !peer.isWholeNetwork && peer.subnet.address.family === source.family);
-  listed.sort((a, b) => a.subnet.address.compare(b.subnet.address));
-  return listed.map((peer): Target => {
-    const { subnet, nodeAddress: node } = peer;
-    if (peer.tunnel !== undefined) {
-      return { kind: "peer", name: subnet.text, address: subnet.first(), node, mayNotExist: false };
-    }
+  const targets = peers.flatMap((peer): Target[] => {
+    const { subnet, tunnel, nodeAddress: node } = peer;
+    if (subnet.address.family !== source.family) return [];
+    if (peer.isWholeNetwork) return tunnel?.backend === "wireguard" ? wireguardTargets(tunnel, subnet) : [];
+    if (tunnel !== undefined) return [tunnelTarget(subnet, node)];
     const address = subnet.first().next();
     // An error shows that the peer has no gateway only if it is the peer that gets our packet.
     const goesToPeer = node !== undefined && route(source, address, linkToPod).gateway?.text === node.text;
-    return { kind: "peer", name: subnet.text, address, node, mayNotExist: goesToPeer };
+    return [{ kind: "peer", name: subnet.text, address, node, mayNotExist: goesToPeer }];
   });
+  return targets.sort((a, b) => a.address.compare(b.address));
 }
 
 function neighbours(host: HostSnapshot, network: Network): Pod[] {
@@ -75,7 +85,7 @@ export function findTargets(network: Network, ips: readonly IpConfig[]): Survey 
       ...ips.flatMap((own) => podTargets(pods, own)),
       ...ips.flatMap((own) => peerTargets(host, peers, own)),
     ],
-    unlisted: peers.filter((peer) => peer.isWholeNetwork).map((peer) => peer.subnet),
+    unlisted: peers.filter((peer) => peer.isWholeNetwork && backendOf(peer) !== "wireguard").map((peer) => peer.subnet),
   };
 }
 

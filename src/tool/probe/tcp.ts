@@ -3,6 +3,7 @@ import { libc } from "#libc";
 import { quoted } from "../../cni/messages.ts";
 import { type Address, parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
+import { isPort, PORT_MAX } from "../../ip/protocol.ts";
 import { EALREADY, ECONNREFUSED, EINPROGRESS, ETIMEDOUT, lastErrno, SystemError } from "../../sys/errno.ts";
 import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
@@ -14,8 +15,6 @@ import { awaitAny, openTcpSocket, POLLOUT, socketAddress } from "./sockets.ts";
 
 /** The kernel repeats an unanswered SYN after one second, and again two seconds later at the latest. */
 const PATIENCE_MS = 3500;
-
-const MAX_PORT = 65535;
 
 export interface Endpoint {
   readonly address: Address;
@@ -32,7 +31,7 @@ export function parseEndpoint(typed: string): Endpoint {
   if (host === "" || port < 0 || (host.includes(":") && !isBracketed)) {
     throw refusal("is not HOST:PORT, such as 10.96.0.1:443 or [fd00:10:96::1]:443");
   }
-  if (port < 1 || port > MAX_PORT) throw refusal(`has no valid port: use 1 to ${MAX_PORT}`);
+  if (!isPort(port)) throw refusal(`has no valid port: use 1 to ${PORT_MAX}`);
   const address = parseAddress(isBracketed ? host.slice(1, -1) : host);
   if (address === undefined) throw refusal("has no IP address: names are not looked up, so give the address");
   if (address.isUnspecified() || address.text === "::1" || address.text.startsWith("127.")) {

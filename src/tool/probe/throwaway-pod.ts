@@ -44,15 +44,15 @@ class PluginChain {
     this.#netns = netns;
   }
 
-  #callFor(entry: Field): Call {
+  #callFor(verb: string, entry: Field): Call {
     const conf = asNetConf(pluginConf(this.#network.file, entry).root.value.with("prevResult", this.#result));
-    return { conf, attachment: this.#owner, netns: this.#netns, args: "", pluginPath: [this.#directories.bin] };
+    return { verb, conf, attachment: this.#owner, netns: this.#netns, args: "", pluginPath: [this.#directories.bin] };
   }
 
   add(): Result {
     let result = emptyResult(this.#network.conf.version);
     for (const entry of this.#network.file.entries()) {
-      const call = this.#callFor(entry);
+      const call = this.#callFor("ADD", entry);
       const output = runPlugin(typeOf(entry), "ADD", call);
       result = parsePluginResult(typeOf(entry), output, call);
       this.#result = parseObjectIfWhole(Buffer.from(output));
@@ -64,7 +64,7 @@ class PluginChain {
   del(): void {
     const steps: (() => void)[] = [];
     for (const entry of this.#network.file.entries()) {
-      steps.unshift(() => void runPlugin(typeOf(entry), "DEL", this.#callFor(entry)));
+      steps.unshift(() => void runPlugin(typeOf(entry), "DEL", this.#callFor("DEL", entry)));
     }
     runAll(steps);
   }
