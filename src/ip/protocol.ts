@@ -1,8 +1,11 @@
-// The transport protocols that have ports.
+// The protocols above IP, and their ports.
 
 // netinet/in.h
+export const IPPROTO_ICMP = 1;
+export const IPPROTO_IPIP = 4;
 export const IPPROTO_TCP = 6;
 export const IPPROTO_UDP = 17;
+export const IPPROTO_ICMPV6 = 58;
 export const IPPROTO_SCTP = 132;
 
 export const PORT_MAX = 65535;

@@ -5,17 +5,19 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { CHECKOUT } from "../../scripts/lib/paths.ts";
 
-const HEADERS = `errno.h fcntl.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioctl.h sys/prctl.h sys/socket.h
+const HEADERS =
+  `limits.h errno.h fcntl.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioctl.h sys/prctl.h sys/socket.h
   linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
   linux/fib_rules.h linux/if_tunnel.h linux/neighbour.h
   linux/if_ether.h linux/pkt_cls.h linux/pkt_sched.h linux/tc_act/tc_mirred.h
   linux/genetlink.h linux/wireguard.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
   linux/netfilter/nfnetlink_conntrack.h
-  linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h linux/netfilter/xt_conntrack.h`.split(/\s+/);
+  linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h
+  linux/netfilter_ipv4.h linux/netfilter/nf_nat.h linux/netfilter/ipset/ip_set.h`.split(/\s+/);
 
 const KERNEL_NAME =
-  /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|IPPROTO|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
+  /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|IPPROTO|IPSET|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
 
 /** Those of IP sockets and of generic netlink. */
 const SOCKET_NAME = /^(POLLOUT|(SO|IP|IPV6(?!_MIN_MTU)|GENL|CTRL|WG[A-Z]*)_\w+(?<!_SIZE|_OFFSET))$/;
@@ -67,7 +69,7 @@ test("every constant under a kernel or libc name has the value in the headers", 
   expect(constants.map(([name]) => name)).toEqual(
     expect.arrayContaining(["IFLA_MTU", "NFT_JUMP", "NLM_F_ACK", "NLMSG_DONE", "SOL_NETLINK", "ENOSPC", "RTMSG_SIZE"]),
   );
-  expect(constants).toContainEqual(["XT_CONNTRACK_STATE", "1"]);
+  expect(constants).toContainEqual(["IPSET_CMD_LIST", "7"]);
   expect(constants).toContainEqual(["RTPROT_RA", "9"]);
   expect(compilerComplaints(constants)).toBe("");
 });

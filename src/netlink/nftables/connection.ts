@@ -30,12 +30,14 @@ import {
 import {
   decodeChain,
   decodeElements,
+  decodeSet,
   decodeSetName,
   decodeTable,
   NFGENMSG_SIZE,
   Rule,
   type StoredChain,
   type StoredElement,
+  type StoredSet,
   type StoredTable,
 } from "./decode.ts";
 import type { Table } from "./table.ts";
@@ -199,6 +201,11 @@ export class Nftables {
 
   setNames(table: Table): string[] {
     return this.#list(reading(table), table.listSets(), true).map((body) => decodeSetName(body));
+  }
+
+  set(table: Table, name: string): StoredSet | undefined {
+    const body = this.#get(reading(table), table.getSet(name));
+    return body === undefined ? undefined : decodeSet(body);
   }
 
   elements(table: Table, set: string): StoredElement[] {

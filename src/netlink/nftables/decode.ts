@@ -3,6 +3,7 @@ import { Payload, textBeforeNul } from "../codec.ts";
 import {
   NF_ACCEPT,
   NF_DROP,
+  NFT_EXTHDR_OP_IPV6,
   NFT_TABLE_F_DORMANT,
   NFTA_BITWISE_DREG,
   NFTA_BITWISE_LEN,
@@ -12,7 +13,6 @@ import {
   NFTA_BITWISE_XOR,
   NFTA_BYTEORDER_DREG,
   NFTA_BYTEORDER_LEN,
-  NFTA_BYTEORDER_SIZE,
   NFTA_BYTEORDER_SREG,
   NFTA_CHAIN_HOOK,
   NFTA_CHAIN_NAME,
@@ -30,6 +30,10 @@ import {
   NFTA_DATA_VERDICT,
   NFTA_EXPR_DATA,
   NFTA_EXPR_NAME,
+  NFTA_EXTHDR_DREG,
+  NFTA_EXTHDR_FLAGS,
+  NFTA_EXTHDR_LEN,
+  NFTA_EXTHDR_OP,
   NFTA_FIB_DREG,
   NFTA_FIB_FLAGS,
   NFTA_FIB_RESULT,
@@ -49,10 +53,12 @@ import {
   NFTA_META_DREG,
   NFTA_META_KEY,
   NFTA_META_SREG,
+  NFTA_NAT_FAMILY,
   NFTA_NAT_FLAGS,
   NFTA_NAT_REG_ADDR_MIN,
   NFTA_NAT_REG_PROTO_MIN,
   NFTA_NAT_TYPE,
+  NFTA_OBJREF_IMM_TYPE,
   NFTA_PAYLOAD_BASE,
   NFTA_PAYLOAD_DREG,
   NFTA_PAYLOAD_LEN,
@@ -62,17 +68,19 @@ import {
   NFTA_RANGE_OP,
   NFTA_RANGE_SREG,
   NFTA_RANGE_TO_DATA,
-  NFTA_REDIR_REG_PROTO_MIN,
   NFTA_RULE_CHAIN,
   NFTA_RULE_EXPRESSIONS,
   NFTA_RULE_HANDLE,
   NFTA_RULE_USERDATA,
+  NFTA_SET_DATA_LEN,
   NFTA_SET_ELEM_DATA,
   NFTA_SET_ELEM_FLAGS,
   NFTA_SET_ELEM_KEY,
   NFTA_SET_ELEM_KEY_END,
   NFTA_SET_ELEM_LIST_ELEMENTS,
   NFTA_SET_ELEM_USERDATA,
+  NFTA_SET_FLAGS,
+  NFTA_SET_KEY_LEN,
   NFTA_SET_NAME,
   NFTA_TABLE_FLAGS,
   NFTA_TABLE_HANDLE,
@@ -108,6 +116,14 @@ export interface StoredChain {
   readonly dropsByDefault: boolean;
 }
 
+export interface StoredSet {
+  readonly name: string;
+  readonly flags: number;
+  readonly keyLength: number;
+  /** 0 unless it is a map. */
+  readonly valueLength: number;
+}
+
 export interface StoredElement {
   /** Empty in a set's catch-all element. */
   readonly key: Buffer;
@@ -137,12 +153,14 @@ export class Expression {
   source: number | undefined = undefined;
   /** The register that it writes. */
   destination: number | undefined = undefined;
-  /** The register with the port of a nat or a redir. */
+  /** The register with the port of a nat. */
   portSource: number | undefined = undefined;
-  /** The key of a meta or a ct, the base of a payload, the result of a fib, the type of a nat, or an operator. */
+  /** The key of a meta or a ct, the base of a payload, the result of a fib, the type of a nat or an objref, or an operator. */
   key = 0;
   /** Which of a connection's two tuples a ct reads. */
   direction: number | undefined = undefined;
+  /** The NFPROTO_ number of a nat. */
+  family = 0;
   offset = 0;
   length = 0;
   flags = 0;
@@ -242,7 +260,6 @@ function decodeExpression(item: Payload): Expression {
     case "byteorder":
       expression.source = optionalNumber(data, NFTA_BYTEORDER_SREG);
       expression.destination = optionalNumber(data, NFTA_BYTEORDER_DREG);
-      expression.key = data.u32be(NFTA_BYTEORDER_SIZE, 0);
       expression.length = data.u32be(NFTA_BYTEORDER_LEN, 0);
       break;
     case "lookup":
@@ -255,10 +272,17 @@ function decodeExpression(item: Payload): Expression {
       expression.source = optionalNumber(data, NFTA_NAT_REG_ADDR_MIN);
       expression.portSource = optionalNumber(data, NFTA_NAT_REG_PROTO_MIN);
       expression.key = data.u32be(NFTA_NAT_TYPE, 0);
+      expression.family = data.u32be(NFTA_NAT_FAMILY, 0);
       expression.flags = data.u32be(NFTA_NAT_FLAGS, 0);
       break;
-    case "redir":
-      expression.portSource = optionalNumber(data, NFTA_REDIR_REG_PROTO_MIN);
+    case "exthdr":
+      expression.destination = optionalNumber(data, NFTA_EXTHDR_DREG);
+      expression.key = data.u32be(NFTA_EXTHDR_OP, NFT_EXTHDR_OP_IPV6);
+      expression.length = data.u32be(NFTA_EXTHDR_LEN, 0);
+      expression.flags = data.u32be(NFTA_EXTHDR_FLAGS, 0);
+      break;
+    case "objref":
+      expression.key = data.u32be(NFTA_OBJREF_IMM_TYPE, 0);
       break;
     case "limit":
       expression.flags = data.u32be(NFTA_LIMIT_FLAGS, 0);
@@ -348,6 +372,16 @@ export function decodeElements(body: Buffer): StoredElement[] {
     verdict: verdictIn(item, NFTA_SET_ELEM_DATA),
     comment: decodeComment(item.bytes(NFTA_SET_ELEM_USERDATA)),
   }));
+}
+
+export function decodeSet(body: Buffer): StoredSet {
+  const attributes = new Payload(body, NFGENMSG_SIZE);
+  return {
+    name: attributes.string(NFTA_SET_NAME),
+    flags: attributes.u32be(NFTA_SET_FLAGS, 0),
+    keyLength: attributes.u32be(NFTA_SET_KEY_LEN, 0),
+    valueLength: attributes.u32be(NFTA_SET_DATA_LEN, 0),
+  };
 }
 
 export function decodeSetName(body: Buffer): string {

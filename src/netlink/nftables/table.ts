@@ -224,6 +224,10 @@ export class Table {
     return this.#setRequest(NFT_MSG_DELSET, 0, set);
   }
 
+  getSet(set: string): Request {
+    return this.#setRequest(NFT_MSG_GETSET, 0, set);
+  }
+
   listSets(): Request {
     return this.#request(NFT_MSG_GETSET, NLM_F_DUMP, NFTA_SET_TABLE);
   }

@@ -1,107 +1,95 @@
 // iptables-legacy's tables, which only its own program can read.
 import type { Family } from "../../ip/address.ts";
 import { parsePrefix } from "../../ip/prefix.ts";
+import { NF_IP_PRI_FILTER, NF_IP_PRI_MANGLE, NF_IP_PRI_RAW, NF_IP_PRI_SECURITY } from "../../netlink/nftables/abi.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
-import { environment, runProgram } from "../../sys/outside-text.ts";
-import { findProgram } from "../../sys/process.ts";
-import { iptablesName } from "../iptables.ts";
-import { type Chain, FirewallRule, type FirewallTable, nftFamilyName } from "./chain.ts";
+import { decodeText, runProgram } from "../../sys/outside-text.ts";
+import { findLegacySave, iptablesName } from "../iptables.ts";
+import { addIptablesWords } from "./iptables-rule.ts";
+import { HOOK_NAMES, type HookName } from "./packet.ts";
+import { nftFamilyName } from "./rule-ref.ts";
+import { FirewallRule, type RuleContext } from "./rule.ts";
+import { type BaseChain, type ChainSource, natPriority, type SoleAddress, type TableSource } from "./table.ts";
 
 const TIMEOUT_MS = 30000;
-const SYSTEM_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
+const NEWLINE = 0x0a;
 
-/** Splits at spaces outside double quotes. The quotes stay, so that a comment is never taken for an option. */
-function wordsOf(line: string): string[] {
-  const words: string[] = [];
-  let start = 0;
-  let isQuoted = false;
-  for (let i = 0; i < line.length; i++) {
-    const character = line.charAt(i);
-    if (character === "\\") i++;
-    else if (character === '"') isQuoted = !isQuoted;
-    else if (character === " " && !isQuoted) {
-      words.push(line.slice(start, i));
-      start = i + 1;
-    }
-  }
-  return [...words, line.slice(start)].filter((word) => word !== "");
-}
-
-export function setIptablesTarget(rule: FirewallRule, target: string): void {
-  if (target === "ACCEPT") rule.verdict = "accept";
-  else if (target === "DROP" || target === "REJECT") rule.verdict = "drop";
-  else if (target === "RETURN") rule.verdict = "return";
-  else {
-    // LOG, MARK and their kin are like a jump to a chain with no rules.
-    rule.verdict = "jump";
-    rule.target = target;
-  }
-}
-
-function addMatch(rule: FirewallRule, option: string, value: string, isNegated: boolean): void {
-  const prefix = option === "-s" || option === "-d" ? parsePrefix(value) : undefined;
-  if (prefix !== undefined) {
-    rule.addresses.push({ isSource: option === "-s", prefix, isNegated });
-  } else if (option === "-i" || option === "-o") {
-    const isWildcard = value.endsWith("+");
-    rule.interfaces.push({
-      isIncoming: option === "-i",
-      name: isWildcard ? value.slice(0, -1) : value,
-      isWildcard,
-      isNegated,
-    });
-  } else if (option === "--ctstate" || option === "--state") {
-    if (value.split(",").includes("NEW") === isNegated) rule.isNarrow = true;
-  } else if (option === "--match-set") {
-    rule.usesSet = true;
-  } else if (option !== "-m" && option !== "--comment") {
-    rule.isNarrow = true;
-  }
-}
-
-/** `words` follow "-A <chain>". */
-function parseRule(words: readonly string[]): FirewallRule {
-  const rule = new FirewallRule();
-  for (let i = 0; i < words.length; i++) {
-    const option = words[i] ?? "";
-    const value = words[i + 1] ?? "";
-    if (option === "-j" || option === "-g") {
-      setIptablesTarget(rule, value);
-      if (option === "-g") rule.verdict = "goto";
-      break;
-    }
-    if (option.startsWith("-")) addMatch(rule, option, value, i > 0 && words[i - 1] === "!");
-    if (option === "--comment") i++;
-  }
-  return rule;
-}
-
-function parseChains(saved: string): Chain[] {
-  const chains = new Map<string, Chain>();
-  for (const line of saved.split("\n")) {
-    const words = wordsOf(line);
-    const first = words[0] ?? "";
-    const second = words[1] ?? "";
-    const name = first.slice(1);
-    if (first.startsWith(":")) {
-      chains.set(name, { name, isForwardHook: name === "FORWARD", dropsByDefault: second === "DROP", rules: [] });
-    } else if (first === "-A") {
-      chains.get(second)?.rules.push(parseRule(words.slice(2)));
-    }
-  }
-  return [...chains.values()];
-}
-
-/** Asking for a table that is not in use would create it. Unlike `iptables -S`, the save program makes no lock file. */
-export function readLegacyTable(family: Family, name: string): FirewallTable[] {
-  const inUse = readTextIfPresent(`/proc/self/net/${nftFamilyName(family)}_tables_names`, 4096) ?? "";
-  if (!inUse.split("\n").includes(name)) return [];
-  const directories = [...environment("PATH").split(":"), ...SYSTEM_DIRECTORIES];
-  const tool = iptablesName(family);
-  // Before iptables 1.8 there was no other variant, and so no such suffix.
-  const program = findProgram(`${tool}-legacy-save`, directories) ?? findProgram(`${tool}-save`, directories);
-  if (program === undefined) throw new Error(`the legacy ${name} table is in use, but ${tool}-legacy-save is missing`);
-  const outcome = runProgram(program, ["-t", name], TIMEOUT_MS);
+/** Unlike `iptables -S`, the save program makes no lock file. */
+function save(family: Family, table: string): Buffer {
+  const program = findLegacySave(family);
+  if (program === undefined)
+    throw new Error(`the legacy ${table} table is in use, but ${iptablesName(family)}-legacy-save is missing`);
+  const outcome = runProgram(program, ["-t", table], TIMEOUT_MS);
   if (outcome.status !== 0) throw new Error(`${program} failed: ${outcome.failure || outcome.stderr.trim()}`);
-  return [{ backend: "iptables-legacy", family: nftFamilyName(family), name, chains: parseChains(outcome.stdout) }];
+  return Buffer.from(outcome.stdout);
+}
+
+/** The rest of each line in the first run of lines that begin with `start`. The other lines, maybe 100,000, stay bytes. */
+function linesAfter(saved: Buffer, start: string): string[] {
+  const marker = Buffer.from(`\n${start}`);
+  const lines: string[] = [];
+  let offset = saved.indexOf(marker);
+  while (offset >= 0 && saved.subarray(offset, offset + marker.length).equals(marker)) {
+    const end = saved.indexOf(NEWLINE, offset + 1);
+    if (end >= 0) lines.push(decodeText(saved.subarray(offset + marker.length, end)));
+    offset = end;
+  }
+  return lines;
+}
+
+function priorityOf(table: string, hook: HookName): number {
+  if (table === "nat") return natPriority(hook);
+  if (table === "raw") return NF_IP_PRI_RAW;
+  if (table === "mangle") return NF_IP_PRI_MANGLE;
+  return table === "security" ? NF_IP_PRI_SECURITY : NF_IP_PRI_FILTER;
+}
+
+/** The save program prints -s and -d before all else. */
+function soleAddressIn(line: string): SoleAddress | undefined {
+  const words = line.split(" ", 4);
+  for (let i = 0; words[i] === "-s" || words[i] === "-d"; i += 2) {
+    const prefix = parsePrefix(words[i + 1] ?? "");
+    if (prefix !== undefined && prefix.hostBits() === 0)
+      return { isSource: words[i] === "-s", bytes: prefix.address.bytes };
+  }
+  return undefined;
+}
+
+function chainIn(saved: Buffer, name: string, context: RuleContext): ChainSource | undefined {
+  if (linesAfter(saved, `:${name} `).length === 0) return undefined;
+  const lines = linesAfter(saved, `-A ${name} `);
+  return {
+    length: lines.length,
+    compile: (position) => {
+      const rule = new FirewallRule(context);
+      rule.text = lines[position] ?? "";
+      addIptablesWords(rule, rule.text);
+      return rule;
+    },
+    soleAddress: (position) => soleAddressIn(lines[position] ?? ""),
+  };
+}
+
+function readTable(name: string, context: RuleContext): TableSource {
+  const saved = save(context.family, name);
+  const baseChains: BaseChain[] = [];
+  for (const hook of HOOK_NAMES) {
+    const chain = hook.toUpperCase();
+    const policy = linesAfter(saved, `:${chain} `).at(0);
+    // A chain of the user's has "-" for its policy, whatever its name.
+    if (policy === undefined || policy.startsWith("-")) continue;
+    const priority = priorityOf(name, hook);
+    baseChains.push({ name: chain, hook, priority, isNat: name === "nat", dropsByDefault: policy.startsWith("DROP") });
+  }
+  const family = nftFamilyName(context.family);
+  return { backend: "iptables-legacy", family, name, baseChains, readChain: (chain) => chainIn(saved, chain, context) };
+}
+
+/** Only the tables in use: asking for another would create it. */
+export function readLegacyTables(context: RuleContext): TableSource[] {
+  const inUse = readTextIfPresent(`/proc/self/net/${nftFamilyName(context.family)}_tables_names`, 4096) ?? "";
+  return inUse
+    .split("\n")
+    .filter((name) => name !== "")
+    .map((name) => readTable(name, context));
 }

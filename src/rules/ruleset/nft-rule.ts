@@ -1,172 +1,406 @@
-// Decoding an nftables rule, as nft or iptables-nft wrote it.
-import { Address, type Family } from "../../ip/address.ts";
-import { Prefix } from "../../ip/prefix.ts";
+// Turning an nftables rule, as nft or iptables-nft wrote it, into steps and into words.
+import { Address, addressSize, type Family } from "../../ip/address.ts";
+import { IPPROTO_ICMP, IPPROTO_ICMPV6 } from "../../ip/protocol.ts";
 import { textBeforeNul } from "../../netlink/codec.ts";
 import {
   NF_ACCEPT,
   NF_DROP,
-  NFPROTO_IPV4,
-  NFPROTO_IPV6,
+  NF_NAT_RANGE_NETMAP,
+  NFPROTO_INET,
+  NFT_BREAK,
   NFT_CMP_EQ,
+  NFT_CMP_GT,
+  NFT_CMP_GTE,
+  NFT_CMP_LT,
+  NFT_CMP_LTE,
   NFT_CMP_NEQ,
-  NFT_CT_STATE,
+  NFT_CONTINUE,
+  NFT_EXTHDR_F_PRESENT,
+  NFT_EXTHDR_OP_IPV6,
   NFT_GOTO,
   NFT_JUMP,
-  NFT_META_IIF,
-  NFT_META_IIFNAME,
-  NFT_META_NFPROTO,
-  NFT_META_OIF,
-  NFT_META_OIFNAME,
+  NFT_LIMIT_F_INV,
+  NFT_LOOKUP_F_INV,
+  NFT_NAT_SNAT,
+  NFT_OBJECT_COUNTER,
+  NFT_OBJECT_CT_HELPER,
   NFT_PAYLOAD_NETWORK_HEADER,
+  NFT_PAYLOAD_TRANSPORT_HEADER,
+  NFT_RANGE_NEQ,
+  NFT_REG_VERDICT,
   NFT_RETURN,
-  XT_CONNTRACK_STATE,
-  XT_CONNTRACK_STATE_ALIAS,
+  NFT_SET_ANONYMOUS,
 } from "../../netlink/nftables/abi.ts";
-import type { Expression, StoredVerdict } from "../../netlink/nftables/decode.ts";
-import { FirewallRule } from "./chain.ts";
-import { setIptablesTarget } from "./legacy.ts";
+import type { Expression, Rule, StoredElement, StoredSet, StoredVerdict } from "../../netlink/nftables/decode.ts";
+import { nftFamily } from "../../netlink/nftables/expressions.ts";
+import { allOnes, hostNumber } from "./bytes.ts";
+import { commentWords, extensionWords } from "./extension-words.ts";
+import { addIptablesWords } from "./iptables-rule.ts";
+import { etherTypeOf, type Field, Load } from "./load.ts";
+import { type Members, SetLookup } from "./members.ts";
+import { PROTOCOLS } from "./names.ts";
+import { conntrackLoad, fibLoad, metaLoad, payloadLoads, unknownLoad } from "./nft-loads.ts";
+import { Content, loadedContent, Registers } from "./nft-registers.ts";
+import {
+  type Comparison,
+  constantText,
+  iptablesComparisonText,
+  joinIptablesPhrases,
+  loadText,
+  membersText,
+  nftComparisonText,
+  nftVerdictText,
+  prefixOf,
+} from "./nft-wording.ts";
+import { OMISSION } from "./rule-ref.ts";
+import { FirewallRule, type RuleContext } from "./rule.ts";
+import type { SoleAddress } from "./table.ts";
+import type { Decision, Trial } from "./trial.ts";
 
-/** The bit of a new connection, in `ct state` and in xt_conntrack alike. */
-const STATE_NEW = 8;
-
-// Offsets in struct xt_conntrack_mtinfo3.
-const CONNTRACK_MATCH_FLAGS = 146;
-const CONNTRACK_INVERT_FLAGS = 148;
-const CONNTRACK_STATE_MASK = 150;
-
-/** What the last load put into the register. "link" is an interface by its index. */
-type Subject = "source" | "destination" | "incoming" | "outgoing" | "link" | "family" | "state" | "other";
-
-function leadingOnes(mask: Buffer): number {
-  let count = 0;
-  for (let i = 0; i < mask.length && count === i * 8; i++) count += Math.clz32(mask.readUInt8(i) ^ 0xff) - 24;
-  return count;
+/** The table around a rule. */
+export interface RuleHome {
+  readonly context: RuleContext;
+  readonly isIptables: boolean;
+  /** There, the extensions are those of ebtables, whose structs we do not know. */
+  readonly isBridge: boolean;
+  readonly findSet: (name: string) => StoredSet | undefined;
+  readonly membersOf: (set: StoredSet) => Members;
 }
 
-function metaSubject(key: number): Subject {
-  if (key === NFT_META_IIFNAME) return "incoming";
-  if (key === NFT_META_OIFNAME) return "outgoing";
-  if (key === NFT_META_IIF || key === NFT_META_OIF) return "link";
-  return key === NFT_META_NFPROTO ? "family" : "other";
+/** They neither test nor change anything that matters here. */
+const PASSIVE: readonly string[] = ["counter", "log", "last", "dup", "flow_offload"];
+/** They take the packet to where we cannot follow. */
+const DIVERTING: readonly string[] = ["queue", "redir", "tproxy", "synproxy", "fwd"];
+
+function decisionOf(verdict: StoredVerdict): Decision | undefined {
+  const { code, chain } = verdict;
+  if (code === NFT_CONTINUE || code === NFT_BREAK) return undefined;
+  if (code === NFT_JUMP || code === NFT_GOTO) return { action: code === NFT_JUMP ? "jump" : "goto", chain };
+  if (code === NFT_RETURN) return { action: "return", chain };
+  return { action: code === NF_ACCEPT ? "accept" : code === NF_DROP ? "drop" : "unknown", chain };
 }
 
-function payloadSubject(load: Expression, family: Family): Subject {
-  if (load.key !== NFT_PAYLOAD_NETWORK_HEADER) return "other";
-  const offset = load.offset;
-  if (offset === (family === 4 ? 12 : 8)) return "source";
-  return offset === (family === 4 ? 16 : 24) ? "destination" : "other";
+function decisionIn(element: StoredElement | undefined): Decision | undefined {
+  const verdict = element?.verdict;
+  return verdict === undefined ? undefined : decisionOf(verdict);
 }
 
-function matchesOnlyState(info: Buffer): boolean {
-  return (info.readUInt16LE(CONNTRACK_MATCH_FLAGS) & ~XT_CONNTRACK_STATE_ALIAS) === XT_CONNTRACK_STATE;
-}
-
-function matchesNewConnections(info: Buffer): boolean {
-  if (info.length < CONNTRACK_STATE_MASK + 2 || !matchesOnlyState(info)) {
-    return false;
+/** With a key that we do not know, any verdict of the map may be the one. */
+function followVerdictMap(trial: Trial, lookup: SetLookup): void {
+  const members = lookup.members();
+  const key = lookup.keyOf(trial);
+  if (key !== undefined) {
+    const decision = decisionIn(members.find(key));
+    if (decision !== undefined) trial.decisions.push(decision);
+    return;
   }
-  const isNegated = (info.readUInt16LE(CONNTRACK_INVERT_FLAGS) & XT_CONNTRACK_STATE) !== 0;
-  return ((info.readUInt16LE(CONNTRACK_STATE_MASK) & STATE_NEW) !== 0) !== isNegated;
+  trial.isDoubtful = true;
+  const seen = new Set<string>();
+  for (const element of members.elements) {
+    const decision = decisionIn(element);
+    if (decision === undefined || seen.has(nftVerdictText(decision))) continue;
+    seen.add(nftVerdictText(decision));
+    trial.decisions.push(decision);
+  }
 }
 
-class Decoder {
-  readonly rule = new FirewallRule();
+class Compiler {
+  readonly rule: FirewallRule;
+  readonly #home: RuleHome;
   readonly #family: Family;
-  #subject: Subject = "other";
-  #mask: Buffer = Buffer.alloc(0);
+  readonly #registers = new Registers();
+  readonly #phrases: string[] = [];
+  #protocol: number | undefined = undefined;
+  /** Set once the rule turns out to be for the other IP family, whose headers we would misread. */
+  isForOtherFamily = false;
 
-  constructor(family: Family) {
-    this.#family = family;
+  constructor(home: RuleHome) {
+    this.rule = new FirewallRule(home.context);
+    this.#home = home;
+    this.#family = home.context.family;
   }
 
-  #load(subject: Subject): void {
-    this.#subject = subject;
-    this.#mask = Buffer.alloc(0);
+  #say(nftWords: string, iptablesWords: string): void {
+    const words = this.#home.isIptables ? iptablesWords : nftWords;
+    if (words !== "") this.#phrases.push(words);
   }
 
-  /** A prefix of whole bytes is compared without a mask, by loading only those bytes. */
-  #prefix(value: Buffer): Prefix {
-    const bytes = Buffer.alloc(this.#family === 4 ? 4 : 16);
-    value.subarray(0, bytes.length).copy(bytes);
-    return new Prefix(new Address(bytes), this.#mask.length > 0 ? leadingOnes(this.#mask) : value.length * 8);
+  /** nft adds a test of the family or the protocol before it reads a header, and does not show that test. */
+  #hideImpliedTest(implied: readonly string[]): void {
+    if (implied.includes(this.#phrases.at(-1) ?? "")) this.#phrases.pop();
   }
 
-  /** Whether every new connection of our family passes this comparison. */
-  #passes(value: Buffer, isNegated: boolean): boolean {
-    if (this.#subject === "family" && value.length === 1) {
-      return (value.readUInt8(0) === (this.#family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6)) !== isNegated;
+  text(comment: string): string {
+    if (!this.#home.isIptables)
+      return [...this.#phrases, ...(comment === "" ? [] : [`comment "${comment}"`])].join(" ");
+    return joinIptablesPhrases([...(comment === "" ? [] : [`-m comment ${commentWords(comment)}`]), ...this.#phrases]);
+  }
+
+  #require(comparison: Comparison): void {
+    const { load, first, last, isNegated } = comparison;
+    const field = load.field;
+    const isPlain = first.equals(last) && load.mask.length === 0;
+    const prefix = prefixOf(comparison, this.#family);
+    if (prefix !== undefined) this.rule.requirePrefix(field, prefix, isNegated);
+    else if (isPlain && (field === "iifname" || field === "oifname")) {
+      this.rule.requireInterface(field === "iifname", textBeforeNul(first), !first.includes(0), isNegated);
+    } else if (field.endsWith("reverse path") && hostNumber(last) > 1) this.rule.requireUnknown();
+    else this.rule.requireRange(load, first, last, isNegated);
+
+    if (isPlain && !isNegated) {
+      if (field === "l4proto") this.#protocol = first.readUInt8(0);
+      if (field === "ether type") this.isForOtherFamily = !first.equals(etherTypeOf(this.#family));
+      if (field === "nfproto") this.isForOtherFamily = first.readUInt8(0) !== nftFamily(this.#family);
     }
-    if (this.#subject !== "state" || value.length !== 4) return false;
-    const state = this.#mask.length === 4 ? this.#mask.readUInt32LE(0) & STATE_NEW : STATE_NEW;
-    return (state === value.readUInt32LE(0)) !== isNegated;
+    const spell = this.#home.isIptables ? iptablesComparisonText : nftComparisonText;
+    this.#phrases.push(spell(comparison, this.#family));
   }
 
-  #compare(operator: number, value: Buffer): void {
-    const subject = this.#subject;
-    const isNegated = operator === NFT_CMP_NEQ;
-    if (subject === "link" || (operator !== NFT_CMP_EQ && !isNegated)) {
-      this.#lookUp();
-    } else if (subject === "source" || subject === "destination") {
-      this.rule.addresses.push({ isSource: subject === "source", prefix: this.#prefix(value), isNegated });
-    } else if (subject === "incoming" || subject === "outgoing") {
-      const name = textBeforeNul(value);
-      this.rule.interfaces.push({
-        isIncoming: subject === "incoming",
-        name,
-        isWildcard: !value.includes(0),
-        isNegated,
+  #compare(cmp: Expression): void {
+    const content = this.#registers.read(cmp.source);
+    const { key: operator, value } = cmp;
+    if (operator === NFT_CMP_EQ && content.loads.length > 1) {
+      let offset = 0;
+      for (const load of content.loads) {
+        const part = value.subarray(offset, offset + load.length);
+        this.#require({ load, first: part, last: part, isNegated: false });
+        offset += load.length;
+      }
+      return;
+    }
+    // "Less than" is "not from there up", and "greater than" is "not up to there".
+    this.#require({
+      load: content.load().cutTo(value.length),
+      first: operator === NFT_CMP_LTE || operator === NFT_CMP_GT ? Buffer.alloc(value.length) : value,
+      last: operator === NFT_CMP_GTE || operator === NFT_CMP_LT ? allOnes(value.length) : value,
+      isNegated: operator === NFT_CMP_NEQ || operator === NFT_CMP_LT || operator === NFT_CMP_GT,
+    });
+  }
+
+  #lookUp(expression: Expression): void {
+    const { subject: name, source, destination } = expression;
+    const set = this.#home.findSet(name);
+    if (set === undefined || source === undefined) {
+      this.#say(`@${name}`, OMISSION);
+      this.#registers.forget();
+      this.rule.requireUnknown();
+      if (destination === NFT_REG_VERDICT) this.rule.decide("unknown", undefined);
+      return;
+    }
+    const key = this.#registers.key(source, set.keyLength);
+    const lookup = new SetLookup(key, () => this.#home.membersOf(set), this.#home.context.classes);
+    const keyText = key.map((load) => loadText(load)).join(" . ");
+    const setText = (suffixOf: (element: StoredElement) => string): string =>
+      (set.flags & NFT_SET_ANONYMOUS) === 0 ? `@${name}` : membersText(lookup, suffixOf);
+    if (destination === NFT_REG_VERDICT) {
+      this.rule.perform((trial) => followVerdictMap(trial, lookup));
+      const members = setText((element) => {
+        const decision = decisionIn(element);
+        return ` : ${decision === undefined ? "continue" : nftVerdictText(decision)}`;
       });
-    } else if (!this.#passes(value, isNegated)) {
-      this.rule.isNarrow = true;
+      this.#say(`${keyText} vmap ${members}`, OMISSION);
+      return;
     }
+    const isNegated = (expression.flags & NFT_LOOKUP_F_INV) !== 0;
+    this.rule.require((trial) => lookup.has(trial), isNegated);
+    if (destination === undefined) {
+      this.#say(`${keyText}${isNegated ? " !=" : ""} ${setText((_element) => "")}`, OMISSION);
+      return;
+    }
+    const read = (trial: Trial): Buffer | undefined => {
+      const parts = lookup.keyOf(trial);
+      return parts === undefined ? undefined : lookup.members().find(parts)?.value;
+    };
+    const spell = (field: Field): string =>
+      `${keyText} map ${setText((element) => ` : ${constantText(field, element.value)}`)}`;
+    this.#registers.write(destination, new Content([], set.valueLength, read, spell));
   }
 
-  #lookUp(): void {
-    if (this.#subject === "other" || this.#subject === "state") this.rule.isNarrow = true;
-    else this.rule.usesSet = true;
+  #immediate(immediate: Expression): void {
+    const { verdict, value } = immediate;
+    if (verdict === undefined) {
+      const constant = new Content(
+        [],
+        value.length,
+        (_trial) => value,
+        (field) => constantText(field, value),
+      );
+      this.#registers.write(immediate.destination, constant);
+      return;
+    }
+    const decision = decisionOf(verdict);
+    if (decision === undefined) return;
+    this.rule.decide(decision.action, decision.chain);
+    this.#say(
+      nftVerdictText(decision),
+      `${decision.action === "goto" ? "-g" : "-j"} ${decision.chain ?? decision.action.toUpperCase()}`,
+    );
   }
 
-  #verdict(verdict: StoredVerdict | undefined): void {
-    const code = verdict?.code;
-    if (code === NF_ACCEPT) this.rule.verdict = "accept";
-    if (code === NF_DROP) this.rule.verdict = "drop";
-    if (code === NFT_RETURN) this.rule.verdict = "return";
-    if (code === NFT_JUMP) this.rule.verdict = "jump";
-    if (code === NFT_GOTO) this.rule.verdict = "goto";
-    this.rule.target = verdict?.chain ?? "";
+  #nat(nat: Expression): void {
+    const isSource = nat.key === NFT_NAT_SNAT;
+    const { source, portSource } = nat;
+    const address = source === undefined ? undefined : this.#registers.read(source);
+    const port = portSource === undefined ? undefined : this.#registers.read(portSource);
+    const size = addressSize(this.#family);
+    // In an inet table, a NAT for one family lets the other's packets pass.
+    if (nat.family !== NFPROTO_INET && nat.family !== nftFamily(this.#family)) this.rule.neverMatch();
+    this.rule.perform((trial) => {
+      const unchanged = isSource ? trial.packet.source : trial.packet.destination;
+      const bytes = address === undefined ? unchanged.bytes : address.read(trial);
+      const isKnown = bytes !== undefined && bytes.length >= size && (nat.flags & NF_NAT_RANGE_NETMAP) === 0;
+      trial.translate(
+        isSource,
+        isKnown ? new Address(bytes.subarray(0, size)) : undefined,
+        port?.read(trial)?.readUInt16BE(0),
+      );
+    });
+    const host = address?.spell("daddr") ?? "";
+    const service = port?.spell("dport") ?? OMISSION;
+    const bracketed = size === 16 && !host.includes(" ") ? `[${host}]` : host;
+    const separator = host.includes(" ") ? " : " : ":";
+    this.#say(
+      `${isSource ? "snat" : "dnat"} to ${service === OMISSION ? host : `${bracketed}${separator}${service}`}`,
+      OMISSION,
+    );
   }
 
-  /** One of iptables' own matches. */
-  #extension(name: string, info: Buffer): void {
-    if (name === "set") this.rule.usesSet = true;
-    else if (name !== "comment" && !(name === "conntrack" && matchesNewConnections(info))) this.rule.isNarrow = true;
+  /** A meta or a ct that writes. */
+  #assign(load: Load, register: number | undefined): void {
+    const content = this.#registers.read(register);
+    if (load.field.endsWith("mark")) {
+      this.rule.setMark(load.field === "ct mark", (trial) => {
+        const value = content.read(trial);
+        return value === undefined ? undefined : hostNumber(value);
+      });
+    }
+    this.#say(`${load.text} set ${content.spell(load.field)}`, OMISSION);
   }
 
-  read(data: Expression): void {
-    const name = data.name;
-    if (name === "payload") this.#load(payloadSubject(data, this.#family));
-    else if (name === "meta") this.#load(metaSubject(data.key));
-    else if (name === "ct") this.#load(data.key === NFT_CT_STATE ? "state" : "other");
-    else if (name === "bitwise") this.#mask = data.value;
-    else if (name === "cmp") this.#compare(data.key, data.value);
-    else if (name === "immediate") this.#verdict(data.verdict);
-    else if (name === "match") this.#extension(data.subject, data.value);
-    else if (name === "target") setIptablesTarget(this.rule, data.subject);
-    else if (name === "reject") this.rule.verdict = "drop";
-    else if (name === "limit") this.rule.isNarrow = true;
-    else if (name === "lookup" || name === "range") {
-      this.#lookUp();
-      // A verdict map may hold anything.
-      if (name === "lookup" && data.destination === 0) this.rule.verdict = "accept";
-    } else this.#load("other");
+  #access(expression: Expression, load: Load): void {
+    const { name, source, destination } = expression;
+    // A packet without a connection has a state, but the rule ends if it asks for more.
+    if (name === "ct" && load.field !== "ct state" && source === undefined) {
+      this.rule.require((trial) => trial.isTracked(), false);
+    }
+    if (source === undefined) this.#registers.write(destination, loadedContent([load]));
+    else this.#assign(load, source);
+  }
+
+  #payload(payload: Expression): void {
+    const loads = payloadLoads(payload, this.#family, this.#protocol);
+    const protocol = this.#protocol;
+    if (payload.key === NFT_PAYLOAD_TRANSPORT_HEADER && protocol !== undefined) {
+      this.#hideImpliedTest([`meta l4proto ${PROTOCOLS.wordFor(protocol)}`]);
+    }
+    if (payload.key === NFT_PAYLOAD_NETWORK_HEADER || protocol === IPPROTO_ICMP || protocol === IPPROTO_ICMPV6) {
+      this.#hideImpliedTest(["meta nfproto ipv4", "meta nfproto ipv6", "meta protocol ip", "meta protocol ip6"]);
+    }
+    if (payload.source === undefined) {
+      this.#registers.write(payload.destination, loadedContent(loads));
+      return;
+    }
+    // NAT without connection tracking.
+    if (loads.some((load) => load.isAddress() || load.field.endsWith("port"))) this.rule.decide("unknown", undefined);
+    this.#say(`${loadedContent(loads).spell("unknown")} set ${OMISSION}`, OMISSION);
+  }
+
+  #extension(extension: Expression): void {
+    const isTarget = extension.name === "target";
+    const words = this.#home.isBridge ? OMISSION : extensionWords(extension, this.#family);
+    if (!this.#home.isBridge) addIptablesWords(this.rule, words);
+    else if (!isTarget) this.rule.requireUnknown();
+    else this.rule.decide("unknown", undefined);
+    this.#say(`xt ${extension.name} "${extension.subject}"`, words);
+  }
+
+  /** Our packets have no IPv6 extension header. What TCP options they have, we do not know. */
+  #extensionHeader(exthdr: Expression): void {
+    const isIpv6Header = exthdr.key === NFT_EXTHDR_OP_IPV6;
+    if (isIpv6Header && (exthdr.flags & NFT_EXTHDR_F_PRESENT) === 0) this.rule.neverMatch();
+    const load = new Load(isIpv6Header ? "zero" : "unknown", `exthdr ${OMISSION}`, exthdr.length);
+    this.#registers.write(exthdr.destination, loadedContent([load]));
+  }
+
+  #transform(expression: Expression): void {
+    const load = this.#registers.read(expression.source).load();
+    let result = unknownLoad(`${load.text} ${OMISSION}`, expression.length);
+    if (expression.name === "byteorder" && expression.length === load.length) result = load.reversed();
+    if (expression.name === "bitwise" && expression.value.length > 0)
+      result = load.withMask(expression.value, expression.secondValue);
+    this.#registers.write(expression.destination, loadedContent([result]));
+  }
+
+  /** A statement that needs no registers, or one that we do not know. */
+  #statement(expression: Expression): void {
+    const name = expression.name;
+    if (name === "reject") this.rule.decide("drop", undefined);
+    else if (name === "masq") this.rule.perform((trial) => trial.masquerade());
+    else if (name === "notrack") this.rule.stopTracking();
+    else if (DIVERTING.includes(name)) this.rule.decide("unknown", undefined);
+    else if (name === "limit") {
+      // One packet is under every limit.
+      if ((expression.flags & NFT_LIMIT_F_INV) !== 0) this.rule.neverMatch();
+    } else if (name === "objref") {
+      if (expression.key !== NFT_OBJECT_COUNTER && expression.key !== NFT_OBJECT_CT_HELPER) this.rule.requireUnknown();
+    } else if (!PASSIVE.includes(name)) {
+      this.#registers.forget();
+      this.rule.requireUnknown();
+    }
+    const isWhole = ["reject", "notrack", "counter", "log"].includes(name);
+    const nftWords = name === "masq" ? "masquerade" : isWhole ? name : `${name} ${OMISSION}`;
+    this.#say(nftWords, name === "counter" ? "" : name === "limit" ? `-m limit ${OMISSION}` : OMISSION);
+  }
+
+  add(expression: Expression): void {
+    const name = expression.name;
+    if (name === "payload") this.#payload(expression);
+    else if (name === "cmp") this.#compare(expression);
+    else if (name === "meta") this.#access(expression, metaLoad(expression.key));
+    else if (name === "ct") this.#access(expression, conntrackLoad(expression, this.#family));
+    else if (name === "fib") this.#access(expression, fibLoad(expression));
+    else if (name === "immediate") this.#immediate(expression);
+    else if (name === "match" || name === "target") this.#extension(expression);
+    else if (name === "bitwise" || name === "byteorder") this.#transform(expression);
+    else if (name === "lookup") this.#lookUp(expression);
+    else if (name === "nat") this.#nat(expression);
+    else if (name === "exthdr") this.#extensionHeader(expression);
+    else if (name === "range") {
+      const load = this.#registers.read(expression.source).load();
+      this.#require({
+        load,
+        first: expression.value,
+        last: expression.secondValue,
+        isNegated: expression.key === NFT_RANGE_NEQ,
+      });
+    } else this.#statement(expression);
   }
 }
 
-/** As it bears on packets of `family`: a table of the family inet holds rules for both. */
-export function decodeFirewallRule(expressions: readonly Expression[], family: Family): FirewallRule {
-  const decoder = new Decoder(family);
-  for (const expression of expressions) {
-    decoder.read(expression);
+export function compileNftRule(stored: Rule, home: RuleHome): FirewallRule {
+  const compiler = new Compiler(home);
+  for (const expression of stored.expressions()) {
+    if (!compiler.isForOtherFamily) compiler.add(expression);
   }
-  return decoder.rule;
+  const handle = stored.handle();
+  compiler.rule.handle = handle.readUInt32BE(0) * 2 ** 32 + handle.readUInt32BE(4);
+  compiler.rule.text = compiler.text(stored.comment());
+  return compiler.rule;
+}
+
+/** Looks for a test of a whole address among the plain tests that begin the rule, at far less cost than compiling it. */
+export function soleAddressOf(stored: Rule, family: Family): SoleAddress | undefined {
+  const size = addressSize(family);
+  const sourceOffset = family === 4 ? 12 : 8;
+  let loadedOffset = -1;
+  for (const { name, key, offset, length, source, value } of stored.expressions()) {
+    const isAddress = loadedOffset === sourceOffset || loadedOffset === sourceOffset + size;
+    if (name === "cmp" && key === NFT_CMP_EQ && isAddress && value.length === size) {
+      return { isSource: loadedOffset === sourceOffset, bytes: value };
+    }
+    const isLoad = (name === "payload" || name === "meta") && source === undefined;
+    if (!isLoad && name !== "cmp" && name !== "bitwise") return undefined;
+    loadedOffset = name === "payload" && key === NFT_PAYLOAD_NETWORK_HEADER && length === size ? offset : -1;
+  }
+  return undefined;
 }

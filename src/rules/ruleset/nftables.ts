@@ -1,65 +1,88 @@
 // nftables' tables, iptables-nft's among them, read over netlink: a node need not have either program.
-import type { Family } from "../../ip/address.ts";
-import { NF_INET_FORWARD, NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6 } from "../../netlink/nftables/abi.ts";
-import { Nftables } from "../../netlink/nftables/connection.ts";
-import type { StoredChain } from "../../netlink/nftables/decode.ts";
+import {
+  NFPROTO_BRIDGE,
+  NFPROTO_INET,
+  NFPROTO_IPV4,
+  NFPROTO_IPV6,
+  NFT_SET_CONCAT,
+  NFT_SET_INTERVAL,
+} from "../../netlink/nftables/abi.ts";
+import type { Nftables } from "../../netlink/nftables/connection.ts";
+import { Rule, type StoredChain } from "../../netlink/nftables/decode.ts";
 import { Table } from "../../netlink/nftables/table.ts";
-import { type Chain, type FirewallTable, nftFamilyName } from "./chain.ts";
-import { decodeFirewallRule } from "./nft-rule.ts";
+import { Members } from "./members.ts";
+import { compileNftRule, type RuleHome, soleAddressOf } from "./nft-rule.ts";
+import { HOOK_NAMES } from "./packet.ts";
+import type { TableFamily } from "./rule-ref.ts";
+import type { RuleContext } from "./rule.ts";
+import type { BaseChain, ChainSource, TableSource } from "./table.ts";
 
 const IPTABLES_TABLES: readonly string[] = ["filter", "nat", "mangle", "raw", "security"];
-const IPTABLES_CHAINS: readonly string[] = ["FORWARD", "POSTROUTING"];
 
-function chainOf({ name, hook, dropsByDefault }: StoredChain): Chain {
-  return { name, isForwardHook: hook?.number === NF_INET_FORWARD, dropsByDefault, rules: [] };
+function familyNumber(family: TableFamily): number {
+  if (family === "bridge") return NFPROTO_BRIDGE;
+  if (family === "inet") return NFPROTO_INET;
+  return family === "ip" ? NFPROTO_IPV4 : NFPROTO_IPV6;
 }
 
-/** Only the chains that `roots` lead to get their rules: kube-proxy may have tens of thousands of others. */
-function readRules(nft: Nftables, table: Table, family: Family, chains: Chain[], roots: readonly string[]): void {
-  const pending = [...roots];
-  const seen = new Set<string>();
-  while (pending.length > 0) {
-    const name = pending.pop() ?? "";
-    const chain = seen.has(name) ? undefined : chains.find((candidate) => candidate.name === name);
-    seen.add(name);
-    if (chain === undefined) continue;
-    for (const stored of nft.rules(table, name)) {
-      const rule = decodeFirewallRule(stored.expressions(), family);
-      chain.rules.push(rule);
-      pending.push(rule.target);
-    }
+function baseChainsIn(chains: readonly StoredChain[], table: string): BaseChain[] {
+  const found: BaseChain[] = [];
+  for (const { table: home, name, hook, dropsByDefault } of chains) {
+    // An inet table can also hook into one link's ingress, which we do not follow.
+    const hookName = hook === undefined ? undefined : HOOK_NAMES.at(hook.number);
+    if (home !== table || hook === undefined || hookName === undefined) continue;
+    found.push({ name, hook: hookName, priority: hook.priority, isNat: hook.type === "nat", dropsByDefault });
   }
+  return found;
 }
 
-function readTables(nft: Nftables, protocol: number, family: Family): FirewallTable[] {
-  const everyChain = nft.chains(protocol);
-  const active = nft.tables(protocol).filter((table) => !table.isDormant);
-  return active.map(({ name }): FirewallTable => {
-    const chains = everyChain.filter((chain) => chain.table === name).map((chain) => chainOf(chain));
-    const roots = chains
-      .filter((chain) => chain.isForwardHook || IPTABLES_CHAINS.includes(chain.name))
-      .map((chain) => chain.name);
-    readRules(nft, new Table(protocol, name), family, chains, roots);
-    const isIptables =
-      protocol !== NFPROTO_INET &&
-      IPTABLES_TABLES.includes(name) &&
-      roots.some((root) => IPTABLES_CHAINS.includes(root));
+/** Nothing marks a table as iptables-nft's but its name and those of its base chains. */
+function isIptablesTable(family: TableFamily, name: string, baseChains: readonly BaseChain[]): boolean {
+  const hasBuiltInChains = baseChains.every((chain) => chain.name === chain.hook.toUpperCase());
+  return family.startsWith("ip") && IPTABLES_TABLES.includes(name) && hasBuiltInChains;
+}
+
+function tableSource(
+  nft: Nftables,
+  family: TableFamily,
+  name: string,
+  baseChains: BaseChain[],
+  context: RuleContext,
+): TableSource {
+  const table = new Table(familyNumber(family), name);
+  const sets = new Map<string, Members>();
+  const home: RuleHome = {
+    context,
+    isIptables: isIptablesTable(family, name, baseChains),
+    isBridge: family === "bridge",
+    findSet: (set) => nft.set(table, set),
+    membersOf: (set) => {
+      const known = sets.get(set.name);
+      if (known !== undefined) return known;
+      const elements = nft.elements(table, set.name);
+      const hasEdges = (set.flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT)) === NFT_SET_INTERVAL;
+      const members = new Members(elements, hasEdges && elements.every((element) => element.keyEnd.length === 0));
+      sets.set(set.name, members);
+      return members;
+    },
+  };
+  const readChain = (chain: string): ChainSource | undefined => {
+    const rules = nft.rules(table, chain);
+    if (rules.length === 0 && !nft.hasChain(table, chain)) return undefined;
+    const ruleAt = (position: number): Rule => rules.at(position) ?? new Rule(Buffer.alloc(0));
     return {
-      backend: isIptables ? "iptables-nft" : "nftables",
-      family: protocol === NFPROTO_INET ? "inet" : nftFamilyName(family),
-      name,
-      chains,
+      length: rules.length,
+      compile: (position) => compileNftRule(ruleAt(position), home),
+      soleAddress: (position) => soleAddressOf(ruleAt(position), context.family),
     };
-  });
+  };
+  return { backend: home.isIptables ? "iptables-nft" : "nftables", family, name, baseChains, readChain };
 }
 
-/** Every table that sees packets of this family, with the rules behind its forward chains and iptables' POSTROUTING. */
-export function readNftables(family: Family): FirewallTable[] {
-  const nft = new Nftables();
-  try {
-    const own = readTables(nft, family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6, family);
-    return [...own, ...readTables(nft, NFPROTO_INET, family)];
-  } finally {
-    nft.close();
-  }
+/** The tables of one nftables family that see packets. */
+export function readNftables(nft: Nftables, family: TableFamily, context: RuleContext): TableSource[] {
+  const active = nft.tables(familyNumber(family)).filter((table) => !table.isDormant);
+  const chains: StoredChain[] = active.length === 0 ? [] : nft.chains(familyNumber(family));
+  const hooked = chains.filter((chain) => chain.hook !== undefined);
+  return active.map(({ name }) => tableSource(nft, family, name, baseChainsIn(hooked, name), context));
 }

@@ -1,0 +1,52 @@
+// Which addresses the rules read so far tell apart, so that one trace can stand for thousands of peers.
+import type { Address } from "../../ip/address.ts";
+
+/** Sorts after every hexadecimal digit. */
+const JUST_AFTER = "~";
+
+/** Sorts as addresses do, with the families apart. */
+function sortKey(address: Buffer): string {
+  return `${address.length === 4 ? 4 : 6}${address.toString("hex")}`;
+}
+
+/** How many of the sorted `keys` are at most `key`. */
+export function countUpTo(keys: readonly string[], key: string): number {
+  let low = 0;
+  let high = keys.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if ((keys[middle] ?? "") <= key) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export class AddressClasses {
+  readonly #singles = new Set<string>();
+  readonly #edges = new Set<string>();
+  #sortedEdges: string[] = [];
+  #isEveryAddressApart = false;
+
+  noteRange(first: Buffer, last: Buffer): void {
+    if (first.equals(last)) {
+      this.#singles.add(sortKey(first));
+      return;
+    }
+    this.#edges.add(sortKey(first));
+    this.#edges.add(`${sortKey(last)}${JUST_AFTER}`);
+  }
+
+  /** A rule looks at addresses in a way that ranges do not describe, such as through a mask with holes. */
+  noteIrregularTest(): void {
+    this.#isEveryAddressApart = true;
+  }
+
+  classOf(address: Address): string {
+    const key = sortKey(address.bytes);
+    if (this.#isEveryAddressApart || this.#singles.has(key)) return key;
+    if (this.#sortedEdges.length !== this.#edges.size) this.#sortedEdges = [...this.#edges].sort();
+    const count = countUpTo(this.#sortedEdges, key);
+    const start = count === 0 ? "" : (this.#sortedEdges[count - 1] ?? "");
+    return `${address.family}:${start}-${this.#sortedEdges[count] ?? ""}`;
+  }
+}

@@ -1,0 +1,204 @@
+// What the host's firewall does with a packet at one hook: nftables, iptables-nft and iptables-legacy together.
+import type { Address, Family } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import { NF_IP_PRI_CONNTRACK } from "../../netlink/nftables/abi.ts";
+import { Nftables } from "../../netlink/nftables/connection.ts";
+import { AddressClasses } from "./address-classes.ts";
+import { Ipsets } from "./ipsets.ts";
+import { readLegacyTables } from "./legacy.ts";
+import { exemptionsIn } from "./nat-exemptions.ts";
+import { readNftables } from "./nftables.ts";
+import type { HookName, Hop, HostFacts, Packet } from "./packet.ts";
+import { nftFamilyName, type RuleRef } from "./rule-ref.ts";
+import type { RuleContext } from "./rule.ts";
+import { type BaseChain, FirewallTable, natPriority, translatesSource } from "./table.ts";
+import type { Scene } from "./trial.ts";
+import { type Branch, type DeadEnd, goSameWay, haveSameMarks, merge, Walk } from "./walk.ts";
+
+export interface Judgement {
+  readonly verdict: "accept" | "drop" | "unknown";
+  /** With its marks and its NAT. */
+  readonly packet: Packet;
+  /** The rule or policy that drops, or the rule that could not be judged. */
+  readonly rule: RuleRef | undefined;
+  readonly translatedBy: RuleRef | undefined;
+  /** Whether a rule that could not be judged has a say in the packet's new source. */
+  readonly isTranslationUnsure: boolean;
+}
+
+interface HookedChain {
+  readonly table: FirewallTable;
+  readonly chain: BaseChain;
+}
+
+/** The kernel runs all NAT chains of a hook from one place. Their own priorities order them only among each other. */
+function effectivePriority(chain: BaseChain): number {
+  return chain.isNat ? natPriority(chain.hook) : chain.priority;
+}
+
+function chainsOn(hook: HookName, tables: readonly FirewallTable[]): HookedChain[] {
+  const chains: HookedChain[] = [];
+  for (const table of tables) {
+    for (const chain of table.source.baseChains) {
+      if (chain.hook === hook) chains.push({ table, chain });
+    }
+  }
+  // Of two chains with one priority, the younger comes first.
+  chains.reverse();
+  return chains.sort(
+    (a, b) => effectivePriority(a.chain) - effectivePriority(b.chain) || a.chain.priority - b.chain.priority,
+  );
+}
+
+function meetsNatChains(branch: Branch, hook: HookName): boolean {
+  const { state, isReply, isSourceSettled, isDestinationSettled } = branch.packet;
+  const isSettled = translatesSource(hook) ? isSourceSettled : isDestinationSettled;
+  return state === "new" && !isReply && !isSettled && branch.translatedBy === undefined;
+}
+
+/** A reply gets back the address that the connection's first packet had. */
+function withNatUndone(branch: Branch, hook: HookName): Branch {
+  if (branch.packet.state !== "established") return branch;
+  const packet = branch.packet.copy();
+  if (translatesSource(hook)) {
+    packet.source = packet.original.destination;
+    packet.sourcePort = packet.original.destinationPort;
+  } else {
+    packet.destination = packet.original.source;
+    packet.destinationPort = packet.original.sourcePort;
+  }
+  return { packet, doubt: branch.doubt, translatedBy: branch.translatedBy };
+}
+
+/** Leaves out the interfaces that the kernel does not know yet, or any more, at this hook. */
+function seenAt(hook: HookName, hop: Hop): Hop {
+  const hasIncoming = hook !== "output";
+  const hasOutgoing = hook !== "prerouting" && hook !== "input";
+  return {
+    incoming: hasIncoming ? hop.incoming : undefined,
+    outgoing: hasOutgoing ? hop.outgoing : undefined,
+    incomingPort: hasIncoming ? hop.incomingPort : undefined,
+    outgoingPort: hasOutgoing ? hop.outgoingPort : undefined,
+    masqueradeAs: hop.masqueradeAs,
+  };
+}
+
+function stopped(verdict: "drop" | "unknown", packet: Packet, rule: RuleRef | undefined): Judgement {
+  return { verdict, packet, rule, translatedBy: undefined, isTranslationUnsure: verdict === "unknown" };
+}
+
+/** A verdict stands only if every branch comes to it. */
+function judge(entered: Packet, accepted: readonly Branch[], deadEnds: readonly DeadEnd[]): Judgement {
+  const likely = accepted.find((branch) => branch.doubt === undefined) ?? accepted.at(0);
+  const outOfSight = deadEnds.find((end) => !end.isDrop);
+  const drop = deadEnds.find((end) => end.doubt === undefined) ?? deadEnds.at(0);
+  if (outOfSight !== undefined) return stopped("unknown", likely?.packet ?? entered, outOfSight.rule);
+  if (likely === undefined) return stopped("drop", entered, drop?.rule);
+  if (drop !== undefined) return stopped("unknown", likely.packet, drop.doubt ?? likely.doubt);
+  const astray = accepted.find((branch) => !goSameWay(branch.packet, likely.packet));
+  if (astray !== undefined) return stopped("unknown", likely.packet, astray.doubt);
+
+  const packet = likely.packet.copy();
+  if (!accepted.every((branch) => haveSameMarks(branch.packet, likely.packet))) packet.areMarksKnown = false;
+  const isTranslationUnsure = accepted.some((branch) => !branch.packet.source.equals(packet.source));
+  return { verdict: "accept", packet, rule: undefined, translatedBy: likely.translatedBy, isTranslationUnsure };
+}
+
+/** Reads each table, chain and set when a packet first meets it, and keeps it. */
+export class Firewall {
+  readonly #host: HostFacts;
+  readonly #nft = new Nftables();
+  readonly #ipsets = new Ipsets();
+  readonly #classes = new AddressClasses();
+  readonly #tables = new Map<string, FirewallTable[]>();
+  readonly #chains = new Map<string, HookedChain[]>();
+
+  constructor(host: HostFacts) {
+    this.#host = host;
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  close(): void {
+    this.#nft.close();
+  }
+
+  #tablesFor(family: Family, isOnBridge: boolean): FirewallTable[] {
+    const key = `${family} ${isOnBridge}`;
+    const known = this.#tables.get(key);
+    if (known !== undefined) return known;
+    const context: RuleContext = { family, classes: this.#classes, ipsets: this.#ipsets };
+    const sources = isOnBridge
+      ? readNftables(this.#nft, "bridge", context)
+      : [
+          ...readLegacyTables(context),
+          ...readNftables(this.#nft, nftFamilyName(family), context),
+          ...readNftables(this.#nft, "inet", context),
+        ];
+    const tables = sources.map((source) => new FirewallTable(source, this.#classes));
+    this.#tables.set(key, tables);
+    return tables;
+  }
+
+  #chainsFor(hook: HookName, family: Family, isOnBridge: boolean): HookedChain[] {
+    const key = `${hook} ${family} ${isOnBridge}`;
+    const chains = this.#chains.get(key) ?? chainsOn(hook, this.#tablesFor(family, isOnBridge));
+    this.#chains.set(key, chains);
+    return chains;
+  }
+
+  #trace(hook: HookName, packet: Packet, wholeHop: Hop, isOnBridge: boolean, sourceMac: string | undefined): Judgement {
+    const hop = seenAt(hook, wholeHop);
+    let mustUndoNat = packet.isReply && hook !== "forward" && !isOnBridge;
+    let branches: Branch[] = [{ packet, doubt: undefined, translatedBy: undefined }];
+    const deadEnds: DeadEnd[] = [];
+    for (const { table, chain } of this.#chainsFor(hook, packet.source.family, isOnBridge)) {
+      if (mustUndoNat && effectivePriority(chain) >= natPriority(hook)) {
+        branches = branches.map((branch) => withNatUndone(branch, hook));
+        mustUndoNat = false;
+      }
+      const isEntry = hook === "prerouting" || hook === "output";
+      const isBeforeConntrack = isEntry && effectivePriority(chain) < NF_IP_PRI_CONNTRACK;
+      const scene: Scene = { hop, host: this.#host, isOnBridge, sourceMac, isBeforeConntrack };
+      const accepted: Branch[] = [];
+      const walk = new Walk(table, chain, scene, accepted, deadEnds);
+      for (const branch of branches) {
+        if (!chain.isNat || meetsNatChains(branch, hook)) walk.start(branch);
+        else merge(accepted, branch);
+      }
+      branches = accepted;
+    }
+    return judge(packet, mustUndoNat ? branches.map((branch) => withNatUndone(branch, hook)) : branches, deadEnds);
+  }
+
+  /** The caller routes the packet between hooks. Throws if iptables-legacy is in use and its program cannot be run. */
+  trace(hook: HookName, packet: Packet, hop: Hop): Judgement {
+    const judgement = this.#trace(hook, packet, hop, false, undefined);
+    if (judgement.verdict !== "accept" || hook === "forward") return judgement;
+    if (translatesSource(hook)) judgement.packet.isSourceSettled = true;
+    else judgement.packet.isDestinationSettled = true;
+    return judgement;
+  }
+
+  /** The same for nftables' bridge family, which ebtables-nft writes to as well. */
+  traceBridge(hook: HookName, packet: Packet, hop: Hop, sourceMac: string | undefined): Judgement {
+    return this.#trace(hook, packet, hop, true, sourceMac);
+  }
+
+  /**
+   * Equal for two addresses that nothing read so far tells apart. So trace first, and then file the result under the
+   * class. What `HostFacts` says of an address is no part of its class.
+   */
+  classOf(address: Address): string {
+    return this.#classes.classOf(address);
+  }
+
+  /** iptables' rules that would have kept upstream from masquerading some of the pods' traffic. */
+  natExemptions(family: Family, subnet: Prefix | undefined, bridge: string): RuleRef[] {
+    return this.#tablesFor(family, false)
+      .filter((table) => table.source.backend !== "nftables" && table.source.name === "nat")
+      .flatMap((table) => exemptionsIn(table, subnet, bridge));
+  }
+}

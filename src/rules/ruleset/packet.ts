@@ -1,0 +1,164 @@
+// The packet that the firewall is asked about, and where it is when a hook sees it.
+import type { Address } from "../../ip/address.ts";
+
+/** "icmp" is ICMPv6 in an IPv6 packet. */
+export type Protocol = "tcp" | "udp" | "sctp" | "icmp" | "ipip";
+
+export type HookName = "prerouting" | "input" | "forward" | "output" | "postrouting";
+
+/** In the order of the kernel's numbers, which are the same for IP and for bridges. */
+export const HOOK_NAMES: readonly HookName[] = ["prerouting", "input", "forward", "output", "postrouting"];
+
+export type ConnectionState = "new" | "established" | "untracked" | "invalid";
+
+export interface Hop {
+  /** As the IP layer sees them. For a bridged frame, both are the bridge. */
+  readonly incoming: string | undefined;
+  readonly outgoing: string | undefined;
+  readonly incomingPort: string | undefined;
+  readonly outgoingPort: string | undefined;
+  /** The source that masquerading would give the packet. */
+  readonly masqueradeAs: Address | undefined;
+}
+
+/** What rules can ask about the host. */
+export interface HostFacts {
+  readonly isLocal: (address: Address) => boolean;
+  readonly linkIndex: (name: string) => number | undefined;
+  /** The link by which the host would send to an address. */
+  readonly routeLink: (address: Address) => string | undefined;
+}
+
+export interface Tuple {
+  readonly source: Address;
+  readonly destination: Address;
+  readonly sourcePort: number;
+  readonly destinationPort: number;
+}
+
+const EPHEMERAL_PORT = 50123;
+const NEIGHBOUR_SOLICITATION = 135;
+const NEIGHBOUR_ADVERTISEMENT = 136;
+
+function reversed(tuple: Tuple): Tuple {
+  const { source, destination, sourcePort, destinationPort } = tuple;
+  return { source: destination, destination: source, sourcePort: destinationPort, destinationPort: sourcePort };
+}
+
+/** A packet with what connection tracking knows of it. The tracer changes only copies, so a packet can be traced again. */
+export class Packet {
+  readonly protocol: Protocol;
+  source: Address;
+  destination: Address;
+  sourcePort: number;
+  destinationPort: number;
+  icmpType = 0;
+  isReply = false;
+  state: ConnectionState = "new";
+  mark = 0;
+  connectionMark = 0;
+  /** False once a rule that we could not judge may have changed either mark. */
+  areMarksKnown = true;
+  /** The connection's first packet, before any NAT. */
+  original: Tuple;
+  /** A reply as it arrives, before any NAT is undone. */
+  #arrived: Tuple | undefined = undefined;
+  /** A connection meets the NAT chains once for each of its ends, even if it passes a hook twice. */
+  isSourceSettled = false;
+  isDestinationSettled = false;
+
+  constructor(protocol: Protocol, tuple: Tuple) {
+    this.protocol = protocol;
+    this.source = tuple.source;
+    this.destination = tuple.destination;
+    this.sourcePort = tuple.sourcePort;
+    this.destinationPort = tuple.destinationPort;
+    this.original = tuple;
+  }
+
+  tuple(): Tuple {
+    const { source, destination, sourcePort, destinationPort } = this;
+    return { source, destination, sourcePort, destinationPort };
+  }
+
+  /** What connection tracking expects a reply to look like, after the NAT so far. */
+  replyTuple(): Tuple {
+    return this.#arrived ?? reversed(this.tuple());
+  }
+
+  hasSourceNat(): boolean {
+    const reply = this.replyTuple();
+    return !reply.destination.equals(this.original.source) || reply.destinationPort !== this.original.sourcePort;
+  }
+
+  hasDestinationNat(): boolean {
+    const reply = this.replyTuple();
+    return !reply.source.equals(this.original.destination) || reply.sourcePort !== this.original.destinationPort;
+  }
+
+  #withSameConnection(tuple: Tuple): Packet {
+    const packet = new Packet(this.protocol, tuple);
+    packet.original = this.original;
+    packet.connectionMark = this.connectionMark;
+    packet.areMarksKnown = this.areMarksKnown;
+    return packet;
+  }
+
+  copy(): Packet {
+    const copy = this.#withSameConnection(this.tuple());
+    copy.#arrived = this.#arrived;
+    copy.icmpType = this.icmpType;
+    copy.isReply = this.isReply;
+    copy.state = this.state;
+    copy.mark = this.mark;
+    copy.isSourceSettled = this.isSourceSettled;
+    copy.isDestinationSettled = this.isDestinationSettled;
+    return copy;
+  }
+
+  reply(): Packet {
+    const reply = this.#withSameConnection(reversed(this.tuple()));
+    reply.#arrived = reply.tuple();
+    reply.icmpType = this.source.family === 4 ? 0 : 129;
+    reply.isReply = true;
+    // A SYN-ACK or an echo reply starts no connection of its own.
+    if (this.state !== "untracked") reply.state = "established";
+    else if (this.protocol !== "udp" && this.protocol !== "ipip") reply.state = "invalid";
+    return reply;
+  }
+}
+
+/** The packet that opens a connection: a SYN, an echo request. `destinationPort` counts only where there are ports. */
+export function firstPacket(
+  protocol: Protocol,
+  source: Address,
+  destination: Address,
+  destinationPort: number,
+): Packet {
+  const hasPorts = protocol !== "icmp" && protocol !== "ipip";
+  const packet = new Packet(protocol, {
+    source,
+    destination,
+    sourcePort: hasPorts ? EPHEMERAL_PORT : 0,
+    destinationPort: hasPorts ? destinationPort : 0,
+  });
+  packet.icmpType = source.family === 4 ? 8 : 128;
+  return packet;
+}
+
+/** The answer to a packet as it left its last hook. Tracing the answer undoes the connection's NAT. */
+export function replyTo(delivered: Packet): Packet {
+  return delivered.reply();
+}
+
+/** IPv6 asks for a neighbour's MAC with packets that pass the IP hooks, as ARP's do not. */
+export function neighbourDiscovery(source: Address, destination: Address, isAnswer: boolean): Packet {
+  const packet = firstPacket("icmp", source, destination, 0);
+  packet.icmpType = isAnswer ? NEIGHBOUR_ADVERTISEMENT : NEIGHBOUR_SOLICITATION;
+  packet.state = "untracked";
+  return packet;
+}
+
+export function isNeighbourDiscovery(packet: Packet): boolean {
+  return packet.protocol === "icmp" && packet.icmpType >= NEIGHBOUR_SOLICITATION;
+}
