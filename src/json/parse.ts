@@ -65,7 +65,10 @@ class Reader {
   }
 
   #peek(): number {
-    return this.#position < this.#bytes.length ? this.#bytes.readUInt8(this.#position) : END;
+    const bytes = this.#bytes;
+    const position = this.#position;
+    // eslint-disable-next-line scriptc/no-byte-index -- Every byte between two tokens comes this way. The index is tested here.
+    return position < bytes.length ? (bytes[position] ?? END) : END;
   }
 
   #peekToken(): number {

@@ -27,7 +27,6 @@ const ROUND_CONSTANTS =
 
 const BLOCK_SIZE = 128;
 const ROUNDS = 80;
-const STATE_WORDS = 8;
 const HALF = 0x100000000;
 
 /* eslint-disable scriptc/no-byte-index -- Each array's size and each loop's bounds are constants of this file. */
@@ -40,22 +39,6 @@ function halvesOf(bytes: Buffer): Uint32Array {
   }
   return halves;
 }
-
-function high(words: Uint32Array, word: number): number {
-  return words[word * 2] ?? 0;
-}
-
-function low(words: Uint32Array, word: number): number {
-  return words[word * 2 + 1] ?? 0;
-}
-
-/** Stores a sum whose halves were added separately, without sign. */
-function store(words: Uint32Array, word: number, highSum: number, lowSum: number): void {
-  words[word * 2] = (highSum + Math.floor(lowSum / HALF)) >>> 0;
-  words[word * 2 + 1] = lowSum >>> 0;
-}
-
-/* eslint-enable scriptc/no-byte-index */
 
 /** One half of a word that is rotated right by fewer than 32 bits. For 32 more, swap `half` and `other`. */
 function rotate(half: number, other: number, bits: number): number {
@@ -87,46 +70,56 @@ function majority(a: number, b: number, c: number): number {
   return ((a & b) | (c & (a | b))) >>> 0;
 }
 
-function schedule(block: Buffer): Uint32Array {
-  const words = new Uint32Array(ROUNDS * 2);
-  words.set(halvesOf(block));
-  for (let t = 16; t < ROUNDS; t++) {
-    const farHigh = high(words, t - 15);
-    const farLow = low(words, t - 15);
-    const nearHigh = high(words, t - 2);
-    const nearLow = low(words, t - 2);
-    const highSigmas = smallSigma0(farHigh, farLow, 0) + smallSigma1(nearHigh, nearLow, 0);
-    const lowSigmas = smallSigma0(farLow, farHigh, farHigh) + smallSigma1(nearLow, nearHigh, nearHigh);
-    store(
-      words,
-      t,
-      highSigmas + high(words, t - 16) + high(words, t - 7),
-      lowSigmas + low(words, t - 16) + low(words, t - 7),
-    );
-  }
-  return words;
+/** What a sum of low halves, each without sign, carries into the sum of the high ones. */
+function carry(lowSum: number): number {
+  return (lowSum / HALF) | 0;
 }
 
-function compress(state: Uint32Array, block: Buffer, constants: Uint32Array): void {
-  const words = schedule(block);
-  // The variables a to h are a window on this array. Each round moves it one word down, instead of moving them all up.
-  const vars = new Uint32Array((ROUNDS + STATE_WORDS) * 2);
-  vars.set(state, ROUNDS * 2);
-  for (let t = 0; t < ROUNDS; t++) {
-    const a = ROUNDS - t;
-    const e = a + 4;
-    const highMix =
-      bigSigma1(high(vars, e), low(vars, e)) + choice(high(vars, e), high(vars, e + 1), high(vars, e + 2));
-    const lowMix = bigSigma1(low(vars, e), high(vars, e)) + choice(low(vars, e), low(vars, e + 1), low(vars, e + 2));
-    const highT1 = highMix + high(vars, e + 3) + high(constants, t) + high(words, t);
-    const lowT1 = lowMix + low(vars, e + 3) + low(constants, t) + low(words, t);
-    const highT2 =
-      bigSigma0(high(vars, a), low(vars, a)) + majority(high(vars, a), high(vars, a + 1), high(vars, a + 2));
-    const lowT2 = bigSigma0(low(vars, a), high(vars, a)) + majority(low(vars, a), low(vars, a + 1), low(vars, a + 2));
-    store(vars, e - 1, high(vars, e - 1) + highT1, low(vars, e - 1) + lowT1);
-    store(vars, a - 1, highT1 + highT2, lowT1 + lowT2);
+function schedule(block: Buffer): Uint32Array {
+  const w = new Uint32Array(ROUNDS * 2);
+  w.set(halvesOf(block));
+  for (let i = BLOCK_SIZE / 4; i < ROUNDS * 2; i += 2) {
+    const farHigh = w[i - 30] ?? 0;
+    const farLow = w[i - 29] ?? 0;
+    const nearHigh = w[i - 4] ?? 0;
+    const nearLow = w[i - 3] ?? 0;
+    const highSigmas = smallSigma0(farHigh, farLow, 0) + smallSigma1(nearHigh, nearLow, 0);
+    const lowSigmas = smallSigma0(farLow, farHigh, farHigh) + smallSigma1(nearLow, nearHigh, nearHigh);
+    const low = lowSigmas + (w[i - 31] ?? 0) + (w[i - 13] ?? 0);
+    w[i] = highSigmas + (w[i - 32] ?? 0) + (w[i - 14] ?? 0) + carry(low);
+    w[i + 1] = low;
   }
-  for (let i = 0; i < STATE_WORDS; i++) store(state, i, high(state, i) + high(vars, i), low(state, i) + low(vars, i));
+  return w;
+}
+
+function compress(state: Uint32Array, block: Buffer, k: Uint32Array): void {
+  const w = schedule(block);
+  // The variables a to h are a window on this array. Each round moves it one word down, instead of moving them all up.
+  const v = new Uint32Array(ROUNDS * 2 + state.length);
+  v.set(state, ROUNDS * 2);
+  for (let i = 0; i < ROUNDS * 2; i += 2) {
+    const a = ROUNDS * 2 - i;
+    const e = a + 8;
+    const aHigh = v[a] ?? 0;
+    const aLow = v[a + 1] ?? 0;
+    const eHigh = v[e] ?? 0;
+    const eLow = v[e + 1] ?? 0;
+    const highMix = bigSigma1(eHigh, eLow) + choice(eHigh, v[e + 2] ?? 0, v[e + 4] ?? 0);
+    const lowMix = bigSigma1(eLow, eHigh) + choice(eLow, v[e + 3] ?? 0, v[e + 5] ?? 0);
+    const highT1 = highMix + (v[e + 6] ?? 0) + (k[i] ?? 0) + (w[i] ?? 0);
+    const lowT1 = lowMix + (v[e + 7] ?? 0) + (k[i + 1] ?? 0) + (w[i + 1] ?? 0);
+    const newELow = lowT1 + (v[e - 1] ?? 0);
+    v[e - 2] = highT1 + (v[e - 2] ?? 0) + carry(newELow);
+    v[e - 1] = newELow;
+    const newALow = lowT1 + bigSigma0(aLow, aHigh) + majority(aLow, v[a + 3] ?? 0, v[a + 5] ?? 0);
+    v[a - 2] = highT1 + bigSigma0(aHigh, aLow) + majority(aHigh, v[a + 2] ?? 0, v[a + 4] ?? 0) + carry(newALow);
+    v[a - 1] = newALow;
+  }
+  for (let i = 0; i < state.length; i += 2) {
+    const low = (state[i + 1] ?? 0) + (v[i + 1] ?? 0);
+    state[i] = (state[i] ?? 0) + (v[i] ?? 0) + carry(low);
+    state[i + 1] = low;
+  }
 }
 
 export function sha512Hex(text: string): string {
@@ -141,10 +134,7 @@ export function sha512Hex(text: string): string {
   for (let offset = 0; offset < padded.length; offset += BLOCK_SIZE) {
     compress(state, padded.subarray(offset, offset + BLOCK_SIZE), constants);
   }
-  const digest = Buffer.alloc(STATE_WORDS * 8);
-  for (let i = 0; i < STATE_WORDS; i++) {
-    digest.writeUInt32BE(high(state, i), i * 8);
-    digest.writeUInt32BE(low(state, i), i * 8 + 4);
-  }
+  const digest = Buffer.alloc(state.length * 4);
+  for (let i = 0; i < state.length; i++) digest.writeUInt32BE(state[i] ?? 0, i * 4);
   return digest.toString("hex");
 }
