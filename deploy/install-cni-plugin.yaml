@@ -12,7 +12,7 @@ spec:
           image: flannelette
           command: [/flannelette]
           # The next init container writes the config, from the ConfigMap.
-          args: [install, --no-config]
+          args: [install, --no-config, "--plugins=portmap,loopback,bandwidth"]
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -15,7 +15,7 @@ import { loopbackPlugin } from "./loopback/plugin.ts";
 import { PORTMAP_OPTIONS } from "./portmap/config.ts";
 import { portmapPlugin } from "./portmap/plugin.ts";
 
-/** When `install` puts the binary under a name: every time, where no other plugin has that name, or with --all-names. */
+/** When `install` puts the binary under a name that --plugins does not list: every time, where no other plugin has that name, or with --all-names. */
 export type Installation = "always" | "where-absent" | "all-names";
 
 export interface RegisteredPlugin {

@@ -9,6 +9,7 @@ import { leases } from "./commands/leases.ts";
 import { probe } from "./commands/probe.ts";
 import { uninstall } from "./commands/uninstall.ts";
 import { absolutePath } from "./install/atomic-files.ts";
+import { requestedNames } from "./install/plugins.ts";
 import { staticSubnetEnv } from "./install/static-subnet.ts";
 import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, type Directories } from "./node/directories.ts";
 import { parseCidrs } from "./options.ts";
@@ -22,6 +23,7 @@ interface Options {
   readonly json?: boolean;
   readonly dryRun?: boolean;
   readonly allNames?: boolean;
+  readonly plugins?: string[];
   readonly config?: boolean;
   readonly subnet?: string[];
   readonly network?: string[];
@@ -72,22 +74,28 @@ function addCommands(program: Command): void {
     (report, directories, options) => {
       install(report, directories, {
         isDryRun: options.dryRun === true,
-        allNames: options.allNames === true,
+        names: requestedNames(options.plugins ?? [], options.allNames === true),
         writesConfig: options.config !== false,
         subnetEnv: staticSubnetEnv(options.subnet ?? [], options.network ?? [], options.mtu),
       });
     },
   )
     .option("--dry-run", DRY_RUN_HELP)
+    .option("--plugins <list...>", "what to replace besides flannel: names with commas, or all")
     .option("--all-names", "also install it as bridge and host-local")
     .option("--no-config", "write nothing into the config directory")
     .option("--subnet <cidr...>", "without flanneld: this node's pod subnet, one for each family")
     .option("--network <cidr...>", "without flanneld: the pod network that holds the subnet")
     .option("--mtu <bytes>", "without flanneld: the pods' MTU (default: 1500)");
 
-  addCommand(program, "uninstall", "restore the plugin that install replaced", (report, directories, options) => {
-    uninstall(report, directories, options.dryRun === true);
-  }).option("--dry-run", DRY_RUN_HELP);
+  addCommand(
+    program,
+    "uninstall",
+    "restore the plugins that install replaced, and hand host ports back",
+    (report, directories, options) => {
+      uninstall(report, directories, options.dryRun === true);
+    },
+  ).option("--dry-run", DRY_RUN_HELP);
 
   addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, directories, options) => {
     doctor(report, directories, parseCidrs("--cluster-cidr", options.clusterCidr ?? []));

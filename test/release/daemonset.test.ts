@@ -30,12 +30,12 @@ function podSpecOf(yaml: string) {
 }
 
 /** With a kustomization like the one in docs/install.md. */
-function patchedPodSpec() {
+function patchedPodSpec(components = ["deploy"]) {
   using overlay = mkdtempDisposableSync(join(tmpdir(), "flannelette-overlay-"));
   copyFileSync(STOCK, join(overlay.path, "kube-flannel.yml"));
   const kustomization = {
     resources: ["kube-flannel.yml"],
-    components: [relative(overlay.path, join(CHECKOUT, "deploy"))],
+    components: components.map((component) => relative(overlay.path, join(CHECKOUT, component))),
     images: [{ name: "flannelette", newName: IMAGE_NAME, newTag: VERSION }],
   };
   writeFileSync(join(overlay.path, "kustomization.yaml"), JSON.stringify(kustomization));
@@ -64,9 +64,15 @@ test("the patch replaces the container that copies upstream's plugin, and nothin
     name: "install-cni-plugin",
     image: `${IMAGE_NAME}:${VERSION}`,
     command: ["/flannelette"],
-    args: ["install", "--no-config"],
+    args: ["install", "--no-config", "--plugins=portmap,loopback,bandwidth"],
   });
   expect(patched).toEqual({ ...stock, initContainers: [ours, stock.initContainers[1]] });
+});
+
+test("the second component leaves the node's other plugins alone", () => {
+  const expected = patchedPodSpec();
+  expected.initContainers[0].args = ["install", "--no-config"];
+  expect(patchedPodSpec(["deploy", "deploy/flannel-only"])).toEqual(expected);
 });
 
 test("under containerd the image replaces the plugin, a pod gets its address, and a restart changes nothing", async () => {
@@ -86,6 +92,8 @@ test("under containerd the image replaces the plugin, a pod gets its address, an
   expect(runInitContainer(sandbox, spec)).not.toContain("warning");
 
   for (const name of ["flannel", "flannelette"]) expect(isCopyOf(release.path("amd64", name), name)).toBe(true);
+  for (const name of ["portmap", "loopback", "bandwidth"])
+    expect(isCopyOf(release.path("amd64", "flannel"), name)).toBe(true);
   const id = await runPod(node, { name: "web" });
   expect(await podAddresses(node, id)).toEqual(["10.244.1.2"]);
   expect(fetchPage(node, "10.244.1.2")).toBe(PAGE);
@@ -96,4 +104,5 @@ test("under containerd the image replaces the plugin, a pod gets its address, an
 
   node.must([`${CNI_PATH}/flannelette`, "uninstall"]);
   expect(isCopyOf(earlierPlugin, "flannel")).toBe(true);
+  expect(isCopyOf(`${UPSTREAM_PLUGINS}/portmap`, "portmap")).toBe(true);
 });

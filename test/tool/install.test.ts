@@ -30,8 +30,9 @@ test("on an empty node, install is all that a pod needs", async () => {
   node.remove("/opt/cni", CONF_DIR);
   const report = toolJson(node, "install");
   expect(report).toMatchObject({ status: 0, dryRun: false });
-  expect(idsOf(report)).toEqual(["no-portmap"]);
-  expect(node.list(CNI_PATH)).toEqual(["flannel", "flannelette"]);
+  expect(idsOf(report)).toEqual([]);
+  expect(node.list(CNI_PATH)).toEqual(["bandwidth", "flannel", "flannelette", "loopback", "portmap"]);
+  expect(JSON.parse(node.read(CONFLIST))).toEqual(JSON.parse(STOCK_TEXT));
   expect(cnitool(node, "add", "cbr0", node.pod()).ips[0].address).toBe("10.244.1.2/24");
 });
 
@@ -51,6 +52,8 @@ test("it keeps the plugin that it replaces without running it, and writes the st
   expect(planned).toEqual([
     { action: "keep", path: KEPT },
     { action: "install", path: FLANNEL },
+    { action: "install", path: `${CNI_PATH}/loopback` },
+    { action: "install", path: `${CNI_PATH}/bandwidth` },
     { action: "install", path: `${CNI_PATH}/flannelette` },
     { action: "write", path: CONFLIST },
   ]);
@@ -200,7 +203,9 @@ test("uninstall leaves a plugin that has been copied back", async () => {
   const node = await upstreamNode();
   node.must([TOOL, "install"]);
   node.write(FLANNEL, foreignPlugin("2"), 0o755);
-  expect(toolJson(node, "uninstall").changes).toEqual([{ action: "remove", path: `${CNI_PATH}/flannelette` }]);
+  expect(toolJson(node, "uninstall").changes).toEqual(
+    ["bandwidth", "loopback", "flannelette"].map((name) => ({ action: "remove", path: `${CNI_PATH}/${name}` })),
+  );
   expect(node.read(FLANNEL)).toBe(foreignPlugin("2"));
 });
 

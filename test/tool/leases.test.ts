@@ -20,7 +20,7 @@ test("leases lists who holds what, with a bar for each range", async () => {
   const veth = hostVeth(node, live).ifname;
   node.vanish(dead);
 
-  const owner = { network: "cbr0", namespace: "shop", interface: "eth0" };
+  const owner = { network: "cbr0", namespace: "shop", interface: "eth0", hostPorts: [] };
   const first = { ...owner, pod: live.name, container: live.id, veth, state: "live" };
   const second = { ...owner, pod: dead.name, container: dead.id, veth: null, state: "dead" };
   const report = toolJson(node, "leases");

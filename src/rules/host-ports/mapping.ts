@@ -76,7 +76,7 @@ export function claimsOf(forwards: readonly Forward[]): Claims {
   return claims;
 }
 
-function endpoint(address: Address, port: number): string {
+export function endpoint(address: Address, port: number): string {
   return address.family === 4 ? `${address.text}:${port}` : `[${address.text}]:${port}`;
 }
 

@@ -1,16 +1,15 @@
 // flannelette install
-import { FLANNEL, keptPath } from "../../cni/plugin-names.ts";
 import type { SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
-import { parentOf, statusIfPresent } from "../../sys/files.ts";
-import { executablePath } from "../../sys/outside-text.ts";
+import { makeDirectories } from "../../sys/files.ts";
 import { VERSION } from "../../version.ts";
 import { checkConfigFile } from "../checks/config-file.ts";
 import { checkConfigOrder } from "../checks/config-order.ts";
 import { checkNatExemptions } from "../checks/firewall.ts";
-import { isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "../install/atomic-files.ts";
+import { nameExists } from "../install/atomic-files.ts";
 import { planConfigs, type PlannedConfigs } from "../install/config.ts";
+import { exclusively, planSweep } from "../install/exclusive.ts";
 import { Plan } from "../install/plan.ts";
-import { isOurs, OTHER_NAMES, readBinary, TOOL } from "../node/binaries.ts";
+import { planBinaries } from "../install/plugins.ts";
 import { type ConfigFile, readConfDir } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { networkOf, ownConfigs } from "../node/network.ts";
@@ -20,52 +19,11 @@ import { reasonOf } from "../report/wording.ts";
 
 export interface InstallRequest {
   readonly isDryRun: boolean;
-  readonly allNames: boolean;
+  /** The plugins to replace, besides those that every install does. */
+  readonly names: readonly string[];
   readonly writesConfig: boolean;
   /** The text of a static subnet.env. */
   readonly subnetEnv: string | undefined;
-}
-
-function readPluginBeside(tool: string): Buffer {
-  const path = `${parentOf(tool)}/${FLANNEL}`;
-  const plugin = readBinary(path);
-  if (isOurs(plugin)) return plugin;
-  const problem = nameExists(path) ? "is not flannelette's plugin" : "is missing";
-  throw new Error(`${path} ${problem}: run install from a directory that holds both files of a release`);
-}
-
-function planCopy(plan: Plan, path: string, binary: Buffer): void {
-  if (statusIfPresent(path)?.isDirectory === true) throw new Error(`${path} is a directory: remove it`);
-  if (readBinary(path).equals(binary) && isExecutable(path)) return;
-  plan.add("install", path, `version ${VERSION}`, () => {
-    placeFile(path, binary, 0o755);
-  });
-}
-
-/**
- * Only another's plugin is ever kept, and the latest replaces any kept before. An empty file is an interrupted copy.
- * Each name gets a file of its own: through a link, a `cp` of upstream's flannel would replace bridge as well.
- */
-function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
-  const present = readBinary(path);
-  // A link may lead nowhere only because we are in a container.
-  if (present.length > 0 ? !isOurs(present) : isSymbolicLink(path)) {
-    plan.add("keep", keptPath(path), "the plugin that was there", () => {
-      keepAs(path, keptPath(path));
-    });
-  }
-  planCopy(plan, path, plugin);
-}
-
-function planBinaries(plan: Plan, binDir: string, allNames: boolean): void {
-  const tool = executablePath();
-  const plugin = readPluginBeside(tool);
-  planPlugin(plan, `${binDir}/${FLANNEL}`, plugin);
-  for (const name of OTHER_NAMES) {
-    // A name that an earlier install added must not stay behind at the old version.
-    if (allNames || isOurs(readBinary(`${binDir}/${name}`))) planPlugin(plan, `${binDir}/${name}`, plugin);
-  }
-  planCopy(plan, `${binDir}/${TOOL}`, readBinary(tool));
 }
 
 function planConfigDirectory(
@@ -76,6 +34,7 @@ function planConfigDirectory(
 ): PlannedConfigs {
   if (!request.writesConfig) return { files: readConfDir(directories.conf), env: undefined };
   try {
+    if (directories.conf !== directories.bin) planSweep(plan, directories.conf);
     return planConfigs(plan, directories, request.subnetEnv, findings);
   } catch (error) {
     const advice = request.subnetEnv === undefined ? " (--no-config installs only the binaries)" : "";
@@ -108,19 +67,31 @@ function warnOfNoOverlay(findings: Findings, env: SubnetEnv): void {
   );
 }
 
-export function install(report: Report, directories: Directories, request: InstallRequest): void {
-  if (!request.writesConfig && request.subnetEnv !== undefined) {
-    throw new UsageError("--subnet has to edit the config, so it cannot go with --no-config");
-  }
+function planInstall(directories: Directories, request: InstallRequest, findings: Findings): Plan {
   const plan = new Plan();
-  const findings = new Findings();
-  planBinaries(plan, directories.bin, request.allNames);
+  planSweep(plan, directories.bin);
+  planBinaries(plan, directories, request.names);
   const { files, env } = planConfigDirectory(plan, directories, request, findings);
   // Without a flannel config, the one that is to come decides what wins.
   if (files.some((file) => file.isFlannel())) warnOfConfigs(findings, files, env);
   if (env !== undefined) warnOfNoOverlay(findings, env);
+  return plan;
+}
 
-  plan.carryOut(report, request.isDryRun);
-  if (plan.isEmpty()) report.say(`flannelette ${VERSION} is already installed in ${directories.bin}`);
-  findings.addTo(report);
+export function install(report: Report, directories: Directories, request: InstallRequest): void {
+  if (!request.writesConfig && request.subnetEnv !== undefined) {
+    throw new UsageError("--subnet has to edit the config, so it cannot go with --no-config");
+  }
+  if (!request.isDryRun && !nameExists(directories.bin)) {
+    // The lock needs the directory. Planning first keeps an install that is refused from making it.
+    planInstall(directories, request, new Findings());
+    makeDirectories(directories.bin, 0o755);
+  }
+  exclusively(directories.bin, request.isDryRun, () => {
+    const findings = new Findings();
+    const plan = planInstall(directories, request, findings);
+    plan.carryOut(report, request.isDryRun);
+    if (plan.isEmpty()) report.say(`flannelette ${VERSION} is already installed in ${directories.bin}`);
+    findings.addTo(report);
+  });
 }

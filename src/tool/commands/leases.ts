@@ -1,9 +1,15 @@
 // flannelette leases
-import { type Json, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
+import { protocolName } from "../../ip/protocol.ts";
+import { type Json, JSON_NULL, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
+import { Sockets } from "../../plugins/portmap/sockets.ts";
+import { listHostPorts } from "../../rules/host-ports/elements.ts";
+import { endpoint, type Forward } from "../../rules/host-ports/mapping.ts";
+import { listUpstreamHostPorts } from "../../rules/host-ports/upstream.ts";
 import type { Directories } from "../node/directories.ts";
 import { type LeaseReport, reportLeases, requireNetworks, type Usage, usageOf } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
 import { type Report, stringOrNull, tabulate } from "../report/report.ts";
+import { someOf } from "../report/wording.ts";
 
 const BAR_WIDTH = 20;
 
@@ -31,14 +37,47 @@ export function leaseJson(entry: LeaseReport): Json {
     .add("state", jsonString(entry.state));
 }
 
-export function sayLeases(report: Report, entries: readonly LeaseReport[]): void {
+/** Ours and upstream's, as the kernel has them. Undefined if we may not read the firewall. */
+function readForwards(): Forward[] | undefined {
+  try {
+    using sockets = new Sockets();
+    const nft = sockets.nft;
+    const ours = listHostPorts(nft).map((port) => port.forward);
+    const all = [...ours, ...listUpstreamHostPorts(nft, true).map((port) => port.forward)];
+    return all.sort((a, b) => a.hostPort - b.hostPort || a.protocol - b.protocol);
+  } catch {
+    return undefined;
+  }
+}
+
+function forwardsTo(entry: LeaseReport, forwards: readonly Forward[]): Forward[] {
+  return forwards.filter((forward) => forward.target.text === entry.lease.address.text);
+}
+
+function forwardJson(forward: Forward): Json {
+  return jsonObject()
+    .add("protocol", jsonString(protocolName(forward.protocol)))
+    .add("hostIP", stringOrNull(forward.hostIP?.text ?? ""))
+    .add("hostPort", jsonNumber(forward.hostPort))
+    .add("containerPort", jsonNumber(forward.containerPort));
+}
+
+/** As runtimes show it: "8080->80/tcp". */
+function forwardText({ protocol, hostIP, hostPort, containerPort }: Forward): string {
+  return `${hostIP === undefined ? `${hostPort}` : endpoint(hostIP, hostPort)}->${containerPort}/${protocolName(protocol)}`;
+}
+
+export function sayLeases(report: Report, entries: readonly LeaseReport[], forwards: readonly Forward[] = []): void {
   if (entries.length === 0) return;
-  const rows = entries.map(({ lease, pod, veth, state }) => {
+  const rows = entries.map((entry) => {
+    const { lease, pod, veth, state } = entry;
     const id = lease.owner.containerId.slice(0, SHORT_ID);
     const cells: string[] = [lease.address.text, podNamespace(pod), podName(pod), id, lease.owner.ifName, veth, state];
+    if (forwards.length > 0) cells.push(someOf(forwardsTo(entry, forwards).map((forward) => forwardText(forward))));
     return cells.map((cell) => cell || "-");
   });
   const titles = ["ADDRESS", "NAMESPACE", "POD", "CONTAINER", "INTERFACE", "VETH", "STATE"];
+  if (forwards.length > 0) titles.push("HOST PORTS");
   const states = ["", ...entries.map((entry): string => entry.state)];
   tabulate([titles, ...rows]).forEach((line, position) => {
     report.say(line, states[position] === "dead" ? "warning" : "plain");
@@ -67,6 +106,7 @@ function usageJson(network: Network, usage: Usage): Json {
 export function leases(report: Report, directories: Directories): void {
   const ranges: Json[] = [];
   const items: Json[] = [];
+  const forwards = readForwards();
   for (const network of requireNetworks(directories)) {
     const entries = reportLeases(network);
     report.gap();
@@ -78,8 +118,11 @@ export function leases(report: Report, directories: Directories): void {
       ranges.push(usageJson(network, usage));
     }
     if (entries.length > 0) report.gap();
-    sayLeases(report, entries);
-    for (const entry of entries) items.push(leaseJson(entry));
+    sayLeases(report, entries, forwards ?? []);
+    for (const entry of entries) {
+      const ports = forwardsTo(entry, forwards ?? []).map((forward) => forwardJson(forward));
+      items.push(leaseJson(entry).add("hostPorts", forwards === undefined ? JSON_NULL : jsonList(ports)));
+    }
   }
   report.set("ranges", jsonList(ranges));
   report.set("leases", jsonList(items));

@@ -1,70 +1,102 @@
 // flannelette uninstall
-import { FLANNEL, keptPath } from "../../cni/plugin-names.ts";
+import { FLANNEL, keptPath, PORTMAP } from "../../cni/plugin-names.ts";
 import { jsonStrings } from "../../json/value.ts";
+import { PLUGINS } from "../../plugins/registry.ts";
 import { TABLE_NAME } from "../../rules/masquerade/nftables.ts";
-import { removeIfPresent, rename } from "../../sys/files.ts";
+import { EACCES, EPERM, errnoOf } from "../../sys/errno.ts";
 import { nameExists } from "../install/atomic-files.ts";
+import { exclusively, planSweep } from "../install/exclusive.ts";
+import { handOverHostPorts, warnOfOrphanedHostPorts } from "../install/handover.ts";
 import { Plan } from "../install/plan.ts";
-import { isOursAt, OTHER_NAMES, readBinary, TOOL } from "../node/binaries.ts";
+import { hasSuccessor, planRestore } from "../install/restore.ts";
+import { isOursAt, TOOL } from "../node/binaries.ts";
+import { readConfDir, typeOf } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { Findings } from "../report/findings.ts";
 import type { Report } from "../report/report.ts";
+import { reasonOf } from "../report/wording.ts";
 
-function planRemoval(plan: Plan, path: string, purpose: string): void {
-  plan.add("remove", path, purpose, () => {
-    removeIfPresent(path);
-  });
-}
-
-/** Returns whether a plugin of this name will be there afterwards. */
-function planName(plan: Plan, path: string): boolean {
-  const kept = keptPath(path);
-  if (nameExists(path) && !isOursAt(path)) {
-    // Someone has put another plugin back already. A kept file that differs may be the only copy of its version.
-    if (nameExists(kept) && readBinary(kept).equals(readBinary(path))) planRemoval(plan, kept, "already back in place");
-    return true;
-  }
-  if (!nameExists(kept)) {
-    if (nameExists(path)) planRemoval(plan, path, "it replaced nothing");
-    return false;
-  }
-  plan.add("restore", path, "the plugin from before flannelette", () => {
-    rename(kept, path);
-  });
-  return true;
-}
-
-function warnOfMissing(findings: Findings, binDir: string, missing: readonly string[]): void {
-  const lacksFlannel = missing.includes(FLANNEL);
+function warnOfMissing(findings: Findings, binDir: string): void {
+  const needed = PLUGINS.filter((plugin) => plugin.installation !== "where-absent").map((plugin) => plugin.name);
+  const missing = needed.filter((name) => !hasSuccessor(`${binDir}/${name}`));
+  if (missing.length === 0) return;
   findings.warning(
     "plugin-missing",
     "pods on a flannel network can be neither started nor deleted",
-    `${binDir} is left without ${missing.join(", ")}${lacksFlannel ? "" : ", which upstream's flannel runs"}`,
+    `${binDir} is left without ${missing.join(", ")}${missing.includes(FLANNEL) ? "" : ", which upstream's flannel runs"}`,
     "install upstream's plugins there, or remove the flannel config once its pods are gone",
   );
 }
 
-export function uninstall(report: Report, directories: Directories, isDryRun: boolean): void {
+/** The chained plugins that the network would stop working without, once another flannel is back. */
+function namesInUse(directories: Directories): string[] {
+  if (!hasSuccessor(`${directories.bin}/${FLANNEL}`)) return [];
+  const entries = readConfDir(directories.conf)
+    .filter((file) => file.isFlannel())
+    .flatMap((file) => file.entries());
+  return entries.map((entry) => typeOf(entry));
+}
+
+function planNames(plan: Plan, directories: Directories, findings: Findings): void {
+  // flannel comes last, since upstream's runs other plugins.
+  for (const { name, installation } of PLUGINS.slice().reverse()) {
+    const path = `${directories.bin}/${name}`;
+    const isIrreplaceable = installation === "where-absent" && !hasSuccessor(path) && isOursAt(path);
+    if (isIrreplaceable && namesInUse(directories).includes(name)) {
+      findings.warning(
+        "plugin-kept",
+        `our ${name} stays, because pods could not start without it`,
+        `the flannel config names it, and ${path} replaced nothing`,
+        `put upstream's ${name} in its place, and run uninstall again`,
+      );
+    } else planRestore(plan, path);
+  }
+}
+
+function sayCleanUp(report: Report, cleanUp: readonly string[]): void {
+  report.gap();
+  report.say("Running pods keep their network, and the configs stay. If flannelette masqueraded pods, they still need");
+  report.say("its tables. Once the last pod that it added is gone, remove those that `nft list tables` shows:");
+  for (const command of cleanUp) report.say(`  ${command}`);
+}
+
+function uninstallLocked(report: Report, directories: Directories, isDryRun: boolean): void {
   const plan = new Plan();
   const findings = new Findings();
-  // flannel comes last, since upstream's needs the other two.
-  const missing = [...OTHER_NAMES, FLANNEL].filter((name) => !planName(plan, `${directories.bin}/${name}`));
-  const tool = `${directories.bin}/${TOOL}`;
-  if (isOursAt(tool)) planRemoval(plan, tool, "this tool");
-
+  const binDir = directories.bin;
+  const tool = `${binDir}/${TOOL}`;
+  planSweep(plan, binDir);
+  planNames(plan, directories, findings);
+  if (!plan.isEmpty() || isOursAt(tool)) warnOfMissing(findings, binDir);
+  const portmap = `${binDir}/${PORTMAP}`;
+  const hasUpstreamPortmap = hasSuccessor(portmap);
+  const hadOurPortmap = isOursAt(portmap) || nameExists(keptPath(portmap));
   plan.carryOut(report, isDryRun);
+
+  try {
+    if (hasUpstreamPortmap) report.isFine = handOverHostPorts(report, findings, binDir, isDryRun);
+    else if (hadOurPortmap && !isOursAt(portmap)) warnOfOrphanedHostPorts(findings, binDir);
+  } catch (error) {
+    // Being refused is no failure: a rootless installation is removed from outside its namespaces.
+    report.isFine = errnoOf(error) === EPERM || errnoOf(error) === EACCES;
+    const fix = "if pods have host ports, run uninstall again as root, in the runtime's own namespaces";
+    if (hadOurPortmap || !report.isFine)
+      findings.warning("not-checked", "host ports could not be handed back", reasonOf(error), fix);
+  }
+  // The tool stays for as long as it has to be run again.
+  const isFinished = report.isFine && !findings.list.some((finding) => finding.id === "plugin-kept");
+  if (isFinished && isOursAt(tool)) plan.remove(tool, "this tool");
+  plan.carryOut(report, isDryRun);
+
   const cleanUp = plan.isEmpty() ? [] : ["ip", "ip6"].map((family) => `nft delete table ${family} ${TABLE_NAME}`);
   report.set("cleanUp", jsonStrings(cleanUp));
-  if (plan.isEmpty()) {
-    report.say(`flannelette is not installed in ${directories.bin}`);
-  } else {
-    report.gap();
-    report.say(
-      "Running pods keep their network, and the configs stay. If flannelette masqueraded pods, they still need",
-    );
-    report.say("its tables. Once the last pod that it added is gone, remove those that `nft list tables` shows:");
-    for (const command of cleanUp) report.say(`  ${command}`);
-    if (missing.length > 0) warnOfMissing(findings, directories.bin, missing);
-  }
+  if (!plan.isEmpty()) sayCleanUp(report, cleanUp);
+  else if (isFinished) report.say(`flannelette is not installed in ${binDir}`);
   findings.addTo(report);
+}
+
+export function uninstall(report: Report, directories: Directories, isDryRun: boolean): void {
+  exclusively(directories.bin, isDryRun, () => {
+    uninstallLocked(report, directories, isDryRun);
+  });
 }

@@ -3,7 +3,15 @@ import { accessSync, chmodSync, constants, copyFileSync, fsyncSync, linkSync, ls
 import { sha256 } from "../../sys/digest.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { fileCall, fileCallOr, openFile } from "../../sys/file.ts";
-import { makeDirectories, parentOf, realPath, removeIfPresent, rename, statusIfPresent } from "../../sys/files.ts";
+import {
+  ensureSymbolicLink,
+  makeDirectories,
+  parentOf,
+  realPath,
+  removeIfPresent,
+  rename,
+  statusIfPresent,
+} from "../../sys/files.ts";
 
 /** Without `.` and empty segments. Symbolic links stay, since they may lead elsewhere in another mount namespace. */
 export function absolutePath(path: string): string {
@@ -48,6 +56,13 @@ function flush(path: string): void {
   });
 }
 
+const TEMPORARY_PREFIX = ".flannelette-";
+const TEMPORARY_SUFFIX = ".tmp";
+
+export function isTemporaryName(name: string): boolean {
+  return name.startsWith(TEMPORARY_PREFIX) && name.endsWith(TEMPORARY_SUFFIX);
+}
+
 /**
  * `make` builds the file under another name, and a rename puts it in place: whoever reads or executes `path` meanwhile
  * gets the old file or the new, whole. The temporary name has no ending that a runtime would load.
@@ -56,7 +71,7 @@ function replace(path: string, make: (temporary: string) => void): void {
   const directory = parentOf(path);
   // In containers every installer has the same process id.
   const unique = sha256(`${process.pid} ${Math.random()}`).toString("hex", 0, 6);
-  const temporary = `${directory}/.flannelette-${unique}.tmp`;
+  const temporary = `${directory}/${TEMPORARY_PREFIX}${unique}${TEMPORARY_SUFFIX}`;
   if (statusIfPresent(directory) === undefined) makeDirectories(directory, 0o755);
   try {
     make(temporary);
@@ -87,6 +102,12 @@ export function placeFile(path: string, bytes: Buffer, mode: number): void {
       chmodSync(temporary, mode);
     });
     flush(temporary);
+  });
+}
+
+export function placeLink(path: string, target: string): void {
+  replace(path, (temporary) => {
+    ensureSymbolicLink(target, temporary);
   });
 }
 

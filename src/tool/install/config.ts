@@ -1,5 +1,5 @@
 // install's changes to the config directory.
-import { FLANNEL } from "../../cni/plugin-names.ts";
+import { FLANNEL, PORTMAP } from "../../cni/plugin-names.ts";
 import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
 import { indentedJson } from "../../json/write.ts";
 import { parseSubnetEnv, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
@@ -16,7 +16,6 @@ import type { Plan } from "./plan.ts";
 import { STATIC_SUBNET_FILE } from "./static-subnet.ts";
 
 const STOCK_NAME = "10-flannel.conflist";
-const PORTMAP = "portmap";
 
 /** The directory as it will be once the plan is carried out. */
 export interface PlannedConfigs {
@@ -45,14 +44,15 @@ function stockConfig(subnetFile: string, withPortmap: boolean): Buffer {
 function planStockConfig(plan: Plan, directories: Directories, subnetFile: string, findings: Findings): ConfigFile {
   const path = `${directories.conf}/${STOCK_NAME}`;
   if (nameExists(path)) throw new Error(`${path} exists, but has no plugin of type flannel: correct or remove it`);
-  // A list that names a missing plugin would fail every pod.
-  const hasPortmap = findProgram(PORTMAP, [directories.bin]) !== undefined;
+  // A list that names a missing plugin would fail every pod. Where the name is free, this install adds ours.
+  const hasPortmap =
+    findProgram(PORTMAP, [directories.bin]) !== undefined || !nameExists(`${directories.bin}/${PORTMAP}`);
   if (!hasPortmap) {
     findings.warning(
       "no-portmap",
       "the new config leaves portmap out, so pods get no host ports",
-      `${directories.bin}/${PORTMAP} does not exist`,
-      `if you need them, install portmap and add {"type": "portmap", "capabilities": {"portMappings": true}} to the plugins in ${path}`,
+      `${directories.bin}/${PORTMAP} is not a file, or a link to one`,
+      `if you need them, install with --plugins portmap, and add {"type": "portmap", "capabilities": {"portMappings": true}} to the plugins in ${path}`,
     );
   }
   const bytes = stockConfig(subnetFile, hasPortmap);

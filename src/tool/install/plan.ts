@@ -1,6 +1,6 @@
 // Changes to files. All are decided and checked before the first is made, so a dry run takes the same path.
 import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
-import { parentOf, realPath } from "../../sys/files.ts";
+import { parentOf, realPath, removeIfPresent } from "../../sys/files.ts";
 import type { Report } from "../report/report.ts";
 import { requireWritable } from "./atomic-files.ts";
 
@@ -21,6 +21,8 @@ function pastTense(action: Action): string {
 
 export class Plan {
   readonly #changes: Change[] = [];
+  readonly #made = jsonList([]);
+  #isReported = false;
 
   /** Throws if the change is bound to fail. */
   add(action: Action, path: string, purpose: string, make: () => void): void {
@@ -28,16 +30,25 @@ export class Plan {
     this.#changes.push({ action, path, purpose, make });
   }
 
+  remove(path: string, purpose: string): void {
+    this.add("remove", path, purpose, () => {
+      removeIfPresent(path);
+    });
+  }
+
   isEmpty(): boolean {
     return this.#changes.length === 0;
   }
 
-  /** After a failure, the report holds the changes that were made. */
+  /** Makes the changes that have not been made yet. After a failure, the report holds those that were. */
   carryOut(report: Report, isDryRun: boolean): void {
-    const made = jsonList([]);
-    report.set("dryRun", jsonBoolean(isDryRun));
-    report.set("changes", made);
-    for (const change of this.#changes) {
+    const made = this.#made;
+    if (!this.#isReported) {
+      report.set("dryRun", jsonBoolean(isDryRun));
+      report.set("changes", made);
+      this.#isReported = true;
+    }
+    for (const change of this.#changes.slice(made.items.length)) {
       const { action, path, purpose } = change;
       if (!isDryRun) change.make();
       report.say(`${isDryRun ? `would ${action}` : pastTense(action)} ${path} (${purpose})`);

@@ -1,13 +1,8 @@
 // The files that install puts into the plugin directory.
 import { SIGNATURE } from "../../cni/banner.ts";
-import { PLUGINS } from "../../plugins/registry.ts";
 import { readBytes, statusIfPresent } from "../../sys/files.ts";
 
 export const TOOL = "flannelette";
-export const OTHER_NAMES: readonly string[] = PLUGINS.filter((plugin) => plugin.installation === "all-names").map(
-  (plugin) => plugin.name,
-);
-
 /** The Node build is the largest, at about 150 MB. */
 const SIZE_LIMIT = 512 * 1024 * 1024;
 

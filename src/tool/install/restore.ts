@@ -1,0 +1,62 @@
+// uninstall's changes to the plugin directory.
+import { keptPath } from "../../cni/plugin-names.ts";
+import { baseName, listDirectory, parentOf, realPath, rename, statusIfPresent } from "../../sys/files.ts";
+import { isOursAt, readBinary } from "../node/binaries.ts";
+import { isExecutable, isSymbolicLink, nameExists, placeLink } from "./atomic-files.ts";
+import type { Plan } from "./plan.ts";
+
+/** k3s's plugins are all links to one file of this name, in a directory that changes with each release. */
+const MULTI_CALL_BINARY = "cni";
+
+/** Whether this is a plugin that a runtime can start. An empty file is an interrupted copy. */
+export function canRun(path: string): boolean {
+  const status = statusIfPresent(path);
+  return status !== undefined && status.isRegular && status.size > 0 && isExecutable(path);
+}
+
+function multiCallTargetOf(path: string): string | undefined {
+  const target = isSymbolicLink(path) && canRun(path) ? realPath(path) : undefined;
+  return target !== undefined && baseName(target) === MULTI_CALL_BINARY ? target : undefined;
+}
+
+/**
+ * An upgrade of k3s renews its links, but not the one that we kept, and later deletes the release that it leads to. This
+ * returns where the kept link should lead by now, if that is somewhere else.
+ */
+function renewedTarget(kept: string): string | undefined {
+  const old = multiCallTargetOf(kept);
+  if (!isSymbolicLink(kept) || (old === undefined && canRun(kept))) return undefined;
+  const directory = parentOf(kept);
+  for (const name of [MULTI_CALL_BINARY, ...listDirectory(directory)]) {
+    const current = name.endsWith(keptPath("")) ? undefined : multiCallTargetOf(`${directory}/${name}`);
+    if (current !== undefined) return current === old ? undefined : current;
+  }
+  return undefined;
+}
+
+/** Whether a plugin that is not ours will have this name after `planRestore`. */
+export function hasSuccessor(path: string): boolean {
+  return nameExists(path) && !isOursAt(path) ? canRun(path) : nameExists(keptPath(path));
+}
+
+export function planRestore(plan: Plan, path: string): void {
+  const kept = keptPath(path);
+  if (nameExists(path) && !isOursAt(path)) {
+    // Someone has put another plugin back already. A kept file that differs may be the only copy of its version.
+    if (nameExists(kept) && readBinary(kept).equals(readBinary(path))) plan.remove(kept, "already back in place");
+    return;
+  }
+  if (!nameExists(kept)) {
+    if (nameExists(path)) plan.remove(path, "it replaced nothing");
+    return;
+  }
+  const target = renewedTarget(kept);
+  if (target === undefined && !canRun(kept)) {
+    const fault = statusIfPresent(kept) === undefined ? "is a link that leads nowhere" : "cannot be run";
+    throw new Error(`${kept} ${fault}: put a working plugin in its place, or remove it to be left with none`);
+  }
+  plan.add("restore", path, target === undefined ? "the plugin from before flannelette" : `a link to ${target}`, () => {
+    if (target !== undefined) placeLink(kept, target);
+    rename(kept, path);
+  });
+}
