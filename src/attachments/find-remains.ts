@@ -19,7 +19,7 @@ function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly A
   for (const address of given) {
     if (leases.some((lease) => lease.address.equals(address))) continue;
     const lease = store.files.read(address);
-    if (lease !== undefined && lease.isEmpty && !store.isHeld(address)) leases.push(lease);
+    if (lease !== undefined && lease.isEmpty && store.isUnused(address)) leases.push(lease);
   }
   return leases;
 }
@@ -29,7 +29,7 @@ function remainingLeases(store: LeaseStore, owner: Attachment, seen: readonly Ad
   const written: readonly WrittenLease[] = readRecord(store.files, owner)?.leases ?? [];
   const own = leasesToRelease(store, owner, [...seen, ...written.map((lease) => lease.address)]);
   // A lease in the oldest format may be that of another interface of the container.
-  return own.length > 0 ? own : store.bareLeasesOf(owner).filter((lease) => !store.isHeld(lease.address));
+  return own.length > 0 ? own : store.bareLeasesOf(owner).filter((lease) => store.isUnused(lease.address));
 }
 
 /** The usual case: the veth's alias says all there is to know, and the cost does not depend on other pods. */

@@ -4,7 +4,7 @@ import type { Prefix } from "../ip/prefix.ts";
 import { type LinkAddress, listAddresses, listAddressesIn } from "../netlink/route/address.ts";
 import { type Link, namespaceId, NO_NAMESPACE } from "../netlink/route/link.ts";
 import { KernelError, type Netlink } from "../netlink/socket.ts";
-import { EACCES, EINVAL, EPERM, SystemError } from "../sys/errno.ts";
+import { EACCES, EINVAL, ENOENT, ENOTDIR, EPERM, errnoOf, ESRCH } from "../sys/errno.ts";
 import { listDirectory } from "../sys/files.ts";
 import { openNamespace } from "../sys/namespace.ts";
 import { routeSocketIn } from "./pod-namespace.ts";
@@ -14,10 +14,16 @@ export interface FarEnd {
   readonly addresses: readonly Prefix[];
   /** Nothing refers to its namespace any more, and the kernel is about to remove the pair. */
   readonly isDying: boolean;
+  /** The kernel would not show us its addresses. */
+  readonly isForbidden: boolean;
 }
 
 function alive(addresses: readonly LinkAddress[]): FarEnd {
-  return { addresses: addresses.filter((entry) => entry.isGlobal).map((entry) => entry.prefix), isDying: false };
+  return {
+    addresses: addresses.filter((entry) => entry.isGlobal).map((entry) => entry.prefix),
+    isDying: false,
+    isForbidden: false,
+  };
 }
 
 function namespacePaths(): string[] {
@@ -26,6 +32,11 @@ function namespacePaths(): string[] {
   );
   const processes = listDirectory("/proc").filter((name) => parseDecimal(name) >= 0);
   return [...mounted, ...processes.map((pid) => `/proc/${pid}/ns/net`)];
+}
+
+/** Whether a namespace could not be entered because it has ended or is not ours to enter. Any other failure is passing. */
+function isOutOfReach(error: unknown): boolean {
+  return [ENOENT, ENOTDIR, ESRCH, EINVAL, EACCES, EPERM].includes(errnoOf(error));
 }
 
 export class PeerReader {
@@ -39,7 +50,7 @@ export class PeerReader {
 
   read(veth: Link): FarEnd {
     const namespace = veth.peerNamespace;
-    if (veth.peerIndex === 0 || namespace === NO_NAMESPACE) return { addresses: [], isDying: true };
+    if (veth.peerIndex === 0 || namespace === NO_NAMESPACE) return { addresses: [], isDying: true, isForbidden: false };
     if (namespace === undefined) return alive([]);
     if (!this.#host.enableStrictDumps()) return alive(this.#readByEntering(namespace, veth.peerIndex));
     try {
@@ -47,7 +58,7 @@ export class PeerReader {
       return alive([...v4, ...listAddressesIn(this.#host, namespace, veth.peerIndex, 6)]);
     } catch (error) {
       if (!(error instanceof KernelError && [EINVAL, EACCES, EPERM].includes(error.errno))) throw error;
-      return { addresses: [], isDying: error.errno === EINVAL };
+      return { addresses: [], isDying: error.errno === EINVAL, isForbidden: error.errno !== EINVAL };
     }
   }
 
@@ -59,7 +70,7 @@ export class PeerReader {
         const id = namespaceId(this.#host, namespace.file.fd);
         if (!this.#pathsById.has(id)) this.#pathsById.set(id, path);
       } catch (error) {
-        if (!(error instanceof SystemError)) throw error;
+        if (!isOutOfReach(error)) throw error;
       }
     }
   }
@@ -74,7 +85,7 @@ export class PeerReader {
       using socket = routeSocketIn(namespace);
       return listAddresses(socket, index);
     } catch (error) {
-      if (!(error instanceof SystemError)) throw error;
+      if (!isOutOfReach(error)) throw error;
       return [];
     }
   }

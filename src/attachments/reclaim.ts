@@ -50,6 +50,28 @@ function remainsOfDead(files: LeaseFiles, owners: readonly Attachment[], leases:
   return remains;
 }
 
+/** For an ADD that finds no room: why some of the selected leases are neither live nor dead, if that is so. */
+export function describeDoubt(
+  host: HostNetwork,
+  store: LeaseStore,
+  isSelected: (lease: Lease) => boolean,
+): string | undefined {
+  const selected = store.files.readAll().filter((lease) => isSelected(lease));
+  if (selected.length === 0) return undefined;
+  const judge = host.judge(store.files, store.addressesInUse());
+  let count = 0;
+  const doubts = new Set<string>();
+  for (const lease of selected) {
+    const doubt = judge.verdictOn(lease).doubt;
+    if (doubt === undefined) continue;
+    count++;
+    doubts.add(doubt);
+  }
+  if (count === 0) return undefined;
+  const leases = count === 1 ? "1 lease may be a dead pod's" : `${count} leases may be dead pods'`;
+  return `${leases}, but that cannot be proven, because ${[...doubts].join(", and ")}: \`flannelette leases\` lists them`;
+}
+
 /** Owners that have a record and no lease, and whose veth is gone. */
 function findLeaseless(store: LeaseStore): Attachment[] {
   return recordedOwners(store.files).filter((owner) => {

@@ -4,11 +4,11 @@ import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
 import type { AddressesInUse, ForeignPort, HeldAddress } from "../ipam/addresses-in-use.ts";
-import { type Link, listLinks } from "../netlink/route/link.ts";
+import { type Link, linkByIndex, listLinks } from "../netlink/route/link.ts";
 import type { Netlink } from "../netlink/socket.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { parseAlias, type VethAlias } from "./veth-alias.ts";
-import { isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
+import { findVethOf, isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
 
 export interface HostVeth {
   readonly link: Link;
@@ -37,23 +37,42 @@ export class VethInventory {
   readonly links: readonly Link[];
   /** Without the veths of namespaces that are being destroyed. */
   readonly ports: HostVeth[] = [];
+  /** False if the list of links kept changing, or if we were not allowed to look behind a bridge's port. */
   readonly isComplete: boolean;
+  readonly #socket: Netlink;
+  readonly #ignoredIndex: number;
 
   /** `ignoredIndex` is the veth of the ADD under way in this process, or 0. */
   constructor(host: Netlink, ignoredIndex: number) {
     const list = listLinks(host);
     const peers = new PeerReader(host);
     this.links = list.links;
-    this.isComplete = list.isConsistent;
+    this.#socket = host;
+    this.#ignoredIndex = ignoredIndex;
+    let isComplete = list.isConsistent;
     for (const link of list.links) {
       if (link.index === ignoredIndex) continue;
       if (link.kind === "veth") {
-        const { addresses, isDying } = peers.read(link);
+        const { addresses, isDying, isForbidden } = peers.read(link);
+        if (isForbidden && link.master !== 0 && !isOurVeth(link)) isComplete = false;
         if (!isDying) this.ports.push({ link, isOurs: isOurVeth(link), alias: parseAlias(link.alias), addresses });
       } else if (link.master !== 0) {
         this.ports.push({ link, isOurs: false, alias: undefined, addresses: [] });
       }
     }
+    this.isComplete = isComplete;
+  }
+
+  #isLive(veth: Link): boolean {
+    return veth.index !== this.#ignoredIndex && !new PeerReader(this.#socket).read(veth).isDying;
+  }
+
+  #isVethGone(owner: Attachment, recordedIndex: number): boolean {
+    const named = findVethOf(this.#socket, owner);
+    if (named !== undefined && this.#isLive(named)) return false;
+    const link = linkByIndex(this.#socket, recordedIndex);
+    if (link === undefined) return true;
+    return !((isRecordedVeth(link, recordedIndex) || isVethOf(link, owner, vethMac(owner))) && this.#isLive(link));
   }
 
   #isVlanGateway(link: Link, bridge: string): boolean {
@@ -105,6 +124,8 @@ export class VethInventory {
       held,
       foreignPorts,
       hasVeth: (owner, recordedIndex) => this.vethOf(owner, recordedIndex) !== undefined,
+      isVethGone: (owner, recordedIndex) => this.#isVethGone(owner, recordedIndex),
+      hasBridge: this.links.some((link) => link.name === bridge && link.kind === "bridge"),
     };
   }
 }

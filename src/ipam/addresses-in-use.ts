@@ -20,8 +20,28 @@ export interface AddressesInUse {
   readonly foreignPorts: readonly ForeignPort[];
   /** `recordedIndex` is where the veth was made, or 0. It finds a veth that has been renamed. */
   readonly hasVeth: (owner: Attachment, recordedIndex: number) => boolean;
+  /** The opposite, asked of the kernel link by link. It gives proof even when the list of links was not whole. */
+  readonly isVethGone: (owner: Attachment, recordedIndex: number) => boolean;
+  /** Whether the network's bridge exists in the namespace that was looked at. */
+  readonly hasBridge: boolean;
 }
 
+function nothingSeen(isComplete: boolean): AddressesInUse {
+  return {
+    isComplete,
+    held: [],
+    foreignPorts: [],
+    hasVeth: (_owner, _recordedIndex) => false,
+    isVethGone: (_owner, _recordedIndex) => false,
+    hasBridge: isComplete,
+  };
+}
+
+/** A host with a bridge and no pods. */
 export function noAddressesInUse(): AddressesInUse {
-  return { isComplete: true, held: [], foreignPorts: [], hasVeth: (_owner, _recordedIndex) => false };
+  return nothingSeen(true);
+}
+
+export function failedLook(): AddressesInUse {
+  return nothingSeen(false);
 }

@@ -132,11 +132,17 @@ function advanceCursors(store: LeaseStore, allocation: Allocation): void {
 /**
  * Returns the error for a caller that will not try again. As upstream does, it moves round robin on in the sets before
  * the obstacle. A caller that does try again must not, or those sets would skip an address.
+ * `doubt` takes the place of the remedy, if the caller cannot tell whether the leases in the way are in use.
  */
-export function giveUp(store: LeaseStore, allocation: Allocation, obstacle: Obstacle): CniError {
+export function giveUp(
+  store: LeaseStore,
+  allocation: Allocation,
+  obstacle: Obstacle,
+  doubt: string | undefined,
+): CniError {
   advanceCursors(store, allocation);
   const problem = `failed to allocate for range ${allocation.ips.length}: ${obstacle.problem}`;
-  return new CniError(obstacle.code, problem, obstacle.remedy);
+  return new CniError(obstacle.code, problem, doubt ?? obstacle.remedy);
 }
 
 export function releaseAllocation(store: LeaseStore, owner: Attachment, allocation: Allocation): void {
@@ -174,6 +180,6 @@ export function allocate(store: LeaseStore, request: AllocationRequest, earlier:
 export function allocateOrRefuse(store: LeaseStore, request: AllocationRequest): Allocation {
   const allocation = allocate(store, request, earlierLeasesOf(store, request.owner));
   const obstacle = allocation.obstacle;
-  if (obstacle !== undefined) throw giveUp(store, allocation, obstacle);
+  if (obstacle !== undefined) throw giveUp(store, allocation, obstacle, undefined);
   return allocation;
 }

@@ -9,6 +9,23 @@ import { type AttachmentRecord, readRecord, recordedOwners } from "./store/recor
 
 export type LeaseState = "live" | "dead" | "unknown";
 
+export interface Verdict {
+  readonly state: LeaseState;
+  /** Why the state is unknown, in words for the operator. */
+  readonly doubt: string | undefined;
+}
+
+const PARTIAL_LOOK = "the kernel's links kept changing while they were listed, or could not all be read";
+const OTHER_NAMESPACE = "pods were added from another network namespace than this one, and cannot be seen from here";
+
+function certainly(state: LeaseState): Verdict {
+  return { state, doubt: undefined };
+}
+
+function unsure(doubt: string): Verdict {
+  return { state: "unknown", doubt };
+}
+
 /** Whether the record describes this very file, and not an earlier lease of the same address and owner. */
 export function recordMatches(files: LeaseFiles, record: AttachmentRecord, address: Address): boolean {
   return record.leases.some((lease) => lease.address.equals(address) && lease.identity === files.identity(address));
@@ -21,9 +38,9 @@ function isFromAnotherNamespace(record: AttachmentRecord | undefined): boolean {
 /** What became of the veth in a record. It cannot be seen from another host namespace. */
 export function recordedVethState(record: AttachmentRecord, inUse: AddressesInUse): LeaseState {
   if (isFromAnotherNamespace(record)) return "unknown";
-  const isThisBoot = record.bootId === bootId();
-  if (inUse.hasVeth(record.owner, isThisBoot ? record.vethIndex : 0)) return "live";
-  return inUse.isComplete ? "dead" : "unknown";
+  const index = record.bootId === bootId() ? record.vethIndex : 0;
+  if (inUse.hasVeth(record.owner, index)) return "live";
+  return inUse.isComplete || inUse.isVethGone(record.owner, index) ? "dead" : "unknown";
 }
 
 export class Judge {
@@ -32,7 +49,8 @@ export class Judge {
   readonly #isAttachedElsewhere: (owner: Attachment) => boolean;
   readonly #held = new Set<string>();
   readonly #everyPortIsExplained: boolean;
-  #mayBeElsewhere: boolean | undefined;
+  readonly #namespaces = new Set<number>();
+  #hasReadRecords = false;
 
   /** `isAttachedElsewhere` says that an owner was given to another delegate or bridge, where we do not look. */
   constructor(
@@ -48,25 +66,51 @@ export class Judge {
     this.#everyPortIsExplained = inUse.foreignPorts.every((port) => isExplained(port, files, sets));
   }
 
-  /** Whether we may be outside the node's network namespace, from where all of upstream's pods would look dead. */
-  #mayLookFromElsewhere(): boolean {
-    const files = this.#files;
-    const answer =
-      this.#mayBeElsewhere ?? recordedOwners(files).some((owner) => isFromAnotherNamespace(readRecord(files, owner)));
-    this.#mayBeElsewhere = answer;
-    return answer;
+  /** The host namespaces that this boot's records name. */
+  #recordedNamespaces(): Set<number> {
+    if (this.#hasReadRecords) return this.#namespaces;
+    for (const owner of recordedOwners(this.#files)) {
+      const record = readRecord(this.#files, owner);
+      if (record !== undefined && record.bootId === bootId()) this.#namespaces.add(record.hostNamespace);
+    }
+    this.#hasReadRecords = true;
+    return this.#namespaces;
+  }
+
+  /** A lease with no record of ours is dead only if nothing that we cannot see could hold it. */
+  #doubtWithoutRecord(owner: Attachment): string | undefined {
+    if (!this.#inUse.isComplete) return PARTIAL_LOOK;
+    if (this.#isAttachedElsewhere(owner)) return "the pod was given to another delegate or bridge";
+    // From outside the node's network namespace, all of upstream's pods would look dead.
+    const namespaces = this.#recordedNamespaces();
+    const isOnNode = namespaces.has(ownNamespaceInode());
+    if (namespaces.size > (isOnNode ? 1 : 0)) return OTHER_NAMESPACE;
+    if (!isOnNode && !this.#inUse.hasBridge) {
+      return "the network's bridge does not exist here, so this may not be the node's network namespace";
+    }
+    return this.#everyPortIsExplained
+      ? undefined
+      : "a port of the bridge shows no leased address, and may be the pod's";
+  }
+
+  verdictOn(lease: Lease): Verdict {
+    if (this.#held.has(lease.address.text)) return certainly("live");
+    const record = readRecord(this.#files, lease.owner);
+    if (record !== undefined && record.kind !== "bridge") {
+      return unsure("the lease was made under the name host-local, or by a later release");
+    }
+    if (record !== undefined && recordMatches(this.#files, record, lease.address)) {
+      const state = recordedVethState(record, this.#inUse);
+      if (state !== "unknown") return certainly(state);
+      return unsure(isFromAnotherNamespace(record) ? OTHER_NAMESPACE : PARTIAL_LOOK);
+    }
+    if (this.#inUse.hasVeth(lease.owner, 0)) return certainly("live");
+    const doubt = this.#doubtWithoutRecord(lease.owner);
+    return doubt === undefined ? certainly("dead") : unsure(doubt);
   }
 
   stateOf(lease: Lease): LeaseState {
-    if (this.#held.has(lease.address.text)) return "live";
-    const record = readRecord(this.#files, lease.owner);
-    if (record !== undefined) {
-      if (record.kind !== "bridge") return "unknown";
-      if (recordMatches(this.#files, record, lease.address)) return recordedVethState(record, this.#inUse);
-    }
-    if (this.#inUse.hasVeth(lease.owner, 0)) return "live";
-    const isProven = this.#inUse.isComplete && this.#everyPortIsExplained && !this.#mayLookFromElsewhere();
-    return isProven && !this.#isAttachedElsewhere(lease.owner) ? "dead" : "unknown";
+    return this.verdictOn(lease).state;
   }
 }
 

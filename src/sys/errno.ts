@@ -3,6 +3,7 @@ import { libc } from "#libc";
 // asm-generic/errno.h
 export const EPERM = 1;
 export const ENOENT = 2;
+export const ESRCH = 3;
 export const EINTR = 4;
 export const ECHILD = 10;
 export const EAGAIN = 11;
@@ -53,7 +54,7 @@ function knownErrnos(): Errno[] {
   return [
     row(EPERM, "EPERM", "operation not permitted"),
     row(ENOENT, "ENOENT", "no such file or directory"),
-    row(3, "ESRCH", "no such process"),
+    row(ESRCH, "ESRCH", "no such process"),
     row(EINTR, "EINTR", "interrupted system call"),
     row(5, "EIO", "input/output error"),
     row(6, "ENXIO", "no such device or address"),

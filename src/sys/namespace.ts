@@ -1,6 +1,6 @@
 import { libc } from "#libc";
 import { checked, EINVAL, SystemError } from "./errno.ts";
-import { type File, openFile } from "./file.ts";
+import { type File, type FileStatus, openFile } from "./file.ts";
 import { readText, statusIfPresent } from "./files.ts";
 
 const NS_GET_NSTYPE = 0xb703; // linux/nsfs.h
@@ -15,6 +15,14 @@ function home(): File {
   const file = ownNamespace ?? openFile(OWN_NAMESPACE, "read");
   ownNamespace = file;
   return file;
+}
+
+let ownStatus: FileStatus | undefined;
+
+function homeStatus(): FileStatus {
+  const status = ownStatus ?? home().status();
+  ownStatus = status;
+  return status;
 }
 
 /** An open network namespace. */
@@ -71,13 +79,13 @@ export function createNamespace(): Namespace {
 
 /** Tells apart the namespaces that exist at one time. The number of a namespace that has ended is used again. */
 export function ownNamespaceInode(): number {
-  return home().status().inode;
+  return homeStatus().inode;
 }
 
 export function isOwnNamespace(path: string): boolean {
   try {
     const other = statusIfPresent(path);
-    const own = home().status();
+    const own = homeStatus();
     return other !== undefined && other.device === own.device && other.inode === own.inode;
   } catch {
     return false;

@@ -1,16 +1,19 @@
 // The index of a lease directory: which addresses are taken, and which ones each owner has. It is only a cache.
 //
-// It holds while the directory's inode and modification time are those in its header. After writing we set that time
-// to a stamp in the 1970s, so any later change, by anyone, moves it however coarse the filesystem's clock is. The
-// order is pages, header, stamp: a kill at any point leaves an index that does not hold. A power cut can lose writes
-// in any order, so an index from another boot does not hold either.
+// It holds while the directory's inode and times are those in its header. After writing we set the modification time
+// to a stamp in the 1970s, so any later change, by anyone, moves it however coarse the filesystem's clock is. A
+// restored backup brings that stamp back, but nobody can set the change time. The order is pages, stamp, header: a kill
+// at any point leaves an index that does not hold.
+//
+// An index from another boot does not hold either, since a power cut can lose writes in any order. Nor does one from
+// another network namespace, whose writer could not see the addresses that pods hold without a lease.
 import { type Attachment, attachmentKey } from "../../cni/attachment.ts";
 import { Address } from "../../ip/address.ts";
 import { sha256 } from "../../sys/digest.ts";
 import { SystemError } from "../../sys/errno.ts";
 import type { File, FileStatus } from "../../sys/file.ts";
 import { openWithDirectories } from "../../sys/files.ts";
-import { bootId } from "../../sys/namespace.ts";
+import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { Bitmap } from "./bitmap.ts";
 import { checksum, HashFile, MAX_PAGES } from "./hash-file.ts";
 
@@ -25,7 +28,11 @@ const STAMP = 32; // seconds; 0 while a lease is being created
 const DIRECTORY_INODE = 36; // a double
 const BOOT_ID = 44; // 36 characters
 const CREATING = 80; // length (u8), then the address of the lease being created
-const HEADER_SIZE = 100;
+const CHECKSUMMED_SIZE = 100;
+// Release 0.1.0 knows only the fields above, and leaves these two as they are. Damage to them can only cause a rebuild.
+const DIRECTORY_CHANGED = 100; // milliseconds, a double
+const HOST_NAMESPACE = 108; // a double
+const HEADER_SIZE = 116;
 
 const FIRST_STAMP = 100000000;
 const STAMP_SPAN = 100000000;
@@ -57,6 +64,10 @@ function openIfPossible(path: string): File | undefined {
   }
 }
 
+function headerChecksum(header: Buffer): number {
+  return checksum(header.subarray(0, CHECKSUMMED_SIZE), 0);
+}
+
 function readHeader(file: File | undefined): Buffer {
   const header = Buffer.alloc(HEADER_SIZE);
   try {
@@ -65,7 +76,7 @@ function readHeader(file: File | undefined): Buffer {
     if (!(error instanceof SystemError)) throw error;
   }
   const pageCount = header.readUInt32LE(PAGE_COUNT);
-  const isWhole = header.readUInt32LE(CHECKSUM) === checksum(header, 0) && pageCount > 0 && pageCount <= MAX_PAGES;
+  const isWhole = header.readUInt32LE(CHECKSUM) === headerChecksum(header) && pageCount > 0 && pageCount <= MAX_PAGES;
   const isOurFormat = header.subarray(FORMAT_AT, PAGE_COUNT).equals(Buffer.from(FORMAT));
   return isWhole && isOurFormat ? header : Buffer.alloc(HEADER_SIZE);
 }
@@ -99,6 +110,8 @@ export class LeaseIndex {
       stamp !== 0 &&
       directory.modifiedMs === stamp * 1000 &&
       directory.inode === this.#header.readDoubleLE(DIRECTORY_INODE) &&
+      directory.changedMs === this.#header.readDoubleLE(DIRECTORY_CHANGED) &&
+      ownNamespaceInode() === this.#header.readDoubleLE(HOST_NAMESPACE) &&
       this.#header.subarray(BOOT_ID, CREATING).equals(Buffer.from(bootId()))
     );
   }
@@ -159,24 +172,26 @@ export class LeaseIndex {
     this.#table.delete(ownerKey(hash, addresses.length));
   }
 
-  #writeHeader(file: File, stamp: number, inode: number, creating: Buffer): void {
+  #writeHeader(file: File, stamp: number, inode: number, changedMs: number, creating: Buffer): void {
     const header = Buffer.alloc(HEADER_SIZE);
     header.write(FORMAT, FORMAT_AT);
     header.writeUInt32LE(this.#table.pageCount, PAGE_COUNT);
     header.writeUInt32LE(this.#table.generation, GENERATION);
     header.writeUInt32LE(stamp, STAMP);
     header.writeDoubleLE(inode, DIRECTORY_INODE);
+    header.writeDoubleLE(changedMs, DIRECTORY_CHANGED);
+    header.writeDoubleLE(ownNamespaceInode(), HOST_NAMESPACE);
     header.write(bootId().slice(0, CREATING - BOOT_ID), BOOT_ID);
     header.writeUInt8(creating.length, CREATING);
     creating.copy(header, CREATING + 1);
-    header.writeUInt32LE(checksum(header, 0), CHECKSUM);
+    header.writeUInt32LE(headerChecksum(header), CHECKSUM);
     file.writeAt(header, 0);
   }
 
   /** A lease is created empty and then filled. This note lets the next call remove it if we die in between. */
   noteCreating(address: Address): void {
     const file = this.#file;
-    if (file !== undefined) this.#writeHeader(file, 0, 0, address.bytes);
+    if (file !== undefined) this.#writeHeader(file, 0, 0, 0, address.bytes);
   }
 
   /** A failure costs the next call a rebuild and nothing more, so DEL works on a full disk. */
@@ -187,8 +202,9 @@ export class LeaseIndex {
     const stamp = FIRST_STAMP + ((previous + 1) % STAMP_SPAN);
     try {
       this.#table.writeDirtyPages(file);
-      this.#writeHeader(file, stamp, directory.status().inode, Buffer.alloc(0));
       directory.setTime(stamp);
+      const { inode, changedMs } = directory.status();
+      this.#writeHeader(file, stamp, inode, changedMs, Buffer.alloc(0));
     } catch (error) {
       if (!(error instanceof SystemError)) throw error;
     }

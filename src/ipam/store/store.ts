@@ -112,8 +112,18 @@ export class LeaseStore {
   }
 
   /** Whether the kernel shows the address behind a veth. */
-  isHeld(address: Address): boolean {
+  #isHeld(address: Address): boolean {
     return this.addressesInUse().held.some((held) => held.address.equals(address));
+  }
+
+  /** Not seeing is no proof: this holds only if the look at the kernel was whole. */
+  isUnused(address: Address): boolean {
+    return this.addressesInUse().isComplete && !this.#isHeld(address);
+  }
+
+  /** Whether the last rebuild saw the address on a veth that may not be its lease's owner's, and that may still be so. */
+  isHeldByOther(address: Address): boolean {
+    return this.#ask(() => this.#index.isHeldByOther(address)) && !this.isUnused(address);
   }
 
   isTaken(address: Address): boolean {
@@ -174,7 +184,7 @@ export class LeaseStore {
   remove(lease: Lease): void {
     this.files.remove(lease.address);
     this.#follow(() => {
-      if (this.#index.isHeldByOther(lease.address) && this.isHeld(lease.address)) this.rebuild();
+      if (this.#index.isHeldByOther(lease.address) && !this.isUnused(lease.address)) this.rebuild();
       else this.#index.remove(lease.address, lease.owner);
     });
   }

@@ -27,7 +27,7 @@ export function claimSubnets(store: LeaseStore, sets: readonly RangeSet[]): void
       // The claim comes second, so that a kill cannot leave it beside an index that has not seen the other's pods.
       store.refresh();
       store.checkpoint();
-      overwrite(path, claim);
+      if (store.addressesInUse().isComplete) overwrite(path, claim);
     }
   }
 }

@@ -1,6 +1,6 @@
 // Where an ADD gets its addresses: from nowhere, from our own host-local, or from another plugin.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { findDead, removeLeaselessOwners } from "../../attachments/reclaim.ts";
+import { describeDoubt, findDead, removeLeaselessOwners } from "../../attachments/reclaim.ts";
 import { type Remains, teardown } from "../../attachments/teardown.ts";
 import { podName } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
@@ -112,7 +112,7 @@ class BuiltInIpam extends PodIpam {
     }
     const inTheWay = findDead(host, store, obstacle.isInTheWay);
     if (inTheWay !== undefined) return { ips: [], inTheWay };
-    throw giveUp(store, allocation, obstacle);
+    throw giveUp(store, allocation, obstacle, describeDoubt(host, store, obstacle.isInTheWay));
   }
 
   assign(host: HostNetwork, made: Remains, _undo: Undo): Result {

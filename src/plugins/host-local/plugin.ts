@@ -7,7 +7,7 @@ import type { Call } from "../../cni/call.ts";
 import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
-import { type AddressesInUse, noAddressesInUse } from "../../ipam/addresses-in-use.ts";
+import { type AddressesInUse, failedLook } from "../../ipam/addresses-in-use.ts";
 import { allocateOrRefuse, releaseAllocation } from "../../ipam/allocate.ts";
 import { leaseFilesOf, parseIpamConfig } from "../../ipam/config.ts";
 import { requireLeases, warnOfFullRanges } from "../../ipam/lease-checks.ts";
@@ -17,15 +17,19 @@ import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "..
 import { withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
 import { claimSubnets } from "../../ipam/store/subnet-claims.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
-import { SystemError } from "../../sys/errno.ts";
+import { EACCES, EAFNOSUPPORT, EPERM, EPROTONOSUPPORT, errnoOf, SystemError } from "../../sys/errno.ts";
 
-/** Finds addresses that are in use without a lease, as after a wipe. It must work where netlink is closed to us. */
-function readAddressesInUse(): AddressesInUse {
+/**
+ * Finds addresses that are in use without a lease, as after a wipe. Upstream's host-local works where netlink is closed
+ * to it, so we do too. But ADD does not hand out an address after a look that failed for a passing reason.
+ */
+function readAddressesInUse(verb: string): AddressesInUse {
   try {
     using socket = openNetlink(NETLINK_ROUTE);
     return new VethInventory(socket, 0).addressesInUse("");
   } catch (error) {
-    if (error instanceof SystemError) return noAddressesInUse();
+    const isForbidden = [EPERM, EACCES, EAFNOSUPPORT, EPROTONOSUPPORT].includes(errnoOf(error));
+    if (error instanceof SystemError && (isForbidden || verb !== "ADD")) return failedLook();
     throw error;
   }
 }
@@ -35,53 +39,68 @@ function add(call: Call): Result {
   const config = parseIpamConfig(call.conf);
   const requested = requestedAddresses(call, config.sets);
   const dns = readResolvConf(config.resolvConf);
-  const ips = withLeaseStore(config.files, readAddressesInUse, (store) => {
-    claimSubnets(store, config.sets);
-    const owner = call.attachment;
-    const allocation = allocateOrRefuse(store, { owner, sets: config.sets, requested, isExclusive: false });
-    try {
-      writeRecord(store.files, recordWithoutVeth("host-local", owner, podName(call.args)));
-    } catch (error) {
-      releaseAllocation(store, owner, allocation);
-      throw error;
-    }
-    return allocation.ips;
-  });
+  const ips = withLeaseStore(
+    config.files,
+    () => readAddressesInUse(call.verb),
+    (store) => {
+      claimSubnets(store, config.sets);
+      const owner = call.attachment;
+      const allocation = allocateOrRefuse(store, { owner, sets: config.sets, requested, isExclusive: false });
+      try {
+        writeRecord(store.files, recordWithoutVeth("host-local", owner, podName(call.args)));
+      } catch (error) {
+        releaseAllocation(store, owner, allocation);
+        throw error;
+      }
+      return allocation.ips;
+    },
+  );
   return { version: call.conf.version, interfaces: [], ips, routes: config.routes, dns };
 }
 
 function del(call: Call): string[] {
   const released: string[] = [];
-  withStoreForCleanup(leaseFilesOf(call.conf), readAddressesInUse, (store) => {
-    for (const lease of store.leasesClaimedBy(call.attachment)) {
-      store.remove(lease);
-      released.push(lease.address.text);
-    }
-    removeRecord(store.files, call.attachment);
-  });
+  withStoreForCleanup(
+    leaseFilesOf(call.conf),
+    () => readAddressesInUse(call.verb),
+    (store) => {
+      for (const lease of store.leasesClaimedBy(call.attachment)) {
+        store.remove(lease);
+        released.push(lease.address.text);
+      }
+      removeRecord(store.files, call.attachment);
+    },
+  );
   return released;
 }
 
 function check(call: Call): void {
   validateArguments(call.args, ["IP"]);
-  withLeaseStore(parseIpamConfig(call.conf).files, readAddressesInUse, (store) =>
-    requireLeases(store, call.attachment),
+  withLeaseStore(
+    parseIpamConfig(call.conf).files,
+    () => readAddressesInUse(call.verb),
+    (store) => requireLeases(store, call.attachment),
   );
 }
 
 /** Without a list, all that is known to be dead is an empty file whose address nobody shows. */
 function gc(call: Call): void {
   const valid = validAttachments(call.conf);
-  withStoreForCleanup(leaseFilesOf(call.conf), readAddressesInUse, (store) => {
-    for (const lease of store.files.readAll()) {
-      const isUnused = store.addressesInUse().isComplete && !store.isHeld(lease.address);
-      const isUnlisted = valid !== undefined && !valid.includes(lease.owner);
-      if (lease.owner.containerId === "" ? isUnused && (lease.isEmpty || isUnlisted) : isUnlisted) store.remove(lease);
-    }
-    for (const owner of recordedOwners(store.files)) {
-      if (valid !== undefined && !valid.includes(owner)) removeRecord(store.files, owner);
-    }
-  });
+  withStoreForCleanup(
+    leaseFilesOf(call.conf),
+    () => readAddressesInUse(call.verb),
+    (store) => {
+      for (const lease of store.files.readAll()) {
+        const isUnused = store.isUnused(lease.address);
+        const isUnlisted = valid !== undefined && !valid.includes(lease.owner);
+        if (lease.owner.containerId === "" ? isUnused && (lease.isEmpty || isUnlisted) : isUnlisted)
+          store.remove(lease);
+      }
+      for (const owner of recordedOwners(store.files)) {
+        if (valid !== undefined && !valid.includes(owner)) removeRecord(store.files, owner);
+      }
+    },
+  );
 }
 
 function status(call: Call): void {

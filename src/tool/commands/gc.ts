@@ -1,12 +1,12 @@
 // flannelette gc
 import { reclaimDead } from "../../attachments/reclaim.ts";
-import { jsonBoolean, jsonList, jsonNumber } from "../../json/value.ts";
+import { jsonBoolean, jsonList, jsonNumber, jsonStrings } from "../../json/value.ts";
 import type { Directories } from "../node/directories.ts";
 import { type LeaseReport, reportLeases, requireNetworks } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
 import type { Report } from "../report/report.ts";
 import { counted } from "../report/wording.ts";
-import { leaseJson, sayLeases } from "./leases.ts";
+import { doubtsOf, leaseJson, sayLeases } from "./leases.ts";
 
 /** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */
 function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
@@ -20,6 +20,7 @@ function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[]
 export function gc(report: Report, directories: Directories, isDryRun: boolean): void {
   const networks = requireNetworks(directories);
   const items = jsonList([]);
+  const reasons = new Set<string>();
   let unknown = 0;
   report.set("dryRun", jsonBoolean(isDryRun));
   report.set("reclaimed", items);
@@ -33,8 +34,13 @@ export function gc(report: Report, directories: Directories, isDryRun: boolean):
     report.say(`network ${network.conf.name}: ${taken.length === 0 ? "no lease is proven dead" : outcome}`);
     sayLeases(report, taken);
     if (unsure > 0) report.say(`keeping ${counted(unsure, "lease")} in the state unknown, which a pod may still use`);
+    for (const doubt of doubtsOf(entries)) {
+      report.say(`  because ${doubt}`);
+      reasons.add(doubt);
+    }
     for (const entry of taken) items.items.push(leaseJson(entry));
     unknown += unsure;
   }
   report.set("unknown", jsonNumber(unknown));
+  report.set("reasons", jsonStrings([...reasons]));
 }

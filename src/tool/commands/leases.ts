@@ -26,7 +26,7 @@ function podName(pod: string): string {
 
 export function leaseJson(entry: LeaseReport): Json {
   const { address, owner } = entry.lease;
-  return jsonObject()
+  const json = jsonObject()
     .add("network", jsonString(owner.network))
     .add("address", jsonString(address.text))
     .add("namespace", stringOrNull(podNamespace(entry.pod)))
@@ -35,6 +35,16 @@ export function leaseJson(entry: LeaseReport): Json {
     .add("interface", stringOrNull(owner.ifName))
     .add("veth", stringOrNull(entry.veth))
     .add("state", jsonString(entry.state));
+  return entry.doubt === undefined ? json : json.add("reason", jsonString(entry.doubt));
+}
+
+/** Each reason for which some of the leases are in the state unknown, once. */
+export function doubtsOf(entries: readonly LeaseReport[]): string[] {
+  const doubts = new Set<string>();
+  for (const { doubt } of entries) {
+    if (doubt !== undefined) doubts.add(doubt);
+  }
+  return [...doubts];
 }
 
 /** Ours and upstream's, as the kernel has them. Undefined if we may not read the firewall. */
@@ -119,6 +129,7 @@ export function leases(report: Report, directories: Directories): void {
     }
     if (entries.length > 0) report.gap();
     sayLeases(report, entries, forwards ?? []);
+    for (const doubt of doubtsOf(entries)) report.say(`unknown, because ${doubt}`);
     for (const entry of entries) {
       const ports = forwardsTo(entry, forwards ?? []).map((forward) => forwardJson(forward));
       items.push(leaseJson(entry).add("hostPorts", forwards === undefined ? JSON_NULL : jsonList(ports)));

@@ -16,6 +16,8 @@ export interface LeaseReport {
   /** The host's end, or "". */
   readonly veth: string;
   readonly state: LeaseState;
+  /** Why the state is unknown. */
+  readonly doubt: string | undefined;
 }
 
 interface Snapshot {
@@ -54,10 +56,10 @@ export function reportLeases(network: Network): LeaseReport[] {
 
   const reports: LeaseReport[] = [];
   for (const { lease, identity, record } of before) {
-    const state = judge.stateOf(lease);
+    const { state, doubt } = judge.verdictOn(lease);
     if (identity === "" || files.identity(lease.address) !== identity) continue; // a DEL has come in between
     const veth = veths.get(lease.address.text) ?? inventory.vethOf(lease.owner, 0)?.link.name ?? "";
-    reports.push({ lease, pod: record?.pod ?? "", veth, state });
+    reports.push({ lease, pod: record?.pod ?? "", veth, state, doubt });
   }
   return reports;
 }
