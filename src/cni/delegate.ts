@@ -11,6 +11,7 @@ import { quoted } from "./messages.ts";
 import { parseResult } from "./result-parse.ts";
 import type { Result } from "./result.ts";
 import { asNotAvailable } from "./steps.ts";
+import { validAttachments } from "./valid-attachments.ts";
 
 /** kubelet gives up on the runtime after two minutes. */
 const DELEGATE_TIMEOUT_MS = 120000;
@@ -96,4 +97,9 @@ export function parsePluginResult(type: string, output: string, call: Call): Res
   } catch (error) {
     throw new CniError(DECODING_FAILURE, problem, describeError(error));
   }
+}
+
+/** Another plugin may take a list that is missing or null for an empty one, and remove every pod. So it needs a list. */
+export function forwardGc(type: string, call: Call): void {
+  if (validAttachments(call.conf) !== undefined) runPlugin(type, "GC", call);
 }

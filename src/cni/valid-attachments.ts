@@ -23,13 +23,16 @@ export class ValidAttachments {
   }
 }
 
-/** Undefined if the runtime sent no list. A null list is an empty one: that is what CRI-O sends for no pods. */
+/**
+ * Undefined if the runtime sent no list. Null is no list: CRI-O sends it at each start to every config but its first,
+ * so also to flannel's behind Multus, while that network's pods are running. Only [] says that nothing is valid.
+ */
 export function validAttachments(conf: NetConf): ValidAttachments | undefined {
   const list: Attachment[] = [];
   let given = false;
   for (const key of VALID_ATTACHMENT_KEYS) {
     const field = conf.root.get(key);
-    if (field.isPresent() || conf.root.value.member(key) !== undefined) given = true;
+    if (field.isPresent()) given = true;
     for (const item of field.items()) {
       const containerId = item.get("containerID").string();
       const ifName = item.get("ifname").string();

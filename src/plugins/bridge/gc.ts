@@ -3,7 +3,7 @@ import { HostNetwork } from "../../attachments/host-network.ts";
 import { reclaimDead } from "../../attachments/reclaim.ts";
 import { removeUnlisted } from "../../attachments/unlisted.ts";
 import type { Call } from "../../cni/call.ts";
-import { runPlugin } from "../../cni/delegate.ts";
+import { forwardGc } from "../../cni/delegate.ts";
 import { runAll } from "../../cni/steps.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
 import { externalIpamOf } from "./config.ts";
@@ -20,7 +20,7 @@ export function gc(call: Call, role: BridgeRole): void {
     // A lease that names nobody can be neither listed nor unlisted.
     () => void reclaimDead(host, (lease) => valid === undefined || lease.owner.containerId === ""),
     () => {
-      if (externalIpam !== undefined) runPlugin(externalIpam, "GC", call);
+      if (externalIpam !== undefined) forwardGc(externalIpam, call);
     },
   ]);
 }

@@ -3,7 +3,7 @@ import type { ConfigKeeper } from "../../attachments/config-keeper.ts";
 import { routeSocketIn } from "../../attachments/pod-namespace.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Call, NetConf } from "../../cni/call.ts";
-import { findPlugin, forwardStatus, parsePluginResult, runPlugin } from "../../cni/delegate.ts";
+import { findPlugin, forwardGc, forwardStatus, parsePluginResult, runPlugin } from "../../cni/delegate.ts";
 import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { withContext } from "../../cni/steps.ts";
@@ -50,7 +50,9 @@ function programDelegate(type: string, saved: SavedConfigs): Plugin {
       return [];
     },
     check: (call) => void runPlugin(type, "CHECK", call),
-    gc: (call) => void runPlugin(type, "GC", call),
+    gc: (call) => {
+      forwardGc(type, call);
+    },
     status: (call) => {
       forwardStatus(type, call);
     },

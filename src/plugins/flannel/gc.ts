@@ -58,13 +58,15 @@ export function gc(call: Call, builtIn: BuiltInDelegates): void {
     return;
   }
   const { verb, conf, pluginPath } = call;
-  const steps: (() => void)[] = [];
+  // The delegate's GC comes first, since it removes pods in batches. The DELs then finish off what it cannot reach.
+  const steps: (() => void)[] = [
+    () => {
+      collectEverywhere(call, builtIn, current, saved, valid);
+    },
+  ];
   for (const attachment of distinctAttachments(saved.ownersIn(conf.name))) {
     if (valid.includes(attachment)) continue;
     steps.push(() => void del({ verb, conf, attachment, netns: "", args: "", pluginPath }, builtIn));
   }
-  steps.push(() => {
-    collectEverywhere(call, builtIn, current, saved, valid);
-  });
   runAll(steps);
 }

@@ -23,6 +23,13 @@ import {
 const RULES = { ipMasq: true, macspoofchk: true };
 const FLANNEL = flannelConfig(RULES, { cniVersion: "1.1.0" });
 
+/** CRI-O sends null under both keys. */
+const NO_LIST = [
+  {},
+  { "cni.dev/valid-attachments": null, "cni.dev/attachments": null },
+  { "CNI.dev/attachments": null },
+];
+
 describe.for([FLANNEL, bridgeConfig({ ...RULES, cniVersion: "1.1.0" })])("GC as $type", (config) => {
   const gc = (node, input) => node.succeeds("GC", undefined, input);
 
@@ -53,9 +60,9 @@ describe.for([FLANNEL, bridgeConfig({ ...RULES, cniVersion: "1.1.0" })])("GC as 
     node.check(pod, config, result, { ifname: "eth1" });
   });
 
-  test.for([[null], [[]]])("takes %j to mean that nothing is valid", ([valid], { node, pod }) => {
+  test("takes [] to mean that nothing is valid", ({ node, pod }) => {
     node.add(pod, config);
-    gc(node, { ...config, "cni.dev/valid-attachments": valid });
+    gc(node, { ...config, "cni.dev/valid-attachments": [] });
     expectNothingLeft(node, pod);
   });
 
@@ -67,11 +74,11 @@ describe.for([FLANNEL, bridgeConfig({ ...RULES, cniVersion: "1.1.0" })])("GC as 
     node.check(listed, config, result);
   });
 
-  test("with no list takes only what is proven dead", ({ node }) => {
+  test.for(NO_LIST)("with %j for a list takes only what is proven dead", (keys, { node }) => {
     const [running, vanished] = node.pods(2);
     const [result] = [running, vanished].map((pod) => node.add(pod, config));
     node.vanish(vanished);
-    gc(node, config);
+    gc(node, { ...config, ...keys });
     expectNothingLeft(node, vanished);
     node.check(running, config, result);
   });
@@ -146,3 +153,23 @@ test("GC as host-local goes by the list alone, since it cannot see who uses a le
   node.succeeds("GC", undefined, keeping(config, [listed]));
   expect(Object.keys(leases(node, "net"))).toEqual(["10.1.0.2"]);
 });
+
+test.for(NO_LIST)(
+  "with %j for a list, GC frees nothing as host-local, and asks no other plugin to",
+  (keys, { node }) => {
+    const [leased, delegated] = node.pods(2);
+    const hostLocal = hostLocalConfig({}, { cniVersion: "1.1.0" });
+    node.add(leased, hostLocal);
+    node.succeeds("GC", undefined, { ...hostLocal, ...keys });
+    expect(Object.keys(leases(node, "net"))).toEqual(["10.1.0.2"]);
+
+    const other = scriptedPlugin(node, "other");
+    other.answers({ cniVersion: "1.1.0", ips: [{ address: "10.7.0.5/24" }] });
+    node.add(delegated, { ...FLANNEL, delegate: { type: "other" } });
+    for (const rest of [{ delegate: { type: "other" } }, { ipam: { type: "other" } }]) {
+      node.succeeds("GC", undefined, { ...FLANNEL, ...rest, ...keys });
+    }
+    expect(other.calls().map((call) => call.verb)).toEqual(["ADD"]);
+    expect(node.list(SAVED_CONFIGS)).toContain(delegated.id);
+  },
+);
