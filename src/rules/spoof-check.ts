@@ -4,7 +4,7 @@
 //   cni-br-iface-<ref>       jump cni-br-iface-<reference>-mac
 //   cni-br-iface-<ref>-mac   ether saddr <pod's MAC> return; drop
 import { type Attachment, escapeName, unescapeName } from "../cni/attachment.ts";
-import { textBeforeNul } from "../netlink/codec.ts";
+import { type Request, textBeforeNul } from "../netlink/codec.ts";
 import { NF_BR_PRE_ROUTING, NFPROTO_BRIDGE } from "../netlink/nftables/abi.ts";
 import type { Nftables } from "../netlink/nftables/connection.ts";
 import { type Hook, jumpTarget } from "../netlink/nftables/decode.ts";
@@ -55,8 +55,7 @@ export function listSpoofChecks(nft: Nftables): SpoofCheck[] {
   return checks;
 }
 
-/** Replaces whatever an earlier attachment of the same owner left. */
-export function enableSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: string): void {
+function planSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: string): Request[] {
   const table = natTable();
   const reference = referenceOf(owner);
   const chain = `${CHAIN_PREFIX}${reference}`;
@@ -64,7 +63,7 @@ export function enableSpoofCheck(nft: Nftables, owner: Attachment, veth: string,
   const comment = `macspoofchk-${reference}`;
   const hook: Hook = { type: "filter", number: NF_BR_PRE_ROUTING, priority: PRIORITY };
   const stale = nft.hasChain(table, chain) ? listSpoofChecks(nft).filter((check) => check.reference === reference) : [];
-  nft.commit(`set up macspoofchk for ${veth}`, [
+  return [
     table.ensure(),
     // Declaring a base chain that exists counts as changing it, after which closing the socket waits.
     ...(nft.hasChain(table, BASE_CHAIN) ? [] : [table.ensureBaseChain(BASE_CHAIN, hook)]),
@@ -87,7 +86,15 @@ export function enableSpoofCheck(nft: Nftables, owner: Attachment, veth: string,
     table.appendRule(macChain, comment, (rule) => {
       rule.drop();
     }),
-  ]);
+  ];
+}
+
+/** Replaces whatever an earlier attachment of the same owner left. */
+export function enableSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: string): void {
+  const operation = `set up macspoofchk for ${veth}`;
+  // The plan relies on what it has just read, and a flush of the ruleset can take that away.
+  if (nft.commitUnless(ENOENT, operation, planSpoofCheck(nft, owner, veth, mac))) return;
+  nft.commitPlanned(operation, () => planSpoofCheck(nft, owner, veth, mac));
 }
 
 /** A check whose veth `isLive` stays: it is that of the same container and interface name on another network. */

@@ -191,6 +191,12 @@ export class Nftables {
     return this.#list(reading(table), table.listRules(chain), false).length > 0;
   }
 
+  /** Whether the chain holds one rule, which has our mark. */
+  hasOnlyMarkedRule(table: Table, chain: string): boolean {
+    const bodies = this.#list(reading(table), table.listRules(chain), false);
+    return bodies.length === 1 && bodies.every((body) => new Rule(body).isMarked());
+  }
+
   rules(table: Table, chain: string): Rule[] {
     return this.#list(reading(table), table.listRules(chain), true).map((body) => new Rule(body));
   }

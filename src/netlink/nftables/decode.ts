@@ -94,6 +94,9 @@ export const NFGENMSG_SIZE = 4;
 /** The kernel stores user data without reading it. This is the type under which the nft program keeps a comment there. */
 export const USERDATA_COMMENT = 0;
 
+/** A type of our own. nft skips it when it lists a rule, so a ruleset that is saved and loaded again has lost it. */
+export const USERDATA_MARK = 0xf1;
+
 export interface Hook {
   readonly type: string;
   readonly number: number;
@@ -179,14 +182,18 @@ export class Expression {
   }
 }
 
-function decodeComment(userdata: Buffer): string {
+function userdataOfType(userdata: Buffer, type: number): Buffer | undefined {
   let rest = userdata;
   while (rest.length >= 2) {
     const end = 2 + rest.readUInt8(1);
-    if (rest.readUInt8(0) === USERDATA_COMMENT) return textBeforeNul(rest.subarray(2, end));
+    if (rest.readUInt8(0) === type) return rest.subarray(2, end);
     rest = rest.subarray(end);
   }
-  return "";
+  return undefined;
+}
+
+function decodeComment(userdata: Buffer): string {
+  return textBeforeNul(userdataOfType(userdata, USERDATA_COMMENT) ?? NO_BYTES);
 }
 
 function optionalNumber(data: Payload, type: number): number | undefined {
@@ -322,6 +329,11 @@ export class Rule {
   /** As nft writes it. iptables-nft keeps its comments in a match named "comment" instead. */
   comment(): string {
     return decodeComment(this.#attributes().bytes(NFTA_RULE_USERDATA));
+  }
+
+  /** Whether `markRule` was applied to this very rule, and not to one that it is a reloaded copy of. */
+  isMarked(): boolean {
+    return userdataOfType(this.#attributes().bytes(NFTA_RULE_USERDATA), USERDATA_MARK) !== undefined;
   }
 
   expressions(): Expression[] {

@@ -46,7 +46,7 @@ import {
   NFTA_SET_TABLE,
   NFTA_TABLE_NAME,
 } from "./abi.ts";
-import { type Hook, USERDATA_COMMENT } from "./decode.ts";
+import { type Hook, USERDATA_COMMENT, USERDATA_MARK } from "./decode.ts";
 import { addData, nftFamily, RuleBody } from "./expressions.ts";
 
 // What the kernel stores for the nft program without reading it: its data types, and comments.
@@ -90,6 +90,11 @@ export interface SetElement {
 function encodeComment(comment: string): Buffer {
   const text = Buffer.from(comment).subarray(0, COMMENT_MAX);
   return Buffer.concat([Buffer.from([USERDATA_COMMENT, text.length + 1]), text, Buffer.alloc(1)]);
+}
+
+/** Gives a new rule without a comment a mark that does not survive saving and loading the ruleset. */
+export function markRule(rule: Request): void {
+  rule.bytes(NFTA_RULE_USERDATA, Buffer.from([USERDATA_MARK, 1, 1]));
 }
 
 /** Each `ensure…` request succeeds if its object exists. */

@@ -1,5 +1,6 @@
 // Installing a pod's netfilter rules, and the alias that announces them. src/attachments/ removes them.
 import type { HostNetwork } from "../../attachments/host-network.ts";
+import { masqueradedPods } from "../../attachments/masquerade.ts";
 import type { Remains } from "../../attachments/teardown.ts";
 import {
   formatAlias,
@@ -8,9 +9,7 @@ import {
   SPOOF_CHECK,
   type VethAlias,
 } from "../../attachments/veth-alias.ts";
-import { tagOfVeth } from "../../attachments/veth-identity.ts";
-import type { VethInventory } from "../../attachments/veth-inventory.ts";
-import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
+import type { Attachment } from "../../cni/attachment.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import type { Prefix } from "../../ip/prefix.ts";
@@ -18,9 +17,9 @@ import { lacksNftables } from "../../netlink/nftables/connection.ts";
 import { describePort } from "../../netlink/route/link-requests.ts";
 import type { NamedLink } from "../../netlink/route/link.ts";
 import { enableIptablesMasquerade } from "../../rules/masquerade/iptables.ts";
-import { enableMasquerade, type MasqueradedPod } from "../../rules/masquerade/nftables.ts";
+import { enableMasquerade } from "../../rules/masquerade/restore.ts";
 import { enableSpoofCheck } from "../../rules/spoof-check.ts";
-import { ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
+import { EINVAL, ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
 import type { BridgeConfig, MasqueradeBackend } from "./config.ts";
 
 /** The pod as far as its alias and rules care. */
@@ -46,25 +45,16 @@ export function setAlias(host: HostNetwork, config: BridgeConfig, pod: AttachedP
   );
 }
 
-/** Of every network on the node. */
-function masqueradedPods(inventory: VethInventory): MasqueradedPod[] {
-  const pods: MasqueradedPod[] = [];
-  for (const { link, alias, addresses } of inventory.ports) {
-    if (alias === undefined || !alias.rules.includes(NFT_MASQUERADE)) continue;
-    const owner = alias.owner;
-    const tag = owner === undefined ? tagOfVeth(link) : attachmentTag(owner);
-    pods.push({ tag, owner, addresses: alias.listsAddresses ? alias.addresses : addresses });
-  }
-  return pods;
-}
-
-/** Returns the failure of a kernel that lacks nftables, or (ENOENT) the part of it that is needed. Others are thrown. */
-function tryNftables(step: () => void): string {
+/**
+ * Returns the failure of a kernel that lacks nftables, or (ENOENT) the part of it that is needed. Others are thrown.
+ * EINVAL is such a kernel's answer to a query, but to a change it means that the change was wrong.
+ */
+function tryNftables(step: () => void): string | undefined {
   try {
     step();
-    return "";
+    return undefined;
   } catch (error) {
-    if (lacksNftables(error) || errnoOf(error) === ENOENT) return messageOf(error);
+    if (errnoOf(error) === ENOENT || (lacksNftables(error) && errnoOf(error) !== EINVAL)) return messageOf(error);
     throw error;
   }
 }
@@ -85,7 +75,7 @@ export function installRules(
     const failure = tryNftables(() => {
       enableSpoofCheck(host.nft, pod.owner, pod.veth.name, podMac);
     });
-    if (failure !== "")
+    if (failure !== undefined)
       throw withoutNftables(config.options.get("macspoofchk"), failure, "load nf_tables, or turn it off");
   }
   if (config.masquerade === "none") return;
@@ -93,7 +83,7 @@ export function installRules(
     const failure = tryNftables(() => {
       enableMasquerade(host.nft, pod.owner, pod.addresses, () => masqueradedPods(host.inventory()));
     });
-    if (failure === "") return;
+    if (failure === undefined) return;
     if (config.masquerade === "nftables")
       throw withoutNftables(config.options.get("ipMasqBackend"), failure, 'use "iptables"');
     const alias = aliasFor(config, pod, "iptables");
