@@ -9,6 +9,8 @@ import type { Undo } from "../cni/undo.ts";
 export interface ConfigKeeper {
   /** ADD calls it once its input has been checked, before its first change. */
   readonly save: (call: Call, undo: Undo) => void;
+  /** What the owner was added with, by us or by upstream. Oldest first. */
+  readonly configsOf: (owner: Attachment) => NetConf[];
   /** Whether the owner may have been given to another delegate or bridge than that of `conf`, where we do not look. */
   readonly isAttachedElsewhere: (owner: Attachment, conf: NetConf) => boolean;
   /** Drops the config of a dead owner, once everything else of it is gone. */
@@ -19,6 +21,7 @@ export interface ConfigKeeper {
 export function noConfigKeeper(): ConfigKeeper {
   return {
     save: (_call, _undo) => {},
+    configsOf: (_owner): NetConf[] => [],
     isAttachedElsewhere: (_owner, _conf) => false,
     forget: (_owner) => {},
   };

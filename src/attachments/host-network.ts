@@ -1,3 +1,4 @@
+import type { Attachment } from "../cni/attachment.ts";
 import type { NetConf } from "../cni/call.ts";
 import { BUILT_IN_IPAM } from "../cni/plugin-names.ts";
 import type { AddressesInUse } from "../ipam/addresses-in-use.ts";
@@ -6,8 +7,11 @@ import { Judge } from "../ipam/liveness.ts";
 import type { LeaseFiles } from "../ipam/store/lease-files.ts";
 import { type LeaseStore, withLeaseStore, withStoreForCleanup } from "../ipam/store/store.ts";
 import { Nftables } from "../netlink/nftables/connection.ts";
+import type { Link } from "../netlink/route/link.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
 import type { ConfigKeeper } from "./config-keeper.ts";
+import { PeerReader } from "./peer-addresses.ts";
+import { findNewVethOf } from "./veth-identity.ts";
 import { VethInventory } from "./veth-inventory.ts";
 
 export const DEFAULT_BRIDGE = "cni0";
@@ -51,6 +55,16 @@ export class HostNetwork {
 
   readAddressesInUse(): AddressesInUse {
     return this.inventory().addressesInUse(this.bridge);
+  }
+
+  /**
+   * A teardown holds no lock for most of its time, so a slow one may be overtaken by a new ADD of the same owner. This
+   * is that ADD's veth. From the moment it exists, whatever names the owner may be the new pod's.
+   */
+  newVethOf(owner: Attachment): Link | undefined {
+    const veth = findNewVethOf(this.socket, owner);
+    if (veth === undefined || veth.index === this.newVethIndex) return undefined;
+    return new PeerReader(this.socket).read(veth).isDying ? undefined : veth;
   }
 
   judge(files: LeaseFiles, inUse: AddressesInUse): Judge {

@@ -1,53 +1,91 @@
 // Taking back what dead pods left. They are judged under the lease lock, and torn down after it has been released.
 // Their leases hold their addresses until then.
-import { type Attachment, attachmentKey, distinctAttachments } from "../cni/attachment.ts";
+import { type Attachment, attachmentKey, distinctAttachments, sameAttachment } from "../cni/attachment.ts";
 import { bestEffort } from "../cni/steps.ts";
 import { recordedVethState } from "../ipam/liveness.ts";
 import type { Lease, LeaseFiles } from "../ipam/store/lease-files.ts";
 import { readRecord, recordedOwners } from "../ipam/store/records.ts";
 import type { LeaseStore } from "../ipam/store/store.ts";
+import { hasIptablesNat } from "../rules/masquerade/iptables.ts";
 import type { HostNetwork } from "./host-network.ts";
+import { mayHaveIptablesMasquerade } from "./masquerade.ts";
 import { Remains, teardown } from "./teardown.ts";
 
-/** The selected leases that are proven dead, with their owners' other dead leases. Undefined if there are none. */
-export function findDead(
-  host: HostNetwork,
-  store: LeaseStore,
-  isSelected: (lease: Lease) => boolean,
-): Remains | undefined {
-  const files = store.files;
-  const all = files.readAll();
-  const selected = all.filter((lease) => isSelected(lease));
-  if (selected.length === 0) return undefined;
-  const named = selected.filter((lease) => lease.owner.containerId !== "");
-  const selectedOwners = new Set<string>(named.map((lease) => attachmentKey(lease.owner)));
+/** The dead leases of one owner, or all those that name nobody. */
+interface DeadPod {
+  readonly owner: Attachment;
+  readonly leases: Lease[];
+  /** Whether the owner has no other lease that may be live. Only then are its rules and records removed too. */
+  readonly isWhole: boolean;
+  /** Whether removing its rules may take several runs of iptables. */
+  readonly needsIptables: boolean;
+}
 
-  const judge = host.judge(files, store.addressesInUse());
-  const dead: Lease[] = [];
-  const survivors = new Set<string>();
-  for (const lease of all) {
-    if (!isSelected(lease) && !selectedOwners.has(attachmentKey(lease.owner))) continue;
-    if (judge.stateOf(lease) === "dead") dead.push(lease);
-    else survivors.add(attachmentKey(lease.owner));
+function deadPod(host: HostNetwork, owner: Attachment, leases: Lease[], isWhole: boolean): DeadPod {
+  const addresses = leases.map((lease) => lease.address);
+  return { owner, leases, isWhole, needsIptables: isWhole && mayHaveIptablesMasquerade(host, owner, addresses, true) };
+}
+
+/** The selected leases that are proven dead, with their owners' other dead leases. */
+function findDeadPods(host: HostNetwork, store: LeaseStore, isSelected: (lease: Lease) => boolean): DeadPod[] {
+  const byOwner = new Map<string, Lease[]>();
+  const selectedOwners: Attachment[] = [];
+  for (const lease of store.files.readAll()) {
+    if (isSelected(lease)) selectedOwners.push(lease.owner);
+    else if (lease.owner.containerId === "") continue;
+    const key = attachmentKey(lease.owner);
+    const leases: Lease[] = byOwner.get(key) ?? [];
+    leases.push(lease);
+    byOwner.set(key, leases);
   }
-  if (dead.length === 0) return undefined;
-  const owners = distinctAttachments(dead.map((lease) => lease.owner));
-  const gone = owners.filter((owner) => owner.containerId !== "" && !survivors.has(attachmentKey(owner)));
-  return remainsOfDead(files, gone, dead);
+  const pods: DeadPod[] = [];
+  if (selectedOwners.length === 0) return pods;
+
+  const judge = host.judge(store.files, store.addressesInUse());
+  for (const owner of distinctAttachments(selectedOwners)) {
+    const leases: Lease[] = byOwner.get(attachmentKey(owner)) ?? [];
+    const dead = leases.filter((lease) => judge.stateOf(lease) === "dead");
+    if (dead.length > 0)
+      pods.push(deadPod(host, owner, dead, owner.containerId !== "" && dead.length === leases.length));
+  }
+  return pods;
 }
 
 /** Another call may free a lease and give its address out before we have the lock again. So each file is told by its identity. */
-function remainsOfDead(files: LeaseFiles, owners: readonly Attachment[], leases: readonly Lease[]): Remains {
-  const remains = new Remains("dead", owners);
+function remainsOfDead(files: LeaseFiles, pods: readonly DeadPod[]): Remains {
+  const remains = new Remains(
+    "dead",
+    pods.filter((pod) => pod.isWhole).map((pod) => pod.owner),
+  );
+  const leases = pods.flatMap((pod) => pod.leases);
   const identities = new Map<string, string>();
   for (const { address } of leases) {
     remains.addresses.push(address);
     identities.set(address.text, files.identity(address));
   }
-  remains.mayHaveIptablesMasquerade = true;
+  remains.mayHaveIptablesMasquerade = pods.some((pod) => pod.needsIptables);
   remains.pickLeases = (_store) =>
-    leases.filter((lease) => files.identity(lease.address) === (identities.get(lease.address.text) ?? ""));
+    leases.filter(({ address, owner }) => {
+      const now = files.identity(address) === (identities.get(address.text) ?? "") ? files.read(address) : undefined;
+      return now !== undefined && sameAttachment(now.owner, owner);
+    });
   return remains;
+}
+
+/**
+ * What an ADD should tear down to make room, or undefined if none of the selected leases is proven dead. Pods that need
+ * no iptables go all at once. Of the others it takes one, at random, so that concurrent ADDs take different ones.
+ */
+export function findRoom(
+  host: HostNetwork,
+  store: LeaseStore,
+  isSelected: (lease: Lease) => boolean,
+): Remains | undefined {
+  const pods = findDeadPods(host, store, isSelected);
+  if (pods.length === 0) return undefined;
+  const quick = hasIptablesNat(host.nft) ? pods.filter((pod) => !pod.needsIptables) : pods;
+  const position = Math.floor(Math.random() * pods.length);
+  return remainsOfDead(store.files, quick.length > 0 ? quick : pods.slice(position, position + 1));
 }
 
 /** For an ADD that finds no room: why some of the selected leases are neither live nor dead, if that is so. */
@@ -92,8 +130,8 @@ export function removeLeaselessOwners(host: HostNetwork): void {
   bestEffort("remove what deleted pods left", () => {
     const found: Remains[] = [];
     host.withLeasesForCleanup((store) => {
-      const owners = findLeaseless(store);
-      if (owners.length > 0) found.push(remainsOfDead(store.files, owners, []));
+      const pods = findLeaseless(store).map((owner) => deadPod(host, owner, [], true));
+      if (pods.length > 0) found.push(remainsOfDead(store.files, pods));
     });
     for (const remains of found) teardown(host, remains);
   });
@@ -104,8 +142,8 @@ export function reclaimDead(host: HostNetwork, isSelected: (lease: Lease) => boo
   const found: Remains[] = [];
   host.withLeasesForCleanup((store) => {
     store.refresh();
-    const remains = findDead(host, store, isSelected);
-    if (remains !== undefined) found.push(remains);
+    const pods = findDeadPods(host, store, isSelected);
+    if (pods.length > 0) found.push(remainsOfDead(store.files, pods));
   });
   const reclaimed = found.flatMap((remains) => teardown(host, remains));
   removeLeaselessOwners(host);

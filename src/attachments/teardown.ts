@@ -1,8 +1,8 @@
 // The one place where a pod is taken apart, for DEL, a failed ADD, reclaim and GC. The order is links, every kind of
 // resource, leases, saved config, record. So an address is free only when nothing leads to it any more, and after a
 // kill at any point the next call still finds what is left.
-import type { Attachment } from "../cni/attachment.ts";
-import { runAll } from "../cni/steps.ts";
+import { type Attachment, sameAttachment } from "../cni/attachment.ts";
+import { bestEffort, runAll } from "../cni/steps.ts";
 import type { Address } from "../ip/address.ts";
 import type { Lease } from "../ipam/store/lease-files.ts";
 import { removeRecord } from "../ipam/store/records.ts";
@@ -10,8 +10,9 @@ import type { LeaseStore } from "../ipam/store/store.ts";
 import { deleteLinksPromptly } from "../netlink/route/link-removal.ts";
 import { onlyOwners } from "../rules/owner-filter.ts";
 import type { HostNetwork } from "./host-network.ts";
+import { masqueradeAgain } from "./masquerade.ts";
 import { type Occasion, removeResources, type ResourceKind, resourceKinds } from "./resource-kinds.ts";
-import { IPTABLES_MASQUERADE, type VethAlias } from "./veth-alias.ts";
+import { IPTABLES_MASQUERADE, parseAlias, type VethAlias } from "./veth-alias.ts";
 
 /** What is known to be left of some attachments of one network. The caller fills it in. */
 export class Remains {
@@ -61,37 +62,64 @@ function removeLinks(host: HostNetwork, remains: Remains): ResourceKind[] {
   return unsettled;
 }
 
-function releaseLeases(host: HostNetwork, remains: Remains): Lease[] {
-  const pickLeases = remains.pickLeases;
-  let released: Lease[] = [];
-  if (pickLeases === undefined) return released;
-  host.withLeasesForCleanup((store) => {
-    released = pickLeases(store);
-    for (const lease of released) store.remove(lease);
-    for (const owner of remains.owners) {
-      // On other occasions flannel drops the saved config itself, after an external IPAM plugin has had its DEL.
-      if (remains.occasion === "dead") {
-        if (store.leasesOf(owner).length > 0) continue; // it has been added again
-        host.savedConfigs.forget(owner);
-      }
-      removeRecord(store.files, owner);
+/** Frees the leases, saved configs and records of all but the owners that have been added again. */
+function release(
+  host: HostNetwork,
+  store: LeaseStore,
+  remains: Remains,
+  picked: readonly Lease[],
+  back: readonly Attachment[],
+): Lease[] {
+  const isBack = (owner: Attachment): boolean => back.some((other) => sameAttachment(owner, other));
+  const released = picked.filter((lease) => !isBack(lease.owner));
+  for (const lease of released) store.remove(lease);
+  for (const owner of remains.owners) {
+    if (isBack(owner)) continue;
+    // On other occasions flannel drops the saved config itself, after an external IPAM plugin has had its DEL.
+    if (remains.occasion === "dead") {
+      if (store.leasesOf(owner).length > 0) continue; // upstream has added it again
+      host.savedConfigs.forget(owner);
     }
-  });
+    removeRecord(store.files, owner);
+  }
   return released;
+}
+
+/** Between our look for a new veth and our removal of a rule, the rule may have become the new pod's. */
+function giveRulesBack(host: HostNetwork, owner: Attachment): void {
+  const alias = parseAlias(host.newVethOf(owner)?.alias ?? "");
+  if (alias === undefined) return;
+  bestEffort(`restore the masquerade of ${owner.containerId}`, () => {
+    masqueradeAgain(host, owner, alias);
+  });
 }
 
 /** Returns the leases that it freed. The caller must hold no lock, since this may start programs and a child. */
 export function teardown(host: HostNetwork, remains: Remains): Lease[] {
+  const { occasion, owners, addresses, mayHaveIptablesMasquerade, pickLeases } = remains;
+  const isBack = (owner: Attachment): boolean => host.newVethOf(owner) !== undefined;
   const kinds = removeLinks(host, remains);
   if (kinds.length > 0) {
-    removeResources(host, kinds, {
-      occasion: remains.occasion,
-      filter: onlyOwners(host.conf.name, remains.owners),
-      addresses: remains.addresses,
-      mayHaveIptablesMasquerade: remains.mayHaveIptablesMasquerade,
-    });
+    const filter = onlyOwners(
+      host.conf.name,
+      owners.filter((owner) => !isBack(owner)),
+    );
+    filter.isBack = isBack;
+    if (filter.owners.length > 0)
+      removeResources(host, kinds, { occasion, filter, addresses, mayHaveIptablesMasquerade });
   }
-  return releaseLeases(host, remains);
+  if (pickLeases === undefined) return [];
+
+  let released: Lease[] = [];
+  // Without leases of our own there is no lock to ask under, and `giveRulesBack` asks for itself.
+  let back = owners;
+  host.withLeasesForCleanup((store) => {
+    // An ADD makes its veth before it takes this lock, so an owner without one has no new lease.
+    back = owners.filter((owner) => isBack(owner));
+    released = release(host, store, remains, pickLeases(store), back);
+  });
+  for (const owner of back) giveRulesBack(host, owner);
+  return released;
 }
 
 /** For an ADD that has made its veth, and so far nothing else. */

@@ -3,7 +3,8 @@
 import { type Attachment, attachmentTag, sameAttachment } from "../cni/attachment.ts";
 import { formatMac } from "../ip/mac.ts";
 import { type Link, linkByName } from "../netlink/route/link.ts";
-import type { Netlink } from "../netlink/socket.ts";
+import { Netlink, NETLINK_ROUTE } from "../netlink/socket.ts";
+import { KernelTransport } from "../netlink/transport.ts";
 import { hash32 } from "../sys/digest.ts";
 import { parseAlias } from "./veth-alias.ts";
 
@@ -56,4 +57,23 @@ export function findVethOf(host: Netlink, owner: Attachment): Link | undefined {
     if (link !== undefined && isVethOf(link, owner, mac)) return link;
   }
   return undefined;
+}
+
+/**
+ * The veth of an ADD that has come after the owner's earlier veth was deleted. An ADD takes the first of its names that
+ * is free, so one look-up usually tells.
+ */
+export function findNewVethOf(host: Netlink, owner: Attachment): Link | undefined {
+  const mac = vethMac(owner);
+  for (let attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+    const link = linkByName(host, vethName(mac, attempt));
+    if (link === undefined || isVethOf(link, owner, mac)) return link;
+  }
+  return undefined;
+}
+
+/** The same question, for a caller that has no socket. */
+export function hasNewVeth(owner: Attachment): boolean {
+  using socket = new Netlink(new KernelTransport(NETLINK_ROUTE));
+  return findNewVethOf(socket, owner) !== undefined;
 }

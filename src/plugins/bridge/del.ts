@@ -26,7 +26,8 @@ export function del(call: Call, role: BridgeRole): string[] {
   const released = teardown(host, remains);
   removeLeaselessOwners(host);
   const externalIpam = host.files === undefined ? externalIpamOf(call.conf) : undefined;
-  if (externalIpam !== undefined) runPlugin(externalIpam, "DEL", call);
+  // An external IPAM plugin frees by name, so it would free the address of a new ADD that has overtaken us.
+  if (externalIpam !== undefined && host.newVethOf(call.attachment) === undefined) runPlugin(externalIpam, "DEL", call);
   const addresses = remains.alias === undefined ? released.map((lease) => lease.address) : remains.addresses;
   return addresses.map((address) => address.text);
 }

@@ -1,11 +1,11 @@
 // Where an ADD gets its addresses: from nowhere, from our own host-local, or from another plugin.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { describeDoubt, findDead, removeLeaselessOwners } from "../../attachments/reclaim.ts";
+import { describeDoubt, findRoom, removeLeaselessOwners } from "../../attachments/reclaim.ts";
 import { type Remains, teardown } from "../../attachments/teardown.ts";
 import { podName } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
 import { findPlugin, parsePluginResult, runPlugin } from "../../cni/delegate.ts";
-import { CniError, DECODING_FAILURE } from "../../cni/errors.ts";
+import { CniError, DECODING_FAILURE, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
 import { addresslessLegacyResult } from "../../cni/result-parse.ts";
 import { type Dns, emptyResult, type IpConfig, type Result } from "../../cni/result.ts";
@@ -59,6 +59,8 @@ export function sampleAddresses(config: IpamConfig): IpConfig[] {
   return config.sets.flatMap((set) => set.ranges.map((range) => ipConfigOf(range.start, set)));
 }
 
+const RECLAIM_TIMEOUT_SECONDS = 60;
+
 /** The outcome of one turn under the lease lock: the pod's addresses, or dead pods that must go first. */
 interface Turn {
   readonly ips: readonly IpConfig[];
@@ -100,7 +102,7 @@ class BuiltInIpam extends PodIpam {
     claimSubnets(store, this.#config.sets);
     const earlier = earlierLeasesOf(store, this.call.attachment);
     if (earlier.length > 0) {
-      const inTheWay = findDead(host, store, (lease) => earlier.some((own) => own.address.equals(lease.address)));
+      const inTheWay = findRoom(host, store, (lease) => earlier.some((own) => own.address.equals(lease.address)));
       if (inTheWay !== undefined) return { ips: [], inTheWay };
     }
 
@@ -110,15 +112,16 @@ class BuiltInIpam extends PodIpam {
       this.#record(host, store, allocation, made);
       return { ips: allocation.ips, inTheWay: undefined };
     }
-    const inTheWay = findDead(host, store, obstacle.isInTheWay);
+    const inTheWay = findRoom(host, store, obstacle.isInTheWay);
     if (inTheWay !== undefined) return { ips: [], inTheWay };
     throw giveUp(store, allocation, obstacle, describeDoubt(host, store, obstacle.isInTheWay));
   }
 
   assign(host: HostNetwork, made: Remains, _undo: Undo): Result {
     const { files, routes } = this.#config;
-    // Each round frees a lease, or finds that another call has. So the rounds end when the dead leases do.
-    for (;;) {
+    // Another ADD may take the address that we have freed, and we then go round again.
+    const deadline = performance.now() + RECLAIM_TIMEOUT_SECONDS * 1000;
+    while (performance.now() < deadline) {
       const { ips, inTheWay } = host.withLeases(files, (store) => this.#takeTurn(host, store, made));
       if (inTheWay === undefined) {
         removeLeaselessOwners(host);
@@ -126,6 +129,8 @@ class BuiltInIpam extends PodIpam {
       }
       teardown(host, inTheWay);
     }
+    const problem = `timed out after ${RECLAIM_TIMEOUT_SECONDS} s taking back the addresses of dead pods`;
+    throw new CniError(TRY_AGAIN_LATER, problem, "`flannelette gc` takes them all back");
   }
 
   override possibleGateways(): Prefix[] {

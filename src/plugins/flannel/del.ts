@@ -1,6 +1,7 @@
 // flannel's DEL. A saved config is dropped only after its delegate has finished with it.
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { reclaimDead } from "../../attachments/reclaim.ts";
+import { hasNewVeth } from "../../attachments/veth-identity.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
@@ -33,7 +34,9 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
   const owner = call.attachment;
   const saved = new SavedConfigs(dataDirOf(call.conf));
   const released: string[] = [];
+  let hasUsedBridge = false;
   const delWith = (config: NetConf): void => {
+    if (delegateType(config) === BUILT_IN_DELEGATE) hasUsedBridge = true;
     released.push(...delegateFor(builtIn, config, saved, owner).del(withConf(call, config)));
   };
   // For a config that may never have been this pod's. Another program's failure is then only a warning, or the DEL of a
@@ -57,6 +60,7 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
     else delOnSuspicion(renderForCleanup(call.conf));
     reclaimUnderOtherNames(owner, saved);
   }
-  saved.forget(owner);
+  // A new ADD of the same owner may have overtaken this DEL, and the config is then that pod's.
+  saved.forgetUnless(owner, () => hasUsedBridge && hasNewVeth(owner));
   return released;
 }

@@ -27,6 +27,7 @@ export function keeperOf(saved: SavedConfigs, current: Attachment | undefined): 
     save: (call, undo) => {
       saveConfig(saved, call, undo);
     },
+    configsOf: (owner) => saved.allConfigs(owner),
     isAttachedElsewhere: (owner, conf) => {
       const configs: NetConf[] = owner.containerId === "" ? [conf] : [conf, ...saved.allConfigs(owner)];
       return configs.some((config) => !usesBridge(config, bridgeNameOf(conf)));

@@ -197,12 +197,22 @@ export class SavedConfigs {
   }
 
   undo(owner: Attachment, config: NetConf, saving: Saving): void {
-    this.#remove(owner, (entry) => saving.addedEntry && isFor(entry, owner, config), saving.createdUpstreamFile);
+    this.#remove(
+      owner,
+      (entry) => saving.addedEntry && isFor(entry, owner, config),
+      saving.createdUpstreamFile,
+      () => false,
+    );
   }
 
   /** An owner with no interface has no entry, but may have upstream's file. */
   forget(owner: Attachment): void {
-    this.#remove(owner, (entry) => sameAttachment(entry.owner, owner), true);
+    this.forgetUnless(owner, () => false);
+  }
+
+  /** `isInUse` is asked under the file's lock. An ADD that begins after that saves its config again when it ends. */
+  forgetUnless(owner: Attachment, isInUse: () => boolean): void {
+    this.#remove(owner, (entry) => sameAttachment(entry.owner, owner), true, isInUse);
   }
 
   /** Removes upstream's file if it is the owner's, or hands it on to the container's next attachment. */
@@ -233,13 +243,19 @@ export class SavedConfigs {
     }
   }
 
-  #remove(owner: Attachment, isGone: (entry: SavedEntry) => boolean, withUpstreamFile: boolean): void {
+  #remove(
+    owner: Attachment,
+    isGone: (entry: SavedEntry) => boolean,
+    withUpstreamFile: boolean,
+    isInUse: () => boolean,
+  ): void {
     const locked = this.#lockIfPresent(owner.containerId);
     if (locked === undefined) {
-      if (withUpstreamFile) this.#vacateUpstreamFile(owner, [], []);
+      if (withUpstreamFile && !isInUse()) this.#vacateUpstreamFile(owner, [], []);
       return;
     }
     using file = locked;
+    if (isInUse()) return;
     const saved = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
     const gone = saved.entries.filter((entry) => isGone(entry));
     const staying = saved.entries.filter((entry) => !isGone(entry));

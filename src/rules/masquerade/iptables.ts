@@ -79,6 +79,21 @@ function mayOwn(user: Attachment, chain: string): boolean {
   return user.containerId === "" || masqueradeChainOf(user.network, user.containerId) === chain;
 }
 
+/** A DEL and a reclaim may be removing the same pod's rules. So a refusal counts only if `query` still finds the object. */
+function removeUnlessGone(iptables: Iptables, removal: readonly string[], query: readonly string[]): void {
+  if (iptables.runIfUsable(removal) !== undefined || iptables.runIfUsable(query) === undefined) return;
+  iptables.run(removal);
+}
+
+function natTable(family: Family): Table {
+  return new Table(family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6, "nat");
+}
+
+/** Whether either variant of iptables has a nat table here. Without one, no pod has rules that need the program. */
+export function hasIptablesNat(nft: Nftables): boolean {
+  return FAMILIES.some((family) => hasLegacyNat(family) || nft.hasTable(natTable(family)));
+}
+
 function removeChain(
   iptables: Iptables,
   chain: string,
@@ -91,12 +106,15 @@ function removeChain(
   for (const { source, comment } of own) {
     // Old releases jumped for the whole subnet.
     if (source.hostBits() === 0 && usersOf(source.address).some((user) => mayOwn(user, chain))) isStillUsed = true;
-    else iptables.run(["-D", "POSTROUTING", "-s", source.text, ...commented(comment, chain)]);
+    else {
+      const jump = ["POSTROUTING", "-s", source.text, ...commented(comment, chain)];
+      removeUnlessGone(iptables, ["-D", ...jump], ["-C", ...jump]);
+    }
   }
   if (isStillUsed) return;
-  const flush = ["-F", chain];
-  const flushed = isKnown || own.length > 0 ? iptables.run(flush) : iptables.runIfUsable(flush);
-  if (flushed !== undefined) iptables.run(["-X", chain]);
+  if (isKnown || own.length > 0) removeUnlessGone(iptables, ["-F", chain], ["-S", chain]);
+  else if (iptables.runIfUsable(["-F", chain]) === undefined) return;
+  removeUnlessGone(iptables, ["-X", chain], ["-S", chain]);
 }
 
 function sweepFamily(
@@ -107,7 +125,7 @@ function sweepFamily(
   usersOf: UsersOf,
 ): void {
   // iptables-nft keeps its rules in nftables, where we can look without starting a program.
-  const nat = new Table(family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6, "nat");
+  const nat = natTable(family);
   const inLegacy = checksLegacy && hasLegacyNat(family);
   if (!inLegacy && !nft.hasTable(nat)) return;
   const listed = filter.isAllBut

@@ -48,6 +48,7 @@ export function resealed(index: Buffer): Buffer {
   copy.writeUInt32LE(0, 28); // the generation
   copy.writeUInt32LE(probedDirectory().modifiedMs / 1000, 32);
   copy.writeDoubleLE(probedDirectory().inode, 36);
+  copy.writeDoubleLE(probedDirectory().changedMs, 100);
   copy.writeUInt32LE(checksum(copy.subarray(0, 100), 0), 0);
   for (let number = 0; (number + 2) * PAGE_SIZE <= copy.length; number++) {
     const page = copy.subarray((number + 1) * PAGE_SIZE, (number + 2) * PAGE_SIZE);
