@@ -137,6 +137,12 @@ export function setPromiscuous(index: number): Request {
   return change(index, IFF_PROMISC);
 }
 
+export function setMaster(index: number, bridgeIndex: number): Request {
+  const request = change(index, 0);
+  request.u32(IFLA_MASTER, bridgeIndex);
+  return request;
+}
+
 export function setMac(index: number, mac: string): Request {
   const request = change(index, 0);
   request.bytes(IFLA_ADDRESS, macBytes(mac));

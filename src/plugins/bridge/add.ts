@@ -9,15 +9,17 @@ import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import { type Interface, plainInterface, type Result } from "../../cni/result.ts";
 import { allOrNothing, type Undo } from "../../cni/undo.ts";
 import { requireVersionFor } from "../../cni/versions.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import { awaitHostLink } from "../../netlink/route/carrier.ts";
 import type { Link, NamedLink } from "../../netlink/route/link.ts";
 import type { Namespace } from "../../sys/namespace.ts";
-import { type Addressing, completeAddressing, gatewaysOf } from "./addressing.ts";
+import { completeAddressing, gatewaysOf } from "./addressing.ts";
 import { ensureBridge } from "./bridge-device.ts";
 import { type BridgeConfig, KNOWN_ARGUMENTS, parseBridgeConfig, requestedMac } from "./config.ts";
 import { ensureGateways } from "./gateway.ts";
 import { type PodIpam, podIpamFor } from "./ipam.ts";
 import { PodInterface } from "./pod-interface.ts";
+import { reattachAll } from "./reattach.ts";
 import type { BridgeRole } from "./role.ts";
 import { aliasFor, type AttachedPod, installRules, setAlias } from "./rules.ts";
 import { configurePort, createVeth } from "./veth.ts";
@@ -35,12 +37,23 @@ interface Adding {
 }
 
 /** Returns the link that holds the gateway addresses. */
-function ensureGatewayLink(adding: Adding, bridge: Link, addressing: Addressing): Link {
+function ensureGatewayLink(adding: Adding, bridge: Link, gateways: readonly Prefix[]): Link {
   const { host, config, role, ipam } = adding;
   if (!config.isGateway) return bridge;
   const link = config.vlans.access === 0 ? bridge : ensureVlanGateway(host.socket, config, bridge);
-  ensureGateways(host, config, role.ownsBridge, link, gatewaysOf(addressing.ips), () => ipam.possibleGateways());
+  ensureGateways(host, config, role.ownsBridge, link, gateways, () => ipam.possibleGateways());
   return link;
+}
+
+/** Gives the pods of a deleted bridge their ports and gateways back, whatever becomes of this ADD. Returns whether there are any. */
+function takePodsBack(adding: Adding, bridge: Link): boolean {
+  const addresses = reattachAll(adding.host, adding.config, bridge).flatMap((pod) => [...pod.addresses]);
+  if (addresses.length === 0) return false;
+  const gateways = adding.ipam
+    .possibleGateways()
+    .filter((gateway) => addresses.some((address) => gateway.contains(address)));
+  ensureGatewayLink(adding, bridge, gateways);
+  return true;
 }
 
 /** The kernel acts on a new carrier a little later. Until then the bridge drops what the pod sends. */
@@ -56,7 +69,7 @@ function awaitForwarding(host: HostNetwork, veth: NamedLink, bridge: Link, gatew
 function attach(adding: Adding, undo: Undo): Result {
   const { call, config, ipam, namespace, host } = adding;
   const owner = call.attachment;
-  const bridge = ensureBridge(host.socket, config);
+  const bridge = ensureBridge(host.socket, config, (down) => takePodsBack(adding, down));
 
   const veth = createVeth(
     host.socket,
@@ -81,7 +94,7 @@ function attach(adding: Adding, undo: Undo): Result {
   const alias = aliasFor(config, pod, config.masquerade);
   setAlias(host, config, pod, alias);
 
-  const gatewayLink = ensureGatewayLink(adding, bridge, addressing);
+  const gatewayLink = ensureGatewayLink(adding, bridge, gatewaysOf(addressing.ips));
 
   if (alias.rules.length > 0) {
     made.goByAlias(alias);

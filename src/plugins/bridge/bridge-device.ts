@@ -4,7 +4,7 @@ import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import { withContext } from "../../cni/steps.ts";
 import { formatMac, macBytes, ZERO_MAC } from "../../ip/mac.ts";
-import { newBridge, setMac, setPromiscuous, setUp } from "../../netlink/route/link-requests.ts";
+import { newBridge, setMac, setPromiscuous, setUp, setUpWithArpNotify } from "../../netlink/route/link-requests.ts";
 import { type Link, linkByName, requireLink } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { hash32 } from "../../sys/digest.ts";
@@ -61,8 +61,11 @@ function create(host: Netlink, config: BridgeConfig): Link {
   return requireLink(host, config.bridge);
 }
 
-/** Returns the bridge as it was before it was brought up. */
-export function ensureBridge(host: Netlink, config: BridgeConfig): Link {
+/**
+ * Returns the bridge as it was before it was brought up. `whileDown` runs first if it is down, as a new one is, and says
+ * whether pods are on it already. It is brought up last, so that after a kill the next ADD does that work again.
+ */
+export function ensureBridge(host: Netlink, config: BridgeConfig, whileDown: (bridge: Link) => boolean): Link {
   return withContext(`failed to create bridge ${quoted(config.bridge)}`, () => {
     const found = linkByName(host, config.bridge) ?? create(host, config);
     if (found.kind !== "bridge") {
@@ -72,17 +75,19 @@ export function ensureBridge(host: Netlink, config: BridgeConfig): Link {
     const isOurs = found.mac === sealedMac(macBytes(found.mac));
     const bridge = isOurs ? found : adopt(host, found);
     if (config.promiscMode && !bridge.isPromiscuous) host.change("set promiscuous mode", setPromiscuous(bridge.index));
-    if (!bridge.isUp) bringUpAsRouter(host, bridge, isOurs);
+    if (!bridge.isUp) bringUpAsRouter(host, bridge, isOurs, whileDown(bridge));
     return bridge;
   });
 }
 
 /**
  * While its link-local address is tentative, the host cannot ask for a pod's MAC on behalf of a forwarded packet.
- * So a link that we made skips duplicate detection.
+ * So a link that we made skips duplicate detection. With `announces`, the kernel tells the pods its MAC as it comes up:
+ * they may remember that of a bridge that was deleted.
  */
-export function bringUpAsRouter(host: Netlink, link: Link, isOurs: boolean): void {
+export function bringUpAsRouter(host: Netlink, link: Link, isOurs: boolean, announces: boolean): void {
   trySysctl(`ipv6/conf/${link.name}/accept_ra`, "0");
   if (isOurs) trySysctl(`ipv6/conf/${link.name}/accept_dad`, "0");
-  host.change(`bring ${link.name} up`, setUp(link.index));
+  if (announces) trySysctl(`ipv6/conf/${link.name}/ndisc_notify`, "1");
+  host.change(`bring ${link.name} up`, announces ? setUpWithArpNotify(link.index) : setUp(link.index));
 }
