@@ -12,7 +12,7 @@ import { mayHaveIptablesMasquerade } from "./masquerade.ts";
 import type { Occasion } from "./resource-kinds.ts";
 import { Remains } from "./teardown.ts";
 import type { VethAlias } from "./veth-alias.ts";
-import { findVethOf, isVethName, isVethOf, vethMac } from "./veth-identity.ts";
+import { isVethName, isVethOf, vethMac } from "./veth-identity.ts";
 import { lazyInventory } from "./veth-inventory.ts";
 
 /** The leases that name the owner, and any of `given` whose file has since been emptied. */
@@ -59,17 +59,16 @@ function isNewVeth(link: Link, owner: Attachment): boolean {
   return isVethName(link.name, mac) && isVethOf(link, owner, mac);
 }
 
-/** What the search has found of one owner. */
-class Traces {
+/** What has been found of one owner. `veth` is what is under its names, and `netns` its pod, or "". */
+export class Traces {
   readonly owner: Attachment;
   link: Link | undefined;
   /** What the pod's interface shows. */
   readonly shown: Address[] = [];
   readonly leased: Address[] = [];
 
-  constructor(host: HostNetwork, owner: Attachment, netns: string) {
+  constructor(host: HostNetwork, owner: Attachment, veth: Link | undefined, netns: string) {
     this.owner = owner;
-    const veth = findVethOf(host.socket, owner);
     const found = veth === undefined ? findThroughNamespace(host, owner, netns) : undefined;
     this.link = veth;
     if (found === undefined || isNewVeth(found.link, owner)) return;
@@ -78,14 +77,8 @@ class Traces {
   }
 }
 
-/** Looks for every trace of the owners, whoever added them. `netns` is the pod of a single owner, or "". */
-export function searchForRemains(
-  host: HostNetwork,
-  occasion: Occasion,
-  owners: readonly Attachment[],
-  netns: string,
-): Remains {
-  const all = owners.map((owner) => new Traces(host, owner, netns));
+/** Completes the traces from the leases and records, whoever added the pods. */
+export function searchForRemains(host: HostNetwork, occasion: Occasion, all: readonly Traces[]): Remains {
   const identities = new Set<string>();
   host.withLeasesForCleanup((store) => {
     const inventory = lazyInventory(host.socket);
@@ -99,7 +92,10 @@ export function searchForRemains(
     }
   });
 
-  const remains = new Remains(occasion, owners);
+  const remains = new Remains(
+    occasion,
+    all.map((traces) => traces.owner),
+  );
   for (const { owner, link, shown, leased } of all) {
     if (link !== undefined) remains.links.push(link.index);
     remains.addresses.push(...shown.concat(leased));

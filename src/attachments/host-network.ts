@@ -67,6 +67,10 @@ export class HostNetwork {
     return new PeerReader(this.socket).read(veth).isDying ? undefined : veth;
   }
 
+  isBack(owner: Attachment): boolean {
+    return this.newVethOf(owner) !== undefined;
+  }
+
   judge(files: LeaseFiles, inUse: AddressesInUse): Judge {
     return new Judge(files, setsIfValid(this.conf), inUse, (owner) =>
       this.savedConfigs.isAttachedElsewhere(owner, this.conf),

@@ -94,20 +94,31 @@ function giveRulesBack(host: HostNetwork, owner: Attachment): void {
   });
 }
 
+function removeResourcesOf(host: HostNetwork, kinds: readonly ResourceKind[], remains: Remains): void {
+  const { occasion, addresses, mayHaveIptablesMasquerade } = remains;
+  const owners = remains.owners.filter((owner) => !host.isBack(owner));
+  if (owners.length === 0) return;
+  try {
+    removeResources(host, kinds, {
+      occasion,
+      filter: onlyOwners(host.conf.name, owners),
+      addresses,
+      mayHaveIptablesMasquerade,
+    });
+  } catch (error) {
+    // A new ADD makes a removal fail when it starts to use a chain that we are deleting.
+    const back = owners.filter((owner) => host.isBack(owner));
+    if (back.length === owners.length) return;
+    for (const owner of back) giveRulesBack(host, owner);
+    throw error;
+  }
+}
+
 /** Returns the leases that it freed. The caller must hold no lock, since this may start programs and a child. */
 export function teardown(host: HostNetwork, remains: Remains): Lease[] {
-  const { occasion, owners, addresses, mayHaveIptablesMasquerade, pickLeases } = remains;
-  const isBack = (owner: Attachment): boolean => host.newVethOf(owner) !== undefined;
+  const { owners, pickLeases } = remains;
   const kinds = removeLinks(host, remains);
-  if (kinds.length > 0) {
-    const filter = onlyOwners(
-      host.conf.name,
-      owners.filter((owner) => !isBack(owner)),
-    );
-    filter.isBack = isBack;
-    if (filter.owners.length > 0)
-      removeResources(host, kinds, { occasion, filter, addresses, mayHaveIptablesMasquerade });
-  }
+  if (kinds.length > 0) removeResourcesOf(host, kinds, remains);
   if (pickLeases === undefined) return [];
 
   let released: Lease[] = [];
@@ -115,7 +126,7 @@ export function teardown(host: HostNetwork, remains: Remains): Lease[] {
   let back = owners;
   host.withLeasesForCleanup((store) => {
     // An ADD makes its veth before it takes this lock, so an owner without one has no new lease.
-    back = owners.filter((owner) => isBack(owner));
+    back = owners.filter((owner) => host.isBack(owner));
     released = release(host, store, remains, pickLeases(store), back);
   });
   for (const owner of back) giveRulesBack(host, owner);

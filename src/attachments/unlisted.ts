@@ -4,11 +4,11 @@ import type { ValidAttachments } from "../cni/valid-attachments.ts";
 import { recordedOwners } from "../ipam/store/records.ts";
 import { allOwnersExcept } from "../rules/owner-filter.ts";
 import { listSpoofChecks, possibleOwners } from "../rules/spoof-check.ts";
-import { searchForRemains } from "./find-remains.ts";
+import { searchForRemains, Traces } from "./find-remains.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { removeResources, resourceKinds } from "./resource-kinds.ts";
 import { teardown } from "./teardown.ts";
-import { isVethName, vethMac } from "./veth-identity.ts";
+import { findVethOf, isVethName, vethMac } from "./veth-identity.ts";
 
 /**
  * A spoof check names "<id>-<interface>" and no network, and both parts may hold hyphens. It also names its veth, whose
@@ -37,7 +37,8 @@ function knownOwners(host: HostNetwork): Attachment[] {
 
 export function removeUnlisted(host: HostNetwork, valid: ValidAttachments): void {
   const unlisted = knownOwners(host).filter((owner) => !valid.includes(owner));
-  if (unlisted.length > 0) teardown(host, searchForRemains(host, "unlisted", unlisted, ""));
+  const traces = unlisted.map((owner) => new Traces(host, owner, findVethOf(host.socket, owner), ""));
+  if (traces.length > 0) teardown(host, searchForRemains(host, "unlisted", traces));
   // Rules can outlast every other trace of their owner.
   const filter = allOwnersExcept(host.conf.name, valid.list);
   removeResources(host, resourceKinds(), {

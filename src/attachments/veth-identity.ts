@@ -3,8 +3,7 @@
 import { type Attachment, attachmentTag, sameAttachment } from "../cni/attachment.ts";
 import { formatMac } from "../ip/mac.ts";
 import { type Link, linkByName } from "../netlink/route/link.ts";
-import { Netlink, NETLINK_ROUTE } from "../netlink/socket.ts";
-import { KernelTransport } from "../netlink/transport.ts";
+import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
 import { hash32 } from "../sys/digest.ts";
 import { parseAlias } from "./veth-alias.ts";
 
@@ -74,6 +73,6 @@ export function findNewVethOf(host: Netlink, owner: Attachment): Link | undefine
 
 /** The same question, for a caller that has no socket. */
 export function hasNewVeth(owner: Attachment): boolean {
-  using socket = new Netlink(new KernelTransport(NETLINK_ROUTE));
+  using socket = openNetlink(NETLINK_ROUTE);
   return findNewVethOf(socket, owner) !== undefined;
 }

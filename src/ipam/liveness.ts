@@ -85,7 +85,7 @@ export class Judge {
     const namespaces = this.#recordedNamespaces();
     const isOnNode = namespaces.has(ownNamespaceInode());
     if (namespaces.size > (isOnNode ? 1 : 0)) return OTHER_NAMESPACE;
-    if (!isOnNode && !this.#inUse.hasBridge) {
+    if (!isOnNode && !this.#inUse.hasBridge && owner.containerId !== "") {
       return "the network's bridge does not exist here, so this may not be the node's network namespace";
     }
     return this.#everyPortIsExplained

@@ -6,8 +6,6 @@ export class OwnerFilter {
   readonly owners: readonly Attachment[];
   /** Whether `owners` are the ones to spare. */
   readonly isAllBut: boolean;
-  /** Asks the kernel whether a selected owner has been added again since it was selected. It is then to be spared. */
-  isBack: (owner: Attachment) => boolean = (_owner) => false;
 
   constructor(network: string, owners: readonly Attachment[], isAllBut: boolean) {
     this.network = network;

@@ -27,6 +27,11 @@ export function statusOf(stats: Stats): FileStatus {
   };
 }
 
+/** Tells a file from a later one of the same name and content, and from itself after a change. */
+export function identityOf(status: FileStatus | undefined): string {
+  return status === undefined ? "" : `${status.inode}@${Math.floor(status.changedMs)}`;
+}
+
 export type Access = "read" | "read-or-create" | "write" | "update" | "update-or-create" | "create-new" | "append";
 
 // fcntl.h

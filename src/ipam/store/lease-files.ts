@@ -8,7 +8,7 @@ import { type Attachment, isIdentifier, OWN_DIRECTORY } from "../../cni/attachme
 import { openLocked } from "../../cni/lock.ts";
 import { type Address, parseAddress } from "../../ip/address.ts";
 import { EFBIG, EISDIR, errnoOf } from "../../sys/errno.ts";
-import type { File, FileStatus } from "../../sys/file.ts";
+import { type File, identityOf } from "../../sys/file.ts";
 import {
   createExclusively,
   listDirectory,
@@ -35,11 +35,6 @@ export interface Lease {
 export function isLeasedTo(lease: Lease | undefined, owner: Attachment): boolean {
   if (lease === undefined || lease.owner.containerId !== owner.containerId) return false;
   return lease.owner.ifName === owner.ifName || lease.owner.ifName === "";
-}
-
-/** Tells a file from a later one of the same name and content. */
-function identityOf(status: FileStatus | undefined): string {
-  return status === undefined ? "" : `${status.inode}@${Math.floor(status.changedMs)}`;
 }
 
 /** Something that is no lease or cursor at all reads as rubbish. */

@@ -4,7 +4,7 @@ import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import { withContext } from "../../cni/steps.ts";
 import { formatMac, macBytes, ZERO_MAC } from "../../ip/mac.ts";
-import { newBridge, setMac, setPromiscuous, setUp, setUpWithArpNotify } from "../../netlink/route/link-requests.ts";
+import { newBridge, setMac, setPromiscuous, setUp } from "../../netlink/route/link-requests.ts";
 import { type Link, linkByName, requireLink } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { hash32 } from "../../sys/digest.ts";
@@ -88,6 +88,9 @@ export function ensureBridge(host: Netlink, config: BridgeConfig, whileDown: (br
 export function bringUpAsRouter(host: Netlink, link: Link, isOurs: boolean, announces: boolean): void {
   trySysctl(`ipv6/conf/${link.name}/accept_ra`, "0");
   if (isOurs) trySysctl(`ipv6/conf/${link.name}/accept_dad`, "0");
-  if (announces) trySysctl(`ipv6/conf/${link.name}/ndisc_notify`, "1");
-  host.change(`bring ${link.name} up`, announces ? setUpWithArpNotify(link.index) : setUp(link.index));
+  if (announces) {
+    trySysctl(`ipv4/conf/${link.name}/arp_notify`, "1");
+    trySysctl(`ipv6/conf/${link.name}/ndisc_notify`, "1");
+  }
+  host.change(`bring ${link.name} up`, setUp(link.index));
 }

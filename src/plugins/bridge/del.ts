@@ -1,7 +1,8 @@
 // DEL. It needs neither the namespace nor a valid config, and removes only what its attachment owns.
-import { remainsByAlias, searchForRemains } from "../../attachments/find-remains.ts";
+import { remainsByAlias, searchForRemains, Traces } from "../../attachments/find-remains.ts";
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { removeLeaselessOwners } from "../../attachments/reclaim.ts";
+import type { Occasion } from "../../attachments/resource-kinds.ts";
 import { type Remains, teardown } from "../../attachments/teardown.ts";
 import { parseAlias } from "../../attachments/veth-alias.ts";
 import { findVethOf } from "../../attachments/veth-identity.ts";
@@ -12,11 +13,13 @@ import type { BridgeRole } from "./role.ts";
 
 function findRemains(host: HostNetwork, call: Call): Remains {
   const owner = call.attachment;
-  if (call.verb === "GC") return searchForRemains(host, "unlisted", [owner], call.netns);
+  const occasion: Occasion = call.verb === "GC" ? "unlisted" : "DEL";
   const veth = findVethOf(host.socket, owner);
   const alias = veth === undefined ? undefined : parseAlias(veth.alias);
-  if (veth !== undefined && alias !== undefined && alias.listsAddresses) return remainsByAlias(owner, veth, alias);
-  return searchForRemains(host, "DEL", [owner], call.netns);
+  if (occasion === "DEL" && veth !== undefined && alias !== undefined && alias.listsAddresses) {
+    return remainsByAlias(owner, veth, alias);
+  }
+  return searchForRemains(host, occasion, [new Traces(host, owner, veth, call.netns)]);
 }
 
 /** Returns the addresses that the pod had, as far as they are known. */
@@ -27,7 +30,7 @@ export function del(call: Call, role: BridgeRole): string[] {
   removeLeaselessOwners(host);
   const externalIpam = host.files === undefined ? externalIpamOf(call.conf) : undefined;
   // An external IPAM plugin frees by name, so it would free the address of a new ADD that has overtaken us.
-  if (externalIpam !== undefined && host.newVethOf(call.attachment) === undefined) runPlugin(externalIpam, "DEL", call);
+  if (externalIpam !== undefined && !host.isBack(call.attachment)) runPlugin(externalIpam, "DEL", call);
   const addresses = remains.alias === undefined ? released.map((lease) => lease.address) : remains.addresses;
   return addresses.map((address) => address.text);
 }

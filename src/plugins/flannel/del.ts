@@ -34,9 +34,7 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
   const owner = call.attachment;
   const saved = new SavedConfigs(dataDirOf(call.conf));
   const released: string[] = [];
-  let hasUsedBridge = false;
   const delWith = (config: NetConf): void => {
-    if (delegateType(config) === BUILT_IN_DELEGATE) hasUsedBridge = true;
     released.push(...delegateFor(builtIn, config, saved, owner).del(withConf(call, config)));
   };
   // For a config that may never have been this pod's. Another program's failure is then only a warning, or the DEL of a
@@ -49,6 +47,7 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
       });
   };
 
+  const revision = saved.revisionOf(owner.containerId);
   const own = saved.ownConfigs(owner);
   const upstream = saved.upstreamConfig(owner, own);
   for (const config of own) delWith(config);
@@ -60,7 +59,6 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
     else delOnSuspicion(renderForCleanup(call.conf));
     reclaimUnderOtherNames(owner, saved);
   }
-  // A new ADD of the same owner may have overtaken this DEL, and the config is then that pod's.
-  saved.forgetUnless(owner, () => hasUsedBridge && hasNewVeth(owner));
+  saved.forgetDeleted(owner, revision, () => hasNewVeth(owner));
   return released;
 }

@@ -8,7 +8,7 @@ import { type NetConf, STDIN_LIMIT } from "../../cni/call.ts";
 import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import { openLocked } from "../../cni/lock.ts";
 import { EFBIG, errnoOf, SystemError } from "../../sys/errno.ts";
-import { type File, openFile } from "../../sys/file.ts";
+import { type File, identityOf, openFile } from "../../sys/file.ts";
 import {
   createExclusively,
   isAbsence,
@@ -164,6 +164,11 @@ export class SavedConfigs {
     }
   }
 
+  /** Changes whenever an ADD of the container succeeds. Empty if it has no file of ours. */
+  revisionOf(containerId: string): string {
+    return identityOf(statusIfPresent(this.#ownPath(containerId)));
+  }
+
   /** Adds to what is there and replaces nothing: this ADD may be a repeat that fails, while the first lives. */
   save(owner: Attachment, config: NetConf): Saving {
     using file = this.#lockToSave(owner.containerId);
@@ -189,6 +194,7 @@ export class SavedConfigs {
     this.save(owner, config);
     using file = this.#lockToSave(owner.containerId);
     const { entries } = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
+    file.truncate(file.status().size); // a new revision, for a DEL that this ADD has overtaken
     const bytes = this.#upstreamBytes(owner.containerId);
     const current = decodeConfig(bytes, NAME_AND_TYPE);
     const isSiblings = entries.some((entry) => !sameAttachment(entry.owner, owner) && entry.bytes.equals(bytes));
@@ -201,18 +207,31 @@ export class SavedConfigs {
       owner,
       (entry) => saving.addedEntry && isFor(entry, owner, config),
       saving.createdUpstreamFile,
-      () => false,
+      (_file) => false,
     );
   }
 
   /** An owner with no interface has no entry, but may have upstream's file. */
   forget(owner: Attachment): void {
-    this.forgetUnless(owner, () => false);
+    this.#remove(
+      owner,
+      (entry) => sameAttachment(entry.owner, owner),
+      true,
+      (_file) => false,
+    );
   }
 
-  /** `isInUse` is asked under the file's lock. An ADD that begins after that saves its config again when it ends. */
-  forgetUnless(owner: Attachment, isInUse: () => boolean): void {
-    this.#remove(owner, (entry) => sameAttachment(entry.owner, owner), true, isInUse);
+  /**
+   * For the end of a DEL that began at `revision`. A new ADD may have overtaken it, and the config is then that pod's.
+   * So if the file has changed, `isInUse` decides, under the lock. An ADD still under way saves its config again at its end.
+   */
+  forgetDeleted(owner: Attachment, revision: string, isInUse: () => boolean): void {
+    this.#remove(
+      owner,
+      (entry) => sameAttachment(entry.owner, owner),
+      true,
+      (file) => identityOf(file.status()) !== revision && isInUse(),
+    );
   }
 
   /** Removes upstream's file if it is the owner's, or hands it on to the container's next attachment. */
@@ -236,7 +255,7 @@ export class SavedConfigs {
   #lockIfPresent(containerId: string): File | undefined {
     const path = this.#ownPath(containerId);
     try {
-      return statusIfPresent(path) === undefined ? undefined : openLocked(() => openFile(path, "update"));
+      return openLocked(() => openFile(path, "update"));
     } catch (error) {
       if (isAbsence(error)) return undefined;
       throw error;
@@ -247,15 +266,15 @@ export class SavedConfigs {
     owner: Attachment,
     isGone: (entry: SavedEntry) => boolean,
     withUpstreamFile: boolean,
-    isInUse: () => boolean,
+    isKept: (file: File) => boolean,
   ): void {
     const locked = this.#lockIfPresent(owner.containerId);
     if (locked === undefined) {
-      if (withUpstreamFile && !isInUse()) this.#vacateUpstreamFile(owner, [], []);
+      if (withUpstreamFile) this.#vacateUpstreamFile(owner, [], []);
       return;
     }
     using file = locked;
-    if (isInUse()) return;
+    if (isKept(file)) return;
     const saved = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
     const gone = saved.entries.filter((entry) => isGone(entry));
     const staying = saved.entries.filter((entry) => !isGone(entry));
