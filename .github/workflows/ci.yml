@@ -22,6 +22,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The tests build earlier releases from the history.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
       - name: Let an ordinary user make namespaces, which Ubuntu's kernel forbids
         run: echo 0 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
