@@ -11,7 +11,7 @@ import type { HostNetwork } from "./host-network.ts";
 import { mayHaveIptablesMasquerade } from "./masquerade.ts";
 import { Remains, teardown } from "./teardown.ts";
 
-/** The dead leases of one owner, or all those that name nobody. */
+/** The dead leases of one owner. Leases that name nobody count as one owner with an empty container id. */
 interface DeadPod {
   readonly owner: Attachment;
   readonly leases: Lease[];

@@ -41,8 +41,8 @@ export function isOurVeth(link: Link): boolean {
 export function isVethOf(link: Link, owner: Attachment, mac: string): boolean {
   if (link.kind !== "veth") return false;
   const alias = parseAlias(link.alias);
-  const labelled = alias?.owner;
-  if (labelled !== undefined) return sameAttachment(labelled, owner);
+  const named = alias?.owner;
+  if (named !== undefined) return sameAttachment(named, owner);
   // The alias was too long to name the owner, so the MAC tells. If someone has changed the MAC, the name still does.
   // Names can collide, so the name counts only if we made the link and its present MAC does not explain that name.
   const hasOtherMac = alias !== undefined && isVethName(link.name, mac) && !isVethName(link.name, link.mac);

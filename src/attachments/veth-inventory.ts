@@ -130,7 +130,7 @@ export class VethInventory {
   }
 }
 
-/** Scans on the first call, if there is one. */
+/** Returns a function that makes the inventory when it is first called, and then keeps it. */
 export function lazyInventory(host: Netlink, ignoredIndex: number = 0): () => VethInventory {
   let inventory: VethInventory | undefined;
   return () => {

@@ -190,7 +190,7 @@ export class LeaseStore {
   }
 }
 
-/** Runs `work` under the lease lock. `observe` is called only if the kernel's evidence is needed. */
+/** Runs `work` under the lease lock. `readAddressesInUse` is called only if the kernel has to be asked. */
 export function withLeaseStore<T>(
   files: LeaseFiles,
   readAddressesInUse: () => AddressesInUse,
