@@ -8,7 +8,7 @@ import type { PortMapping } from "../../rules/host-ports/mapping.ts";
 import type { Masquerade } from "../../rules/host-ports/records.ts";
 
 /** Keeps a call within the memory that docs/reliability.md states, and the lock free for other pods. */
-const MAPPING_LIMIT = 20000;
+const MAPPING_LIMIT = 16000;
 
 const DEFAULT_MARK_BIT = 13;
 

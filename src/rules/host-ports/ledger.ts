@@ -6,7 +6,7 @@ import { type File, openIfPresent } from "../../sys/file.ts";
 import { openWithDirectories } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { decodeText } from "../../sys/outside-text.ts";
-import { HOST_PORT_DIRECTORY } from "./records.ts";
+import { HOST_PORT_DIRECTORY, unlessShutOut } from "./records.ts";
 
 const FORMAT_VERSION = 1;
 const SIZE_LIMIT = 1024 * 1024;
@@ -35,7 +35,7 @@ function stampIn(file: File): Stamp {
 
 /** Takes no lock. Undefined if no port was ever published here. */
 export function peekAtStamp(): Stamp | undefined {
-  const opened = openIfPresent(ledgerPath(), "read");
+  const opened = unlessShutOut<File | undefined>(undefined, () => openIfPresent(ledgerPath(), "read"));
   if (opened === undefined) return undefined;
   using file = opened;
   return stampIn(file);

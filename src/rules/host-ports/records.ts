@@ -11,7 +11,7 @@ import { isPort, parseProtocol, protocolName } from "../../ip/protocol.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import { EFBIG, errnoOf } from "../../sys/errno.ts";
+import { EACCES, EFBIG, errnoOf } from "../../sys/errno.ts";
 import { listDirectory, overwrite, readBytesIfPresent, removeIfPresent, statusIfPresent } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { type HostPort, labelOf } from "./elements.ts";
@@ -82,6 +82,16 @@ export function portsOf(publication: Publication, mappings: readonly PortMapping
 export function hasEnded(routes: Netlink, record: HostPortRecord): boolean {
   const veth = record.publication.veth;
   return veth !== undefined && linkByIndex(routes, veth.index)?.kind !== "veth";
+}
+
+/** A rootless caller may see root's directory. It cannot enter it, and so has no ports in it. */
+export function unlessShutOut<T>(nothing: T, read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    if (errnoOf(error) === EACCES) return nothing;
+    throw error;
+  }
 }
 
 function pathOf(tag: string): string {
@@ -204,7 +214,7 @@ export function readRecordFile(tag: string): RecordFile | undefined {
 }
 
 export function hasRecordFile(tag: string): boolean {
-  return statusIfPresent(pathOf(tag)) !== undefined;
+  return unlessShutOut(false, () => statusIfPresent(pathOf(tag)) !== undefined);
 }
 
 export function removeRecordFile(tag: string): void {
@@ -214,7 +224,7 @@ export function removeRecordFile(tag: string): void {
 /** Of this host namespace. */
 export function listRecordFiles(): RecordFile[] {
   const files: RecordFile[] = [];
-  for (const name of listDirectory(HOST_PORT_DIRECTORY)) {
+  for (const name of unlessShutOut<string[]>([], () => listDirectory(HOST_PORT_DIRECTORY))) {
     const file = name.startsWith(".") ? undefined : readRecordFile(name);
     if (file !== undefined) files.push(file);
   }

@@ -26,7 +26,7 @@ const REFUSED: [object, string, string][] = [
   [mapping({ protocol: undefined }), 'unknown protocol ""', '"tcp", "udp" or "sctp"'],
   [mapping({ hostIP: "localhost" }), "invalid IP address: localhost", "portMappings[1].hostIP"],
   [{ runtimeConfig: { portMappings: tcp(1) } }, "runtimeConfig.portMappings must be a list", "an object"],
-  [{ runtimeConfig: { portMappings: Array(20001).fill({}) } }, "too many port mappings: 20001", "at most 20000"],
+  [{ runtimeConfig: { portMappings: Array(16001).fill({}) } }, "too many port mappings: 16001", "at most 16000"],
   [{ markMasqBit: 32 }, "MasqMarkBit must be between 0 and 31", "markMasqBit"],
   [{ markMasqBit: 1, externalSetMarkChain: "X" }, "Cannot specify externalSetMarkChain and markMasqBit", "remove"],
   [{ snat: "false" }, "snat must be true or false", "the string"],
