@@ -1,7 +1,7 @@
 // Operations on files by name.
 import { mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
 import { libc } from "#libc";
-import { EEXIST, ENOENT, ENOTDIR, errnoOf, lastErrno, SystemError } from "./errno.ts";
+import { EEXIST, EINVAL, ENOENT, ENOTDIR, errnoOf, lastErrno, SystemError } from "./errno.ts";
 import {
   type Access,
   type File,
@@ -131,5 +131,10 @@ export function statusIfPresent(path: string): FileStatus | undefined {
 
 /** The names in a directory, sorted. A directory that does not exist is empty. */
 export function listDirectory(path: string): string[] {
-  return fileCallOr<string[]>([], "list", path, () => directoryNames(path)).sort();
+  // scriptc takes a failed read for the end of the directory, and only errno tells. Node throws.
+  const watchesErrno = libc.presetErrno();
+  const names = fileCallOr<string[]>([], "list", path, () => directoryNames(path));
+  const errno = watchesErrno ? lastErrno() : EINVAL;
+  if (errno !== EINVAL && errno !== ENOENT && errno !== ENOTDIR) throw new SystemError(`list ${path}`, errno, "");
+  return names.sort();
 }

@@ -31,6 +31,8 @@ export interface Libc {
   readonly ftruncate: (fd: number, size: number) => number;
   /** `path` must be absolute: the length of `target` lands in `newdirfd`. Both end in NUL. */
   readonly symlinkat: (target: Uint8Array, path: Uint8Array) => number;
+  /** Sets errno to EINVAL without a system call. Returns false in a build whose runtime may change errno at any time. */
+  readonly presetErrno: () => boolean;
   readonly dup2: (from: number, to: number) => number;
   /** The length is `flags`. */
   readonly memfdCreate: (name: Uint8Array) => number;

@@ -61,6 +61,7 @@ export const libc: Libc = {
   pwrite: (fd, data, position) => c.pwrite(fd, data, BigInt(data.length), BigInt(position)),
   ftruncate: (fd, size) => c.ftruncate(fd, BigInt(size)),
   symlinkat: (target, path) => c.symlinkat(target, target.length, path),
+  presetErrno: () => false,
   dup2: (from, to) => c.dup2(from, to),
   memfdCreate: (name) => c.memfd_create(name, name.length),
   snprintf: (into, format) => c.snprintf(into, BigInt(into.length), format),

@@ -12,3 +12,8 @@ test.for([
   const wrapper = ["strace", "-o", "/dev/null", "-e", `inject=${call}:error=${errno}`];
   expect(node.fails("ADD", pod, bridgeConfig(), { wrapper }).text).toContain(text);
 });
+
+test("a directory that cannot be read to its end is not taken for a shorter one", ({ node, pod }) => {
+  const wrapper = ["strace", "-o", "/dev/null", "-e", "inject=getdents64:error=EIO"];
+  expect(node.fails("ADD", pod, bridgeConfig(), { wrapper }).text).toMatch(/list .*input\/output error/);
+});

@@ -4,20 +4,24 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { beforeAll, describe, expect } from "vitest";
-import { chooseIptables } from "../differential/support/upstream.ts";
+import { chooseIptables, UPSTREAM } from "../differential/support/upstream.ts";
 import {
   addressesOf,
+  CNI_PATH,
   DUAL_STACK,
   expectError,
   expectNothingLeft,
   flannelConfig,
+  hostPortState,
   hostVeths,
   LEASES,
   nftRuleset,
   outside,
   OUTSIDE,
+  portmapConfig,
   serve,
   sourceSeen,
+  tcp,
   test,
   UPLINK,
   waitUntil,
@@ -137,6 +141,19 @@ describe("on a kernel without nftables", () => {
     node.vanish(pod);
     expectTakenBack(node, MASQUERADING, options);
     expect(legacyRules(node)).not.toContain(pod.id);
+  });
+
+  test("host ports go to the kept portmap, or fail with the reason", ({ node, pod }) => {
+    const options = withLegacyIptables(node);
+    const config = portmapConfig([tcp(8080)], node.add(pod, CONFIG));
+    expectError(node.fails("ADD", pod, config, options), 7, "a kernel that lacks nftables", "needs upstream's portmap");
+    node.must(["ln", "-s", `${UPSTREAM.from}/portmap`, `${CNI_PATH}/portmap.before-flannelette`]);
+    node.add(pod, config, options);
+    expect(legacyRules(node)).toContain("10.244.1.2:80");
+    expect(hostPortState(node)).toEqual([]);
+    node.succeeds("CHECK", pod, config, options);
+    node.del(pod, config, options);
+    expect(legacyRules(node)).not.toContain("CNI-DN-");
   });
 
   test("a pod that needs no rules needs no iptables either", ({ node, pod }) => {

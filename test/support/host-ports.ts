@@ -4,7 +4,7 @@ import type { Namespace } from "../../testbed/namespace.ts";
 import type { Pod } from "../../testbed/throwaway-node.ts";
 import { flannelConfig } from "./configs.ts";
 import type { CallOptions, TestNode } from "./node.ts";
-import { filesUnder, nftObjects } from "./state.ts";
+import { filesUnder } from "./state.ts";
 
 export const HOST_PORT_RECORDS = "/run/flannelette/portmap";
 
@@ -70,13 +70,22 @@ const CLIENT = `const probe = ([target, expected]) => new Promise((resolve) => {
     process.exit();
   })`;
 
+function probe(from: Namespace, expected: Record<string, string>): Record<string, string> {
+  return JSON.parse(from.must([process.execPath, "-e", CLIENT, JSON.stringify(expected)]));
+}
+
+/** The outcome for each target, none of which may be silent. `expectAnswers` describes both. */
+export function answers(from: Namespace, targets: string[]) {
+  return probe(from, Object.fromEntries(targets.map((target) => [target, ""])));
+}
+
 /**
  * Tries each target, such as "tcp 192.0.2.1 8080" or "udp 192.0.2.1 53 from 4000", and throws unless it gives what is
  * expected: "refused", "silence", the name of an `answer`, or that name and the address that it saw. Datagrams from one
  * port are one flow, which the node remembers between calls.
  */
 export function expectAnswers(from: Namespace, expected: Record<string, string>) {
-  const outcomes = JSON.parse(from.must([process.execPath, "-e", CLIENT, JSON.stringify(expected)]));
+  const outcomes = probe(from, expected);
   const wrong = Object.keys(expected).filter((target) => !`${outcomes[target]} `.startsWith(`${expected[target]} `));
   if (wrong.length > 0) {
     throw new Error(wrong.map((target) => `${target}: ${outcomes[target]}, not ${expected[target]}`).join("\n"));
@@ -85,9 +94,8 @@ export function expectAnswers(from: Namespace, expected: Record<string, string>)
 
 /** Our elements as nft reads them, one line for each. */
 export function hostPortElements(node: Namespace): string[] {
-  const sets = [...nftObjects(node, "map"), ...nftObjects(node, "set")].filter(({ name }) =>
-    /^host(port|ip)-/.test(name),
-  );
+  const { nftables } = JSON.parse(node.must(["nft", "-j", "list", "ruleset"]));
+  const sets = nftables.map(({ map, set }) => map ?? set).filter((set) => /^host(port|ip)-/.test(set?.name));
   return sets
     .flatMap(({ family, name, elem = [] }) => elem.map((one) => `${family} ${name} ${JSON.stringify(one)}`))
     .sort();

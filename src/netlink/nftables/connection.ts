@@ -73,10 +73,15 @@ function batchMarker(type: number): Request {
 /** The socket opens on first use. After a deletion, its last close waits for an RCU grace period. */
 export class Nftables {
   #socket: Netlink | undefined;
-  #hasDeleted = false;
+  #closesSlowly = false;
 
   close(): void {
     this.#socket?.close();
+  }
+
+  /** The close also waits for what other processes have just deleted. This says that there is reason to expect that. */
+  expectSlowClose(): void {
+    this.#closesSlowly = true;
   }
 
   /**
@@ -84,7 +89,7 @@ export class Nftables {
    * exits, since a close that waits holds up every other change to nftables. The caller must hold no lock.
    */
   closePromptly(): void {
-    if (this.#hasDeleted && orphansAreReaped()) {
+    if (this.#closesSlowly && orphansAreReaped()) {
       runDetached(() => {
         sleep(GRACE_PERIOD_MS);
       });
@@ -103,7 +108,7 @@ export class Nftables {
     const last = changes.at(-1);
     if (last === undefined) return;
     last.askForAcknowledgement();
-    if (changes.some((change) => isDeletion(change))) this.#hasDeleted = true;
+    if (changes.some((change) => isDeletion(change))) this.#closesSlowly = true;
     this.socket().execute(operation, [begin, ...changes, batchMarker(NFNL_MSG_BATCH_END)], changes.length);
   }
 

@@ -43,7 +43,9 @@ function addPorts(sockets: Sockets, call: Call, config: PortmapConfig, result: R
     publishHostPorts(sockets.nft, sockets.routes(), publication, config.mappings);
   } catch (error) {
     bestEffort("take back the host ports of the failed ADD", () => {
-      removeOwnPorts(sockets, call.attachment);
+      // The failure may have left a listing unfinished, and until it ends its socket refuses another.
+      using fresh = new Sockets();
+      removeOwnPorts(fresh, call.attachment);
     });
     if (!(error instanceof NftablesMissing)) throw error;
     const reason = `a kernel that lacks nftables, its NAT or its fib (${error.message})`;

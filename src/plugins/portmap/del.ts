@@ -11,6 +11,7 @@ import { holderOf } from "../../rules/host-ports/elements.ts";
 import { removalOf, removeHostPorts, restoreHostPorts } from "../../rules/host-ports/host-ports.ts";
 import { forwardTo, type PortMapping } from "../../rules/host-ports/mapping.ts";
 import { hasRecordFile } from "../../rules/host-ports/records.ts";
+import { hostPortTable } from "../../rules/host-ports/shared-rules.ts";
 import { removeUpstreamHostPorts, type UpstreamHostPort } from "../../rules/host-ports/upstream.ts";
 import { allOwnersExcept, onlyOwners } from "../../rules/owner-filter.ts";
 import { usableMappings } from "./config.ts";
@@ -71,6 +72,8 @@ export function delPortmap(call: Call): void {
     },
     () => {
       removeUpstreamHostPorts(sockets.nft, filter, unrecorded.length > 0, siblingTest(call));
+      // Pods are often deleted together, and where we have a table the other DELs delete from it.
+      if (!hasRecord && sockets.nft.hasTable(hostPortTable(4))) sockets.nft.expectSlowClose();
     },
   ]);
 }

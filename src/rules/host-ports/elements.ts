@@ -7,7 +7,7 @@ import type { Request } from "../../netlink/codec.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import { COMMENT_MAX, type SetElement, type Table } from "../../netlink/nftables/table.ts";
-import { claimOf, claimsOf, type Forward } from "./mapping.ts";
+import { claimOf, type Forward } from "./mapping.ts";
 import { addressMapOf, hostPortTable, markingSetOf, portMapOf, type Scope, SCOPES } from "./shared-rules.ts";
 
 /** A netlink attribute holds 64 KiB. */
@@ -106,6 +106,10 @@ export class Slot {
     this.key = key;
   }
 
+  claim(): string {
+    return claimOf(forwardOf(this.key, unspecifiedAddress(this.family), 0));
+  }
+
   /** Undefined if the elements do not make up one port, because someone has deleted or added one by hand. */
   port(): HostPort | undefined {
     const target = this.target;
@@ -116,17 +120,13 @@ export class Slot {
 }
 
 /** `elementsOf` reads a set, or a part of it. */
-function fillSlots(
-  slots: Map<string, Slot>,
-  family: Family,
-  sets: readonly string[],
-  elementsOf: (set: string) => StoredElement[],
-): void {
+function slotsIn(family: Family, sets: readonly string[], elementsOf: (set: string) => StoredElement[]): Slot[] {
+  const slots = new Map<string, Slot>();
   for (const scope of SCOPES) {
     const markingStart = markingSetOf(scope, "");
     for (const set of sets.filter((name) => name.startsWith(`${scope}-`))) {
       for (const { key, value, comment } of elementsOf(set)) {
-        const id = `${family} ${key.toString("hex")}`;
+        const id = key.toString("hex");
         const slot = slots.get(id) ?? new Slot(family, key);
         slots.set(id, slot);
         // A listing can repeat an element while the kernel resizes the set.
@@ -140,16 +140,15 @@ function fillSlots(
       }
     }
   }
+  return [...slots.values()];
 }
 
 /** Costs time for each port on the node. */
 export function listSlots(nft: Nftables): Slot[] {
-  const slots = new Map<string, Slot>();
-  for (const family of FAMILIES) {
+  return FAMILIES.flatMap((family) => {
     const table = hostPortTable(family);
-    fillSlots(slots, family, nft.setNames(table), (set) => nft.elements(table, set));
-  }
-  return [...slots.values()];
+    return slotsIn(family, nft.setNames(table), (set) => nft.elements(table, set));
+  });
 }
 
 export function listHostPorts(nft: Nftables): HostPort[] {
@@ -171,12 +170,11 @@ function setsOf(port: HostPort): string[] {
 /** What the kernel has in the sets where this port belongs. */
 export function lookUpPort(nft: Nftables, port: HostPort): HostPort | undefined {
   const family = port.forward.target.family;
-  const slots = new Map<string, Slot>();
-  fillSlots(slots, family, setsOf(port), (set) => {
+  const slots = slotsIn(family, setsOf(port), (set) => {
     const element = nft.element(hostPortTable(family), set, keyOf(port.forward));
     return element === undefined ? [] : [element];
   });
-  return [...slots.values()].pop()?.port();
+  return slots.pop()?.port();
 }
 
 /** The tag of whoever holds the port that this forward claims. */
@@ -192,15 +190,6 @@ export function hasPortLabelled(nft: Nftables, isSought: (label: PortLabel) => b
       nft.elements(hostPortTable(family), addressMapOf(scope)).some(({ comment }) => isSought(new PortLabel(comment))),
     ),
   );
-}
-
-/** Whether a port of one host address would take some of the packets that `forwards` claim. */
-export function isPartlyTaken(nft: Nftables, family: Family, forwards: readonly Forward[]): boolean {
-  const narrow = nft.elements(hostPortTable(family), addressMapOf("hostip"));
-  if (narrow.length === 0) return false;
-  const claims = claimsOf(forwards);
-  const anywhere = unspecifiedAddress(family);
-  return narrow.some(({ key }) => claims.cover(forwardOf(key, anywhere, 0)));
 }
 
 interface SetChange {
@@ -246,8 +235,8 @@ export class PortChanges {
     const key = keyOf(forward);
     const put = (set: string, element: SetElement): void => void this.#changeOf(family, set).added.push(element);
     put(addressMapOf(scope), { key, value: forward.target.bytes, comment: label.text });
-    put(portMapOf(scope), { key, value: portBytes(forward.containerPort), comment: label.tag });
-    if (marking !== undefined) put(markingSetOf(scope, marking), { key, comment: label.tag });
+    put(portMapOf(scope), { key, value: portBytes(forward.containerPort), comment: "" });
+    if (marking !== undefined) put(markingSetOf(scope, marking), { key, comment: "" });
     this.#endPort();
   }
 
@@ -274,9 +263,4 @@ export class PortChanges {
     this.#count = 0;
     this.#nft.commit("change host ports", requests);
   }
-}
-
-/** The same as `claimOf` gives for the forward in this slot. */
-export function claimOfSlot(slot: Slot): string {
-  return claimOf(forwardOf(slot.key, unspecifiedAddress(slot.family), 0));
 }

@@ -2,7 +2,7 @@
 // same however many others there are. Everything else goes through `reconcile`.
 import { type Attachment, attachmentTag, networkTag } from "../../cni/attachment.ts";
 import { warn } from "../../cni/messages.ts";
-import { FAMILIES } from "../../ip/address.ts";
+import { FAMILIES, parseAddress } from "../../ip/address.ts";
 import { IPPROTO_UDP } from "../../ip/protocol.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
@@ -10,15 +10,14 @@ import { routeTo } from "../../netlink/route/route-lookup.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { ensureSysctl } from "../../sys/sysctl.ts";
 import type { OwnerFilter } from "../owner-filter.ts";
-import { hasPortLabelled, holderOf, type HostPort, isPartlyTaken, PortChanges, type PortLabel } from "./elements.ts";
-import { Ledger, peekAtStamp, vouchesFor } from "./ledger.ts";
+import { hasPortLabelled, holderOf, type HostPort, PortChanges, type PortLabel } from "./elements.ts";
+import { HOST_IP_LIMIT, hostIPsOf, Ledger, peekAtStamp, vouchesFor } from "./ledger.ts";
 import { claimsOf, describeForward, type Forward, type PortMapping } from "./mapping.ts";
 import { type Intent, isSurprise, noIntent, type OwnerTest, reconcile, Survey, wasReloaded } from "./reconcile.ts";
 import {
   hasRecordFile,
   type HostPortRecord,
   listRecordFiles,
-  markingFor,
   type PodVeth,
   portsOf,
   type Publication,
@@ -67,15 +66,15 @@ function tryChanges(nft: Nftables, fill: (changes: PortChanges) => void): boolea
   }
 }
 
-function canAddQuickly(nft: Nftables, ledger: Ledger, publication: Publication, ports: readonly HostPort[]): boolean {
-  const fingerprint = fingerprintRules(nft);
-  if (!vouchesFor(ledger.stamp(), fingerprint) || hasRecordFile(attachmentTag(publication.owner))) return false;
-  return publication.addresses.every((address) => {
-    const family = address.address.family;
-    const forwards = forwardsIn(ports.filter((port) => port.forward.target.family === family));
-    if (forwards.length === 0) return true;
-    if (!servesMarking(fingerprint, family, markingFor(publication, address))) return false;
-    return forwards.every((forward) => forward.hostIP !== undefined) || !isPartlyTaken(nft, family, forwards);
+/** Whether a port on one of `hostIPs` would take some of the packets of a forward that is for every address. */
+function isPartlyTaken(nft: Nftables, hostIPs: readonly string[], forward: Forward): boolean {
+  if (forward.hostIP !== undefined) return false;
+  if (hostIPs.length > HOST_IP_LIMIT) return true;
+  const { protocol, hostPort, target, containerPort } = forward;
+  return hostIPs.some((text) => {
+    const hostIP = parseAddress(text);
+    if (hostIP === undefined || hostIP.family !== target.family) return false;
+    return holderOf(nft, { protocol, hostIP, hostPort, target, containerPort }) !== undefined;
   });
 }
 
@@ -86,16 +85,20 @@ function addElements(
   record: HostPortRecord,
   ports: readonly HostPort[],
 ): Survey | undefined {
+  const tag = attachmentTag(record.publication.owner);
   using ledger = new Ledger();
-  const isQuick = canAddQuickly(nft, ledger, record.publication, ports);
+  const stamp = ledger.stamp();
+  const fingerprint = fingerprintRules(nft);
+  const fits = ({ forward, marking }: HostPort): boolean =>
+    servesMarking(fingerprint, forward.target.family, marking) && !isPartlyTaken(nft, stamp.hostIPs, forward);
+  const isQuick = vouchesFor(stamp, fingerprint) && !hasRecordFile(tag) && ports.every((port) => fits(port));
+  const hostIPs = hostIPsOf(stamp.hostIPs, ports);
   // The record of a repeated ADD may no longer list all that its owner has in the kernel.
   if (!isQuick) ledger.unsettle();
+  else if (hostIPs.length > stamp.hostIPs.length) ledger.settle(fingerprint, hostIPs);
   writeHostPortRecord(record);
   if (isQuick && tryChanges(nft, (changes) => ports.forEach((port) => changes.add(port)))) return undefined;
-  return reconcile(nft, routes, ledger, {
-    winner: attachmentTag(record.publication.owner),
-    isLeaving: noIntent().isLeaving,
-  });
+  return reconcile(nft, routes, ledger, { winner: tag, isLeaving: noIntent().isLeaving });
 }
 
 export function describeHolder(label: PortLabel): string {

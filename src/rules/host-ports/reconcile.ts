@@ -6,16 +6,8 @@ import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { linkByName } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { EBUSY, EEXIST, ENOENT, errnoOf } from "../../sys/errno.ts";
-import {
-  claimOfSlot,
-  type HostPort,
-  isSamePort,
-  listSlots,
-  PortChanges,
-  type PortLabel,
-  type Slot,
-} from "./elements.ts";
-import type { Ledger, Stamp } from "./ledger.ts";
+import { type HostPort, isSamePort, listSlots, PortChanges, type PortLabel, type Slot } from "./elements.ts";
+import { hostIPsOf, type Ledger, type Stamp } from "./ledger.ts";
 import { claimOf, Claims, type PortMapping } from "./mapping.ts";
 import {
   hasEnded,
@@ -184,7 +176,7 @@ function changeElements(nft: Nftables, survey: Survey, slots: readonly Slot[]): 
   const changes = new PortChanges(nft);
   const occupied = new Set<string>();
   for (const slot of slots) {
-    const claim = claimOfSlot(slot);
+    const claim = slot.claim();
     const wanted = survey.wanted.get(claim);
     const port = slot.port();
     occupied.add(claim);
@@ -212,7 +204,7 @@ function reconcileOnce(nft: Nftables, routes: Netlink, ledger: Ledger, intent: I
   changeElements(nft, survey, hasBuilt ? listSlots(nft) : survey.slots);
   for (const record of survey.shortened) writeHostPortRecord(record);
   for (const tag of survey.obsolete) removeRecordFile(tag);
-  ledger.settle(fingerprint);
+  ledger.settle(fingerprint, hostIPsOf([], [...survey.wanted.values()]));
   return survey;
 }
 

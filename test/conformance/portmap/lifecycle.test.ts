@@ -154,7 +154,7 @@ test("GC takes what its list leaves out, and with null only the ports of pods th
   publish(node, dead, [tcp(4)]);
   node.vanish(dead);
 
-  node.succeeds("GC", undefined, GC);
+  node.succeeds("GC", undefined, { ...GC, "cni.dev/valid-attachments": null });
   expect(hostPortState(node)).toEqual(living);
   node.succeeds("GC", undefined, keeping(GC, [kept]));
   expect(hostPortState(node)).toEqual(lasting);
