@@ -14,9 +14,9 @@ import { Rig, STATE } from "./rig.ts";
 
 export type Scenario = (session: Session) => Promise<Row[]>;
 
-/** `trials` are for work that takes a second or so, and `repeats` for single calls. */
-const FULL = { pods: 110, trials: 5, repeats: 100, crowd: 1000, leaseBits: 16, leases: 60_000 };
-const QUICK = { pods: 6, trials: 1, repeats: 8, crowd: 50, leaseBits: 11, leases: 1800 };
+/** `fewerPods` are for slow calls, `trials` for work that takes a second or so, and `repeats` for single calls. */
+const FULL = { pods: 110, fewerPods: 50, trials: 5, repeats: 100, crowd: 1000, leaseBits: 16, leases: 60_000 };
+const QUICK = { pods: 6, fewerPods: 4, trials: 1, repeats: 8, crowd: 50, leaseBits: 11, leases: 1800 };
 
 const SETTLE_MS = 1000;
 

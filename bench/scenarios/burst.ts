@@ -13,7 +13,7 @@ export async function burst(session: Session): Promise<Row[]> {
     const rigs = await session.rigs();
     for (const rig of round % 2 === 0 ? rigs : rigs.toReversed()) {
       const pods = rig.node.pods(count);
-      await session.settle(2);
+      await session.settle();
       timings.add(rig.side, [span(await rig.add(pods, { atOnce: AT_ONCE }))]);
     }
     session.closeNodes();

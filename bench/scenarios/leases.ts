@@ -124,7 +124,7 @@ export async function leases(session: Session): Promise<Row[]> {
   await session.takeTurns("turn", trials, players, async ({ rig, store, check }, turn) => {
     const isSlow = rig.side === "peer" && store.addresses.length > 0;
     if (!isSlow) await store.measure(rig, check, repeats / 2);
-    else if (turn % 2 === 0) await store.measure(rig, check, 1);
+    else if (turn % 3 === 0) await store.measure(rig, check, 1);
   });
   return [
     ...Object.values(stores).flatMap((store) => [store.row("cycle"), store.row("check")]),

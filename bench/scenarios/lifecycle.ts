@@ -7,15 +7,16 @@ import type { Session } from "../session.ts";
 
 async function fillAndEmpty(
   session: Session,
+  count: number,
   network: Network,
   isolation?: Isolation,
 ): Promise<Record<"add" | "del", Timings>> {
   const rigs = await session.rigs(network, isolation);
-  const players = rigs.map((rig) => ({ rig, pods: rig.node.pods(session.size.pods) }));
+  const players = rigs.map((rig) => ({ rig, pods: rig.node.pods(count) }));
   const timings = { add: new Timings(), del: new Timings() };
   await session.settle();
   for (const verb of ["add", "del"] as const) {
-    await session.takeTurns(verb.toUpperCase(), session.size.pods, players, async ({ rig, pods }, turn) => {
+    await session.takeTurns(verb.toUpperCase(), count, players, async ({ rig, pods }, turn) => {
       timings[verb].add(rig.side, await rig[verb](pods.slice(turn, turn + 1)));
     });
   }
@@ -47,7 +48,7 @@ async function addAndDel(
   id: string,
   name: string,
 ): Promise<{ add: Row; del: Row; floor: Floors }> {
-  const timings = await fillAndEmpty(session, network);
+  const timings = await fillAndEmpty(session, session.size.pods, network);
   const floor = await floors(session, network, id, name);
   const add = timings.add.row(`${id}.add`, `flannel alone: ADD, ${name}`, floor.of(floor.add));
   const del = timings.del.row(`${id}.del`, `flannel alone: DEL, ${name}`, floor.of(floor.gone));
@@ -71,8 +72,13 @@ export async function masquerade(session: Session): Promise<Row[]> {
 
 /** Here DEL leaves no child behind, so it waits for the kernel as the peer does. */
 export async function pidNamespace(session: Session): Promise<Row[]> {
-  const plain = await fillAndEmpty(session, {}, { pidNamespace: true });
-  const masquerading = await fillAndEmpty(session, { masquerade: true }, { pidNamespace: true });
+  const plain = await fillAndEmpty(session, session.size.fewerPods, {}, { pidNamespace: true });
+  const masquerading = await fillAndEmpty(
+    session,
+    session.size.fewerPods,
+    { masquerade: true },
+    { pidNamespace: true },
+  );
   const floor = await floors(session, {}, "pidns", "stock config");
   return [
     plain.del.row("pidns.del", "flannel alone: DEL in a PID namespace, stock config", floor.of(floor.returned)),

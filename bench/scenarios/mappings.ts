@@ -105,7 +105,7 @@ export async function connections(session: Session): Promise<Row[]> {
     }
   }
   await session.settle();
-  await session.takeTurns("turn", 3 * session.size.trials, players, ({ side, rates, server, client }) => {
+  await session.takeTurns("turn", 2 * session.size.trials, players, ({ side, rates, server, client }) => {
     const args = [server.netns, CONTAINER_PORT, NODE_ADDRESS, OWN_PORT, 30 * session.size.repeats].map(String);
     rates.add(side, [Number(client.must([session.driver.connectProgram, ...args]))]);
   });

@@ -13,7 +13,7 @@ async function gigabits(client: Pod, server: Pod, address: string): Promise<numb
   const ended = once(listener, "close");
   // Its first words come once it listens.
   await Promise.race([once(listener.stdout, "data"), ended]);
-  const report = client.must(["iperf3", "--client", address, "--time", "2", "--json"]);
+  const report = client.must(["iperf3", "--client", address, "--time", "1", "--json"]);
   await ended;
   return (JSON.parse(report) as IperfReport).end.sum_received.bits_per_second / 1e9;
 }

@@ -121,13 +121,17 @@ export const plainPod: Scenario = (session) =>
   fillAndEmpty(session, { id: "pod", name: "Whole pod", portsEach: 0, isLimited: false }, session.size.pods);
 
 export const podWithPort: Scenario = (session) =>
-  fillAndEmpty(session, { id: "port", name: "With one host port", portsEach: 1, isLimited: false }, session.size.pods);
+  fillAndEmpty(
+    session,
+    { id: "port", name: "With one host port", portsEach: 1, isLimited: false },
+    session.size.fewerPods,
+  );
 
 export const limitedPod: Scenario = (session) =>
   fillAndEmpty(
     session,
     { id: "limits", name: "With bandwidth limits", portsEach: 0, isLimited: true },
-    session.size.pods,
+    session.size.fewerPods,
   );
 
 export const podWithManyPorts: Scenario = (session) => {
