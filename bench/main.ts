@@ -10,6 +10,7 @@ import type { Report, Row } from "./results.ts";
 import { bitmap } from "./scenarios/bitmap.ts";
 import { burst } from "./scenarios/burst.ts";
 import { crowd } from "./scenarios/crowd.ts";
+import { doctor } from "./scenarios/doctor.ts";
 import { leases } from "./scenarios/leases.ts";
 import { dualStack, masquerade, pidNamespace, stock } from "./scenarios/lifecycle.ts";
 import { connections, newMapping } from "./scenarios/mappings.ts";
@@ -36,6 +37,7 @@ const SCENARIOS: Record<string, Scenario> = {
   connections,
   traffic,
   bitmap,
+  doctor,
   leases,
   crowd,
 };

@@ -1,13 +1,10 @@
 // Reading the addresses at the far end of a veth.
-import { parseDecimal } from "../ip/digits.ts";
 import type { Prefix } from "../ip/prefix.ts";
 import { type LinkAddress, listAddresses, listAddressesIn } from "../netlink/route/address.ts";
-import { type Link, namespaceId, NO_NAMESPACE } from "../netlink/route/link.ts";
+import { type Link, NO_NAMESPACE } from "../netlink/route/link.ts";
 import { KernelError, type Netlink } from "../netlink/socket.ts";
-import { EACCES, EINVAL, ENOENT, ENOTDIR, EPERM, errnoOf, ESRCH } from "../sys/errno.ts";
-import { listDirectory } from "../sys/files.ts";
-import { openNamespace } from "../sys/namespace.ts";
-import { routeSocketIn } from "./pod-namespace.ts";
+import { EACCES, EINVAL, EPERM } from "../sys/errno.ts";
+import { isOutOfReach, NamespaceFinder } from "./namespace-finder.ts";
 
 export interface FarEnd {
   /** Global ones only. None if we may not look. */
@@ -26,26 +23,13 @@ function alive(addresses: readonly LinkAddress[]): FarEnd {
   };
 }
 
-function namespacePaths(): string[] {
-  const mounted = ["/run/netns", "/var/run/netns"].flatMap((directory) =>
-    listDirectory(directory).map((name) => `${directory}/${name}`),
-  );
-  const processes = listDirectory("/proc").filter((name) => parseDecimal(name) >= 0);
-  return [...mounted, ...processes.map((pid) => `/proc/${pid}/ns/net`)];
-}
-
-/** Whether a namespace could not be entered because it has ended or is not ours to enter. Any other failure is passing. */
-function isOutOfReach(error: unknown): boolean {
-  return [ENOENT, ENOTDIR, ESRCH, EINVAL, EACCES, EPERM].includes(errnoOf(error));
-}
-
 export class PeerReader {
   readonly #host: Netlink;
-  readonly #pathsById = new Map<number, string>();
-  #hasSearched = false;
+  readonly #namespaces: NamespaceFinder;
 
   constructor(host: Netlink) {
     this.#host = host;
+    this.#namespaces = new NamespaceFinder(host);
   }
 
   read(veth: Link): FarEnd {
@@ -62,27 +46,12 @@ export class PeerReader {
     }
   }
 
-  #findNamespaces(): void {
-    this.#hasSearched = true;
-    for (const path of namespacePaths()) {
-      try {
-        using namespace = openNamespace(path);
-        const id = namespaceId(this.#host, namespace.file.fd);
-        if (!this.#pathsById.has(id)) this.#pathsById.set(id, path);
-      } catch (error) {
-        if (!isOutOfReach(error)) throw error;
-      }
-    }
-  }
-
-  /** Before Linux 4.20, a namespace has to be found among the mounts and processes, and entered. */
+  /** Before Linux 4.20, a namespace has to be entered. */
   #readByEntering(id: number, index: number): LinkAddress[] {
-    if (!this.#hasSearched) this.#findNamespaces();
-    const path = this.#pathsById.get(id);
-    if (path === undefined) return [];
+    const opened = this.#namespaces.routeSocketIn(id);
+    if (opened === undefined) return [];
     try {
-      using namespace = openNamespace(path);
-      using socket = routeSocketIn(namespace);
+      using socket = opened;
       return listAddresses(socket, index);
     } catch (error) {
       if (!isOutOfReach(error)) throw error;

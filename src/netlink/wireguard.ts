@@ -19,6 +19,7 @@ const CTRL_ATTR_FAMILY_NAME = 2;
 const WG_GENL_VERSION = 1;
 const WG_CMD_GET_DEVICE = 0;
 const WGDEVICE_A_IFINDEX = 1;
+const WGDEVICE_A_LISTEN_PORT = 6;
 const WGDEVICE_A_PEERS = 8;
 const WGPEER_A_ENDPOINT = 4;
 const WGPEER_A_ALLOWEDIPS = 9;
@@ -61,11 +62,17 @@ function routesTo(peer: Payload): WireguardRoute[] {
   return routes;
 }
 
-export function listWireguardRoutes(linkIndex: number): WireguardRoute[] {
+export interface WireguardDevice {
+  readonly port: number;
+  readonly routes: readonly WireguardRoute[];
+}
+
+export function readWireguard(linkIndex: number): WireguardDevice {
   using socket = openNetlink(NETLINK_GENERIC);
   const request = new Request(familyId(socket), NLM_F_DUMP, Buffer.from([WG_CMD_GET_DEVICE, WG_GENL_VERSION, 0, 0]));
   request.u32(WGDEVICE_A_IFINDEX, linkIndex);
   const { bodies } = socket.dump("list WireGuard's peers", request);
-  const peers = bodies.flatMap((body) => new Payload(body, GENL_HDRLEN).nested(WGDEVICE_A_PEERS).list(ITEM));
-  return peers.flatMap((peer) => routesTo(peer));
+  const parts = bodies.map((body) => new Payload(body, GENL_HDRLEN));
+  const peers = parts.flatMap((part) => part.nested(WGDEVICE_A_PEERS).list(ITEM));
+  return { port: parts.at(0)?.u16(WGDEVICE_A_LISTEN_PORT, 0) ?? 0, routes: peers.flatMap((peer) => routesTo(peer)) };
 }

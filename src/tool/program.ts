@@ -18,7 +18,7 @@ import { reasonOf } from "./report/wording.ts";
 
 /** Of every command: each has only some. */
 interface Options {
-  readonly binDir: string;
+  readonly binDir?: string[];
   readonly confDir: string;
   readonly json?: boolean;
   readonly dryRun?: boolean;
@@ -37,9 +37,11 @@ type Work = (report: Report, directories: Directories, options: Options) => void
 const DRY_RUN_HELP = "say what would change, and change nothing";
 
 function directoriesOf(options: Options): Directories {
+  const given = options.binDir ?? [DEFAULT_BIN_DIR];
   // An unset variable in a script must not come to mean the working directory.
-  if (options.binDir === "" || options.confDir === "") throw new UsageError("--bin-dir and --conf-dir need a path");
-  return { bin: absolutePath(options.binDir), conf: absolutePath(options.confDir) };
+  if (given.includes("") || options.confDir === "") throw new UsageError("--bin-dir and --conf-dir need a path");
+  const bins = given.map((path) => absolutePath(path));
+  return { bins, bin: bins[0] ?? DEFAULT_BIN_DIR, conf: absolutePath(options.confDir) };
 }
 
 /** Returns the exit status. Errors are caught here, since they lose their class on the way through commander. */
@@ -58,7 +60,11 @@ function addCommand(program: Command, name: string, description: string, work: W
   return program
     .command(name)
     .description(description)
-    .option("--bin-dir <dir>", "the runtime's plugin directory", DEFAULT_BIN_DIR)
+    .option(
+      "--bin-dir <dir>",
+      `the runtime's plugin directory; repeat it for several (default: "${DEFAULT_BIN_DIR}")`,
+      (path: string, earlier: string[] | undefined): string[] => [...(earlier ?? []), path],
+    )
     .option("--conf-dir <dir>", "the runtime's config directory", DEFAULT_CONF_DIR)
     .option("--json", "print one JSON object")
     .action((options: Options) => {

@@ -196,3 +196,107 @@ test("upstream's binary, before an install and copied back after one, is recogni
   expect(idsOf(toolJson(node, "doctor"))).toContain("plugin-missing");
   expect(node.exists("/run/foreign-plugin-ran")).toBe(false);
 });
+
+test.for([
+  ["cniVersions", "1.0.0"],
+  ["cniVersions", ["1.0.0", "latest"]],
+  ["disableGC", "yes"],
+  ["disableCheck", 1],
+  ["loadOnlyInlinedPlugins", null],
+  ["name", "cbr\u00000"],
+] as const)("a list whose %s is %j", async ([key, value]) => {
+  const node = await stockNode();
+  node.write(CONFLIST, conflist({}, {}, { [key]: value }));
+  expectProblem(node, "config-unreadable", [key]);
+  node.write(CONFLIST, conflist({}, {}, { disableGC: "True", cniVersions: ["0.4.0", "9.0.0"] }));
+  expectHealthy(node);
+});
+
+test("a key that the runtime reads of every plugin", async () => {
+  const node = await stockNode();
+  node.write(CONFLIST, STOCK_TEXT.replace('"portMappings": true', '"portMappings": "yes"'));
+  expectProblem(node, "config-unreadable", ["plugins[1].capabilities.portMappings"]);
+  expect(() => cnitool(node, "add", "cbr0", node.pod())).toThrow();
+});
+
+const ENTRY = { type: "flannel", delegate: STOCK_CONFIG.delegate };
+const MULTUS = { cniVersion: "0.3.1", name: "multus-cni-network", type: "multus" };
+
+test.for([
+  [
+    "in the network's directory",
+    { "10-x.conflist": { name: "cbr0", cniVersion: "1.0.0" }, "cbr0/10-flannel.conf": ENTRY },
+  ],
+  ["among Multus's delegates, as a list", { "00-multus.conf": { ...MULTUS, delegates: [JSON.parse(STOCK_TEXT)] } }],
+  ["among Multus's delegates, alone", { "00-multus.conf": { ...MULTUS, delegates: [STOCK_CONFIG] } }],
+] as const)("flannel's entry %s serves every command", async ([, files]) => {
+  const node = await nodeWithPlugins("multus");
+  node.remove(CONFLIST);
+  for (const [name, config] of Object.entries(files)) node.write(`${CONF_DIR}/${name}`, JSON.stringify(config));
+  const pods = addPods(node, 2);
+  expectHealthy(node);
+  node.vanish(pods[1]);
+  expect(toolJson(node, "leases").leases).toMatchObject([{ state: "live" }, { state: "dead" }]);
+  expect(toolJson(node, "gc").reclaimed).toHaveLength(1);
+
+  const { changes } = toolJson(node, "install", "--subnet", "10.244.1.0/24", "--network", "10.244.0.0/16");
+  expect(changes).toContainEqual({ action: "edit", path: `${CONF_DIR}/${Object.keys(files).at(-1)}` });
+  expect(node.exists(CONFLIST)).toBe(false);
+});
+
+test("the files in the network's directory are part of the list, unless it says otherwise", async () => {
+  const node = await stockNode();
+  const file = `${CONF_DIR}/cbr0/20-x.conf`;
+  node.write(`${CONF_DIR}/cbr0/30-ignored.json`, "{");
+  node.write(file, '{"type": "absent"}');
+  expectProblem(node, "plugin-missing", ['"absent"', file]);
+  node.write(file, "{}");
+  expectProblem(node, "config-unreadable", [file, "type is missing"]);
+  node.write(CONFLIST, conflist({}, {}, { loadOnlyInlinedPlugins: true }));
+  expectHealthy(node);
+});
+
+test.for([
+  [{ kubeconfig: `${CONF_DIR}/multus.d/multus.kubeconfig` }, `${CONF_DIR}/multus.d/multus.kubeconfig`],
+  [{ type: "multus-shim" }, "/run/multus/multus.sock"],
+] as const)("Multus's config has outlived Multus: %j", async ([options, needed]) => {
+  const node = await nodeWithPlugins("multus", "multus-shim");
+  node.write(`${CONF_DIR}/00-multus.conf`, JSON.stringify({ ...MULTUS, ...options }));
+  node.write(needed, "");
+  expectHealthy(node);
+  node.remove(needed);
+  node.sh(expectProblem(node, "multus-gone", ["00-multus.conf", needed]).fix);
+  expectHealthy(node);
+});
+
+test("loopback is missing, which matters as far as containerd runs the node", async () => {
+  const node = await stockNode();
+  node.remove(`${CNI_PATH}/loopback`);
+  expectWarning(node, "plugin-missing", ['"loopback"', "containerd needs it"]);
+  node.write("/run/containerd/containerd.sock", "");
+  expectProblem(node, "plugin-missing", ['"loopback"']);
+  node.write("/run/crio/crio.sock", "");
+  expectHealthy(node);
+});
+
+test("plugins in several directories, of which install uses the first", async () => {
+  const node = await stockNode();
+  node.sh(`mkdir /opt/more; mv ${CNI_PATH}/portmap ${CNI_PATH}/loopback /opt/more`);
+  const both = ["--bin-dir", CNI_PATH, "--bin-dir", "/opt/more"];
+  expectHealthy(node, ...both);
+  node.remove(FLANNEL);
+  expectProblem(node, "plugin-missing", [`install ${both.join(" ")}`], both);
+  node.must([TOOL, "install", ...both]);
+  expectHealthy(node, ...both);
+  expect(node.list("/opt/more")).toEqual(["loopback", "portmap"]);
+});
+
+test("install warns when its config displaces one that works", async () => {
+  const node = await stockNode();
+  node.remove(CONFLIST);
+  node.write(`${CONF_DIR}/87-podman.conf`, BRIDGE);
+  expect(idsOf(toolJson(node, "install", "--dry-run"))).toEqual([]);
+  node.installUpstream("bridge");
+  const warning = { severity: "warning", id: "config-displaced", evidence: expect.stringContaining("87-podman.conf") };
+  expect(toolJson(node, "install")).toMatchObject({ status: 0, findings: [warning] });
+});

@@ -1,8 +1,26 @@
 // Where doctor says what becomes of packets, packets confirm it.
 import { describe, expect, test } from "vitest";
-import { DUAL_STACK, expectReachable, expectUnreachable, IPV4, outside } from "../support/index.ts";
-import { OUTSIDE, serve, sourceSeen, UPLINK, type TestNode } from "../support/index.ts";
-import { addPods, CONFLIST, conflist, expectHealthy, expectWarning, stockNode, TOOL } from "./support.ts";
+import {
+  DUAL_STACK,
+  expectReachable,
+  expectUnreachable,
+  IPV4,
+  serve,
+  sourceSeen,
+  type TestNode,
+} from "../support/index.ts";
+import { INTERNET, newCluster } from "./cluster.ts";
+import { clusterWithPods } from "./fixes.ts";
+import {
+  addPods,
+  CONFLIST,
+  conflist,
+  expectHealthy,
+  expectProblem,
+  expectWarning,
+  stockNode,
+  TOOL,
+} from "./support.ts";
 
 const MASQUERADING = { ...IPV4, FLANNEL_IPMASQ: false };
 
@@ -29,15 +47,16 @@ describe.for(["nft", "legacy"])("iptables-%s", (variant) => {
   const iptables = `iptables-${variant}`;
 
   test("a FORWARD policy of DROP, and the fix that doctor gives", async () => {
-    const node = await stockNode();
-    const [pod] = addPods(node, 1);
-    outside(node);
+    const {
+      one: node,
+      pods: [pod],
+    } = await clusterWithPods({ firewall: "nftables" });
     run(node, iptables, ...OTHERS_RULES);
-    const { fix } = expectWarning(node, "forward-drop", [iptables, "policy DROP"]);
-    expectUnreachable(pod, OUTSIDE.v4);
+    const { fix } = expectProblem(node, "forward-drop", [iptables, "-P FORWARD DROP"]);
+    expectUnreachable(pod, INTERNET.v4);
     node.sh(fix);
     expectHealthy(node);
-    expectReachable(pod, OUTSIDE.v4);
+    expectReachable(pod, INTERNET.v4);
   });
 
   test.for([
@@ -47,12 +66,11 @@ describe.for(["nft", "legacy"])("iptables-%s", (variant) => {
       "-A FORWARD -m comment --comment 'flanneld forward' -j FLANNEL-FWD",
       "-A FLANNEL-FWD -s 10.244.0.0/16 -j ACCEPT",
     ],
-    ["an interface wildcard", "-A FORWARD -i cni+ -j ACCEPT"],
-    ["bridge and uplink", `-A FORWARD -i cni0 -o ${UPLINK.ifname} -j ACCEPT`],
+    ["an interface wildcard", "-A FORWARD -i cni+ -j ACCEPT", "-A FORWARD -i flannel+ -j ACCEPT"],
+    ["the bridge in either direction", "-A FORWARD -i cni0 -j ACCEPT", "-A FORWARD -o cni0 -j ACCEPT"],
     ["new connections", "-A FORWARD -s 10.240.0.0/12 -m state --state NEW -j ACCEPT"],
   ])("pod traffic accepted by %s", async ([, ...rules]) => {
-    const node = await stockNode();
-    outside(node);
+    const { one: node } = await clusterWithPods({ firewall: "nftables" });
     run(node, iptables, ...OTHERS_RULES, ...rules);
     expectHealthy(node);
   });
@@ -62,17 +80,17 @@ describe.for(["nft", "legacy"])("iptables-%s", (variant) => {
     run(node, `ip6tables-${variant}`, "-A FORWARD -j REJECT");
     expectHealthy(node);
     node.writeSubnetEnv(DUAL_STACK);
-    node.sh(expectWarning(node, "forward-drop", [`ip6tables-${variant}`, "rejects"]).fix);
+    node.sh(expectWarning(node, "forward-drop", [`ip6tables-${variant}`, "-j REJECT"]).fix);
     expectHealthy(node);
   });
 
   test("a NAT exemption is lost on our table, unless the backend is iptables", async () => {
-    const node = await stockNode({ subnet: MASQUERADING });
-    await serve(outside(node));
-    run(node, `${iptables} -t nat`, "-A POSTROUTING -s 10.244.0.0/16 -d 192.0.2.0/24 -j ACCEPT");
-    const rule = "-A POSTROUTING -s 10.244.0.0/16 -d 192.0.2.0/24 -j ACCEPT";
+    const { one: node, world } = await newCluster({ masquerades: false });
+    await serve(world);
+    run(node, `${iptables} -t nat`, "-A POSTROUTING -s 10.244.0.0/16 -d 203.0.113.0/24 -j ACCEPT");
+    const rule = "-A POSTROUTING -s 10.244.0.0/16 -d 203.0.113.0/24 -j ACCEPT";
     expectWarning(node, "nat-exemption", [iptables, rule, 'ipMasqBackend: "iptables"']);
-    expect(sourceSeen(addPods(node, 1)[0], OUTSIDE.v4)).toBe(UPLINK.v4);
+    expect(sourceSeen(addPods(node, 1)[0], INTERNET.v4)).toBe("172.30.0.1");
     node.write(CONFLIST, conflist({ ipMasqBackend: "iptables" }));
     expectHealthy(node);
   });
@@ -115,20 +133,20 @@ function nativeFirewall(node: TestNode, rules: string, flags = "") {
 }
 
 test("a native forward chain drops although iptables accepts, and is read with no program at hand", async () => {
-  const node = await stockNode();
-  const [pod] = addPods(node, 1);
-  outside(node);
-  node.sh("iptables-nft -A FORWARD -s 10.244.0.0/16 -j ACCEPT");
+  const {
+    one: node,
+    pods: [pod],
+  } = await clusterWithPods();
   nativeFirewall(
     node,
     'tcp dport 22 accept; iifname "docker0" accept; ip6 saddr ::/1 accept; ct state vmap { invalid : drop }',
   );
-  const { fix } = expectWarning(node, "forward-drop", ["chain through of nftables table inet wall"]);
-  expect(node.must([TOOL, "doctor"], { env: { PATH: "" } })).toContain("forward-drop");
-  expectUnreachable(pod, OUTSIDE.v4);
+  const { fix } = expectProblem(node, "forward-drop", ["chain through of nftables table inet wall"]);
+  expect(node.run([TOOL, "doctor"], { env: { PATH: "" } }).stdout).toContain("forward-drop");
+  expectUnreachable(pod, INTERNET.v4);
   node.sh(fix);
   expectHealthy(node);
-  expectReachable(pod, OUTSIDE.v4);
+  expectReachable(pod, INTERNET.v4);
 });
 
 test.for([

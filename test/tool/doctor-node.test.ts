@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
 import { bridgeConfig, CNI_PATH, DUAL_STACK, flannelConfig, hostVeth, IPV4, IPV6 } from "../support/index.ts";
-import { fillBridgeButForOne, outside, SUBNET_FILE, UPLINK } from "../support/index.ts";
+import { cnitool, expectUnreachable, fillBridgeButForOne, rangeSets, SUBNET_FILE } from "../support/index.ts";
+import { newCluster } from "./cluster.ts";
+import { clusterWithPods } from "./fixes.ts";
 import {
   addPods,
   CONF_DIR,
@@ -42,23 +44,14 @@ test("--cluster-cidr", async () => {
   expectProblem(node, "cluster-cidr-mismatch", [], ["--cluster-cidr", "10.244.0.0/17"]);
 });
 
-test("flannel's own routes and default routes are no overlap; a LAN's and a VPN's are", async () => {
-  const node = await stockNode();
-  addPods(node, 1);
-  node.ip(
-    ...device("lan"),
-    ...device("flannel.1"),
-    "address add 192.168.1.2/24 dev lan",
-    "route add default via 192.168.1.1",
-    "route add 0.0.0.0/1 via 192.168.1.1",
-    "route add 10.244.2.0/24 via 10.244.2.0 dev flannel.1 onlink",
-    "route add 10.244.3.0/24 via 192.168.1.3",
-  );
-  expectHealthy(node);
-  node.ip("route add 10.0.0.0/8 via 192.168.1.1");
-  expectWarning(node, "route-overlap", ["10.0.0.0/8 via 192.168.1.1 dev lan"]);
-  node.ip("route del 10.0.0.0/8", "address add 10.244.9.2/24 dev lan");
-  expectWarning(node, "route-overlap", ["10.244.9.0/24 dev lan"]);
+test("a LAN or a VPN in the pod network is an overlap, and the halves of a default route are none", async () => {
+  const { one } = await clusterWithPods();
+  one.ip(...device("lan"), "route add 0.0.0.0/1 via 172.30.0.254");
+  expectHealthy(one);
+  one.ip("route add 10.244.64.0/18 via 172.30.0.254");
+  one.sh(expectWarning(one, "route-overlap", ["10.244.64.0/18 via 172.30.0.254 dev eth0"]).fix);
+  one.ip("address add 10.1.0.2/8 dev lan");
+  expectWarning(one, "route-overlap", ["10.0.0.0/8 dev lan"]);
 });
 
 test.for([
@@ -69,9 +62,14 @@ test.for([
   const [pod] = addPods(node, 1);
   expectHealthy(node);
   node.writeSubnetEnv({ ...subnet, ...change });
-  expectProblem(node, "old-bridge-address", [old, ...Object.values(change), "1 pod is attached", "drain"]);
+  expectProblem(node, "old-bridge-address", [
+    old,
+    ...Object.values(change),
+    "1 pod is attached",
+    "kubectl -n shop delete pod pod1",
+  ]);
   node.del(pod, flannelConfig());
-  node.sh(expectProblem(node, "old-bridge-address", ["0 pods"]).fix.split(" (")[0]);
+  node.sh(expectProblem(node, "old-bridge-address", ["0 pods"]).fix);
   expectHealthy(node);
 });
 
@@ -89,7 +87,7 @@ test("pods left behind by a deleted bridge, but no other veth without a master",
   other.ip("address add 172.17.0.2/16 dev eth0");
   expectHealthy(node);
   node.ip("link del cni0");
-  expectProblem(node, "detached-pods", ["2 pods", `${hostVeth(node, pod).ifname} (10.244.1.2)`]);
+  expectProblem(node, "detached-pods", [`shop/pod1 (10.244.1.2) on ${hostVeth(node, pod).ifname}`, "shop/pod2"]);
 });
 
 test("mixed MTUs, and an MTU above the overlay's", async () => {
@@ -159,19 +157,19 @@ test("br_netfilter switched off, or not loaded", async () => {
 });
 
 test.for([
-  ["its default route", `route add default via fe80::2 dev ${UPLINK.ifname} proto ra`],
-  ["its address", `address add 2001:db8:1::5/64 dev ${UPLINK.ifname} nodad valid_lft 9000 preferred_lft 9000`],
+  ["its default route", `route add default via fe80::2 dev eth0 proto ra`],
+  ["its address", `address add 2001:db8:1::5/64 dev eth0 nodad valid_lft 9000 preferred_lft 9000`],
 ])("an uplink that has %s from router advertisements", async ([, command]) => {
-  const node = await stockNode({ subnet: DUAL_STACK });
-  const acceptRa = `ipv6/conf/${UPLINK.ifname}/accept_ra`;
-  outside(node);
+  const { one: node } = await newCluster({ dualStack: true });
+  const acceptRa = `ipv6/conf/eth0/accept_ra`;
+  node.ip("route del ::/0");
   setSysctl(node, acceptRa, 1);
   expectHealthy(node);
   node.ip(command);
-  expectWarning(node, "router-advertisements", [`net.ipv6.conf.${UPLINK.ifname}.accept_ra=2`]);
-  node.writeSubnetEnv(IPV4);
+  expectWarning(node, "router-advertisements", [`net.ipv6.conf.eth0.accept_ra=2`]);
+  node.writeSubnetEnv({ ...IPV4, FLANNEL_MTU: 1430 });
   expectHealthy(node);
-  node.writeSubnetEnv(DUAL_STACK);
+  node.restartFlanneld();
   setSysctl(node, acceptRa, 2);
   expectHealthy(node);
 });
@@ -199,4 +197,54 @@ test("a bridge with as many ports as the kernel allows", async () => {
   expectProblem(node, "bridge-unusable", ["cni0 is full", "1023 ports"]);
   node.ip("link set b0 nomaster");
   expectHealthy(node);
+});
+
+const KUBERNETES_ARGS = { CNI_ARGS: "IgnoreUnknown=1;K8S_POD_NAMESPACE=kube-system;K8S_POD_NAME=coredns" };
+
+test("a pod from before flannel, which upstream added, is named from the runtime's cache", async () => {
+  const { one, remote } = await clusterWithPods();
+  one.installUpstream("bridge", "host-local");
+  const old = bridgeConfig({ bridge: "crio0", isDefaultGateway: true }, { ranges: rangeSets("10.88.0.0/16") });
+  const file = `${CONF_DIR}/100-crio.conf`;
+  one.write(file, JSON.stringify(old));
+  expectHealthy(one);
+  cnitool(one, "add", "net", one.pod(), { env: KUBERNETES_ARGS });
+  expectUnreachable(remote, "10.88.0.2");
+  const phrases = ["kube-system/coredns (10.88.0.2) is on crio0", "kubectl -n kube-system delete pod coredns"];
+  expectProblem(one, "stray-pods", phrases);
+  one.remove(file);
+  expectProblem(one, "stray-pods", phrases);
+});
+
+test("podman's containers beside flannel's pods are none of our business", async () => {
+  const node = await stockNode();
+  node.installUpstream("bridge", "host-local");
+  node.write(`${CONF_DIR}/87-podman-bridge.conf`, JSON.stringify(bridgeConfig({ bridge: "cni-podman0" })));
+  cnitool(node, "add", "net", node.pod(), {
+    env: { CNI_ARGS: "IgnoreUnknown=1;K8S_POD_NAMESPACE=db;K8S_POD_NAME=db" },
+  });
+  expectHealthy(node);
+});
+
+test("upstream's pods in flannel's network are checked and named too", async () => {
+  const node = await stockNode();
+  node.installUpstream("bridge", "host-local");
+  const upstream = bridgeConfig(
+    { name: "cbr0", hairpinMode: true, isDefaultGateway: true, mtu: 1450 },
+    { ranges: rangeSets("10.244.1.0/24") },
+  );
+  node.write("/opt/old/10-cbr0.conf", JSON.stringify(upstream));
+  const pod = node.pod();
+  cnitool(node, "add", "cbr0", pod, { env: { ...KUBERNETES_ARGS, NETCONFPATH: "/opt/old" } });
+  expectHealthy(node);
+  expect(toolJson(node, "leases").leases).toMatchObject([{ namespace: "kube-system", pod: "coredns" }]);
+  pod.ip("address flush dev eth0");
+  expectProblem(node, "pod-broken", ["kube-system/coredns (10.244.1.2) has lost 10.244.1.2"]);
+});
+
+test("a missing subnet.env is put down to a missing br_netfilter", async () => {
+  const node = await stockNode({ subnet: null });
+  if (hasBridgeNetfilter(node)) node.sh("mount -t tmpfs tmpfs /proc/sys/net/bridge");
+  const finding = { id: "subnet-env-missing", fix: expect.stringMatching(/^modprobe br_netfilter/) };
+  expect(toolJson(node, "doctor").findings).toMatchObject([finding]);
 });

@@ -94,7 +94,9 @@ test("docs/tool.md lists every finding and option", async () => {
   const node = await bareNode();
   const reference = readFileSync(`${CHECKOUT}/docs/tool.md`, "utf8");
   const source = node.sh('find "$1" -name "*.ts" -exec cat {} +', `${CHECKOUT}/src/tool`);
-  const ids = [...source.matchAll(/(?:\.problem|\.warning|#ignored)\(\s*"([a-z-]+)"/g)].map((match) => match[1]);
+  const ids = [...source.matchAll(/(?:\.problem\(|\.warning\(|#ignored\(|new Fault\(\s*\S+|\bid:)\s*"([a-z-]+)"/g)].map(
+    (match) => match[1],
+  );
   const options = COMMANDS.flatMap((command) => node.must([TOOL, command, "--help"]).match(/--[a-z-]+/g) ?? []);
   expect(ids.length).toBeGreaterThan(25);
   for (const word of [...ids, ...options]) expect(reference).toContain(`\`${word}`);

@@ -1,8 +1,8 @@
-// probe through the tunnels that a developer's kernel may lack. `npm run test:vm` runs this on Debian's.
+// doctor and probe through the tunnels that a developer's kernel may lack. `npm run test:vm` runs this on Debian's.
 import { expect } from "vitest";
-import { needsKernel, test } from "../support/index.ts";
+import { needsKernel, test, type TestNode } from "../support/index.ts";
 import { newCluster } from "../tool/cluster.ts";
-import { toolJson } from "../tool/support.ts";
+import { addPods, expectHealthy, expectProblem, toolJson } from "../tool/support.ts";
 
 /** Two nodes that lack only their overlay. */
 async function clusterForTunnel(mtu: number) {
@@ -19,6 +19,15 @@ async function clusterForTunnel(mtu: number) {
   return { ends, two, probePeers };
 }
 
+/** doctor finds the node sound, and then finds a rule that drops the tunnel's packets. */
+function expectTraced(node: TestNode, match: string, named: string) {
+  addPods(node, 1);
+  expectHealthy(node);
+  node.sh(`iptables -A INPUT ${match} -j DROP`);
+  node.sh(expectProblem(node, "tunnel-blocked", [named, "172.30.0.2"]).fix);
+  expectHealthy(node);
+}
+
 const PEER = { name: "10.244.2.0/24", address: "10.244.2.0", node: "172.30.0.2" };
 
 test("WireGuard's peers are read from the device", async ({ node, skip }) => {
@@ -33,6 +42,7 @@ test("WireGuard's peers are read from the device", async ({ node, skip }) => {
       ip route add 10.244.0.0/16 dev flannel-wg`);
   }
   expect(probePeers()).toMatchObject([{ ...PEER, result: "ok", largestPacket: 1420 }]);
+  expectTraced(ends[0].node, "-p udp --dport 51820", "UDP port 51820");
   two.ip("link del flannel-wg");
   expect(probePeers()).toMatchObject([{ ...PEER, result: "unreachable" }]);
 });
@@ -48,4 +58,5 @@ test("an IPIP peer answers at its tunnel's address", async ({ node, skip }) => {
     );
   }
   expect(probePeers()).toMatchObject([{ ...PEER, result: "ok", largestPacket: 1480 }]);
+  expectTraced(ends[0].node, "-p 4", "IP protocol 4");
 });

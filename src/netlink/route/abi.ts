@@ -90,6 +90,7 @@ export const IFLA_INFO_SLAVE_DATA = 5;
 export const IFLA_BR_STP_STATE = 5;
 export const IFLA_BR_VLAN_FILTERING = 7;
 export const IFLA_BR_VLAN_DEFAULT_PVID = 39;
+export const IFLA_BRPORT_STATE = 1;
 export const IFLA_BRPORT_MODE = 4; // u8: hairpin
 export const IFLA_BRPORT_ISOLATED = 33;
 export const IFLA_VXLAN_ID = 1;
@@ -107,9 +108,6 @@ export const NDA_DST = 1;
 export const NDA_LLADDR = 2;
 export const NDA_PORT = 6; // network order
 export const NDA_VNI = 7;
-export const NDA_IFINDEX = 8;
-export const NUD_FAILED = 0x20;
-export const NUD_NOARP = 0x40;
 export const NUD_PERMANENT = 0x80;
 
 // linux/fib_rules.h
@@ -118,7 +116,9 @@ export const FRA_SRC = 2;
 export const FRA_IIFNAME = 3;
 export const FRA_PRIORITY = 6;
 export const FRA_FWMARK = 10;
+export const FRA_SUPPRESS_PREFIXLEN = 14;
 export const FRA_TABLE = 15;
+export const FRA_FWMASK = 16;
 export const FRA_OIFNAME = 17;
 export const FR_ACT_TO_TBL = 1;
 export const FIB_RULE_INVERT = 0x2;
@@ -130,6 +130,7 @@ export const IPV4_DEVCONF_ARP_NOTIFY = 22;
 export const VETH_INFO_PEER = 1; // struct ifinfomsg, then IFLA_*
 
 // linux/if_bridge.h
+export const BR_STATE_FORWARDING = 3;
 export const IFLA_BRIDGE_VLAN_INFO = 2;
 export const BRIDGE_VLAN_INFO_PVID = 2;
 export const BRIDGE_VLAN_INFO_UNTAGGED = 4;

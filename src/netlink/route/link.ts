@@ -7,6 +7,7 @@ import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   AF_UNSPEC,
+  BR_STATE_FORWARDING,
   IF_OPER_UNKNOWN,
   IF_OPER_UP,
   IFF_LOWER_UP,
@@ -18,6 +19,7 @@ import {
   IFLA_BR_VLAN_DEFAULT_PVID,
   IFLA_BRPORT_ISOLATED,
   IFLA_BRPORT_MODE,
+  IFLA_BRPORT_STATE,
   IFLA_EXT_MASK,
   IFLA_IFALIAS,
   IFLA_IFNAME,
@@ -73,6 +75,8 @@ export interface Link {
   readonly peerIndex: number;
   /** Undefined if the peer is in the same namespace. */
   readonly peerNamespace: number | undefined;
+  /** These three are of a bridge port. */
+  readonly isForwarding: boolean;
   readonly hairpin: boolean;
   readonly isolated: boolean;
   /** Of a bridge. */
@@ -119,6 +123,7 @@ export function decodeLink(body: Buffer): Link {
     // Older kernels leave the peer out when its index happens to be ours.
     peerIndex: attributes.u32(IFLA_LINK, index),
     peerNamespace: attributes.has(IFLA_LINK_NETNSID) ? attributes.s32(IFLA_LINK_NETNSID, NO_NAMESPACE) : undefined,
+    isForwarding: port.u8(IFLA_BRPORT_STATE, 0) === BR_STATE_FORWARDING,
     hairpin: port.u8(IFLA_BRPORT_MODE, 0) !== 0,
     isolated: port.u8(IFLA_BRPORT_ISOLATED, 0) !== 0,
     runsStp: bridge.u32(IFLA_BR_STP_STATE, 0) !== 0,

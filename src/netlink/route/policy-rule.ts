@@ -8,10 +8,12 @@ import {
   FR_ACT_TO_TBL,
   FRA_DST,
   FRA_FWMARK,
+  FRA_FWMASK,
   FRA_IIFNAME,
   FRA_OIFNAME,
   FRA_PRIORITY,
   FRA_SRC,
+  FRA_SUPPRESS_PREFIXLEN,
   FRA_TABLE,
   RTM_GETRULE,
 } from "./abi.ts";
@@ -23,8 +25,12 @@ export interface PolicyRule {
   readonly source: Prefix;
   readonly destination: Prefix;
   readonly incoming: string | undefined;
-  /** It also asks for a mark or an outgoing link. */
-  readonly isConditional: boolean;
+  readonly mark: number;
+  readonly markMask: number;
+  /** It applies only to sockets that are bound to a link. */
+  readonly needsBoundLink: boolean;
+  /** The table's answer is ignored if its prefix is no longer than this. -1 for none. */
+  readonly suppressedLength: number;
   readonly isInverted: boolean;
   /** Undefined for a rule that decides by itself, such as a blackhole. */
   readonly table: number | undefined;
@@ -40,7 +46,10 @@ function decodePolicyRule(body: Buffer, family: Family): PolicyRule {
     source: prefix(FRA_SRC, body.readUInt8(2)),
     destination: prefix(FRA_DST, body.readUInt8(1)),
     incoming: attributes.has(FRA_IIFNAME) ? attributes.string(FRA_IIFNAME) : undefined,
-    isConditional: attributes.has(FRA_FWMARK) || attributes.has(FRA_OIFNAME),
+    mark: attributes.u32(FRA_FWMARK, 0),
+    markMask: attributes.u32(FRA_FWMASK, 0),
+    needsBoundLink: attributes.has(FRA_OIFNAME),
+    suppressedLength: attributes.s32(FRA_SUPPRESS_PREFIXLEN, -1),
     isInverted: (body.readUInt32LE(8) & FIB_RULE_INVERT) !== 0,
     table: body.readUInt8(7) === FR_ACT_TO_TBL ? attributes.u32(FRA_TABLE, body.readUInt8(4)) : undefined,
   };

@@ -24,8 +24,8 @@ export interface TunnelSettings {
   readonly local: Address | undefined;
   /** The link that its outer packets must leave by, or 0 for any. */
   readonly uplinkIndex: number;
-  /** Only VXLAN has these two. */
   readonly vni: number | undefined;
+  /** For UDP. */
   readonly port: number | undefined;
 }
 

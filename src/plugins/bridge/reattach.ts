@@ -1,5 +1,6 @@
 // Putting pods back on a bridge that was deleted under them. They have kept their veths and addresses, but the kernel
 // has dropped each port's settings.
+import type { ConfigKeeper } from "../../attachments/config-keeper.ts";
 import type { HostNetwork } from "../../attachments/host-network.ts";
 import { isVethOf, vethMac } from "../../attachments/veth-identity.ts";
 import { addressesHeldBy, type HostVeth } from "../../attachments/veth-inventory.ts";
@@ -36,8 +37,9 @@ function ownerOf(host: HostNetwork, port: HostVeth): Attachment | undefined {
   return undefined;
 }
 
-function optionsOf(host: HostNetwork, owner: Attachment, current: BridgeConfig): BridgeConfig {
-  const saved = host.savedConfigs.configsOf(owner).pop();
+/** The options that the owner was added with, as far as they were saved. */
+export function optionsOf(keeper: ConfigKeeper, owner: Attachment, current: BridgeConfig): BridgeConfig {
+  const saved = keeper.configsOf(owner).pop();
   try {
     return saved === undefined ? current : parseBridgeConfig(saved, current.options.path);
   } catch (error) {
@@ -63,7 +65,7 @@ export function findPodPorts(host: HostNetwork, config: BridgeConfig): PodPort[]
     const addresses = addressesHeldBy(port);
     const isCurrent =
       host.files === undefined || addresses.some((address) => subnets.some((subnet) => subnet.contains(address)));
-    if (isCurrent) pods.push({ link: port.link, addresses, config: optionsOf(host, owner, config) });
+    if (isCurrent) pods.push({ link: port.link, addresses, config: optionsOf(host.savedConfigs, owner, config) });
   }
   return pods;
 }

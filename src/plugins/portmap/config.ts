@@ -53,8 +53,12 @@ function parseMappings(field: Field): PortMapping[] {
 
 /** For DEL, which must not fail on a bad config: the mappings that an ADD could have made. */
 export function usableMappings(conf: NetConf): PortMapping[] {
+  return mappingsIfValid(conf.root.peek("runtimeConfig").peek("portMappings"));
+}
+
+export function mappingsIfValid(field: Field): PortMapping[] {
   try {
-    return parseMappings(conf.root.peek("runtimeConfig").peek("portMappings"));
+    return parseMappings(field);
   } catch (error) {
     if (error instanceof CniError) return [];
     throw error;

@@ -1,13 +1,11 @@
 // Which config wins, and what that hides.
 import { BUILT_IN_DELEGATE, FLANNEL } from "../../cni/plugin-names.ts";
-import { type ConfigFile, typeOf } from "../node/conf-dir.ts";
+import { CONFIG_ENDINGS, type ConfigFile, typeOf, withDelegates } from "../node/conf-dir.ts";
+import { type Directories, toolCommand } from "../node/directories.ts";
 import type { Findings } from "../report/findings.ts";
 import { disabling } from "./config-file.ts";
 
 const POLICY_PLUGINS: readonly string[] = ["calico", "cilium-cni"];
-
-/** These are meant to come first: they run the next config themselves. */
-const MULTIPLEXERS: readonly string[] = ["multus", "multus-shim"];
 
 function pluginTypes(file: ConfigFile): string[] {
   const types = file.entries().flatMap((entry) => [typeOf(entry), typeOf(entry.peek("delegate"))]);
@@ -61,12 +59,26 @@ function checkFlannelWinner(findings: Findings, winner: ConfigFile, later: Confi
 }
 
 export function checkConfigOrder(findings: Findings, files: readonly ConfigFile[]): void {
-  const contenders = files.filter((file) => !pluginTypes(file).some((type) => MULTIPLEXERS.includes(type)));
+  // With flannel's config inside its own, Multus runs no other file.
+  if (files.slice(0, 1).some((file) => file.delegates().some((delegate) => delegate.isFlannel()))) return;
+  const contenders = files.filter((file) => file.multusEntry() === undefined);
   const winner = contenders.at(0);
   const flannel = contenders.find((file) => file.isFlannel());
   if (winner === undefined || flannel === undefined) return;
   if (!winner.isFlannel()) checkForeignWinner(findings, winner, flannel);
   else if (winner.entryOfType(FLANNEL) !== undefined) {
     for (const later of contenders.slice(1)) checkFlannelWinner(findings, winner, later);
+  }
+}
+
+export function checkPresence(findings: Findings, directories: Directories, files: readonly ConfigFile[]): void {
+  const install = `\`${toolCommand(directories, "install")}\` writes one`;
+  const fix = `${install}, as does the kube-flannel pod; if the runtime reads another directory, pass --conf-dir`;
+  if (files.length === 0) {
+    const evidence = `${directories.conf} has no file ending in ${CONFIG_ENDINGS.join(", ")}`;
+    findings.problem("no-config", "there is no CNI config", evidence, fix);
+  } else if (!withDelegates(files).some((file) => file.isFlannel())) {
+    const evidence = `no config in ${directories.conf} has a plugin of type ${FLANNEL}`;
+    findings.warning("no-flannel-config", "pods do not use flannel", evidence, `if they should: ${fix}`);
   }
 }

@@ -101,11 +101,13 @@ class NameCheck {
     if ((typeOf(delegate) || BUILT_IN_DELEGATE) === BUILT_IN_DELEGATE) this.#bridge(delegate, FLANNEL_OWN);
   }
 
-  run(entry: Field): void {
+  list(entry: Field): void {
+    const home = `into the plugin's entry${entry.path === "" ? "" : `, ${entry.path}`}`;
+    this.#keys(this.#file.root, LIST, [...FLANNEL_OWN, "ipam", "logFile"], home);
+  }
+
+  plugin(entry: Field): void {
     const ipam = entry.peek("ipam");
-    if (this.#file.isList()) {
-      this.#keys(this.#file.root, LIST, [...FLANNEL_OWN, "ipam", "logFile"], `into the plugin's entry, ${entry.path}`);
-    }
     if (typeOf(entry) === FLANNEL) this.#flannel(entry);
     else this.#bridge(entry, []);
     if ((typeOf(ipam) || BUILT_IN_IPAM) === BUILT_IN_IPAM) this.#hostLocal(ipam);
@@ -114,7 +116,9 @@ class NameCheck {
 
 export function checkOptionNames(findings: Findings, file: ConfigFile): void {
   const entry = attachingEntry(file);
-  if (entry !== undefined) new NameCheck(findings, file).run(entry);
+  if (entry === undefined) return;
+  if (file.isList()) new NameCheck(findings, file).list(entry);
+  new NameCheck(findings, file.fileWith(typeOf(entry))).plugin(entry);
 }
 
 /** What ADD does before its first change. */
@@ -137,7 +141,7 @@ export function checkOptionValues(findings: Findings, file: ConfigFile, network:
     else parseAsAddWould(network);
   } catch (error) {
     if (!(error instanceof CniError)) throw error;
-    const evidence = `${file.path}: ${error.message}`;
+    const evidence = `${file.fileWith(typeOf(entry)).path}: ${error.message}`;
     findings.problem(
       "config-invalid",
       `the plugin refuses ${file.name}`,

@@ -5,10 +5,12 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { loadSubnetEnv, type SubnetEnv, subnetsOutsideNetworks } from "../../plugins/flannel/subnet-env.ts";
 import type { ConfigFile } from "../node/conf-dir.ts";
 import { type Directories, toolCommand } from "../node/directories.ts";
-import { type HostRoute, readHostRoutes, routeText } from "../node/host-routes.ts";
+import type { NetworkSnapshot } from "../node/network-snapshot.ts";
 import { type Network, subnetFileOf } from "../node/network.ts";
 import type { Findings } from "../report/findings.ts";
+import { byAdvice, byRestartingFlanneld, fixText } from "../report/remedies.ts";
 import { someOf } from "../report/wording.ts";
+import { hasBridgeNetfilter, LOAD_BRIDGE_NETFILTER } from "./host.ts";
 
 const NET_CONF = "the Network in flanneld's net-conf.json (ConfigMap kube-flannel-cfg)";
 
@@ -45,7 +47,14 @@ export function checkSubnetEnv(findings: Findings, directories: Directories, fil
   } catch (error) {
     if (!(error instanceof CniError)) throw error;
     const evidence = error.message;
-    if (error.cniCode === TRY_AGAIN_LATER) {
+    if (error.cniCode === TRY_AGAIN_LATER && !hasBridgeNetfilter()) {
+      findings.problem(
+        "subnet-env-missing",
+        "flanneld has not written subnet.env: without br_netfilter it exits first",
+        `br_netfilter is not loaded, which only flanneld's nftables mode does without; ${evidence}`,
+        `${LOAD_BRIDGE_NETFILTER}; if the file still does not appear, ${whyFlanneldFails(directories)}`,
+      );
+    } else if (error.cniCode === TRY_AGAIN_LATER) {
       findings.problem(
         "subnet-env-missing",
         "flanneld has not written subnet.env",
@@ -77,30 +86,34 @@ export function checkClusterCidr(findings: Findings, network: Network | undefine
   );
 }
 
-/** To local pods, into the overlay, or straight to another node's subnet as the host-gw backend routes. */
-function servesPods(route: HostRoute, network: Network, pods: Prefix): boolean {
-  const { dst, linkName } = route;
-  const bridge = network.bridge();
-  if (linkName === bridge || linkName.startsWith(`${bridge}.`) || linkName.startsWith("flannel")) return true;
-  const subnets = network.subnets();
-  if (dst.hostBits() === 0 && subnets.some((subnet) => subnet.covers(dst))) return !network.usesBridge();
-  const isNodeSubnet = pods.covers(dst) && subnets.some((subnet) => subnet.hostBits() === dst.hostBits());
-  return route.gateway !== undefined && isNodeSubnet && !subnets.some((subnet) => subnet.overlaps(dst));
+/** What the kernel has from flanneld that cannot go with this subnet. */
+function contradictions(snapshot: NetworkSnapshot, subnet: Prefix): string[] {
+  const { host } = snapshot;
+  const link = snapshot.tunnelFor(subnet.address.family)?.link;
+  const found: string[] = [];
+  const addresses: Prefix[] = link === undefined ? [] : host.addressesOn(link);
+  if (link !== undefined && addresses.length > 0 && !addresses.some(({ address }) => address.equals(subnet.address))) {
+    found.push(`flanneld gave ${link.name} the address ${someOf(addresses.map(({ address }) => address.text))}`);
+  }
+  // One route to the node's own subnet may be a leftover, and is judged as a route.
+  if (found.length === 0 && snapshot.podNetworkOf(subnet).text !== subnet.text) return [];
+  const inside = host
+    .mainRoutes()
+    .filter(({ dst, gateway }) => gateway !== undefined && subnet.covers(dst) && dst.hostBits() > 0);
+  return [...found, ...inside.map((route) => `"${host.routeText(route)}" leads to another node`)];
 }
 
-export function checkRouteOverlap(findings: Findings, network: Network): void {
-  // macvlan and ipvlan put pods on the host's own network on purpose.
-  if (!network.isRoutedByHost()) return;
-  // A VPN makes its default route of two halves.
-  const routes = readHostRoutes().filter((route) => route.dst.length > 1);
-  for (const pods of network.env?.networks ?? network.subnets()) {
-    const clashes = routes.filter((route) => route.dst.overlaps(pods) && !servesPods(route, network, pods));
-    if (clashes.length === 0) continue;
-    findings.warning(
-      "route-overlap",
-      "the pod network overlaps the host's routes, so some addresses are out of reach",
-      `${pods.text} overlaps ${someOf(clashes.map((route) => routeText(route)))}`,
-      "remove a route that is a leftover (ip route del), or move the cluster to a pod network that the hosts do not use",
+export function checkSubnetAgainstOverlay(findings: Findings, snapshot: NetworkSnapshot): void {
+  if (!snapshot.isPrimary || snapshot.network.env === undefined) return;
+  for (const subnet of snapshot.subnets) {
+    const found = contradictions(snapshot, subnet);
+    if (found.length === 0) continue;
+    const isWhole = snapshot.podNetworkOf(subnet).text === subnet.text;
+    findings.problem(
+      "subnet-conflict",
+      `subnet.env gives this node ${isWhole ? "the whole pod network" : "another node's subnet"}, so pods get addresses that are used elsewhere`,
+      `${subnetFileOf(snapshot.network.entry)} has the subnet ${subnet.text}, but ${someOf(found)}`,
+      fixText([byRestartingFlanneld(), byAdvice("which writes subnet.env anew")]),
     );
   }
 }

@@ -1,17 +1,19 @@
 // flannelette install
 import type { SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
+import { Firewall } from "../../rules/ruleset/firewall.ts";
 import { makeDirectories } from "../../sys/files.ts";
 import { VERSION } from "../../version.ts";
 import { checkConfigFile } from "../checks/config-file.ts";
 import { checkConfigOrder } from "../checks/config-order.ts";
-import { checkNatExemptions } from "../checks/firewall.ts";
+import { checkNatExemptions } from "../checks/nat-exemptions.ts";
 import { nameExists } from "../install/atomic-files.ts";
 import { planConfigs, type PlannedConfigs } from "../install/config.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
 import { Plan } from "../install/plan.ts";
 import { planBinaries } from "../install/plugins.ts";
-import { type ConfigFile, readConfDir } from "../node/conf-dir.ts";
+import { type ConfigFile, readConfDir, withDelegates } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
+import { HostSnapshot } from "../node/host.ts";
 import { networkOf, ownConfigs } from "../node/network.ts";
 import { Findings } from "../report/findings.ts";
 import { type Report, UsageError } from "../report/report.ts";
@@ -50,7 +52,9 @@ function warnOfConfigs(findings: Findings, files: readonly ConfigFile[], env: Su
     checkConfigFile(found, file);
     const network = networkOf(file, env);
     try {
-      if (network !== undefined) checkNatExemptions(found, network);
+      using host = new HostSnapshot();
+      using firewall = new Firewall(host.facts());
+      if (network !== undefined) checkNatExemptions(found, network, firewall);
     } catch {
       // An init container may not read the firewall. Saying so at every start would only be noise.
     }
@@ -73,7 +77,7 @@ function planInstall(directories: Directories, request: InstallRequest, findings
   planBinaries(plan, directories, request.names);
   const { files, env } = planConfigDirectory(plan, directories, request, findings);
   // Without a flannel config, the one that is to come decides what wins.
-  if (files.some((file) => file.isFlannel())) warnOfConfigs(findings, files, env);
+  if (withDelegates(files).some((file) => file.isFlannel())) warnOfConfigs(findings, files, env);
   if (env !== undefined) warnOfNoOverlay(findings, env);
   return plan;
 }

@@ -6,10 +6,12 @@ import { parseSubnetEnv, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../plugins/
 import { messageOf } from "../../sys/errno.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { findProgram } from "../../sys/process.ts";
-import { type ConfigFile, inRuntimeOrder, parseConfigFile, readConfDir } from "../node/conf-dir.ts";
+import { checkConfigFile } from "../checks/config-file.ts";
+import { checkPluginsExist } from "../checks/plugins.ts";
+import { type ConfigFile, inRuntimeOrder, parseConfigFile, readConfDir, withDelegates } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { subnetFileOf } from "../node/network.ts";
-import type { Findings } from "../report/findings.ts";
+import { Findings } from "../report/findings.ts";
 import { nameExists, placeFile, rewriteFile } from "./atomic-files.ts";
 import { withStringOption } from "./config-edit.ts";
 import type { Plan } from "./plan.ts";
@@ -46,7 +48,7 @@ function planStockConfig(plan: Plan, directories: Directories, subnetFile: strin
   if (nameExists(path)) throw new Error(`${path} exists, but has no plugin of type flannel: correct or remove it`);
   // A list that names a missing plugin would fail every pod. Where the name is free, this install adds ours.
   const hasPortmap =
-    findProgram(PORTMAP, [directories.bin]) !== undefined || !nameExists(`${directories.bin}/${PORTMAP}`);
+    findProgram(PORTMAP, directories.bins) !== undefined || !nameExists(`${directories.bin}/${PORTMAP}`);
   if (!hasPortmap) {
     findings.warning(
       "no-portmap",
@@ -62,24 +64,38 @@ function planStockConfig(plan: Plan, directories: Directories, subnetFile: strin
   return parseConfigFile(path, bytes);
 }
 
+/** Nothing is lost with a config that the runtime could not have used. */
+function warnIfDisplaced(findings: Findings, directories: Directories, earlier: ConfigFile, own: ConfigFile): void {
+  const flaws = new Findings();
+  checkConfigFile(flaws, earlier);
+  checkPluginsExist(flaws, directories, earlier, undefined);
+  if (flaws.of("problem").length > 0) return;
+  findings.warning(
+    "config-displaced",
+    `${own.name} takes over from ${earlier.name}, which works`,
+    `the runtime uses only the first config, and ${own.name} sorts before ${earlier.path}`,
+    `recreate the running pods, so that they get flannel's network; or, to stay with ${earlier.name}, remove ${own.path} and install with --no-config`,
+  );
+}
+
 function pointedAt(file: ConfigFile, subnetFile: string): Buffer {
   try {
     const entry = file.entryOfType(FLANNEL);
     if (entry === undefined) throw new Error(file.failure || "it has no plugin of type flannel");
     if (subnetFileOf(entry) === subnetFile) return file.bytes;
-    return withStringOption(file.bytes, file.root.value, entry.value, "subnetFile", subnetFile);
+    return withStringOption(file.bytes, file.document, entry.value, "subnetFile", subnetFile);
   } catch (error) {
     throw new Error(`cannot set subnetFile in ${file.path}: ${messageOf(error)}`);
   }
 }
 
-function planEdit(plan: Plan, file: ConfigFile, subnetFile: string): ConfigFile {
+function planEdit(plan: Plan, list: ConfigFile, subnetFile: string): void {
+  const file = list.fileWith(FLANNEL);
   const bytes = pointedAt(file, subnetFile);
-  if (bytes.equals(file.bytes)) return file;
+  if (bytes.equals(file.bytes)) return;
   plan.add("edit", file.path, `subnetFile: ${subnetFile}`, () => {
     rewriteFile(file.path, bytes);
   });
-  return parseConfigFile(file.path, bytes);
 }
 
 /** `envText` is the static subnet.env, if one is asked for. It is written before the config that names it. */
@@ -97,14 +113,16 @@ export function planConfigs(
       placeFile(subnetFile, bytes, 0o644);
     });
   }
-  const existing = files.find((file) => file.isFlannel());
-  if (existing !== undefined && envText === undefined) return { files, env: undefined };
-  const own =
-    existing === undefined
-      ? planStockConfig(plan, directories, subnetFile, findings)
-      : planEdit(plan, existing, subnetFile);
-  return {
-    files: inRuntimeOrder([own, ...files.filter((file) => file.path !== own.path)]),
-    env: envText === undefined ? undefined : parseSubnetEnv(subnetFile, envText),
-  };
+  const env = envText === undefined ? undefined : parseSubnetEnv(subnetFile, envText);
+  // Multus copies a file of the directory into its own, so that one is edited if it exists.
+  const existing = [...files, ...withDelegates(files)].find((file) => file.isFlannel());
+  if (existing !== undefined) {
+    if (env !== undefined) planEdit(plan, existing, subnetFile);
+    return { files, env };
+  }
+  const own = planStockConfig(plan, directories, subnetFile, findings);
+  const planned = inRuntimeOrder([own, ...files]);
+  const winner = files.at(0);
+  if (winner !== undefined && planned.at(0)?.path === own.path) warnIfDisplaced(findings, directories, winner, own);
+  return { files: planned, env };
 }

@@ -63,7 +63,7 @@ export function planBinaries(plan: Plan, directories: Directories, requested: re
   const binary = readPluginBeside(tool);
   for (const { name, installation } of PLUGINS) {
     const path = `${directories.bin}/${name}`;
-    const fillsGap = installation === "where-absent" && !nameExists(path);
+    const fillsGap = installation === "where-absent" && !directories.bins.some((bin) => nameExists(`${bin}/${name}`));
     // A name that an earlier install added must not stay behind at the old version.
     if (installation === "always" || requested.includes(name) || fillsGap || isOursAt(path))
       planPlugin(plan, path, binary);

@@ -8,10 +8,11 @@ import { type AttachmentRecord, readRecord } from "../../ipam/store/records.ts";
 import { readConfDir } from "./conf-dir.ts";
 import { type Directories, toolCommand } from "./directories.ts";
 import { type Network, networkOf, ownConfigs } from "./network.ts";
+import { RuntimeCache } from "./runtime-cache.ts";
 
 export interface LeaseReport {
   readonly lease: Lease;
-  /** "namespace/name", or "" for a pod that upstream added, or that has no name. */
+  /** "namespace/name", or "" for a pod that has no name. */
   readonly pod: string;
   /** The host's end, or "". */
   readonly veth: string;
@@ -54,12 +55,14 @@ export function reportLeases(network: Network): LeaseReport[] {
   const judge = host.judge(files, inventory.addressesInUse(host.bridge));
   const veths = vethsByAddress(inventory);
 
+  const cache = new RuntimeCache();
+
   const reports: LeaseReport[] = [];
   for (const { lease, identity, record } of before) {
     const { state, doubt } = judge.verdictOn(lease);
     if (identity === "" || files.identity(lease.address) !== identity) continue; // a DEL has come in between
     const veth = veths.get(lease.address.text) ?? inventory.vethOf(lease.owner, 0)?.link.name ?? "";
-    reports.push({ lease, pod: record?.pod ?? "", veth, state, doubt });
+    reports.push({ lease, pod: (record?.pod ?? "") || (cache.of(lease.owner)?.pod ?? ""), veth, state, doubt });
   }
   return reports;
 }

@@ -8,6 +8,7 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { setsIfValid } from "../../ipam/config.ts";
 import type { RangeSet } from "../../ipam/range.ts";
 import { jsonString } from "../../json/value.ts";
+import { type BridgeConfig, parseBridgeConfig } from "../../plugins/bridge/config.ts";
 import { type BridgeRole, delegateRole, standaloneRole } from "../../plugins/bridge/role.ts";
 import {
   dataDirOf,
@@ -19,7 +20,7 @@ import {
 import { keeperOf } from "../../plugins/flannel/keeper.ts";
 import { SavedConfigs } from "../../plugins/flannel/saved-configs.ts";
 import { loadSubnetEnv, type SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
-import { type ConfigFile, typeOf } from "./conf-dir.ts";
+import { type ConfigFile, typeOf, withDelegates } from "./conf-dir.ts";
 
 /** Undefined if the step refuses its input. Saying why is left to doctor's checks. */
 function unlessRefused<T>(step: () => T): T | undefined {
@@ -34,7 +35,7 @@ function unlessRefused<T>(step: () => T): T | undefined {
 /** What the runtime hands the plugin: its entry, under the list's name and version. */
 export function pluginConf(file: ConfigFile, entry: Field): NetConf {
   if (!file.isList()) return asNetConf(entry.value);
-  const version = jsonString(file.root.peek("cniVersion").stringOr(""));
+  const version = jsonString(file.version());
   return asNetConf(entry.value.with("name", jsonString(file.networkName())).with("cniVersion", version));
 }
 
@@ -102,6 +103,18 @@ export class Network {
     return (this.isFlannel ? this.entry.peek("delegate") : this.entry).peek(name).path;
   }
 
+  /** The file in which the operator writes the plugin's options. */
+  entryPath(): string {
+    return this.file.fileWith(typeOf(this.entry)).path;
+  }
+
+  /** Undefined for another delegate, and for options that the plugin refuses. */
+  bridgeConfig(): BridgeConfig | undefined {
+    return this.usesBridge()
+      ? unlessRefused(() => parseBridgeConfig(this.delegate, this.role().optionsPath))
+      : undefined;
+  }
+
   subnets(): Prefix[] {
     const env = this.env;
     if (env !== undefined) return [...env.subnets];
@@ -133,7 +146,7 @@ export function networkOf(file: ConfigFile, plannedEnv: SubnetEnv | undefined): 
  * plain bridge in their place, since on the others that is a leftover, or podman's.
  */
 export function ownConfigs(files: readonly ConfigFile[]): ConfigFile[] {
-  const flannel = files.filter((file) => file.isFlannel());
+  const flannel = withDelegates(files).filter((file) => file.isFlannel());
   if (flannel.length === 0) return files.slice(0, 1).filter((file) => attachingEntry(file) !== undefined);
   const name = (file: ConfigFile): string => file.networkName();
   return flannel.filter((file, position) => flannel.findIndex((other) => name(other) === name(file)) === position);

@@ -6,6 +6,7 @@ import type { Link } from "../../netlink/route/link.ts";
 import { type FdbEntry, listFdb, type Neighbour } from "../../netlink/route/neighbour.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
 import { readTunnelSettings, type TunnelSettings } from "../../netlink/route/tunnel.ts";
+import { readWireguard, type WireguardRoute } from "../../netlink/wireguard.ts";
 import type { HostSnapshot } from "./host.ts";
 import type { Network } from "./network.ts";
 
@@ -18,11 +19,13 @@ export interface Tunnel {
   readonly family: Family;
   readonly settings: TunnelSettings;
   readonly fdb: readonly FdbEntry[];
+  /** One route leads all packets into a WireGuard device, which has the list of nodes. */
+  readonly wireguardRoutes: readonly WireguardRoute[];
 }
 
 /** Another node, in one family. */
 export interface Peer {
-  /** Its pods' subnet. Where one route serves all nodes, as WireGuard's does, it is the whole pod network. */
+  /** Its pods' subnet. Where one route serves all nodes, as the UDP backend's does, it is the whole pod network. */
   readonly subnet: Prefix;
   readonly isWholeNetwork: boolean;
   /** Undefined for host-gw. */
@@ -60,7 +63,20 @@ function readTunnels(host: HostSnapshot): Tunnel[] {
     if (backend === undefined) continue;
     const fdb: FdbEntry[] = backend === "vxlan" ? listFdb(host.socket, link.index) : [];
     const family: Family = link.name.includes("-v6") ? 6 : 4;
-    tunnels.push({ backend, link, family, settings: readTunnelSettings(host.socket, link), fdb });
+    if (backend === "wireguard") {
+      const { port, routes } = readWireguard(link.index);
+      const settings: TunnelSettings = { local: undefined, uplinkIndex: 0, vni: undefined, port };
+      tunnels.push({ backend, link, family, settings, fdb, wireguardRoutes: routes });
+    } else {
+      tunnels.push({
+        backend,
+        link,
+        family,
+        settings: readTunnelSettings(host.socket, link),
+        fdb,
+        wireguardRoutes: [],
+      });
+    }
   }
   return tunnels;
 }
@@ -133,19 +149,39 @@ class PeerSearch {
     if (direct === undefined || direct.text !== peer.nodeAddress?.text) this.#peers.set(subnet.text, peer);
   }
 
+  #addWireguardPeers(tunnel: Tunnel, routes: readonly KernelRoute[]): void {
+    const inward = routes.filter((route) => route.linkIndex === tunnel.link.index);
+    for (const { subnet, endpoint } of tunnel.wireguardRoutes) {
+      if (subnet.overlaps(this.#own) || !this.#networks.some((network) => network.covers(subnet))) continue;
+      const route = inward.find((candidate) => candidate.dst.covers(subnet));
+      // After a change of backend, the peer has a route that passes this device by.
+      if (this.#peers.get(subnet.text)?.route?.type === RTN_UNICAST) continue;
+      this.#peers.set(subnet.text, {
+        subnet,
+        isWholeNetwork: false,
+        tunnel,
+        route,
+        mac: undefined,
+        fdbEntry: undefined,
+        nodeAddress: endpoint,
+      });
+    }
+  }
+
   run(): Peer[] {
     const routes = this.#host
       .mainRoutes()
       .filter((route) => this.#networks.some((network) => network.covers(route.dst)));
     for (const route of routes) this.#addRouted(route);
     for (const entry of this.#host.neighbours) this.#addUnrouted(entry);
+    for (const tunnel of this.#tunnels) this.#addWireguardPeers(tunnel, routes);
     const peers: Peer[] = [];
     for (const peer of this.#peers.values()) peers.push(peer);
     if (peers.length > 0) return peers;
     return routes
       .filter((route) => route.gateway !== undefined || this.#tunnelAt(route.linkIndex) !== undefined)
       .map((route) => this.#peer(route.dst, this.#tunnelAt(route.linkIndex), route))
-      .filter((peer) => peer.isWholeNetwork);
+      .filter((peer) => peer.isWholeNetwork && peer.tunnel?.backend !== "wireguard");
   }
 }
 
@@ -159,4 +195,11 @@ export function readOverlay(host: HostSnapshot, network: Network): Overlay {
     return new PeerSearch(host, tunnels, own, networks).run();
   });
   return { tunnels, peers };
+}
+
+/** As findings name it: `the node 172.30.0.2 (10.244.2.0/24)`. */
+export function describePeer(peer: Peer): string {
+  const address = peer.nodeAddress;
+  if (peer.isWholeNetwork) return `the other nodes (${peer.subnet.text})`;
+  return address === undefined ? `the node of ${peer.subnet.text}` : `the node ${address.text} (${peer.subnet.text})`;
 }

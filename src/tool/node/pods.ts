@@ -20,10 +20,15 @@ export interface Pod {
   readonly cached: CachedAttachment | undefined;
 }
 
+/** By as much of its id as crictl shows. */
+export function describeContainer(id: string): string {
+  return `container ${id.slice(0, 13)}`;
+}
+
 /** The most telling name that is known. */
 export function podName(pod: Pod): string {
   const owner = pod.owner;
-  return pod.name ?? (owner === undefined ? pod.port.link.name : `container ${owner.containerId.slice(0, 13)}`);
+  return pod.name ?? (owner === undefined ? pod.port.link.name : describeContainer(owner.containerId));
 }
 
 /** As findings name it: `shop/web-0 (10.244.1.2)`. */
@@ -70,7 +75,10 @@ export function readPods(host: HostSnapshot, network: Network, cache: RuntimeCac
   const pods: Pod[] = [];
   for (const port of host.inventory.ports) {
     if (port.link.kind !== "veth" || port.link.peerNamespace === undefined) continue;
-    const pod = podBehind(port, network, port.link.master === bridgeIndex, cache);
+    const isOnBridge = port.link.master === bridgeIndex;
+    // Canal's veths lead to addresses of flannel's subnet too, under names of their own.
+    if (!isOnBridge && !port.isOurs && !port.link.name.startsWith("veth")) continue;
+    const pod = podBehind(port, network, isOnBridge, cache);
     if (pod !== undefined) pods.push(pod);
   }
   return pods.sort((a, b) => a.port.link.index - b.port.link.index);

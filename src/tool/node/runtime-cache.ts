@@ -60,15 +60,22 @@ function entryNames(): string[] {
   }
 }
 
+/** It is read when first asked. */
 export class RuntimeCache {
   readonly #byOwner = new Map<string, CachedAttachment>();
   readonly #byHostLink = new Map<string, CachedAttachment>();
+  readonly #podsByContainer = new Map<string, string>();
+  #isRead = false;
 
-  constructor() {
+  #read(): void {
+    if (this.#isRead) return;
+    this.#isRead = true;
     for (const name of entryNames()) {
       const entry = name.endsWith("-lo") ? undefined : readEntry(`${CACHE_DIRECTORY}/${name}`);
       if (entry === undefined) continue;
       this.#byOwner.set(attachmentKey(entry.owner), entry);
+      const pod = entry.pod;
+      if (pod !== undefined) this.#podsByContainer.set(entry.owner.containerId, pod);
       for (const link of entry.result.interfaces) {
         if (link.sandbox === "") this.#byHostLink.set(link.name, entry);
       }
@@ -77,10 +84,17 @@ export class RuntimeCache {
 
   /** By container and interface, whatever the network. */
   of(owner: Attachment): CachedAttachment | undefined {
+    this.#read();
     return this.#byOwner.get(attachmentKey(owner));
   }
 
+  podOf(containerId: string): string | undefined {
+    this.#read();
+    return this.#podsByContainer.get(containerId);
+  }
+
   behind(hostVeth: Link): CachedAttachment | undefined {
+    this.#read();
     return this.#byHostLink.get(hostVeth.name);
   }
 }

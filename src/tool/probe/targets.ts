@@ -3,10 +3,9 @@ import type { IpConfig } from "../../cni/result.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
-import { listWireguardRoutes } from "../../netlink/wireguard.ts";
 import { HostSnapshot } from "../node/host.ts";
 import type { Network } from "../node/network.ts";
-import { backendOf, type Peer, readOverlay, type Tunnel } from "../node/overlay.ts";
+import { type Peer, readOverlay } from "../node/overlay.ts";
 import { type Pod, podName, readPods } from "../node/pods.ts";
 import { RuntimeCache } from "../node/runtime-cache.ts";
 import { isFailure, type ProbeOutcome, type Target } from "./outcome.ts";
@@ -37,12 +36,6 @@ function tunnelTarget(subnet: Prefix, node: Address | undefined): Target {
   return { kind: "peer", name: subnet.text, address: subnet.first(), node, mayNotExist: false };
 }
 
-/** One route leads all pods' packets into the device, which has the list of nodes. */
-function wireguardTargets(tunnel: Tunnel, network: Prefix): Target[] {
-  const routes = listWireguardRoutes(tunnel.link.index).filter((route) => network.covers(route.subnet));
-  return routes.map((route) => tunnelTarget(route.subnet, route.endpoint));
-}
-
 function peerTargets(host: HostSnapshot, peers: readonly Peer[], own: IpConfig): Target[] {
   const route = (source: Address | undefined, destination: Address, incomingIndex: number): RouteAnswer =>
     lookUpRoute(host.socket, { source, destination, incomingIndex, boundIndex: 0, mark: 0 });
@@ -51,7 +44,7 @@ function peerTargets(host: HostSnapshot, peers: readonly Peer[], own: IpConfig):
   const targets = peers.flatMap((peer): Target[] => {
     const { subnet, tunnel, nodeAddress: node } = peer;
     if (subnet.address.family !== source.family) return [];
-    if (peer.isWholeNetwork) return tunnel?.backend === "wireguard" ? wireguardTargets(tunnel, subnet) : [];
+    if (peer.isWholeNetwork) return [];
     if (tunnel !== undefined) return [tunnelTarget(subnet, node)];
     const address = subnet.first().next();
     // An error shows that the peer has no gateway only if it is the peer that gets our packet.
@@ -85,7 +78,7 @@ export function findTargets(network: Network, ips: readonly IpConfig[]): Survey 
       ...ips.flatMap((own) => podTargets(pods, own)),
       ...ips.flatMap((own) => peerTargets(host, peers, own)),
     ],
-    unlisted: peers.filter((peer) => peer.isWholeNetwork && backendOf(peer) !== "wireguard").map((peer) => peer.subnet),
+    unlisted: peers.filter((peer) => peer.isWholeNetwork).map((peer) => peer.subnet),
   };
 }
 

@@ -1,9 +1,11 @@
 // What doctor finds, and what install and uninstall warn of.
-import { jsonList, jsonObject, jsonString } from "../../json/value.ts";
+import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
 import type { Report } from "./report.ts";
 import { reasonOf } from "./wording.ts";
 
-/** A problem stops pods from starting, or gives them the wrong network. */
+export const NOT_CHECKED = "not-checked";
+
+/** A problem stops pods from starting, gives them the wrong network, or cuts a path of running pods. */
 export type Severity = "problem" | "warning";
 
 export interface Finding {
@@ -13,6 +15,8 @@ export interface Finding {
   readonly summary: string;
   readonly evidence: string;
   readonly fix: string;
+  /** `flannelette repair` mends it. */
+  readonly isRepairable: boolean;
 }
 
 export class Findings {
@@ -20,17 +24,26 @@ export class Findings {
 
   add(finding: Finding): void {
     // Two networks on one host may run into the same thing.
-    if (!this.list.some((known) => known.id === finding.id && known.evidence === finding.evidence)) {
+    if (
+      !this.list.some(
+        (known) => known.id === finding.id && known.summary === finding.summary && known.evidence === finding.evidence,
+      )
+    ) {
       this.list.push(finding);
     }
   }
 
   problem(id: string, summary: string, evidence: string, fix: string): void {
-    this.add({ severity: "problem", id, summary, evidence, fix });
+    this.add({ severity: "problem", id, summary, evidence, fix, isRepairable: false });
   }
 
   warning(id: string, summary: string, evidence: string, fix: string): void {
-    this.add({ severity: "warning", id, summary, evidence, fix });
+    this.add({ severity: "warning", id, summary, evidence, fix, isRepairable: false });
+  }
+
+  notChecked(subject: string, reason: string): void {
+    const fix = "remove that cause; most checks need root, in the node's own network namespace";
+    this.warning(NOT_CHECKED, `${subject} could not be checked`, reason, fix);
   }
 
   /** A check that cannot look says so, and does not hide what the others find. */
@@ -38,9 +51,12 @@ export class Findings {
     try {
       check();
     } catch (error) {
-      const fix = "remove that cause; most checks need root, in the node's own network namespace";
-      this.warning("not-checked", `${subject} could not be checked`, reasonOf(error), fix);
+      this.notChecked(subject, reasonOf(error));
     }
+  }
+
+  has(id: string): boolean {
+    return this.list.some((finding) => finding.id === id);
   }
 
   of(severity: Severity): Finding[] {
@@ -50,11 +66,13 @@ export class Findings {
   /** Problems first. */
   addTo(report: Report): void {
     const ordered = [...this.of("problem"), ...this.of("warning")];
-    for (const { severity, id, summary, evidence, fix } of ordered) {
+    for (const { severity, id, summary, evidence, fix, isRepairable } of ordered) {
       report.gap();
       report.say(`${severity}: ${summary} [${id}]`, severity === "problem" ? "bad" : "warning");
       report.say(`  evidence: ${evidence}`);
       report.say(`  fix:      ${fix}`);
+      if (isRepairable && !fix.startsWith("flannelette repair"))
+        report.say("            flannelette repair mends this too");
     }
     const items = ordered.map((finding) =>
       jsonObject()
@@ -62,7 +80,8 @@ export class Findings {
         .add("id", jsonString(finding.id))
         .add("summary", jsonString(finding.summary))
         .add("evidence", jsonString(finding.evidence))
-        .add("fix", jsonString(finding.fix)),
+        .add("fix", jsonString(finding.fix))
+        .add("repairable", jsonBoolean(finding.isRepairable)),
     );
     report.set("findings", jsonList(items));
   }

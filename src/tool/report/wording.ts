@@ -26,3 +26,8 @@ export function shellWord(text: string): string {
   const isPlain = text !== "" && isIdentifier(`x${text.split("/").join("")}`);
   return isPlain ? text : `'${text.split("'").join("'\\''")}'`;
 }
+
+/** Without repeats, in their first order. */
+export function distinct(items: readonly string[]): string[] {
+  return [...new Set<string>(items)];
+}

@@ -1,0 +1,60 @@
+// Each pod by itself, as CHECK would look at it.
+import { NFT_MASQUERADE } from "../../attachments/veth-alias.ts";
+import { addressesHeldBy } from "../../attachments/veth-inventory.ts";
+import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
+import type { NetworkSnapshot } from "../node/network-snapshot.ts";
+import { describePod, type Pod } from "../node/pods.ts";
+import { Fault } from "../paths/fault.ts";
+import { lostMasqueradeFault } from "../paths/firewall-faults.ts";
+import { interfaceFault, lostRouteFault, portFault, portOptionFault } from "../paths/pod-faults.ts";
+import { byRecreating } from "../report/remedies.ts";
+import { someOf } from "../report/wording.ts";
+import type { FaultLog } from "./fault-log.ts";
+
+function checkMasquerade(faults: FaultLog, snapshot: NetworkSnapshot, pod: Pod): void {
+  const owner = pod.owner;
+  if (owner === undefined || pod.port.alias?.rules.includes(NFT_MASQUERADE) !== true) return;
+  if (!pod.addresses.every((address) => isMasqueraded(snapshot.host.nft, owner, address)))
+    faults.add(lostMasqueradeFault(snapshot, pod));
+}
+
+function checkDuplicates(faults: FaultLog, snapshot: NetworkSnapshot): void {
+  const firstHolders = new Map<string, Pod>();
+  for (const pod of snapshot.pods) {
+    for (const address of addressesHeldBy(pod.port)) {
+      if (!snapshot.subnets.some((subnet) => subnet.contains(address))) continue;
+      const first = firstHolders.get(address.text) ?? pod;
+      firstHolders.set(address.text, first);
+      if (first.port.link.index === pod.port.link.index) continue;
+      for (const holder of [first, pod]) {
+        const evidence = `${describePod(holder)} on ${holder.port.link.name} has it`;
+        faults.add(
+          new Fault("bridge", "duplicate-address", `two pods hold ${address.text}`, evidence, byRecreating(holder)).in(
+            holder,
+          ),
+        );
+      }
+    }
+  }
+}
+
+export function checkPods(faults: FaultLog, snapshot: NetworkSnapshot): void {
+  for (const pod of snapshot.pods) {
+    const unplugged = portFault(snapshot, pod);
+    faults.add(unplugged ?? portOptionFault(snapshot, pod));
+    checkMasquerade(faults, snapshot, pod);
+    if (unplugged !== undefined) continue;
+    for (const address of pod.addresses) {
+      faults.add(interfaceFault(snapshot, pod, address.address) ?? lostRouteFault(snapshot, pod, address));
+    }
+  }
+  checkDuplicates(faults, snapshot);
+}
+
+/** Pods that are left in a subnet that the node no longer has. */
+export function checkPodSubnets(faults: FaultLog, snapshot: NetworkSnapshot): void {
+  const summary = `pods are outside the node's subnet, ${someOf(snapshot.subnets.map((subnet) => subnet.text))}`;
+  for (const pod of snapshot.podsOfOtherSubnets()) {
+    faults.add(new Fault("bridge", "stray-pods", summary, describePod(pod), byRecreating(pod)).in(pod));
+  }
+}
