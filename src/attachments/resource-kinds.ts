@@ -4,7 +4,7 @@ import type { Attachment } from "../cni/attachment.ts";
 import { runAll } from "../cni/steps.ts";
 import type { Address } from "../ip/address.ts";
 import { type Link, linkByIndex, linkByName } from "../netlink/route/link.ts";
-import { removalOf, removeHostPorts } from "../rules/host-ports/host-ports.ts";
+import { removalOf, removeHostPorts } from "../rules/host-ports/remove.ts";
 import { removeUpstreamHostPorts, type UpstreamHostPort } from "../rules/host-ports/upstream.ts";
 import { sweepIptablesMasquerade } from "../rules/masquerade/iptables.ts";
 import { disableMasquerade, sweepMasquerade } from "../rules/masquerade/nftables.ts";
@@ -80,19 +80,14 @@ function ownersOfHolders(host: HostNetwork, inventory: VethInventory, address: A
   return holders.map((port) => port.alias?.owner ?? lease?.owner ?? anyone);
 }
 
-/** Says who has an address now. Nobody has one that is known to have been the removed owners'. */
-function usersOfAddresses(host: HostNetwork, removal: Removal): (address: Address) => Attachment[] {
-  const inventory = lazyInventory(host.socket, host.newVethIndex);
-  return (address) =>
-    removal.addresses.some((known) => known.equals(address)) ? [] : ownersOfHolders(host, inventory(), address);
-}
-
 function iptablesMasquerade(): ResourceKind {
   return {
     isChained: false,
     settleByAlias: (_host, _owner, alias) => !alias.rules.includes(IPTABLES_MASQUERADE),
     remove: (host, removal) => {
-      const usersOf = usersOfAddresses(host, removal);
+      const inventory = lazyInventory(host.socket, host.newVethIndex);
+      const usersOf = (address: Address): Attachment[] =>
+        removal.addresses.some((known) => known.equals(address)) ? [] : ownersOfHolders(host, inventory(), address);
       sweepIptablesMasquerade(host.nft, removal.filter, removal.mayHaveIptablesMasquerade, usersOf);
     },
   };
@@ -153,13 +148,16 @@ function upstreamHostPorts(): ResourceKind {
     isChained: true,
     settleByAlias: (_host, _owner, _alias) => true,
     remove: (host, removal) => {
-      const usersOf = usersOfAddresses(host, removal);
-      // The rules name only the container, so a port stays if it leads to an interface of it that is still there.
-      const isSpared = ({ forward, containerId }: UpstreamHostPort): boolean =>
-        !removal.filter.isAllBut &&
-        usersOf(forward.target).some(
-          (user) => user.containerId === "" || containerId === undefined || user.containerId === containerId,
+      const inventory = lazyInventory(host.socket, host.newVethIndex);
+      // The rules name only the container. A port stays if the container still has its address, on another interface or
+      // because it has been added again. It also stays if the holder cannot be told, unless the address is being freed.
+      const isSpared = ({ forward, containerId }: UpstreamHostPort): boolean => {
+        if (removal.filter.isAllBut) return false;
+        const isFreed = removal.addresses.some((known) => known.equals(forward.target));
+        return ownersOfHolders(host, inventory(), forward.target).some((holder) =>
+          holder.containerId === "" || containerId === undefined ? !isFreed : holder.containerId === containerId,
         );
+      };
       // On DEL, portmap has been called with the mappings, and has looked into iptables-legacy itself.
       removeUpstreamHostPorts(host.nft, removal.filter, removal.occasion !== "DEL", isSpared);
     },

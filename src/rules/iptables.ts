@@ -9,6 +9,9 @@ import type { Outcome } from "../sys/spawn-api.ts";
 export const LOCK_WAIT_SECONDS = "20";
 const TIMEOUT_MS = 30000;
 
+/** A runtime may start DEL with another PATH than the one that the rules were made with. */
+export const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
+
 /** The exit status for a held xtables lock, among other things. */
 const RESOURCE_PROBLEM = 4;
 
@@ -65,7 +68,7 @@ export function findIptables(family: Family, otherDirectories: readonly string[]
 
 /** The program that lists iptables-legacy's rules. Before iptables 1.8 there was no other variant, and so no suffix. */
 export function findLegacySave(family: Family): string | undefined {
-  const directories = [...environment("PATH").split(":"), "/usr/sbin", "/sbin"];
+  const directories = [...environment("PATH").split(":"), ...USUAL_DIRECTORIES];
   const name = iptablesName(family);
   return findProgram(`${name}-legacy-save`, directories) ?? findProgram(`${name}-save`, directories);
 }

@@ -1,6 +1,6 @@
 // No host port leads to an address that has a new holder, whoever made it, and live pods get theirs back.
 import { describe, expect } from "vitest";
-import { chooseIptables, UPSTREAM } from "../differential/support/upstream.ts";
+import { chooseIptables, UPSTREAM, UPSTREAM_IS_CURRENT } from "../differential/support/upstream.ts";
 import {
   answer,
   DUAL_STACK,
@@ -64,7 +64,8 @@ function useBackend(node: TestNode, backend: (typeof BACKENDS)[number]) {
     env,
     publish(pod: Pod, mappings: object[], ifname = "eth0", result = node.add(pod, CONFIG, { ifname, env })) {
       const config = portmapConfig(mappings, result);
-      if (backend === "nftables") writeNftablesBackend(node, pod, config);
+      if (backend === "nftables" && UPSTREAM_IS_CURRENT) node.add(pod, { ...config, backend }, { ...UPSTREAM, ifname });
+      else if (backend === "nftables") writeNftablesBackend(node, pod, config);
       else node.add(pod, config, backend === "flannelette" ? { ifname } : { ...UPSTREAM, env: { PATH }, ifname });
       return config;
     },

@@ -4,14 +4,10 @@ import type { Call } from "../../cni/call.ts";
 import { chainedResult } from "../../cni/result-parse.ts";
 import type { Result } from "../../cni/result.ts";
 import { bestEffort, withContext } from "../../cni/steps.ts";
-import {
-  needsRestoring,
-  publishHostPorts,
-  removalOf,
-  removeHostPorts,
-  restoreHostPorts,
-} from "../../rules/host-ports/host-ports.ts";
+import { restoreHostPortsIfDisturbed } from "../../rules/host-ports/host-ports.ts";
+import { publishHostPorts } from "../../rules/host-ports/publish.ts";
 import { hasRecordFile } from "../../rules/host-ports/records.ts";
+import { removalOf, removeHostPorts } from "../../rules/host-ports/remove.ts";
 import { NftablesMissing } from "../../rules/host-ports/shared-rules.ts";
 import { onlyOwners } from "../../rules/owner-filter.ts";
 import { parsePortmapConfig, type PortmapConfig } from "./config.ts";
@@ -27,7 +23,7 @@ function removeOwnPorts(sockets: Sockets, owner: Attachment): void {
 /** A reloaded ruleset may lead a deleted pod's port to this pod's address, so even a pod with no ports looks. */
 function addWithoutPorts(sockets: Sockets): void {
   bestEffort("restore the host ports of other pods", () => {
-    if (needsRestoring(sockets.nft)) restoreHostPorts(sockets.nft, sockets.routes());
+    restoreHostPortsIfDisturbed(sockets.nft, () => sockets.routes());
   });
 }
 

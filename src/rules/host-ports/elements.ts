@@ -58,6 +58,13 @@ export function labelOf(owner: Attachment, veth: string | undefined): PortLabel 
   );
 }
 
+export function describeHolder(label: PortLabel): string {
+  const owner = label.owner();
+  return owner === undefined
+    ? `attachment ${label.tag}`
+    : `container ${owner.containerId} (${owner.ifName} on ${owner.network})`;
+}
+
 export interface HostPort {
   readonly forward: Forward;
   readonly marking: string | undefined;

@@ -189,8 +189,21 @@ function changeElements(nft: Nftables, survey: Survey, slots: readonly Slot[]): 
 }
 
 /** Whether the kernel refused a batch because its elements or sets are not as we took them to be. */
-export function isSurprise(error: unknown): boolean {
+function isSurprise(error: unknown): boolean {
   return [EEXIST, EBUSY, ENOENT].includes(errnoOf(error));
+}
+
+/** Returns false, with only some of the batches made, if the kernel's elements are not as expected. */
+export function tryChanges(nft: Nftables, fill: (changes: PortChanges) => void): boolean {
+  try {
+    const changes = new PortChanges(nft);
+    fill(changes);
+    changes.commit();
+    return true;
+  } catch (error) {
+    if (isSurprise(error)) return false;
+    throw error;
+  }
 }
 
 function reconcileOnce(nft: Nftables, routes: Netlink, ledger: Ledger, intent: Intent): Survey {

@@ -8,16 +8,13 @@ import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
 import { NFPROTO_IPV4, NFPROTO_IPV6 } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { Table } from "../../netlink/nftables/table.ts";
-import { findIptables, hasLegacyNat, type Iptables, iptablesName } from "../iptables.ts";
+import { findIptables, hasLegacyNat, type Iptables, iptablesName, USUAL_DIRECTORIES } from "../iptables.ts";
 import type { OwnerFilter } from "../owner-filter.ts";
 import { masqueradeChainOf } from "../upstream-names.ts";
 import { multicastPrefix } from "./nftables.ts";
 
 const COMMENT_MAX = 255;
 const LIST_JUMPS: readonly string[] = ["-S", "POSTROUTING"];
-
-/** A runtime may start DEL with another PATH than the one that the rules were made with. */
-const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
 
 function commented(comment: string, target: string): string[] {
   return ["-m", "comment", "--comment", comment, "-j", target];
