@@ -278,6 +278,17 @@ describe("our ports", () => {
     expectAnswers(node, { "tcp 127.0.0.1 8080": "a", "udp 127.0.0.1 5353": "a" });
   });
 
+  test("in a directory that a rootless caller may not enter fail none of its calls", ({ node, pod }) => {
+    node.sh(`mkdir -p ${HOST_PORT_RECORDS}; chmod 0 ${HOST_PORT_RECORDS}`);
+    const shutOut = { wrapper: ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] };
+    const result = node.add(pod, CONFIG, shutOut);
+    expect(node.cni("ADD", pod, portmapConfig([], result), shutOut)).toMatchObject({ status: 0, stderr: "" });
+    expect(node.fails("ADD", pod, portmapConfig([tcp(1)], result), shutOut).text).toContain("permission denied");
+    node.del(pod, portmapConfig([tcp(1)], result), shutOut);
+    node.del(pod, CONFIG, shutOut);
+    node.succeeds("GC", undefined, gc([]), shutOut);
+  });
+
   test("of another host namespace that shares /run are neither restored nor removed", async () => {
     const node = await newNode();
     const pod = node.pod();

@@ -105,6 +105,22 @@ test("the newest ADD wins a port, and keeps it through the loser's DEL and a flu
   node.succeeds("CHECK", b, config);
 });
 
+test("a port for every address is taken from a pod that has it on one, however many addresses are in use", ({
+  node,
+}) => {
+  const [narrow, wide] = node.pods(2);
+  for (const count of [1, 20]) {
+    publish(
+      node,
+      narrow,
+      Array.from({ length: count }, (_, n) => tcp(n + 1, `127.0.0.${n + 1}`)),
+    );
+    publish(node, wide, [tcp(count)]);
+    expect(hostPortElements(node).filter((element) => element.includes("hostip-address"))).toHaveLength(count - 1);
+    for (const pod of [narrow, wide]) node.del(pod, flannelConfig());
+  }
+});
+
 test("a port belongs to one interface, whose address is the first that is not said to be another's", async ({
   node,
   pod,

@@ -1,0 +1,23 @@
+// What host ports cost in system calls.
+import { expect } from "vitest";
+import { flannelConfig, portmapConfig, publish, tcp, test } from "../support/index.ts";
+import { traced } from "./system-calls.ts";
+
+test("a pod with no host ports, on a node that has had none, is added without a socket", ({ node, pod }) => {
+  const config = portmapConfig([], node.add(pod, flannelConfig()));
+  expect(traced(node, "ADD", pod, config).cost.steady).not.toHaveProperty("socket");
+});
+
+test("a host port costs the same beside 2,000 others as beside one", ({ node }) => {
+  const [first, crowd, pod] = node.pods(3);
+  const config = portmapConfig([tcp(80)], node.add(pod, flannelConfig()));
+  const costs = () => ["ADD", "DEL"].map((verb) => traced(node, verb, pod, config).cost);
+  publish(node, first, [tcp(1, "127.0.0.1")]);
+  const alone = costs();
+  publish(
+    node,
+    crowd,
+    Array.from({ length: 2000 }, (_, n) => tcp(1000 + n, n % 2 ? "127.0.0.1" : undefined)),
+  );
+  expect(costs()).toEqual(alone);
+});
