@@ -77,6 +77,17 @@ function progressPrinter(): (scenario: string, step: string) => void {
   };
 }
 
+function reasonOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** A run is long, so one scenario's failure does not throw the others' figures away. */
+function reportFailure(scenario: string, error: unknown): Row[] {
+  console.error(`\nbench: ${scenario} failed, and its rows are left out: ${reasonOf(error)}`);
+  process.exitCode = 1;
+  return [];
+}
+
 /** Debian's unstable suite keeps moving, and its plugins may one day not run here. Then the run goes on without them. */
 function installNewerPeer(workspace: string, plugins: string | undefined): Contender | undefined {
   if (plugins !== undefined) return installPeer(workspace, "newer", plugins);
@@ -85,7 +96,7 @@ function installNewerPeer(workspace: string, plugins: string | undefined): Conte
     execFileSync(join(newerPluginDir, "bridge"), { env: { CNI_COMMAND: "VERSION" }, stdio: "pipe" });
     return installPeer(workspace, "newer", newerPluginDir);
   } catch (error) {
-    console.error(`warning: there is no newer peer: ${error instanceof Error ? error.message : String(error)}`);
+    console.error(`warning: there is no newer peer: ${reasonOf(error)}`);
     return undefined;
   }
 }
@@ -116,7 +127,7 @@ async function measure(options: Options, workspace: string): Promise<Report> {
     for (const [name, scenario] of Object.entries(SCENARIOS).filter(([name]) => only.includes(name))) {
       current = `${name} (${findings.length + 1}/${only.length})`;
       session.progress("setting up");
-      findings.push(await scenario(session));
+      findings.push(await scenario(session).catch((error: unknown) => reportFailure(name, error)));
       session.closeNodes();
     }
   } finally {
@@ -164,6 +175,6 @@ const options = new Command("npm run bench --")
 try {
   await main(options);
 } catch (error) {
-  console.error(`bench: ${error instanceof Error ? error.message : String(error)}`);
+  console.error(`bench: ${reasonOf(error)}`);
   process.exit(1);
 }
