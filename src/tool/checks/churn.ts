@@ -8,11 +8,14 @@ import { containersBeingChanged } from "../node/plugin-calls.ts";
 import type { Pod } from "../node/pods.ts";
 
 export class Look {
+  /** The subnets of peers that are within reach. The second look need not trace those again. */
+  readonly openPeers: Set<string>;
   readonly #seen = new Set<string>();
   readonly #isSecond: boolean;
   readonly #seenEarlier: Set<string>;
 
   constructor(earlier: Look | undefined) {
+    this.openPeers = earlier === undefined ? new Set<string>() : earlier.openPeers;
     this.#isSecond = earlier !== undefined;
     this.#seenEarlier = earlier === undefined ? new Set<string>() : earlier.#seen;
   }

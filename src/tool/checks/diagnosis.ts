@@ -134,7 +134,7 @@ function checkNetwork(diagnosis: Diagnosis, snapshot: NetworkSnapshot, firewall:
   });
   attempt("routes", "the paths", (_area) => {
     if (!isSubnetWrong) {
-      for (const path of checkPaths(areas, faults, snapshot, firewall)) diagnosis.paths.push(path);
+      for (const path of checkPaths(areas, faults, snapshot, firewall, look)) diagnosis.paths.push(path);
     }
     // macvlan and ipvlan put pods on the host's own network on purpose.
     if (!network.isRoutedByHost()) return;

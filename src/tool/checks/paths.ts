@@ -8,6 +8,7 @@ import { noDefaultRouteFault } from "../paths/pod-faults.ts";
 import { type TracedPath, tracePaths } from "../paths/survey.ts";
 import type { Area, Areas } from "../report/areas.ts";
 import { counted, distinct, reasonOf, someOf } from "../report/wording.ts";
+import type { Look } from "./churn.ts";
 import type { FaultLog } from "./fault-log.ts";
 
 /** A path's verdict, as the JSON has it. */
@@ -35,13 +36,18 @@ function isExpected(snapshot: NetworkSnapshot, path: Path): boolean {
 }
 
 /** Undefined if the firewall cannot be judged. */
-function traceThroughFirewall(area: Area, snapshot: NetworkSnapshot, firewall: Firewall): TracedPath[] | undefined {
+function traceThroughFirewall(
+  area: Area,
+  snapshot: NetworkSnapshot,
+  firewall: Firewall,
+  look: Look,
+): TracedPath[] | undefined {
   if (snapshot.pods.length === 0 && snapshot.network.file.entryOfType("firewall") !== undefined) {
     area.notes.push("left to the firewall plugin until there is a pod");
     return undefined;
   }
   try {
-    const traced = tracePaths(snapshot, firewall);
+    const traced = tracePaths(snapshot, firewall, look.openPeers);
     const unjudged = distinct(traced.map(({ outcome }) => outcome.unjudged ?? "")).filter((rule) => rule !== "");
     if (unjudged.length > 0) area.notes.push(`cannot judge what happens where ${someOf(unjudged)}`);
     else if (traced.length > 0) area.notes.push("judged at every hook of each path");
@@ -57,11 +63,12 @@ export function checkPaths(
   faults: FaultLog,
   snapshot: NetworkSnapshot,
   firewall: Firewall,
+  look: Look,
 ): PathReport[] {
   const { network } = snapshot;
   if (!network.usesBridge() && !network.isRoutedByHost()) return [];
-  const judged = traceThroughFirewall(areas.get("firewall"), snapshot, firewall);
-  const traced = judged ?? tracePaths(snapshot, undefined);
+  const judged = traceThroughFirewall(areas.get("firewall"), snapshot, firewall, look);
+  const traced = judged ?? tracePaths(snapshot, undefined, look.openPeers);
   const family = snapshot.subnets.at(0)?.address.family;
   if (family !== undefined && snapshot.isPrimary && network.isRoutedByHost() && !snapshot.givesDefaultRoute(family)) {
     faults.add(noDefaultRouteFault(snapshot, family).asWarning());

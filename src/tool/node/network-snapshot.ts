@@ -42,6 +42,8 @@ export class NetworkSnapshot {
   readonly cache: RuntimeCache;
   /** None until `readHostPorts` has succeeded, which takes root. */
   hostPorts: HostPorts = NO_HOST_PORTS;
+  readonly #gateways = new Map<string, Prefix>();
+  readonly #podNetworks = new Map<string, Prefix>();
 
   constructor(directories: Directories, host: HostSnapshot, network: Network, isPrimary: boolean, cache: RuntimeCache) {
     this.directories = directories;
@@ -54,6 +56,12 @@ export class NetworkSnapshot {
     this.overlay = isPrimary ? readOverlay(host, network) : { tunnels: [], peers: [] };
     this.cache = cache;
     this.visitor = new PodVisitor(host.socket);
+    const ranges = network.sets.flatMap((set) => [...set.ranges]);
+    for (const subnet of this.subnets) {
+      const range = ranges.find((own) => own.subnet.text === subnet.text);
+      this.#gateways.set(subnet.text, new Prefix(range?.gateway ?? subnet.first().next(), subnet.length));
+      this.#podNetworks.set(subnet.text, network.env?.networks.find((whole) => whole.covers(subnet)) ?? subnet);
+    }
   }
 
   [Symbol.dispose](): void {
@@ -80,13 +88,12 @@ export class NetworkSnapshot {
   }
 
   gatewayOf(subnet: Prefix): Prefix {
-    const range = this.network.sets.flatMap((set) => [...set.ranges]).find((own) => own.subnet.text === subnet.text);
-    return new Prefix(range?.gateway ?? subnet.first().next(), subnet.length);
+    return this.#gateways.get(subnet.text) ?? subnet;
   }
 
   /** The cluster's network that holds one of the node's subnets. */
   podNetworkOf(subnet: Prefix): Prefix {
-    return this.network.env?.networks.find((whole) => whole.covers(subnet)) ?? subnet;
+    return this.#podNetworks.get(subnet.text) ?? subnet;
   }
 
   /** Those with an address that none of the node's subnets gives, in a family that the node has a subnet of. */

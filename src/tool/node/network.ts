@@ -58,6 +58,8 @@ export class Network {
   /** The config of the plugin that does the work. Without `env`, flannel's has no ranges. */
   readonly delegate: NetConf;
   readonly sets: readonly RangeSet[];
+  readonly #delegateType: string;
+  readonly #bridge: string;
 
   constructor(file: ConfigFile, entry: Field, conf: NetConf, env: SubnetEnv | undefined) {
     const isFlannel = typeOf(entry) === FLANNEL;
@@ -70,10 +72,12 @@ export class Network {
     this.env = env;
     this.delegate = delegate;
     this.sets = setsIfValid(delegate);
+    this.#delegateType = isFlannel ? delegateType(delegate) : BUILT_IN_DELEGATE;
+    this.#bridge = bridgeNameOf(delegate);
   }
 
   delegateType(): string {
-    return this.isFlannel ? delegateType(this.delegate) : BUILT_IN_DELEGATE;
+    return this.#delegateType;
   }
 
   ipamType(): string {
@@ -95,7 +99,7 @@ export class Network {
   }
 
   bridge(): string {
-    return bridgeNameOf(this.delegate);
+    return this.#bridge;
   }
 
   /** Where the operator writes one of bridge's options. */

@@ -20,13 +20,12 @@ function arpFault(host: HostSnapshot, area: AreaName, link: Link): Fault | undef
   // Tunnels and point-to-point links have no use for ARP.
   if (!["", "veth", "bridge", "bond", "vlan"].includes(link.kind) || link.mac.length !== ZERO_MAC.length)
     return undefined;
+  const paths = ["ipv4/conf/all/arp_ignore", `ipv4/conf/${link.name}/arp_ignore`];
+  const path = paths.find((candidate) => host.sysctl(candidate) === IGNORE_ALL_ARP);
+  if (link.usesArp && path === undefined) return undefined;
   const summary = `${link.name} does not answer ARP`;
   const switchOn = byCommand(`ip link set ${shellWord(link.name)} arp on`, undefined);
-  if (!link.usesArp) return new Fault(area, "link-unusable", summary, "it has the flag NOARP", switchOn);
-  const path = ["all", link.name]
-    .map((name) => `ipv4/conf/${name}/arp_ignore`)
-    .find((name) => host.sysctl(name) === IGNORE_ALL_ARP);
-  if (path === undefined) return undefined;
+  if (path === undefined) return new Fault(area, "link-unusable", summary, "it has the flag NOARP", switchOn);
   return new Fault(area, "link-unusable", summary, `${sysctlName(path)} is ${IGNORE_ALL_ARP}`, bySysctl(path, "0"));
 }
 

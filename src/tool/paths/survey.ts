@@ -8,6 +8,7 @@ import {
   type End,
   hostEnd,
   internetAddress,
+  OPEN,
   type Outcome,
   outsideEnd,
   type Path,
@@ -44,14 +45,22 @@ class Survey {
   readonly #tracer: Tracer;
   readonly #firewall: Firewall | undefined;
   readonly #subnet: Prefix;
+  readonly #openPeers: Set<string>;
   /** By what the firewall can tell of a peer. */
   readonly #judged = new Map<string, BothWays>();
 
-  constructor(snapshot: NetworkSnapshot, tracer: Tracer, firewall: Firewall | undefined, subnet: Prefix) {
+  constructor(
+    snapshot: NetworkSnapshot,
+    tracer: Tracer,
+    firewall: Firewall | undefined,
+    subnet: Prefix,
+    openPeers: Set<string>,
+  ) {
     this.#snapshot = snapshot;
     this.#tracer = tracer;
     this.#firewall = firewall;
     this.#subnet = subnet;
+    this.#openPeers = openPeers;
   }
 
   #path(kind: PathKind, from: End, to: End): Path {
@@ -87,18 +96,20 @@ class Survey {
   }
 
   /** Routes are asked for every peer. The firewall is asked once for all the peers that none of its rules tells apart. */
-  #tracePeer(pod: End, peer: Peer): void {
+  #tracePeer(pod: End, peer: Peer): BothWays {
     const end = peerEnd(peer, this.#subnet);
-    const judged = this.#judged.get(this.#classOf(peer, end));
     const outward = this.#path("to-peer", pod, end);
-    if (judged !== undefined && this.#tracer.trace(outward, undefined).verdict === "open") {
+    const isKnownOpen = this.#openPeers.has(peer.subnet.text);
+    const judged = isKnownOpen ? { to: OPEN, from: OPEN } : this.#judged.get(this.#classOf(peer, end));
+    if (judged !== undefined && (isKnownOpen || this.#tracer.trace(outward, undefined).verdict === "open")) {
       this.traced.push({ path: outward, outcome: judged.to });
       this.traced.push({ path: this.#path("from-peer", end, pod), outcome: judged.from });
-      return;
+      return judged;
     }
     const both = this.#traceBothWays(pod, end);
     const holdsForOthers = (outcome: Outcome): boolean => (outcome.fault?.area ?? "firewall") === "firewall";
     if (holdsForOthers(both.to) && holdsForOthers(both.from)) this.#judged.set(this.#classOf(peer, end), both);
+    return both;
   }
 
   #traceBothWays(pod: End, peer: End): BothWays {
@@ -123,16 +134,23 @@ class Survey {
     }
     const chosen = best;
     if (chosen === undefined) return;
-    for (const peer of peers.slice(1)) this.#tracePeer(chosen, peer);
+    for (const peer of peers.slice(1)) {
+      const { to, from } = this.#tracePeer(chosen, peer);
+      if (this.#firewall !== undefined && to.verdict === "open" && from.verdict === "open")
+        this.#openPeers.add(peer.subnet.text);
+    }
   }
 
-  /** A port on a loopback address is for the host alone. */
+  /** No client can come to a port on a loopback address, or on one that the host does not have just now. */
   #traceHostPorts(client: Address): void {
     const snapshot = this.#snapshot;
     const subnet = this.#subnet;
     for (const hostPort of snapshot.hostPorts.wanted) {
       const { target, hostIP } = hostPort.forward;
-      if (!subnet.contains(target) || hostIP?.text.startsWith("127.") === true || hostIP?.text === "::1") continue;
+      const isPublic =
+        hostIP === undefined ||
+        snapshot.host.addresses.some((own) => own.isGlobal && own.prefix.address.equals(hostIP));
+      if (!subnet.contains(target) || !isPublic) continue;
       const path: Path = {
         kind: "host-port",
         subnet,
@@ -174,10 +192,15 @@ class Survey {
   }
 }
 
-export function tracePaths(snapshot: NetworkSnapshot, firewall: Firewall | undefined): TracedPath[] {
+/** `openPeers` holds the subnets that an earlier look has found open both ways, and gains those that this one does. */
+export function tracePaths(
+  snapshot: NetworkSnapshot,
+  firewall: Firewall | undefined,
+  openPeers: Set<string>,
+): TracedPath[] {
   const tracer = new Tracer(snapshot);
   return snapshot.subnets.flatMap((subnet) => {
-    const survey = new Survey(snapshot, tracer, firewall, subnet);
+    const survey = new Survey(snapshot, tracer, firewall, subnet, openPeers);
     survey.run();
     return survey.traced;
   });

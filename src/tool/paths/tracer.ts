@@ -68,6 +68,7 @@ export class Tracer {
   readonly #host: HostSnapshot;
   readonly #explainer: RoutingExplainer;
   readonly #underlay: Underlay;
+  readonly #sound = new Set<string>();
 
   constructor(snapshot: NetworkSnapshot) {
     const explainer = new RoutingExplainer(snapshot.host);
@@ -77,11 +78,22 @@ export class Tracer {
     this.#underlay = new Underlay(snapshot.host, explainer);
   }
 
+  /** Thousands of paths share one pod and one gateway. */
+  #unlessSound(part: string, examine: () => Fault | undefined): Fault | undefined {
+    if (this.#sound.has(part)) return undefined;
+    const fault = examine();
+    if (fault === undefined) this.#sound.add(part);
+    return fault;
+  }
+
   #podFault(end: End): Fault | undefined {
     const pod = end.pod;
     if (pod === undefined) return undefined;
     const snapshot = this.#snapshot;
-    return portFault(snapshot, pod) ?? bridgeFault(snapshot) ?? interfaceFault(snapshot, pod, end.address);
+    return this.#unlessSound(
+      `${pod.port.link.name} ${end.address.text}`,
+      () => portFault(snapshot, pod) ?? bridgeFault(snapshot) ?? interfaceFault(snapshot, pod, end.address),
+    );
   }
 
   #peerFault(end: End): Fault | undefined {
@@ -256,7 +268,12 @@ export class Tracer {
     const snapshot = this.#snapshot;
     if (!this.#leavesPod(crossing)) return false;
     if (from.kind === "pod" && to.kind === "pod" && snapshot.network.usesBridge()) return this.#isBridged(crossing);
-    if (snapshot.pods.length > 0 && !crossing.passes(gatewayFault(snapshot, path.subnet))) return false;
+    const { subnet } = path;
+    if (
+      snapshot.pods.length > 0 &&
+      !crossing.passes(this.#unlessSound(subnet.text, () => gatewayFault(snapshot, subnet)))
+    )
+      return false;
 
     const incoming = from.kind === "host" ? undefined : this.#entrance(crossing, returnsBy);
     if (from.kind !== "host" && (incoming === undefined || !this.#enters(crossing, incoming))) return false;

@@ -12,6 +12,7 @@ import { wantedRouteToNode } from "./wanted-routes.ts";
 export class Underlay {
   readonly #host: HostSnapshot;
   readonly #explainer: RoutingExplainer;
+  #soundUplink = 0;
 
   constructor(host: HostSnapshot, explainer: RoutingExplainer) {
     this.#host = host;
@@ -26,7 +27,8 @@ export class Underlay {
     if (remote === undefined) return true;
     const { local, uplinkIndex, port } = tunnel.settings;
     const bound = host.linkAt(uplinkIndex);
-    if (bound !== undefined && !crossing.passes(uplinkFault(host, bound))) return false;
+    if (uplinkIndex !== this.#soundUplink && !crossing.passes(uplinkFault(host, bound))) return false;
+    this.#soundUplink = uplinkIndex;
 
     const isInbound = crossing.from.kind === "peer";
     const outward: RouteQuery = {
