@@ -124,11 +124,11 @@ test.for([
   expect([node.list(CONF_DIR), node.read(`${CONF_DIR}/${name}`)]).toEqual([[name], text]);
 });
 
-test("it warns of a file that would win, in a dry run too, and not of one that would lose", async () => {
+test("it warns of a file that would win, in a dry run too, and of one that would lose", async () => {
   const node = await upstreamNode();
   const bridge = '{"cniVersion": "1.0.0", "name": "other", "type": "bridge"}';
   node.write(`${CONF_DIR}/87-podman.conf`, bridge);
-  expect(toolJson(node, "install", "--dry-run").findings).toEqual([]);
+  expect(idsOf(toolJson(node, "install", "--dry-run"))).toEqual(["config-displaced"]);
   node.write(`${CONF_DIR}/10-bridge.conf`, bridge);
   const warned = { status: 0, findings: [{ severity: "warning", id: "config-shadowed" }] };
   expect(toolJson(node, "install", "--dry-run")).toMatchObject(warned);
