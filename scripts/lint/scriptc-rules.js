@@ -93,9 +93,47 @@ const noStaleNarrowing = typedRule(
   },
 );
 
+const LOOP = /^(For|ForOf|While|DoWhile)Statement$/;
+
+/** Methods of lists and of netlink requests, which have finished with their callback when they return. */
+const CALLS_AT_ONCE = /^(every|filter|find(Last)?(Index)?|flatMap|forEach|map|nested|some|sort)$/;
+
+function isInLoop(node) {
+  if (node === null || node.type.includes("Function")) return false;
+  return LOOP.test(node.type) || isInLoop(node.parent);
+}
+
+/** Whether a use of a variable lies in a closure that may be called after the declaring scope has moved on. */
+function mayRunLater(scope, home) {
+  if (scope.variableScope === home.variableScope) return false;
+  const { block, upper } = scope.variableScope;
+  return !CALLS_AT_ONCE.test(block.parent.callee?.property?.name ?? "") || mayRunLater(upper, home);
+}
+
+const noCapturedDestructuring = {
+  meta: {
+    type: "problem",
+    schema: [],
+    messages: {
+      trap: "All turns of a loop share a destructured variable, so a closure sees the last. Use a plain const.",
+    },
+  },
+  create: (context) => ({
+    "VariableDeclarator[id.type=/Pattern$/]"(declarator) {
+      if (!isInLoop(declarator)) return;
+      for (const { references, scope } of context.sourceCode.getDeclaredVariables(declarator)) {
+        for (const use of references.filter(({ from }) => mayRunLater(from, scope))) {
+          context.report({ node: use.identifier, messageId: "trap" });
+        }
+      }
+    },
+  }),
+};
+
 export default {
   rules: {
     "no-byte-index": noByteIndex,
+    "no-captured-destructuring": noCapturedDestructuring,
     "no-error-as-unknown": noErrorAsUnknown,
     "no-optional-error": noOptionalError,
     "no-stale-narrowing": noStaleNarrowing,

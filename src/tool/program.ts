@@ -7,6 +7,7 @@ import { gc } from "./commands/gc.ts";
 import { install } from "./commands/install.ts";
 import { leases } from "./commands/leases.ts";
 import { probe } from "./commands/probe.ts";
+import { repair } from "./commands/repair.ts";
 import { uninstall } from "./commands/uninstall.ts";
 import { absolutePath } from "./install/atomic-files.ts";
 import { requestedNames } from "./install/plugins.ts";
@@ -110,6 +111,10 @@ function addCommands(program: Command): void {
   addCommand(program, "probe", "send packets from a throwaway pod to every node", (report, directories, options) => {
     probe(report, directories, options.target ?? []);
   }).option("--target <host:port...>", "also open a TCP connection to this IP address, such as a Service's");
+
+  addCommand(program, "repair", "mend the bridge and our rules; restarts no pod", (report, directories, options) => {
+    repair(report, directories, options.dryRun === true);
+  }).option("--dry-run", DRY_RUN_HELP);
 
   addCommand(program, "leases", "list the addresses in use, and whose they are", (report, directories, _options) => {
     leases(report, directories);

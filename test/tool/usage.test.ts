@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { CHECKOUT, STOCK_CONFIG } from "../support/index.ts";
 import { addPods, bareNode, CONF_DIR, everything, stockNode, TOOL, tool, toolJson } from "./support.ts";
 
-const COMMANDS = ["install", "uninstall", "doctor", "probe", "leases", "gc"];
+const COMMANDS = ["install", "uninstall", "doctor", "probe", "repair", "leases", "gc"];
 
 test("--version and --help, for the tool and each command", async () => {
   const node = await bareNode();
@@ -46,22 +46,26 @@ test.for([
   expect(everything(node)).toBe(before);
 });
 
-test.for(["doctor", "leases", "gc --dry-run", "install --dry-run --all-names", "uninstall --dry-run"])(
-  "%s changes nothing, on a new node or a used one",
-  async (line) => {
-    const node = await stockNode();
-    const expectUntouched = () => {
-      const before = everything(node);
-      expect(tool(node, ...line.split(" ")).status).toBe(0);
-      expect(everything(node)).toBe(before);
-    };
-    expectUntouched();
-    node.vanish(addPods(node, 2)[0]);
-    node.remove("/var/lib/cni/networks/cbr0/lock", "/var/lib/cni/networks/.flannelette/cbr0/index");
-    node.sh("iptables-legacy -P FORWARD ACCEPT; rm -f /run/xtables.lock");
-    expectUntouched();
-  },
-);
+test.for([
+  "doctor",
+  "leases",
+  "gc --dry-run",
+  "repair --dry-run",
+  "install --dry-run --all-names",
+  "uninstall --dry-run",
+])("%s changes nothing, on a new node or a used one", async (line) => {
+  const node = await stockNode();
+  const expectUntouched = () => {
+    const before = everything(node);
+    expect(tool(node, ...line.split(" ")).status).toBe(0);
+    expect(everything(node)).toBe(before);
+  };
+  expectUntouched();
+  node.vanish(addPods(node, 2)[0]);
+  node.remove("/var/lib/cni/networks/cbr0/lock", "/var/lib/cni/networks/.flannelette/cbr0/index");
+  node.sh("iptables-legacy -P FORWARD ACCEPT; rm -f /run/xtables.lock");
+  expectUntouched();
+});
 
 test("names with control characters are shown as escapes", async () => {
   const node = await stockNode();

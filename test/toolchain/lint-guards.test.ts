@@ -20,6 +20,10 @@ test.for([
   ["export const a = (x: unknown): string[] => x as string[];", "consistent-type-assertions"],
   ["export const a = (x: string[]): string => x[0]!;", "no-non-null-assertion"],
   ["export const a = (x: Buffer): number => x[0] ?? 0;", "no-byte-index"],
+  [
+    "export const a: (() => number)[] = []; for (const { n } of [{ n: 1 }, { n: 2 }]) a.push(() => n);",
+    "no-captured-destructuring",
+  ],
   ["export const a = /x(y)?/;", "regex"],
   ["export const a = await Promise.resolve(1);", "Stay synchronous"],
   ["export function a(x: { e: Error }): void { throw x.e; }", "loses its class"],

@@ -35,6 +35,7 @@ export const RTN_UNREACHABLE = 7;
 export const RTN_PROHIBIT = 8;
 export const RTN_THROW = 9;
 export const RTM_F_LOOKUP_TABLE = 0x1000;
+export const RTPROT_KERNEL = 2;
 export const RTPROT_BOOT = 3;
 export const RTPROT_RA = 9;
 export const RT_SCOPE_UNIVERSE = 0;

@@ -149,17 +149,31 @@ export function setMac(index: number, mac: string): Request {
   return request;
 }
 
+function addPortOptions(request: Request, fill: () => void): void {
+  request.nested(IFLA_LINKINFO, () => {
+    request.string(IFLA_INFO_SLAVE_KIND, "bridge");
+    request.nested(IFLA_INFO_SLAVE_DATA, fill);
+  });
+}
+
 /** One request, since each change to a port has the bridge look at all the others. */
 export function describePort(index: number, alias: string, hairpin: boolean, isolated: boolean): Request {
   const request = change(index, 0);
   request.bytes(IFLA_IFALIAS, Buffer.from(alias)); // a final NUL would count against the limit
   if (!hairpin && !isolated) return request;
-  request.nested(IFLA_LINKINFO, () => {
-    request.string(IFLA_INFO_SLAVE_KIND, "bridge");
-    request.nested(IFLA_INFO_SLAVE_DATA, () => {
-      if (hairpin) request.u8(IFLA_BRPORT_MODE, 1);
-      if (isolated) request.u8(IFLA_BRPORT_ISOLATED, 1);
-    });
+  addPortOptions(request, () => {
+    if (hairpin) request.u8(IFLA_BRPORT_MODE, 1);
+    if (isolated) request.u8(IFLA_BRPORT_ISOLATED, 1);
+  });
+  return request;
+}
+
+/** Brings a port up. Unlike `describePort`, it also switches off the options that are not asked for. */
+export function resetPort(index: number, hairpin: boolean, isolated: boolean): Request {
+  const request = setUp(index);
+  addPortOptions(request, () => {
+    request.u8(IFLA_BRPORT_MODE, hairpin ? 1 : 0);
+    request.u8(IFLA_BRPORT_ISOLATED, isolated ? 1 : 0);
   });
   return request;
 }

@@ -6,6 +6,7 @@ import type { Netlink } from "../socket.ts";
 import {
   AF_INET,
   AF_INET6,
+  RT_SCOPE_LINK,
   RT_SCOPE_UNIVERSE,
   RT_TABLE_MAIN,
   RTA_DST,
@@ -13,6 +14,7 @@ import {
   RTA_METRICS,
   RTA_MULTIPATH,
   RTA_OIF,
+  RTA_PREFSRC,
   RTA_PRIORITY,
   RTA_TABLE,
   RTAX_ADVMSS,
@@ -21,11 +23,15 @@ import {
   RTM_NEWROUTE,
   RTN_UNICAST,
   RTPROT_BOOT,
+  RTPROT_KERNEL,
 } from "./abi.ts";
 import { addressFamily, addressOf } from "./address.ts";
 
 export const RTMSG_SIZE = 12;
 const RTNEXTHOP_SIZE = 8;
+
+/** linux/ipv6_route.h */
+const IP6_RT_PRIO_ADDRCONF = 256;
 
 /** One next hop of a route. */
 export interface KernelRoute {
@@ -40,17 +46,31 @@ export interface KernelRoute {
   readonly metric: number;
 }
 
-/** Neither exclusive nor replacing, so that a second interface can add its own way to the same destination. */
-export function newRoute(index: number, route: Route, nextHop: Address | undefined): Request {
+function routeRequest(dst: Prefix, protocol: number, scope: number): Request {
   const header = Buffer.alloc(RTMSG_SIZE);
-  header.writeUInt8(addressFamily(route.dst.address.family), 0);
-  header.writeUInt8(route.dst.length, 1);
+  header.writeUInt8(addressFamily(dst.address.family), 0);
+  header.writeUInt8(dst.length, 1);
   header.writeUInt8(RT_TABLE_MAIN, 4);
-  header.writeUInt8(RTPROT_BOOT, 5);
-  header.writeUInt8(route.scope ?? RT_SCOPE_UNIVERSE, 6);
+  header.writeUInt8(protocol, 5);
+  header.writeUInt8(scope, 6);
   header.writeUInt8(RTN_UNICAST, 7);
   const request = new Request(RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE, header);
-  request.bytes(RTA_DST, route.dst.address.bytes);
+  request.bytes(RTA_DST, dst.address.bytes);
+  return request;
+}
+
+/** The route that the kernel makes with an address, so alike that it also goes with that address. */
+export function newConnectedRoute(index: number, address: Prefix): Request {
+  const request = routeRequest(address.network(), RTPROT_KERNEL, RT_SCOPE_LINK);
+  request.u32(RTA_OIF, index);
+  if (address.address.family === 4) request.bytes(RTA_PREFSRC, address.address.bytes);
+  else request.u32(RTA_PRIORITY, IP6_RT_PRIO_ADDRCONF);
+  return request;
+}
+
+/** Neither exclusive nor replacing, so that a second interface can add its own way to the same destination. */
+export function newRoute(index: number, route: Route, nextHop: Address | undefined): Request {
+  const request = routeRequest(route.dst, RTPROT_BOOT, route.scope ?? RT_SCOPE_UNIVERSE);
   if (nextHop !== undefined) request.bytes(RTA_GATEWAY, nextHop.bytes);
   request.u32(RTA_OIF, index);
   const table = route.table ?? 0;

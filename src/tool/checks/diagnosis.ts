@@ -33,7 +33,7 @@ import { checkRouteOverlap } from "./routes.ts";
 import { checkClusterCidr, checkSubnetAgainstOverlay, checkSubnetEnv } from "./subnet.ts";
 
 /** Long enough for a runtime to start the next plugin of a chain, or for flanneld to write a peer's next entry. */
-const PAUSE_MS = 200;
+export const PAUSE_MS = 200;
 
 export class Diagnosis {
   readonly files: readonly ConfigFile[];

@@ -1,21 +1,11 @@
 // flannelette gc
-import { reclaimDead } from "../../attachments/reclaim.ts";
 import { jsonBoolean, jsonList, jsonNumber, jsonStrings } from "../../json/value.ts";
 import type { Directories } from "../node/directories.ts";
-import { type LeaseReport, reportLeases, requireNetworks } from "../node/lease-report.ts";
-import type { Network } from "../node/network.ts";
+import { reportLeases, requireNetworks } from "../node/lease-report.ts";
+import { takeBack } from "../repair/leftovers.ts";
 import type { Report } from "../report/report.ts";
 import { counted } from "../report/wording.ts";
 import { doubtsOf, leaseJson, sayLeases } from "./leases.ts";
-
-/** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */
-function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
-  const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
-  using host = network.openHostNetwork();
-  const reclaimed = reclaimDead(host, (lease) => nominated.has(lease.address.text));
-  const taken = new Set<string>(reclaimed.map((lease) => lease.address.text));
-  return dead.filter((entry) => taken.has(entry.lease.address.text));
-}
 
 export function gc(report: Report, directories: Directories, isDryRun: boolean): void {
   const networks = requireNetworks(directories);

@@ -73,7 +73,8 @@ const UNMASQUERADED = "nothing masquerades pod traffic, so the outside cannot an
 
 /** For a pod that the plugin masqueraded. */
 export function lostMasqueradeFault(snapshot: NetworkSnapshot, pod: Pod): Fault {
-  const remedy = pod.port.isOurs ? byRepair(snapshot.directories) : byRecreating(pod);
+  const isMendable = pod.owner !== undefined && snapshot.network.usesBridge();
+  const remedy = isMendable ? byRepair(snapshot.directories) : byRecreating(pod);
   const evidence = `the plugin should masquerade ${describePod(pod)}, but has no rule for it`;
   return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, remedy).in(pod);
 }

@@ -15,7 +15,8 @@ function describePort({ forward, pod }: WantedPort): string {
 }
 
 export function lostPortFault(snapshot: NetworkSnapshot, port: WantedPort): Fault {
-  const remedy = port.isOurs ? byRepair(snapshot.directories) : byRecreating(port.pod);
+  const isMendable = port.isOurs || snapshot.network.usesBridge();
+  const remedy = isMendable ? byRepair(snapshot.directories) : byRecreating(port.pod);
   const summary = "host ports lead nowhere, as after a firewall reload";
   return new Fault("host ports", "host-port-lost", summary, `no rule forwards ${describePort(port)}`, remedy).in(
     port.pod,

@@ -46,7 +46,7 @@ class PluginChain {
 
   #callFor(verb: string, entry: Field): Call {
     const conf = asNetConf(pluginConf(this.#network.file, entry).root.value.with("prevResult", this.#result));
-    return { verb, conf, attachment: this.#owner, netns: this.#netns, args: "", pluginPath: [this.#directories.bin] };
+    return { verb, conf, attachment: this.#owner, netns: this.#netns, args: "", pluginPath: this.#directories.bins };
   }
 
   add(): Result {

@@ -1,0 +1,65 @@
+// Removing what dead pods left, apart from host ports.
+import type { HostNetwork } from "../../attachments/host-network.ts";
+import { deleteIfbs, findIfb, strayIfbs, unusedIfbs } from "../../attachments/ifb.ts";
+import { masqueradedPods } from "../../attachments/masquerade.ts";
+import { reclaimDead } from "../../attachments/reclaim.ts";
+import { Address } from "../../ip/address.ts";
+import {
+  listMasqueradeEntries,
+  type MasqueradeEntry,
+  removeMasqueradeElement,
+} from "../../rules/masquerade/nftables.ts";
+import { staleMasqueradeEntries } from "../../rules/masquerade/restore.ts";
+import { Churn } from "../checks/churn.ts";
+import { type LeaseReport, reportLeases } from "../node/lease-report.ts";
+import type { NetworkSnapshot } from "../node/network-snapshot.ts";
+import type { Network } from "../node/network.ts";
+import { leftOver, type RepairPlan } from "./plan.ts";
+
+/** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */
+export function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
+  const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
+  using host = network.openHostNetwork();
+  const reclaimed = reclaimDead(host, (lease) => nominated.has(lease.address.text));
+  const taken = new Set<string>(reclaimed.map((lease) => lease.address.text));
+  return dead.filter((entry) => taken.has(entry.lease.address.text));
+}
+
+export function planDeadLeases(plan: RepairPlan): void {
+  const dead = reportLeases(plan.network).filter((entry) => entry.state === "dead");
+  const defects = dead.map((entry) => {
+    const { address, owner } = entry.lease;
+    return leftOver("lease", entry.pod === "" ? address.text : `${address.text} of ${entry.pod}`, owner.containerId);
+  });
+  plan.add(defects, (_host) => {
+    takeBack(plan.network, dead);
+  });
+}
+
+function staleEntries(host: HostNetwork): MasqueradeEntry[] {
+  const entries = listMasqueradeEntries(host.nft);
+  return entries.length === 0 ? [] : staleMasqueradeEntries(entries, masqueradedPods(host.inventory()));
+}
+
+/** Of every network. Loading a saved ruleset brings them back. */
+export function planStaleMasquerade(plan: RepairPlan): void {
+  using looking = plan.network.openHostNetwork();
+  const defects = staleEntries(looking).map((entry) =>
+    leftOver("masquerade", `of ${new Address(entry.key).text}`, undefined),
+  );
+  plan.add(defects, (host) => {
+    for (const { table, set, key, tag } of staleEntries(host)) removeMasqueradeElement(host.nft, table, set, key, tag);
+  });
+}
+
+/** Of every network. Upstream makes an ifb before anything refers to it, so nothing is stray while a plugin runs. */
+export function planStrayIfbs(plan: RepairPlan, snapshot: NetworkSnapshot): void {
+  const suspects = strayIfbs(snapshot.host.socket);
+  if (suspects.length === 0 || !new Churn(plan.network).isQuiet()) return;
+  for (const ifb of suspects) {
+    plan.add([leftOver("ifb", ifb.name, undefined)], (host) => {
+      // It may have gone with its pod's lease.
+      if (findIfb(host.socket, ifb.name)?.index === ifb.index) deleteIfbs(host.socket, unusedIfbs(host.socket, [ifb]));
+    });
+  }
+}
