@@ -1,18 +1,30 @@
 import { expect, test } from "vitest";
-import { Churn, SUBNET } from "../support/churn.ts";
 import { effort, SEED } from "../support/effort.ts";
-import { Random } from "../support/random.ts";
 import { newNode } from "../support/index.ts";
+import { Random } from "../support/random.ts";
+import { ACTORS } from "./churn/actors.ts";
+import { Churn } from "./churn/churn.ts";
+import { Host } from "./churn/host.ts";
+import { Model, SUBNET } from "./churn/model.ts";
 
-const OPERATIONS = effort(400, 10_000);
+const OPERATIONS = Number(process.env.FLANNELETTE_OPERATIONS ?? effort(600, 50_000));
+/** A brief run has to meet the rare acts too. */
+const ALONE_ONE_IN = effort(5, 12);
+const CAST = ["runtime", ...(process.env.FLANNELETTE_ACTORS?.split(",") ?? Object.keys(ACTORS))];
 
-test(`${OPERATIONS} mixed operations give no address twice and leak nothing (seed ${SEED})`, async ({ annotate }) => {
-  const churn = new Churn(await newNode({ subnet: SUBNET }), new Random(SEED));
-  while (churn.operations < OPERATIONS) await churn.round();
-  churn.finish();
+test.for(["nft", "legacy"] as const)(
+  `${OPERATIONS} operations keep the guarantees beside iptables-%s (seed ${SEED})`,
+  async (iptables, { annotate }) => {
+    expect(Object.keys(ACTORS), "FLANNELETTE_ACTORS").toEqual(expect.arrayContaining(CAST));
+    const host = new Host(await newNode({ subnet: SUBNET }), iptables);
+    const model = new Model(host, new Random(2 * SEED + Number(iptables === "legacy")), CAST);
+    const acts = [...new Set(CAST)].flatMap((name) => ACTORS[name]);
+    const churn = new Churn(model, acts, ALONE_ONE_IN);
+    await churn.run(OPERATIONS);
 
-  await annotate(`${churn.operations} operations: ${JSON.stringify(churn.counts)}`);
-  for (const event of ["ADD killed", "DEL killed", "ADD refused, range full", "namespace vanished"]) {
-    expect(churn.counts[event], event).toBeGreaterThan(0);
-  }
-});
+    await annotate(`${churn.operations} operations: ${JSON.stringify(model.counts)}`);
+    for (const event of ["flannel ADD", "flannel DEL", "range full", "namespace vanished"]) {
+      expect(model.counts[event], event).toBeGreaterThan(0);
+    }
+  },
+);

@@ -3,7 +3,7 @@ import { existsSync, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { test as plainTest, onTestFinished } from "vitest";
 import { holdNamespaces, type Isolation } from "../../testbed/holder.ts";
-import { SANITIZER_LOG, type Outcome, type RunOptions } from "../../testbed/namespace.ts";
+import { SANITIZER_LOG, type Namespace, type Outcome, type RunOptions } from "../../testbed/namespace.ts";
 import { CHECKOUT, RELEASE_BINARY, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
 import { ThrowawayNode, type Pod } from "../../testbed/throwaway-node.ts";
 import { waitUntil } from "../../testbed/wait.ts";
@@ -39,6 +39,8 @@ export interface CallOptions extends Omit<RunOptions, "input"> {
   wrapper?: string[];
   /** The call is killed on purpose, so SIGKILL is not a crash. */
   mayBeKilled?: boolean;
+  /** What starts the plugin for `cniAsync`. Default: the node itself. */
+  runner?: Pick<Namespace, "runAsync">;
 }
 
 export interface Reply extends Outcome {
@@ -81,7 +83,7 @@ export class TestNode extends ThrowawayNode {
 
   async cniAsync(verb: string, pod: Target, config: Config, options: CallOptions = {}): Promise<Reply> {
     const call = describeCall(verb, pod, config, options);
-    return this.#judge(call, await this.runAsync(call.argv, call.options));
+    return this.#judge(call, await (options.runner ?? this).runAsync(call.argv, call.options));
   }
 
   /** A call that has to succeed; returns its result, if it prints one. */

@@ -16,6 +16,12 @@ export function stateFiles(node: TestNode): string[] {
     .sort();
 }
 
+/** A line for each file that belongs to a pod, with its content. */
+export function podFiles(node: TestNode): string[] {
+  const files = stateFiles(node).filter((file) => !SHARED_FILES.test(file));
+  return files.map((file) => `file ${file} ${JSON.stringify(readFileSync(node.path(file), "latin1"))}`);
+}
+
 function podRules(node: TestNode): string[] {
   const { nftables } = JSON.parse(node.must(["nft", "-j", "list", "ruleset"]));
   return nftables.flatMap(({ set, chain, rule }) => {
@@ -30,9 +36,8 @@ function podRules(node: TestNode): string[] {
  * what has none: an empty lease, or a veth without its alias. A node with no pods has an empty footprint.
  */
 export function footprint(node: TestNode): string[] {
-  const files = stateFiles(node).filter((file) => !SHARED_FILES.test(file));
   return [
-    ...files.map((file) => `file ${file} ${JSON.stringify(readFileSync(node.path(file), "latin1"))}`),
+    ...podFiles(node),
     ...hostVeths(node).map((veth) => `veth ${veth.ifindex} ${veth.ifname} ${veth.master} ${veth.ifalias}`),
     ...podRules(node),
   ].sort();

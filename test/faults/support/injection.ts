@@ -81,12 +81,12 @@ function failing(call: string, when: string): CallOptions {
   return { wrapper: strace([call], "-e", `inject=${call}:error=${ERRNOS[call]}:when=${when}`) };
 }
 
-export function failingAt({ call, ordinal }: Step) {
+export function failingAt({ call, ordinal }: Pick<Step, "call" | "ordinal">) {
   return failing(call, `${ordinal}`);
 }
 
 /** Every later call of that name fails too, so the undoing meets the same trouble. */
-export function failingFrom({ call, ordinal }: Step) {
+export function failingFrom({ call, ordinal }: Pick<Step, "call" | "ordinal">) {
   return failing(call, `${ordinal}+`);
 }
 
