@@ -17,7 +17,7 @@ function point(offset: number): Buffer {
 /** Round robin, as the allocator does it, over the plugin's own table with its pages in memory. */
 function measure(name: string, batches: number, isTaken: (offset: number) => boolean): void {
   const table = new HashFile(undefined, 0, 0);
-  table.clear();
+  table.clear(0);
   const bitmap = new Bitmap(table);
   for (let offset = 0; offset < RANGE_SIZE; offset++) {
     if (isTaken(offset)) bitmap.set(point(offset));

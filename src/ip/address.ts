@@ -1,4 +1,4 @@
-import { formatHex, parseHex } from "./digits.ts";
+import { formatHex, hexDigit } from "./digits.ts";
 
 export type Family = 4 | 6;
 
@@ -67,24 +67,33 @@ function formatV4(bytes: Buffer): string {
   return `${bytes.readUInt8(0)}.${bytes.readUInt8(1)}.${bytes.readUInt8(2)}.${bytes.readUInt8(3)}`;
 }
 
-function formatV6(bytes: Buffer): string {
-  const groups: string[] = [];
-  let zeros = 0;
-  let gapLength = 1;
-  let gapEnd = 0;
-  for (let i = 0; i < 8; i++) {
-    const group = bytes.readUInt16BE(i * 2);
-    groups.push(formatHex(group));
-    zeros = group === 0 ? zeros + 1 : 0;
-    if (zeros > gapLength) {
-      gapLength = zeros;
-      gapEnd = i + 1;
-    }
+/** The groups from byte `start` up to byte `end`. */
+function formatGroups(bytes: Buffer, start: number, end: number): string {
+  let text = "";
+  for (let offset = start; offset < end; offset += 2) {
+    const group = formatHex(bytes.readUInt16BE(offset));
+    text = offset === start ? group : `${text}:${group}`;
   }
-  if (gapEnd === 0) return groups.join(":");
-  return `${groups.slice(0, gapEnd - gapLength).join(":")}::${groups.slice(gapEnd).join(":")}`;
+  return text;
 }
 
+/** The first of the longest runs of zero groups becomes "::", if it has at least two. */
+function formatV6(bytes: Buffer): string {
+  let zeros = 0;
+  let gapLength = 2;
+  let gapEnd = 0;
+  for (let offset = 0; offset < 16; offset += 2) {
+    zeros = bytes.readUInt16BE(offset) === 0 ? zeros + 2 : 0;
+    if (zeros > gapLength) {
+      gapLength = zeros;
+      gapEnd = offset + 2;
+    }
+  }
+  if (gapEnd === 0) return formatGroups(bytes, 0, 16);
+  return `${formatGroups(bytes, 0, gapEnd - gapLength)}::${formatGroups(bytes, gapEnd, 16)}`;
+}
+
+const COLON = 0x3a;
 const DOT = 0x2e;
 const ZERO = 0x30;
 
@@ -110,30 +119,46 @@ function parseV4(text: string): Buffer | undefined {
   return bytes;
 }
 
-/** The bytes on one side of "::". Only the side that ends the address may end in dotted decimal. */
-function parseGroups(text: string, endsAddress: boolean): Buffer | undefined {
-  const parts: string[] = text === "" ? [] : text.split(":");
-  const octets: number[] = [];
-  for (let i = 0; i < parts.length; i++) {
-    const part = parts[i] ?? "";
-    const dotted = endsAddress && i === parts.length - 1 ? parseV4(part) : undefined;
-    if (dotted !== undefined) return Buffer.concat([Buffer.from(octets), dotted]);
-    const group = parseHex(part);
-    if (group < 0) return undefined;
-    octets.push(group >> 8, group & 0xff);
+/** Reads the text in one pass, with no lists, since a rebuild of the lease index does so for every lease. */
+function parseGroups(text: string): Buffer | undefined {
+  const bytes = Buffer.alloc(16);
+  let length = 0;
+  let gap = -1; // where "::" stands
+  let group = 0;
+  let digits = 0;
+  let colons = 0; // in a row
+  for (const code of Buffer.from(text)) {
+    if (code === COLON) {
+      digits = 0;
+      colons++;
+      if (colons > 1 && gap >= 0) return undefined;
+      if (colons > 1) gap = length;
+      continue;
+    }
+    const digit = hexDigit(code);
+    if (digit < 0 || digits === 4 || (colons === 1 && length === 0)) return undefined;
+    if (digits === 0) length += 2;
+    if (length > 16) return undefined;
+    group = digits === 0 ? digit : group * 16 + digit;
+    bytes.writeUInt16BE(group, length - 2);
+    digits++;
+    colons = 0;
   }
-  return Buffer.from(octets);
+  if (colons === 1) return undefined;
+  if (gap < 0) return length === 16 ? bytes : undefined;
+  if (length === 16) return undefined;
+  const gapEnd = gap + 16 - length;
+  bytes.copy(bytes, gapEnd, gap, length);
+  bytes.fill(0, gap, gapEnd);
+  return bytes;
 }
 
+/** Dotted decimal may stand for the last two groups. */
 function parseV6(text: string): Buffer | undefined {
-  const sides = text.split("::");
-  const hasGap = sides.length === 2;
-  const head = parseGroups(sides[0] ?? "", !hasGap);
-  const tail = parseGroups(sides[1] ?? "", true);
-  if (sides.length > 2 || head === undefined || tail === undefined) return undefined;
-  const gap = 16 - head.length - tail.length;
-  if (hasGap ? gap < 2 : gap !== 0) return undefined;
-  return Buffer.concat([head, Buffer.alloc(gap), tail]);
+  if (!text.includes(".")) return parseGroups(text);
+  const parts = text.split(":");
+  const dotted = parseV4(parts.pop() ?? "");
+  return dotted === undefined ? undefined : parseGroups(`${parts.join(":")}:${formatGroups(dotted, 0, 4)}`);
 }
 
 const LONGEST_SPELLING = 45;
@@ -143,6 +168,7 @@ export function parseAddress(text: string): Address | undefined {
   if (text === "" || text.length > LONGEST_SPELLING) return undefined;
   const bytes = text.includes(":") ? parseV6(text) : parseV4(text);
   if (bytes === undefined) return undefined;
-  const mapped = bytes.length === 16 && bytes.toString("hex", 0, 12) === "00000000000000000000ffff";
+  const mayBeMapped = bytes.length === 16 && bytes.readUInt32BE(8) === 0xffff;
+  const mapped = mayBeMapped && bytes.readUInt32BE(0) === 0 && bytes.readUInt32BE(4) === 0;
   return new Address(mapped ? bytes.subarray(12) : bytes);
 }

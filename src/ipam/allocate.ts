@@ -149,12 +149,12 @@ export function releaseAllocation(store: LeaseStore, owner: Attachment, allocati
   for (const { address } of allocation.written) store.remove({ address, owner, isEmpty: false });
 }
 
-/** Returns false if a file that the index did not know of is in the way. The index knows of it afterwards. */
+/** Returns false if one of the addresses turns out to be taken. The index knows that afterwards. */
 function writeLeases(store: LeaseStore, owner: Attachment, allocation: Allocation): boolean {
   for (const ip of allocation.ips) {
     const address = ip.address.address;
     const context = `failed to allocate for range ${allocation.written.length}`;
-    const identity = withContext(context, () => store.create(address, owner));
+    const identity = withContext(context, () => store.create(ip.address, owner));
     if (identity === "") return false;
     allocation.written.push({ address, identity });
   }

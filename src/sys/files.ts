@@ -129,12 +129,16 @@ export function statusIfPresent(path: string): FileStatus | undefined {
   return fileCallOr<FileStatus | undefined>(undefined, "stat", path, () => statusOf(statSync(path)));
 }
 
-/** The names in a directory, sorted. A directory that does not exist is empty. */
-export function listDirectory(path: string): string[] {
+/** The names in a directory, in an order that differs between builds. A directory that does not exist is empty. */
+export function listUnsorted(path: string): string[] {
   // scriptc takes a failed read for the end of the directory, and only errno tells. Node throws.
   const watchesErrno = libc.presetErrno();
   const names = fileCallOr<string[]>([], "list", path, () => directoryNames(path));
   const errno = watchesErrno ? lastErrno() : EINVAL;
   if (errno !== EINVAL && errno !== ENOENT && errno !== ENOTDIR) throw new SystemError(`list ${path}`, errno, "");
-  return names.sort();
+  return names;
+}
+
+export function listDirectory(path: string): string[] {
+  return listUnsorted(path).sort();
 }

@@ -1,5 +1,5 @@
 // Speed, guarded without a clock: a warm call makes few system calls, and no more on a busy node than on a quiet one.
-import { writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import {
   DUAL_STACK,
@@ -86,5 +86,29 @@ describe("as host-local, the cost is bounded and does not grow with leases", () 
     const busy = costsOfOnePod(node, config);
     expect(node.read(`${LEASES}/net/last_reserved_ip.0`)).toBe(address(MANY_LEASES));
     expectBoundedAndFlat(quiet, busy, { ADD: 60, CHECK: 32, DEL: 42 }, 1);
+  });
+});
+
+describe("as host-local, beside leases that upstream wrote", () => {
+  const config = (name: string) => hostLocalConfig({ ranges: rangeSets("10.1.0.0/16") }, { name });
+  const writeLeases = (node: TestNode) => {
+    mkdirSync(node.path(`${LEASES}/net`), { recursive: true });
+    for (let n = 2; n < MANY_LEASES; n++) {
+      writeFileSync(node.path(`${LEASES}/net/10.1.${n >> 8}.${n & 255}`), `other${n}\r\neth0`);
+    }
+  };
+
+  test("the first call opens, reads and closes each lease once", ({ node, pod }) => {
+    writeLeases(node);
+    expect(traced(node, "ADD", pod, config("net")).cost.total).toBeLessThan(3 * MANY_LEASES + 150);
+  });
+
+  test("a network that takes turns with another on one subnet asks the kernel, and reads no lease", ({ node }) => {
+    writeLeases(node);
+    for (const name of ["net", "other"]) node.add(node.pod(), config(name));
+    const { steady, total } = traced(node, "ADD", node.pod(), config("net")).cost;
+    expect(steady.socket).toBeGreaterThan(0);
+    expect(steady.getdents64).toBeUndefined();
+    expect(total).toBeLessThan(100);
   });
 });

@@ -1,5 +1,6 @@
 // Files that were wiped, emptied or left behind under another name, while their pods run on.
 import { describe, expect } from "vitest";
+import { failingFrom } from "../faults/support/injection.ts";
 import { rendered, UPSTREAM } from "../differential/support/upstream.ts";
 import {
   addressesOf,
@@ -119,6 +120,27 @@ describe("a network that is renamed, and then renamed back,", () => {
   test("knows of the pods that were added in between", ({ node }) => {
     const given = [CONFIG, RENAMED, CONFIG, RENAMED].flatMap((config) => addressesOf(node.add(node.pod(), config)));
     expect(given).toEqual(["10.244.1.2", "10.244.1.3", "10.244.1.4", "10.244.1.5"]);
+  });
+
+  test("forgets such a pod once it has gone, without waiting for the range to fill", ({ node }) => {
+    const between = node.pod();
+    node.add(node.pod(), CONFIG);
+    expect(addressesOf(node.add(between, RENAMED))).toEqual(["10.244.1.3"]);
+    node.add(node.pod(), CONFIG);
+    node.del(between, RENAMED);
+    node.add(node.pod(), RENAMED);
+    node.add(node.pod(), CONFIG);
+    // Written in place, so the index still holds.
+    node.write(`${LEASE_DIRECTORY}/last_reserved_ip.0`, FIRST);
+    expect(addressesOf(node.add(node.pod(), CONFIG))).toEqual(["10.244.1.3"]);
+  });
+
+  test("still knows of them after an ADD that could not ask the kernel", ({ node }) => {
+    const blind = hostLocalConfig({ ranges: rangeSets("10.244.1.0/24") }, { name: "renamed" });
+    const given = [RENAMED, CONFIG, CONFIG].flatMap((config) => addressesOf(node.add(node.pod(), config)));
+    expect(given).toEqual(["10.244.1.2", "10.244.1.3", "10.244.1.4"]);
+    node.cni("ADD", node.pod(), blind, failingFrom({ call: "socket", ordinal: 1 }));
+    expect(addressesOf(node.add(node.pod(), RENAMED))).toEqual(["10.244.1.5"]);
   });
 
   test("knows of them when upstream's bridge runs us as host-local", ({ node }) => {

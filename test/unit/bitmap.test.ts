@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Bitmap, KeyValueTable } from "../../src/ipam/index/bitmap.ts";
+import { Bitmap, KeyValueTable, PointBatch } from "../../src/ipam/index/bitmap.ts";
 import { forAll } from "./support/property.ts";
 
 class MemoryTable extends KeyValueTable {
@@ -62,6 +62,20 @@ test.for(WINDOWS)("the bitmap agrees with an array of booleans at $where", ({ wi
     expect(points.map((each) => bitmap.has(each))).toEqual(model);
     for (const each of points) bitmap.clear(each);
     expect(table.nodes.size, "nodes kept for no bits").toBe(0);
+  });
+});
+
+test.for(WINDOWS)("a batch leaves the same nodes as its points one by one, at $where", ({ width, base }) => {
+  forAll(fc.array(run), 20, (runs) => {
+    const [single, batched, batch] = [new MemoryTable(), new MemoryTable(), new PointBatch()];
+    for (const { start, length } of runs) {
+      for (let at = start; at < Math.min(start + length, WINDOW); at++) {
+        new Bitmap(single).set(point(base + BigInt(at), width));
+        batch.add(point(base + BigInt(at), width));
+      }
+    }
+    new Bitmap(batched).load(batch);
+    expect(batched.nodes).toEqual(single.nodes);
   });
 });
 

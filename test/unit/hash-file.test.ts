@@ -12,7 +12,7 @@ function withEmptyTable(work: (table: HashFile, file: File) => void) {
   using scratch = scratchDirectory();
   using file = openFile(`${scratch.path}/index`, "update-or-create");
   const table = new HashFile(file, 0, 0);
-  table.clear();
+  table.clear(0);
   work(table, file);
 }
 
@@ -94,7 +94,7 @@ test("a whole page in the wrong place is noticed", () => {
 
 test("a page of an earlier layout is noticed", () => {
   expectNoticed((file, content, table) => {
-    table.clear();
+    table.clear(0);
     table.writeDirtyPages(file);
     file.writeAt(content, 0);
   });

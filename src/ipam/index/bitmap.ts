@@ -39,6 +39,31 @@ function nodeKey(point: Buffer, depth: number): Buffer {
   return key;
 }
 
+function writeBit(node: Buffer, bit: number, isSet: boolean): void {
+  const byte = node.readUInt8(bit >> 3);
+  node.writeUInt8(isSet ? byte | (1 << (bit & 7)) : byte & ~(1 << (bit & 7)), bit >> 3);
+}
+
+interface Leaf {
+  /** Any point that the leaf covers. */
+  readonly point: Buffer;
+  readonly node: Buffer;
+}
+
+/** Points collected in memory, so that `Bitmap.load` writes each node once, and not once for every point. */
+export class PointBatch {
+  readonly leaves = new Map<string, Leaf>();
+
+  add(point: Buffer): void {
+    const depth = point.length - 1;
+    const prefix = point.toString("hex", 0, depth);
+    const known = this.leaves.get(prefix);
+    const node = known === undefined ? Buffer.alloc(NODE_BYTES) : known.node;
+    if (known === undefined) this.leaves.set(prefix, { point, node });
+    writeBit(node, point.readUInt8(depth), true);
+  }
+}
+
 export class Bitmap {
   readonly #table: KeyValueTable;
 
@@ -56,21 +81,28 @@ export class Bitmap {
   }
 
   set(point: Buffer): void {
-    this.#write(point, true);
+    this.#write(point, point.length - 1, true);
   }
 
   clear(point: Buffer): void {
-    this.#write(point, false);
+    this.#write(point, point.length - 1, false);
+  }
+
+  /** Sets the batch's points. The bitmap must be empty. */
+  load(batch: PointBatch): void {
+    for (const { point, node } of batch.leaves.values()) {
+      const depth = point.length - 1;
+      this.#table.set(nodeKey(point, depth), node);
+      if (firstClearBit(node, 0) < 0) this.#write(point, depth - 1, true);
+    }
   }
 
   /** The change climbs for as long as it fills a node, or makes a full one no longer full. */
-  #write(point: Buffer, taken: boolean): void {
-    for (let depth = point.length - 1; depth >= 0; depth--) {
+  #write(point: Buffer, firstDepth: number, taken: boolean): void {
+    for (let depth = firstDepth; depth >= 0; depth--) {
       const node = this.#node(point, depth);
       const wasFull = firstClearBit(node, 0) < 0;
-      const bit = point.readUInt8(depth);
-      const byte = node.readUInt8(bit >> 3);
-      node.writeUInt8(taken ? byte | (1 << (bit & 7)) : byte & ~(1 << (bit & 7)), bit >> 3);
+      writeBit(node, point.readUInt8(depth), taken);
       if (isEmpty(node)) this.#table.delete(nodeKey(point, depth));
       else this.#table.set(nodeKey(point, depth), node);
       if (wasFull === firstClearBit(node, 0) < 0) return;

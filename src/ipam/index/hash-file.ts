@@ -15,6 +15,9 @@ export const MAX_PAGES = 1 << 20;
 const END_OFFSET = 4;
 const ENTRIES_OFFSET = 6;
 
+/** A page then has room for twice its share of the largest entries that are common, an owner's IPv6 addresses. */
+const ENTRIES_PER_PAGE = 16;
+
 export class DamagedPage extends Error {}
 
 /** Covers all but the first word, where it is stored. Any change within one word changes it. */
@@ -63,6 +66,10 @@ class Page {
 
   #valueAt(offset: number): Buffer {
     return this.bytes.subarray(offset + 2 + this.bytes.readUInt8(offset), offset + this.#sizeAt(offset));
+  }
+
+  has(key: Buffer): boolean {
+    return this.#find(key) >= 0;
   }
 
   get(key: Buffer): Buffer | undefined {
@@ -126,9 +133,11 @@ export class HashFile extends KeyValueTable {
     for (let number = 0; number < pageCount; number++) this.#pages.set(number, new Page());
   }
 
-  /** Starts again with an empty table. */
-  clear(): void {
-    this.#layOut(1);
+  /** Starts again with an empty table, which is unlikely to grow before it has `entryCount` entries. */
+  clear(entryCount: number): void {
+    let pageCount = 1;
+    while (pageCount * ENTRIES_PER_PAGE < entryCount && pageCount < MAX_PAGES) pageCount *= 2;
+    this.#layOut(pageCount);
   }
 
   #checksumOf(page: Page, number: number): number {
@@ -173,13 +182,26 @@ export class HashFile extends KeyValueTable {
     return this.#pageFor(key).get(key);
   }
 
-  set(key: Buffer, value: Buffer): void {
-    let page = this.#pageFor(key);
-    page.delete(key);
+  #append(keyPage: Page, key: Buffer, value: Buffer): void {
+    let page = keyPage;
     while (!page.append(key, value)) {
       this.#grow();
       page = this.#pageFor(key);
     }
+  }
+
+  set(key: Buffer, value: Buffer): void {
+    const page = this.#pageFor(key);
+    page.delete(key);
+    this.#append(page, key, value);
+  }
+
+  /** Returns false, and changes nothing, if the key has a value. */
+  setIfAbsent(key: Buffer, value: Buffer): boolean {
+    const page = this.#pageFor(key);
+    if (page.has(key)) return false;
+    this.#append(page, key, value);
+    return true;
   }
 
   delete(key: Buffer): void {

@@ -14,7 +14,7 @@ import { SystemError } from "../../sys/errno.ts";
 import type { File, FileStatus } from "../../sys/file.ts";
 import { openWithDirectories } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
-import { Bitmap } from "./bitmap.ts";
+import { Bitmap, PointBatch } from "./bitmap.ts";
 import { checksum, HashFile, MAX_PAGES } from "./hash-file.ts";
 
 const FORMAT = "flannelette index 1\n";
@@ -40,7 +40,14 @@ const STAMP_SPAN = 100000000;
 // The first byte of a key. The bitmap's keys begin with 4 or 16.
 const OWNER_KEY = 0;
 const HELD_BY_OTHER_KEY = 1;
+const HELD_LIST_KEY = 2;
+
 const OWNER_HASH_SIZE = 8;
+
+/** Release 0.1.0 trusts an index that we wrote, so this hash is part of the format. */
+function hashOf(owner: Attachment): Buffer {
+  return sha256(attachmentKey(owner));
+}
 
 /** An owner's addresses are stored under its hash and a position, from 0 up with no gap. */
 function ownerKey(hash: Buffer, position: number): Buffer {
@@ -52,6 +59,13 @@ function ownerKey(hash: Buffer, position: number): Buffer {
 
 function heldByOtherKey(address: Address): Buffer {
   return Buffer.concat([Buffer.from([HELD_BY_OTHER_KEY]), address.bytes]);
+}
+
+/** The addresses that are held by others are also listed by position, so that they can be found again. */
+function heldListKey(position: number): Buffer {
+  const key = Buffer.alloc(4);
+  key.writeUInt32LE(HELD_LIST_KEY | (position << 8), 0);
+  return key;
 }
 
 /** Without its file, on a full or read-only disk, the index lives in memory for one call. */
@@ -123,25 +137,45 @@ export class LeaseIndex {
     return new Address(Buffer.from(this.#header.subarray(CREATING + 1, CREATING + 1 + length)));
   }
 
-  clear(): void {
-    this.#table.clear();
+  /** Forgets everything, and takes in the leases that `forEachLease` visits. There are about `count` of them. */
+  refill(count: number, forEachLease: (visit: (address: Address, owner: Attachment) => void) => void): void {
+    this.#table.clear(count);
+    const taken = new PointBatch();
+    // Only owners with several addresses take up room here.
+    const lastPositions = new Map<string, number>();
+    forEachLease((address, owner) => {
+      taken.add(address.bytes);
+      if (owner.containerId === "") return;
+      const ownerHash = hashOf(owner);
+      const first = ownerKey(ownerHash, 0);
+      if (this.#table.setIfAbsent(first, address.bytes)) return;
+      const hash = first.toString("hex");
+      const position = (lastPositions.get(hash) ?? 0) + 1;
+      lastPositions.set(hash, position);
+      this.#table.set(ownerKey(ownerHash, position), address.bytes);
+    });
+    this.bitmap.load(taken);
+  }
+
+  #list(keyAt: (position: number) => Buffer): Address[] {
+    const addresses: Address[] = [];
+    for (;;) {
+      const bytes = this.#table.get(keyAt(addresses.length));
+      if (bytes === undefined) return addresses;
+      addresses.push(new Address(bytes));
+    }
   }
 
   #hashOf(owner: Attachment): Buffer {
     const key = attachmentKey(owner);
-    if (key !== this.#lastKey) this.#lastHash = sha256(key);
+    if (key !== this.#lastKey) this.#lastHash = hashOf(owner);
     this.#lastKey = key;
     return this.#lastHash;
   }
 
   addressesOf(owner: Attachment): Address[] {
     const hash = this.#hashOf(owner);
-    const addresses: Address[] = [];
-    for (;;) {
-      const bytes = this.#table.get(ownerKey(hash, addresses.length));
-      if (bytes === undefined) return addresses;
-      addresses.push(new Address(bytes));
-    }
+    return this.#list((position) => ownerKey(hash, position));
   }
 
   /** `position` is the number of addresses that the owner has so far. */
@@ -150,10 +184,23 @@ export class LeaseIndex {
     if (owner.containerId !== "") this.#table.set(ownerKey(this.#hashOf(owner), position), address.bytes);
   }
 
-  /** Marks an address as taken by a holder that may not be the owner of its lease, and may awaitOldVethGone that lease. */
-  markHeldByOther(address: Address): void {
-    this.bitmap.set(address.bytes);
-    this.#table.set(heldByOtherKey(address), Buffer.alloc(0));
+  /**
+   * Marks these addresses, and no others, as taken by holders that may not be the owners of their leases. Such a holder
+   * may outlive the lease. An address that loses its mark is free again, unless it `isLeased`.
+   */
+  setHeldByOthers(addresses: readonly Address[], isLeased: (address: Address) => boolean): void {
+    let position = 0;
+    for (const address of this.#list(heldListKey)) {
+      this.#table.delete(heldListKey(position++));
+      this.#table.delete(heldByOtherKey(address));
+      if (!isLeased(address)) this.bitmap.clear(address.bytes);
+    }
+    position = 0;
+    for (const address of addresses) {
+      this.#table.set(heldListKey(position++), address.bytes);
+      this.#table.set(heldByOtherKey(address), Buffer.alloc(0));
+      this.bitmap.set(address.bytes);
+    }
   }
 
   isHeldByOther(address: Address): boolean {
@@ -163,13 +210,12 @@ export class LeaseIndex {
   remove(address: Address, owner: Attachment): void {
     this.bitmap.clear(address.bytes);
     this.#table.delete(heldByOtherKey(address));
-    const hash = this.#hashOf(owner);
     const addresses = this.addressesOf(owner);
     const position = addresses.findIndex((candidate) => candidate.equals(address));
     const last = addresses.pop();
     if (position < 0 || last === undefined) return;
-    this.#table.set(ownerKey(hash, position), last.bytes);
-    this.#table.delete(ownerKey(hash, addresses.length));
+    this.#table.set(ownerKey(this.#hashOf(owner), position), last.bytes);
+    this.#table.delete(ownerKey(this.#hashOf(owner), addresses.length));
   }
 
   #writeHeader(file: File, stamp: number, inode: number, changedMs: number, creating: Buffer): void {
@@ -194,10 +240,10 @@ export class LeaseIndex {
     if (file !== undefined) this.#writeHeader(file, 0, 0, 0, address.bytes);
   }
 
-  /** A failure costs the next call a rebuild and nothing more, so DEL works on a full disk. */
-  save(directory: File): void {
+  /** Returns false if it fails. That costs the next call a rebuild and nothing more, so DEL works on a full disk. */
+  save(directory: File): boolean {
     const file = this.#file;
-    if (file === undefined) return;
+    if (file === undefined) return false;
     const previous = this.#header.readUInt32LE(STAMP) || this.#table.generation;
     const stamp = FIRST_STAMP + ((previous + 1) % STAMP_SPAN);
     try {
@@ -205,8 +251,10 @@ export class LeaseIndex {
       directory.setTime(stamp);
       const { inode, changedMs } = directory.status();
       this.#writeHeader(file, stamp, inode, changedMs, Buffer.alloc(0));
+      return true;
     } catch (error) {
       if (!(error instanceof SystemError)) throw error;
+      return false;
     }
   }
 }

@@ -12,6 +12,7 @@ import { type File, identityOf } from "../../sys/file.ts";
 import {
   createExclusively,
   listDirectory,
+  listUnsorted,
   openWithDirectories,
   overwrite,
   readTextIfPresent,
@@ -23,6 +24,8 @@ export const DEFAULT_LEASE_ROOT = "/var/lib/cni/networks";
 
 /** More than the environment can carry as a container id. */
 const LEASE_SIZE_LIMIT = 256 * 1024;
+
+const LINE_END = "\r\n";
 
 export interface Lease {
   readonly address: Address;
@@ -47,6 +50,12 @@ function readContent(path: string): string | undefined {
   }
 }
 
+/** host-local spells an address in one way only, so a file with another spelling reserves nothing. */
+function addressNamed(name: string): Address | undefined {
+  const address = parseAddress(name);
+  return address !== undefined && address.text === name ? address : undefined;
+}
+
 export class LeaseFiles {
   readonly dataDir: string;
   readonly network: string;
@@ -69,11 +78,16 @@ export class LeaseFiles {
     return `${this.path}/${address.text}`;
   }
 
+  /** In no order, and not only those of leases. */
+  names(): string[] {
+    return listUnsorted(this.path);
+  }
+
   addresses(): Address[] {
     const addresses: Address[] = [];
     for (const name of listDirectory(this.path)) {
-      const address = parseAddress(name);
-      if (address !== undefined && address.text === name) addresses.push(address);
+      const address = addressNamed(name);
+      if (address !== undefined) addresses.push(address);
     }
     return addresses;
   }
@@ -81,12 +95,19 @@ export class LeaseFiles {
   read(address: Address): Lease | undefined {
     const content = readContent(this.#pathOf(address))?.trim();
     if (content === undefined) return undefined;
-    const lines = content.split("\r\n");
-    const id = lines[0] ?? "";
-    const ifName = lines[1] ?? "";
-    const isReadable = lines.length <= 2 && isIdentifier(id) && !ifName.includes("/") && !ifName.includes("\0");
+    const idEnd = content.indexOf(LINE_END);
+    const id = idEnd < 0 ? content : content.slice(0, idEnd);
+    const ifName = idEnd < 0 ? "" : content.slice(idEnd + LINE_END.length);
+    const isReadable =
+      isIdentifier(id) && !ifName.includes(LINE_END) && !ifName.includes("/") && !ifName.includes("\0");
     const owner = { network: this.network, containerId: isReadable ? id : "", ifName: isReadable ? ifName : "" };
     return { address, owner, isEmpty: content === "" };
+  }
+
+  /** Undefined also if no lease can have that name. */
+  readNamed(name: string): Lease | undefined {
+    const address = addressNamed(name);
+    return address === undefined ? undefined : this.read(address);
   }
 
   readAll(): Lease[] {
@@ -104,7 +125,9 @@ export class LeaseFiles {
 
   /** Returns the new file's identity, or "" if the address is taken. */
   create(address: Address, owner: Attachment): string {
-    return identityOf(createExclusively(this.#pathOf(address), Buffer.from(`${owner.containerId}\r\n${owner.ifName}`)));
+    return identityOf(
+      createExclusively(this.#pathOf(address), Buffer.from(`${owner.containerId}${LINE_END}${owner.ifName}`)),
+    );
   }
 
   remove(address: Address): void {

@@ -1,13 +1,15 @@
 // One network's leases, under their lock: the files, and an index that is kept in step with them or rebuilt.
-import { type Attachment, attachmentKey, sameAttachment } from "../../cni/attachment.ts";
+import { type Attachment, sameAttachment } from "../../cni/attachment.ts";
 import { Address } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { type File, openFile } from "../../sys/file.ts";
 import { statusIfPresent } from "../../sys/files.ts";
-import type { AddressesInUse } from "../addresses-in-use.ts";
+import type { AddressesInUse, HeldAddress } from "../addresses-in-use.ts";
 import { DamagedPage } from "../index/hash-file.ts";
 import { LeaseIndex } from "../index/lease-index.ts";
 import type { Lease, LeaseFiles } from "./lease-files.ts";
+import { SubnetClaim } from "./subnet-claims.ts";
 
 export class LeaseStore {
   readonly files: LeaseFiles;
@@ -38,19 +40,28 @@ export class LeaseStore {
   /** Saves the index, if it has changed and the next call could trust it. */
   checkpoint(): void {
     if (!this.#hasChanged || !this.#isInStep || (this.wasRebuilt && !this.addressesInUse().isComplete)) return;
-    this.#index.save(this.#directory);
-    this.#hasChanged = false;
+    this.#hasChanged = !this.#index.save(this.#directory);
   }
 
   /** Gives a live pod of this network its lease back, if the file is gone or empty. */
-  #restoreLostLeases(): void {
-    for (const { address, owner } of this.addressesInUse().held) {
+  #restoreLostLeases(held: readonly HeldAddress[]): void {
+    for (const { address, owner } of held) {
       if (owner === undefined || owner.network !== this.files.network) continue;
       const lease = this.files.read(address);
       if (lease !== undefined && !lease.isEmpty) continue;
       this.files.remove(address);
       this.files.create(address, owner);
     }
+  }
+
+  /** Marks as taken what the kernel shows behind a veth, unless the lease is known to be that veth's. */
+  #markHeldByOthers(): void {
+    const addresses: Address[] = [];
+    for (const { address, owner } of this.addressesInUse().held) {
+      const lease = owner === undefined ? undefined : this.files.read(address);
+      if (owner === undefined || lease === undefined || !sameAttachment(lease.owner, owner)) addresses.push(address);
+    }
+    this.#index.setHeldByOthers(addresses, (address) => this.files.identity(address) !== "");
   }
 
   /** Reads every lease, and marks as taken whatever else the kernel says is in use. */
@@ -60,25 +71,19 @@ export class LeaseStore {
     if (interrupted !== undefined && this.files.read(interrupted)?.isEmpty === true) this.files.remove(interrupted);
     const held = this.addressesInUse().held;
     try {
-      this.#restoreLostLeases();
+      this.#restoreLostLeases(held);
     } catch (error) {
       // On a full disk the addresses are still kept from others, by the index.
       if (!(error instanceof SystemError)) throw error;
     }
-    this.#index.clear();
-    const counts = new Map<string, number>();
-    const leases = new Map<string, Lease>();
-    for (const lease of this.files.readAll()) {
-      const position = counts.get(attachmentKey(lease.owner)) ?? 0;
-      counts.set(attachmentKey(lease.owner), position + 1);
-      leases.set(lease.address.text, lease);
-      this.#index.add(lease.address, lease.owner, position);
-    }
-    for (const { address, owner } of held) {
-      const lease = leases.get(address.text);
-      if (lease === undefined || owner === undefined || !sameAttachment(lease.owner, owner))
-        this.#index.markHeldByOther(address);
-    }
+    const names = this.files.names();
+    this.#index.refill(names.length, (visit) => {
+      for (const name of names) {
+        const lease = this.files.readNamed(name);
+        if (lease !== undefined) visit(lease.address, lease.owner);
+      }
+    });
+    this.#markHeldByOthers();
     this.wasRebuilt = true;
     this.#hasChanged = true;
     this.#isInStep = true;
@@ -159,8 +164,33 @@ export class LeaseStore {
     return own.length > 0 ? own : this.bareLeasesOf(owner);
   }
 
-  /** Returns the identity of the new lease, or "" if a file that the index did not know of is in the way. */
-  create(address: Address, owner: Attachment): string {
+  /**
+   * Another network has handed out addresses from the subnet since this one did. Its pods show only in the kernel, so
+   * the lease files need not be read again. The claim is taken last, and only beside a saved index that knows those pods.
+   */
+  #takeOver(claim: SubnetClaim): void {
+    if (!this.addressesInUse().isComplete) this.refresh();
+    if (!this.wasRebuilt) {
+      this.#follow(() => {
+        this.#markHeldByOthers();
+      });
+    }
+    this.checkpoint();
+    if (this.#hasChanged) claim.revoke();
+    else claim.take();
+  }
+
+  /**
+   * Returns the identity of the new lease. It returns "" if the index did not know that the address is taken, by a
+   * file or by another network's pod in the same subnet. The index knows afterwards.
+   */
+  create(inSubnet: Prefix, owner: Attachment): string {
+    const address = inSubnet.address;
+    const claim = new SubnetClaim(this.files, inSubnet.network());
+    if (!claim.isOurs()) {
+      this.#takeOver(claim);
+      if (this.isTaken(address)) return "";
+    }
     this.#index.noteCreating(address);
     this.#hasChanged = true;
     const identity = this.files.create(address, owner);

@@ -25,7 +25,6 @@ import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
 import { writeRecord } from "../../ipam/store/records.ts";
 import type { LeaseStore } from "../../ipam/store/store.ts";
-import { claimSubnets } from "../../ipam/store/subnet-claims.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { gatewaysOf, validateAddressing } from "./addressing.ts";
 import type { BridgeConfig } from "./config.ts";
@@ -99,7 +98,6 @@ class BuiltInIpam extends PodIpam {
   }
 
   #takeTurn(host: HostNetwork, store: LeaseStore, made: Remains): Turn {
-    claimSubnets(store, this.#config.sets);
     const earlier = earlierLeasesOf(store, this.call.attachment);
     if (earlier.length > 0) {
       const inTheWay = findRoom(host, store, (lease) => earlier.some((own) => own.address.equals(lease.address)));

@@ -15,7 +15,6 @@ import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
 import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "../../ipam/store/records.ts";
 import { withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
-import { claimSubnets } from "../../ipam/store/subnet-claims.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { EACCES, EAFNOSUPPORT, EPERM, EPROTONOSUPPORT, errnoOf, SystemError } from "../../sys/errno.ts";
 
@@ -43,7 +42,6 @@ function add(call: Call): Result {
     config.files,
     () => readAddressesInUse(call.verb),
     (store) => {
-      claimSubnets(store, config.sets);
       const owner = call.attachment;
       const allocation = allocateOrRefuse(store, { owner, sets: config.sets, requested, isExclusive: false });
       try {

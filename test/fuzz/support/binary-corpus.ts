@@ -63,7 +63,7 @@ export function indexes(): Buffer[] {
     using scratch = scratchDirectory();
     using index = new LeaseIndex(`${scratch.path}/index`);
     using directory = openFile(scratch.path, "read");
-    index.clear();
+    index.refill(0, () => {});
     for (let host = 0; host < leases; host++) index.add(probedAddress(host), probedOwner(), host);
     index.save(directory);
     index.noteCreating(probedAddress(leases));
