@@ -6,7 +6,7 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { parseCidrs } from "../options.ts";
 import { UsageError } from "../report/report.ts";
 
-/** It lies among the configs, which awaitOldVethGone a reboot. Runtimes ignore its ending. */
+/** It lies among the configs, which outlast a reboot. Runtimes ignore its ending. */
 export const STATIC_SUBNET_FILE = "flannel-subnet.env";
 
 /** There is no overlay to leave room for. */

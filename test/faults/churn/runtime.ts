@@ -62,10 +62,15 @@ async function callChain(model: Model, verb: string, pod: Partial<Sandbox>, chai
   return { ...reply, isExcused: false };
 }
 
+/** It has an eth0 with no address, as upstream's bridge leaves it when it finds the range full. */
+function isBare(sandbox: Sandbox) {
+  return sandbox.addresses?.length === 0;
+}
+
 /** A port of upstream's that shows no leased address keeps every lease without a matching record from being reclaimed. */
 function mayDoubtLeases(model: Model) {
   const foreign = [...model.sandboxes.union(model.busy)].filter((sandbox) => sandbox.addedBy === "upstream");
-  return foreign.some((sandbox) => model.busy.has(sandbox)) || model.unleased(foreign).length > 0;
+  return foreign.some((sandbox) => model.busy.has(sandbox) || isBare(sandbox)) || model.unleased(foreign).length > 0;
 }
 
 function expectRangeFull(model: Model, sandbox: Sandbox, error: Reply["error"]) {
@@ -129,7 +134,7 @@ export function detach(model: Model, sandbox: Sandbox, chain: ChainLink[], fault
     if (sandbox.state !== "vanished") {
       const remains = await model.host.addressesIn(sandbox.netns);
       // With neither its lease nor its namespace, nothing leads to a veth of upstream's.
-      if (sandbox.addedBy === "us" || netns !== "" || !sandbox.endedUnleased) {
+      if (sandbox.addedBy === "us" || netns !== "" || !(sandbox.endedUnleased || isBare(sandbox))) {
         expect(remains, `eth0 of ${sandbox.id} after DEL`).toBeUndefined();
       }
       await model.host.dropNamespace(sandbox.netns);
