@@ -39,10 +39,10 @@ export class Host {
     this.#shells = new Shells(this.node, namespace);
   }
 
-  /** Interface indexes start again, and the boot id changes. The caller drops the pods' namespaces. */
+  /** Interface indexes start again, the boot id changes, and /run is lost. The caller drops the pods' namespaces. */
   reboot() {
     this.#shells.close();
-    this.node.sh(`umount -n /sys ${BOOT_ID}; ip netns del host${this.#boots}`);
+    this.node.sh(`umount -n /sys ${BOOT_ID}; ip netns del host${this.#boots}; rm -rf /run/flannelette`);
     this.#boot();
   }
 

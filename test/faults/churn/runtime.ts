@@ -133,8 +133,10 @@ export function detach(model: Model, sandbox: Sandbox, chain: ChainLink[], fault
     if (status !== 0) return;
     if (sandbox.state !== "vanished") {
       const remains = await model.host.addressesIn(sandbox.netns);
-      // With neither its lease nor its namespace, nothing leads to a veth of upstream's.
-      if (sandbox.addedBy === "us" || netns !== "" || !(sandbox.endedUnleased || isBare(sandbox))) {
+      // With neither its lease nor its namespace, nothing leads to a veth of upstream's. One with no address stays while
+      // a lease has no holder in sight, since it may be that of a virtual machine.
+      const mayStay = isBare(sandbox) || (netns === "" && sandbox.endedUnleased);
+      if (sandbox.addedBy === "us" || !mayStay) {
         expect(remains, `eth0 of ${sandbox.id} after DEL`).toBeUndefined();
       }
       await model.host.dropNamespace(sandbox.netns);
