@@ -1,5 +1,6 @@
 // No host port leads to an address that has a new holder, whoever made it, and live pods get theirs back.
 import { describe, expect } from "vitest";
+import { toolPath } from "../../scripts/tools/index.ts";
 import { chooseIptables, UPSTREAM, UPSTREAM_IS_CURRENT } from "../differential/support/upstream.ts";
 import {
   answer,
@@ -304,4 +305,20 @@ describe("our ports", () => {
     expect(hostPortElements(other)).toEqual([]);
     expect(hostPortState(node)).toEqual(state);
   });
+});
+
+test("GC goes on when another call removes a dead pod's iptables-legacy chain just before it does", async () => {
+  const node = await stockNode();
+  const ports = useBackend(node, "iptables-legacy");
+  const dead = node.pod();
+  ports.publish(dead, [tcp(8080)]);
+  node.vanish(dead);
+
+  // The first of these two runs stands for the other call.
+  const twice = `${toolPath("iptables-legacy-restore")} "$@" </run/commands\n`.repeat(2);
+  node.write("/run/raced/iptables-legacy-restore", `#!/bin/sh\n/bin/cat >/run/commands\n${twice}`, 0o755);
+  node.write("/run/raced/iptables-legacy-save", `#!/bin/sh\nexec ${toolPath("iptables-legacy-save")} "$@"\n`, 0o755);
+  node.succeeds("GC", undefined, gc([]), { env: { PATH: "/run/raced" } });
+  expect(node.read("/run/commands")).toContain("-X CNI-DN-");
+  expect(ports.rules()).not.toContain("CNI-DN-");
 });

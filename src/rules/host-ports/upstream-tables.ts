@@ -76,7 +76,10 @@ class NetlinkTable extends UpstreamTable {
 }
 
 const LEGACY_TIMEOUT_MS = 30000;
-const LEGACY_ATTEMPTS = 3;
+const LEGACY_ATTEMPTS = 8;
+
+/** How iptables-restore refuses to delete a rule that someone else has just deleted: with its chain (2) or without (1). */
+const GONE_STATUSES: readonly number[] = [1, 2];
 
 /** One run of iptables-save reads every chain, and one of iptables-restore makes every change. */
 class LegacyTable extends UpstreamTable {
@@ -127,8 +130,8 @@ class LegacyTable extends UpstreamTable {
       const args = ["--noflush", "--wait", LOCK_WAIT_SECONDS];
       const outcome = runWithInput(`${this.#programs}-restore`, input, LEGACY_TIMEOUT_MS, args);
       if (outcome.status === 0) return;
-      // Status 1 is how it refuses to delete a rule that someone else has just deleted.
-      if (outcome.status !== 1 || attempt === LEGACY_ATTEMPTS) throw this.#failure("restore", outcome);
+      if (!GONE_STATUSES.includes(outcome.status) || attempt === LEGACY_ATTEMPTS)
+        throw this.#failure("restore", outcome);
       this.#list();
     }
   }

@@ -113,6 +113,7 @@ export function add(model: Model, fault?: Fault) {
 export function addAgain(model: Model) {
   const ours = model.inState("vanished").filter((each) => each.addedBy === "us");
   const sandbox = model.claim(ours.filter(({ chain }) => !chain[1] || !isInUse(model, chain[1].config)));
+  if (sandbox?.endedUnleased) model.ghosts.add(sandbox.id);
   return sandbox && attach(model, sandbox, sandbox.chain);
 }
 
