@@ -61,6 +61,7 @@ function condaForge(name: string, version: string, programs: readonly string[]):
 const iproute = debian(["iproute2"], ["ip", "bridge", "tc", "ss"]);
 const ping = debian(["iputils-ping"], ["ping"]);
 const nftables = debian(["nftables"], ["nft"]);
+const ipset = debian(["ipset"], ["ipset"]);
 const strace = debian(["strace"], ["strace"]);
 const xz = debian(["xz-utils"], ["xz"]); // for tar, to unpack the source of cnitool
 const iperf = debian(["iperf3"], ["iperf3"]);
@@ -188,7 +189,7 @@ const release = [qemuUser, zig, kubectl];
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, wireguard, runc, containerd, podman, actionlint, ...sanitize, ...release],
+  test: [...quick, wireguard, ipset, runc, containerd, podman, actionlint, ...sanitize, ...release],
   bench: [...network, strace, iperf],
   "newer-plugins": [newerPlugins],
   kube: [...network, runc, containerd, etcd, kubectl, kubelet, apiServer],

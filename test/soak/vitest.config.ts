@@ -5,7 +5,12 @@ const HOUR = 3_600_000;
 
 export default defineConfig({
   test: {
-    include: ["test/faults/churn.test.ts", "test/faults/host-ports.test.ts", "test/fuzz/*.test.ts"],
+    include: [
+      "test/faults/churn.test.ts",
+      "test/faults/host-ports.test.ts",
+      "test/fuzz/*.test.ts",
+      "test/tool/damage/random-damage.test.ts",
+    ],
     env: { FLANNELETTE_SOAK: "1" },
     testTimeout: 2 * HOUR,
     hookTimeout: HOUR,

@@ -189,6 +189,7 @@ export const NFT_LIMIT_F_INV = 1;
 export const NFT_OBJECT_COUNTER = 1;
 export const NFT_OBJECT_CT_HELPER = 3;
 export const NFT_RANGE_NEQ = 1;
+export const NFT_RANGE_EQ = 0;
 export const NFTA_EXTHDR_DREG = 1;
 export const NFTA_EXTHDR_OP = 6;
 export const NFTA_EXTHDR_LEN = 4;

@@ -127,6 +127,12 @@ export function metaLoad(key: number): Load {
   return unknownLoad(key === NFT_META_SKUID ? "meta skuid" : `meta ${OMISSION}`, 4);
 }
 
+/** The kernel ends a rule that asks a connection for an address of the other family. */
+export function asksForOtherFamily(ct: Expression, family: Family): boolean {
+  if (family === 4) return ct.key === NFT_CT_SRC_IP6 || ct.key === NFT_CT_DST_IP6;
+  return ct.key === NFT_CT_SRC_IP || ct.key === NFT_CT_DST_IP;
+}
+
 export function conntrackLoad(ct: Expression, family: Family): Load {
   const key = ct.key;
   if (key === NFT_CT_STATE) return new Load("ct state", "ct state", 4);

@@ -26,12 +26,19 @@ import {
   NFT_OBJECT_CT_HELPER,
   NFT_PAYLOAD_NETWORK_HEADER,
   NFT_PAYLOAD_TRANSPORT_HEADER,
+  NFT_RANGE_EQ,
   NFT_RANGE_NEQ,
   NFT_REG_VERDICT,
   NFT_RETURN,
   NFT_SET_ANONYMOUS,
 } from "../../netlink/nftables/abi.ts";
-import type { Expression, Rule, StoredElement, StoredSet, StoredVerdict } from "../../netlink/nftables/decode.ts";
+import {
+  Expression,
+  type Rule,
+  type StoredElement,
+  type StoredSet,
+  type StoredVerdict,
+} from "../../netlink/nftables/decode.ts";
 import { nftFamily } from "../../netlink/nftables/expressions.ts";
 import { allOnes, hostNumber } from "./bytes.ts";
 import { commentWords, extensionWords } from "./extension-words.ts";
@@ -39,7 +46,7 @@ import { addIptablesWords } from "./iptables-rule.ts";
 import { etherTypeOf, type Field, Load } from "./load.ts";
 import { type Members, SetLookup } from "./members.ts";
 import { PROTOCOLS } from "./names.ts";
-import { conntrackLoad, fibLoad, metaLoad, payloadLoads, unknownLoad } from "./nft-loads.ts";
+import { asksForOtherFamily, conntrackLoad, fibLoad, metaLoad, payloadLoads, unknownLoad } from "./nft-loads.ts";
 import { Content, loadedContent, Registers } from "./nft-registers.ts";
 import {
   type Comparison,
@@ -109,7 +116,7 @@ class Compiler {
   readonly #home: RuleHome;
   readonly #family: Family;
   readonly #registers = new Registers();
-  readonly #phrases: string[] = [];
+  #phrases: string[] = [];
   #protocol: number | undefined = undefined;
   /** Set once the rule turns out to be for the other IP family, whose headers we would misread. */
   isForOtherFamily = false;
@@ -127,7 +134,7 @@ class Compiler {
 
   /** nft adds a test of the family or the protocol before it reads a header, and does not show that test. */
   #hideImpliedTest(implied: readonly string[]): void {
-    if (implied.includes(this.#phrases.at(-1) ?? "")) this.#phrases.pop();
+    this.#phrases = this.#phrases.filter((phrase) => !implied.includes(phrase));
   }
 
   text(comment: string): string {
@@ -357,6 +364,7 @@ class Compiler {
     if (name === "payload") this.#payload(expression);
     else if (name === "cmp") this.#compare(expression);
     else if (name === "meta") this.#access(expression, metaLoad(expression.key));
+    else if (name === "ct" && asksForOtherFamily(expression, this.#family)) this.isForOtherFamily = true;
     else if (name === "ct") this.#access(expression, conntrackLoad(expression, this.#family));
     else if (name === "fib") this.#access(expression, fibLoad(expression));
     else if (name === "immediate") this.#immediate(expression);
@@ -377,9 +385,33 @@ class Compiler {
   }
 }
 
+/** nft writes a range as two comparisons, "from here up" and "up to there". This makes them one again. */
+function withRangesJoined(expressions: readonly Expression[]): Expression[] {
+  const joined: Expression[] = [];
+  for (const expression of expressions) {
+    const last = joined.at(-1);
+    const isUpperEnd = expression.name === "cmp" && expression.key === NFT_CMP_LTE;
+    if (
+      isUpperEnd &&
+      last !== undefined &&
+      last.name === "cmp" &&
+      last.key === NFT_CMP_GTE &&
+      last.source === expression.source
+    ) {
+      const range = new Expression("range");
+      range.source = last.source;
+      range.key = NFT_RANGE_EQ;
+      range.value = last.value;
+      range.secondValue = expression.value;
+      joined[joined.length - 1] = range;
+    } else joined.push(expression);
+  }
+  return joined;
+}
+
 export function compileNftRule(stored: Rule, home: RuleHome): FirewallRule {
   const compiler = new Compiler(home);
-  for (const expression of stored.expressions()) {
+  for (const expression of withRangesJoined(stored.expressions())) {
     if (!compiler.isForOtherFamily) compiler.add(expression);
   }
   const handle = stored.handle();

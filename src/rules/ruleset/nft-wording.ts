@@ -99,6 +99,10 @@ export function nftComparisonText(comparison: Comparison, family: Family): strin
   const operator = isNegated ? " != " : " ";
   if (prefix !== undefined)
     return `${load.text}${operator}${prefix.hostBits() === 0 ? prefix.address.text : prefix.text}`;
+  if (load.mask.length === 0 && !first.equals(last) && !load.isAddress()) {
+    if (isAllZero(first)) return `${load.text} ${isNegated ? ">" : "<="} ${valueText(load, last)}`;
+    if (last.equals(allOnes(last.length))) return `${load.text} ${isNegated ? "<" : ">="} ${valueText(load, first)}`;
+  }
   if (load.mask.length === 0) return `${load.text}${operator}${rangeText(load, first, last)}`;
   const isFlagTest = ["ct state", "ct status", "tcp flags"].includes(load.field) && isAllZero(last);
   if (isFlagTest) return `${load.text} ${isNegated ? "" : "! "}${valueText(load, load.mask)}`;

@@ -1,5 +1,5 @@
 // The packet that the firewall is asked about, and where it is when a hook sees it.
-import type { Address } from "../../ip/address.ts";
+import { Address } from "../../ip/address.ts";
 
 /** "icmp" is ICMPv6 in an IPv6 packet. */
 export type Protocol = "tcp" | "udp" | "sctp" | "icmp" | "ipip";
@@ -151,9 +151,14 @@ export function replyTo(delivered: Packet): Packet {
   return delivered.reply();
 }
 
+/** The multicast group in which a question for this address is asked. */
+function solicitedGroupOf(address: Address): Address {
+  return new Address(Buffer.concat([Buffer.from("ff0200000000000000000001ff", "hex"), address.bytes.subarray(13)]));
+}
+
 /** IPv6 asks for a neighbour's MAC with packets that pass the IP hooks, as ARP's do not. */
-export function neighbourDiscovery(source: Address, destination: Address, isAnswer: boolean): Packet {
-  const packet = firstPacket("icmp", source, destination, 0);
+export function neighbourDiscovery(source: Address, neighbour: Address, isAnswer: boolean): Packet {
+  const packet = firstPacket("icmp", source, isAnswer ? neighbour : solicitedGroupOf(neighbour), 0);
   packet.icmpType = isAnswer ? NEIGHBOUR_ADVERTISEMENT : NEIGHBOUR_SOLICITATION;
   packet.state = "untracked";
   return packet;

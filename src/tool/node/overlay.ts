@@ -125,8 +125,8 @@ class PeerSearch {
 
   #addRouted(route: KernelRoute): void {
     const tunnel = this.#tunnelAt(route.linkIndex);
-    // A blackhole of a node's size stands where a peer's route stood. A route straight onto a link is a LAN's.
-    const leadsToNode = route.gateway !== undefined || route.type !== RTN_UNICAST;
+    // A route straight onto a link is a LAN's. A blackhole alone does not show that there is a node behind it.
+    const leadsToNode = route.gateway !== undefined;
     const isPeer =
       tunnel === undefined ? leadsToNode && route.dst.length === this.#own.length : route.dst.hostBits() > 0;
     if (!isPeer || route.dst.overlaps(this.#own)) return;

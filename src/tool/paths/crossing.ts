@@ -112,18 +112,49 @@ export class Crossing {
     return this.#adopts(hook, firewall.traceBridge(hook, this.packet, this.#hop(links, true), sourceMac));
   }
 
-  /** IPv6 finds a neighbour's MAC with packets that the host's input and output chains may drop. */
+  /** The first judgement other than "accept" on a packet of neighbour discovery. */
+  #obstacleTo(packet: Packet, hooks: readonly HookName[], hop: Hop): Judgement | undefined {
+    let current = packet;
+    for (const hook of hooks) {
+      const judgement = this.#firewall?.trace(hook, current, hop);
+      if (judgement === undefined || judgement.verdict !== "accept") return judgement;
+      current = judgement.packet;
+    }
+    return undefined;
+  }
+
+  #overcomes(obstacle: Judgement | undefined): boolean {
+    return obstacle === undefined || this.#heeds(obstacle, (rule) => discoveryDropFault(rule));
+  }
+
+  /** IPv6 finds a neighbour's MAC with packets that the host's firewall may drop. */
   discovers(neighbour: Address, link: string): boolean {
-    const firewall = this.#firewall;
-    const own = neighbour.family === 6 ? this.#snapshot.host.sourceAddressOn(link, 6) : undefined;
-    if (firewall === undefined || own === undefined) return true;
-    const hop = withoutPorts({ incoming: link, outgoing: link, masqueradeAs: undefined });
-    const passes = (hook: HookName, answer: Packet): boolean =>
-      this.#heeds(firewall.trace(hook, answer, hop), (rule) => discoveryDropFault(rule));
-    return (
-      passes("input", neighbourDiscovery(neighbour, own, true)) &&
-      passes("output", neighbourDiscovery(own, neighbour, true))
-    );
+    const host = this.#snapshot.host;
+    const own = neighbour.family === 6 ? host.sourceAddressOn(link, 6) : undefined;
+    if (this.#firewall === undefined || own === undefined) return true;
+    const isPod = this.from.kind === "pod" && this.from.address.equals(neighbour);
+    const seesPorts = isPod && host.sysctl(bridgeNetfilterSysctl(6)) === "1";
+    const inward = seesPorts ? this.#hop(arriving(link), false) : withoutPorts(arriving(link));
+    const outward = withoutPorts({ incoming: undefined, outgoing: link, masqueradeAs: undefined });
+    const exchange = (hostAsks: boolean): Judgement | undefined =>
+      this.#obstacleTo(neighbourDiscovery(neighbour, own, hostAsks), ["prerouting", "input"], inward) ??
+      this.#obstacleTo(neighbourDiscovery(own, neighbour, !hostAsks), ["output", "postrouting"], outward);
+    const obstacle = exchange(false);
+    // A pod has to ask for its gateway. Another machine may also learn the host's MAC from the host's own question.
+    return obstacle === undefined || (!isPod && exchange(true) === undefined) || this.#overcomes(obstacle);
+  }
+
+  /** The same between two pods, whose frames br_netfilter shows to the firewall. Either pod may be the one to ask. */
+  discoversAcrossBridge(through: Links): boolean {
+    const { from, to } = this;
+    if (from.address.family !== 6) return true;
+    const hooks: readonly HookName[] = ["prerouting", "forward", "postrouting"];
+    const hop = this.#hop(through, true);
+    const exchange = (asker: Address, asked: Address): Judgement | undefined =>
+      this.#obstacleTo(neighbourDiscovery(asker, asked, false), hooks, hop) ??
+      this.#obstacleTo(neighbourDiscovery(asked, asker, true), hooks, hop);
+    const obstacle = exchange(from.address, to.address);
+    return obstacle === undefined || exchange(to.address, from.address) === undefined || this.#overcomes(obstacle);
   }
 
   /** The tunnel's own packet, which holds this one, through two hooks. */

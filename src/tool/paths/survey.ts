@@ -88,11 +88,19 @@ class Survey {
     return [podEnd(snapshot, undefined, first), podEnd(snapshot, undefined, first.next())];
   }
 
+  /** Where the plugin masquerades, a peer's pods come from the address of its tunnel. */
+  #asSender(end: End): End {
+    const { kind, linkName, pod, peer } = end;
+    const masquerades = this.#snapshot.network.delegate.root.peek("ipMasq").isTrue();
+    if (!masquerades || peer === undefined || peer.tunnel?.backend !== "vxlan") return end;
+    return { kind, address: peer.subnet.address, linkName, pod, peer };
+  }
+
   #classOf(peer: Peer, end: End): string {
     const firewall = this.#firewall;
     if (firewall === undefined) return "";
     const node = peer.nodeAddress;
-    return `${peer.route?.linkIndex ?? 0} ${firewall.classOf(end.address)} ${node === undefined ? "" : firewall.classOf(node)}`;
+    return `${peer.route?.linkIndex ?? 0} ${firewall.classOf(end.address)} ${firewall.classOf(this.#asSender(end).address)} ${node === undefined ? "" : firewall.classOf(node)}`;
   }
 
   /** Routes are asked for every peer. The firewall is asked once for all the peers that none of its rules tells apart. */
@@ -103,7 +111,7 @@ class Survey {
     const judged = isKnownOpen ? { to: OPEN, from: OPEN } : this.#judged.get(this.#classOf(peer, end));
     if (judged !== undefined && (isKnownOpen || this.#tracer.trace(outward, undefined).verdict === "open")) {
       this.traced.push({ path: outward, outcome: judged.to });
-      this.traced.push({ path: this.#path("from-peer", end, pod), outcome: judged.from });
+      this.traced.push({ path: this.#path("from-peer", this.#asSender(end), pod), outcome: judged.from });
       return judged;
     }
     const both = this.#traceBothWays(pod, end);
@@ -113,7 +121,7 @@ class Survey {
   }
 
   #traceBothWays(pod: End, peer: End): BothWays {
-    return { to: this.#trace("to-peer", pod, peer), from: this.#trace("from-peer", peer, pod) };
+    return { to: this.#trace("to-peer", pod, peer), from: this.#trace("from-peer", this.#asSender(peer), pod) };
   }
 
   /** Every pod to the first peer, and the first pod that got there to every other. */

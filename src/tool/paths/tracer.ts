@@ -129,7 +129,8 @@ export class Tracer {
         ),
       );
     }
-    return passes("prerouting", inward) && passes("forward", through) && passes("postrouting", through);
+    const arrives = passes("prerouting", inward) && passes("forward", through) && passes("postrouting", through);
+    return arrives && (!meetsIpHooks || crossing.discoversAcrossBridge(through));
   }
 
   #misrouted(crossing: Crossing, query: RouteQuery, toward: End): boolean {
@@ -221,7 +222,8 @@ export class Tracer {
     const link = host.linkAt(route.linkIndex);
     if (link !== undefined && leadsTo(to, route, link, this.#snapshot)) {
       crossing.leftBy = link.name;
-      return true;
+      const router = to.kind === "outside" ? route.gateway : undefined;
+      return router === undefined || crossing.discovers(router, link.name);
     }
     const usurped = route.isLocal ? packet.destination : packet.source;
     if (host.hasAddress(usurped) && (route.isLocal || from.kind !== "host"))
@@ -305,7 +307,9 @@ export class Tracer {
     if (firewall !== undefined && !this.#canBeAnswered(request)) return request.outcome;
     const reply = new Crossing(this.#snapshot, firewall, path, replyTo(request.packet));
     this.#crosses(reply, request.leftBy);
-    return reply.outcome.verdict === "open" ? request.outcome : reply.outcome;
+    if (reply.outcome.verdict !== "open") return reply.outcome;
+    // A reply that escapes connection tracking keeps the pod's address, which the client may not know.
+    return firewall === undefined || reply.packet.source.equals(first.destination) ? request.outcome : UNKNOWN;
   }
 
   /** Without a firewall, it follows only links and routes. */

@@ -35,7 +35,8 @@ export class Underlay {
       source: local,
       destination: remote,
       incomingIndex: 0,
-      boundIndex: uplinkIndex,
+      // VXLAN takes the link from the peer's FDB entry, and flanneld names none there.
+      boundIndex: tunnel.backend === "vxlan" ? 0 : uplinkIndex,
       mark: 0,
     };
     const misrouted = (): boolean =>

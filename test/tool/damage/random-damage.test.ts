@@ -1,0 +1,74 @@
+// Damages a sound cluster at random, and compares doctor's verdict on every path with real connections.
+import { afterAll, expect, test } from "vitest";
+import type { Flanneld } from "../../../testbed/flanneld.ts";
+import { effort, SEED } from "../../support/effort.ts";
+import { Random } from "../../support/random.ts";
+import { SOUND_RULESETS } from "../../support/rulesets.ts";
+import { damagerOf } from "./damage.ts";
+import { newRig } from "./rig.ts";
+
+/** Each with the programs whose rules it has beside flanneld's. */
+const CLUSTERS: [Flanneld, string[]][] = [
+  [
+    { backend: "vxlan", dualStack: false, masquerades: true, firewall: "iptables-nft" },
+    ["Docker", "kube-proxy with iptables"],
+  ],
+  [{ backend: "vxlan", dualStack: true, masquerades: false, firewall: "nftables" }, ["kube-proxy with nftables"]],
+  [{ backend: "host-gw", dualStack: true, masquerades: true, firewall: "iptables-legacy" }, ["Tailscale"]],
+  [{ backend: "vxlan", dualStack: false, masquerades: false, firewall: "iptables-legacy" }, ["ufw"]],
+  [{ backend: "host-gw", dualStack: false, masquerades: true, firewall: "nftables" }, ["firewalld"]],
+];
+
+const CASES_PER_CLUSTER = effort(6, 100);
+
+async function soundRig(flanneld: Flanneld, programs: string[]) {
+  const rig = await newRig(flanneld);
+  for (const name of programs)
+    SOUND_RULESETS[name](rig.one, flanneld.firewall === "iptables-legacy" ? "legacy" : "nft");
+  expect(await rig.isSound()).toBe(true);
+  return { rig, damager: damagerOf(rig) };
+}
+
+const tally = { cases: 0, withCuts: 0, agreed: 0, paths: 0, pathsAgreed: 0, falseAlarms: 0 };
+
+test.for(CLUSTERS.map((cluster, position) => ({ cluster, position, name: Object.values(cluster[0]).join(" ") })))(
+  "doctor calls no open path cut: $name",
+  async ({ cluster, position }) => {
+    const random = new Random(SEED * CLUSTERS.length + position);
+    const wrongs: string[] = [];
+    let { rig, damager } = await soundRig(...cluster);
+    for (let done = 0; done < CASES_PER_CLUSTER;) {
+      const pieces = damager.choose(random);
+      if (damager.apply(pieces)) {
+        const { report, results, isAnyCut, disagreements, isFalseAlarm } = await rig.compare();
+        done++;
+        tally.cases++;
+        tally.withCuts += Number(isAnyCut);
+        tally.agreed += Number(disagreements.length === 0);
+        tally.paths += results.length;
+        tally.pathsAgreed += results.length - disagreements.length;
+        tally.falseAlarms += Number(isFalseAlarm);
+        const account = [
+          `${isFalseAlarm ? "FALSE ALARM" : "DISAGREEMENT"} on cluster ${position}, case ${done}, after:`,
+          ...pieces.map((piece) => piece.apply),
+          ...disagreements.map(
+            ({ name, passes, verdict }) => `  ${name}: ${passes ? "passes" : "fails"}, doctor says ${verdict}`,
+          ),
+          ...report.findings.map(({ severity, id, evidence }) => `  ${severity} ${id}: ${evidence}`),
+        ].join("\n");
+        if (isFalseAlarm) wrongs.push(account);
+        if (isFalseAlarm || disagreements.length > 0) console.log(account);
+      }
+      damager.undo(pieces);
+      if (!(await rig.isSound())) ({ rig, damager } = await soundRig(...cluster));
+    }
+    expect(wrongs).toEqual([]);
+  },
+);
+
+afterAll(() => {
+  console.log(`seed ${SEED}: ${JSON.stringify(tally)}`);
+  // A few dozen cases are too few to hold to the figure of 500.
+  expect(tally.agreed).toBeGreaterThanOrEqual((tally.cases * effort(85, 95)) / 100);
+  expect(tally.withCuts).toBeGreaterThan(tally.cases / 4);
+});

@@ -1,0 +1,158 @@
+// A two-node cluster with pods, on which doctor's verdict on each path of node 1 is compared with real connections.
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import { familiesOf, type Flanneld, V4 } from "../../../testbed/flanneld.ts";
+import { type Namespace, STOCK_CONFIG } from "../../support/index.ts";
+import { INTERNET, newCluster } from "../cluster.ts";
+import { addPods, toolJson } from "../support.ts";
+
+/** The ports that doctor traces: to a pod, and to anything else. */
+export const POD_PORT = 8080;
+export const HTTPS_PORT = 443;
+export const HOST_PORT = 9000;
+
+/** The kernels shake hands within the call to connect, so an answer is there at once unless a neighbour is slow. */
+const BRIEF_MS = 100;
+/** Long enough for a second SYN. */
+const PATIENT_MS = 1500;
+
+/** Listens, and for each line on stdin tries a list of connections together. */
+const AGENT = `
+  net.createServer((socket) => socket.on("error", () => {}).resume())
+    .listen(Number(process.argv[1]), "::", () => console.log("[]"));
+  const attempt = ({ ms, ...target }) => new Promise((done) => {
+    const socket = net.connect(target, () => { socket.resetAndDestroy(); done(true); }).on("error", () => done(false));
+    setTimeout(() => setImmediate(() => { socket.destroy(); done(false); }), ms);
+  });
+  readline.createInterface(process.stdin).on("line", async (line) =>
+    console.log(JSON.stringify(await Promise.all(JSON.parse(line).map(attempt)))));`;
+
+async function startAgent(namespace: Namespace, port: number) {
+  const child = namespace.start([process.execPath, "-e", AGENT, String(port)]);
+  const lines = createInterface(child.stdout);
+  const answer = async (): Promise<boolean[]> => JSON.parse((await once(lines, "line"))[0]);
+  await answer();
+  return {
+    namespace,
+    connect(targets: object[]) {
+      child.stdin.write(`${JSON.stringify(targets)}\n`);
+      return answer();
+    },
+  };
+}
+
+interface Path {
+  /** The kind and the two ends, as doctor's JSON has them. */
+  name: string;
+  agent: Awaited<ReturnType<typeof startAgent>>;
+  target: { host: string; port: number; localAddress?: string };
+}
+
+async function arePassable(paths: Path[], ms: number) {
+  const passable = new Map<Path, boolean>();
+  const byAgent = Map.groupBy(paths, (path) => path.agent);
+  await Promise.all(
+    [...byAgent].map(async ([agent, own]) => {
+      const answers = await agent.connect(own.map(({ target }) => ({ ...target, ms })));
+      own.forEach((path, i) => passable.set(path, answers[i]));
+    }),
+  );
+  // A node that closes its ports to pods is within reach all the same if it answers a ping.
+  const closed = paths.filter((path) => /^(gateway|node) /.test(path.name) && !passable.get(path));
+  await Promise.all(
+    closed.map(async (path) => {
+      const { host, localAddress } = path.target;
+      const ping = await path.agent.namespace.runAsync(["ping", "-nc1", `-W${ms / 1000}`, `-I${localAddress}`, host]);
+      passable.set(path, ping.status === 0);
+    }),
+  );
+  return passable;
+}
+
+export async function newRig(flanneld: Flanneld) {
+  const { one, two, world } = await newCluster(flanneld);
+  const config = { ...STOCK_CONFIG, cniVersion: "1.0.0" };
+  const pods = one.pods(2);
+  const [first] = pods.map((pod) => one.add(pod, config));
+  const portMappings = [{ hostPort: HOST_PORT, containerPort: POD_PORT, protocol: "tcp" }];
+  one.add(pods[0], { ...config, type: "portmap", runtimeConfig: { portMappings }, prevResult: first });
+  const [remote] = addPods(two, 1);
+  const [a, b, peer, internet] = await Promise.all([
+    // Only pods listen on their port, so that a node cannot answer in a pod's place.
+    ...[...pods, remote].map((pod) => startAgent(pod, POD_PORT)),
+    ...[world, one].map((host) => startAgent(host, HTTPS_PORT)),
+  ]);
+
+  const paths: Path[] = familiesOf(flanneld).flatMap((family) => {
+    const { podAddress, nodeAddress, length } = family;
+    const outside = family === V4 ? INTERNET.v4 : INTERNET.v6;
+    const peerSubnet = `${podAddress(2, 0)}/${length}`;
+    const path = (name: string, agent: Path["agent"], host: string, port: number, localAddress?: string) => ({
+      name,
+      agent,
+      target: { host, port, localAddress },
+    });
+    const ofEachPod = [a, b].flatMap((agent, i) => {
+      const own = podAddress(1, 2 + i);
+      const to = (kind: string, host: string, port: number) => path(`${kind} ${own} ${host}`, agent, host, port, own);
+      return [
+        to("gateway", podAddress(1, 1), HTTPS_PORT),
+        to("node", nodeAddress(1), HTTPS_PORT),
+        to("neighbour", podAddress(1, 3 - i), POD_PORT),
+        to("outside", outside, HTTPS_PORT),
+        path(`to-peer ${own} ${peerSubnet}`, agent, podAddress(2, 2), POD_PORT, own),
+        path(`from-peer ${peerSubnet} ${own}`, peer, own, POD_PORT),
+      ];
+    });
+    return [
+      ...ofEachPod,
+      path(`host-port ${outside} ${podAddress(1, 2)}`, internet, nodeAddress(1), HOST_PORT, outside),
+    ];
+  });
+
+  /** A neighbour that is known already would hide a break for up to a minute, and one that failed would prolong it. */
+  function forgetNeighbours() {
+    one.sh(`ip neighbour flush all; for pod; do ip -n $pod neighbour flush all; done`, ...pods.map((pod) => pod.name));
+    for (const namespace of [two, world]) namespace.ip("neighbour flush all");
+  }
+
+  /** Connections that fail against what is `expected` get a second, patient try. */
+  async function tryPaths(expected: (name: string) => boolean) {
+    forgetNeighbours();
+    const passable = await arePassable(paths, BRIEF_MS);
+    const surprising = paths.filter((path) => !passable.get(path) && expected(path.name));
+    for (const [path, passes] of await arePassable(surprising, PATIENT_MS)) passable.set(path, passes);
+    return paths.map((path) => ({ name: path.name, passes: passable.get(path)! }));
+  }
+
+  return {
+    flanneld,
+    one,
+    pods,
+    isSound: async () => (await tryPaths(() => true)).every((path) => path.passes),
+
+    /** `verdict` is "unlisted" for a path whose end doctor no longer knows, such as a peer without a route. */
+    async compare() {
+      const report = toolJson(one, "doctor");
+      const verdicts = new Map<string, string>(
+        report.paths.map((path) => [`${path.kind} ${path.from} ${path.to}`, path.verdict]),
+      );
+      const verdictOf = (name: string) => verdicts.get(name) ?? "unlisted";
+      const saysCut = (name: string) =>
+        verdictOf(name) === "cut" || (verdictOf(name) === "unlisted" && report.findings.length > 0);
+      const tried = await tryPaths((name) => !saysCut(name));
+      const results = tried.map((path) => ({ ...path, verdict: verdictOf(path.name) }));
+      const isAnyCut = results.some((path) => !path.passes);
+      return {
+        report,
+        results,
+        isAnyCut,
+        disagreements: results.filter(({ name, passes, verdict }) => verdict === "unknown" || passes === saysCut(name)),
+        isFalseAlarm:
+          results.some((path) => path.passes && path.verdict === "cut") || (!isAnyCut && report.status !== 0),
+      };
+    },
+  };
+}
+
+export type Rig = Awaited<ReturnType<typeof newRig>>;
