@@ -198,6 +198,16 @@ describe("rules", () => {
     expectAnswers(world, { [PORT]: "refused" });
   });
 
+  test("a host port answers on 127.0.0.1 again after the bridge was deleted", async () => {
+    const { one } = await newCluster();
+    one.installOurs("portmap");
+    await answer(start(one, WITH_PORT), "web");
+    one.sh("ip link del cni0");
+    expectMended(one, "detached-pods", ["restore bridge", "restore port", "restore gateway", "restore host-port"]);
+    expectAnswers(one, { "tcp 127.0.0.1 8080": "web" });
+    expect(one.sh("cd /proc/sys/net/ipv4/conf; grep -l 1 */route_localnet").trim()).toBe("cni0/route_localnet");
+  });
+
   test.for(["with its lease", "without a lease"])(
     "upstream's rule of a dead pod %s hides a live pod's port",
     async (kind) => {

@@ -4,7 +4,7 @@ import type { Call } from "../../cni/call.ts";
 import { chainedResult } from "../../cni/result-parse.ts";
 import type { Result } from "../../cni/result.ts";
 import { bestEffort, withContext } from "../../cni/steps.ts";
-import { restoreHostPortsIfDisturbed } from "../../rules/host-ports/host-ports.ts";
+import { restoreHostPortsIfDisturbed } from "../../rules/host-ports/restore.ts";
 import { publishHostPorts } from "../../rules/host-ports/publish.ts";
 import { hasRecordFile } from "../../rules/host-ports/records.ts";
 import { removalOf, removeHostPorts } from "../../rules/host-ports/remove.ts";

@@ -8,7 +8,7 @@ import { validAttachments } from "../../cni/valid-attachments.ts";
 import { FAMILIES, unspecifiedAddress } from "../../ip/address.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { holderOf } from "../../rules/host-ports/elements.ts";
-import { restoreHostPorts } from "../../rules/host-ports/host-ports.ts";
+import { restoreHostPorts } from "../../rules/host-ports/restore.ts";
 import { forwardTo, type PortMapping } from "../../rules/host-ports/mapping.ts";
 import { hasRecordFile } from "../../rules/host-ports/records.ts";
 import { removalOf, removeHostPorts } from "../../rules/host-ports/remove.ts";

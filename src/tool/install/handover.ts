@@ -9,7 +9,7 @@ import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { Sockets } from "../../plugins/portmap/sockets.ts";
 import { upstreamConfigOf } from "../../plugins/portmap/upstream.ts";
 import { listHostPorts } from "../../rules/host-ports/elements.ts";
-import { restoreHostPorts } from "../../rules/host-ports/host-ports.ts";
+import { restoreHostPorts } from "../../rules/host-ports/restore.ts";
 import { describeForward } from "../../rules/host-ports/mapping.ts";
 import { hasEnded, type HostPortRecord, listHostPortRecords, portsOf } from "../../rules/host-ports/records.ts";
 import { removalOf, removeHostPorts } from "../../rules/host-ports/remove.ts";

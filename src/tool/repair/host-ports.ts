@@ -8,8 +8,9 @@ import { PORTMAP } from "../../cni/plugin-names.ts";
 import { resultText } from "../../cni/result-print.ts";
 import { parseJson } from "../../json/parse.ts";
 import { jsonObject } from "../../json/value.ts";
-import { hostPortDamage, restoreHostPorts } from "../../rules/host-ports/host-ports.ts";
+import { reopenLocalnet } from "../../rules/host-ports/localnet.ts";
 import { claimsOf, describeForward } from "../../rules/host-ports/mapping.ts";
+import { hostPortDamage, restoreHostPorts } from "../../rules/host-ports/restore.ts";
 import {
   listUpstreamHostPorts,
   removeUpstreamHostPorts,
@@ -24,7 +25,7 @@ import { type Defect, leftOver, lost, type RepairPlan } from "./plan.ts";
 
 /** Of every network. */
 export function planOurHostPorts(plan: RepairPlan, snapshot: NetworkSnapshot): void {
-  const { brokenChain, missing, stale } = hostPortDamage(snapshot.host.nft, snapshot.host.socket);
+  const { brokenChain, missing, stale, closed } = hostPortDamage(snapshot.host.nft, snapshot.host.socket);
   const defects: Defect[] = [
     ...stale.map((port) => leftOver("host-port", describeForward(port.forward), port.label.owner()?.containerId)),
     ...missing.map((port) =>
@@ -36,6 +37,12 @@ export function planOurHostPorts(plan: RepairPlan, snapshot: NetworkSnapshot): v
   }
   plan.add(defects, (host) => {
     restoreHostPorts(host.nft, host.socket);
+  });
+  const unreachable = closed.map((port) =>
+    lost("host-port", describeForward(port.forward), "closed to 127.0.0.1", port.label.owner()?.containerId),
+  );
+  plan.add(unreachable, (host) => {
+    reopenLocalnet(host.socket, closed);
   });
 }
 

@@ -5,6 +5,7 @@ import type { Netlink } from "../../netlink/socket.ts";
 import { hasPortLabelled, type HostPort } from "./elements.ts";
 import { followUp } from "./follow-up.ts";
 import { Ledger, peekAtStamp, vouchesFor } from "./ledger.ts";
+import { closedToLocalnet } from "./localnet.ts";
 import { noIntent, reconcile, Survey, wasReloaded } from "./reconcile.ts";
 import { listRecordFiles } from "./records.ts";
 import { findBrokenChain, fingerprintRules } from "./shared-rules.ts";
@@ -16,16 +17,19 @@ export interface HostPortDamage {
   readonly missing: readonly HostPort[];
   /** Ports in the kernel whose pods are gone, or that differ from their records. */
   readonly stale: readonly HostPort[];
+  /** Ports that `reopenLocalnet` would make reachable from 127.0.0.1 again. */
+  readonly closed: readonly HostPort[];
 }
 
-/** What `restoreHostPorts` would mend. It takes no lock, so a call that is under way may show as damage. */
+/** It takes no lock, so a call that is under way may show as damage. */
 export function hostPortDamage(nft: Nftables, routes: Netlink): HostPortDamage {
   const survey = new Survey(nft, routes, noIntent(), wasReloaded(peekAtStamp(), fingerprintRules(nft)));
   let brokenChain: string | undefined;
   for (const family of FAMILIES) {
     if (survey.hasPorts(family)) brokenChain ??= findBrokenChain(nft, family, survey.markings(family));
   }
-  return { brokenChain, missing: survey.missing, stale: survey.stale };
+  const closed = closedToLocalnet(routes, [...survey.wanted.values()]);
+  return { brokenChain, missing: survey.missing, stale: survey.stale, closed };
 }
 
 /** Undefined if there was nothing to do. */
