@@ -20,13 +20,12 @@ function runAndReport(path: string, args: string[], sharesStdin: boolean): Buffe
     ? spawnSync(path, args, { encoding: "utf8", stdio: ["inherit", "pipe", "pipe"] })
     : spawnSync(path, args, { encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] });
   const signal = child.signal;
-  const error = child.error;
-  const killed = signal === null ? "" : `killed by ${signal}`;
-  const failure = Buffer.from(error === undefined ? killed : error.message);
+  const startFailure = child.error?.message;
+  const failure = Buffer.from(startFailure ?? (signal === null ? "" : `killed by ${signal}`));
   const stdout = Buffer.from(child.stdout);
   const head = Buffer.alloc(REPORT_HEAD);
   head.writeInt32LE(child.status ?? -1, 0);
-  head.writeUInt32LE(error === undefined ? 1 : 0, 4);
+  head.writeUInt32LE(startFailure === undefined ? 1 : 0, 4);
   head.writeUInt32LE(failure.length, 8);
   head.writeUInt32LE(stdout.length, 12);
   return Buffer.concat([head, failure, stdout, Buffer.from(child.stderr)]);
