@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:f
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { rendered, UPSTREAM } from "../../differential/support/upstream.ts";
-import { leases, LEASES, SAVED_CONFIGS } from "../../support/index.ts";
+import { LEASES, SAVED_CONFIGS } from "../../support/index.ts";
 import { STATE_DIRECTORY } from "../support/footprint.ts";
 import { failingAt, failingFrom, killedBefore } from "../support/injection.ts";
 import { audit } from "./checks.ts";
@@ -114,7 +114,7 @@ const savedRulesets = new WeakMap<Model, { ids: string[]; text: string }>();
 
 async function backUp(model: Model) {
   await model.host.sh(`mkdir -p ${STATE_DIRECTORY}; tar -C ${STATE_DIRECTORY} -cf /var/lib/backup.tar .`);
-  backups.set(model, { ids: [...model.ids(), ...model.ghosts], leases: leases(model.host.node) });
+  backups.set(model, { ids: [...model.ids(), ...model.ghosts], leases: model.leases });
   model.note("state backed up");
 }
 
@@ -130,7 +130,12 @@ function isSafeToRestore(model: Model) {
 /** The directories stay, so that the index comes back beside the inode and the time that it knows. */
 async function restore(model: Model) {
   await model.host.sh(`cd ${STATE_DIRECTORY}; find . -type f -delete; tar -xf /var/lib/backup.tar 2>/dev/null`);
-  for (const id of backups.get(model)!.ids) model.ghosts.add(id);
+  const backup = backups.get(model)!;
+  for (const id of backup.ids) model.ghosts.add(id);
+  for (const sandbox of model.sandboxes) {
+    const named = Object.keys(backup.leases).filter((address) => backup.leases[address].startsWith(sandbox.id));
+    sandbox.hasEarlierLease = named.some((address) => !sandbox.addresses?.includes(address));
+  }
   breaks(model, "leases", "state restored");
 }
 

@@ -55,6 +55,7 @@ async function awaitVethsOfLivePodsOnly(model: Model) {
 export async function checkRound(model: Model) {
   await Promise.all([...model.busy].filter((each) => model.sandboxes.has(each)).map((each) => observe(model, each)));
   model.busy.clear();
+  model.leases = leases(model.host.node);
   expectNoAddressHeldTwice(model);
   expectLivePodsLinked(model);
   await awaitVethsOfLivePodsOnly(model);
@@ -88,7 +89,7 @@ function expectLivePodsMasqueraded(model: Model, rules: string[]) {
 
 /** A backup may have brought back a lease that names an earlier holder. That keeps the address from others too. */
 function expectLivePodsLeased(model: Model) {
-  const files = leases(model.host.node);
+  const files = model.leases;
   const wronged = model.unleased(model.inState("attached"), files).filter(({ isDisturbed, addedBy, addresses }) => {
     if (!isDisturbed) return true;
     return addedBy === "us" && !model.damage.has("leases") && addresses!.some((address) => !(address in files));

@@ -1,6 +1,6 @@
 // What the churn knows of the node: the pods that the runtime has asked for, and what other programs did to them.
 import { createHash } from "node:crypto";
-import { DUAL_STACK, leases, type CallOptions } from "../../support/index.ts";
+import { DUAL_STACK, type CallOptions } from "../../support/index.ts";
 import type { Random } from "../../support/random.ts";
 import type { Host } from "./host.ts";
 
@@ -32,6 +32,8 @@ export interface Sandbox {
   isDisturbed?: boolean;
   /** It lost its lease to another program, and has ended since. Nothing then ties its rules to its address. */
   endedUnleased?: boolean;
+  /** A backup has brought back a lease in its name for an address that it does not hold. That stays until its DEL. */
+  hasEarlierLease?: boolean;
 }
 
 /** Its random choices are made already, so that they do not depend on which call of a round ends first. */
@@ -53,6 +55,8 @@ export class Model {
   readonly ghosts = new Set<string>();
   /** What another program has broken, and no ADD of ours has had the chance to mend. */
   readonly damage = new Set<"leases" | "rules" | "bridge">();
+  /** The lease files after the last round. They cannot be read as a whole while calls run. */
+  leases: Record<string, string> = {};
   readonly counts: Record<string, number> = {};
   readonly history: string[] = [];
   readonly #idsByHash = new Map<string, string>();
@@ -104,7 +108,7 @@ export class Model {
   }
 
   /** Those of the pods that hold an address with no lease, or with one that names someone else. */
-  unleased(sandboxes: Iterable<Sandbox> = this.sandboxes, files = leases(this.host.node)) {
+  unleased(sandboxes: Iterable<Sandbox> = this.sandboxes, files = this.leases) {
     return [...sandboxes].filter(({ id, addresses }) => addresses?.some((each) => files[each] !== `${id}\r\neth0`));
   }
 }

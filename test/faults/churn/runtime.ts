@@ -79,7 +79,8 @@ function expectRangeFull(model: Model, sandbox: Sandbox, error: Reply["error"]) 
   if (mayDoubtLeases(model)) return;
   const rivals = new Set([...model.sandboxes].filter((each) => each.addresses)).union(model.busy);
   rivals.delete(sandbox);
-  expect(rivals.size, "pods that may hold an address when the range is full").toBeGreaterThanOrEqual(CAPACITY);
+  const taken = rivals.size + [...rivals].filter((rival) => rival.hasEarlierLease).length;
+  expect(taken, "addresses that may be taken when the range is full").toBeGreaterThanOrEqual(CAPACITY);
 }
 
 /** Gives the sandbox a new namespace, and runs the chain's ADD. */
@@ -140,8 +141,12 @@ export function detach(model: Model, sandbox: Sandbox, chain: ChainLink[], fault
       if (sandbox.addedBy === "us" || !mayStay) {
         expect(remains, `eth0 of ${sandbox.id} after DEL`).toBeUndefined();
       }
+      // A veth that stays still uses its address, so the rules for that address stay too.
+      if (remains !== undefined) model.ghosts.add(sandbox.id);
       await model.host.dropNamespace(sandbox.netns);
     }
+    // A restore may have taken its saved config too, and then nothing says that it had rules in iptables.
+    if (sandbox.addedBy === "upstream" && sandbox.endedUnleased) model.ghosts.add(sandbox.id);
     model.sandboxes.delete(sandbox);
   };
 }
@@ -195,5 +200,6 @@ export async function gcWithList(model: Model) {
   model.note("listing for GC", model.ids().join(" "));
   const valid = model.ids().map((containerID) => ({ containerID, ifname: "eth0" }));
   await gc(model, valid)();
-  model.ghosts.clear();
+  // GC spares all that is in a listed pod's name, what an earlier pod with that id has left included.
+  for (const id of model.ghosts.difference(new Set(model.ids()))) model.ghosts.delete(id);
 }
