@@ -68,6 +68,9 @@ const iperf = debian(["iperf3"], ["iperf3"]);
 const qemuUser = debian(["qemu-user-static"], ["qemu-aarch64-static", "qemu-x86_64-static"]);
 const wireguard = debian(["wireguard-tools"], ["wg"]);
 const etcd = debian(["etcd-server"], ["etcd"]);
+const prometheus = debian(["prometheus"], ["prometheus", "promtool"]);
+const mandoc = debian(["mandoc"], ["mandoc"]);
+const zsh = debian(["zsh", "zsh-common"], ["zsh"]);
 
 // Always Debian's own: the system's busybox may be linked dynamically, and its runtimes may be of any version.
 const busybox: Tool = { ...debian(["busybox-static"], ["busybox"]), onSystem: never };
@@ -176,8 +179,13 @@ export const debianKernel: Tool = {
 
 const kubernetesVersion = "1.34.3";
 const kubectl = condaForge("kubernetes-client", kubernetesVersion, ["kubectl"]);
-const kubelet = condaForge("kubernetes-node", kubernetesVersion, ["kubelet"]);
-const apiServer = condaForge("kubernetes-server", kubernetesVersion, ["kube-apiserver"]);
+const kubeNode = condaForge("kubernetes-node", kubernetesVersion, ["kubelet", "kube-proxy"]);
+const controlPlane = condaForge("kubernetes-server", kubernetesVersion, [
+  "kube-apiserver",
+  "kube-scheduler",
+  "kube-controller-manager",
+]);
+const helm = condaForge("kubernetes-helm", "4.2", ["helm"]);
 const zig = condaForge("zig", "0.15", ["zig"]);
 const actionlint = condaForge("actionlint", "1.7", ["actionlint"]);
 
@@ -185,14 +193,16 @@ const network = [iproute, ping, nftables, iptables, upstreamPlugins, xz, cnitool
 const quick = [...network, strace];
 const sanitize = [clang];
 const release = [qemuUser, zig, kubectl];
+const runtimes = [runc, containerd, podman];
+const judges = [actionlint, helm, prometheus, mandoc, zsh];
 
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, wireguard, ipset, runc, containerd, podman, actionlint, ...sanitize, ...release],
+  test: [...quick, wireguard, ipset, ...runtimes, ...judges, ...sanitize, ...release],
   bench: [...network, strace, iperf],
   "newer-plugins": [newerPlugins],
-  kube: [...network, runc, containerd, etcd, kubectl, kubelet, apiServer],
+  cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],
   vm: [...network, wireguard, qemuSystem, debianKernel],
   release,
   sanitize,

@@ -125,16 +125,27 @@ function addCommands(program: Command): void {
   }).option("--dry-run", DRY_RUN_HELP);
 }
 
+function newProgram(): Command {
+  return new Command()
+    .name("flannelette")
+    .description("Installs the flannelette CNI plugin, and tells why pods have no network.")
+    .version(VERSION)
+    .addHelpText("after", "\nExit status: 0 fine, 1 a problem found or a failure, 2 wrong usage.");
+}
+
+/** Every command and option, for the scripts that write the man page and the shell completions. */
+export function describeTool(): Command {
+  const program = newProgram();
+  addCommands(program);
+  return program;
+}
+
 /** Does not return. */
 export function runTool(args: string[]): void {
   // Commander fails before there are any options to look at.
   const wantsJson = args.includes("--json");
   let complaint = "name a command";
-  const program = new Command()
-    .name("flannelette")
-    .description("Installs the flannelette CNI plugin, and tells why pods have no network.")
-    .version(VERSION)
-    .addHelpText("after", "\nExit status: 0 fine, 1 a problem found or a failure, 2 wrong usage.")
+  const program = newProgram()
     .configureOutput({
       outputError: (text: string) => {
         complaint = text.trim().split("\n").join(" ").slice("error: ".length);
