@@ -10,7 +10,7 @@ import { nameExists } from "../install/atomic-files.ts";
 import { planConfigs, type PlannedConfigs } from "../install/config.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
 import { Plan } from "../install/plan.ts";
-import { planBinaries } from "../install/plugins.ts";
+import { absentNames, planBinaries } from "../install/plugins.ts";
 import { type ConfigFile, readConfDir, withDelegates } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { HostSnapshot } from "../node/host.ts";
@@ -74,7 +74,7 @@ function warnOfNoOverlay(findings: Findings, env: SubnetEnv): void {
 function planInstall(directories: Directories, request: InstallRequest, findings: Findings): Plan {
   const plan = new Plan();
   planSweep(plan, directories.bin);
-  planBinaries(plan, directories, request.names);
+  planBinaries(plan, directories.bin, [...request.names, ...absentNames(directories)]);
   const { files, env } = planConfigDirectory(plan, directories, request, findings);
   // Without a flannel config, the one that is to come decides what wins.
   if (withDelegates(files).some((file) => file.isFlannel())) warnOfConfigs(findings, files, env);

@@ -8,7 +8,7 @@ import { VERSION } from "../../version.ts";
 import { isOurs, isOursAt, readBinary, TOOL } from "../node/binaries.ts";
 import type { Directories } from "../node/directories.ts";
 import { UsageError } from "../report/report.ts";
-import { isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "./atomic-files.ts";
+import { absolutePath, isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "./atomic-files.ts";
 import type { Plan } from "./plan.ts";
 
 /** The names that --plugins and --all-names ask for. --plugins may be repeated, or hold a list with commas. */
@@ -27,8 +27,20 @@ export function requestedNames(values: readonly string[], allNames: boolean): st
   return PLUGINS.filter((plugin) => isRequested(plugin)).map((plugin) => plugin.name);
 }
 
-function readPluginBeside(tool: string): Buffer {
-  const path = `${parentOf(tool)}/${FLANNEL}`;
+/** The names that an install adds because the runtime would find no plugin under them. */
+export function absentNames(directories: Directories): string[] {
+  return PLUGINS.filter((plugin) => plugin.installation === "where-absent")
+    .map((plugin) => plugin.name)
+    .filter((name) => !directories.bins.some((bin) => nameExists(`${bin}/${name}`)));
+}
+
+/** The file that is installed. */
+export function pluginBesideTool(): string {
+  return absolutePath(`${parentOf(executablePath())}/${FLANNEL}`);
+}
+
+function readOwnPlugin(): Buffer {
+  const path = pluginBesideTool();
   const plugin = readBinary(path);
   if (isOurs(plugin)) return plugin;
   const problem = nameExists(path) ? "is not flannelette's plugin" : "is missing";
@@ -43,14 +55,22 @@ function planCopy(plan: Plan, path: string, binary: Buffer): void {
   });
 }
 
+/** Upstream's cp writes in place, so one that is interrupted leaves an empty file, or the start of the one that we kept. */
+function isWorthKeeping(path: string): boolean {
+  const present = readBinary(path);
+  // A link may lead nowhere only because we are in a container.
+  if (present.length === 0) return isSymbolicLink(path);
+  if (isOurs(present)) return false;
+  const kept = readBinary(keptPath(path));
+  return kept.length <= present.length || !kept.subarray(0, present.length).equals(present);
+}
+
 /**
- * Only another's plugin is ever kept, and the latest replaces any kept before. An empty file is an interrupted copy.
+ * Only another's plugin is ever kept, and the latest replaces any kept before.
  * Each name gets a file of its own: through a link, a `cp` of upstream's flannel would replace bridge as well.
  */
 function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
-  const present = readBinary(path);
-  // A link may lead nowhere only because we are in a container.
-  if (present.length > 0 ? !isOurs(present) : isSymbolicLink(path)) {
+  if (isWorthKeeping(path)) {
     plan.add("keep", keptPath(path), "the plugin that was there", () => {
       keepAs(path, keptPath(path));
     });
@@ -58,15 +78,13 @@ function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
   planCopy(plan, path, plugin);
 }
 
-export function planBinaries(plan: Plan, directories: Directories, requested: readonly string[]): void {
-  const tool = executablePath();
-  const binary = readPluginBeside(tool);
+/** Puts the plugin in place as flannel and under `names`, and the tool beside it. */
+export function planBinaries(plan: Plan, binDir: string, names: readonly string[]): void {
+  const binary = readOwnPlugin();
   for (const { name, installation } of PLUGINS) {
-    const path = `${directories.bin}/${name}`;
-    const fillsGap = installation === "where-absent" && !directories.bins.some((bin) => nameExists(`${bin}/${name}`));
+    const path = `${binDir}/${name}`;
     // A name that an earlier install added must not stay behind at the old version.
-    if (installation === "always" || requested.includes(name) || fillsGap || isOursAt(path))
-      planPlugin(plan, path, binary);
+    if (installation === "always" || names.includes(name) || isOursAt(path)) planPlugin(plan, path, binary);
   }
-  planCopy(plan, `${directories.bin}/${TOOL}`, readBinary(tool));
+  planCopy(plan, `${binDir}/${TOOL}`, readBinary(executablePath()));
 }

@@ -1,0 +1,77 @@
+// The tool under the name `cp`. flannel's manifest and Helm chart run `cp -f /flannel /opt/cni/bin/flannel` in an image
+// of the operator's choice, so answering that one command lets our image stand in for upstream's.
+import { quoted } from "../../cni/messages.ts";
+import { FLANNEL } from "../../cni/plugin-names.ts";
+import { baseName, parentOf, realPath, statusIfPresent } from "../../sys/files.ts";
+import { VERSION } from "../../version.ts";
+import { absolutePath } from "../install/atomic-files.ts";
+import { exclusively, planSweep } from "../install/exclusive.ts";
+import { Plan } from "../install/plan.ts";
+import { planBinaries, pluginBesideTool } from "../install/plugins.ts";
+import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report, UsageError } from "../report/report.ts";
+import { reasonOf } from "../report/wording.ts";
+
+const FORCE: readonly string[] = ["-f", "--force"];
+
+function refusal(reason: string): UsageError {
+  const form = `cp -f ${pluginBesideTool()} PLUGIN-DIRECTORY/${FLANNEL}`;
+  return new UsageError(
+    `${reason}. This cp is flannelette, and only installs its plugin: ${form}. Copy other files with another image`,
+  );
+}
+
+function isDirectory(path: string): boolean {
+  return statusIfPresent(path)?.isDirectory === true;
+}
+
+function isOwnPlugin(path: string): boolean {
+  const own = pluginBesideTool();
+  return path === own || (statusIfPresent(path) !== undefined && realPath(path) === own);
+}
+
+/** As with the real cp, the destination is the new file or the directory for it. */
+function directoryOf(destination: string): string {
+  const path = absolutePath(destination);
+  if (destination.endsWith("/") || isDirectory(path)) return path;
+  if (baseName(path) === FLANNEL) return parentOf(path);
+  throw refusal(`${quoted(destination)} is neither a directory nor named ${FLANNEL}`);
+}
+
+function pluginDirectoryIn(args: readonly string[]): string {
+  const operands = args.filter((word) => !FORCE.includes(word));
+  const option = operands.find((word) => word.startsWith("-"));
+  if (option !== undefined) throw refusal(`${quoted(option)} is not supported`);
+  const source = operands[0] ?? "";
+  const destination = operands[1] ?? "";
+  if (operands.length !== 2 || source === "" || destination === "")
+    throw refusal("give one source and one destination");
+  if (!isOwnPlugin(source)) throw refusal(`${quoted(source)} is not the plugin`);
+  return directoryOf(destination);
+}
+
+function installInto(report: Report, binDir: string): void {
+  // In a container, a directory that we made would vanish with it, and the node would be left without the plugin.
+  if (!isDirectory(binDir)) throw new Error(`${binDir} is not a directory: mount the node's plugin directory there`);
+  exclusively(binDir, false, () => {
+    const plan = new Plan();
+    planSweep(plan, binDir);
+    // No gap is filled. Going back to upstream's image overwrites only flannel, and must leave no plugin of ours in use.
+    planBinaries(plan, binDir, []);
+    plan.carryOut(report, false);
+    if (plan.isEmpty()) report.say(`flannelette ${VERSION} is already installed in ${binDir}`);
+  });
+}
+
+/** Returns the exit status. */
+export function runAsCp(args: readonly string[]): number {
+  const report = new Report();
+  try {
+    installInto(report, pluginDirectoryIn(args));
+  } catch (error) {
+    report.print(false, reasonOf(error));
+    return error instanceof UsageError ? EXIT_USAGE : EXIT_PROBLEM;
+  }
+  // flanneld starts only after a success, which a lost log line must not prevent.
+  report.print(false, "");
+  return EXIT_FINE;
+}
