@@ -1,11 +1,11 @@
 // One OCI image for all architectures, as an archive in the format of the OCI Image Layout.
-import { mkdirSync, mkdtempDisposableSync, readdirSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, mkdtempDisposableSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { VERSION } from "../../src/version.ts";
 import { sha256, tar } from "./archive.ts";
-import { type Architecture, ARCHITECTURES } from "./binaries.ts";
+import { type Architecture, ARCHITECTURES, binaryPath, PROGRAMS } from "./binaries.ts";
 
 const INDEX = "application/vnd.oci.image.index.v1+json";
 const MANIFEST = "application/vnd.oci.image.manifest.v1+json";
@@ -15,6 +15,15 @@ const LAYER = "application/vnd.oci.image.layer.v1.tar+gzip";
 const BLOBS = "blobs/sha256";
 
 const LABELS = { "org.opencontainers.image.title": "flannelette", "org.opencontainers.image.version": VERSION };
+
+/** The names of the tool on the image's PATH. Under the first, it answers the command in flannel's manifest and chart. */
+const COMMANDS = ["cp", "flannelette"];
+
+/** The files that lie in `/` of one architecture's image. */
+interface Contents {
+  readonly architecture: Architecture;
+  readonly files: readonly string[];
+}
 
 const json = (value: object): Buffer => Buffer.from(JSON.stringify(value));
 const indexOf = (manifests: object[]): Buffer => json({ schemaVersion: 2, mediaType: INDEX, manifests });
@@ -26,12 +35,20 @@ function addBlob(layout: string, mediaType: string, bytes: Buffer): object {
   return { mediaType, digest: `sha256:${hash}`, size: bytes.length };
 }
 
-function addImage(layout: string, architecture: Architecture, root: string): object {
+function layerOf(files: readonly string[]): Buffer {
+  using root = mkdtempDisposableSync(join(tmpdir(), "flannelette-layer-"));
+  for (const file of files) copyFileSync(file, join(root.path, basename(file)));
+  mkdirSync(join(root.path, "bin"));
+  for (const command of COMMANDS) symlinkSync("../flannelette", join(root.path, "bin", command));
+  return tar(root.path, readdirSync(root.path).sort());
+}
+
+function addImage(layout: string, { architecture, files }: Contents): object {
   const platform = { architecture, os: "linux" };
-  const layer = tar(root, readdirSync(root).sort());
+  const layer = layerOf(files);
   const config = {
     ...platform,
-    config: { Entrypoint: ["/flannelette"], Labels: LABELS },
+    config: { Env: ["PATH=/bin"], Entrypoint: ["/flannelette"], Labels: LABELS },
     rootfs: { type: "layers", diff_ids: [`sha256:${sha256(layer)}`] },
   };
   const manifest = {
@@ -43,15 +60,27 @@ function addImage(layout: string, architecture: Architecture, root: string): obj
   return { ...addBlob(layout, MANIFEST, json(manifest)), platform };
 }
 
-/** Each architecture's directory in `release` becomes the whole file system of its image. */
-export function imageArchive(release: string): Buffer {
+function archiveOf(contents: readonly Contents[]): Buffer {
   using scratch = mkdtempDisposableSync(join(tmpdir(), "flannelette-image-"));
   const layout = scratch.path;
   mkdirSync(join(layout, BLOBS), { recursive: true });
-  const images = ARCHITECTURES.map((architecture) => addImage(layout, architecture, join(release, architecture)));
+  const images = contents.map((each) => addImage(layout, each));
   // Only a tag: whoever imports or pushes the image chooses its name.
   const annotations = { "org.opencontainers.image.ref.name": VERSION };
   writeFileSync(join(layout, "index.json"), indexOf([{ ...addBlob(layout, INDEX, indexOf(images)), annotations }]));
   writeFileSync(join(layout, "oci-layout"), json({ imageLayoutVersion: "1.0.0" }));
   return tar(layout, ["oci-layout", "index.json", "blobs"]);
+}
+
+/** The files in each architecture's directory of `release` become its image. */
+export function imageArchive(release: string): Buffer {
+  const filesIn = (directory: string): string[] => readdirSync(directory).map((name) => join(directory, name));
+  return archiveOf(
+    ARCHITECTURES.map((architecture) => ({ architecture, files: filesIn(join(release, architecture)) })),
+  );
+}
+
+/** For tests: the same image for amd64 alone, from dist/. It lacks the licences, so it must not be published. */
+export function amd64ImageArchive(): Buffer {
+  return archiveOf([{ architecture: "amd64", files: PROGRAMS.map((program) => binaryPath("amd64", program)) }]);
 }

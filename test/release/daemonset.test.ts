@@ -4,35 +4,22 @@ import { tmpdir } from "node:os";
 import { join, relative } from "node:path";
 import { expect, test } from "vitest";
 import { IMAGE_ARCHIVE } from "../../scripts/release/assemble.ts";
-import { toolPath } from "../../scripts/tools/index.ts";
 import { VERSION } from "../../src/version.ts";
 import { startContainerd } from "../clients/support/containerd.ts";
 import { podAddresses, removePod, runPod } from "../clients/support/cri.ts";
 import { PAGE } from "../clients/support/image.ts";
 import { expectNoPods, fetchPage } from "../clients/support/network.ts";
-import { newSandbox, type Sandbox } from "../clients/support/sandbox.ts";
+import { newSandbox } from "../clients/support/sandbox.ts";
 import { CHECKOUT, CNI_PATH, UPSTREAM_PLUGINS } from "../support/index.ts";
-import { succeed, useRelease } from "./support.ts";
+import { IMAGE_NAME, kubectl, podSpecOf, runInitContainer, STOCK_MANIFEST } from "./manifests.ts";
+import { useRelease } from "./support.ts";
 
 const release = useRelease();
-
-const STOCK = join(import.meta.dirname, "kube-flannel.yaml");
-const IMAGE_NAME = "localhost/flannelette";
-
-function kubectl(args: string[], input?: string) {
-  return succeed([toolPath("kubectl"), "--kubeconfig=/dev/null", ...args], { input }).stdout;
-}
-
-/** A local change of nothing is kubectl's way to turn YAML into JSON without a cluster. */
-function podSpecOf(yaml: string) {
-  const asJson = ["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"];
-  return JSON.parse(kubectl(asJson, yaml)).spec.template.spec;
-}
 
 /** With a kustomization like the one in docs/install.md. */
 function patchedPodSpec(components = ["deploy"]) {
   using overlay = mkdtempDisposableSync(join(tmpdir(), "flannelette-overlay-"));
-  copyFileSync(STOCK, join(overlay.path, "kube-flannel.yml"));
+  copyFileSync(STOCK_MANIFEST, join(overlay.path, "kube-flannel.yml"));
   const kustomization = {
     resources: ["kube-flannel.yml"],
     components: components.map((component) => relative(overlay.path, join(CHECKOUT, component))),
@@ -42,21 +29,8 @@ function patchedPodSpec(components = ["deploy"]) {
   return podSpecOf(kubectl(["kustomize", overlay.path]));
 }
 
-/** Plays the kubelet's part. ctr forbids new privileges by default. */
-function runInitContainer(sandbox: Sandbox, spec) {
-  const { name, image, command, args, volumeMounts, securityContext } = spec.initContainers[0];
-  const mounts = volumeMounts.map((mount) => {
-    const source = spec.volumes.find((volume) => volume.name === mount.name).hostPath.path;
-    return `--mount=type=bind,src=${source},dst=${mount.mountPath},options=rbind:${mount.readOnly ? "ro" : "rw"}`;
-  });
-  const options = [`--net-host=${spec.hostNetwork}`, `--read-only=${securityContext.readOnlyRootFilesystem}`];
-  const outcome = sandbox.run(["ctr", "run", "--rm", ...options, ...mounts, image, name, ...command, ...args]);
-  expect(outcome).toMatchObject({ status: 0 });
-  return outcome.stdout + outcome.stderr;
-}
-
 test("the patch replaces the container that copies upstream's plugin, and nothing else", () => {
-  const stock = podSpecOf(readFileSync(STOCK, "utf8"));
+  const stock = podSpecOf(readFileSync(STOCK_MANIFEST, "utf8"));
 
   const patched = patchedPodSpec();
 

@@ -76,6 +76,11 @@ describe.for([
     const same = succeed(["sh", "-c", script, "sh", release.path(IMAGE_ARCHIVE), blob(layers[0])], { env }).stdout;
     expect(same.trim().split("\n")).toEqual(FILES);
     expect(readdirSync(release.path(architecture)).sort()).toEqual(FILES);
+    const listing = ["sh", "-c", 'tar -xOf "$1" "$2" | tar -tzv', "sh", release.path(IMAGE_ARCHIVE), blob(layers[0])];
+    expect(succeed(listing).stdout.match(/\S+ -> .*/g)).toEqual([
+      "bin/cp -> ../flannelette",
+      "bin/flannelette -> ../flannelette",
+    ]);
   });
 });
 
