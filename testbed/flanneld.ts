@@ -59,6 +59,20 @@ export function subnetEnvOf(flanneld: Flanneld, self: number): Record<string, st
   };
 }
 
+/** What flanneld tells the other nodes, through the annotations of its own Node. */
+export function nodeAnnotations(flanneld: Flanneld, self: number): Record<string, string> {
+  const backendData = ({ mac }: Family): string =>
+    JSON.stringify(flanneld.backend === "vxlan" ? { VNI: 1, VtepMAC: mac(self) } : null);
+  const values = {
+    "kube-subnet-manager": "true",
+    "backend-type": flanneld.backend,
+    "public-ip": V4.nodeAddress(self),
+    "backend-data": backendData(V4),
+    ...(flanneld.dualStack ? { "public-ipv6": V6.nodeAddress(self), "backend-v6-data": backendData(V6) } : {}),
+  };
+  return Object.fromEntries(Object.entries(values).map(([key, value]) => [`flannel.alpha.coreos.com/${key}`, value]));
+}
+
 function vxlan(family: Family, mtu: number, self: number, peers: readonly number[]): string[] {
   const { tunnel, nodeAddress, podAddress, mac, length, flags } = family;
   const settings = `id 1 local ${nodeAddress(self)} dev eth0 dstport 8472 nolearning`;

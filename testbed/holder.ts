@@ -8,6 +8,8 @@ import { CHECKOUT, findProgram, TOOLS_PATH } from "../scripts/lib/paths.ts";
 export interface Isolation {
   /** Also make a PID namespace, as when the runtime itself lives in a container. */
   readonly pidNamespace?: boolean;
+  /** A name of its own, which comes with UTS and IPC namespaces. */
+  readonly hostname?: string;
   /** `false` keeps the caller's real privileges, which takes root. */
   readonly userNamespace?: boolean;
   /** The uid and gid that own the node and run everything in it. Changing to it takes root. */
@@ -73,13 +75,14 @@ function becomeUser(user: number): string[] {
 }
 
 export function holdNamespaces(isolation: Isolation): Promise<Holder> {
-  const { beside } = isolation;
+  const { beside, hostname } = isolation;
   const [program = "", ...args] = [
     ...(isolation.user === undefined ? [] : becomeUser(isolation.user)),
     ...(beside === undefined ? [] : ["nsenter", `--user=/proc/${beside}/ns/user`, "--preserve-credentials"]),
     ...["unshare", "--net", "--mount"],
     ...(isolation.userNamespace === false || beside !== undefined ? [] : ["--map-root-user"]),
     ...(isolation.pidNamespace ? ["--pid", "--fork", "--kill-child", "--mount-proc"] : []),
+    ...(hostname === undefined ? [] : ["--uts", "--ipc", "sh", "-ec", 'hostname "$0"; exec "$@"', hostname]),
     ...["sh", "-ec", FURNISH_NODE],
   ];
   const child = spawn(findProgram(program), args, { cwd: CHECKOUT, env: { PATH: TOOLS_PATH, CHECKOUT } });

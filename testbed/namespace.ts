@@ -99,6 +99,7 @@ export class Namespace {
       `--net=${proc}/${this.#mountedAt === undefined ? "ns/net" : `root${this.#mountedAt}`}`,
       ...(isolation.userNamespace === false ? [] : [`--user=${proc}/ns/user`, "--preserve-credentials"]),
       ...(isolation.pidNamespace ? [`--pid=${proc}/ns/pid_for_children`] : []),
+      ...(isolation.hostname === undefined ? [] : [`--uts=${proc}/ns/uts`, `--ipc=${proc}/ns/ipc`]),
       findProgram(program),
       ...args,
     ];

@@ -32,6 +32,11 @@ export class ThrowawayNode extends Namespace {
   /** Makes an empty network namespace. The default id has the 64 hex digits that runtimes use. */
   pod(name = `pod${++this.#podsMade}`, id = containerId(name)): Pod {
     this.ip(`netns add ${name}`);
+    return this.existingPod(name, id);
+  }
+
+  /** A namespace that is in /run/netns already, such as a runtime's. */
+  existingPod(name: string, id: string): Pod {
     return new Pod(this.holder, name, id);
   }
 

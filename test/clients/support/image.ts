@@ -14,21 +14,23 @@ export function makeRootfs(node: TestNode) {
   node.write(`${ROOTFS}/www/index.html`, PAGE);
   node.sh(
     `cd ${ROOTFS}; mkdir bin proc sys dev etc tmp; cp "$1" bin/busybox
-    for applet in sh ip ping httpd sleep cat; do ln -s busybox bin/$applet; done`,
+    for applet in sh ip ping httpd sleep cat nc; do ln -s busybox bin/$applet; done`,
     realpathSync(toolPath("busybox")),
   );
 }
 
-/** Packs the root file system as `docker save` would, and returns the archive's path. Its command is the web server. */
-export function makeImage(node: TestNode) {
+export const WEB_IMAGE = { name: IMAGE, command: WEB_SERVER };
+
+/** Packs the root file system as `docker save` would, and returns the archive's path. */
+export function makeImage(node: TestNode, { name, command } = WEB_IMAGE) {
   const [digest] = node.sh("cd /run/busybox; tar -C rootfs -cf layer.tar .; sha256sum layer.tar").split(" ");
   const config = {
     architecture: process.arch === "x64" ? "amd64" : process.arch,
     os: "linux",
-    config: { Env: ["PATH=/bin"], Cmd: WEB_SERVER },
+    config: { Env: ["PATH=/bin"], Cmd: command },
     rootfs: { type: "layers", diff_ids: [`sha256:${digest}`] },
   };
-  const manifest = [{ Config: "config.json", RepoTags: [IMAGE], Layers: ["layer.tar"] }];
+  const manifest = [{ Config: "config.json", RepoTags: [name], Layers: ["layer.tar"] }];
   node.write("/run/busybox/config.json", JSON.stringify(config));
   node.write("/run/busybox/manifest.json", JSON.stringify(manifest));
   node.sh("cd /run/busybox; tar -cf image.tar manifest.json config.json layer.tar");

@@ -31,7 +31,7 @@ export class Sandbox {
     return this.node.must(this.#cgroups.confine(argv), { env: { ...ENV, ...env } });
   }
 
-  /** Starts a daemon. The end of its log is printed if the test fails. */
+  /** Starts a daemon, with its output in /run/logs. */
   daemon(...argv: string[]) {
     this.daemonWithPath(TOOLS_PATH, ...argv);
   }
@@ -40,21 +40,47 @@ export class Sandbox {
     const logged = ["sh", "-c", 'PATH=$0; exec "$@" >"/run/logs/$1" 2>&1', path, ...argv];
     this.node.start(this.#cgroups.confine(logged), { env: ENV });
   }
+
+  /** The end of each daemon's log, without the lines that match `noise`. */
+  logs(noise?: RegExp) {
+    const tails = this.node.list("/run/logs").map((name) => {
+      const lines = this.node.read(`/run/logs/${name}`).split("\n");
+      return [`==> ${name} <==`, ...lines.filter((line) => !noise?.test(line)).slice(-30)];
+    });
+    return tails.flat().join("\n");
+  }
+
+  /** Returns once every daemon and container has ended. */
+  close() {
+    this.node.close();
+    this.#cgroups.remove();
+  }
 }
 
-/** Starts a sandbox that lasts until the current test ends. Its CNI_PATH and /etc/cni/net.d are empty. */
-export async function newSandbox(options: NodeOptions = {}) {
+/** Starts a sandbox that the caller closes. Its CNI_PATH and /etc/cni/net.d are empty. */
+export async function openSandbox(options: NodeOptions = {}) {
   if (process.getuid!() !== 0) throw new Error("containerd, podman and kubelet need root");
   const node = await openNode({ ...options, pidNamespace: true, userNamespace: false });
   const cgroups = new PrivateCgroups();
+  const sandbox = new Sandbox(node, cgroups);
+  try {
+    node.sh(FURNISH);
+    cgroups.mountIn(node);
+  } catch (error) {
+    sandbox.close();
+    throw error;
+  }
+  return sandbox;
+}
+
+/** Starts a sandbox that lasts until the current test ends, and prints its logs if that fails. */
+export async function newSandbox(options: NodeOptions = {}) {
+  const sandbox = await openSandbox(options);
   let logs = "";
   onTestFailed(() => console.error(logs));
   onTestFinished(() => {
-    logs = node.run(["sh", "-c", "tail -v -n 30 /run/logs/*"]).stdout;
-    node.close();
-    cgroups.remove();
+    logs = sandbox.logs();
+    sandbox.close();
   });
-  node.sh(FURNISH);
-  cgroups.mountIn(node);
-  return new Sandbox(node, cgroups);
+  return sandbox;
 }
