@@ -26,7 +26,7 @@ export default defineConfig({
         test: {
           name: "system",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/{unit,toolchain,conformance,kube,soak}/**"],
+          exclude: ["test/{unit,toolchain,conformance,cluster,soak}/**"],
           env: { FLANNELETTE_BINARY: RELEASE },
           ...TIMEOUTS,
         },

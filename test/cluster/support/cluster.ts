@@ -1,0 +1,87 @@
+// A Kubernetes cluster in namespaces. It starts as kubeadm leaves one: with Debian's plugins, and without flannel.
+//
+//   node1, node2   172.30.0.N    containerd, the kubelet and kube-proxy; pods in 10.244.N.0/24
+//   control plane  172.30.0.254  also the switch; kubectl and helm run here
+//   client         172.30.0.100  a machine outside the cluster
+import { afterAll, beforeAll, beforeEach } from "vitest";
+import type { Flanneld } from "../../../testbed/flanneld.ts";
+import { openSandbox, type Sandbox } from "../../clients/support/sandbox.ts";
+import type { Namespace } from "../../support/index.ts";
+import { Api } from "./api.ts";
+import { startControlPlane } from "./control-plane.ts";
+import { eventually } from "./eventually.ts";
+import type { ProxyMode } from "./node-daemons.ts";
+import { Switch } from "./switch.ts";
+import { Worker } from "./worker.ts";
+
+const CLIENT = 100;
+const STOCK_FLANNELD: Flanneld = { backend: "vxlan", dualStack: false, masquerades: true, firewall: "iptables-nft" };
+
+/** Routine lines in the daemons' logs, which would crowd out the ones that matter. */
+const NOISE = /^I\d{4} |level=info|"level":"info"|shim disconnected|cleanup warnings|code = NotFound/;
+
+export const FLANNEL_NAMESPACE = "kube-flannel";
+
+interface ClusterOptions {
+  size?: number;
+  flanneld?: Partial<Flanneld>;
+  proxyMode?: ProxyMode;
+  /** See WorkerOptions. */
+  bare?: boolean;
+}
+
+export class Cluster {
+  readonly nodes: Worker[] = [];
+  api!: Api;
+  client!: Namespace;
+  #controlPlane: Sandbox | undefined;
+
+  async start({ size = 2, flanneld, proxyMode = "iptables", bare = false }: ClusterOptions) {
+    this.#controlPlane = await openSandbox({ hostname: "control-plane", subnet: null });
+    this.api = new Api(this.#controlPlane.node);
+    const network = new Switch(this.#controlPlane.node);
+    this.client = network.addClient(CLIENT);
+    await startControlPlane(this.#controlPlane);
+    this.api.kubectl("create", "namespace", FLANNEL_NAMESPACE);
+
+    const options = { flanneld: { ...STOCK_FLANNELD, ...flanneld }, proxyMode, bare };
+    for (let number = 1; number <= size; number++) this.nodes.push(new Worker(number, this.api, network, options));
+    for (const node of this.nodes) await node.join();
+    this.api.waitFor("jsonpath={.status.nodeInfo.kubeletVersion}", "nodes", "--all");
+    // No pod is admitted before the controller manager has made its account.
+    await eventually(() => this.api.kubectl("get", "serviceaccount", "default"));
+  }
+
+  playFlanneld(node: Worker) {
+    node.playFlanneld(this.nodes.filter((other) => other !== node));
+  }
+
+  printState() {
+    if (!this.#controlPlane) return;
+    console.error(`---- control plane\n${this.#controlPlane.logs(NOISE)}`);
+    for (const node of this.nodes) console.error(`---- ${node.name}\n${node.logs(NOISE)}`);
+    console.error(this.api.overview());
+  }
+
+  close() {
+    using stack = new DisposableStack();
+    for (const part of [this.#controlPlane, ...this.nodes]) stack.defer(() => part?.close());
+  }
+}
+
+/** Starts a cluster for the tests of a file or a `describe`, and runs `prepare` on it. Any failure prints its state. */
+export function useCluster(options: ClusterOptions = {}, prepare?: (cluster: Cluster) => unknown) {
+  const cluster = new Cluster();
+  beforeAll(async () => {
+    try {
+      await cluster.start(options);
+      await prepare?.(cluster);
+    } catch (error) {
+      cluster.printState();
+      throw error;
+    }
+  });
+  beforeEach(({ onTestFailed }) => onTestFailed(() => cluster.printState()));
+  afterAll(() => cluster.close());
+  return cluster;
+}

@@ -1,0 +1,111 @@
+// The commands that put flannel on a cluster and switch its plugin, as docs/install.md gives them. Each returns when
+// the rollout is over.
+import { join, relative } from "node:path";
+import { expect } from "vitest";
+import { VERSION } from "../../../src/version.ts";
+import { IMAGE_NAME } from "../../release/manifests.ts";
+import { FLANNEL_CHART } from "../../release/stand-in-images.ts";
+import { CHECKOUT } from "../../support/index.ts";
+import { FLANNEL_NAMESPACE, type Cluster } from "./cluster.ts";
+import { eventually, PATIENCE_SECONDS } from "./eventually.ts";
+import { OUR_IMAGE } from "./images.ts";
+import type { Worker } from "./worker.ts";
+
+export const IN_NAMESPACE = `--namespace=${FLANNEL_NAMESPACE}`;
+
+const DAEMONSET = "daemonset/kube-flannel-ds";
+const RELEASE = ["flannel", FLANNEL_CHART, IN_NAMESPACE];
+const OVERLAY = "/run/overlay";
+
+/** kustomize takes a directory only by a relative path. */
+const fromOverlay = (directory: string) => relative(OVERLAY, join(CHECKOUT, directory));
+
+function waitForRollout({ api }: Cluster, daemonSet: string) {
+  api.kubectl("rollout", "status", IN_NAMESPACE, daemonSet, `--timeout=${PATIENCE_SECONDS}s`);
+}
+
+/** flanneld starts only after the init containers have succeeded, and so does its imitation. */
+function finishRollout(cluster: Cluster) {
+  waitForRollout(cluster, DAEMONSET);
+  for (const node of cluster.nodes) cluster.playFlanneld(node);
+}
+
+function applyOverlay({ api }: Cluster, kustomization: object) {
+  const images = [{ name: "flannelette", newName: IMAGE_NAME, newTag: VERSION }];
+  api.host.write(`${OVERLAY}/kustomization.yaml`, JSON.stringify({ ...kustomization, images }));
+  api.kubectl("apply", "--kustomize", OVERLAY);
+}
+
+function applyManifestWith(cluster: Cluster, components: string[]) {
+  // The stock manifest is what the chart makes of its default values.
+  const manifest = cluster.api.helm("template", ...RELEASE);
+  cluster.api.host.write(`${OVERLAY}/kube-flannel.yml`, manifest);
+  applyOverlay(cluster, {
+    namespace: FLANNEL_NAMESPACE,
+    resources: ["kube-flannel.yml"],
+    components: components.map(fromOverlay),
+  });
+  finishRollout(cluster);
+}
+
+export function applyStockManifest(cluster: Cluster) {
+  applyManifestWith(cluster, []);
+}
+
+export function applyComponent(cluster: Cluster) {
+  applyManifestWith(cluster, ["deploy"]);
+}
+
+export function setImage(cluster: Cluster) {
+  cluster.api.kubectl("set", "image", IN_NAMESPACE, DAEMONSET, `install-cni-plugin=${OUR_IMAGE}`);
+  finishRollout(cluster);
+}
+
+export function undoRollout(cluster: Cluster) {
+  cluster.api.kubectl("rollout", "undo", IN_NAMESPACE, DAEMONSET);
+  finishRollout(cluster);
+}
+
+export function installStockChart(cluster: Cluster) {
+  cluster.api.helm("install", ...RELEASE);
+  finishRollout(cluster);
+}
+
+function upgradeChart(cluster: Cluster, ...options: string[]) {
+  cluster.api.helm("upgrade", ...RELEASE, "--reuse-values", ...options);
+  finishRollout(cluster);
+}
+
+export function setChartValues(cluster: Cluster) {
+  const image = "flannel.flannel_cni.image";
+  upgradeChart(cluster, `--set=${image}.repository=${IMAGE_NAME}`, `--set=${image}.tag=${VERSION}`);
+}
+
+export function postRenderChart(cluster: Cluster) {
+  cluster.api.helm("plugin", "install", join(CHECKOUT, "deploy/helm"));
+  upgradeChart(cluster, "--post-renderer=flannelette", `--post-renderer-args=${OUR_IMAGE}`);
+}
+
+export function rollBackChart(cluster: Cluster) {
+  cluster.api.helm("rollback", "flannel", IN_NAMESPACE);
+  finishRollout(cluster);
+}
+
+export function applyMetrics(cluster: Cluster) {
+  applyOverlay(cluster, { resources: [fromOverlay("deploy/metrics")] });
+  waitForRollout(cluster, "daemonset/flannelette-metrics");
+}
+
+/** The pod of one of these DaemonSets on a node. */
+export function daemonOn({ api }: Cluster, node: Worker, app: "flannel" | "flannelette-metrics") {
+  return api.get("pods", IN_NAMESPACE, `--selector=app=${app}`, `--field-selector=spec.nodeName=${node.name}`).items[0];
+}
+
+/** Until flannel's pod runs again, the kubelet tries to start the other pods on a node without subnet.env. */
+export async function rebootNode(cluster: Cluster, node: Worker) {
+  const flanneld = () => daemonOn(cluster, node, "flannel").status.containerStatuses[0];
+  const { restartCount } = flanneld();
+  await node.reboot();
+  await eventually(() => expect(flanneld()).toMatchObject({ ready: true, restartCount: restartCount + 1 }));
+  cluster.playFlanneld(node);
+}

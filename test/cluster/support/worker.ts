@@ -1,0 +1,122 @@
+// One node of the cluster. Each boot is a new sandbox, and only the directories on its disk outlast it.
+import { randomUUID } from "node:crypto";
+import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { familiesOf, flanneldScript, nodeAnnotations, subnetEnvOf, V4 } from "../../../testbed/flanneld.ts";
+import type { Flanneld } from "../../../testbed/flanneld.ts";
+import { startContainerd } from "../../clients/support/containerd.ts";
+import { openSandbox, type Sandbox } from "../../clients/support/sandbox.ts";
+import { CHECKOUT, CNI_PATH, UPSTREAM_PLUGINS } from "../../support/index.ts";
+import type { Api } from "./api.ts";
+import { copyCredentials } from "./control-plane.ts";
+import { BUSYBOX, importFlannelImages } from "./images.ts";
+import { coverSysctl, startKubelet, startKubeProxy, type ProxyMode } from "./node-daemons.ts";
+import type { Switch } from "./switch.ts";
+
+const DISKS = join(CHECKOUT, ".cache/cluster");
+const ON_DISK = ["/etc/cni", "/opt/cni", "/var/lib/cni", "/var/lib/containerd", "/var/lib/kubelet"];
+
+/** What kubeadm's packages put into the plugin directory, as far as flannel needs it. */
+export const DEBIAN_PLUGINS = ["bridge", "host-local", "portmap", "loopback", "bandwidth"];
+
+export interface WorkerOptions {
+  flanneld: Flanneld;
+  proxyMode: ProxyMode;
+  /** Start with an empty plugin directory, and give plugins a PATH without iptables. */
+  bare: boolean;
+}
+
+export class Worker {
+  /** Node N has the address 172.30.0.N and the pods 10.244.N.0/24. */
+  readonly number: number;
+  readonly name: string;
+  readonly address: string;
+  readonly #api: Api;
+  readonly #switch: Switch;
+  readonly #options: WorkerOptions;
+  readonly #disk: string;
+  #sandbox: Sandbox | undefined;
+
+  constructor(number: number, api: Api, network: Switch, options: WorkerOptions) {
+    this.number = number;
+    this.name = `node${number}`;
+    this.address = V4.nodeAddress(number);
+    this.#api = api;
+    this.#switch = network;
+    this.#options = options;
+    mkdirSync(DISKS, { recursive: true });
+    this.#disk = mkdtempSync(join(DISKS, `${this.name}-`));
+  }
+
+  /** The namespaces and files of the present boot. */
+  get host() {
+    return this.#sandbox!.node;
+  }
+
+  /** The first boot. The Node is made here so that its podCIDRs follow from its number. */
+  async join() {
+    const { flanneld, bare } = this.#options;
+    const podCIDRs = familiesOf(flanneld).map(({ podAddress, length }) => `${podAddress(this.number, 0)}/${length}`);
+    this.#api.apply({ apiVersion: "v1", kind: "Node", metadata: { name: this.name }, spec: { podCIDRs } });
+
+    const sandbox = await this.#powerOn();
+    this.host.must(["mkdir", CNI_PATH, "/etc/cni/net.d"]);
+    if (!bare) this.host.must(["cp", ...DEBIAN_PLUGINS.map((name) => `${UPSTREAM_PLUGINS}/${name}`), CNI_PATH]);
+    this.#startRuntime(sandbox);
+    importFlannelImages(sandbox);
+    this.#startKubernetes(sandbox);
+  }
+
+  /** As after a power cut: no pod gets its DEL, and links, rules and /run are gone. */
+  async reboot() {
+    this.#switch.unplug(this.number);
+    this.#sandbox!.close();
+    const sandbox = await this.#powerOn();
+    coverSysctl(this.host, "kernel/random/boot_id", randomUUID());
+    this.#startRuntime(sandbox);
+    this.#startKubernetes(sandbox);
+  }
+
+  /** Does what flanneld does when it starts. No distribution packages that either. */
+  playFlanneld(peers: Worker[]) {
+    const { flanneld } = this.#options;
+    const annotations = Object.entries(nodeAnnotations(flanneld, this.number)).map((entry) => entry.join("="));
+    const peerNumbers = peers.map(({ number }) => number);
+    this.#api.kubectl("annotate", "--overwrite", "node", this.name, ...annotations);
+    this.host.sh(flanneldScript(flanneld, this.number, peerNumbers));
+    this.host.writeSubnetEnv(subnetEnvOf(flanneld, this.number));
+  }
+
+  logs(noise: RegExp) {
+    return this.#sandbox?.logs(noise) ?? "";
+  }
+
+  close() {
+    this.#sandbox?.close();
+    rmSync(this.#disk, { recursive: true, force: true });
+  }
+
+  async #powerOn() {
+    this.#sandbox = await openSandbox({ hostname: this.name, subnet: null });
+    for (const directory of ON_DISK) {
+      this.host.sh('mkdir -p "$1$2" "$2"; mount -n --bind "$1$2" "$2"', this.#disk, directory);
+    }
+    // What Kubernetes asks of every node. Without br_netfilter this fails, as flanneld would.
+    this.host.sh(`cd /proc/sys/net
+      for name in ipv4/ip_forward ipv6/conf/all/forwarding bridge/bridge-nf-call-iptables bridge/bridge-nf-call-ip6tables
+      do echo 1 >$name; done`);
+    this.#switch.plug(this.host, this.number);
+    copyCredentials(this.#api.host, this.host);
+    return this.#sandbox;
+  }
+
+  #startRuntime(sandbox: Sandbox) {
+    startContainerd(sandbox, { withIptables: !this.#options.bare, pause: BUSYBOX });
+  }
+
+  #startKubernetes(sandbox: Sandbox) {
+    const addresses = familiesOf(this.#options.flanneld).map(({ nodeAddress }) => nodeAddress(this.number));
+    startKubelet(sandbox, addresses);
+    startKubeProxy(sandbox, this.#options.proxyMode);
+  }
+}
