@@ -40,18 +40,22 @@ function isDigit(byte: number): boolean {
   return byte >= ZERO && byte <= ZERO + 9;
 }
 
+/** Whether to keep a member. `depth` is 1 for those of the outermost object. */
+type Selection = (key: string, depth: number) => boolean;
+
 class Reader {
   readonly #bytes: Buffer;
   readonly #maxValues: number;
   readonly #maxContainers: number;
-  /** If there are any, all but these members of the outermost object is dropped as soon as it has been read. */
-  readonly #onlyKeys: readonly string[];
+  /** Members that it does not select are checked and dropped, and do not count towards the limits. */
+  readonly #selection: Selection | undefined;
+  #isDropping = false;
   #position = 0;
   #values = 0;
   #containers = 0;
 
-  constructor(bytes: Buffer, maxValues: number, maxContainers: number, onlyKeys: readonly string[]) {
-    this.#onlyKeys = onlyKeys;
+  constructor(bytes: Buffer, maxValues: number, maxContainers: number, selection: Selection | undefined) {
+    this.#selection = selection;
     this.#maxContainers = maxContainers;
     this.#maxValues = maxValues;
     this.#bytes = bytes;
@@ -117,14 +121,14 @@ class Reader {
   }
 
   #value(depth: number): Json {
-    this.#values++;
+    if (!this.#isDropping) this.#values++;
     if (this.#values > this.#maxValues) throw this.#error(`more than the limit of ${this.#maxValues} values`);
     const byte = this.#peekToken();
     if (byte === QUOTE) return jsonString(this.#string());
     if (byte === MINUS || isDigit(byte)) return this.#number();
     if (byte === OPEN_OBJECT || byte === OPEN_LIST) {
       if (depth === MAX_DEPTH) throw this.#error(`nested deeper than the limit of ${MAX_DEPTH} levels`);
-      this.#containers++;
+      if (!this.#isDropping) this.#containers++;
       if (this.#containers > this.#maxContainers)
         throw this.#error(`more than the limit of ${this.#maxContainers} lists and objects`);
       this.#position++;
@@ -143,11 +147,19 @@ class Reader {
       if (this.#peekToken() !== QUOTE) throw this.#expected("a key in double quotes");
       const key = this.#string();
       if (!this.#skipToken(COLON)) throw this.#expected("':'");
-      const value = this.#value(depth);
-      if (this.#onlyKeys.length === 0 || (depth === 1 && this.#onlyKeys.includes(key))) object.add(key, value);
+      const selection = this.#selection;
+      if (selection === undefined || (!this.#isDropping && selection(key, depth))) object.add(key, this.#value(depth));
+      else this.#dropValue(depth);
     } while (this.#skipToken(COMMA));
     if (!this.#skip(CLOSE_OBJECT)) throw this.#expected("',' or '}'");
     return object;
+  }
+
+  #dropValue(depth: number): void {
+    const wasDropping = this.#isDropping;
+    this.#isDropping = true;
+    this.#value(depth);
+    this.#isDropping = wasDropping;
   }
 
   #list(depth: number): Json {
@@ -155,7 +167,7 @@ class Reader {
     if (this.#skipToken(CLOSE_LIST)) return list;
     do {
       const item = this.#value(depth);
-      if (this.#onlyKeys.length === 0) list.items.push(item);
+      if (!this.#isDropping) list.items.push(item);
     } while (this.#skipToken(COMMA));
     if (!this.#skip(CLOSE_LIST)) throw this.#expected("',' or ']'");
     return list;
@@ -245,7 +257,12 @@ class Reader {
 }
 
 export function parseJson(bytes: Buffer): Json {
-  return new Reader(bytes, MAX_VALUES, MAX_CONTAINERS, []).document();
+  return new Reader(bytes, MAX_VALUES, MAX_CONTAINERS, undefined).document();
+}
+
+/** For a large document of which little is needed. At every level, only the members with a wanted key are kept. */
+export function parseSelected(bytes: Buffer, isWanted: (key: string) => boolean): Json {
+  return new Reader(bytes, MAX_STORED_VALUES, MAX_STORED_VALUES, (key, _depth) => isWanted(key)).document();
 }
 
 /**
@@ -253,8 +270,10 @@ export function parseJson(bytes: Buffer): Json {
  * of all other members.
  */
 export function parseObjectIfWhole(bytes: Buffer, onlyKeys: readonly string[] = []): Json | undefined {
+  const selection: Selection | undefined =
+    onlyKeys.length === 0 ? undefined : (key, depth) => depth === 1 && onlyKeys.includes(key);
   try {
-    const value = new Reader(bytes, MAX_STORED_VALUES, MAX_STORED_VALUES, onlyKeys).document();
+    const value = new Reader(bytes, MAX_STORED_VALUES, MAX_STORED_VALUES, selection).document();
     return value.kind === "object" ? value : undefined;
   } catch (error) {
     if (error instanceof JsonSyntaxError) return undefined;

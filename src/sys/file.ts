@@ -2,6 +2,7 @@ import { closeSync, fstatSync, readSync, type Stats } from "node:fs";
 import { libc } from "#libc";
 import { checked, EAGAIN, EFBIG, EINTR, ENOENT, ENOTDIR, fromNodeError, lastErrno, SystemError } from "./errno.ts";
 import { LOCK_EX, LOCK_NB } from "./libc-api.ts";
+import { pathToOpen } from "./root.ts";
 
 export interface FileStatus {
   readonly device: number;
@@ -65,7 +66,7 @@ function flagsFor(access: Access): number {
 
 /** O_NONBLOCK keeps a FIFO in a file's place from hanging the plugin. */
 function openDescriptor(path: string, access: Access, mode: number): number {
-  return libc.open(path, flagsFor(access) | O_NONBLOCK | O_CLOEXEC, mode);
+  return libc.open(pathToOpen(path), flagsFor(access) | O_NONBLOCK | O_CLOEXEC, mode);
 }
 
 /** Runs a call of `node:fs`, whose errors differ between the two builds, and reports a failure as a `SystemError`. */

@@ -13,6 +13,7 @@ import {
   statusOf,
 } from "./file.ts";
 import { decodeText, directoryNames, resolvedPath } from "./outside-text.ts";
+import { pathToOpen } from "./root.ts";
 
 /** The longest name in a directory, in bytes. */
 export const NAME_MAX = 255;
@@ -126,14 +127,14 @@ export function realPath(path: string): string {
 
 /** Follows symbolic links. */
 export function statusIfPresent(path: string): FileStatus | undefined {
-  return fileCallOr<FileStatus | undefined>(undefined, "stat", path, () => statusOf(statSync(path)));
+  return fileCallOr<FileStatus | undefined>(undefined, "stat", path, () => statusOf(statSync(pathToOpen(path))));
 }
 
 /** The names in a directory, in an order that differs between builds. A directory that does not exist is empty. */
 export function listUnsorted(path: string): string[] {
   // scriptc takes a failed read for the end of the directory, and only errno tells. Node throws.
   const watchesErrno = libc.presetErrno();
-  const names = fileCallOr<string[]>([], "list", path, () => directoryNames(path));
+  const names = fileCallOr<string[]>([], "list", path, () => directoryNames(pathToOpen(path)));
   const errno = watchesErrno ? lastErrno() : EINVAL;
   if (errno !== EINVAL && errno !== ENOENT && errno !== ENOTDIR) throw new SystemError(`list ${path}`, errno, "");
   return names;

@@ -21,6 +21,8 @@ export interface Libc {
   readonly awaitFlock: (fd: number) => number;
   readonly setns: (fd: number, type: number) => number;
   readonly unshare: (flags: number) => number;
+  /** `path` ends in NUL. */
+  readonly chroot: (path: Uint8Array) => number;
   /** Blocks a signal. Node's other threads would still take it, so only the native build is shielded. */
   readonly sighold: (signal: number) => number;
   readonly sigpending: (into: Uint8Array) => number;

@@ -13,6 +13,7 @@ declare function cPoll(pollfds: Uint8Array, timeoutMs: number): number;
 declare function cFlock(fd: number, operation: number): number;
 declare function cSetns(fd: number, type: number): number;
 declare function cUnshare(flags: number): number;
+declare function cChroot(path: Uint8Array): number;
 declare function cSighold(signal: number): number;
 declare function cSigpending(into: Uint8Array): number;
 declare function cIoctl(fd: number, request: number): number;
@@ -87,6 +88,7 @@ export const libc: Libc = {
   awaitFlock,
   setns: (fd, type) => cSetns(fd, type),
   unshare: (flags) => cUnshare(flags),
+  chroot: (path) => cChroot(path),
   sighold: (signal) => cSighold(signal),
   sigpending: (into) => cSigpending(into),
   ioctl: (fd, request) => cIoctl(fd, request),

@@ -13,12 +13,17 @@ const PROC_PID_INIT_INO = 0xeffffffc;
 
 const WRITE_PATIENCE_MS = 5000;
 
-export function readStdin(limit: number, timeoutMs: number): Buffer {
+/** Reads a descriptor that may be a pipe, to its end. */
+export function readStream(fd: number, name: string, limit: number, timeoutMs: number): Buffer {
   const deadline = performance.now() + timeoutMs;
-  return readToEnd("stdin", limit, (into, _position) => {
-    if (!awaitReadable(STDIN, deadline)) throw new SystemError("read stdin", ETIMEDOUT, "it was never closed");
-    return fileCall("read", "stdin", () => readSync(STDIN, into, 0, into.length, null));
+  return readToEnd(name, limit, (into, _position) => {
+    if (!awaitReadable(fd, deadline)) throw new SystemError(`read ${name}`, ETIMEDOUT, "it was never closed");
+    return fileCall("read", name, () => readSync(fd, into, 0, into.length, null));
   });
+}
+
+export function readStdin(limit: number, timeoutMs: number): Buffer {
+  return readStream(STDIN, "stdin", limit, timeoutMs);
 }
 
 function writeStream(fd: number, text: string): boolean {

@@ -1,5 +1,9 @@
+// The values of options that hold addresses.
 import { quoted } from "../cni/messages.ts";
+import { type Address, parseAddress } from "../ip/address.ts";
+import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
+import { isPort, PORT_MAX } from "../ip/protocol.ts";
 import { UsageError } from "./report/report.ts";
 
 /** The networks of an option that may be repeated, or hold a list with commas as kubeadm's do. */
@@ -10,4 +14,38 @@ export function parseCidrs(option: string, values: readonly string[]): Prefix[] 
     if (prefix !== undefined) return prefix.network();
     throw new UsageError(`${option} ${quoted(text)} is not a CIDR, such as 10.244.0.0/16 or fd00:10:244::/56`);
   });
+}
+
+export interface Endpoint {
+  readonly address: Address;
+  readonly port: number;
+}
+
+/** A name is refused, since looking it up would contact a server that the operator did not name. */
+function parseEndpoint(option: string, typed: string, form: string): Endpoint {
+  const refusal = (problem: string): UsageError => new UsageError(`${option} ${quoted(typed)} ${problem}`);
+  const parts = typed.trim().split(":");
+  const port = parseDecimal(parts.at(-1) ?? "");
+  const host = parts.slice(0, -1).join(":");
+  const isBracketed = host.startsWith("[") && host.endsWith("]");
+  if (host === "" || port < 0 || (host.includes(":") && !isBracketed)) throw refusal(`is not ${form}`);
+  if (!isPort(port)) throw refusal(`has no valid port: use 1 to ${PORT_MAX}`);
+  const address = parseAddress(isBracketed ? host.slice(1, -1) : host);
+  if (address === undefined) throw refusal("has no IP address: names are not looked up, so give the address");
+  return { address, port };
+}
+
+export function parseTarget(typed: string): Endpoint {
+  const target = parseEndpoint("--target", typed, "HOST:PORT, such as 10.96.0.1:443 or [fd00:10:96::1]:443");
+  const { address } = target;
+  if (!address.isUnspecified() && address.text !== "::1" && !address.text.startsWith("127.")) return target;
+  const advice = "give the address of the node, a pod or a Service";
+  throw new UsageError(`--target ${quoted(typed)} would be the probe's own pod: ${advice}`);
+}
+
+/** As with Prometheus's own exporters, the address may be left out. That means every IPv4 address. */
+export function parseListenAddress(typed: string): Endpoint {
+  const port = typed.startsWith(":") ? parseDecimal(typed.slice(1)) : -1;
+  const whole = isPort(port) ? `0.0.0.0${typed}` : typed;
+  return parseEndpoint("--listen", whole, "ADDRESS:PORT, such as 127.0.0.1:9742 or [::]:9742");
 }

@@ -6,13 +6,15 @@ import { doctor } from "./commands/doctor.ts";
 import { gc } from "./commands/gc.ts";
 import { install } from "./commands/install.ts";
 import { leases } from "./commands/leases.ts";
+import { listenForScrapes, metrics } from "./commands/metrics.ts";
 import { probe } from "./commands/probe.ts";
 import { repair } from "./commands/repair.ts";
 import { uninstall } from "./commands/uninstall.ts";
-import { absolutePath } from "./install/atomic-files.ts";
 import { requestedNames } from "./install/plugins.ts";
 import { staticSubnetEnv } from "./install/static-subnet.ts";
-import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, type Directories } from "./node/directories.ts";
+import { locateNode, type Places } from "./locate.ts";
+import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR } from "./node/directories.ts";
+import { type KubernetesNode, readNodeList } from "./node/node-list.ts";
 import { parseCidrs } from "./options.ts";
 import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report, UsageError } from "./report/report.ts";
 import { reasonOf } from "./report/wording.ts";
@@ -20,7 +22,8 @@ import { reasonOf } from "./report/wording.ts";
 /** Of every command: each has only some. */
 interface Options {
   readonly binDir?: string[];
-  readonly confDir: string;
+  readonly confDir?: string;
+  readonly root?: string;
   readonly json?: boolean;
   readonly dryRun?: boolean;
   readonly allNames?: boolean;
@@ -30,26 +33,22 @@ interface Options {
   readonly network?: string[];
   readonly mtu?: string;
   readonly clusterCidr?: string[];
+  readonly nodes?: string;
   readonly target?: string[];
+  readonly output?: string;
+  readonly listen?: string;
 }
 
-type Work = (report: Report, directories: Directories, options: Options) => void;
+type Work = (report: Report, places: Places, options: Options) => void;
 
 const DRY_RUN_HELP = "say what would change, and change nothing";
-
-function directoriesOf(options: Options): Directories {
-  const given = options.binDir ?? [DEFAULT_BIN_DIR];
-  // An unset variable in a script must not come to mean the working directory.
-  if (given.includes("") || options.confDir === "") throw new UsageError("--bin-dir and --conf-dir need a path");
-  const bins = given.map((path) => absolutePath(path));
-  return { bins, bin: bins[0] ?? DEFAULT_BIN_DIR, conf: absolutePath(options.confDir) };
-}
+const ROOT_HELP = "read the node's files below this directory, as in kubectl debug node";
 
 /** Returns the exit status. Errors are caught here, since they lose their class on the way through commander. */
 function perform(work: Work, options: Options): number {
   const report = new Report();
   try {
-    work(report, directoriesOf(options), options);
+    work(report, { root: options.root, bins: options.binDir ?? [], conf: options.confDir }, options);
   } catch (error) {
     report.print(options.json === true, reasonOf(error));
     return error instanceof UsageError ? EXIT_USAGE : EXIT_PROBLEM;
@@ -66,27 +65,27 @@ function addCommand(program: Command, name: string, description: string, work: W
       `the runtime's plugin directory; repeat it for several (default: "${DEFAULT_BIN_DIR}")`,
       (path: string, earlier: string[] | undefined): string[] => [...(earlier ?? []), path],
     )
-    .option("--conf-dir <dir>", "the runtime's config directory", DEFAULT_CONF_DIR)
+    .option(
+      "--conf-dir <dir>",
+      `the runtime's config directory (default: "${DEFAULT_CONF_DIR}", or that of k3s, RKE2 or MicroK8s)`,
+    )
     .option("--json", "print one JSON object")
     .action((options: Options) => {
-      process.exit(perform(work, options));
+      const status = perform(work, options);
+      // A server has only been set up by now, and runs once we have returned.
+      if (status !== EXIT_FINE || options.listen === undefined) process.exit(status);
     });
 }
 
 function addCommands(program: Command): void {
-  addCommand(
-    program,
-    "install",
-    "put the plugin that lies beside this tool in place",
-    (report, directories, options) => {
-      install(report, directories, {
-        isDryRun: options.dryRun === true,
-        names: requestedNames(options.plugins ?? [], options.allNames === true),
-        writesConfig: options.config !== false,
-        subnetEnv: staticSubnetEnv(options.subnet ?? [], options.network ?? [], options.mtu),
-      });
-    },
-  )
+  addCommand(program, "install", "put the plugin that lies beside this tool in place", (report, places, options) => {
+    install(report, locateNode(report, places), {
+      isDryRun: options.dryRun === true,
+      names: requestedNames(options.plugins ?? [], options.allNames === true),
+      writesConfig: options.config !== false,
+      subnetEnv: staticSubnetEnv(options.subnet ?? [], options.network ?? [], options.mtu),
+    });
+  })
     .option("--dry-run", DRY_RUN_HELP)
     .option("--plugins <list...>", "what to replace besides flannel: names with commas, or all")
     .option("--all-names", "also install it as bridge and host-local")
@@ -99,29 +98,45 @@ function addCommands(program: Command): void {
     program,
     "uninstall",
     "restore the plugins that install replaced, and hand host ports back",
-    (report, directories, options) => {
-      uninstall(report, directories, options.dryRun === true);
+    (report, places, options) => {
+      uninstall(report, locateNode(report, places), options.dryRun === true);
     },
   ).option("--dry-run", DRY_RUN_HELP);
 
-  addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, directories, options) => {
-    doctor(report, directories, parseCidrs("--cluster-cidr", options.clusterCidr ?? []));
-  }).option("--cluster-cidr <cidr...>", "the cluster's pod network, to compare flannel's with");
+  addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, places, options) => {
+    const cidrs = parseCidrs("--cluster-cidr", options.clusterCidr ?? []);
+    const file = options.nodes;
+    const nodes: KubernetesNode[] = file === undefined ? [] : readNodeList(file);
+    doctor(report, locateNode(report, places), { cidrs, nodes });
+  })
+    .option("--cluster-cidr <cidr...>", "the cluster's pod network, to compare flannel's with")
+    .option("--nodes <file>", "the output of kubectl get nodes -o json, to compare this node with; - for stdin")
+    .option("--root <dir>", ROOT_HELP);
 
-  addCommand(program, "probe", "send packets from a throwaway pod to every node", (report, directories, options) => {
-    probe(report, directories, options.target ?? []);
+  addCommand(program, "probe", "send packets from a throwaway pod to every node", (report, places, options) => {
+    probe(report, locateNode(report, places), options.target ?? []);
   }).option("--target <host:port...>", "also open a TCP connection to this IP address, such as a Service's");
 
-  addCommand(program, "repair", "mend the bridge and our rules; restarts no pod", (report, directories, options) => {
-    repair(report, directories, options.dryRun === true);
+  addCommand(program, "repair", "mend the bridge and our rules; restarts no pod", (report, places, options) => {
+    repair(report, locateNode(report, places), options.dryRun === true);
   }).option("--dry-run", DRY_RUN_HELP);
 
-  addCommand(program, "leases", "list the addresses in use, and whose they are", (report, directories, _options) => {
-    leases(report, directories);
-  });
+  addCommand(program, "leases", "list the addresses in use, and whose they are", (report, places, _options) => {
+    leases(report, locateNode(report, places));
+  }).option("--root <dir>", ROOT_HELP);
 
-  addCommand(program, "gc", "take back the addresses of pods that are proven dead", (report, directories, options) => {
-    gc(report, directories, options.dryRun === true);
+  addCommand(program, "metrics", "print the node's state for Prometheus", (report, places, options) => {
+    const address = options.listen;
+    if (address === undefined) metrics(report, places, options.output);
+    else if (options.output === undefined && options.json !== true) listenForScrapes(places, address);
+    else throw new UsageError("--listen cannot go with --output or --json: leave one of them out");
+  })
+    .option("--output <file>", "write this file atomically, for node-exporter's textfile collector")
+    .option("--listen <address:port>", "serve /metrics until stopped")
+    .option("--root <dir>", ROOT_HELP);
+
+  addCommand(program, "gc", "take back the addresses of pods that are proven dead", (report, places, options) => {
+    gc(report, locateNode(report, places), options.dryRun === true);
   }).option("--dry-run", DRY_RUN_HELP);
 }
 
@@ -140,7 +155,6 @@ export function describeTool(): Command {
   return program;
 }
 
-/** Does not return. */
 export function runTool(args: string[]): void {
   // Commander fails before there are any options to look at.
   const wantsJson = args.includes("--json");

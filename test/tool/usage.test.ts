@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { CHECKOUT, STOCK_CONFIG } from "../support/index.ts";
 import { addPods, bareNode, CONF_DIR, everything, stockNode, TOOL, tool, toolJson } from "./support.ts";
 
-const COMMANDS = ["install", "uninstall", "doctor", "probe", "repair", "leases", "gc"];
+const COMMANDS = ["install", "uninstall", "doctor", "probe", "repair", "leases", "metrics", "gc"];
 
 test("--version and --help, for the tool and each command", async () => {
   const node = await bareNode();
@@ -28,6 +28,12 @@ test.for([
   ["probe --target 10.96.0.1:443,10.96.0.1:65536", "use 1 to 65535"],
   ["probe --target service.invalid:443", "names are not looked up"],
   ["probe --target 127.0.0.1:80", "the probe's own pod"],
+  ["doctor --root=", "needs a path"],
+  ["leases --root /opt/nowhere", "is not a directory"],
+  ["gc --root /", "unknown option"],
+  ["metrics --listen 127.0.0.1:9742 --output /run/a.prom", "cannot go with"],
+  ["metrics --output /run/nowhere/a.prom", "needs the directory /run/nowhere"],
+  ["metrics --output /run", "needs a regular file"],
   ["gc --conf-dir=", "need a path"],
   ["install --subnet 10.244.1.0/24", "both --subnet and --network"],
   ["install --mtu 1400", "both --subnet and --network"],
@@ -49,6 +55,7 @@ test.for([
 test.for([
   "doctor",
   "leases",
+  "metrics",
   "gc --dry-run",
   "repair --dry-run",
   "install --dry-run --all-names",

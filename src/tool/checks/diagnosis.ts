@@ -7,13 +7,16 @@ import type { Directories } from "../node/directories.ts";
 import { HostSnapshot } from "../node/host.ts";
 import { NetworkSnapshot } from "../node/network-snapshot.ts";
 import { type Network, networkOf, ownConfigs } from "../node/network.ts";
+import type { KubernetesNode } from "../node/node-list.ts";
 import type { Pod } from "../node/pods.ts";
 import { RuntimeCache } from "../node/runtime-cache.ts";
 import { type Area, type AreaName, Areas } from "../report/areas.ts";
 import { type Findings, NOT_CHECKED } from "../report/findings.ts";
 import { someOf } from "../report/wording.ts";
 import { checkBridge } from "./bridge.ts";
+import { Census } from "./census.ts";
 import { Look } from "./churn.ts";
+import { checkAgainstNodes } from "./cluster.ts";
 import { checkConfigFile } from "./config-file.ts";
 import { checkConfigOrder, checkPresence } from "./config-order.ts";
 import { checkEarlierPods } from "./earlier-pods.ts";
@@ -28,6 +31,7 @@ import { checkOptionNames, checkOptionValues } from "./options.ts";
 import { checkOverlay } from "./overlay.ts";
 import { checkPaths, type PathReport } from "./paths.ts";
 import { checkLoopback, checkOurBinary, checkPluginsExist } from "./plugins.ts";
+import { checkSharedPodCidrs } from "./pod-cidrs.ts";
 import { checkPods, checkPodSubnets } from "./pods.ts";
 import { checkRouteOverlap } from "./routes.ts";
 import { checkClusterCidr, checkSubnetAgainstOverlay, checkSubnetEnv } from "./subnet.ts";
@@ -35,13 +39,26 @@ import { checkClusterCidr, checkSubnetAgainstOverlay, checkSubnetEnv } from "./s
 /** Long enough for a runtime to start the next plugin of a chain, or for flanneld to write a peer's next entry. */
 export const PAUSE_MS = 200;
 
+/** What the operator has told us of the cluster. Either list may be empty. */
+export interface ClusterView {
+  readonly cidrs: readonly Prefix[];
+  readonly nodes: readonly KubernetesNode[];
+}
+
+export const NO_CLUSTER_VIEW: ClusterView = { cidrs: [], nodes: [] };
+
 export class Diagnosis {
   readonly files: readonly ConfigFile[];
+  readonly cluster: ClusterView;
   readonly areas = new Areas();
   readonly paths: PathReport[] = [];
+  readonly censuses: Census[] = [];
+  /** The name of the Node that this host is. */
+  nodeName: string | undefined = undefined;
 
-  constructor(files: readonly ConfigFile[]) {
+  constructor(files: readonly ConfigFile[], cluster: ClusterView) {
     this.files = files;
+    this.cluster = cluster;
   }
 
   get findings(): Findings {
@@ -106,6 +123,8 @@ function checkNetwork(diagnosis: Diagnosis, snapshot: NetworkSnapshot, firewall:
   const { areas } = diagnosis;
   const { network, directories } = snapshot;
   const faults = new FaultLog(snapshot);
+  const census = new Census(snapshot);
+  diagnosis.censuses.push(census);
   const attempt = (name: AreaName, subject: string, check: (area: Area) => void): void => {
     const area = areas.get(name);
     area.findings.attempt(subject, () => {
@@ -122,14 +141,18 @@ function checkNetwork(diagnosis: Diagnosis, snapshot: NetworkSnapshot, firewall:
     if (!network.usesBridge() && !network.isRoutedByHost()) return;
     if (!area.findings.has("old-bridge-address")) checkPodSubnets(faults, snapshot);
     checkMtus(faults, snapshot);
-    checkPods(faults, snapshot);
+    checkPods(area, faults, snapshot);
     checkIfbs(area.findings, snapshot, look);
   });
   attempt("overlay", "the overlay", (area) => {
-    if (!isSubnetWrong) checkOverlay(area, faults, snapshot);
+    const { nodes } = diagnosis.cluster;
+    if (nodes.length > 0 && snapshot.isPrimary && network.isFlannel)
+      diagnosis.nodeName = checkAgainstNodes(areas, snapshot, nodes)?.name;
+    if (!isSubnetWrong) checkOverlay(area, faults, snapshot, diagnosis.nodeName !== undefined);
   });
   attempt("host ports", "the host ports", (area) => {
     snapshot.readHostPorts();
+    census.hostPorts = snapshot.hostPorts.published.length;
     checkHostPorts(area, faults, snapshot, look);
   });
   attempt("routes", "the paths", (_area) => {
@@ -146,7 +169,7 @@ function checkNetwork(diagnosis: Diagnosis, snapshot: NetworkSnapshot, firewall:
   });
   faults.reportTo(areas, look);
   attempt("leases", "the leases", (area) => {
-    checkLeases(area, directories, network, look);
+    census.ranges = checkLeases(area, directories, network, look);
   });
 }
 
@@ -168,12 +191,13 @@ function checkKernel(diagnosis: Diagnosis, directories: Directories, networks: r
   }
 }
 
-function lookOnce(directories: Directories, clusterCidrs: readonly Prefix[], look: Look): Diagnosis {
-  const diagnosis = new Diagnosis(readConfDir(directories.conf));
+function lookOnce(directories: Directories, cluster: ClusterView, look: Look): Diagnosis {
+  const diagnosis = new Diagnosis(readConfDir(directories.conf), cluster);
   const { areas } = diagnosis;
   const networks = checkConfigs(areas, directories, diagnosis.files);
   // Further networks are for second interfaces, and lie outside the cluster's on purpose.
-  checkClusterCidr(areas.get("subnet").findings, networks.at(0), clusterCidrs);
+  checkClusterCidr(areas.get("subnet").findings, networks.at(0), cluster.cidrs);
+  checkSharedPodCidrs(areas.get("subnet").findings, cluster.nodes);
   if (networks.length === 0) return diagnosis;
   areas.get("routes").findings.attempt("the node", () => {
     checkKernel(diagnosis, directories, networks, look);
@@ -182,19 +206,15 @@ function lookOnce(directories: Directories, clusterCidrs: readonly Prefix[], loo
 }
 
 /** Undefined if what it saw may have been a change under way. */
-function lookForSoundNode(
-  directories: Directories,
-  clusterCidrs: readonly Prefix[],
-  look: Look,
-): Diagnosis | undefined {
-  const diagnosis = lookOnce(directories, clusterCidrs, look);
+function lookForSoundNode(directories: Directories, cluster: ClusterView, look: Look): Diagnosis | undefined {
+  const diagnosis = lookOnce(directories, cluster, look);
   return look.sawAnything() || diagnosis.findings.has(NOT_CHECKED) ? undefined : diagnosis;
 }
 
-export function diagnose(directories: Directories, clusterCidrs: readonly Prefix[]): Diagnosis {
+export function diagnose(directories: Directories, cluster: ClusterView): Diagnosis {
   const first = new Look(undefined);
-  const settled = lookForSoundNode(directories, clusterCidrs, first);
+  const settled = lookForSoundNode(directories, cluster, first);
   if (settled !== undefined) return settled;
   sleep(PAUSE_MS);
-  return lookOnce(directories, clusterCidrs, new Look(first));
+  return lookOnce(directories, cluster, new Look(first));
 }

@@ -1,6 +1,6 @@
 // Dead leases, and ranges that run out.
 import { type Directories, toolCommand } from "../node/directories.ts";
-import { type LeaseReport, reportLeases, usageOf } from "../node/lease-report.ts";
+import { type LeaseReport, reportLeases, type Usage, usageOf } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
 import type { Area } from "../report/areas.ts";
 import type { Findings } from "../report/findings.ts";
@@ -39,13 +39,15 @@ function checkDeadLeases(
   });
 }
 
-export function checkLeases(area: Area, directories: Directories, network: Network, look: Look): void {
+/** Returns the use of each range. */
+export function checkLeases(area: Area, directories: Directories, network: Network, look: Look): Usage[] {
   const { findings } = area;
-  if (!network.hasLeases()) return;
+  if (!network.hasLeases()) return [];
   const leases = reportLeases(network);
   const suspects = leases.filter((entry) => entry.state === "dead");
   if (suspects.length > 0) checkDeadLeases(findings, directories, network, suspects, look);
-  for (const usage of usageOf(network, leases)) {
+  const usages = usageOf(network, leases);
+  for (const usage of usages) {
     area.notes.push(`${usage.used} of ${usage.capacity > MANY ? "many" : `${usage.capacity}`} in use`);
     const evidence = `${usage.set.text()}: ${usage.used} of ${usage.capacity} addresses are leased, ${usage.dead} of them dead`;
     const fix = `run fewer pods here, or give nodes larger subnets; \`${toolCommand(directories, "leases")}\` shows who holds what`;
@@ -55,4 +57,5 @@ export function checkLeases(area: Area, directories: Directories, network: Netwo
       findings.warning("range-nearly-full", "the address range is nearly full", evidence, fix);
     }
   }
+  return usages;
 }

@@ -53,7 +53,13 @@ function checkTunnelAddress(faults: FaultLog, snapshot: NetworkSnapshot, subnet:
   faults.add(new Fault("overlay", "tunnel-broken", summary, evidence, byRestartingFlanneld()).asWarning());
 }
 
-function checkFamily(area: Area, faults: FaultLog, snapshot: NetworkSnapshot, subnet: Prefix): void {
+function checkFamily(
+  area: Area,
+  faults: FaultLog,
+  snapshot: NetworkSnapshot,
+  subnet: Prefix,
+  mayBeAlone: boolean,
+): void {
   const family = subnet.address.family;
   const peers = snapshot.peersIn(family);
   const tunnel = snapshot.tunnelFor(family);
@@ -65,18 +71,19 @@ function checkFamily(area: Area, faults: FaultLog, snapshot: NetworkSnapshot, su
     const forgotten = forgottenPeersFault(tunnel);
     const broken = tunnelFault(snapshot.host, tunnel);
     faults.add(forgotten === undefined ? broken?.asWarning() : broken);
-    faults.add(forgotten ?? noPeersFault(snapshot, subnet, tunnel));
+    if (forgotten !== undefined || mayBeAlone) faults.add(forgotten ?? noPeersFault(snapshot, subnet, tunnel));
   } else if (baseName(subnetFileOf(snapshot.network.entry)) === STATIC_SUBNET_FILE) {
     area.notes.push("none: the subnet is a fixed one");
   } else if (snapshot.uplinks().length === 0) {
     area.notes.push("none: the host has no link to other machines");
   } else {
     area.notes.push("none");
-    faults.add(noPeersFault(snapshot, subnet, undefined));
+    if (mayBeAlone) faults.add(noPeersFault(snapshot, subnet, undefined));
   }
 }
 
-export function checkOverlay(area: Area, faults: FaultLog, snapshot: NetworkSnapshot): void {
+/** With `knowsNodes`, the list of Nodes tells whether a node without peers is a cluster of one. */
+export function checkOverlay(area: Area, faults: FaultLog, snapshot: NetworkSnapshot, knowsNodes: boolean): void {
   if (!snapshot.isPrimary || snapshot.network.env === undefined || !snapshot.network.isRoutedByHost()) return;
-  for (const subnet of snapshot.subnets) checkFamily(area, faults, snapshot, subnet);
+  for (const subnet of snapshot.subnets) checkFamily(area, faults, snapshot, subnet, !knowsNodes);
 }

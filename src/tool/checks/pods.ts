@@ -7,8 +7,9 @@ import { describePod, type Pod } from "../node/pods.ts";
 import { Fault } from "../paths/fault.ts";
 import { lostMasqueradeFault } from "../paths/firewall-faults.ts";
 import { interfaceFault, lostRouteFault, portFault, portOptionFault } from "../paths/pod-faults.ts";
+import type { Area } from "../report/areas.ts";
 import { byRecreating } from "../report/remedies.ts";
-import { someOf } from "../report/wording.ts";
+import { counted, someOf } from "../report/wording.ts";
 import type { FaultLog } from "./fault-log.ts";
 
 function checkMasquerade(faults: FaultLog, snapshot: NetworkSnapshot, pod: Pod): void {
@@ -38,7 +39,7 @@ function checkDuplicates(faults: FaultLog, snapshot: NetworkSnapshot): void {
   }
 }
 
-export function checkPods(faults: FaultLog, snapshot: NetworkSnapshot): void {
+export function checkPods(area: Area, faults: FaultLog, snapshot: NetworkSnapshot): void {
   for (const pod of snapshot.pods) {
     const unplugged = portFault(snapshot, pod);
     faults.add(unplugged ?? portOptionFault(snapshot, pod));
@@ -49,6 +50,9 @@ export function checkPods(faults: FaultLog, snapshot: NetworkSnapshot): void {
     }
   }
   checkDuplicates(faults, snapshot);
+  // Entering a pod takes the capability SYS_ADMIN, which a monitoring container goes without.
+  const unseen = snapshot.pods.filter((pod) => snapshot.visitor.interiorOf(pod) === undefined).length;
+  if (unseen > 0) area.notes.push(`the inside of ${counted(unseen, "pod")} was not seen`);
 }
 
 /** Pods that are left in a subnet that the node no longer has. */

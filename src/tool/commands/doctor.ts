@@ -1,8 +1,7 @@
 // flannelette doctor. It and its checks only read.
-import type { Prefix } from "../../ip/prefix.ts";
 import { type Json, jsonList, jsonNumber, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
 import { VERSION } from "../../version.ts";
-import { diagnose } from "../checks/diagnosis.ts";
+import { type ClusterView, diagnose } from "../checks/diagnosis.ts";
 import type { PathReport } from "../checks/paths.ts";
 import type { Directories } from "../node/directories.ts";
 import { hostName } from "../node/host.ts";
@@ -30,20 +29,22 @@ function sayAllIsWell(report: Report, paths: readonly PathReport[]): void {
     );
 }
 
-export function doctor(report: Report, directories: Directories, clusterCidrs: readonly Prefix[]): void {
-  const { files, areas, paths } = diagnose(directories, clusterCidrs);
+export function doctor(report: Report, directories: Directories, cluster: ClusterView): void {
+  const { files, areas, paths, nodeName } = diagnose(directories, cluster);
   const findings = areas.findings();
   const problems = findings.of("problem").length;
   const warnings = findings.of("warning").length;
 
   report.isFine = problems === 0;
   report.set("host", jsonString(hostName()));
+  if (cluster.nodes.length > 0) report.set("node", stringOrNull(nodeName ?? ""));
   report.set("version", jsonString(VERSION));
   report.set("time", jsonString(new Date().toISOString()));
   report.set("config", stringOrNull(files.at(0)?.path ?? ""));
   report.set("shadowed", jsonStrings(files.slice(1).map((file) => file.path)));
   report.set("problems", jsonNumber(problems));
   report.set("warnings", jsonNumber(warnings));
+  report.gap();
   areas.addTo(report);
   findings.addTo(report);
   report.set("paths", jsonList(paths.map((path) => pathJson(path))));

@@ -3,13 +3,14 @@ import { jsonList, jsonNumber, jsonString, jsonStrings } from "../../json/value.
 import { type Directories, toolCommand } from "../node/directories.ts";
 import { requireNetworks } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
+import { type Endpoint, parseTarget } from "../options.ts";
 import { isFailure, type ProbeOutcome, type TargetKind } from "../probe/outcome.ts";
 import { measurePaths } from "../probe/paths.ts";
 import { Pinger } from "../probe/pinger.ts";
 import { Progress } from "../probe/progress.ts";
 import { outcomeJson, sayTable } from "../probe/table.ts";
 import { excuseLocalPods, findTargets, type Survey } from "../probe/targets.ts";
-import { type Endpoint, parseEndpoint, tryConnections } from "../probe/tcp.ts";
+import { tryConnections } from "../probe/tcp.ts";
 import { deleteKilledProbes, type ThrowawayPod, withThrowawayPod } from "../probe/throwaway-pod.ts";
 import type { Report } from "../report/report.ts";
 import { counted } from "../report/wording.ts";
@@ -85,7 +86,7 @@ function sendFrom(
 }
 
 export function probe(report: Report, directories: Directories, targets: readonly string[]): void {
-  const endpoints = targets.flatMap((typed) => typed.split(",")).map((typed) => parseEndpoint(typed));
+  const endpoints = targets.flatMap((typed) => typed.split(",")).map((typed) => parseTarget(typed));
   // Further networks are for second interfaces.
   for (const network of requireNetworks(directories).slice(0, 1)) {
     report.set("config", jsonString(network.file.path));

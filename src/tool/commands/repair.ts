@@ -1,7 +1,7 @@
 // flannelette repair
 import type { HostNetwork } from "../../attachments/host-network.ts";
 import { type Json, jsonBoolean, jsonList, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
-import { diagnose } from "../checks/diagnosis.ts";
+import { diagnose, NO_CLUSTER_VIEW } from "../checks/diagnosis.ts";
 import type { Directories } from "../node/directories.ts";
 import type { Network } from "../node/network.ts";
 import type { Defect, Repair, RepairPlan } from "../repair/plan.ts";
@@ -55,7 +55,7 @@ function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: 
 /** What doctor finds now. A dry run leaves out what it would have mended. */
 function remainingFindings(directories: Directories, isDryRun: boolean): Findings {
   const remaining = new Findings();
-  for (const finding of diagnose(directories, []).findings.list) {
+  for (const finding of diagnose(directories, NO_CLUSTER_VIEW).findings.list) {
     if (!isDryRun || !finding.isRepairable) remaining.add(finding);
   }
   return remaining;

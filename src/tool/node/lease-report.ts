@@ -72,14 +72,15 @@ export interface Usage {
   readonly capacity: number;
   readonly used: number;
   readonly dead: number;
+  readonly unknown: number;
 }
 
 export function usageOf(network: Network, leases: readonly LeaseReport[]): Usage[] {
   if (!network.hasLeases()) return [];
   return network.sets.map((set): Usage => {
     const inside = leases.filter((entry) => set.contains(entry.lease.address));
-    const dead = inside.filter((entry) => entry.state === "dead").length;
-    return { set, capacity: set.capacity(), used: inside.length, dead };
+    const count = (state: LeaseState): number => inside.filter((entry) => entry.state === state).length;
+    return { set, capacity: set.capacity(), used: inside.length, dead: count("dead"), unknown: count("unknown") };
   });
 }
 

@@ -1,13 +1,9 @@
 // TCP connections to the operator's --target addresses. Each is closed as soon as it stands, and carries no data.
 import { libc } from "#libc";
-import { quoted } from "../../cni/messages.ts";
-import { type Address, parseAddress } from "../../ip/address.ts";
-import { parseDecimal } from "../../ip/digits.ts";
-import { isPort, PORT_MAX } from "../../ip/protocol.ts";
 import { EALREADY, ECONNREFUSED, EINPROGRESS, ETIMEDOUT, lastErrno, SystemError } from "../../sys/errno.ts";
 import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
-import { UsageError } from "../report/report.ts";
+import type { Endpoint } from "../options.ts";
 import { counted } from "../report/wording.ts";
 import type { ProbeOutcome } from "./outcome.ts";
 import type { Progress } from "./progress.ts";
@@ -15,30 +11,6 @@ import { awaitAny, openTcpSocket, POLLOUT, socketAddress } from "./sockets.ts";
 
 /** The kernel repeats an unanswered SYN after one second, and again two seconds later at the latest. */
 const PATIENCE_MS = 3500;
-
-export interface Endpoint {
-  readonly address: Address;
-  readonly port: number;
-}
-
-/** Reads a --target. A name is refused, since looking it up would contact a server that the operator did not name. */
-export function parseEndpoint(typed: string): Endpoint {
-  const refusal = (problem: string): UsageError => new UsageError(`--target ${quoted(typed)} ${problem}`);
-  const parts = typed.trim().split(":");
-  const port = parseDecimal(parts.at(-1) ?? "");
-  const host = parts.slice(0, -1).join(":");
-  const isBracketed = host.startsWith("[") && host.endsWith("]");
-  if (host === "" || port < 0 || (host.includes(":") && !isBracketed)) {
-    throw refusal("is not HOST:PORT, such as 10.96.0.1:443 or [fd00:10:96::1]:443");
-  }
-  if (!isPort(port)) throw refusal(`has no valid port: use 1 to ${PORT_MAX}`);
-  const address = parseAddress(isBracketed ? host.slice(1, -1) : host);
-  if (address === undefined) throw refusal("has no IP address: names are not looked up, so give the address");
-  if (address.isUnspecified() || address.text === "::1" || address.text.startsWith("127.")) {
-    throw refusal("would be the probe's own pod: give the address of the node, a pod or a Service");
-  }
-  return { address, port };
-}
 
 class Connection {
   readonly socket: File;

@@ -56,7 +56,7 @@ function wantsColour(): boolean {
 export class Report {
   isFine = true;
   readonly #members = jsonObject();
-  readonly #lines: Line[] = [];
+  #lines: Line[] = [];
 
   say(text: string, tone: Tone = "plain"): void {
     this.#lines.push({ text, tone });
@@ -65,6 +65,11 @@ export class Report {
   /** A blank line, unless it would be the first. */
   gap(): void {
     if (this.#lines.length > 0) this.say("");
+  }
+
+  /** Turns what has been said so far into comments, for an output that programs read. */
+  commentOut(): void {
+    this.#lines = this.#lines.map((line): Line => ({ text: `# ${line.text}`, tone: "plain" }));
   }
 
   set(key: string, value: Json): void {
