@@ -29,11 +29,11 @@ function isOwnPlugin(path: string): boolean {
   return path === own || (statusIfPresent(path) !== undefined && realPath(path) === own);
 }
 
-/** As with the real cp, the destination is the new file or the directory for it. */
+/** The destination is the new file or the directory for it. */
 function directoryOf(destination: string): string {
   const path = absolutePath(destination);
+  if (baseName(destination) === FLANNEL) return parentOf(path);
   if (destination.endsWith("/") || isDirectory(path)) return path;
-  if (baseName(path) === FLANNEL) return parentOf(path);
   throw refusal(`${quoted(destination)} is neither a directory nor named ${FLANNEL}`);
 }
 

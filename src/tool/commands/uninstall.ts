@@ -8,11 +8,12 @@ import { nameExists } from "../install/atomic-files.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
 import { handOverHostPorts, warnOfOrphanedHostPorts } from "../install/handover.ts";
 import { Plan } from "../install/plan.ts";
+import { Remains } from "../install/remains.ts";
 import { hasSuccessor, planRestore } from "../install/restore.ts";
 import { isOursAt, TOOL } from "../node/binaries.ts";
 import { readConfDir, typeOf } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
-import { Findings } from "../report/findings.ts";
+import { Findings, NOT_CHECKED } from "../report/findings.ts";
 import type { Report } from "../report/report.ts";
 import { reasonOf } from "../report/wording.ts";
 
@@ -55,9 +56,23 @@ function planNames(plan: Plan, directories: Directories, findings: Findings): vo
 
 function sayCleanUp(report: Report, cleanUp: readonly string[]): void {
   report.gap();
-  report.say("Running pods keep their network, and the configs stay. If flannelette masqueraded pods, they still need");
-  report.say("its tables. Once the last pod that it added is gone, remove those that `nft list tables` shows:");
+  report.say("Running pods keep their network. If flannelette masqueraded pods, they still need its tables.");
+  report.say("Once the last pod that it added is gone, remove those that `nft list tables` shows:");
   for (const command of cleanUp) report.say(`  ${command}`);
+}
+
+/** Whether one of our plugins may still run, or have host ports to answer for. */
+function isStillInUse(directories: Directories, findings: Findings): boolean {
+  if (["plugin-kept", "host-ports-kept", NOT_CHECKED].some((id) => findings.has(id))) return true;
+  return directories.bins.slice(1).some((bin) => PLUGINS.some((plugin) => isOursAt(`${bin}/${plugin.name}`)));
+}
+
+function sayRemains(report: Report, directories: Directories, findings: Findings, wasInstalled: boolean): void {
+  const remains = new Remains();
+  findings.attempt("what remains on disk", () => {
+    remains.find(directories, wasInstalled, isStillInUse(directories, findings));
+  });
+  remains.addTo(report);
 }
 
 function uninstallLocked(report: Report, directories: Directories, isDryRun: boolean): void {
@@ -92,6 +107,7 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   report.set("cleanUp", jsonStrings(cleanUp));
   if (!plan.isEmpty()) sayCleanUp(report, cleanUp);
   else if (isFinished) report.say(`flannelette is not installed in ${binDir}`);
+  sayRemains(report, directories, findings, !plan.isEmpty());
   findings.addTo(report);
 }
 

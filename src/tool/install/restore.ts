@@ -39,11 +39,17 @@ export function hasSuccessor(path: string): boolean {
   return nameExists(path) && !isOursAt(path) ? canRun(path) : nameExists(keptPath(path));
 }
 
+/** Whether the kept plugin will stay after `planRestore`. It differs from the one in use, and may be the only copy. */
+export function leavesKeptPlugin(path: string): boolean {
+  const kept = keptPath(path);
+  return nameExists(kept) && nameExists(path) && !isOursAt(path) && !readBinary(kept).equals(readBinary(path));
+}
+
 export function planRestore(plan: Plan, path: string): void {
   const kept = keptPath(path);
   if (nameExists(path) && !isOursAt(path)) {
-    // Someone has put another plugin back already. A kept file that differs may be the only copy of its version.
-    if (nameExists(kept) && readBinary(kept).equals(readBinary(path))) plan.remove(kept, "already back in place");
+    // Someone has put another plugin back already.
+    if (nameExists(kept) && !leavesKeptPlugin(path)) plan.remove(kept, "already back in place");
     return;
   }
   if (!nameExists(kept)) {
