@@ -24,7 +24,19 @@ export interface Compilation {
 
 async function scriptc(args: string[], env: NodeJS.ProcessEnv): Promise<void> {
   const program = join(CHECKOUT, "node_modules/.bin/scriptc");
-  await promisify(execFile)(process.execPath, [program, ...args], { cwd: CHECKOUT, env, maxBuffer: 1 << 26 });
+  const hook = `--import=${import.meta.resolve("./portable-paths.ts")}`;
+  await promisify(execFile)(process.execPath, [hook, program, ...args], { cwd: CHECKOUT, env, maxBuffer: 1 << 26 });
+}
+
+/** Such a path makes the bytes depend on where they were built. The checkout's own may be as common a word as /src. */
+function requireNoCheckoutPath(output: string): void {
+  const binary = readFileSync(output);
+  const path = ["node_modules", "bin", "src", ".cache"]
+    .map((name) => join(CHECKOUT, name, "/"))
+    .find((directory) => binary.includes(directory));
+  if (path === undefined) return;
+  rmSync(output);
+  throw new Error(`${basename(output)} holds the path ${path}, so a build elsewhere would give other bytes`);
 }
 
 export async function compile(compilation: Compilation): Promise<void> {
@@ -40,10 +52,14 @@ export async function compile(compilation: Compilation): Promise<void> {
   const irFile = join(dirname(output), `${basename(entry, ".ts")}.ir.json`);
   const unions = findObjectUnions(readFileSync(irFile, "utf8"));
   rmSync(irFile);
-  if (unions.length === 0) return;
-  rmSync(output);
-  const advice = "Use one record with a tag, or classes: see docs/development.md.";
-  throw new Error(`${entry} has a union of object types, which scriptc miscompiles:\n${unions.join("\n")}\n${advice}`);
+  if (unions.length > 0) {
+    rmSync(output);
+    const advice = "Use one record with a tag, or classes: see docs/development.md.";
+    throw new Error(
+      `${entry} has a union of object types, which scriptc miscompiles:\n${unions.join("\n")}\n${advice}`,
+    );
+  }
+  if (!sanitize && !symbols) requireNoCheckoutPath(output);
 }
 
 export function requirePluginSize(path: string): void {

@@ -25,6 +25,12 @@ test("code that needs the embedded engine fails the build", async () => {
   await expect(compile(program("console.log(process.pid.toString(16));"))).rejects.toThrow(/error SC\d{4}/);
 });
 
+test("a path in the checkout fails the build, since a build elsewhere would differ", async () => {
+  const compilation = program(`console.log(${JSON.stringify(join(CHECKOUT, "node_modules/some/file.js"))});`);
+  await expect(compile(compilation)).rejects.toThrow(/holds the path .*node_modules/);
+  expect(existsSync(compilation.output)).toBe(false);
+});
+
 test("the plugin is small, needs no dynamic loader and holds no JavaScript engine", () => {
   const PT_INTERP = 3;
   const elf = readFileSync(RELEASE_BINARY);

@@ -1,0 +1,24 @@
+// scriptc names each npm module that it embeds by its real path, and has no option for another name. The names are only
+// keys in a table, so this cuts the checkout's place from them. If a new scriptc escapes it, the build's guard says so.
+import { realpathSync } from "node:fs";
+import { join } from "node:path";
+import { emitLlvmModule as emit } from "../../node_modules/@scriptc/compiler/dist/backend/llvm/emitter.js";
+import { CHECKOUT } from "../lib/paths.ts";
+
+export { LlvmUnsupportedError } from "../../node_modules/@scriptc/compiler/dist/backend/llvm/emitter.js";
+
+const PACKAGES = `${realpathSync(join(CHECKOUT, "node_modules"))}/`;
+
+function shortenPaths(node: object): void {
+  for (const [key, value] of Object.entries(node) as [string, unknown][]) {
+    if (typeof value === "object" && value !== null) shortenPaths(value);
+    else if (typeof value === "string" && value.includes(PACKAGES)) {
+      Object.assign(node, { [key]: value.replaceAll(PACKAGES, "/node_modules/") });
+    }
+  }
+}
+
+export const emitLlvmModule: typeof emit = (program, options) => {
+  if (program.embedded !== undefined) shortenPaths(program);
+  return emit(program, options);
+};
