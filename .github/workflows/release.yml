@@ -33,7 +33,10 @@ jobs:
           version=${GITHUB_REF_NAME#v}
           mkdir assets
           for architecture in amd64 arm64; do
-            tar -C "release/$architecture" -czf "assets/flannelette-$version-linux-$architecture.tar.gz" .
+            name=flannelette-$version-linux-$architecture
+            tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -czf "assets/$name.tar.gz" \
+              -C "release/$architecture" . -C .. ./share
+            cp "release/$architecture/sbom.cdx.json" "assets/$name.cdx.json"
           done
           cp release/*-image.tar release/source/flannelette-* release/source/glibc-* assets
           (cd assets && sha256sum -- * > SHA256SUMS)

@@ -5,8 +5,11 @@ import { VERSION } from "../../src/version.ts";
 import { CHECKOUT } from "../lib/paths.ts";
 import { sha256 } from "./archive.ts";
 import { type Architecture, ARCHITECTURES, binaryPath, crossCompile, PROGRAMS } from "./binaries.ts";
+import { componentsOf } from "./components.ts";
 import { imageArchive } from "./image.ts";
+import { writeShare } from "./manual/share.ts";
 import { thirdPartyNotices } from "./notices.ts";
+import { SBOM, sbom } from "./sbom.ts";
 import { fetchGlibcSource, glibcSourceName, linkedGlibc, OWN_SOURCE, ownSource } from "./sources.ts";
 
 export const IMAGE_ARCHIVE = `flannelette-${VERSION}-image.tar`;
@@ -15,7 +18,9 @@ function addPrograms(directory: string, architecture: Architecture, glibc: strin
   mkdirSync(directory);
   for (const program of PROGRAMS) copyFileSync(binaryPath(architecture, program), join(directory, program));
   copyFileSync(join(CHECKOUT, "LICENSE"), join(directory, "LICENSE"));
-  writeFileSync(join(directory, "THIRD-PARTY-NOTICES"), thirdPartyNotices(architecture, glibc));
+  const components = componentsOf(architecture, glibc);
+  writeFileSync(join(directory, "THIRD-PARTY-NOTICES"), thirdPartyNotices(architecture, components));
+  writeFileSync(join(directory, SBOM), sbom(architecture, components));
 }
 
 function addSources(directory: string, glibc: string): void {
@@ -50,6 +55,7 @@ export async function assembleRelease(release: string): Promise<string> {
   const glibc = linkedGlibc();
   for (const architecture of ARCHITECTURES) addPrograms(join(release, architecture), architecture, glibc);
   writeFileSync(join(release, IMAGE_ARCHIVE), imageArchive(release));
+  writeShare(join(release, "share"));
   addSources(join(release, "source"), glibc);
   const sums = checksums(release);
   writeFileSync(join(release, "SHA256SUMS"), sums);

@@ -24,6 +24,12 @@ export function linkedGlibc(): string {
   return run("dpkg-query", ["--show", "--showformat=${source:Version}", "libc6-dev:amd64"]);
 }
 
+/** The release's only date, since the time of the build would differ between builds. */
+export function commitTime(): string {
+  const seconds = Number(run("git", ["log", "-1", "--format=%ct"], { cwd: CHECKOUT }));
+  return new Date(seconds * 1000).toISOString().replace(".000", "");
+}
+
 /** The files that git tracks, as they are in the work tree. */
 export function ownSource(): Buffer {
   const tracked = run("git", ["ls-files", "-z"], { cwd: CHECKOUT }).split("\0");

@@ -1,5 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { Version } from "@cyclonedx/cyclonedx-library/Spec";
+import { JsonStrictValidator } from "@cyclonedx/cyclonedx-library/Validation";
 import { build } from "esbuild";
 import { describe, expect } from "vitest";
 import { IMAGE_ARCHIVE } from "../../scripts/release/assemble.ts";
@@ -10,7 +12,7 @@ import { expectPodGetsItsAddress, succeed, useRelease } from "./support.ts";
 
 const release = useRelease();
 
-const FILES = ["LICENSE", "THIRD-PARTY-NOTICES", "flannel", "flannelette"];
+const FILES = ["LICENSE", "THIRD-PARTY-NOTICES", "flannel", "flannelette", "sbom.cdx.json"];
 
 const readText = (...path: string[]) => readFileSync(join(...path), "utf8");
 const listArchive = (path: string) => succeed(["tar", "-tf", path]).stdout.trim().split("\n");
@@ -61,6 +63,26 @@ describe.for([
     for (const directory of packages) expect(notices()).toContain(readText(CHECKOUT, directory, "LICENSE").trimEnd());
   });
 
+  test("the SBOM is valid CycloneDX, has these programs' hashes, and lists what the notices do", async () => {
+    const text = readText(release.path(architecture, "sbom.cdx.json"));
+    const validator = new JsonStrictValidator(Version.v1dot6);
+    expect(await validator.validate(text)).toBeNull();
+    expect(await validator.validate(text.replace('"Zlib"', '"no such licence"'))).not.toBeNull();
+
+    const { components, dependencies } = JSON.parse(text);
+    const [plugin, tool, ...libraries] = components;
+    for (const { name, hashes } of [plugin, tool])
+      expect(readText(release.path("SHA256SUMS"))).toContain(`${hashes[0].content}  ${architecture}/${name}\n`);
+    const holders = (purl) => dependencies.filter(({ dependsOn }) => dependsOn.includes(purl)).map(({ ref }) => ref);
+    expect(notices().split("\n\n")[1].split("\n")).toEqual(
+      libraries.map(
+        ({ description, version, purl }) => `  - ${description} (${version}), in ${holders(purl).join(" and ")}`,
+      ),
+    );
+    const zlib = libraries.find(({ name }) => name === "zlib");
+    expect(readFileSync(release.path(architecture, "flannelette")).includes(`${zlib.version}\0`)).toBe(true);
+  });
+
   test("the image has the same files", () => {
     const read = (member: string) => JSON.parse(succeed(["tar", "-xOf", release.path(IMAGE_ARCHIVE), member]).stdout);
     const blob = ({ digest }) => `blobs/${digest.replace(":", "/")}`;
@@ -82,6 +104,11 @@ describe.for([
       "bin/flannelette -> ../flannelette",
     ]);
   });
+});
+
+test("the release has the man page and the completions", () => {
+  const found = succeed(["find", "-type", "f", "-printf", "%f\n"], { cwd: release.path("share") }).stdout;
+  expect(found.trim().split("\n").sort()).toEqual(["_flannelette", "flannelette", "flannelette.1"]);
 });
 
 test("scriptc vendors nothing that the notices have not taken into account", () => {
