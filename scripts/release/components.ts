@@ -46,9 +46,11 @@ function vendored(name: string): Identity {
     .find((text) => text.startsWith(name));
   const field = (label: string): string | undefined => new RegExp(`^- ${label}: (\\S+)`, "m").exec(section ?? "")?.[1];
   const repository = field("Project")?.replace("https://github.com/", "");
-  const version = field("Version") ?? field("Commit");
+  const release = field("Version")?.replace(/^v/, "");
+  const version = release ?? field("Commit");
   if (repository === undefined || version === undefined) throw new Error(`scriptc no longer says which ${name} it has`);
-  return { name, version, purl: `pkg:github/${repository}@${version}` };
+  const tagOrCommit = release === undefined ? version : `v${release}`;
+  return { name, version, purl: `pkg:github/${repository}@${tagOrCommit}` };
 }
 
 function npmPackage(name: string, description: string, programs: readonly Program[]): Component {
