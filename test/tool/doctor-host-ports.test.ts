@@ -1,10 +1,11 @@
 // Host ports and ifb devices, whichever plugin made them.
 import { describe, expect, test } from "vitest";
+import { TOOLS_PATH } from "../../scripts/lib/paths.ts";
 import { answer, expectAnswers, tcp, udp } from "../support/host-ports.ts";
 import { cnitool, CNI_PATH, type Pod } from "../support/index.ts";
 import { ifbName, ifbNames, podToShape } from "../support/shaping.ts";
 import { clusterWithPods, runFix, type Running } from "./fixes.ts";
-import { expectHealthy, expectProblem, expectWarning, FLANNEL, idsOf, stockNode, toolJson } from "./support.ts";
+import { expectHealthy, expectProblem, expectWarning, FLANNEL, idsOf, stockNode, TOOL, toolJson } from "./support.ts";
 
 const PORT = "tcp 172.30.0.1 8080";
 
@@ -79,6 +80,23 @@ test("a dead pod's rule hides a live pod's port", async () => {
   runFix(running, finding.fix);
   expectAnswers(world, { [PORT]: "new" });
   expect(idsOf(toolJson(one, "doctor"))).not.toContain("host-port-hidden");
+});
+
+test("upstream's ports in iptables-legacy are not called lost where there is no program to read them", async () => {
+  const running = await clusterWithPods({ firewall: "iptables-legacy" }, 0);
+  const { one } = running;
+  one.sh(`mkdir /run/legacy; for name in iptables ip6tables; do
+    printf '#!/bin/sh\\nexec %s-legacy "$@"\\n' $name >/run/legacy/$name; chmod +x /run/legacy/$name; done`);
+  cnitool(one, "add", "cbr0", one.pod("web"), {
+    env: { PATH: `/run/legacy:${TOOLS_PATH}` },
+    capabilities: { portMappings: [tcp(8080)] },
+  });
+  expect(one.must(["iptables-legacy-save", "-t", "nat"])).toContain("--dport 8080");
+  expectHealthy(one);
+  const withoutPrograms = `mount -t tmpfs none /usr/sbin; PATH= exec ${TOOL} doctor --json`;
+  const report = JSON.parse(one.must(["unshare", "--mount", "sh", "-ec", withoutPrograms]));
+  expect(report.areas).toContainEqual(expect.objectContaining({ name: "host ports", status: "not checked" }));
+  expect(report.problems).toBe(0);
 });
 
 test("another program's rule takes a port", async () => {

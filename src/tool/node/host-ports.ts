@@ -1,12 +1,14 @@
 // The host ports that a network's pods should have, and those that the kernel has, whichever portmap made them.
 import { attachmentKey, networkTag } from "../../cni/attachment.ts";
 import { PORTMAP } from "../../cni/plugin-names.ts";
+import type { Family } from "../../ip/address.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { mappingsIfValid } from "../../plugins/portmap/config.ts";
 import { listHostPorts } from "../../rules/host-ports/elements.ts";
-import { claimOf, type Forward, forwardTo, type PortMapping } from "../../rules/host-ports/mapping.ts";
+import { claimOf, claimsOf, type Forward, forwardTo, type PortMapping } from "../../rules/host-ports/mapping.ts";
 import { type HostPortRecord, listHostPortRecords } from "../../rules/host-ports/records.ts";
 import { listUpstreamHostPorts } from "../../rules/host-ports/upstream.ts";
+import { findLegacySave, hasLegacyNat, iptablesName } from "../../rules/iptables.ts";
 import type { Network } from "./network.ts";
 import type { Pod } from "./pods.ts";
 
@@ -56,6 +58,12 @@ function wantedFromUpstream(network: Network, pod: Pod, upstream: readonly Publi
   return upstream.filter((port) => isPortOf(pod, port)).map((port) => port.forward);
 }
 
+/** Without the program, as in our own image, upstream's ports in iptables-legacy would look lost. */
+function requireLegacyInSight(family: Family): void {
+  if (hasLegacyNat(family) && findLegacySave(family) === undefined)
+    throw new Error(`the legacy nat table is in use, but ${iptablesName(family)}-legacy-save is missing`);
+}
+
 export function readHostPorts(nft: Nftables, network: Network, pods: readonly Pod[]): HostPorts {
   const isInSubnet = ({ target }: Forward): boolean => network.subnets().some((subnet) => subnet.contains(target));
   const upstream = listUpstreamHostPorts(nft, true)
@@ -74,6 +82,10 @@ export function readHostPorts(nft: Nftables, network: Network, pods: readonly Po
     const forwards =
       record === undefined ? wantedFromUpstream(network, pod, upstream) : forwardsOf(pod, record.mappings);
     for (const forward of forwards) wanted.push({ forward, pod, isOurs: record !== undefined });
+  }
+  const claims = claimsOf(upstream.map((port) => port.forward));
+  for (const { forward, isOurs } of wanted) {
+    if (!isOurs && !claims.cover(forward)) requireLegacyInSight(forward.target.family);
   }
   return { wanted, published: [...upstream, ...ours] };
 }
