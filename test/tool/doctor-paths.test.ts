@@ -117,6 +117,20 @@ describe.for(Object.entries(BREAKS))("%s", ([, breaks]) => {
   });
 });
 
+test("an uplink that has lost its IPv6 address, but not its routes", async () => {
+  const running = await clusterWithPods({ dualStack: true, ...HOST_GW });
+  const { one, world, two } = running;
+  one.ip("address del fd00:30::1/64 dev eth0", "route replace fd00:30::/64 dev eth0");
+  for (const other of [world, two]) other.sh("ip -6 neighbour flush all");
+  for (const kind of ["outside", "to-peer"] as const) {
+    expectUnreachable(...endsOf(running, kind, V6));
+    expect(verdictOn(toolJson(one, "doctor"), kind, V6)).toBe("cut");
+  }
+  expectProblem(one, "link-unusable", ["no IPv6 address", "eth0"]);
+  one.ip("address add fd00:30::1/64 dev eth0 nodad");
+  expectHealthy(one);
+});
+
 test.for([
   ["set down", "ip link set flannel.1 down", "tunnel-broken"],
   ["set down and up", "ip link set flannel.1 down; ip link set flannel.1 up", "peer-broken"],

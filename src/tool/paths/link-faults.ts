@@ -29,6 +29,20 @@ function arpFault(host: HostSnapshot, area: AreaName, link: Link): Fault | undef
   return new Fault(area, "link-unusable", summary, `${sysctlName(path)} is ${IGNORE_ALL_ARP}`, bySysctl(path, "0"));
 }
 
+/** Under IPv6 the routes through a link outlast its address, so no look-up shows that it is gone. */
+export function nodeAddressFault(host: HostSnapshot, subnet: Prefix, uplink: string): Fault | undefined {
+  const family = subnet.address.family;
+  const isNodeAddress = (address: Address): boolean => address.family === family && !subnet.contains(address);
+  if (host.addresses.some(({ prefix, isGlobal }) => isGlobal && isNodeAddress(prefix.address))) return undefined;
+  return new Fault(
+    "routes",
+    "link-unusable",
+    `the node has no IPv${family} address of its own, so no answer finds the way back`,
+    `pod traffic leaves by ${uplink}, and neither it nor another link has an address outside the pods' ${subnet.text}`,
+    byAdvice(`give ${uplink} its address again, and restart flanneld if that is a new one`),
+  );
+}
+
 export function uplinkFault(host: HostSnapshot, link: Link | undefined): Fault | undefined {
   if (link === undefined) return undefined;
   const summary = `the uplink ${link.name} is down`;

@@ -16,6 +16,7 @@ import {
   bridgeNetfilterSysctl,
   forwardingFault,
   gatewayFault,
+  nodeAddressFault,
   uplinkFault,
   usurpedAddressFault,
 } from "./link-faults.ts";
@@ -241,6 +242,16 @@ export class Tracer {
     return this.#misrouted(crossing, back, from);
   }
 
+  /** A host-gw peer answers by way of the node's address, and so does the outside after masquerade. */
+  #returnAddressFault(crossing: Crossing, links: Links): Fault | undefined {
+    const { from, to, packet, path } = crossing;
+    const isMasqueraded = !packet.isReply && !packet.source.equals(from.address);
+    if (to.peer === undefined && !isMasqueraded) return undefined;
+    return this.#unlessSound(`node address for ${path.subnet.text}`, () =>
+      nodeAddressFault(this.#host, path.subnet, links.outgoing ?? ""),
+    );
+  }
+
   /** From the host's routing decision to the receiver. */
   #exits(crossing: Crossing, links: Links): boolean {
     const { to, path } = crossing;
@@ -260,7 +271,8 @@ export class Tracer {
     }
     const peer = to.peer;
     const tunnel = peer?.tunnel;
-    if (peer === undefined || tunnel === undefined) return crossing.passes(uplinkFault(this.#host, link));
+    if (peer === undefined || tunnel === undefined)
+      return crossing.passes(uplinkFault(this.#host, link) ?? this.#returnAddressFault(crossing, links));
     if (tunnel.backend === "vxlan" && !crossing.passes(vxlanEntryFault(peer, tunnel))) return false;
     return this.#underlay.carries(crossing, peer, tunnel, this.#snapshot.podNetworkOf(path.subnet));
   }
