@@ -114,6 +114,15 @@ describe("the bridge", () => {
     expect(expectNothingToRepair(one).findings.filter((finding) => finding.repairable)).toEqual([]);
   });
 
+  test("it is made promiscuous again if the config asks for that", async () => {
+    const { one } = await newCluster();
+    one.write(CONFLIST, conflist({ hairpinMode: false, promiscMode: true }));
+    start(one);
+    one.ip("link set cni0 promisc off");
+    expectMended(one, "port-options", ["restore bridge"]);
+    expect(link(one, "cni0").flags).toContain("PROMISC");
+  });
+
   test("upstream's pod is taken back by its lease, and a veth that nothing proves ours is left alone", async () => {
     const { one, two } = await newCluster();
     const { pod } = addUpstreamPod(one);
