@@ -10,7 +10,7 @@ import { describeForward } from "../../rules/host-ports/mapping.ts";
 import { hasRecordFile, markingFor, portsOf, type Publication } from "../../rules/host-ports/records.ts";
 import { findBrokenChain } from "../../rules/host-ports/shared-rules.ts";
 import { upstreamHostPortsOf } from "../../rules/host-ports/upstream.ts";
-import { TABLE_NAME } from "../../rules/masquerade/nftables.ts";
+import { TABLE_NAME } from "../../rules/own-table.ts";
 import { parsePortmapConfig } from "./config.ts";
 import { publicationOf } from "./pod.ts";
 import { Sockets } from "./sockets.ts";

@@ -12,8 +12,8 @@ import { restoreHostPorts } from "../../rules/host-ports/restore.ts";
 import { forwardTo, type PortMapping } from "../../rules/host-ports/mapping.ts";
 import { hasRecordFile } from "../../rules/host-ports/records.ts";
 import { removalOf, removeHostPorts } from "../../rules/host-ports/remove.ts";
-import { hostPortTable } from "../../rules/host-ports/shared-rules.ts";
 import { removeUpstreamHostPorts, type UpstreamHostPort } from "../../rules/host-ports/upstream.ts";
+import { ownTable } from "../../rules/own-table.ts";
 import { allOwnersExcept, onlyOwners } from "../../rules/owner-filter.ts";
 import { usableMappings } from "./config.ts";
 import { podAddresses, siblingAddresses } from "./pod.ts";
@@ -74,7 +74,7 @@ export function delPortmap(call: Call): void {
     () => {
       removeUpstreamHostPorts(sockets.nft, filter, unrecorded.length > 0, siblingTest(call));
       // Pods are often deleted together, and where we have a table the other DELs delete from it.
-      if (!hasRecord && sockets.nft.hasTable(hostPortTable(4))) sockets.nft.expectSlowClose();
+      if (!hasRecord && sockets.nft.hasTable(ownTable(4))) sockets.nft.expectSlowClose();
     },
   ]);
 }

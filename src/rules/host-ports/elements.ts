@@ -7,8 +7,9 @@ import type { Request } from "../../netlink/codec.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import { COMMENT_MAX, type SetElement, type Table } from "../../netlink/nftables/table.ts";
+import { ownTable } from "../own-table.ts";
 import { claimOf, type Forward } from "./mapping.ts";
-import { addressMapOf, hostPortTable, markingSetOf, portMapOf, type Scope, SCOPES } from "./shared-rules.ts";
+import { addressMapOf, markingSetOf, portMapOf, type Scope, SCOPES } from "./shared-rules.ts";
 
 /** A netlink attribute holds 64 KiB. */
 const PORTS_PER_BATCH = 200;
@@ -153,7 +154,7 @@ function slotsIn(family: Family, sets: readonly string[], elementsOf: (set: stri
 /** Costs time for each port on the node. */
 export function listSlots(nft: Nftables): Slot[] {
   return FAMILIES.flatMap((family) => {
-    const table = hostPortTable(family);
+    const table = ownTable(family);
     return slotsIn(family, nft.setNames(table), (set) => nft.elements(table, set));
   });
 }
@@ -178,7 +179,7 @@ function setsOf(port: HostPort): string[] {
 export function lookUpPort(nft: Nftables, port: HostPort): HostPort | undefined {
   const family = port.forward.target.family;
   const slots = slotsIn(family, setsOf(port), (set) => {
-    const element = nft.element(hostPortTable(family), set, keyOf(port.forward));
+    const element = nft.element(ownTable(family), set, keyOf(port.forward));
     return element === undefined ? [] : [element];
   });
   return slots.pop()?.port();
@@ -186,7 +187,7 @@ export function lookUpPort(nft: Nftables, port: HostPort): HostPort | undefined 
 
 /** The tag of whoever holds the port that this forward claims. */
 export function holderOf(nft: Nftables, forward: Forward): string | undefined {
-  const element = nft.element(hostPortTable(forward.target.family), addressMapOf(scopeOf(forward)), keyOf(forward));
+  const element = nft.element(ownTable(forward.target.family), addressMapOf(scopeOf(forward)), keyOf(forward));
   return element === undefined ? undefined : new PortLabel(element.comment).tag;
 }
 
@@ -194,7 +195,7 @@ export function holderOf(nft: Nftables, forward: Forward): string | undefined {
 export function hasPortLabelled(nft: Nftables, isSought: (label: PortLabel) => boolean): boolean {
   return FAMILIES.some((family) =>
     SCOPES.some((scope) =>
-      nft.elements(hostPortTable(family), addressMapOf(scope)).some(({ comment }) => isSought(new PortLabel(comment))),
+      nft.elements(ownTable(family), addressMapOf(scope)).some(({ comment }) => isSought(new PortLabel(comment))),
     ),
   );
 }
@@ -220,7 +221,7 @@ export class PortChanges {
     const id = `${family} ${set}`;
     const known = this.#sets.get(id);
     if (known !== undefined) return known;
-    const change: SetChange = { table: hostPortTable(family), set, removed: [], added: [] };
+    const change: SetChange = { table: ownTable(family), set, removed: [], added: [] };
     this.#sets.set(id, change);
     return change;
   }

@@ -26,16 +26,9 @@ import {
 import { lacksNftables, type Nftables } from "../../netlink/nftables/connection.ts";
 import type { Hook } from "../../netlink/nftables/decode.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
-import {
-  addressType,
-  concatenation,
-  ipTable,
-  portType,
-  protocolType,
-  type Table,
-} from "../../netlink/nftables/table.ts";
+import { addressType, concatenation, portType, protocolType } from "../../netlink/nftables/table.ts";
 import { ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
-import { TABLE_NAME } from "../masquerade/nftables.ts";
+import { ownTable } from "../own-table.ts";
 
 /** After iptables, upstream's nftables backend and kube-proxy (-100), so that after a rollback upstream's rules win. */
 const DNAT_PRIORITY = -95;
@@ -50,10 +43,6 @@ const EVERY_CLIENT = "all";
 export type Scope = "hostip" | "hostport";
 
 export const SCOPES: readonly Scope[] = ["hostip", "hostport"];
-
-export function hostPortTable(family: Family): Table {
-  return ipTable(family, TABLE_NAME);
-}
 
 export function addressMapOf(scope: Scope): string {
   return `${scope}-address`;
@@ -113,7 +102,7 @@ class Blueprint {
   }
 
   #rule(chain: ChainPlan, fill: (rule: RuleBody) => void): void {
-    chain.rules.push(hostPortTable(this.#family).appendRule(chain.name, "", fill));
+    chain.rules.push(ownTable(this.#family).appendRule(chain.name, "", fill));
   }
 
   #addMarking(marking: string): void {
@@ -178,7 +167,7 @@ class Blueprint {
 
 /** Makes the sets that are missing, and deletes those of markings that are no longer in use. */
 function planSets(family: Family, markings: readonly string[], present: readonly string[]): Request[] {
-  const table = hostPortTable(family);
+  const table = ownTable(family);
   const requests: Request[] = [];
   for (const scope of SCOPES) {
     const start = scope === "hostip" ? concatenation(addressType(family), protocolType()) : protocolType();
@@ -199,7 +188,7 @@ function planSets(family: Family, markings: readonly string[], present: readonly
 }
 
 function planRules(nft: Nftables, family: Family, markings: readonly string[]): Request[] {
-  const table = hostPortTable(family);
+  const table = ownTable(family);
   const chains = new Blueprint(family, markings).chains;
   const stored = nft.chains(table.family).filter((chain) => chain.table === table.name && isOwnChain(chain.name));
   const present = stored.map((chain) => chain.name);
@@ -230,7 +219,7 @@ export function buildRules(nft: Nftables, family: Family, markings: readonly str
 
 /** The name of a chain that is missing or lacks a rule, if there is one. */
 export function findBrokenChain(nft: Nftables, family: Family, markings: readonly string[]): string | undefined {
-  const stored = nft.allRules(hostPortTable(family)).map((rule) => rule.chain());
+  const stored = nft.allRules(ownTable(family)).map((rule) => rule.chain());
   const isShort = (chain: ChainPlan): boolean =>
     stored.filter((name) => name === chain.name).length < chain.rules.length;
   return new Blueprint(family, markings).chains.find((chain) => isShort(chain))?.name;
@@ -243,7 +232,7 @@ export function findBrokenChain(nft: Nftables, family: Family, markings: readonl
 export function fingerprintRules(nft: Nftables): string {
   let text = "";
   for (const family of FAMILIES) {
-    const table = hostPortTable(family);
+    const table = ownTable(family);
     const handle = nft.tables(table.family).find((stored) => stored.name === table.name)?.handle;
     if (handle === undefined) continue;
     let rules = "";

@@ -1,19 +1,15 @@
 // Masquerade in tables of our own. Each pod subnet has a set of pod addresses, and one rule:
 //
 //   ip saddr @pods-10.244.1.0/24 ip daddr != 10.244.1.0/24 ip daddr != 224.0.0.0/4 masquerade
-//
-// There is a table for each family, because an inet table cannot do NAT before Linux 5.2.
 import { type Attachment, attachmentTag, escapeName, networkTag } from "../../cni/attachment.ts";
 import { Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
-import { NFPROTO_IPV4, NFPROTO_IPV6 } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import { type SetElement, Table } from "../../netlink/nftables/table.ts";
 import { EEXIST, ENOENT, errnoOf } from "../../sys/errno.ts";
+import { ownTable } from "../own-table.ts";
 import type { OwnerFilter } from "../owner-filter.ts";
-
-export const TABLE_NAME = "flannelette";
 
 /** Of the sets and chains here. Host ports have others in the same tables. */
 const NAME_PREFIX = "pods-";
@@ -24,10 +20,6 @@ export function multicastPrefix(family: Family): Prefix {
   const bytes = Buffer.alloc(family === 4 ? 4 : 16);
   bytes.writeUInt8(family === 4 ? 224 : 0xff, 0);
   return new Prefix(new Address(bytes), family === 4 ? 4 : 8);
-}
-
-export function masqueradeTable(family: Family): Table {
-  return new Table(family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6, TABLE_NAME);
 }
 
 /** Of both the set and the chain. nft could not read a colon back from a saved ruleset. */
@@ -42,7 +34,7 @@ export function masqueradeComment(tag: string, owner: Attachment | undefined): s
 }
 
 function hasRule(nft: Nftables, address: Prefix): boolean {
-  return nft.hasRules(masqueradeTable(address.address.family), masqueradeSetName(address));
+  return nft.hasRules(ownTable(address.address.family), masqueradeSetName(address));
 }
 
 function isTagged(element: StoredElement | undefined, tag: string): boolean {
@@ -61,7 +53,7 @@ export function removeMasqueradeElements(nft: Nftables, tag: string, addresses: 
   const removed = addresses.filter((address) =>
     removeMasqueradeElement(
       nft,
-      masqueradeTable(address.address.family),
+      ownTable(address.address.family),
       masqueradeSetName(address),
       address.address.bytes,
       tag,
@@ -72,7 +64,7 @@ export function removeMasqueradeElements(nft: Nftables, tag: string, addresses: 
 
 /** Makes the address the owner's in its set. Returns false if the set is gone. */
 export function claimMasqueradeElement(nft: Nftables, owner: Attachment, address: Prefix): boolean {
-  const table = masqueradeTable(address.address.family);
+  const table = ownTable(address.address.family);
   const name = masqueradeSetName(address);
   const tag = attachmentTag(owner);
   const element: SetElement = { key: address.address.bytes, comment: masqueradeComment(tag, owner) };
@@ -93,11 +85,7 @@ export function claimMasqueradeElement(nft: Nftables, owner: Attachment, address
 }
 
 export function isMasqueraded(nft: Nftables, owner: Attachment, address: Prefix): boolean {
-  const element = nft.element(
-    masqueradeTable(address.address.family),
-    masqueradeSetName(address),
-    address.address.bytes,
-  );
+  const element = nft.element(ownTable(address.address.family), masqueradeSetName(address), address.address.bytes);
   return isTagged(element, attachmentTag(owner)) && hasRule(nft, address);
 }
 
@@ -119,7 +107,7 @@ export interface MasqueradeEntry {
 export function listMasqueradeEntries(nft: Nftables): MasqueradeEntry[] {
   const entries: MasqueradeEntry[] = [];
   for (const family of FAMILIES) {
-    const table = masqueradeTable(family);
+    const table = ownTable(family);
     for (const set of nft.setNames(table).filter((name) => name.startsWith(NAME_PREFIX))) {
       for (const { key, comment } of nft.elements(table, set)) {
         const words = comment.split(" ");
@@ -142,5 +130,5 @@ export function sweepMasquerade(nft: Nftables, filter: OwnerFilter): void {
 
 /** Whether some ADD has masqueraded through nftables since the last flush, which shows that this kernel can. */
 export function hasMasqueradeTable(nft: Nftables): boolean {
-  return FAMILIES.some((family) => nft.hasTable(masqueradeTable(family)));
+  return FAMILIES.some((family) => nft.hasTable(ownTable(family)));
 }

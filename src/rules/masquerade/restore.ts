@@ -11,17 +11,16 @@ import { NF_INET_POST_ROUTING } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { markRule, type SetElement } from "../../netlink/nftables/table.ts";
 import { ENOENT } from "../../sys/errno.ts";
+import { ownTable, TABLE_NAME } from "../own-table.ts";
 import {
   claimMasqueradeElement,
   listMasqueradeEntries,
   masqueradeComment,
   type MasqueradeEntry,
   masqueradeSetName,
-  masqueradeTable,
   multicastPrefix,
   removeMasqueradeElement,
   removeMasqueradeElements,
-  TABLE_NAME,
 } from "./nftables.ts";
 
 /** After iptables and kube-proxy (100) and firewalld (110). The first chain to translate a connection wins. */
@@ -57,7 +56,7 @@ function addElements(subnet: Prefix, pods: readonly MasqueradedPod[]): Request[]
       elements.push({ key: address.bytes, comment: masqueradeComment(pod.tag, pod.owner) });
     }
   }
-  const table = masqueradeTable(subnet.address.family);
+  const table = ownTable(subnet.address.family);
   const requests: Request[] = [];
   for (let start = 0; start < elements.length; start += ELEMENTS_PER_REQUEST) {
     requests.push(table.ensureElements(masqueradeSetName(subnet), elements.slice(start, start + ELEMENTS_PER_REQUEST)));
@@ -68,7 +67,7 @@ function addElements(subnet: Prefix, pods: readonly MasqueradedPod[]): Request[]
 /** The batch needs nothing to exist before it. So it fails with ENOENT only if the kernel lacks a part of nftables. */
 function buildSubnet(nft: Nftables, subnet: Prefix, wanted: MasqueradedPods): void {
   const family = subnet.address.family;
-  const table = masqueradeTable(family);
+  const table = ownTable(family);
   const name = masqueradeSetName(subnet);
   const rule = table.appendRule(name, "", (body) => {
     body.sourceIn(family, name);
@@ -153,7 +152,7 @@ export function enableMasquerade(
 ): void {
   for (let round = 0; round < ROUNDS; round++) {
     const isIntact = addresses.every((address) =>
-      nft.hasOnlyMarkedRule(masqueradeTable(address.address.family), masqueradeSetName(address)),
+      nft.hasOnlyMarkedRule(ownTable(address.address.family), masqueradeSetName(address)),
     );
     if (!isIntact) restoreMasquerade(nft, addresses, look);
     if (addresses.every((address) => claimMasqueradeElement(nft, owner, address))) return;

@@ -2,7 +2,7 @@
 import { FLANNEL, keptPath, PORTMAP } from "../../cni/plugin-names.ts";
 import { jsonStrings } from "../../json/value.ts";
 import { PLUGINS } from "../../plugins/registry.ts";
-import { TABLE_NAME } from "../../rules/masquerade/nftables.ts";
+import { TABLE_NAME } from "../../rules/own-table.ts";
 import { EACCES, EPERM, errnoOf } from "../../sys/errno.ts";
 import { nameExists } from "../install/atomic-files.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";

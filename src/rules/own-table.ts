@@ -1,0 +1,10 @@
+// The nftables tables that hold our masquerade and our host ports.
+import type { Family } from "../ip/address.ts";
+import { ipTable, type Table } from "../netlink/nftables/table.ts";
+
+export const TABLE_NAME = "flannelette";
+
+/** There is one for each family, because an inet table cannot do NAT before Linux 5.2. */
+export function ownTable(family: Family): Table {
+  return ipTable(family, TABLE_NAME);
+}
