@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { waitUntil, type TestNode } from "../../support/index.ts";
+import { hireJanitor } from "./janitor.ts";
 
 interface Hierarchy {
   /** Where it is mounted, on the machine and in the node alike. */
@@ -44,13 +45,16 @@ function removeTree(directory: string) {
   });
 }
 
+const REMOVE_TREES = 'for tree; do [ ! -e "$tree" ] || find "$tree" -type d -delete || exit; done';
+
 export class PrivateCgroups {
   readonly #hierarchies = hierarchies(`flannelette-test-${randomUUID()}`);
+  readonly #directories = this.#hierarchies.map(({ mountPoint, subtree }) => join(mountPoint, subtree));
+  readonly #dismissJanitor = hireJanitor("sh", "-c", REMOVE_TREES, "sh", ...this.#directories);
 
   /** Makes the subtrees, and mounts them as the node's /sys/fs/cgroup. */
   mountIn(node: TestNode) {
-    for (const { mountPoint, subtree } of this.#hierarchies) {
-      const directory = join(mountPoint, subtree);
+    for (const directory of this.#directories) {
       mkdirSync(directory);
       // A new version 1 cpuset has no CPUs, and takes no process until it has.
       for (const file of ["cpuset.cpus", "cpuset.mems"].filter((name) => existsSync(join(directory, name)))) {
@@ -76,7 +80,7 @@ export class PrivateCgroups {
 
   /** Waits for their processes to be gone, so close the node first. */
   remove() {
-    const directories = this.#hierarchies.map(({ mountPoint, subtree }) => join(mountPoint, subtree));
-    for (const directory of directories.filter(existsSync)) removeTree(directory);
+    for (const directory of this.#directories.filter(existsSync)) removeTree(directory);
+    this.#dismissJanitor();
   }
 }

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { familiesOf, flanneldScript, nodeAnnotations, subnetEnvOf, V4 } from "../../../testbed/flanneld.ts";
 import type { Flanneld } from "../../../testbed/flanneld.ts";
 import { startContainerd } from "../../clients/support/containerd.ts";
+import { hireJanitor } from "../../clients/support/janitor.ts";
 import { openSandbox, type Sandbox } from "../../clients/support/sandbox.ts";
 import { CHECKOUT, CNI_PATH, UPSTREAM_PLUGINS } from "../../support/index.ts";
 import type { Api } from "./api.ts";
@@ -35,6 +36,7 @@ export class Worker {
   readonly #switch: Switch;
   readonly #options: WorkerOptions;
   readonly #disk: string;
+  readonly #dismissJanitor: () => void;
   #sandbox: Sandbox | undefined;
 
   constructor(number: number, api: Api, network: Switch, options: WorkerOptions) {
@@ -46,6 +48,7 @@ export class Worker {
     this.#options = options;
     mkdirSync(DISKS, { recursive: true });
     this.#disk = mkdtempSync(join(DISKS, `${this.name}-`));
+    this.#dismissJanitor = hireJanitor("rm", "-rf", this.#disk);
   }
 
   /** The namespaces and files of the present boot. */
@@ -94,6 +97,7 @@ export class Worker {
   close() {
     this.#sandbox?.close();
     rmSync(this.#disk, { recursive: true, force: true });
+    this.#dismissJanitor();
   }
 
   async #powerOn() {
