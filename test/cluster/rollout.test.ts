@@ -6,6 +6,7 @@ import { useCluster, type Cluster } from "./support/cluster.ts";
 import * as flannel from "./support/flannel.ts";
 import { UPSTREAM_FLANNEL } from "./support/images.ts";
 import { deletePods, expectConnected, makersOf, podOnEachNode, startPods } from "./support/pods.ts";
+import { onNode } from "./support/tool.ts";
 import { startTraffic } from "./support/traffic.ts";
 import { DEBIAN_PLUGINS } from "./support/worker.ts";
 
@@ -84,6 +85,7 @@ describe.for(WAYS)("$name", ({ replaces, install, rollOut, rollBack }) => {
     expectOurs(cluster, replaces);
     const ours = await addPods(cluster, "ours", replaces);
     const trafficToOurs = await startTraffic(cluster, ours);
+    for (const node of cluster.nodes) expect(onNode(node, ["doctor"]).findings).toEqual([]);
     expect(deletePods(cluster, earlier)).toEqual([]);
 
     // The stock init container puts back only `flannel`. The other plugins, and live host ports, need `uninstall`.

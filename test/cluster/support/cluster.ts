@@ -18,7 +18,8 @@ const CLIENT = 100;
 const STOCK_FLANNELD: Flanneld = { backend: "vxlan", dualStack: false, masquerades: true, firewall: "iptables-nft" };
 
 /** Routine lines in the daemons' logs, which would crowd out the ones that matter. */
-const NOISE = /^I\d{4} |level=info|"level":"info"|shim disconnected|cleanup warnings|code = NotFound/;
+const NOISE =
+  /^I\d{4} |level=info| I \| |INFO: |Skipping API|watchlist request|shim disconnected|cleanup warnings|code = NotFound/;
 
 export const FLANNEL_NAMESPACE = "kube-flannel";
 
