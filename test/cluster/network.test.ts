@@ -4,8 +4,16 @@ import { leases, leftovers, nftRuleset } from "../support/index.ts";
 import { useCluster } from "./support/cluster.ts";
 import { API_SERVICE } from "./support/control-plane.ts";
 import { applyComponent, rebootNode } from "./support/flannel.ts";
-import { expectAnswer, expectConnected, makersOf, podOnEachNode } from "./support/pods.ts";
-import { POD_PORTS, startPods, whenRunning, type RunningPod } from "./support/pods.ts";
+import {
+  expectAnswer,
+  expectConnected,
+  makersOf,
+  podOnEachNode,
+  POD_PORTS,
+  startPods,
+  whenRunning,
+  type RunningPod,
+} from "./support/pods.ts";
 import { onNode } from "./support/tool.ts";
 
 describe.for([

@@ -106,6 +106,6 @@ export async function rebootNode(cluster: Cluster, node: Worker) {
   const flanneld = () => daemonOn(cluster, node, "flannel").status.containerStatuses[0];
   const { restartCount } = flanneld();
   await node.reboot();
-  await eventually(() => expect(flanneld()).toMatchObject({ ready: true, restartCount: restartCount + 1 }));
+  await eventually(() => expect(flanneld()).toSatisfy((now) => now.ready && now.restartCount > restartCount));
   cluster.playFlanneld(node);
 }

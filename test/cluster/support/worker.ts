@@ -2,8 +2,14 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { familiesOf, flanneldScript, nodeAnnotations, subnetEnvOf, V4 } from "../../../testbed/flanneld.ts";
-import type { Flanneld } from "../../../testbed/flanneld.ts";
+import {
+  familiesOf,
+  flanneldScript,
+  nodeAnnotations,
+  subnetEnvOf,
+  V4,
+  type Flanneld,
+} from "../../../testbed/flanneld.ts";
 import { startContainerd } from "../../clients/support/containerd.ts";
 import { hireJanitor } from "../../clients/support/janitor.ts";
 import { openSandbox, type Sandbox } from "../../clients/support/sandbox.ts";
