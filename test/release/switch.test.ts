@@ -2,6 +2,7 @@
 // post-renderer.
 import { spawnSync } from "node:child_process";
 import { mkdtempDisposableSync, readFileSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { amd64ImageArchive } from "../../scripts/release/image.ts";
@@ -27,8 +28,7 @@ const OUR_PLUGIN = join(CHECKOUT, "dist/flannel");
 /** Debian has no flannel plugin. Any other stands for it, and could not give a pod an address. */
 const UPSTREAM_FLANNEL = `${UPSTREAM_PLUGINS}/loopback`;
 
-// Not in /tmp, which a sandbox may hide.
-const scratch = mkdtempDisposableSync(join(CHECKOUT, ".cache/switch-"));
+const scratch = mkdtempDisposableSync(join(tmpdir(), "flannelette-switch-"));
 const archive = join(scratch.path, "image.tar");
 const env = { PATH: toolsEnv().PATH, HOME: scratch.path };
 
