@@ -117,6 +117,13 @@ describe.for(Object.entries(BREAKS))("%s", ([, breaks]) => {
   });
 });
 
+test("masquerade that is defeated by notrack is not blamed on flanneld", async () => {
+  const running = await clusterWithPods();
+  running.one.sh("iptables -t raw -A PREROUTING -s 10.244.0.0/16 -j CT --notrack");
+  expectUnreachable(...endsOf(running, "outside"));
+  expect(expectProblem(running.one, "no-masquerade", ["NOTRACK"]).fix).not.toContain("flanneld");
+});
+
 test("an uplink that has lost its IPv6 address, but not its routes", async () => {
   const running = await clusterWithPods({ dualStack: true, ...HOST_GW });
   const { one, world, two } = running;

@@ -7,7 +7,7 @@ import type { NetworkSnapshot } from "../node/network-snapshot.ts";
 import type { Tunnel } from "../node/overlay.ts";
 import { describePod, type Pod } from "../node/pods.ts";
 import { acceptCommand, type Allowance, deleteCommand, placeOf } from "../report/firewall-fixes.ts";
-import { byCommand, byRecreating, byRepair, byRestartingFlanneld } from "../report/remedies.ts";
+import { byAdvice, byCommand, byRecreating, byRepair, byRestartingFlanneld } from "../report/remedies.ts";
 import { Fault } from "./fault.ts";
 
 /** The chains in which kube-router (k3s's network policy), Calico and Cilium refuse what a NetworkPolicy forbids. */
@@ -77,6 +77,13 @@ export function lostMasqueradeFault(snapshot: NetworkSnapshot, pod: Pod): Fault 
   const remedy = isMendable ? byRepair(snapshot.directories) : byRecreating(pod);
   const evidence = `the plugin should masquerade ${describePod(pod)}, but has no rule for it`;
   return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, remedy).in(pod);
+}
+
+/** NAT sees only tracked packets, so no masquerade rule would help. */
+export function untrackedFault(): Fault {
+  const evidence = "a rule with NOTRACK or notrack hides the pods' packets from connection tracking, and so from NAT";
+  const advice = "leave the pod network out of that rule: `iptables-save -t raw` or `nft list ruleset` shows it";
+  return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice));
 }
 
 /** Undefined if nobody is meant to masquerade, or the next ADD will. */

@@ -9,7 +9,7 @@ import type { HostSnapshot } from "../node/host.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";
 import { arriving, Crossing, type Links } from "./crossing.ts";
 import type { Fault } from "./fault.ts";
-import { noMasqueradeFault } from "./firewall-faults.ts";
+import { noMasqueradeFault, untrackedFault } from "./firewall-faults.ts";
 import { hiddenPortFault, lostPortFault } from "./host-port-faults.ts";
 import {
   bridgeFault,
@@ -308,7 +308,7 @@ export class Tracer {
     // A host on the node's own network may be exempt from NAT, and have a route to the pods.
     const isSure = !request.isTranslationUnsure && to.address.equals(internetAddress(to.address.family));
     const fault = isSure ? noMasqueradeFault(this.#snapshot, from.pod) : undefined;
-    if (fault !== undefined) return request.passes(fault);
+    if (fault !== undefined) return request.passes(packet.state === "untracked" ? untrackedFault() : fault);
     request.outcome = UNKNOWN;
     return true;
   }
