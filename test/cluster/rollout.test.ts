@@ -45,8 +45,8 @@ const WAYS = [
   },
 ];
 
-/** On every node these plugins are our file, and all others are upstream's. */
-function expectOurs(cluster: Cluster, names: string[]) {
+/** On each of the nodes, these plugins are our file, and all others are upstream's. */
+function expectOurs(cluster: Pick<Cluster, "nodes">, names: string[]) {
   const upstream = (name: string) => (name === "flannel" ? UPSTREAM_FLANNEL : join(UPSTREAM_PLUGINS, name));
   for (const { host } of cluster.nodes) {
     for (const name of ["flannel", ...DEBIAN_PLUGINS]) {
@@ -99,5 +99,22 @@ describe.for(WAYS)("$name", ({ replaces, install, rollOut, rollBack }) => {
     await trafficToOurs.expectNothingLost();
     expect(exceptOurRecords(deletePods(cluster, ours))).toEqual([]);
     await trafficToResidents.expectNothingLost();
+  });
+});
+
+describe("a canary", () => {
+  const cluster = useCluster({}, flannel.applyStockManifest);
+
+  test("switches one node, whose pods reach those of the other, and then the rest", async () => {
+    const [canary, other] = cluster.nodes;
+    await flannel.startCanary(cluster, canary);
+    expectOurs({ nodes: [canary] }, FLANNEL_ONLY);
+    expectOurs({ nodes: [other] }, NONE);
+    const pods = await startPods(cluster, podOnEachNode(cluster, "mixed"));
+    expect(pods.map((pod) => makersOf(pod).interface)).toEqual(["ours", "upstream"]);
+    expectConnected(cluster, pods);
+
+    flannel.finishCanary(cluster);
+    expectOurs(cluster, FLANNEL_ONLY);
   });
 });

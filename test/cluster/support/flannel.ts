@@ -56,8 +56,35 @@ export function applyComponent(cluster: Cluster) {
   applyManifestWith(cluster, ["deploy"]);
 }
 
+function nameOurImage({ api }: Cluster) {
+  api.kubectl("set", "image", IN_NAMESPACE, DAEMONSET, `install-cni-plugin=${OUR_IMAGE}`);
+}
+
 export function setImage(cluster: Cluster) {
-  cluster.api.kubectl("set", "image", IN_NAMESPACE, DAEMONSET, `install-cni-plugin=${OUR_IMAGE}`);
+  nameOurImage(cluster);
+  finishRollout(cluster);
+}
+
+function setUpdateStrategy({ api }: Cluster, type: string) {
+  api.kubectl("patch", IN_NAMESPACE, DAEMONSET, "-p", JSON.stringify({ spec: { updateStrategy: { type } } }));
+}
+
+export async function startCanary(cluster: Cluster, node: Worker) {
+  setUpdateStrategy(cluster, "OnDelete");
+  nameOurImage(cluster);
+  cluster.api.kubectl(
+    "delete",
+    "pod",
+    IN_NAMESPACE,
+    "-l",
+    "app=flannel",
+    `--field-selector=spec.nodeName=${node.name}`,
+  );
+  await eventually(() => expect(daemonOn(cluster, node, "flannel")?.status.phase).toBe("Running"));
+}
+
+export function finishCanary(cluster: Cluster) {
+  setUpdateStrategy(cluster, "RollingUpdate");
   finishRollout(cluster);
 }
 
