@@ -1,5 +1,6 @@
 // A busybox root file system and an image of it, which serves as pause container and workload alike.
 import { realpathSync } from "node:fs";
+import { dirname } from "node:path";
 import { toolPath } from "../../../scripts/tools/index.ts";
 import type { TestNode } from "../../support/index.ts";
 
@@ -21,18 +22,23 @@ export function makeRootfs(node: TestNode) {
 
 export const WEB_IMAGE = { name: IMAGE, command: WEB_SERVER };
 
-/** Packs the root file system as `docker save` would, and returns the archive's path. */
-export function makeImage(node: TestNode, { name, command } = WEB_IMAGE) {
-  const [digest] = node.sh("cd /run/busybox; tar -C rootfs -cf layer.tar .; sha256sum layer.tar").split(" ");
+/** Packs `directory`/rootfs as `docker save` would, and returns the archive's path. */
+export function packImage(node: TestNode, directory: string, names: string[], command?: string[]) {
+  const [digest] = node.sh(`cd ${directory}; tar -C rootfs -cf layer.tar .; sha256sum layer.tar`).split(" ");
   const config = {
     architecture: process.arch === "x64" ? "amd64" : process.arch,
     os: "linux",
     config: { Env: ["PATH=/bin"], Cmd: command },
     rootfs: { type: "layers", diff_ids: [`sha256:${digest}`] },
   };
-  const manifest = [{ Config: "config.json", RepoTags: [name], Layers: ["layer.tar"] }];
-  node.write("/run/busybox/config.json", JSON.stringify(config));
-  node.write("/run/busybox/manifest.json", JSON.stringify(manifest));
-  node.sh("cd /run/busybox; tar -cf image.tar manifest.json config.json layer.tar");
-  return "/run/busybox/image.tar";
+  const manifest = [{ Config: "config.json", RepoTags: names, Layers: ["layer.tar"] }];
+  node.write(`${directory}/config.json`, JSON.stringify(config));
+  node.write(`${directory}/manifest.json`, JSON.stringify(manifest));
+  node.sh(`cd ${directory}; tar -cf image.tar manifest.json config.json layer.tar`);
+  return `${directory}/image.tar`;
+}
+
+/** An image of what `makeRootfs` made. */
+export function makeImage(node: TestNode, { name, command } = WEB_IMAGE) {
+  return packImage(node, dirname(ROOTFS), [name], command);
 }
