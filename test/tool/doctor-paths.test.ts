@@ -117,6 +117,15 @@ describe.for(Object.entries(BREAKS))("%s", ([, breaks]) => {
   });
 });
 
+test("a host that closes its ports to pods is within reach only while it answers pings", async () => {
+  const running = await clusterWithPods();
+  running.one.sh(wall("input", "iifname cni0 meta l4proto tcp drop"));
+  expectHealthy(running.one);
+  running.one.sh("echo 1 >/proc/sys/net/ipv4/icmp_echo_ignore_all");
+  expectUnreachable(...endsOf(running, "gateway"));
+  expectProblem(running.one, "firewall-drop", ["to the gateway"]);
+});
+
 test("masquerade that is defeated by notrack is not blamed on flanneld", async () => {
   const running = await clusterWithPods();
   running.one.sh("iptables -t raw -A PREROUTING -s 10.244.0.0/16 -j CT --notrack");

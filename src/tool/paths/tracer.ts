@@ -332,6 +332,8 @@ export class Tracer {
     const outcome = this.#connect(path, openingPacket(this.#snapshot, path), firewall);
     if (to.kind !== "host" || outcome.verdict === "open") return outcome;
     // A host may close its ports to pods on purpose. It is within reach if it answers a ping.
+    const ignoresPings = to.address.family === 4 ? "ipv4/icmp_echo_ignore_all" : "ipv6/icmp/echo_ignore_all";
+    if (this.#host.sysctl(ignoresPings) === "1") return outcome;
     const pinged = this.#connect(path, firstPacket("icmp", from.address, to.address, 0), firewall);
     return pinged.verdict === "cut" ? outcome : pinged;
   }
