@@ -136,10 +136,10 @@ test("other requests are refused, and neither large nor silent ones keep a scrap
 
   const descriptors = () => readdirSync(`/proc/${pid}/fd`).length;
   const idle = descriptors();
-  const holder = `for i in $(seq 200); do exec {fd}<>/dev/tcp/127.0.0.1/${PORT}; printf GET >&$fd; done; echo; exec sleep 999`;
+  const holder = `trap "" PIPE; for i in $(seq 300); do exec {fd}<>/dev/tcp/127.0.0.1/${PORT}; printf "GET /%060000d" 0 >&$fd; done; echo; exec sleep 999`;
   await once(node.start(["bash", "-c", holder]).stdout, "data");
   expect(reply(GET)).toBe(OK);
-  expect(descriptors()).toBeLessThanOrEqual(idle + 32);
+  expect(descriptors()).toBeLessThanOrEqual(idle + 128);
   waitUntil("the unfinished requests are dropped", () => descriptors() <= idle, 120_000);
   expect(memoryOf(pid, "VmHWM")).toBeLessThan(30e6);
 });

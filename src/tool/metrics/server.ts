@@ -10,7 +10,8 @@ import { EXIT_FINE, EXIT_PROBLEM, printable } from "../report/report.ts";
 /** It leads to this program even after an upgrade has replaced the file. */
 const OWN_PROGRAM = "/proc/self/exe";
 
-const CONNECTION_LIMIT = 32;
+/** Each may hold 64 KiB of headers, and all together must fit in 30 MB. */
+const CONNECTION_LIMIT = 128;
 /** For all of a request, however slowly it comes. Prometheus gives up after the same time. */
 const REQUEST_TIME_MS = 10000;
 const LOOK_TIME_MS = 30000;
