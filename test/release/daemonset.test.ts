@@ -17,12 +17,13 @@ import { useRelease } from "./support.ts";
 const release = useRelease();
 
 /** With a kustomization like the one in docs/install.md. */
-function patchedPodSpec(components = ["deploy"]) {
+function patchedPodSpec(components = ["deploy"], resources?: string[]) {
   using overlay = mkdtempDisposableSync(join(tmpdir(), "flannelette-overlay-"));
   copyFileSync(STOCK_MANIFEST, join(overlay.path, "kube-flannel.yml"));
+  const fromOverlay = (directory: string) => relative(overlay.path, join(CHECKOUT, directory));
   const kustomization = {
-    resources: ["kube-flannel.yml"],
-    components: components.map((component) => relative(overlay.path, join(CHECKOUT, component))),
+    resources: resources?.map(fromOverlay) ?? ["kube-flannel.yml"],
+    components: components.map(fromOverlay),
     images: [{ name: "flannelette", newName: IMAGE_NAME, newTag: VERSION }],
   };
   writeFileSync(join(overlay.path, "kustomization.yaml"), JSON.stringify(kustomization));
@@ -41,6 +42,19 @@ test("the patch replaces the container that copies upstream's plugin, and nothin
     args: ["install", "--no-config", "--plugins=portmap,loopback,bandwidth"],
   });
   expect(patched).toEqual({ ...stock, initContainers: [ours, stock.initContainers[1]] });
+});
+
+test.for([[[]], [["deploy/metrics/k3s"]]])("the metrics DaemonSet only reads the node, with %j", ([components]) => {
+  const spec = patchedPodSpec(components, ["deploy/metrics"]);
+  const [{ image, securityContext, volumeMounts }] = spec.containers;
+  expect(image).toBe(`${IMAGE_NAME}:${VERSION}`);
+  expect(securityContext.capabilities).toEqual({ drop: ["ALL"], add: ["NET_ADMIN"] });
+  expect(volumeMounts).toHaveLength(components.length === 0 ? 5 : 7);
+  // At the node's own paths, its configs and absolute links hold in the container too.
+  for (const { name, mountPath, readOnly } of volumeMounts) {
+    expect(readOnly).toBe(true);
+    expect(spec.volumes.find((volume) => volume.name === name).hostPath.path).toBe(mountPath);
+  }
 });
 
 test("the second component leaves the node's other plugins alone", () => {
