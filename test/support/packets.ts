@@ -35,9 +35,18 @@ function ping(from: Namespace, address: string, seconds: number, options: string
   return from.run(["ping", "-n", "-c1", "-i0.2", `-w${seconds}`, ...options, address]);
 }
 
+/**
+ * The senders of pings that went unanswered. Such a ping may leave the kernel asking for a neighbour for three seconds.
+ * When that ends, the packets that have queued behind it get an error, even if the path has been mended meanwhile.
+ */
+const unanswered = new WeakSet<Namespace>();
+
 /** Throws unless a ping is answered. `options` go to ping. */
 export function expectReachable(from: Namespace, address: string, ...options: string[]) {
-  const { status, stdout, stderr } = ping(from, address, PATIENCE_SECONDS, options);
+  const attempt = () => ping(from, address, PATIENCE_SECONDS, options);
+  const first = attempt();
+  const metOldSearch = first.status !== 0 && unanswered.has(from) && /(Host|Address) unreachable/i.test(first.stdout);
+  const { status, stdout, stderr } = metOldSearch ? attempt() : first;
   if (status !== 0) throw new Error(`no answer from ${address}:\n${stdout}${stderr}`);
 }
 
@@ -45,6 +54,7 @@ export function expectReachable(from: Namespace, address: string, ...options: st
 export function expectUnreachable(from: Namespace, address: string, ...options: string[]) {
   const { status, stdout, stderr } = ping(from, address, SILENCE_SECONDS, options);
   if (status === 0) throw new Error(`${address} answered`);
+  unanswered.add(from);
   if (!/ 0 received|unreachable/.test(stdout + stderr)) throw new Error(`ping did not run: ${stdout}${stderr}`);
 }
 

@@ -36,6 +36,7 @@ test("it lists the files at the config's own paths, and its commands remove them
   node.write(CONFLIST, conflist({}, paths));
   node.must([TOOL, "install", "--subnet", "10.244.7.0/24", "--network", "10.244.0.0/16"]);
   runOnePod(node);
+  node.remove(FLANNEL); // as `cp -f` does while DEL's child still runs the file
   node.write(FLANNEL, foreignPlugin("2"), 0o755);
   const planned = toolJson(node, "uninstall", "--dry-run");
 
