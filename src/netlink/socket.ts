@@ -1,5 +1,5 @@
 // Requests and their replies, synchronously.
-import { ENOBUFS, errnoOf, ETIMEDOUT, SystemError } from "../sys/errno.ts";
+import { ENOBUFS, errnoOf, ETIMEDOUT, SystemError, UNKNOWN_ERRNO } from "../sys/errno.ts";
 import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request, withHeader } from "./codec.ts";
 import { KernelTransport, type Transport } from "./transport.ts";
 
@@ -38,7 +38,7 @@ export interface Dump {
 
 /** Of an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
 function errnoIn(message: Message): number {
-  return -withHeader(message.body, 4).readInt32LE(0);
+  return Math.min(-withHeader(message.body, 4).readInt32LE(0), UNKNOWN_ERRNO);
 }
 
 /** Throws the error in an NLMSG_ERROR or NLMSG_DONE. */

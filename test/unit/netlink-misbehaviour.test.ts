@@ -24,6 +24,11 @@ describe("refusals", () => {
     );
   });
 
+  test("with a number that is no errno are unknown errors", () => {
+    const { socket } = scriptedKernel(status(1, 2 ** 31));
+    expect(() => socket.change("add", setUp(1))).toThrow(withErrno(errno.UNKNOWN_ERRNO));
+  });
+
   test("are forgiven only for the expected errno, and only from the kernel", () => {
     const lost = new errno.SystemError("receive", errno.EEXIST, "");
     const { socket } = scriptedKernel(status(1, errno.EEXIST), status(2, errno.EPERM), lost);

@@ -62,7 +62,7 @@ export function mutateConfig(random: Random, original: object): Buffer {
     else if (edit === "borrow") holder[key] = structuredClone(donor[donorKey]);
     else if (edit === "misspell" && typeof value === "string") holder[key] = mutateBytes(random, value).toString();
     else if (edit !== "remove") holder[key] = structuredClone(random.pick(VALUES));
-  } while (random.oneIn(3));
+  } while (random.oneIn(3) && Object.keys(config).length > 0);
   const text = JSON.stringify(config);
   return random.oneIn(6) ? mutateBytes(random, text) : Buffer.from(text);
 }
