@@ -84,6 +84,7 @@ const BREAKS: Record<string, Record<string, Break>> = {
   routing: {
     "of the own subnet into the tunnel": { damage: "ip route prepend 10.244.1.0/24 dev flannel.1", cuts: "from-peer", spares: "neighbour", id: "wrong-route", names: ["10.244.1.0/24 dev flannel.1"] },
     "of the own subnet into the tunnel, with rp_filter": { damage: "sysctl -w net.ipv4.conf.all.rp_filter=1; ip route add 10.244.1.0/25 dev flannel.1", cuts: "gateway", id: "wrong-route", names: ["10.244.1.0/25"] },
+    "of a peer's own address into the bridge": { damage: `ip route add ${PEER} dev cni0`, cuts: "to-peer", spares: "outside", id: "wrong-route", names: [PEER, "cni0"] },
     "into a blackhole": { damage: "ip route add blackhole 10.244.2.0/25", cuts: "to-peer", id: "wrong-route", names: ["blackhole 10.244.2.0/25"] },
     "by a VPN's rule": { damage: "ip route add default via 172.30.0.254 table 52; ip rule add priority 5270 to 10.244.0.0/16 lookup 52", cuts: "to-peer", id: "wrong-route", names: ["5270", "table 52"] },
     "by a rule that refuses": { damage: "ip rule add priority 100 from 10.244.1.0/24 to 203.0.113.0/24 prohibit", cuts: "outside", spares: "to-peer", id: "wrong-route", names: ["100: from 10.244.1.0/24"] },

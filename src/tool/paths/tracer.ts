@@ -76,7 +76,7 @@ export class Tracer {
     this.#snapshot = snapshot;
     this.#host = snapshot.host;
     this.#explainer = explainer;
-    this.#underlay = new Underlay(snapshot.host, explainer);
+    this.#underlay = new Underlay(snapshot.host, explainer, snapshot.gatewayLinkName());
   }
 
   /** Thousands of paths share one pod and one gateway. */

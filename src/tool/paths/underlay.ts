@@ -12,11 +12,13 @@ import { wantedRouteToNode } from "./wanted-routes.ts";
 export class Underlay {
   readonly #host: HostSnapshot;
   readonly #explainer: RoutingExplainer;
+  readonly #podLink: string;
   #soundUplink = 0;
 
-  constructor(host: HostSnapshot, explainer: RoutingExplainer) {
+  constructor(host: HostSnapshot, explainer: RoutingExplainer, podLink: string) {
     this.#host = host;
     this.#explainer = explainer;
+    this.#podLink = podLink;
   }
 
   /** The outer packet that takes the crossing's packet to the peer, or brings it from there. */
@@ -48,7 +50,10 @@ export class Underlay {
       uplink = host.linkAt(route.linkIndex);
       own = local ?? route.preferredSource;
     }
-    if (uplink === undefined || own === undefined || uplink.index === tunnel.link.index) return misrouted();
+    if (uplink === undefined || own === undefined) return misrouted();
+    // Neither the tunnel itself nor the pods' bridge leads to another node.
+    if (uplink.index === tunnel.link.index || (uplink.name === this.#podLink && uplink.index !== uplinkIndex))
+      return misrouted();
 
     const protocol: Protocol = tunnel.backend === "ipip" ? "ipip" : "udp";
     if (!isInbound) {
