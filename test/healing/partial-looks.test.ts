@@ -1,5 +1,6 @@
 // Not seeing is not proof: a look that failed, was cut short or was made from elsewhere frees nothing, and is not saved.
 import { describe, expect } from "vitest";
+import { effort } from "../support/effort.ts";
 import {
   addressesOf,
   expectError,
@@ -122,7 +123,8 @@ test("from another namespace, upstream's live lease is unknown, and the tool say
 describe("while links come and go faster than they can be listed,", () => {
   /** Returns once the churn is running. It ends with the node. */
   function churnLinks(node: TestNode) {
-    node.ip(...Array.from({ length: 400 }, (_, number) => `link add idle${number} type veth peer name far${number}`));
+    const pairs = effort(400, 1000);
+    node.ip(...Array.from({ length: pairs }, (_, number) => `link add idle${number} type veth peer name far${number}`));
     const script = `n=0; while :; do n=$((n + 1)); echo "link add busy$n type ifb"; [ $n -lt 4000 ] || break; done`;
     return node.start(["sh", "-c", `${script} | ip -batch -`]);
   }

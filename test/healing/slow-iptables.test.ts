@@ -2,6 +2,7 @@
 import { describe, expect } from "vitest";
 import { toolPath } from "../../scripts/tools/index.ts";
 import { chooseIptables, rendered, UpstreamFlannel } from "../differential/support/upstream.ts";
+import { effort } from "../support/effort.ts";
 import { addressesOf, flannelConfig, leases, test, type TestNode } from "../support/index.ts";
 import { CONFIG, LEASE_DIRECTORY, MASQUERADING, useSubnet } from "./support.ts";
 
@@ -79,10 +80,12 @@ test.for(["nft", "legacy"] as const)(
   "on a range full of dead pods that upstream masqueraded in iptables-%s, each ADD cleans up only what it needs",
   async (variant, { node }) => {
     const path = chooseIptables(node, variant);
-    useSubnet(node, 28);
+    const prefixLength = effort(28, 24);
+    useSubnet(node, prefixLength);
     const upstream = new UpstreamFlannel(node, path);
-    const dead = node.pods(13);
-    for (const pod of dead) upstream.add(pod, rendered({ ipMasq: true }, ["10.244.1.0/28"]));
+    // Every address but the network's, the gateway's and the broadcast address.
+    const dead = node.pods(2 ** (32 - prefixLength) - 3);
+    for (const pod of dead) upstream.add(pod, rendered({ ipMasq: true }, [`10.244.1.0/${prefixLength}`]));
     node.vanish(...dead);
 
     const heirs = node.pods(5);

@@ -1,4 +1,4 @@
-// How hard the random tests try. `npm test` runs them briefly, and `npm run soak` runs the same code at length.
+// How hard the random and the large tests try. `npm test` runs them briefly, and `npm run soak` runs the same code at length.
 
 /** Fixed, so that a run can be repeated. FLANNELETTE_SEED=<number> explores other cases. */
 export const SEED = Number(process.env.FLANNELETTE_SEED ?? 1);
