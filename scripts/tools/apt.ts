@@ -5,10 +5,10 @@ import { join } from "node:path";
 import { findOnSystem, toolsDir } from "./paths.ts";
 import { run } from "./run.ts";
 
-/** Each has a state directory of its own, so that no dependency is ever taken from unstable. */
-type Suite = "own" | "unstable";
+/** "own" is this machine's release. Each suite has a state directory of its own, so that no dependency is taken from another. */
+type Suite = "own" | "sid" | "bullseye";
 
-const stateDirOf = (suite: Suite): string => join(toolsDir, suite === "own" ? "apt" : "apt-unstable");
+const stateDirOf = (suite: Suite): string => join(toolsDir, suite === "own" ? "apt" : `apt-${suite}`);
 const configFileOf = (suite: Suite): string => join(stateDirOf(suite), "apt.conf");
 const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -21,7 +21,7 @@ function sourcesList(suite: Suite): string {
   const release = sources.find((source) => source.endsWith(` ${codename}`));
   if (release === undefined) throw new Error(`apt has no source for Debian ${codename}`);
   const entry = (type: string, source: string): string => `${type} [signed-by=${keyring}] ${source} main\n`;
-  if (suite === "unstable") return entry("deb", release.replace(/\S+$/, "sid"));
+  if (suite !== "own") return entry("deb", release.replace(/\S+$/, suite));
   return sources.map((source) => entry("deb", source)).join("") + entry("deb-src", release);
 }
 
@@ -39,7 +39,7 @@ function updateOnce(suite: Suite): void {
 Dir::Etc::SourceParts "-";
 Dir::State "${stateDir}";
 Dir::State::Lists "${stateDir}/lists";
-Dir::State::status "/var/lib/dpkg/status";
+Dir::State::status "${suite === "own" ? "/var/lib/dpkg/status" : "/dev/null"}";
 Dir::Cache "${stateDir}/cache";
 Dir::Cache::pkgcache "pkgcache.bin";
 Dir::Log "${stateDir}";

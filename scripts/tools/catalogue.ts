@@ -60,7 +60,6 @@ function condaForge(name: string, version: string, programs: readonly string[]):
 
 const iproute = debian(["iproute2"], ["ip", "bridge", "tc", "ss"]);
 const ping = debian(["iputils-ping"], ["ping"]);
-const nftables = debian(["nftables"], ["nft"]);
 const ipset = debian(["ipset"], ["ipset"]);
 const strace = debian(["strace"], ["strace"]);
 const xz = debian(["xz-utils"], ["xz"]); // for tar, to unpack the source of cnitool
@@ -95,6 +94,32 @@ const iptables: Tool = {
   },
 };
 
+/** nft lists the rules of iptables-nft only if it finds the extensions that come with iptables. */
+function nftUnder(name: string, home: string): void {
+  expose(name, home, "nft", { XTABLES_LIBDIR: join(home, "usr/lib", multiarch, "xtables") });
+}
+
+const nftables: Tool = {
+  ...debian(["nftables", "iptables"], ["nft"]),
+  fetch(home) {
+    unpackPackages(withMissingDependencies(["nftables", "iptables"]), home);
+    nftUnder("nft", home);
+  },
+};
+
+/** Debian 11's nft, the oldest that must be able to save and load a ruleset with our rules in it. */
+const oldNftPackages = "nftables libnftables1 libnftnl11 libxtables12 libjansson4 libedit2 libmnl0 iptables".split(" ");
+const oldNftables: Tool = {
+  name: "nftables-bullseye",
+  packages: oldNftPackages,
+  programs: ["nft-0.9.8"],
+  onSystem: never,
+  fetch(home) {
+    unpackPackages(oldNftPackages, home, "bullseye");
+    nftUnder("nft-0.9.8", home);
+  },
+};
+
 const upstreamPlugins: Tool = {
   ...debian(["containernetworking-plugins"], []),
   onSystem: never,
@@ -109,7 +134,7 @@ const newerPlugins: Tool = {
   ...upstreamPlugins,
   name: "containernetworking-plugins-unstable",
   fetch(home) {
-    unpackPackages(upstreamPlugins.packages, home, "unstable");
+    unpackPackages(upstreamPlugins.packages, home, "sid");
     link(join(home, "usr/lib/cni"), newerPluginDir);
   },
 };
@@ -199,7 +224,7 @@ const judges = [actionlint, helm, prometheus, mandoc, zsh];
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, wireguard, ipset, ...runtimes, ...judges, ...sanitize, ...release],
+  test: [...quick, oldNftables, wireguard, ipset, ...runtimes, ...judges, ...sanitize, ...release],
   bench: [...network, strace, iperf],
   "newer-plugins": [newerPlugins],
   cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],

@@ -9,7 +9,10 @@ import { type LeaseStore, withLeaseStore, withStoreForCleanup } from "../ipam/st
 import { Nftables } from "../netlink/nftables/connection.ts";
 import type { Link } from "../netlink/route/link.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
+import { HostTables } from "../rules/writer/host-tables.ts";
+import { noKnownOwners } from "./address-holders.ts";
 import type { ConfigKeeper } from "./config-keeper.ts";
+import type { PortHost } from "./host-ports/port-host.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { findNewVethOf } from "./veth-identity.ts";
 import { VethInventory } from "./veth-inventory.ts";
@@ -31,6 +34,7 @@ export class HostNetwork {
   readonly files: LeaseFiles | undefined;
   readonly socket: Netlink;
   readonly nft = new Nftables();
+  readonly tables = new HostTables(this.nft);
   /** The veth that this process has made, if it is an ADD. It is no sign that an earlier pod of the same owner lives. */
   newVethIndex = 0;
   /** Whether the lease index had to be rebuilt, which is the sign that another program has been at the leases. */
@@ -47,6 +51,11 @@ export class HostNetwork {
   [Symbol.dispose](): void {
     this.nft.close();
     this.socket.close();
+  }
+
+  /** This host as the code for host ports needs it. */
+  portHost(): PortHost {
+    return { tables: this.tables, routes: this.socket, knownOwner: noKnownOwners() };
   }
 
   inventory(): VethInventory {

@@ -1,18 +1,33 @@
-// Which pods are masqueraded, and through which backend.
-import { type Attachment, attachmentTag } from "../cni/attachment.ts";
+// Masquerading a pod, through iptables or through our own table, and restoring all pods' masquerade after a flush.
+import { type Attachment, attachmentTag, sameAttachment } from "../cni/attachment.ts";
 import type { NetConf } from "../cni/call.ts";
-import type { Address } from "../ip/address.ts";
+import { type Address, FAMILIES, type Family } from "../ip/address.ts";
+import type { Prefix } from "../ip/prefix.ts";
 import { recordMatches } from "../ipam/liveness.ts";
 import { readRecord } from "../ipam/store/records.ts";
-import { enableIptablesMasquerade } from "../rules/masquerade/iptables.ts";
-import { hasMasqueradeTable } from "../rules/masquerade/nftables.ts";
+import { linkByIndex } from "../netlink/route/link.ts";
+import {
+  hasSealedJump,
+  listMasqueradeJumps,
+  type MasqueradeJump,
+  missingMasqueradeRules,
+  planIptablesMasquerade,
+  planMasqueradeRemoval,
+} from "../rules/masquerade/iptables.ts";
+import { isMasqueraded } from "../rules/masquerade/nftables.ts";
 import { enableMasquerade, type MasqueradedPod, type MasqueradedPods } from "../rules/masquerade/restore.ts";
+import type { OwnerFilter } from "../rules/owner-filter.ts";
+import { masqueradeChainOf } from "../rules/upstream-names.ts";
+import type { HostTables } from "../rules/writer/host-tables.ts";
+import { hasLegacyTable } from "../rules/writer/programs.ts";
+import type { Backend, RuleTable, TableEdit } from "../rules/writer/rule-table.ts";
+import { AddressHolders, noKnownOwners } from "./address-holders.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "./veth-alias.ts";
 import { tagOfVeth } from "./veth-identity.ts";
-import type { VethInventory } from "./veth-inventory.ts";
+import type { HostVeth, VethInventory } from "./veth-inventory.ts";
 
-/** Of every network on the node. */
+/** The pods of every network on the node whose alias announces masquerade through our own table. */
 export function masqueradedPods(inventory: VethInventory): MasqueradedPods {
   const pods: MasqueradedPod[] = [];
   const undecided: Address[] = [];
@@ -28,22 +43,200 @@ export function masqueradedPods(inventory: VethInventory): MasqueradedPods {
   return { pods, undecided, isComplete: inventory.isComplete };
 }
 
-/** Installs the masquerade that a live pod's alias announces. It can be repeated. */
-export function masqueradeAgain(host: HostNetwork, owner: Attachment, alias: VethAlias): void {
-  if (alias.rules.includes(NFT_MASQUERADE)) {
-    enableMasquerade(host.nft, owner, alias.addresses, () => masqueradedPods(host.inventory()));
+function inFamily(addresses: readonly Prefix[], family: Family): Prefix[] {
+  return addresses.filter((address) => address.address.family === family);
+}
+
+/** The nat tables of iptables that exist for a family. Reading iptables-legacy takes a program. */
+export function iptablesNatTables(tables: HostTables, family: Family, includesLegacy: boolean): RuleTable[] {
+  const found = [tables.open("iptables-nft", family, "nat")];
+  if (includesLegacy && tables.canReadLegacy(family, "nat")) found.push(tables.open("iptables-legacy", family, "nat"));
+  return found;
+}
+
+/** Whether a pod with this alias has all of its masquerade. */
+export function isMasqueradeWhole(tables: HostTables, owner: Attachment, alias: VethAlias, address: Prefix): boolean {
+  if (alias.rules.includes(NFT_MASQUERADE)) return isMasqueraded(tables.nft, owner, address);
+  if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
+  const family = address.address.family;
+  const isWholeIn = (backend: Backend): boolean =>
+    missingMasqueradeRules(tables.open(backend, family, "nat"), owner, [address]).length === 0;
+  // Without the program, rules in iptables-legacy cannot be seen, and not seeing is no proof.
+  if (isWholeIn("iptables-nft")) return true;
+  return hasLegacyTable(family, "nat") && (!tables.canReadLegacy(family, "nat") || isWholeIn("iptables-legacy"));
+}
+
+/** The jumps for addresses that their containers no longer have. A jump for a whole subnet cannot be judged. */
+export function staleJumps(jumps: readonly MasqueradeJump[], holders: AddressHolders): MasqueradeJump[] {
+  return jumps.filter(
+    ({ source, chain }) =>
+      source.hostBits() === 0 &&
+      holders.isGone(source.address, (owner) => masqueradeChainOf(owner.network, owner.containerId) === chain),
+  );
+}
+
+/** A chain goes with its last jump, unless it is among `keptChains`. */
+function planJumpRemoval(
+  edit: TableEdit,
+  table: RuleTable,
+  jumps: readonly MasqueradeJump[],
+  keptChains: readonly string[],
+): void {
+  const doomed = new Set<string>(jumps.map(({ chain, source }) => `${chain} ${source.text}`));
+  const chains = [...new Set<string>(jumps.map((jump) => jump.chain))];
+  planMasqueradeRemoval(edit, table, chains, ({ chain, source }) => doomed.has(`${chain} ${source.text}`), keptChains);
+}
+
+export function removeJumps(table: RuleTable, jumps: readonly MasqueradeJump[]): void {
+  table.edit("remove the masquerade of pods that are gone", (edit) => {
+    planJumpRemoval(edit, table, jumps, []);
+  });
+}
+
+/** The addresses of one container that share a chain. */
+interface MasqueradedContainer {
+  readonly owner: Attachment;
+  readonly addresses: Prefix[];
+}
+
+/** What it takes to make a table agree with the live pods, after a flush or a reload. */
+class TableHealing {
+  /** False if some pods may not have been seen. */
+  readonly isComplete: boolean;
+  /** The veths of the other pods that were given rules. */
+  readonly restoredVeths: number[] = [];
+  readonly #table: RuleTable;
+  readonly #stale: MasqueradeJump[];
+  readonly #ports: HostVeth[];
+
+  constructor(host: HostNetwork, table: RuleTable) {
+    const jumps = listMasqueradeJumps(table, (_stored) => true);
+    const holders = new AddressHolders(host.socket, noKnownOwners());
+    this.#table = table;
+    this.#stale = staleJumps(jumps, holders);
+    this.#ports = holders.inventory().ports.filter((port) => port.alias?.rules.includes(IPTABLES_MASQUERADE) === true);
+    this.isComplete = holders.inventory().isComplete;
   }
-  if (alias.rules.includes(IPTABLES_MASQUERADE)) {
-    for (const address of alias.addresses) enableIptablesMasquerade(owner, address);
+
+  /** Adds to `edit` the changes for all pods, and the rules of the newcomer. */
+  plan(edit: TableEdit, newcomer: Attachment, addresses: readonly Prefix[]): void {
+    const table = this.#table;
+    const present = new Set<string>();
+    for (const { chain, source } of listMasqueradeJumps(table, (_stored) => true))
+      present.add(`${chain} ${source.address.text}`);
+    const containers = new Map<string, MasqueradedContainer>();
+    containers.set(masqueradeChainOf(newcomer.network, newcomer.containerId), {
+      owner: newcomer,
+      addresses: [...addresses],
+    });
+    for (const { link, alias } of this.#ports) {
+      const owner = alias?.owner;
+      if (alias === undefined || owner === undefined || sameAttachment(owner, newcomer)) continue;
+      const chain = masqueradeChainOf(owner.network, owner.containerId);
+      for (const address of inFamily(alias.addresses, table.family)) {
+        if (present.has(`${chain} ${address.address.text}`)) continue;
+        const container: MasqueradedContainer = containers.get(chain) ?? { owner, addresses: [] };
+        container.addresses.push(address);
+        containers.set(chain, container);
+        this.restoredVeths.push(link.index);
+      }
+    }
+    planJumpRemoval(edit, table, this.#stale, [...containers.keys()]);
+    for (const container of containers.values()) {
+      planIptablesMasquerade(edit, table, container.owner, container.addresses, this.isComplete);
+    }
   }
 }
 
-/** With a config that asks for masquerade, upstream may always use iptables. We do when told to, or without nftables. */
-function mayUseIptables(host: HostNetwork, conf: NetConf, wasAddedByUs: boolean): boolean {
-  if (!conf.root.peek("ipMasq").isTrue()) return false;
-  const backend = conf.root.peek("ipMasqBackend").stringOr("");
-  if (!wasAddedByUs || backend === "iptables") return true;
-  return backend !== "nftables" && !hasMasqueradeTable(host.nft);
+/** Unless a seal vouches for the table, the same edit heals it for all pods. Returns whether it had to. */
+function masqueradeInTable(
+  host: HostNetwork,
+  table: RuleTable,
+  owner: Attachment,
+  addresses: readonly Prefix[],
+): boolean {
+  const healings: TableHealing[] = [];
+  table.edit(`masquerade ${owner.containerId}`, (edit) => {
+    if (hasSealedJump(table)) {
+      planIptablesMasquerade(edit, table, owner, addresses, true);
+      return;
+    }
+    // Looking at every pod takes long, so a plan that is made again does not look again.
+    if (healings.length === 0) healings.push(new TableHealing(host, table));
+    for (const healing of healings) healing.plan(edit, owner, addresses);
+  });
+  // A DEL may have looked for a pod's rules before they were back.
+  if (
+    healings.some((healing) => healing.restoredVeths.some((index) => linkByIndex(host.socket, index) === undefined))
+  ) {
+    const jumps = listMasqueradeJumps(table, (_stored) => true);
+    removeJumps(table, staleJumps(jumps, new AddressHolders(host.socket, noKnownOwners())));
+  }
+  return healings.length > 0;
+}
+
+/** Returns whether the other pods' rules had to be looked at too, as they do on the first ADD after an upgrade. */
+export function masqueradeThroughIptables(
+  host: HostNetwork,
+  backend: Backend,
+  owner: Attachment,
+  addresses: readonly Prefix[],
+): boolean {
+  let hasHealed = false;
+  for (const family of FAMILIES) {
+    const own = inFamily(addresses, family);
+    if (own.length > 0 && masqueradeInTable(host, host.tables.open(backend, family, "nat"), owner, own))
+      hasHealed = true;
+  }
+  return hasHealed;
+}
+
+export function masqueradeThroughOwnTable(host: HostNetwork, owner: Attachment, addresses: readonly Prefix[]): void {
+  enableMasquerade(host.nft, owner, addresses, () => masqueradedPods(host.inventory()));
+}
+
+/** Installs the masquerade that a live pod's alias announces. It can be repeated. */
+export function masqueradeAgain(host: HostNetwork, owner: Attachment, alias: VethAlias): void {
+  if (alias.rules.includes(NFT_MASQUERADE)) masqueradeThroughOwnTable(host, owner, alias.addresses);
+  if (alias.rules.includes(IPTABLES_MASQUERADE)) {
+    masqueradeThroughIptables(host, host.tables.backendFor("iptables"), owner, alias.addresses);
+  }
+}
+
+/** Removes the rules of the filter's containers. A jump stays if `isSpared` says that another interface is using it. */
+export function sweepIptablesMasquerade(
+  tables: HostTables,
+  filter: OwnerFilter,
+  includesLegacy: boolean,
+  isSpared: (jump: MasqueradeJump) => boolean,
+): void {
+  const listed = filter.owners.map((owner) => masqueradeChainOf(owner.network, owner.containerId));
+  const unlisted = (table: RuleTable): string[] =>
+    listMasqueradeJumps(table, (_stored) => true)
+      .filter(
+        ({ chain, network, containerId }) =>
+          network === filter.network && chain === masqueradeChainOf(network, containerId),
+      )
+      .map((jump) => jump.chain)
+      .filter((chain) => !listed.includes(chain));
+  const sweep = (table: RuleTable): boolean =>
+    table.edit("remove masquerade", (edit) => {
+      planMasqueradeRemoval(edit, table, filter.isAllBut ? unlisted(table) : listed, (jump) => !isSpared(jump), []);
+    });
+  let isDone = false;
+  for (const family of FAMILIES) {
+    // A single pod that was found here is not in iptables-legacy too.
+    if (sweep(tables.open("iptables-nft", family, "nat")) && !filter.isAllBut && listed.length === 1) isDone = true;
+  }
+  if (isDone || !includesLegacy) return;
+  for (const family of FAMILIES) {
+    if (tables.canReadLegacy(family, "nat")) sweep(tables.open("iptables-legacy", family, "nat"));
+  }
+}
+
+/** Upstream uses iptables whenever it can, and so do we, unless the config asks for nftables. */
+function mayUseIptables(conf: NetConf): boolean {
+  return conf.root.peek("ipMasq").isTrue() && conf.root.peek("ipMasqBackend").stringOr("") !== "nftables";
 }
 
 /**
@@ -63,7 +256,10 @@ export function mayHaveIptablesMasquerade(
     record !== undefined &&
     record.kind === "bridge" &&
     addresses.every((address) => recordMatches(files, record, address));
+  // Upstream's older releases do not know ipMasqBackend.
+  const mayHaveUsed = (conf: NetConf): boolean =>
+    wasAddedByUs ? mayUseIptables(conf) : conf.root.peek("ipMasq").isTrue();
   const saved = host.savedConfigs.configsOf(owner);
-  if (saved.length > 0) return saved.some((conf) => mayUseIptables(host, conf, wasAddedByUs));
-  return (hasTrace && !wasAddedByUs) || mayUseIptables(host, host.conf, wasAddedByUs);
+  if (saved.length > 0) return saved.some((conf) => mayHaveUsed(conf));
+  return (hasTrace && !wasAddedByUs) || mayHaveUsed(host.conf);
 }

@@ -2,11 +2,12 @@
 // Their leases hold their addresses until then.
 import { type Attachment, attachmentKey, distinctAttachments, sameAttachment } from "../cni/attachment.ts";
 import { bestEffort } from "../cni/steps.ts";
+import { FAMILIES } from "../ip/address.ts";
 import { recordedVethState } from "../ipam/liveness.ts";
 import type { Lease, LeaseFiles } from "../ipam/store/lease-files.ts";
 import { readRecord, recordedOwners } from "../ipam/store/records.ts";
 import type { LeaseStore } from "../ipam/store/store.ts";
-import { hasIptablesNat } from "../rules/masquerade/iptables.ts";
+import { hasLegacyTable } from "../rules/writer/programs.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { mayHaveIptablesMasquerade } from "./masquerade.ts";
 import { Remains, teardown } from "./teardown.ts";
@@ -17,7 +18,7 @@ interface DeadPod {
   readonly leases: Lease[];
   /** Whether the owner has no other lease that may be live. Only then are its rules and records removed too. */
   readonly isWhole: boolean;
-  /** Whether removing its rules may take several runs of iptables. */
+  /** Whether removing its rules may take the program of iptables-legacy. */
   readonly needsIptables: boolean;
 }
 
@@ -73,8 +74,8 @@ function remainsOfDead(files: LeaseFiles, pods: readonly DeadPod[]): Remains {
 }
 
 /**
- * What an ADD should tear down to make room, or undefined if none of the selected leases is proven dead. Pods that need
- * no iptables go all at once. Of the others it takes one, at random, so that concurrent ADDs take different ones.
+ * What an ADD should tear down to make room, or undefined if none of the selected leases is proven dead. Pods whose rules
+ * may be in iptables-legacy are taken only if there are no others, since its program can be slow or locked.
  */
 export function findRoom(
   host: HostNetwork,
@@ -83,9 +84,10 @@ export function findRoom(
 ): Remains | undefined {
   const pods = findDeadPods(host, store, isSelected);
   if (pods.length === 0) return undefined;
-  const quick = hasIptablesNat(host.nft) ? pods.filter((pod) => !pod.needsIptables) : pods;
-  const position = Math.floor(Math.random() * pods.length);
-  return remainsOfDead(store.files, quick.length > 0 ? quick : pods.slice(position, position + 1));
+  const quick = FAMILIES.some((family) => hasLegacyTable(family, "nat"))
+    ? pods.filter((pod) => !pod.needsIptables)
+    : pods;
+  return remainsOfDead(store.files, quick.length > 0 ? quick : pods);
 }
 
 /** For an ADD that finds no room: why some of the selected leases are neither live nor dead, if that is so. */

@@ -1,19 +1,21 @@
 // Everything that a pod can have on the host besides its link, leases and records. teardown.ts goes through this list,
 // so a kind that is added here is removed by DEL, reclaim and GC alike.
-import type { Attachment } from "../cni/attachment.ts";
+import { type Attachment, attachmentTag } from "../cni/attachment.ts";
 import { runAll } from "../cni/steps.ts";
 import type { Address } from "../ip/address.ts";
 import { type Link, linkByIndex, linkByName } from "../netlink/route/link.ts";
-import { removalOf, removeHostPorts } from "../rules/host-ports/remove.ts";
-import { removeUpstreamHostPorts, type UpstreamHostPort } from "../rules/host-ports/upstream.ts";
-import { sweepIptablesMasquerade } from "../rules/masquerade/iptables.ts";
+import { hasRecordFile } from "../rules/host-ports/records.ts";
+import type { MasqueradeJump } from "../rules/masquerade/iptables.ts";
 import { disableMasquerade, sweepMasquerade } from "../rules/masquerade/nftables.ts";
 import { sweepUpstreamMasquerade } from "../rules/masquerade/upstream-nftables.ts";
-import { onlyOwners, type OwnerFilter } from "../rules/owner-filter.ts";
+import type { OwnerFilter } from "../rules/owner-filter.ts";
 import { removeSpoofChecks } from "../rules/spoof-check.ts";
-import { ifbNameOf } from "../rules/upstream-names.ts";
+import { ifbNameOf, masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostNetwork } from "./host-network.ts";
+import { migrateOldPorts } from "./host-ports/migrate.ts";
+import { findEverywhere, type SparedPorts, withdrawPorts } from "./host-ports/withdraw.ts";
 import { findIfb, removeIfbs } from "./ifb.ts";
+import { sweepIptablesMasquerade } from "./masquerade.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veth-alias.ts";
 import { lazyInventory, type VethInventory } from "./veth-inventory.ts";
@@ -83,12 +85,22 @@ function ownersOfHolders(host: HostNetwork, inventory: VethInventory, address: A
 function iptablesMasquerade(): ResourceKind {
   return {
     isChained: false,
-    settleByAlias: (_host, _owner, alias) => !alias.rules.includes(IPTABLES_MASQUERADE),
+    // The rules go after the link, or an ADD that heals the table could put them back.
+    settleByAlias: (host, _owner, alias) => {
+      if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
+      host.nft.socket();
+      return false;
+    },
     remove: (host, removal) => {
       const inventory = lazyInventory(host.socket, host.newVethIndex);
-      const usersOf = (address: Address): Attachment[] =>
-        removal.addresses.some((known) => known.equals(address)) ? [] : ownersOfHolders(host, inventory(), address);
-      sweepIptablesMasquerade(host.nft, removal.filter, removal.mayHaveIptablesMasquerade, usersOf);
+      // A jump stays if another interface of the same container may be using its address.
+      const isSpared = ({ source, chain }: MasqueradeJump): boolean =>
+        source.hostBits() === 0 &&
+        !removal.addresses.some((known) => known.equals(source.address)) &&
+        ownersOfHolders(host, inventory(), source.address).some(
+          (user) => user.containerId === "" || masqueradeChainOf(user.network, user.containerId) === chain,
+        );
+      sweepIptablesMasquerade(host.tables, removal.filter, removal.mayHaveIptablesMasquerade, isSpared);
     },
   };
 }
@@ -127,39 +139,26 @@ function ifbDevice(): ResourceKind {
 function hostPorts(): ResourceKind {
   return {
     isChained: true,
-    // portmap's own DEL has usually been here. It has not if someone has put upstream's portmap in its place.
-    settleByAlias: (host, owner, _alias) => {
-      removeHostPorts(host.nft, host.socket, removalOf(onlyOwners(owner.network, [owner]), false));
-      return true;
-    },
+    // portmap's own DEL has usually been here. But upstream's removes nothing if the runtime sends it no mappings.
+    settleByAlias: (host, owner, _alias) =>
+      !hasRecordFile(attachmentTag(owner)) && findEverywhere(host.tables, [owner], false).length === 0,
     remove: (host, { occasion, filter, addresses }) => {
-      removeHostPorts(host.nft, host.socket, {
-        filter,
-        // A repeated DEL has no address to free, and is spared the search.
-        searchesKernel: occasion !== "DEL" || addresses.length > 0,
-        isAddedAgain: (veth) => isLive(host, linkByIndex(host.socket, veth.index)),
-      });
-    },
-  };
-}
-
-function upstreamHostPorts(): ResourceKind {
-  return {
-    isChained: true,
-    settleByAlias: (_host, _owner, _alias) => true,
-    remove: (host, removal) => {
       const inventory = lazyInventory(host.socket, host.newVethIndex);
       // The rules name only the container. A port stays if the container still has its address, on another interface or
       // because it has been added again. It also stays if the holder cannot be told, unless the address is being freed.
-      const isSpared = ({ forward, containerId }: UpstreamHostPort): boolean => {
-        if (removal.filter.isAllBut) return false;
-        const isFreed = removal.addresses.some((known) => known.equals(forward.target));
-        return ownersOfHolders(host, inventory(), forward.target).some((holder) =>
-          holder.containerId === "" || containerId === undefined ? !isFreed : holder.containerId === containerId,
+      const isSpared: SparedPorts = (ports, target) =>
+        !filter.isAllBut &&
+        ownersOfHolders(host, inventory(), target).some((holder) =>
+          holder.containerId === "" ? !addresses.some((known) => known.equals(target)) : ports.isOf(holder),
         );
-      };
-      // On DEL, portmap has been called with the mappings, and has looked into iptables-legacy itself.
-      removeUpstreamHostPorts(host.nft, removal.filter, removal.occasion !== "DEL", isSpared);
+      migrateOldPorts(host.portHost());
+      withdrawPorts(host.portHost(), {
+        filter,
+        // On DEL, portmap has been called with the mappings, and has looked into iptables-legacy itself.
+        mayBeInLegacy: occasion !== "DEL",
+        isSpared,
+        isAddedAgain: (vethIndex) => isLive(host, linkByIndex(host.socket, vethIndex)),
+      });
     },
   };
 }
@@ -171,7 +170,6 @@ export function resourceKinds(): ResourceKind[] {
     iptablesMasquerade(),
     spoofCheck(),
     hostPorts(),
-    upstreamHostPorts(),
     ifbDevice(),
   ];
 }

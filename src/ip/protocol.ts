@@ -1,4 +1,5 @@
 // The protocols above IP, and their ports.
+import type { Address } from "./address.ts";
 
 // netinet/in.h
 export const IPPROTO_ICMP = 1;
@@ -31,4 +32,9 @@ export function protocolName(protocol: number): string {
   if (protocol === IPPROTO_TCP) return "tcp";
   if (protocol === IPPROTO_UDP) return "udp";
   return protocol === IPPROTO_SCTP ? "sctp" : `${protocol}`;
+}
+
+/** Such as "10.244.1.2:80" or "[fd00::2]:80". */
+export function endpoint(address: Address, port: number): string {
+  return address.family === 4 ? `${address.text}:${port}` : `[${address.text}]:${port}`;
 }

@@ -62,6 +62,11 @@ export class Request {
     return offset + NLA_HDRLEN;
   }
 
+  /** The length in bytes so far. */
+  size(): number {
+    return this.#length;
+  }
+
   askForAcknowledgement(): void {
     this.#buffer.writeUInt16LE(this.#buffer.readUInt16LE(6) | NLM_F_ACK, 6);
   }

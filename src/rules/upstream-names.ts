@@ -5,17 +5,29 @@ import { sha512Hex } from "../sys/sha512.ts";
 /** Of each hash in the comment of an nftables masquerade rule. */
 export const COMMENT_HASH_LENGTH = 16;
 
+/** One call needs several names of the same container, and the hash is slow. */
+let lastHashed = "";
+let lastHash = "";
+
 /** Upstream hashes the network's name directly followed by the container id, and cuts the whole name to `length`. */
 function hashedName(prefix: string, length: number, network: string, containerId: string): string {
-  return `${prefix}${sha512Hex(`${network}${containerId}`)}`.slice(0, length);
+  const text = `${network}${containerId}`;
+  if (text !== lastHashed) lastHash = sha512Hex(text);
+  lastHashed = text;
+  return `${prefix}${lastHash}`.slice(0, length);
 }
 
 /** The longest name of an iptables chain. */
-const CHAIN_LENGTH = 28;
+export const CHAIN_LENGTH = 28;
 
 /** bridge's iptables chain for a container. */
 export function masqueradeChainOf(network: string, containerId: string): string {
   return hashedName("CNI-", CHAIN_LENGTH, network, containerId);
+}
+
+/** Whether a chain has a name that `masqueradeChainOf` could give. */
+export function isMasqueradeChain(name: string): boolean {
+  return name.length === CHAIN_LENGTH && name.startsWith("CNI-") && !name.slice("CNI-".length).includes("-");
 }
 
 export const IFB_PREFIX = "bwp";

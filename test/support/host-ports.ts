@@ -92,17 +92,32 @@ export function expectAnswers(from: Namespace, expected: Record<string, string>)
   }
 }
 
-/** Our elements as nft reads them, one line for each. */
-export function hostPortElements(node: Namespace): string[] {
-  const { nftables } = JSON.parse(node.must(["nft", "-j", "list", "ruleset"]));
-  const sets = nftables.map(({ map, set }) => map ?? set).filter((set) => /^host(port|ip)-/.test(set?.name));
-  return sets
-    .flatMap(({ family, name, elem = [] }) => elem.map((one) => `${family} ${name} ${JSON.stringify(one)}`))
-    .sort();
+/** Every rule and chain of the node in every backend, one line for each, without counters. */
+export function firewallLines(node: Namespace): string[] {
+  const script = `nft --stateless list ruleset 2>/dev/null
+    for family in ip ip6; do
+      for table in $(cat /proc/net/\${family}_tables_names); do \${family}tables-legacy-save -t $table; done
+    done`;
+  let chain = "";
+  return node
+    .sh(script)
+    .split("\n")
+    .map((line) => line.trim().replace(/ \[\d+:\d+\]$/, ""))
+    .filter((line) => !/^(#|}|COMMIT|$)/.test(line))
+    .map((line) => {
+      if (/^(table|\*)/.test(line)) chain = "";
+      else if (/^(chain|set|map) /.test(line)) chain = `${line.split(" ")[1]}: `;
+      return `${chain}${line}`;
+    });
 }
 
-/** Our elements and records. A node with no host ports has none. */
+/** The containers' chains, the rules in them and the jumps to them, in every backend. */
+export function hostPortRules(node: Namespace): string[] {
+  return firewallLines(node).filter((line) => line.includes("CNI-DN-"));
+}
+
+/** Those rules, and our records. A node with no host ports has none. */
 export function hostPortState(node: TestNode): string[] {
   const records = filesUnder(node, HOST_PORT_RECORDS).filter((file) => !file.includes("/."));
-  return [...hostPortElements(node), ...records];
+  return [...hostPortRules(node), ...records];
 }

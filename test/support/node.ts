@@ -2,6 +2,7 @@
 import { existsSync, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { test as plainTest, onTestFinished } from "vitest";
+import { toolPath } from "../../scripts/tools/paths.ts";
 import { holdNamespaces, type Isolation } from "../../testbed/holder.ts";
 import { SANITIZER_LOG, type Namespace, type Outcome, type RunOptions } from "../../testbed/namespace.ts";
 import { CHECKOUT, RELEASE_BINARY, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
@@ -17,6 +18,10 @@ export const OUR_PLUGINS = "/run/our-plugins";
 
 const NAMES = ["flannel", "bridge", "host-local", "portmap", "loopback", "bandwidth"];
 const NOBODY = 65534;
+
+/** Where a host keeps its rules. "nftables" is a host without iptables, where ours go into a table of their own. */
+export const FIREWALLS = ["iptables-nft", "iptables-legacy", "nftables"] as const;
+export type Firewall = (typeof FIREWALLS)[number];
 
 /** An object is sent as JSON; text and bytes are sent as they are. */
 type Config = Record<string, unknown> | string | Uint8Array;
@@ -60,6 +65,23 @@ export class TestNode extends ThrowawayNode {
   /** Every address that an ADD has reported, by container id. */
   readonly addressesGiven = new Map<string, string[]>();
 
+  /** The PATH of a call that does not ask for the tools. `useFirewall` sets it. */
+  pluginsPath = "";
+
+  /** Makes the node a host that uses this backend, as far as the plugins can tell. Returns a PATH with the other tools too. */
+  useFirewall(backend: Firewall) {
+    if (backend === "nftables") return TOOLS_PATH;
+    this.sh("rm -rf /run/alternatives; mkdir /run/alternatives");
+    for (const family of ["iptables", "ip6tables"]) {
+      for (const verb of ["", "-save", "-restore"]) {
+        const program = toolPath(`${backend.replace("iptables", family)}${verb}`);
+        this.must(["ln", "-s", program, `/run/alternatives/${family}${verb}`]);
+      }
+    }
+    this.pluginsPath = "/run/alternatives";
+    return `${this.pluginsPath}:${TOOLS_PATH}`;
+  }
+
   writeSubnetEnv(values: Parameters<typeof subnetEnv>[0], file = SUBNET_FILE) {
     this.write(file, subnetEnv(values));
   }
@@ -77,12 +99,12 @@ export class TestNode extends ThrowawayNode {
 
   /** Calls the plugin once. A refusal is returned; a crash, a sanitizer report or stray output is thrown. */
   cni(verb: string, pod: Target, config: Config, options: CallOptions = {}): Reply {
-    const call = describeCall(verb, pod, config, options);
+    const call = describeCall(verb, pod, config, options, this.pluginsPath);
     return this.#judge(call, this.run(call.argv, call.options));
   }
 
   async cniAsync(verb: string, pod: Target, config: Config, options: CallOptions = {}): Promise<Reply> {
-    const call = describeCall(verb, pod, config, options);
+    const call = describeCall(verb, pod, config, options, this.pluginsPath);
     return this.#judge(call, await (options.runner ?? this).runAsync(call.argv, call.options));
   }
 
@@ -157,13 +179,13 @@ export function addressesOf(result): string[] {
   return prefixes.filter(Boolean).map((prefix) => prefix.split("/")[0]);
 }
 
-function describeCall(verb: string, pod: Target, config: Config, options: CallOptions) {
+function describeCall(verb: string, pod: Target, config: Config, options: CallOptions, path: string) {
   const raw = typeof config === "string" || config instanceof Uint8Array;
   const type = raw ? undefined : config.type;
   const known = typeof type === "string" && (options.from !== undefined || NAMES.includes(type));
   const id = options.id ?? pod?.id ?? "";
   const env = {
-    PATH: options.tools ? TOOLS_PATH : "",
+    PATH: options.tools ? `${path}:${TOOLS_PATH}`.replace(/^:/, "") : path,
     CNI_COMMAND: verb,
     CNI_CONTAINERID: id,
     CNI_NETNS: options.netns ?? pod?.netns ?? "",

@@ -21,6 +21,7 @@ import {
   NFNL_SUBSYS_NFTABLES,
   NFT_MSG_DELRULE,
   NFT_MSG_DELSETELEM,
+  NFT_MSG_DELTABLE,
   NFT_MSG_GETCHAIN,
   NFT_MSG_GETGEN,
   NFT_MSG_GETTABLE,
@@ -48,14 +49,14 @@ export function lacksNftables(error: unknown): boolean {
 }
 
 const GET_GENERATION = (NFNL_SUBSYS_NFTABLES << 8) | NFT_MSG_GETGEN;
-const PLAN_TIMEOUT_MS = 10000;
+export const PLAN_TIMEOUT_MS = 10000;
 
 /** Longer than most RCU grace periods. */
 const GRACE_PERIOD_MS = 50;
 
 function isDeletion(change: Request): boolean {
   const type = change.type & 0xff;
-  return type === NFT_MSG_DELSETELEM || type === NFT_MSG_DELRULE;
+  return type === NFT_MSG_DELSETELEM || type === NFT_MSG_DELRULE || type === NFT_MSG_DELTABLE;
 }
 
 function reading(table: Table): string {
@@ -117,6 +118,19 @@ export class Nftables {
     this.#send(operation, batchMarker(NFNL_MSG_BATCH_BEGIN), changes);
   }
 
+  /** The ruleset's generation, which each commit of any program moves on. It is empty on a kernel without nftables. */
+  generation(): Buffer {
+    const body = this.#get("read nftables' generation", new Request(GET_GENERATION, 0, Buffer.alloc(NFGENMSG_SIZE)));
+    return body === undefined ? Buffer.alloc(0) : new Payload(body, NFGENMSG_SIZE).bytes(NFTA_GEN_ID);
+  }
+
+  /** Like `commit`, but the kernel answers ERESTART if the ruleset has changed since that generation. */
+  commitAt(generation: Buffer, operation: string, changes: readonly Request[]): void {
+    const begin = batchMarker(NFNL_MSG_BATCH_BEGIN);
+    if (generation.length > 0) begin.bytes(NFNL_BATCH_GENID, generation);
+    this.#send(operation, begin, changes);
+  }
+
   /**
    * Looks and changes as one step. The kernel refuses the changes if the ruleset has changed since `plan` began to read
    * it, and `plan` is then asked again. Returns whether there was anything to change.
@@ -124,13 +138,10 @@ export class Nftables {
   commitPlanned(operation: string, plan: () => Request[]): boolean {
     const deadline = performance.now() + PLAN_TIMEOUT_MS;
     for (;;) {
-      const generation = this.#get(operation, new Request(GET_GENERATION, 0, Buffer.alloc(NFGENMSG_SIZE)));
+      const generation = this.generation();
       const changes = plan();
-      const begin = batchMarker(NFNL_MSG_BATCH_BEGIN);
-      if (generation !== undefined)
-        begin.bytes(NFNL_BATCH_GENID, new Payload(generation, NFGENMSG_SIZE).bytes(NFTA_GEN_ID));
       try {
-        this.#send(operation, begin, changes);
+        this.commitAt(generation, operation, changes);
         return changes.length > 0;
       } catch (error) {
         if (errnoOf(error) !== ERESTART || performance.now() > deadline) throw error;
@@ -204,6 +215,20 @@ export class Nftables {
 
   rules(table: Table, chain: string): Rule[] {
     return this.#list(reading(table), table.listRules(chain), true).map((body) => new Rule(body));
+  }
+
+  /**
+   * Visits the rules of a chain that may be too long to hold in memory. It does not start again when the ruleset changes,
+   * so it may miss a rule if someone changes this very chain meanwhile.
+   */
+  scanRules(table: Table, chain: string, visit: (rule: Rule) => void): void {
+    try {
+      this.socket().scan(reading(table), table.listRules(chain), (body) => {
+        visit(new Rule(body));
+      });
+    } catch (error) {
+      if (errnoOf(error) !== ENOENT && !lacksNftables(error)) throw error;
+    }
   }
 
   allRules(table: Table): Rule[] {

@@ -317,6 +317,19 @@ export class Rule {
     return new Payload(this.#body, NFGENMSG_SIZE);
   }
 
+  /** Searches the undecoded rule, which is a hundred times quicker than decoding it. Any part of it may match. */
+  contains(bytes: Buffer): boolean {
+    return this.#body.indexOf(bytes) >= 0;
+  }
+
+  /** The struct of the rule's iptables match of this name, found without decoding the other expressions. */
+  matchInfo(name: string): Buffer | undefined {
+    const attribute = Buffer.from(`\0\0\x01\0${name}\0`);
+    attribute.writeUInt16LE(attribute.length, 0);
+    const start = this.#body.indexOf(attribute);
+    return start < 0 ? undefined : new Payload(this.#body, start).bytes(NFTA_MATCH_INFO);
+  }
+
   chain(): string {
     return this.#attributes().string(NFTA_RULE_CHAIN);
   }

@@ -1,20 +1,21 @@
 // The body of an nftables rule.
-import { addressSize, type Family } from "../../ip/address.ts";
+import { type Address, addressSize, type Family } from "../../ip/address.ts";
 import { macBytes } from "../../ip/mac.ts";
 import type { Prefix } from "../../ip/prefix.ts";
+import { portBytes } from "../../ip/protocol.ts";
 import type { Request } from "../codec.ts";
 import { RTN_LOCAL } from "../route/abi.ts";
 import {
+  NF_ACCEPT,
   NF_DROP,
   NFPROTO_IPV4,
   NFPROTO_IPV6,
   NFT_CMP_EQ,
+  NFT_CMP_GTE,
+  NFT_CMP_LTE,
   NFT_CMP_NEQ,
-  NFT_CT_STATE,
-  NFT_CT_STATUS,
   NFT_FIB_RESULT_ADDRTYPE,
   NFT_JUMP,
-  NFT_META_IIF,
   NFT_META_IIFNAME,
   NFT_META_L4PROTO,
   NFT_META_MARK,
@@ -22,9 +23,8 @@ import {
   NFT_PAYLOAD_LL_HEADER,
   NFT_PAYLOAD_NETWORK_HEADER,
   NFT_PAYLOAD_TRANSPORT_HEADER,
-  NFT_REG32_00,
-  NFT_REG32_04,
   NFT_REG_1,
+  NFT_REG_2,
   NFT_REG_VERDICT,
   NFT_RETURN,
   NFTA_BITWISE_DREG,
@@ -35,22 +35,23 @@ import {
   NFTA_CMP_DATA,
   NFTA_CMP_OP,
   NFTA_CMP_SREG,
-  NFTA_CT_DREG,
-  NFTA_CT_KEY,
   NFTA_DATA_VALUE,
   NFTA_DATA_VERDICT,
   NFTA_EXPR_DATA,
   NFTA_EXPR_NAME,
   NFTA_FIB_DREG,
   NFTA_FIB_F_DADDR,
+  NFTA_FIB_F_SADDR,
   NFTA_FIB_FLAGS,
   NFTA_FIB_RESULT,
   NFTA_IMMEDIATE_DATA,
   NFTA_IMMEDIATE_DREG,
   NFTA_LIST_ELEM,
-  NFTA_LOOKUP_DREG,
   NFTA_LOOKUP_SET,
   NFTA_LOOKUP_SREG,
+  NFTA_MATCH_INFO,
+  NFTA_MATCH_NAME,
+  NFTA_MATCH_REV,
   NFTA_META_DREG,
   NFTA_META_KEY,
   NFTA_META_SREG,
@@ -75,13 +76,8 @@ const IPV6_DESTINATION_OFFSET = 24;
 /** The same in TCP, UDP and SCTP. */
 export const DESTINATION_PORT_OFFSET = 2;
 const IFNAMSIZ = 16;
-const LOOPBACK_INDEX = 1;
 
-/** The bits of `ct state` for established and related connections, and that of `ct status` for a translated destination. */
-const STATE_ESTABLISHED_OR_RELATED = 0x6;
-const STATUS_DNAT = 0x20;
-
-function sourceOffset(family: Family): number {
+export function sourceOffset(family: Family): number {
   return family === 4 ? IPV4_SOURCE_OFFSET : IPV6_SOURCE_OFFSET;
 }
 
@@ -140,23 +136,6 @@ export class RuleBody {
     });
   }
 
-  /** A concatenation fills consecutive 4-byte registers, from `first` on. */
-  #loadPortKey(first: number, family: Family, withAddress: boolean): void {
-    if (withAddress) this.#load(first, NFT_PAYLOAD_NETWORK_HEADER, destinationOffset(family), addressSize(family));
-    const next = first + (withAddress ? addressSize(family) / 4 : 0);
-    this.#loadMeta(next, NFT_META_L4PROTO);
-    this.#load(next + 1, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2);
-  }
-
-  /** The value that a map gives takes the place of the key. */
-  #lookUp(register: number, set: string, isMap: boolean): void {
-    this.#expression("lookup", (request) => {
-      request.string(NFTA_LOOKUP_SET, set);
-      request.u32be(NFTA_LOOKUP_SREG, register);
-      if (isMap) request.u32be(NFTA_LOOKUP_DREG, register);
-    });
-  }
-
   #bitwise(mask: Buffer, xor: Buffer): void {
     this.#expression("bitwise", (request) => {
       request.u32be(NFTA_BITWISE_SREG, NFT_REG_1);
@@ -182,13 +161,20 @@ export class RuleBody {
     this.#compare(operator, subnet.first().bytes);
   }
 
-  #connectionLacks(key: number, bits: number): void {
-    this.#expression("ct", (request) => {
-      request.u32be(NFTA_CT_DREG, NFT_REG_1);
-      request.u32be(NFTA_CT_KEY, key);
+  #constant(register: number, value: Buffer): void {
+    this.#expression("immediate", (request) => {
+      request.u32be(NFTA_IMMEDIATE_DREG, register);
+      addData(request, NFTA_IMMEDIATE_DATA, value);
     });
-    this.#bitwise(hostWord(bits), hostWord(0));
-    this.#compare(NFT_CMP_EQ, hostWord(0));
+  }
+
+  #compareAddressType(flag: number, operator: number): void {
+    this.#expression("fib", (request) => {
+      request.u32be(NFTA_FIB_DREG, NFT_REG_1);
+      request.u32be(NFTA_FIB_RESULT, NFT_FIB_RESULT_ADDRTYPE);
+      request.u32be(NFTA_FIB_FLAGS, flag);
+    });
+    this.#compare(operator, hostWord(RTN_LOCAL));
   }
 
   #verdict(code: number, chain: string): void {
@@ -206,7 +192,10 @@ export class RuleBody {
   /** ip saddr @set */
   sourceIn(family: Family, set: string): void {
     this.#load(NFT_REG_1, NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(family), addressSize(family));
-    this.#lookUp(NFT_REG_1, set, false);
+    this.#expression("lookup", (request) => {
+      request.string(NFTA_LOOKUP_SET, set);
+      request.u32be(NFTA_LOOKUP_SREG, NFT_REG_1);
+    });
   }
 
   /** ip saddr subnet */
@@ -226,18 +215,26 @@ export class RuleBody {
 
   /** fib daddr type local */
   destinationIsLocal(): void {
-    this.#expression("fib", (request) => {
-      request.u32be(NFTA_FIB_DREG, NFT_REG_1);
-      request.u32be(NFTA_FIB_RESULT, NFT_FIB_RESULT_ADDRTYPE);
-      request.u32be(NFTA_FIB_FLAGS, NFTA_FIB_F_DADDR);
-    });
-    this.#compare(NFT_CMP_EQ, hostWord(RTN_LOCAL));
+    this.#compareAddressType(NFTA_FIB_F_DADDR, NFT_CMP_EQ);
   }
 
-  /** [ip daddr .] meta l4proto . th dport @set */
-  portIn(family: Family, withAddress: boolean, set: string): void {
-    this.#loadPortKey(NFT_REG32_00, family, withAddress);
-    this.#lookUp(NFT_REG32_00, set, false);
+  /** fib saddr type != local */
+  sourceIsForeign(): void {
+    this.#compareAddressType(NFTA_FIB_F_SADDR, NFT_CMP_NEQ);
+  }
+
+  /** ip protocol tcp, or meta l4proto tcp. IPv4 has the first form because iptables before 1.8.8 knows no other. */
+  protocolIs(family: Family, protocol: number): void {
+    if (family === 4) this.#load(NFT_REG_1, NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET, 1);
+    else this.#loadMeta(NFT_REG_1, NFT_META_L4PROTO);
+    this.#compare(NFT_CMP_EQ, Buffer.from([protocol]));
+  }
+
+  /** th dport first-last */
+  destinationPortIn(first: number, last: number): void {
+    this.#load(NFT_REG_1, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2);
+    this.#compare(first === last ? NFT_CMP_EQ : NFT_CMP_GTE, portBytes(first));
+    if (first !== last) this.#compare(NFT_CMP_LTE, portBytes(last));
   }
 
   /** iifname "name" */
@@ -248,10 +245,10 @@ export class RuleBody {
     this.#compare(NFT_CMP_EQ, padded);
   }
 
-  /** iif != lo */
-  arrivedFromElsewhere(): void {
-    this.#loadMeta(NFT_REG_1, NFT_META_IIF);
-    this.#compare(NFT_CMP_NEQ, hostWord(LOOPBACK_INDEX));
+  /** iifname "start*" */
+  arrivedOnAny(start: string): void {
+    this.#loadMeta(NFT_REG_1, NFT_META_IIFNAME);
+    this.#compare(NFT_CMP_EQ, Buffer.from(start));
   }
 
   /** ether saddr mac */
@@ -261,45 +258,46 @@ export class RuleBody {
     this.#compare(NFT_CMP_EQ, bytes);
   }
 
-  /** ct state & (established | related) == 0 */
-  isUnsolicited(): void {
-    this.#connectionLacks(NFT_CT_STATE, STATE_ESTABLISHED_OR_RELATED);
-  }
-
-  /** ct status & dnat == 0 */
-  isUntranslated(): void {
-    this.#connectionLacks(NFT_CT_STATUS, STATUS_DNAT);
-  }
-
-  /** meta mark & 1 << bit != 0 */
-  hasMarkBit(bit: number): void {
+  /** meta mark & bits == bits */
+  hasMarkBits(bits: number): void {
     this.#loadMeta(NFT_REG_1, NFT_META_MARK);
-    this.#bitwise(hostWord(1 << bit), hostWord(0));
-    this.#compare(NFT_CMP_NEQ, hostWord(0));
+    this.#bitwise(hostWord(bits), hostWord(0));
+    this.#compare(NFT_CMP_EQ, hostWord(bits));
   }
 
-  /** meta mark set meta mark | 1 << bit */
-  setMarkBit(bit: number): void {
+  /** meta mark set meta mark | bits */
+  setMarkBits(bits: number): void {
     this.#loadMeta(NFT_REG_1, NFT_META_MARK);
-    this.#bitwise(hostWord(~(1 << bit)), hostWord(1 << bit));
+    this.#bitwise(hostWord(~bits), hostWord(bits));
     this.#expression("meta", (request) => {
       request.u32be(NFTA_META_KEY, NFT_META_MARK);
       request.u32be(NFTA_META_SREG, NFT_REG_1);
     });
   }
 
-  /** dnat to <key> map @addresses : <key> map @ports, with the key of `portIn` */
-  translateByPort(family: Family, withAddress: boolean, addresses: string, ports: string): void {
-    this.#loadPortKey(NFT_REG32_00, family, withAddress);
-    this.#lookUp(NFT_REG32_00, addresses, true);
-    this.#loadPortKey(NFT_REG32_04, family, withAddress);
-    this.#lookUp(NFT_REG32_04, ports, true);
+  /** dnat to address:port. Port 0 leaves the packet's port as it is. */
+  translateDestination(address: Address, port: number): void {
+    this.#constant(NFT_REG_1, address.bytes);
+    if (port !== 0) this.#constant(NFT_REG_2, portBytes(port));
     this.#expression("nat", (request) => {
       request.u32be(NFTA_NAT_TYPE, NFT_NAT_DNAT);
-      request.u32be(NFTA_NAT_FAMILY, nftFamily(family));
-      request.u32be(NFTA_NAT_REG_ADDR_MIN, NFT_REG32_00);
-      request.u32be(NFTA_NAT_REG_PROTO_MIN, NFT_REG32_04);
+      request.u32be(NFTA_NAT_FAMILY, nftFamily(address.family));
+      request.u32be(NFTA_NAT_REG_ADDR_MIN, NFT_REG_1);
+      if (port !== 0) request.u32be(NFTA_NAT_REG_PROTO_MIN, NFT_REG_2);
     });
+  }
+
+  /** A match or a target of iptables, whose attributes have the same numbers. `info` is the extension's struct. */
+  extension(kind: "match" | "target", name: string, revision: number, info: Buffer): void {
+    this.#expression(kind, (request) => {
+      request.string(NFTA_MATCH_NAME, name);
+      request.u32be(NFTA_MATCH_REV, revision);
+      request.bytes(NFTA_MATCH_INFO, info);
+    });
+  }
+
+  counter(): void {
+    this.#expression("counter", (_request) => {});
   }
 
   masquerade(): void {
@@ -312,6 +310,10 @@ export class RuleBody {
 
   return(): void {
     this.#verdict(NFT_RETURN, "");
+  }
+
+  accept(): void {
+    this.#verdict(NF_ACCEPT, "");
   }
 
   drop(): void {

@@ -1,12 +1,13 @@
 // Requests about one nftables table. None of these touches a socket.
 import { addressSize, type Family } from "../../ip/address.ts";
-import { align, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Request } from "../codec.ts";
+import { NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Request } from "../codec.ts";
 import {
   NFNL_SUBSYS_NFTABLES,
   NFT_MSG_DELCHAIN,
   NFT_MSG_DELRULE,
   NFT_MSG_DELSET,
   NFT_MSG_DELSETELEM,
+  NFT_MSG_DELTABLE,
   NFT_MSG_GETCHAIN,
   NFT_MSG_GETRULE,
   NFT_MSG_GETSET,
@@ -17,7 +18,6 @@ import {
   NFT_MSG_NEWSET,
   NFT_MSG_NEWSETELEM,
   NFT_MSG_NEWTABLE,
-  NFT_SET_MAP,
   NFTA_CHAIN_HOOK,
   NFTA_CHAIN_NAME,
   NFTA_CHAIN_TABLE,
@@ -26,19 +26,18 @@ import {
   NFTA_HOOK_PRIORITY,
   NFTA_LIST_ELEM,
   NFTA_RULE_CHAIN,
+  NFTA_RULE_COMPAT,
+  NFTA_RULE_COMPAT_FLAGS,
+  NFTA_RULE_COMPAT_PROTO,
   NFTA_RULE_EXPRESSIONS,
   NFTA_RULE_HANDLE,
   NFTA_RULE_TABLE,
   NFTA_RULE_USERDATA,
-  NFTA_SET_DATA_LEN,
-  NFTA_SET_DATA_TYPE,
-  NFTA_SET_ELEM_DATA,
   NFTA_SET_ELEM_KEY,
   NFTA_SET_ELEM_LIST_ELEMENTS,
   NFTA_SET_ELEM_LIST_SET,
   NFTA_SET_ELEM_LIST_TABLE,
   NFTA_SET_ELEM_USERDATA,
-  NFTA_SET_FLAGS,
   NFTA_SET_ID,
   NFTA_SET_KEY_LEN,
   NFTA_SET_KEY_TYPE,
@@ -52,38 +51,10 @@ import { addData, nftFamily, RuleBody } from "./expressions.ts";
 // What the kernel stores for the nft program without reading it: its data types, and comments.
 const TYPE_IPV4_ADDR = 7;
 const TYPE_IPV6_ADDR = 8;
-const TYPE_INET_PROTO = 12;
-const TYPE_INET_SERVICE = 13;
-const BITS_PER_TYPE = 6;
 export const COMMENT_MAX = 127;
-
-/** Of a set's keys or a map's values. */
-export interface DataType {
-  readonly id: number;
-  readonly size: number;
-}
-
-export function addressType(family: Family): DataType {
-  return { id: family === 4 ? TYPE_IPV4_ADDR : TYPE_IPV6_ADDR, size: addressSize(family) };
-}
-
-export function protocolType(): DataType {
-  return { id: TYPE_INET_PROTO, size: 1 };
-}
-
-export function portType(): DataType {
-  return { id: TYPE_INET_SERVICE, size: 2 };
-}
-
-/** `first` may be a concatenation itself. Each field is padded with zeros to a multiple of four bytes. */
-export function concatenation(first: DataType, second: DataType): DataType {
-  return { id: (first.id << BITS_PER_TYPE) | second.id, size: align(first.size) + align(second.size) };
-}
 
 export interface SetElement {
   readonly key: Buffer;
-  /** In a map. */
-  readonly value?: Buffer;
   readonly comment: string;
 }
 
@@ -95,6 +66,14 @@ function encodeComment(comment: string): Buffer {
 /** Gives a new rule without a comment a mark that does not survive saving and loading the ruleset. */
 export function markRule(rule: Request): void {
   rule.bytes(NFTA_RULE_USERDATA, Buffer.from([USERDATA_MARK, 1, 1]));
+}
+
+/** Tells the iptables extensions of a new rule which protocol it matches. The kernel refuses a port match without that. */
+export function declareProtocol(rule: Request, protocol: number): void {
+  rule.nested(NFTA_RULE_COMPAT, () => {
+    rule.u32be(NFTA_RULE_COMPAT_PROTO, protocol);
+    rule.u32be(NFTA_RULE_COMPAT_FLAGS, 0);
+  });
 }
 
 /** Each `ensure…` request succeeds if its object exists. */
@@ -130,10 +109,9 @@ export class Table {
     request.string(NFTA_SET_ELEM_LIST_SET, set);
     if (flags === NLM_F_DUMP) return request;
     request.nested(NFTA_SET_ELEM_LIST_ELEMENTS, () => {
-      for (const { key, value, comment } of elements) {
+      for (const { key, comment } of elements) {
         request.nested(NFTA_LIST_ELEM, () => {
           addData(request, NFTA_SET_ELEM_KEY, key);
-          if (value !== undefined) addData(request, NFTA_SET_ELEM_DATA, value);
           if (comment !== "") request.bytes(NFTA_SET_ELEM_USERDATA, encodeComment(comment));
         });
       }
@@ -149,8 +127,17 @@ export class Table {
     return this.#request(NFT_MSG_GETTABLE, 0, NFTA_TABLE_NAME);
   }
 
+  delete(): Request {
+    return this.#request(NFT_MSG_DELTABLE, 0, NFTA_TABLE_NAME);
+  }
+
   ensureChain(chain: string): Request {
     return this.#chainRequest(NFT_MSG_NEWCHAIN, NLM_F_CREATE, chain);
+  }
+
+  /** The kernel answers EEXIST if the chain exists. */
+  createChain(chain: string): Request {
+    return this.#chainRequest(NFT_MSG_NEWCHAIN, NLM_F_CREATE | NLM_F_EXCL, chain);
   }
 
   ensureBaseChain(chain: string, hook: Hook): Request {
@@ -175,13 +162,22 @@ export class Table {
     return this.#chainRequest(NFT_MSG_DELCHAIN, 0, chain);
   }
 
-  appendRule(chain: string, comment: string, fill: (rule: RuleBody) => void): Request {
-    const request = this.#ruleRequest(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, chain);
+  #newRule(flags: number, chain: string, comment: string, fill: (rule: RuleBody) => void): Request {
+    const request = this.#ruleRequest(NFT_MSG_NEWRULE, NLM_F_CREATE | flags, chain);
     request.nested(NFTA_RULE_EXPRESSIONS, () => {
       fill(new RuleBody(request));
     });
     if (comment !== "") request.bytes(NFTA_RULE_USERDATA, encodeComment(comment));
     return request;
+  }
+
+  appendRule(chain: string, comment: string, fill: (rule: RuleBody) => void): Request {
+    return this.#newRule(NLM_F_APPEND, chain, comment, fill);
+  }
+
+  /** Puts the rule first in its chain. */
+  insertRule(chain: string, comment: string, fill: (rule: RuleBody) => void): Request {
+    return this.#newRule(0, chain, comment, fill);
   }
 
   deleteRule(chain: string, handle: Buffer): Request {
@@ -205,23 +201,11 @@ export class Table {
     return request;
   }
 
-  ensureSet(set: string, key: DataType): Request {
-    const request = this.#setRequest(NFT_MSG_NEWSET, NLM_F_CREATE, set);
-    request.u32be(NFTA_SET_KEY_TYPE, key.id);
-    request.u32be(NFTA_SET_KEY_LEN, key.size);
-    request.u32be(NFTA_SET_ID, 1); // required, though we refer to sets by name
-    return request;
-  }
-
   ensureAddressSet(set: string, family: Family): Request {
-    return this.ensureSet(set, addressType(family));
-  }
-
-  ensureMap(map: string, key: DataType, value: DataType): Request {
-    const request = this.ensureSet(map, key);
-    request.u32be(NFTA_SET_FLAGS, NFT_SET_MAP);
-    request.u32be(NFTA_SET_DATA_TYPE, value.id);
-    request.u32be(NFTA_SET_DATA_LEN, value.size);
+    const request = this.#setRequest(NFT_MSG_NEWSET, NLM_F_CREATE, set);
+    request.u32be(NFTA_SET_KEY_TYPE, family === 4 ? TYPE_IPV4_ADDR : TYPE_IPV6_ADDR);
+    request.u32be(NFTA_SET_KEY_LEN, addressSize(family));
+    request.u32be(NFTA_SET_ID, 1); // required, though we refer to sets by name
     return request;
   }
 
@@ -243,19 +227,11 @@ export class Table {
   }
 
   createElement(set: string, element: SetElement): Request {
-    return this.createElements(set, [element]);
-  }
-
-  createElements(set: string, elements: readonly SetElement[]): Request {
-    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE | NLM_F_EXCL, set, elements);
+    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE | NLM_F_EXCL, set, [element]);
   }
 
   deleteElement(set: string, key: Buffer): Request {
-    return this.deleteElements(set, [{ key, comment: "" }]);
-  }
-
-  deleteElements(set: string, elements: readonly SetElement[]): Request {
-    return this.#elementRequest(NFT_MSG_DELSETELEM, 0, set, elements);
+    return this.#elementRequest(NFT_MSG_DELSETELEM, 0, set, [{ key, comment: "" }]);
   }
 
   getElement(set: string, key: Buffer): Request {

@@ -155,10 +155,17 @@ export const NETNSA_FD = 3;
 export const TC_H_ROOT = 0xffffffff;
 export const TC_H_INGRESS = 0xfffffff1;
 export const TC_H_MIN_INGRESS = 0xfff2;
+export const TC_H_MIN_EGRESS = 0xfff3;
 export const TCA_TBF_PARMS = 1; // struct tc_tbf_qopt
 export const TCA_TBF_RATE64 = 4;
 
 // linux/pkt_cls.h
+export const TC_ACT_UNSPEC = -1;
+export const TC_ACT_SHOT = 2;
+export const TCA_BPF_OPS_LEN = 4;
+export const TCA_BPF_OPS = 5; // an array of struct sock_filter
+export const TCA_BPF_FLAGS = 8;
+export const TCA_BPF_FLAG_ACT_DIRECT = 1;
 export const TC_ACT_STOLEN = 4;
 export const TC_U32_TERMINAL = 1;
 export const TCA_U32_CLASSID = 1;
@@ -173,4 +180,5 @@ export const TCA_EGRESS_REDIR = 1;
 
 // linux/if_ether.h
 export const ETH_P_ALL = 0x0003;
+export const ETH_P_IP = 0x0800;
 export const ETH_HLEN = 14;

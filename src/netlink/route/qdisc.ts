@@ -75,6 +75,11 @@ export function newIngressQdisc(index: number): Request {
   return newQdisc(index, INGRESS_HANDLE, TC_H_INGRESS, "ingress");
 }
 
+/** A clsact qdisc takes the place of an ingress qdisc, and can also filter what the link sends. */
+export function newClsactQdisc(index: number): Request {
+  return newQdisc(index, INGRESS_HANDLE, TC_H_INGRESS, "clsact");
+}
+
 /** `parent` is TC_H_ROOT or TC_H_INGRESS. */
 export function deleteQdisc(index: number, parent: number): Request {
   return new Request(RTM_DELQDISC, NLM_F_ACK, trafficControlHeader(index, 0, parent, 0));
@@ -102,4 +107,13 @@ export function tokenBucketOf(socket: Netlink, index: number): TokenBucket | und
     if (isRoot && attributes.string(TCA_KIND) === "tbf") return decodeTokenBucket(attributes.nested(TCA_OPTIONS));
   }
   return undefined;
+}
+
+export function hasClsactQdisc(socket: Netlink, index: number): boolean {
+  const request = new Request(RTM_GETQDISC, NLM_F_DUMP, trafficControlHeader(index, 0, 0, 0));
+  return socket
+    .dump("list qdiscs", request)
+    .bodies.some(
+      (body) => new Payload(body, TCMSG_SIZE).string(TCA_KIND) === "clsact" && body.readUInt32LE(4) === index,
+    );
 }

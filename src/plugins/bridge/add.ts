@@ -1,6 +1,7 @@
 // ADD. The order matters to everyone who may have to clean up after it: the veth comes before the lease, so that an
 // ADD under way is seen to be alive, and its alias comes before any rule, so that DEL knows what to look for.
 import { HostNetwork } from "../../attachments/host-network.ts";
+import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
 import { openPodNamespace } from "../../attachments/pod-namespace.ts";
 import { remainsOfNewVeth, teardown } from "../../attachments/teardown.ts";
 import { validateArguments } from "../../cni/args.ts";
@@ -21,7 +22,7 @@ import { type PodIpam, podIpamFor } from "./ipam.ts";
 import { PodInterface } from "./pod-interface.ts";
 import { reattachAll } from "./reattach.ts";
 import type { BridgeRole } from "./role.ts";
-import { aliasFor, type AttachedPod, installRules, setAlias } from "./rules.ts";
+import { aliasFor, type AttachedPod, installRules, masqueradeBackend, setAlias } from "./rules.ts";
 import { configurePort, createVeth } from "./veth.ts";
 import { ensureVlanGateway } from "./vlan-gateway.ts";
 
@@ -91,7 +92,7 @@ function attach(adding: Adding, undo: Undo): Result {
   const assigned = ipam.assign(host, made, undo);
   const addressing = completeAddressing(config, call.conf.version, assigned);
   const pod: AttachedPod = { owner, veth, addresses: addressing.ips.map((ip) => ip.address) };
-  const alias = aliasFor(config, pod, config.masquerade);
+  const alias = aliasFor(config, pod, masqueradeBackend(host, config));
   setAlias(host, config, pod, alias);
 
   const gatewayLink = ensureGatewayLink(adding, bridge, gatewaysOf(addressing.ips));
@@ -100,6 +101,7 @@ function attach(adding: Adding, undo: Undo): Result {
     made.goByAlias(alias);
     installRules(host, config, pod, podEnd.link.mac, made);
   }
+  if (pod.addresses.length > 0) healIfDisturbed(host.tables, true, () => host.portHost());
   if (!config.disableContainerInterface) {
     podEnd.bringUp();
     podEnd.configure(addressing);

@@ -2,6 +2,7 @@
 // change things on purpose. So another MAC or MTU, and routes in another table, are no difference. Nor is a default
 // route that the pod has replaced.
 import { HostNetwork } from "../../attachments/host-network.ts";
+import { isMasqueradeWhole } from "../../attachments/masquerade.ts";
 import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
 import { NFT_MASQUERADE, parseAlias } from "../../attachments/veth-alias.ts";
 import { validateArguments } from "../../cni/args.ts";
@@ -21,7 +22,6 @@ import { listAddresses } from "../../netlink/route/address.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
 import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
 import { gatewaysOf, nextHopOf } from "./addressing.ts";
 import { type BridgeConfig, externalIpamOf, KNOWN_ARGUMENTS, parseBridgeConfig } from "./config.ts";
 import type { BridgeRole } from "./role.ts";
@@ -165,9 +165,11 @@ function checkRoutes(pod: Netlink, podEnd: Link, promised: Promised): void {
 
 function checkMasquerade(host: HostNetwork, call: Call, port: Link): void {
   const alias = parseAlias(port.alias);
-  if (alias === undefined || !alias.rules.includes(NFT_MASQUERADE)) return;
-  const missing = alias.addresses.find((address) => !isMasqueraded(host.nft, call.attachment, address));
-  if (missing !== undefined) throw differs(`the masquerade rule for ${missing.address.text} is gone from nftables`);
+  if (alias === undefined) return;
+  const missing = alias.addresses.find((address) => !isMasqueradeWhole(host.tables, call.attachment, alias, address));
+  if (missing === undefined) return;
+  const backend = alias.rules.includes(NFT_MASQUERADE) ? "nftables" : "iptables";
+  throw differs(`the masquerade rule for ${missing.address.text} is gone from ${backend}`);
 }
 
 export function check(call: Call, role: BridgeRole): void {

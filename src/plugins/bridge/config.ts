@@ -10,6 +10,7 @@ import { parseDns } from "../../cni/result-parse.ts";
 import type { Dns } from "../../cni/result.ts";
 import { isAssignableMac, parseMac } from "../../ip/mac.ts";
 import { MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
+import type { BackendRequest } from "../../rules/writer/host-tables.ts";
 import { parseVlans, type Vlans } from "./vlan.ts";
 
 /** The names that `parseBridgeConfig` reads, for doctor's check of their spelling. */
@@ -19,7 +20,7 @@ export const BRIDGE_OPTIONS =
 /** The keys of CNI_ARGS that bridge and its IPAM read. */
 export const KNOWN_ARGUMENTS: readonly string[] = ["MAC", "IP"];
 
-export type MasqueradeBackend = "none" | "automatic" | "nftables" | "iptables";
+export type MasqueradeBackend = "none" | BackendRequest;
 
 export interface BridgeConfig {
   /** The options as written, for errors that come to light later. */

@@ -1,6 +1,6 @@
 // Installing a pod's netfilter rules, and the alias that announces them. src/attachments/ removes them.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { masqueradedPods } from "../../attachments/masquerade.ts";
+import { masqueradeThroughIptables, masqueradeThroughOwnTable } from "../../attachments/masquerade.ts";
 import type { Remains } from "../../attachments/teardown.ts";
 import {
   formatAlias,
@@ -12,15 +12,17 @@ import {
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
+import { bestEffort } from "../../cni/steps.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lacksNftables } from "../../netlink/nftables/connection.ts";
 import { describePort } from "../../netlink/route/link-requests.ts";
 import type { NamedLink } from "../../netlink/route/link.ts";
-import { enableIptablesMasquerade } from "../../rules/masquerade/iptables.ts";
-import { enableMasquerade } from "../../rules/masquerade/restore.ts";
 import { enableSpoofCheck } from "../../rules/spoof-check.ts";
+import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
+import type { Backend } from "../../rules/writer/rule-table.ts";
 import { EINVAL, ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
-import type { BridgeConfig, MasqueradeBackend } from "./config.ts";
+import type { BridgeConfig } from "./config.ts";
+import { moveMasqueradeToIptables } from "./move-masquerade.ts";
 
 /** The pod as far as its alias and rules care. */
 export interface AttachedPod {
@@ -29,9 +31,15 @@ export interface AttachedPod {
   readonly addresses: readonly Prefix[];
 }
 
-export function aliasFor(config: BridgeConfig, pod: AttachedPod, backend: MasqueradeBackend): VethAlias {
+/** Where a pod's masquerade goes, or undefined if it has none. */
+export function masqueradeBackend(host: HostNetwork, config: BridgeConfig): Backend | undefined {
+  const request = config.masquerade;
+  return request === "none" ? undefined : host.tables.backendFor(request);
+}
+
+export function aliasFor(config: BridgeConfig, pod: AttachedPod, backend: Backend | undefined): VethAlias {
   const rules: string[] = [];
-  if (backend !== "none") rules.push(backend === "iptables" ? IPTABLES_MASQUERADE : NFT_MASQUERADE);
+  if (backend !== undefined) rules.push(backend === "nftables" ? NFT_MASQUERADE : IPTABLES_MASQUERADE);
   if (config.macSpoofCheck) rules.push(SPOOF_CHECK);
   return { rules, addresses: pod.addresses, listsAddresses: true, owner: pod.owner };
 }
@@ -63,6 +71,20 @@ function withoutNftables(option: Field, failure: string, remedy: string): CniErr
   return new CniError(IO_FAILURE, failure, `${option.path} needs nftables, which this kernel seems to lack: ${remedy}`);
 }
 
+/** Returns false if the kernel has nftables but not the modules of iptables, and the config leaves the choice to us. */
+function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, backend: Backend): boolean {
+  try {
+    if (!masqueradeThroughIptables(host, backend, pod.owner, pod.addresses)) return true;
+  } catch (error) {
+    if (error instanceof UnsupportedRules && config.masquerade === "automatic") return false;
+    throw error;
+  }
+  bestEffort("move the masquerade of older pods to iptables", () => {
+    moveMasqueradeToIptables(host, config);
+  });
+  return true;
+}
+
 /** The veth must have its alias, which is what tells DEL that there are rules. `made` learns of a change to it. */
 export function installRules(
   host: HostNetwork,
@@ -78,17 +100,19 @@ export function installRules(
     if (failure !== undefined)
       throw withoutNftables(config.options.get("macspoofchk"), failure, "load nf_tables, or turn it off");
   }
-  if (config.masquerade === "none") return;
-  if (config.masquerade !== "iptables") {
-    const failure = tryNftables(() => {
-      enableMasquerade(host.nft, pod.owner, pod.addresses, () => masqueradedPods(host.inventory()));
-    });
-    if (failure === undefined) return;
-    if (config.masquerade === "nftables")
-      throw withoutNftables(config.options.get("ipMasqBackend"), failure, 'use "iptables"');
-    const alias = aliasFor(config, pod, "iptables");
+  const backend = masqueradeBackend(host, config);
+  if (backend === undefined) return;
+  if (backend !== "nftables") {
+    if (tryIptables(host, config, pod, backend)) return;
+    const alias = aliasFor(config, pod, "nftables");
     setAlias(host, config, pod, alias);
     made.goByAlias(alias);
   }
-  for (const address of pod.addresses) enableIptablesMasquerade(pod.owner, address);
+  const failure = tryNftables(() => {
+    masqueradeThroughOwnTable(host, pod.owner, pod.addresses);
+  });
+  if (failure === undefined) return;
+  const option = config.options.get(config.masquerade === "nftables" ? "ipMasqBackend" : "ipMasq");
+  const remedy = config.masquerade === "nftables" ? 'use "iptables"' : "put iptables-legacy on the runtime's PATH";
+  throw withoutNftables(option, failure, remedy);
 }

@@ -1,62 +1,90 @@
 // ADD. It checks everything before the first change, and a failure takes the pod's ports away again.
-import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
+import { onlyKnownOwner } from "../../attachments/address-holders.ts";
+import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
+import { publishPorts } from "../../attachments/host-ports/publish.ts";
+import { withdrawPorts } from "../../attachments/host-ports/withdraw.ts";
+import { vethMac } from "../../attachments/veth-identity.ts";
+import { attachmentTag } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
+import { warn } from "../../cni/messages.ts";
 import { chainedResult } from "../../cni/result-parse.ts";
 import type { Result } from "../../cni/result.ts";
 import { bestEffort, withContext } from "../../cni/steps.ts";
-import { restoreHostPortsIfDisturbed } from "../../rules/host-ports/restore.ts";
-import { publishHostPorts } from "../../rules/host-ports/publish.ts";
-import { hasRecordFile } from "../../rules/host-ports/records.ts";
-import { removalOf, removeHostPorts } from "../../rules/host-ports/remove.ts";
-import { NftablesMissing } from "../../rules/host-ports/shared-rules.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import { NO_RULES, readLedger, UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
+import type { Publication } from "../../rules/host-ports/publication.ts";
+import { openRecordOf, removeRecordFile, writeHostPortRecord } from "../../rules/host-ports/records.ts";
 import { onlyOwners } from "../../rules/owner-filter.ts";
-import { parsePortmapConfig, type PortmapConfig } from "./config.ts";
-import { findPodVeth, podAddresses, publicationOf } from "./pod.ts";
+import { statusIfPresent } from "../../sys/files.ts";
+import { executablePath } from "../../sys/outside-text.ts";
+import { findProgram } from "../../sys/process.ts";
+import { parsePortmapConfig } from "./config.ts";
+import { findPodVeth, podAddresses, publicationOf, siblingTest } from "./pod.ts";
 import { Sockets } from "./sockets.ts";
-import { requireKeptPortmap, runKeptPortmap } from "./upstream.ts";
 
-function removeOwnPorts(sockets: Sockets, owner: Attachment): void {
-  if (!hasRecordFile(attachmentTag(owner))) return;
-  removeHostPorts(sockets.nft, sockets.routes(), removalOf(onlyOwners(owner.network, [owner]), false));
+/** Upstream's bandwidth, which may come after us, fails on a veth that has a qdisc already. Ours is this very file. */
+function hasForeignBandwidth(call: Call): boolean {
+  const path = findProgram("bandwidth", call.pluginPath);
+  return path !== undefined && statusIfPresent(path)?.size !== statusIfPresent(executablePath())?.size;
 }
 
-/** A reloaded ruleset may lead a deleted pod's port to this pod's address, so even a pod with no ports looks. */
-function addWithoutPorts(sockets: Sockets): void {
-  bestEffort("restore the host ports of other pods", () => {
-    restoreHostPortsIfDisturbed(sockets.nft, () => sockets.routes());
+function warnOfWaiting(heldPorts: readonly string[]): void {
+  const first = heldPorts.at(0);
+  if (first === undefined) return;
+  const more = heldPorts.length > 1 ? `, and ${heldPorts.length - 1} more` : "";
+  warn(`a live container keeps its host port, so this one waits behind ${first}${more}`);
+}
+
+/** A repeated ADD keeps its place among those that wait. Without a record the ports work, but are not restored after a flush. */
+function record(publication: Publication): void {
+  if (readLedger() === NO_RULES) writeLedger(UNKNOWN_RULES);
+  const tag = attachmentTag(publication.owner);
+  bestEffort("record the host ports, so they will not be restored after a flush of the firewall", () => {
+    const addedAt = openRecordOf(publication.owner)?.addedAt ?? Date.now();
+    try {
+      writeHostPortRecord({ publication, addedAt, isClosing: false });
+    } catch (error) {
+      removeRecordFile(tag);
+      throw error;
+    }
   });
 }
 
-function addThroughUpstream(sockets: Sockets, call: Call, reason: string, remedy: string): void {
-  runKeptPortmap(requireKeptPortmap(call, reason, remedy), "ADD", call);
-  // Those of an earlier ADD would answer the clients that a condition is meant to keep out.
-  removeOwnPorts(sockets, call.attachment);
-}
-
-function addPorts(sockets: Sockets, call: Call, config: PortmapConfig, result: Result): void {
-  const publication = publicationOf(call, config, result, findPodVeth(sockets.routes(), call, result));
+function addPorts(sockets: Sockets, call: Call, publication: Publication): void {
+  const { owner, addresses } = publication;
+  const knownOwner = onlyKnownOwner(owner, addresses);
+  const isSibling = siblingTest(call, (): Prefix[] => []);
+  record(publication);
   try {
-    publishHostPorts(sockets.nft, sockets.routes(), publication, config.mappings);
+    const mayAddQdisc = !hasForeignBandwidth(call);
+    warnOfWaiting(publishPorts(sockets.portHost(knownOwner), publication, { isSibling, mayAddQdisc }));
   } catch (error) {
     bestEffort("take back the host ports of the failed ADD", () => {
       // The failure may have left a listing unfinished, and until it ends its socket refuses another.
       using fresh = new Sockets();
-      removeOwnPorts(fresh, call.attachment);
+      withdrawPorts(fresh.portHost(knownOwner), {
+        filter: onlyOwners(owner.network, [owner]),
+        mayBeInLegacy: true,
+        isSpared: (_ports, target) => isSibling(target),
+        isAddedAgain: (_vethIndex) => false,
+      });
     });
-    if (!(error instanceof NftablesMissing)) throw error;
-    const reason = `a kernel that lacks nftables, its NAT or its fib (${error.message})`;
-    addThroughUpstream(sockets, call, reason, "load nf_tables, nft_nat, nft_masq, nft_ct and nft_fib");
+    throw error;
   }
 }
 
 export function addPortmap(call: Call): Result {
   const config = withContext("failed to parse config", () => parsePortmapConfig(call.conf));
   const result = chainedResult(call.conf);
+  const owner = call.attachment;
+  const addresses = podAddresses(result, owner.ifName);
+  const hasPorts = config.mappings.length > 0 && addresses.length > 0;
   using sockets = new Sockets();
-  const option = config.needsUpstream;
-  if (config.mappings.length === 0 || podAddresses(result, call.attachment.ifName).length === 0)
-    addWithoutPorts(sockets);
-  else if (option === undefined) addPorts(sockets, call, config, result);
-  else addThroughUpstream(sockets, call, option.path, `remove ${option.path} from the config`);
+  // Our bridge, which gives a veth a MAC that derives from its owner, has just read iptables-legacy for the same reason.
+  const suspectsLegacy =
+    hasPorts || !result.interfaces.some((entry) => entry.mac.startsWith("fe:") && entry.mac === vethMac(owner));
+  healIfDisturbed(sockets.tables, suspectsLegacy, () => sockets.portHost(onlyKnownOwner(owner, addresses)));
+  if (!hasPorts) return result;
+  addPorts(sockets, call, publicationOf(call, config, result, findPodVeth(sockets.routes(), call, result)?.index ?? 0));
   return result;
 }

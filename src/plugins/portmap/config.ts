@@ -1,26 +1,24 @@
 // portmap's options.
+import { isIdentifier } from "../../cni/attachment.ts";
 import type { NetConf } from "../../cni/call.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { excerpt, quoted } from "../../cni/messages.ts";
 import { isPort, parseProtocol, PORT_MAX } from "../../ip/protocol.ts";
-import type { PortMapping } from "../../rules/host-ports/mapping.ts";
-import type { Masquerade } from "../../rules/host-ports/records.ts";
+import { foldRuns, type PortMapping } from "../../rules/host-ports/mapping.ts";
+import type { Masquerade, PortOptions } from "../../rules/host-ports/publication.ts";
+import { CHAIN_LENGTH } from "../../rules/upstream-names.ts";
+import type { BackendRequest } from "../../rules/writer/host-tables.ts";
 
-/** Keeps a call within the memory that docs/reliability.md states, and the lock free for other pods. */
-const MAPPING_LIMIT = 16000;
-
+/** How many mappings a pod may have, where a run of consecutive ports counts as one. It bounds a call's memory. */
+const RUN_LIMIT = 20000;
 const DEFAULT_MARK_BIT = 13;
 
 export const PORTMAP_OPTIONS = "snat masqAll markMasqBit externalSetMarkChain conditionsV4 conditionsV6 backend";
 
 export interface PortmapConfig {
   readonly mappings: readonly PortMapping[];
-  readonly masquerade: Masquerade;
-  readonly markBit: number;
-  readonly namesBackend: boolean;
-  /** An option that only upstream's plugin can carry out, if there is one. */
-  readonly needsUpstream: Field | undefined;
+  readonly options: PortOptions;
 }
 
 function anyInteger(field: Field): number {
@@ -40,20 +38,19 @@ function parseMapping(item: Field): PortMapping {
   const protocol = parseProtocol(field.string());
   if (protocol === undefined)
     throw field.invalid(`unknown protocol ${quoted(field.string())}`, 'use "tcp", "udp" or "sctp"');
-  return { protocol, hostIP: item.get("hostIP").address(), hostPort, containerPort };
+  return { protocol, hostIP: item.get("hostIP").address(), hostPort, containerPort, count: 1 };
 }
 
 function parseMappings(field: Field): PortMapping[] {
-  const count = field.value.items.length;
-  if (count > MAPPING_LIMIT) {
-    throw field.invalid(`too many port mappings: ${count}`, `list at most ${MAPPING_LIMIT}, or use the host's network`);
-  }
-  return field.items().map((item) => parseMapping(item));
+  const mappings = foldRuns(field.items().map((item) => parseMapping(item)));
+  if (mappings.length <= RUN_LIMIT) return mappings;
+  const remedy = `list at most ${RUN_LIMIT} ports or runs of consecutive ports, or use the host's network`;
+  throw field.invalid(`too many port mappings: ${mappings.length}`, remedy);
 }
 
-/** For DEL, which must not fail on a bad config: the mappings that an ADD could have made. */
-export function usableMappings(conf: NetConf): PortMapping[] {
-  return mappingsIfValid(conf.root.peek("runtimeConfig").peek("portMappings"));
+/** Whether the runtime has sent any mappings. It never fails, since DEL must not on a bad config. */
+export function hasMappings(conf: NetConf): boolean {
+  return conf.root.peek("runtimeConfig").peek("portMappings").isPresent();
 }
 
 export function mappingsIfValid(field: Field): PortMapping[] {
@@ -95,9 +92,7 @@ function rawOptions(root: Field): RawOption[] {
   return options;
 }
 
-function validateBackend(field: Field, options: readonly RawOption[]): void {
-  if (!field.isPresent()) return;
-  const backend = field.string();
+function validateBackend(field: Field, backend: string, options: readonly RawOption[]): void {
   const strangers = options.filter((option) => option.backend !== backend);
   const other = strangers.at(0)?.backend;
   if (other !== undefined) {
@@ -110,19 +105,46 @@ function validateBackend(field: Field, options: readonly RawOption[]): void {
   }
 }
 
+/** A line break would end the rule in either program's input. nft also has other signs that end or hide a rule. */
+function parseConditions(field: Field, backend: BackendRequest): string[] {
+  const forbidden = backend === "nftables" ? ["\n", "\r", ";", "#"] : ["\n", "\r"];
+  return field.items().map((item) => {
+    const word = item.string();
+    const sign = forbidden.find((candidate) => word.includes(candidate));
+    if (sign === undefined) return word;
+    throw item.invalid(`a condition cannot hold ${quoted(sign)}`, "write the words of one rule's match, and no more");
+  });
+}
+
+function parseMarkChain(field: Field): string {
+  const name = field.string();
+  if (name === "" || (isIdentifier(name) && name.length <= CHAIN_LENGTH)) return name;
+  throw field.invalid(`invalid chain name ${quoted(name)}`, 'name a chain of the nat table, such as "KUBE-MARK-MASQ"');
+}
+
+/** Options that are written in the words of one backend's program choose that backend. */
+function parseBackend(root: Field): BackendRequest {
+  const field = root.get("backend");
+  const options = rawOptions(root);
+  const first = options.at(0);
+  const backend = field.isPresent() || first === undefined ? field.string() : first.backend;
+  if (field.isPresent() || first !== undefined) validateBackend(field, backend, options);
+  return backend === "iptables" ? "iptables" : backend === "nftables" ? "nftables" : "automatic";
+}
+
 export function parsePortmapConfig(conf: NetConf): PortmapConfig {
   const root = conf.root;
   const markBit = parseMarkBit(root);
-  const backend = root.get("backend");
-  const options = rawOptions(root);
-  validateBackend(backend, options);
+  const backend = parseBackend(root);
   const snat = root.get("snat");
   const wanted: Masquerade = root.get("masqAll").boolean() ? "all" : "local";
-  return {
-    mappings: parseMappings(root.get("runtimeConfig").get("portMappings")),
+  const options: PortOptions = {
     masquerade: snat.isPresent() && !snat.boolean() ? "none" : wanted,
     markBit,
-    namesBackend: backend.string() === "nftables",
-    needsUpstream: options.at(0)?.field ?? (backend.string() === "iptables" ? backend : undefined),
+    markChain: parseMarkChain(root.get("externalSetMarkChain")),
+    backend,
+    conditionsV4: parseConditions(root.get("conditionsV4"), backend),
+    conditionsV6: parseConditions(root.get("conditionsV6"), backend),
   };
+  return { mappings: parseMappings(root.get("runtimeConfig").get("portMappings")), options };
 }

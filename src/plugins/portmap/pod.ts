@@ -7,7 +7,8 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { listAllAddresses } from "../../netlink/route/address.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import type { Publication } from "../../rules/host-ports/records.ts";
+import type { AddressTest } from "../../rules/host-ports/edit.ts";
+import type { Publication } from "../../rules/host-ports/publication.ts";
 import { EINVAL, errnoOf } from "../../sys/errno.ts";
 import { isAbsence } from "../../sys/files.ts";
 import { type Namespace, openNamespace } from "../../sys/namespace.ts";
@@ -51,24 +52,40 @@ export function findPodVeth(routes: Netlink, call: Call, result: Result): Link |
   });
 }
 
-export function publicationOf(call: Call, config: PortmapConfig, result: Result, veth: Link | undefined): Publication {
+export function publicationOf(call: Call, config: PortmapConfig, result: Result, vethIndex: number): Publication {
+  const { options, mappings } = config;
   return {
     owner: call.attachment,
-    netns: call.netns,
     addresses: podAddresses(result, call.attachment.ifName),
-    masquerade: config.masquerade,
-    markBit: config.markBit,
-    namesBackend: config.namesBackend,
-    veth: veth === undefined ? undefined : { index: veth.index, name: veth.name },
+    vethIndex,
+    options,
+    mappings,
   };
 }
 
 /** The addresses of the pod's other interfaces, or undefined if its namespace is gone. */
-export function siblingAddresses(call: Call): string[] | undefined {
+function siblingAddresses(call: Call): string[] | undefined {
   return inPod<string[]>(call.netns, (_namespace, socket) => {
     const own = linkByName(socket, call.attachment.ifName)?.index ?? 0;
     return listAllAddresses(socket)
       .filter((address) => address.linkIndex !== own)
       .map((address) => address.prefix.address.text);
   });
+}
+
+/**
+ * Rules name only the container, so those that lead to another of its interfaces must be told apart by their address. The
+ * pod is entered on first use. If it is gone, any address but the `own` ones counts, unless those are unknown too.
+ */
+export function siblingTest(call: Call, own: () => Prefix[]): AddressTest {
+  let hasLooked = false;
+  let siblings: string[] | undefined;
+  return (target) => {
+    if (!hasLooked) siblings = siblingAddresses(call);
+    hasLooked = true;
+    const found = siblings;
+    if (found !== undefined) return found.includes(target.text);
+    const addresses = own();
+    return addresses.length > 0 && !addresses.some(({ address }) => address.equals(target));
+  };
 }

@@ -1,28 +1,27 @@
-// The lock on a host namespace's host ports, and in the same file the stamp that says whether records and kernel agree.
-// Its four lines are the format and the boot, the fingerprint of the rules as we left them, "settled" or "changing",
-// and the host addresses that ports may be bound to. No program runs, and no table of flows is read, while the
-// lock is held.
-import { openLocked } from "../../cni/lock.ts";
-import { type File, openIfPresent } from "../../sys/file.ts";
-import { openWithDirectories } from "../../sys/files.ts";
+// The ledger lets an ADD see quickly that nobody has flushed or reloaded the rules of host ports since they were last
+// compared with the live pods. It is one file for each host namespace, with two lines: the format and the boot, and then the
+// fingerprint that the rules had at that comparison. Without a ledger of this version, the comparison is simply made again.
+import { FAMILIES } from "../../ip/address.ts";
+import { nftFamily } from "../../netlink/nftables/expressions.ts";
+import { SystemError } from "../../sys/errno.ts";
+import { overwrite, readTextIfPresent } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
-import { decodeText } from "../../sys/outside-text.ts";
-import type { HostPort } from "./elements.ts";
-import { HOST_PORT_DIRECTORY, unlessShutOut } from "./records.ts";
+import { TABLE_NAME } from "../own-table.ts";
+import type { HostTables } from "../writer/host-tables.ts";
+import { DISPATCH_CHAIN, MASQUERADE_CHAIN } from "./layout.ts";
+import { OLD_DISPATCH_CHAIN } from "./old-maps.ts";
+import { UPSTREAM_TABLE } from "./published.ts";
+import { HOST_PORT_DIRECTORY } from "./records.ts";
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 const SIZE_LIMIT = 1024 * 1024;
-export const HOST_IP_LIMIT = 16;
-const SETTLED = "settled";
 
-export interface Stamp {
-  /** Undefined if we have made no rules in this boot, or the file was lost. */
-  readonly fingerprint: string | undefined;
-  /** False after a call that was killed while it made the kernel agree with the records. */
-  readonly isSettled: boolean;
-  /** Every hostIP of a port, and perhaps some of deleted ones. A list that is longer than HOST_IP_LIMIT is incomplete. */
-  readonly hostIPs: readonly string[];
-}
+/** The fingerprint of a host that has no rules of host ports at all. */
+export const NO_RULES = "none";
+/** Stands for a fingerprint that is not known. It equals that of no rules. */
+export const UNKNOWN_RULES = "unknown";
+/** Ends the fingerprint if there are host ports in iptables-legacy, where only a program can tell whether they have changed. */
+const LEGACY_MARK = " legacy";
 
 function ledgerPath(): string {
   return `${HOST_PORT_DIRECTORY}/.ledger-${ownNamespaceInode()}`;
@@ -32,65 +31,47 @@ function heading(): string {
   return `${FORMAT_VERSION} ${bootId()}`;
 }
 
-function stampIn(file: File): Stamp {
-  const lines = decodeText(file.readAll(SIZE_LIMIT)).split("\n");
-  const isOurs = lines.length > 4 && lines[0] === heading();
-  const hostIPs = (lines[3] ?? "").split(" ").filter((text) => text !== "");
-  return { hostIPs, fingerprint: isOurs ? (lines[1] ?? "") : undefined, isSettled: isOurs && lines[2] === SETTLED };
-}
-
-/** Takes no lock. Undefined if no port was ever published here. */
-export function peekAtStamp(): Stamp | undefined {
-  const opened = unlessShutOut<File | undefined>(undefined, () => openIfPresent(ledgerPath(), "read"));
-  if (opened === undefined) return undefined;
-  using file = opened;
-  return stampIn(file);
-}
-
-export function vouchesFor(stamp: Stamp, fingerprint: string): boolean {
-  return stamp.isSettled && stamp.fingerprint === fingerprint;
-}
-
-/** Holds the lock until it is disposed of. */
-export class Ledger {
-  readonly #file: File;
-
-  constructor() {
-    this.#file = openLocked(() => openWithDirectories(ledgerPath(), "update-or-create", 0o600, 0o700));
-  }
-
-  [Symbol.dispose](): void {
-    this.#file.close();
-  }
-
-  stamp(): Stamp {
-    return stampIn(this.#file);
-  }
-
-  /** What a longer stamp leaves behind this one is never read. */
-  #write(fingerprint: string, state: string, hostIPs: readonly string[]): void {
-    const addresses = hostIPs.slice(0, HOST_IP_LIMIT + 1).join(" ");
-    this.#file.writeAt(Buffer.from(`${heading()}\n${fingerprint}\n${state}\n${addresses}\n`), 0);
-  }
-
-  /** Says that records and kernel agree, under the rules with this fingerprint. */
-  settle(fingerprint: string, hostIPs: readonly string[]): void {
-    this.#write(fingerprint, SETTLED, hostIPs);
-  }
-
-  /** Sends the next call down the slow path, should this one be killed. */
-  unsettle(): void {
-    const { fingerprint, isSettled } = this.stamp();
-    if (fingerprint !== undefined && isSettled) this.#write(fingerprint, "changing", []);
+export function readLedger(): string {
+  try {
+    const lines = (readTextIfPresent(ledgerPath(), SIZE_LIMIT) ?? "").split("\n");
+    return lines.length > 2 && lines[0] === heading() ? (lines[1] ?? "") : UNKNOWN_RULES;
+  } catch (error) {
+    if (error instanceof SystemError) return UNKNOWN_RULES;
+    throw error;
   }
 }
 
-/** Those that are `known` already, and then those of `ports`, each once. */
-export function hostIPsOf(known: readonly string[], ports: readonly HostPort[]): string[] {
-  const all = new Set<string>(known);
-  for (const { forward } of ports) {
-    const hostIP = forward.hostIP;
-    if (hostIP !== undefined) all.add(hostIP.text);
+/** A ledger that cannot be written costs the next call time, and nothing else. */
+export function writeLedger(fingerprint: string): void {
+  try {
+    overwrite(ledgerPath(), `${heading()}\n${fingerprint}\n`);
+  } catch (error) {
+    if (!(error instanceof SystemError)) throw error;
   }
-  return [...all];
+}
+
+/**
+ * The handles of each table that holds host ports, and of two of its shared rules. The kernel never hands out a table's
+ * handle twice, nor a rule's within a table. So the text changes when someone flushes the table or loads a saved copy.
+ */
+export function fingerprintRules(host: HostTables, hasLegacyPorts: boolean): string {
+  let text = "";
+  for (const family of FAMILIES) {
+    for (const { name, handle } of host.nft.tables(nftFamily(family))) {
+      if (name === UPSTREAM_TABLE) text += ` ${family}:${handle}`;
+      if (name !== "nat" && name !== TABLE_NAME) continue;
+      const table = host.open(name === "nat" ? "iptables-nft" : "nftables", family, "nat");
+      const entries = table.rules("PREROUTING").filter((rule) => rule.mayMention(DISPATCH_CHAIN));
+      const hasOldMaps = name === TABLE_NAME && table.hasChain(OLD_DISPATCH_CHAIN);
+      if (entries.length === 0 && !hasOldMaps) continue;
+      const rules = [...entries, ...table.rules(MASQUERADE_CHAIN)].map((rule) => rule.identity());
+      text += ` ${family}:${handle}:${rules.join(",")}${hasOldMaps ? ":old" : ""}`;
+    }
+  }
+  if (hasLegacyPorts) text += LEGACY_MARK;
+  return text === "" ? NO_RULES : text;
+}
+
+export function mentionsLegacy(fingerprint: string): boolean {
+  return fingerprint.endsWith(LEGACY_MARK);
 }

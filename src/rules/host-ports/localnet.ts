@@ -1,42 +1,87 @@
-// A packet from 127.0.0.1 may leave for a pod, and its answer come back, only on a link with route_localnet.
-import { linkByIndex } from "../../netlink/route/link.ts";
+// Host ports on 127.0.0.1. The kernel lets such a packet leave for a pod, and its answer come back, only on a link that has
+// route_localnet. But that also lets whatever is behind the link reach the node's own services on 127.0.0.1, so the link is
+// guarded twice:
+//
+// - A firewall rule drops what arrives for 127.0.0.0/8. It comes before NAT, so the answers of host ports pass.
+// - Traffic-control filters, which no flush of the firewall removes, drop what has an address in 127.0.0.0/8 on the wire.
+//   A bridge cannot test the destination of what it receives: br_netfilter has translated an answer back by then.
+import { bestEffort } from "../../cni/steps.ts";
+import type { Address } from "../../ip/address.ts";
+import { destinationOffset, sourceOffset } from "../../netlink/nftables/expressions.ts";
+import { listAddressesOf } from "../../netlink/route/address.ts";
+import { type Link, linkByIndex } from "../../netlink/route/link.ts";
+import { hasLoopbackFilter, newLoopbackFilter } from "../../netlink/route/loopback-filter.ts";
+import { hasClsactQdisc, newClsactQdisc } from "../../netlink/route/qdisc.ts";
 import { routeTo } from "../../netlink/route/route-lookup.ts";
-import type { Netlink } from "../../netlink/socket.ts";
+import { KernelError, type Netlink } from "../../netlink/socket.ts";
+import { EEXIST } from "../../sys/errno.ts";
 import { ensureSysctl, readSysctl } from "../../sys/sysctl.ts";
-import type { HostPort } from "./elements.ts";
+import type { RuleTable } from "../writer/rule-table.ts";
+import { IptablesRule } from "../writer/rule.ts";
+import { loopbackPrefix } from "./layout.ts";
 
-function settingOf(linkName: string): string {
-  return `ipv4/conf/${linkName}/route_localnet`;
+function settingOf(link: Link): string {
+  return `ipv4/conf/${link.name}/route_localnet`;
 }
 
-/** One port for each address that packets from 127.0.0.1 are forwarded to. */
-function onePerTarget(ports: readonly HostPort[]): HostPort[] {
-  const byTarget = new Map<string, HostPort>();
-  for (const port of ports) {
-    if (port.marking !== undefined && port.forward.target.family === 4) byTarget.set(port.forward.target.text, port);
+export function isOpenToLocalhost(link: Link): boolean {
+  return readSysctl(settingOf(link)) === "1";
+}
+
+/**
+ * The link on which the host reaches the pod directly: its veth, its bridge, or a link in its subnet. Undefined if the route
+ * leads elsewhere, as it does to the uplink while the pod's bridge is gone.
+ */
+export function linkToPod(routes: Netlink, address: Address, vethIndex: number): Link | undefined {
+  const route = routeTo(routes, address);
+  const link = route.gateway === undefined && !route.isLocal ? linkByIndex(routes, route.linkIndex) : undefined;
+  if (link === undefined || link.index === vethIndex) return link;
+  if (vethIndex !== 0 && linkByIndex(routes, vethIndex)?.master === link.index) return link;
+  // A VLAN's gateway is a veth that stays on the host.
+  if (vethIndex !== 0 && (link.kind !== "veth" || link.peerNamespace !== undefined)) return undefined;
+  return listAddressesOf(routes, link.index, 4).some(({ prefix }) => prefix.contains(address)) ? link : undefined;
+}
+
+export function hasFilters(routes: Netlink, link: Link): boolean {
+  return hasLoopbackFilter(routes, link.index, "outgoing");
+}
+
+/** It does nothing if the kernel has no such filters, or if the link has a qdisc that takes none for what it sends. */
+function addFilters(routes: Netlink, link: Link): void {
+  const operation = `guard 127.0.0.1 on ${link.name}`;
+  const source = sourceOffset(4);
+  try {
+    const isNew = routes.changeUnless(EEXIST, operation, newClsactQdisc(link.index));
+    if (!isNew && !hasClsactQdisc(routes, link.index)) return;
+    const received = link.kind === "bridge" ? [source] : [source, destinationOffset(4)];
+    routes.change(operation, newLoopbackFilter(link.index, "incoming", received));
+    routes.change(operation, newLoopbackFilter(link.index, "outgoing", [source]));
+  } catch (error) {
+    if (!(error instanceof KernelError)) throw error;
   }
-  return [...byTarget.values()];
 }
 
-export function openLocalnet(routes: Netlink, ports: readonly HostPort[]): void {
-  for (const port of onePerTarget(ports)) {
-    const link = linkByIndex(routes, routeTo(routes, port.forward.target).linkIndex);
-    if (link !== undefined) ensureSysctl(settingOf(link.name), "1");
-  }
-}
-
-/** A port of each pod that 127.0.0.1 cannot reach, because its bridge is gone or was made anew. */
-export function closedToLocalnet(routes: Netlink, ports: readonly HostPort[]): HostPort[] {
-  return onePerTarget(ports).filter((port) => {
-    const link = linkByIndex(routes, routeTo(routes, port.forward.target).linkIndex);
-    return link === undefined || readSysctl(settingOf(link.name)) === "0";
+/** A pod's own veth goes with the pod, so one rule serves all veths whose names begin alike. */
+function addRule(table: RuleTable, link: Link, isPodsOwn: boolean): void {
+  const rule = new IptablesRule("PREROUTING", "DROP");
+  rule.inInterface = isPodsOwn ? `${link.name.slice(0, 4)}+` : link.name;
+  rule.destination = loopbackPrefix(4);
+  rule.comment = "flannelette: route_localnet is only for host ports";
+  table.edit(`guard 127.0.0.1 on ${link.name}`, (edit) => {
+    if (!table.hasRule(rule)) edit.insert(rule);
   });
 }
 
-/** It leaves out pods that are still without a bridge: their route leads to the uplink, which must stay closed. */
-export function reopenLocalnet(routes: Netlink, ports: readonly HostPort[]): void {
-  openLocalnet(
-    routes,
-    ports.filter((port) => routeTo(routes, port.forward.target).gateway === undefined),
-  );
+/** `mangle` is IPv4's mangle table. `mayAddQdisc` is false if a later plugin would fail on a link that has a qdisc. */
+export function guardLink(routes: Netlink, mangle: RuleTable, link: Link, mayAddQdisc: boolean): void {
+  const isPodsOwn = link.kind === "veth" && link.peerNamespace !== undefined;
+  if ((link.kind === "bridge" || link.kind === "veth") && mayAddQdisc) addFilters(routes, link);
+  bestEffort(`keep what is behind ${link.name} from 127.0.0.1`, () => {
+    addRule(mangle, link, isPodsOwn);
+  });
+}
+
+/** The link must have been guarded. */
+export function openToLocalhost(link: Link): void {
+  ensureSysctl(settingOf(link), "1");
 }

@@ -1,14 +1,17 @@
 // What a host port is, as a runtime asks for it and as the kernel carries it out.
 import { type Address, type Family, unspecifiedAddress } from "../../ip/address.ts";
-import { protocolName } from "../../ip/protocol.ts";
+import { endpoint, PORT_MAX, protocolName } from "../../ip/protocol.ts";
+import type { PortRange } from "../writer/rule.ts";
 
-/** One entry of `portMappings`. */
+/** One entry of `portMappings`, or a run of entries whose host ports and container ports both count up. */
 export interface PortMapping {
   readonly protocol: number;
   /** Undefined means every local address. 0.0.0.0 and :: mean every one of that family. */
   readonly hostIP: Address | undefined;
   readonly hostPort: number;
   readonly containerPort: number;
+  /** How many ports the run has. */
+  readonly count: number;
 }
 
 /** A mapping in one family, with the pod's address filled in. */
@@ -19,69 +22,141 @@ export interface Forward {
   readonly hostPort: number;
   readonly target: Address;
   readonly containerPort: number;
+  readonly count: number;
 }
 
-/** Undefined if the mapping is for the other family. */
-export function forwardTo(mapping: PortMapping, target: Address): Forward | undefined {
-  const given = mapping.hostIP;
-  if (given !== undefined && given.family !== target.family) return undefined;
-  const hostIP = given === undefined || given.isUnspecified() ? undefined : given;
-  const { protocol, hostPort, containerPort } = mapping;
-  return { protocol, hostIP, hostPort, target, containerPort };
+/**
+ * A pod with more mappings than this has its runs of ports written as ranges. Upstream's CHECK looks for each port's own
+ * rule, and so would fail such a pod, but it would need minutes to find out.
+ */
+const FOLDING_THRESHOLD = 2048;
+
+function continues(run: PortMapping, next: PortMapping): boolean {
+  const isSameKind = run.protocol === next.protocol && run.hostIP?.text === next.hostIP?.text;
+  return (
+    isSameKind && run.hostPort + run.count === next.hostPort && run.containerPort + run.count === next.containerPort
+  );
 }
 
-/** One number for a port of a protocol in a family. */
-export function portId(family: Family, protocol: number, port: number): number {
-  return (family << 24) | (protocol << 16) | port;
+/** Joins the mappings of a pod that has very many into runs. Those with a hostIP come first. */
+export function foldRuns(mappings: PortMapping[]): PortMapping[] {
+  if (mappings.length <= FOLDING_THRESHOLD) return mappings;
+  const hostIPs = new Map<string, number>();
+  const rank = ({ protocol, hostIP, hostPort }: PortMapping): number => {
+    if (hostIP !== undefined && !hostIPs.has(hostIP.text)) hostIPs.set(hostIP.text, hostIPs.size);
+    const group = hostIP === undefined ? mappings.length : (hostIPs.get(hostIP.text) ?? 0);
+    return (group * 256 + protocol) * (PORT_MAX + 1) + hostPort;
+  };
+  const runs: PortMapping[] = [];
+  for (const next of mappings.sort((a, b) => rank(a) - rank(b))) {
+    const run = runs.pop();
+    if (run !== undefined && continues(run, next)) {
+      const { protocol, hostIP, hostPort, containerPort } = run;
+      runs.push({ protocol, hostIP, hostPort, containerPort, count: run.count + next.count });
+    } else {
+      if (run !== undefined) runs.push(run);
+      runs.push(next);
+    }
+  }
+  return runs;
 }
 
-export function portIdOf(forward: Forward): number {
-  return portId(forward.target.family, forward.protocol, forward.hostPort);
+/** The mappings that are for the target's family. */
+export function forwardsTo(mappings: readonly PortMapping[], target: Address): Forward[] {
+  const forwards: Forward[] = [];
+  for (const { protocol, hostIP, hostPort, containerPort, count } of mappings) {
+    if (hostIP !== undefined && hostIP.family !== target.family) continue;
+    const address = hostIP === undefined || hostIP.isUnspecified() ? undefined : hostIP;
+    forwards.push({ protocol, hostIP: address, hostPort, target, containerPort, count });
+  }
+  return forwards;
 }
 
-/** Equal for two forwards that claim just the same packets. */
-export function claimOf(forward: Forward): string {
-  return `${portIdOf(forward)} ${forward.hostIP?.text ?? ""}`;
+export function hostPortsOf(forward: Forward): PortRange {
+  return { first: forward.hostPort, last: forward.hostPort + forward.count - 1 };
 }
 
-/** Forwards, by the packets that they claim. */
-export class Claims {
-  readonly #ports = new Set<number>();
-  readonly #claims = new Set<string>();
+/** Sets of ports, each under a key. */
+class PortSets {
+  readonly #sets = new Map<string, { readonly ports: Set<number> }>();
 
-  add(forward: Forward): void {
-    this.#ports.add(portIdOf(forward));
-    this.#claims.add(claimOf(forward));
+  add(key: string, { first, last }: PortRange): void {
+    const set = this.#sets.get(key) ?? { ports: new Set<number>() };
+    this.#sets.set(key, set);
+    for (let port = first; port <= last; port++) set.ports.add(port);
   }
 
-  hasPort(id: number): boolean {
-    return this.#ports.has(id);
+  /** How many ports of the range are in the key's set. */
+  count(key: string, range: PortRange): number {
+    const set = this.#sets.get(key);
+    if (set === undefined) return 0;
+    let count = 0;
+    for (let port: number = range.first; port <= range.last; port++) if (set.ports.has(port)) count++;
+    return count;
+  }
+}
+
+const ANY_ADDRESS = "any";
+
+function claimKey(family: Family, protocol: number, hostIP: string): string {
+  return `${family} ${protocol} ${hostIP}`;
+}
+
+/** The packets that some forwards claim, wherever they lead them. */
+export class Claims {
+  readonly #ports = new PortSets();
+
+  constructor(forwards: readonly Forward[]) {
+    for (const forward of forwards) this.add(forward);
+  }
+
+  add(forward: Forward): void {
+    const { target, protocol, hostIP } = forward;
+    this.#ports.add(claimKey(target.family, protocol, hostIP?.text ?? ""), hostPortsOf(forward));
+    this.#ports.add(claimKey(target.family, protocol, ANY_ADDRESS), hostPortsOf(forward));
+  }
+
+  #count(forward: Forward, hostIP: string): number {
+    return this.#ports.count(claimKey(forward.target.family, forward.protocol, hostIP), hostPortsOf(forward));
+  }
+
+  /** Whether any port of the range is claimed, on whatever address. */
+  touch(family: Family, protocol: number, range: PortRange): boolean {
+    return this.#ports.count(claimKey(family, protocol, ANY_ADDRESS), range) > 0;
   }
 
   /** Whether these claim every packet that `forward` does. */
   cover(forward: Forward): boolean {
-    const id = portIdOf(forward);
-    return this.#ports.has(id) && (this.#claims.has(`${id} `) || this.#claims.has(claimOf(forward)));
+    return (
+      this.#count(forward, "") === forward.count || this.#count(forward, forward.hostIP?.text ?? "") === forward.count
+    );
   }
 
   /** Whether these claim any packet that `forward` does. */
   overlap(forward: Forward): boolean {
-    return forward.hostIP === undefined ? this.#ports.has(portIdOf(forward)) : this.cover(forward);
+    const hostIP = forward.hostIP;
+    if (hostIP === undefined) return this.#count(forward, ANY_ADDRESS) > 0;
+    return this.#count(forward, "") + this.#count(forward, hostIP.text) > 0;
   }
 }
 
-export function claimsOf(forwards: readonly Forward[]): Claims {
-  const claims = new Claims();
-  for (const forward of forwards) claims.add(forward);
-  return claims;
+/** Equal for two forwards that do the same to the ports that they share. */
+function routeKey({ protocol, hostIP, hostPort, target, containerPort }: Forward): string {
+  return `${protocol} ${hostIP?.text ?? ""} ${target.text} ${containerPort - hostPort}`;
 }
 
-export function endpoint(address: Address, port: number): string {
-  return address.family === 4 ? `${address.text}:${port}` : `[${address.text}]:${port}`;
+/** Those of `wanted` that `found` do not carry out in full, however the ports are grouped into runs. */
+export function forwardsMissing(wanted: readonly Forward[], found: readonly Forward[]): Forward[] {
+  const present = new PortSets();
+  for (const forward of found) present.add(routeKey(forward), hostPortsOf(forward));
+  return wanted.filter((forward) => present.count(routeKey(forward), hostPortsOf(forward)) < forward.count);
 }
 
-/** Such as "tcp 0.0.0.0:8080 -> 10.244.1.2:80". */
+/** Such as "tcp 0.0.0.0:8080 -> 10.244.1.2:80", or "udp 0.0.0.0:5000-5999 -> 10.244.1.2:5000-5999". */
 export function describeForward(forward: Forward): string {
-  const host = endpoint(forward.hostIP ?? unspecifiedAddress(forward.target.family), forward.hostPort);
-  return `${protocolName(forward.protocol)} ${host} -> ${endpoint(forward.target, forward.containerPort)}`;
+  const { hostPort, containerPort, count } = forward;
+  const ports = (address: Address, first: number): string =>
+    `${endpoint(address, first)}${count === 1 ? "" : `-${first + count - 1}`}`;
+  const host = ports(forward.hostIP ?? unspecifiedAddress(forward.target.family), hostPort);
+  return `${protocolName(forward.protocol)} ${host} -> ${ports(forward.target, containerPort)}`;
 }

@@ -1,91 +1,44 @@
-// The record of an attachment's host ports: one line of JSON, in a file that is named by the attachment's tag. It is
-// written before the first element and removed after the last, and it is what ports are restored from. It lies in /run
-// because it ends with the boot, as the rules do. Only the holder of the ledger's lock changes one.
+// The record of an attachment's host ports, from which they are restored after a flush. It is one line of JSON, in a file
+// that is named by the attachment's tag. It lies in /run because it ends with the boot, as the rules do.
+//
+//   {"version":2,"boot":"dcef210b-…","hostNamespace":4026532438,"network":"cbr0","container":"3f1c…","interface":"eth0",
+//    "veth":3,"addresses":["10.244.1.2/24"],"masquerade":"local","markBit":13,"markChain":"","backend":"automatic",
+//    "conditionsV4":[],"conditionsV6":[],"addedAt":1798178333396,"closing":false,"mappings":"tcp 8080 80 * 1"}
+//
+// Mappings stand between commas, and each is protocol, host port, container port, hostIP and the number of ports in the
+// run. Version 1 has a list of mappings without that number, and `namesBackend` for "backend":"nftables".
+//
+// Nothing depends on a record: /run may be full, and another runtime on the host may have a /run of its own. No lock guards
+// one either, so a reader may find it torn, and then takes it for unreadable.
 import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
-import { Field, UINT32_MAX } from "../../cni/config-field.ts";
+import { UINT32_MAX } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
-import type { Prefix } from "../../ip/prefix.ts";
 import { isPort, parseProtocol, protocolName } from "../../ip/protocol.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
-import { linkByIndex } from "../../netlink/route/link.ts";
-import type { Netlink } from "../../netlink/socket.ts";
 import { EACCES, EFBIG, errnoOf } from "../../sys/errno.ts";
 import { listDirectory, overwrite, readBytesIfPresent, removeIfPresent, statusIfPresent } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
-import { type HostPort, labelOf } from "./elements.ts";
-import { claimOf, forwardTo, type PortMapping } from "./mapping.ts";
-import { markingOf } from "./shared-rules.ts";
+import { Field } from "../../cni/config-field.ts";
+import { foldRuns, type PortMapping } from "./mapping.ts";
+import type { PortOptions, Publication } from "./publication.ts";
 
 export const HOST_PORT_DIRECTORY = "/run/flannelette/portmap";
 
-const FORMAT_VERSION = 1;
-const SIZE_LIMIT = 4 * 1024 * 1024;
-
-/** Which clients of a port are masqueraded: none, those that could not be answered otherwise, or all. */
-export type Masquerade = "none" | "local" | "all";
-
-export interface PodVeth {
-  readonly index: number;
-  readonly name: string;
-}
-
-/** What one ADD asks for. */
-export interface Publication {
-  readonly owner: Attachment;
-  readonly netns: string;
-  /** At most one of each family. */
-  readonly addresses: readonly Prefix[];
-  readonly masquerade: Masquerade;
-  readonly markBit: number;
-  /** Whether the config says `"backend": "nftables"`. Upstream has to be told so when it takes the ports over. */
-  readonly namesBackend: boolean;
-  /** The host's end of the pod's veth, if it has one. */
-  readonly veth: PodVeth | undefined;
-}
+const FORMAT_VERSION = 2;
+const SIZE_LIMIT = 8 * 1024 * 1024;
 
 export interface HostPortRecord {
   readonly publication: Publication;
-  /** Without those that a later ADD has taken. */
-  readonly mappings: readonly PortMapping[];
-  /** It decides between two records that claim one port, which only a killed call leaves. */
+  /** After a flush, pods get their ports back in this order, so that each port goes to the pod that had it. */
   readonly addedAt: number;
   /** A DEL has begun, so these ports are not to be restored. */
   readonly isClosing: boolean;
 }
 
-export function markingFor(publication: Publication, address: Prefix): string | undefined {
-  if (publication.masquerade === "none") return undefined;
-  return markingOf(publication.markBit, publication.masquerade === "all" ? undefined : address);
-}
-
-/** Of two mappings that claim the same packets, the first counts. */
-export function portsOf(publication: Publication, mappings: readonly PortMapping[]): HostPort[] {
-  const label = labelOf(publication.owner, publication.veth?.name);
-  const ports: HostPort[] = [];
-  const claimed = new Set<string>();
-  for (const address of publication.addresses) {
-    const marking = markingFor(publication, address);
-    for (const mapping of mappings) {
-      const forward = forwardTo(mapping, address.address);
-      if (forward === undefined) continue;
-      const claim = claimOf(forward);
-      if (!claimed.has(claim)) ports.push({ forward, marking, label });
-      claimed.add(claim);
-    }
-  }
-  return ports;
-}
-
-/** Whether the pod is proven dead. One that has no veth never is. */
-export function hasEnded(routes: Netlink, record: HostPortRecord): boolean {
-  const veth = record.publication.veth;
-  return veth !== undefined && linkByIndex(routes, veth.index)?.kind !== "veth";
-}
-
-/** A rootless caller may see root's directory. It cannot enter it, and so has no ports in it. */
-export function unlessShutOut<T>(nothing: T, read: () => T): T {
+/** A rootless caller may see root's directory. It cannot enter it, and so has no files in it. */
+export function ignoringEacces<T>(nothing: T, read: () => T): T {
   try {
     return read();
   } catch (error) {
@@ -98,29 +51,26 @@ function pathOf(tag: string): string {
   return `${HOST_PORT_DIRECTORY}/${tag}`;
 }
 
-function formatMapping({ protocol, hostIP, hostPort, containerPort }: PortMapping): string {
-  return `${protocolName(protocol)} ${hostPort} ${containerPort} ${hostIP?.text ?? "*"}`;
+function formatMapping({ protocol, hostIP, hostPort, containerPort, count }: PortMapping): string {
+  return `${protocolName(protocol)} ${hostPort} ${containerPort} ${hostIP?.text ?? "*"} ${count}`;
 }
 
-function parseMapping(field: Field): PortMapping {
-  const words = field.string().split(" ");
+function parseMapping(text: string, field: Field): PortMapping {
+  const words = text.split(" ");
   const protocol = parseProtocol(words[0] ?? "");
   const hostPort = parseDecimal(words[1] ?? "");
   const containerPort = parseDecimal(words[2] ?? "");
   const hostIP = parseAddress(words[3] ?? "");
-  if (
-    protocol === undefined ||
-    !isPort(hostPort) ||
-    !isPort(containerPort) ||
-    (hostIP === undefined && words[3] !== "*")
-  ) {
+  const count = parseDecimal(words[4] ?? "1");
+  const fits = (first: number): boolean => isPort(first) && count > 0 && isPort(first + count - 1);
+  if (protocol === undefined || !fits(hostPort) || !fits(containerPort) || (hostIP === undefined && words[3] !== "*")) {
     throw field.invalid("damaged record", "it is no mapping");
   }
-  return { protocol, hostIP, hostPort, containerPort };
+  return { protocol, hostIP, hostPort, containerPort, count };
 }
 
-export function writeHostPortRecord({ publication, mappings, addedAt, isClosing }: HostPortRecord): void {
-  const { owner, veth } = publication;
+export function writeHostPortRecord({ publication, addedAt, isClosing }: HostPortRecord): void {
+  const { owner, options } = publication;
   const line = JSON.stringify({
     version: FORMAT_VERSION,
     boot: bootId(),
@@ -128,48 +78,57 @@ export function writeHostPortRecord({ publication, mappings, addedAt, isClosing 
     network: owner.network,
     container: owner.containerId,
     interface: owner.ifName,
-    netns: publication.netns,
-    veth: veth?.index,
-    vethName: veth?.name,
+    veth: publication.vethIndex,
     addresses: publication.addresses.map((address) => address.text),
-    masquerade: publication.masquerade,
-    markBit: publication.markBit,
-    namesBackend: publication.namesBackend,
+    masquerade: options.masquerade,
+    markBit: options.markBit,
+    markChain: options.markChain,
+    backend: options.backend,
+    conditionsV4: options.conditionsV4,
+    conditionsV6: options.conditionsV6,
     addedAt,
     closing: isClosing,
-    mappings: mappings.map((mapping) => formatMapping(mapping)),
+    mappings: publication.mappings.map((mapping) => formatMapping(mapping)).join(","),
   });
   overwrite(pathOf(attachmentTag(owner)), `${line}\n`);
 }
 
-function decode(root: Field): HostPortRecord {
+function decodeOptions(root: Field): PortOptions {
   const masquerade = root.get("masquerade").string();
-  const index = root.get("veth").integer(1, UINT32_MAX);
+  const backend = root.get("namesBackend").boolean() ? "nftables" : root.get("backend").string();
+  return {
+    masquerade: masquerade === "none" ? "none" : masquerade === "all" ? "all" : "local",
+    markBit: root.get("markBit").integer(0, 31),
+    markChain: root.get("markChain").string(),
+    backend: backend === "nftables" ? "nftables" : backend === "iptables" ? "iptables" : "automatic",
+    conditionsV4: root.get("conditionsV4").strings(),
+    conditionsV6: root.get("conditionsV6").strings(),
+  };
+}
+
+function decodeMappings(field: Field): PortMapping[] {
+  const isList = field.value.kind === "list";
+  const mappings = (isList ? field.strings() : field.string().split(",")).map((text) => parseMapping(text, field));
+  return isList ? foldRuns(mappings) : mappings;
+}
+
+function decode(root: Field): HostPortRecord {
   const publication: Publication = {
     owner: {
       network: root.get("network").string(),
       containerId: root.get("container").string(),
       ifName: root.get("interface").string(),
     },
-    netns: root.get("netns").string(),
     addresses: root
       .get("addresses")
       .items()
       .map((item) => item.prefix()),
-    masquerade: masquerade === "none" ? "none" : masquerade === "all" ? "all" : "local",
-    markBit: root.get("markBit").integer(0, 31),
-    namesBackend: root.get("namesBackend").boolean(),
-    veth: index === 0 ? undefined : { index, name: root.get("vethName").string() },
+    vethIndex: root.get("veth").integer(0, UINT32_MAX),
+    options: decodeOptions(root),
+    mappings: decodeMappings(root.get("mappings")),
   };
-  return {
-    publication,
-    mappings: root
-      .get("mappings")
-      .items()
-      .map((item) => parseMapping(item)),
-    addedAt: root.get("addedAt").integer(0, Number.MAX_SAFE_INTEGER),
-    isClosing: root.get("closing").boolean(),
-  };
+  const addedAt = root.get("addedAt").integer(0, Number.MAX_SAFE_INTEGER);
+  return { publication, addedAt, isClosing: root.get("closing").boolean() };
 }
 
 /**
@@ -187,7 +146,8 @@ export interface RecordFile {
 }
 
 function stateOf(root: Field): RecordState {
-  if (root.get("version").integer(1, UINT32_MAX) !== FORMAT_VERSION) return "unreadable";
+  const version = root.get("version").integer(1, UINT32_MAX);
+  if (version === 0 || version > FORMAT_VERSION) return "unreadable";
   if (root.get("boot").string() !== bootId()) return "expired";
   return root.get("hostNamespace").integer(0, Number.MAX_SAFE_INTEGER) === ownNamespaceInode() ? "current" : "foreign";
 }
@@ -209,33 +169,40 @@ export function readRecordFile(tag: string): RecordFile | undefined {
     return attachmentTag(record.publication.owner) === tag ? { tag, state, record } : unreadable;
   } catch (error) {
     if (error instanceof CniError || errnoOf(error) === EFBIG) return unreadable;
+    if (errnoOf(error) === EACCES) return undefined;
     throw error;
   }
 }
 
+/** The owner's record, unless its DEL has begun. */
+export function openRecordOf(owner: Attachment): HostPortRecord | undefined {
+  const record = readRecordFile(attachmentTag(owner))?.record;
+  return record === undefined || record.isClosing ? undefined : record;
+}
+
 export function hasRecordFile(tag: string): boolean {
-  return unlessShutOut(false, () => statusIfPresent(pathOf(tag)) !== undefined);
+  return ignoringEacces(false, () => statusIfPresent(pathOf(tag)) !== undefined);
 }
 
 export function removeRecordFile(tag: string): void {
   removeIfPresent(pathOf(tag));
 }
 
-/** Of this host namespace. */
+/** The files of this host namespace. */
 export function listRecordFiles(): RecordFile[] {
   const files: RecordFile[] = [];
-  for (const name of unlessShutOut<string[]>([], () => listDirectory(HOST_PORT_DIRECTORY))) {
+  for (const name of ignoringEacces<string[]>([], () => listDirectory(HOST_PORT_DIRECTORY))) {
     const file = name.startsWith(".") ? undefined : readRecordFile(name);
     if (file !== undefined) files.push(file);
   }
   return files;
 }
 
-/** Those that can be read, apart from any whose DEL has begun. It takes no lock. */
+/** The records that can be read, oldest first, apart from any whose DEL has begun. */
 export function listHostPortRecords(): HostPortRecord[] {
   const records: HostPortRecord[] = [];
   for (const { record } of listRecordFiles()) {
     if (record !== undefined && !record.isClosing) records.push(record);
   }
-  return records;
+  return records.sort((a, b) => a.addedAt - b.addedAt);
 }

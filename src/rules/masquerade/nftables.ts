@@ -1,12 +1,13 @@
-// Masquerade in tables of our own. Each pod subnet has a set of pod addresses, and one rule:
+// Masquerade in tables of our own, for a host without iptables and for a config that asks for nftables. Each pod subnet has a set of pod addresses, and one rule:
 //
 //   ip saddr @pods-10.244.1.0/24 ip daddr != 10.244.1.0/24 ip daddr != 224.0.0.0/4 masquerade
 import { type Attachment, attachmentTag, escapeName, networkTag } from "../../cni/attachment.ts";
 import { Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
+import type { Request } from "../../netlink/codec.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import type { StoredElement } from "../../netlink/nftables/decode.ts";
-import { type SetElement, Table } from "../../netlink/nftables/table.ts";
+import type { SetElement, Table } from "../../netlink/nftables/table.ts";
 import { EEXIST, ENOENT, errnoOf } from "../../sys/errno.ts";
 import { ownTable } from "../own-table.ts";
 import type { OwnerFilter } from "../owner-filter.ts";
@@ -128,7 +129,23 @@ export function sweepMasquerade(nft: Nftables, filter: OwnerFilter): void {
   }
 }
 
-/** Whether some ADD has masqueraded through nftables since the last flush, which shows that this kernel can. */
-export function hasMasqueradeTable(nft: Nftables): boolean {
-  return FAMILIES.some((family) => nft.hasTable(ownTable(family)));
+/** Removes the sets that have no pod left, with their chains, and a table that then holds nothing. */
+export function removeEmptyMasqueradeSets(nft: Nftables): void {
+  for (const family of FAMILIES) {
+    const table = ownTable(family);
+    nft.commitPlanned("remove empty masquerade sets", (): Request[] => {
+      const empty = nft
+        .setNames(table)
+        .filter((set) => set.startsWith(NAME_PREFIX) && nft.elements(table, set).length === 0);
+      if (empty.length === 0) return [];
+      const chains = nft.chains(table.family).filter((chain) => chain.table === table.name);
+      if (chains.every((chain) => empty.includes(chain.name))) return [table.delete()];
+      return empty.flatMap((name) => [
+        table.ensureChain(name),
+        table.flushChain(name),
+        table.deleteChain(name),
+        table.deleteSet(name),
+      ]);
+    });
+  }
 }

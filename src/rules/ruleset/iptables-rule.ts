@@ -2,6 +2,7 @@
 import { parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { parsePrefix } from "../../ip/prefix.ts";
+import { iptablesWords } from "../writer/parse.ts";
 import { type Field, Load } from "./load.ts";
 import { PROTOCOLS, TCP_FLAGS } from "./names.ts";
 import { isNeighbourDiscovery } from "./packet.ts";
@@ -23,19 +24,6 @@ const HEADER_MATCHES: readonly string[] = ["rt", "frag", "hbh", "dst", "ah", "mh
 /** They change nothing that a later rule or a route depends on. */
 const HARMLESS_TARGETS =
   " AUDIT CHECKSUM CLASSIFY CONNSECMARK DSCP ECN IDLETIMER LED LOG NFLOG RATEEST SECMARK SET TCPMSS TCPOPTSTRIP TEE TOS TRACE ULOG ";
-
-/** Splits at spaces outside double quotes. The quotes stay, so that a comment is never taken for an option. */
-export function iptablesWords(line: string): string[] {
-  const words: string[] = [];
-  let isQuoted = false;
-  for (const piece of line.split(" ")) {
-    if (isQuoted) words.push(`${words.pop() ?? ""} ${piece}`);
-    else if (piece !== "") words.push(piece);
-    const quotes = piece.split("\\\\").join("").split('\\"').join("").split('"').length - 1;
-    if (quotes % 2 === 1) isQuoted = !isQuoted;
-  }
-  return words;
-}
 
 /** Their value is free text, which iptables-save leaves unquoted even if it begins with a hyphen. */
 function takesText(option: string): boolean {

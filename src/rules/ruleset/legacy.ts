@@ -4,7 +4,7 @@ import { parsePrefix } from "../../ip/prefix.ts";
 import { NF_IP_PRI_FILTER, NF_IP_PRI_MANGLE, NF_IP_PRI_RAW, NF_IP_PRI_SECURITY } from "../../netlink/nftables/abi.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { decodeText, runProgram } from "../../sys/outside-text.ts";
-import { findLegacySave, iptablesName } from "../iptables.ts";
+import { findIptablesProgram, iptablesName } from "../writer/programs.ts";
 import { addIptablesWords } from "./iptables-rule.ts";
 import { HOOK_NAMES, type HookName } from "./packet.ts";
 import { nftFamilyName } from "./rule-ref.ts";
@@ -16,7 +16,7 @@ const NEWLINE = 0x0a;
 
 /** Unlike `iptables -S`, the save program makes no lock file. */
 function save(family: Family, table: string): Buffer {
-  const program = findLegacySave(family);
+  const program = findIptablesProgram(family, "legacy", "save");
   if (program === undefined)
     throw new Error(`the legacy ${table} table is in use, but ${iptablesName(family)}-legacy-save is missing`);
   const outcome = runProgram(program, ["-t", table], TIMEOUT_MS);

@@ -1,6 +1,6 @@
 // What chained plugins have left behind or lost: host-port rules, and ifb devices.
 import { strayIfbs } from "../../attachments/ifb.ts";
-import { claimsOf, describeForward } from "../../rules/host-ports/mapping.ts";
+import { Claims, describeForward } from "../../rules/host-ports/mapping.ts";
 import { type Directories, toolCommand } from "../node/directories.ts";
 import { isPortOf } from "../node/host-ports.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";
@@ -29,7 +29,7 @@ export function checkHostPorts(area: Area, faults: FaultLog, snapshot: NetworkSn
   const { wanted, published } = hostPorts;
   area.notes.push(wanted.length === 0 ? "none" : counted(wanted.length, "port"));
   // A port that another pod has taken is not lost, and its path says whose it is now.
-  const claims = claimsOf(published.map((port) => port.forward));
+  const claims = new Claims(published.map((port) => port.forward));
   for (const port of wanted) {
     if (!claims.cover(port.forward)) faults.add(lostPortFault(snapshot, port));
   }

@@ -1,4 +1,4 @@
-// iptables' exemptions from NAT, which our masquerade would not heed.
+// iptables' exemptions from NAT, which masquerade does not heed when the config asks for nftables.
 import { FAMILIES } from "../../ip/address.ts";
 import type { Firewall } from "../../rules/ruleset/firewall.ts";
 import type { Network } from "../node/network.ts";
@@ -11,7 +11,7 @@ function masqueradesWithNftables(network: Network): boolean {
   const isUndecided = network.isFlannel && network.env === undefined;
   const options = isUndecided ? network.entry.peek("delegate") : network.delegate.root;
   const backend = options.peek("ipMasqBackend").stringOr("");
-  return network.usesBridge() && options.peek("ipMasq").isTrue() && backend !== "iptables";
+  return network.usesBridge() && options.peek("ipMasq").isTrue() && backend === "nftables";
 }
 
 export function checkNatExemptions(findings: Findings, network: Network, firewall: Firewall): void {
@@ -26,7 +26,7 @@ export function checkNatExemptions(findings: Findings, network: Network, firewal
       "nat-exemption",
       "iptables exempts traffic from NAT, but the plugin's nftables table masquerades it all the same",
       someOf(rules.map((rule) => quoteRule(rule))),
-      `set ipMasqBackend: "iptables" (${network.optionPath("ipMasqBackend")} in ${network.entryPath()}), then recreate the pods`,
+      `remove the option, or set ipMasqBackend: "iptables" (${network.optionPath("ipMasqBackend")} in ${network.entryPath()}), then recreate the pods`,
     );
   }
 }

@@ -1,7 +1,6 @@
 // Each pod by itself, as CHECK would look at it.
-import { NFT_MASQUERADE } from "../../attachments/veth-alias.ts";
+import { isMasqueradeWhole } from "../../attachments/masquerade.ts";
 import { addressesHeldBy } from "../../attachments/veth-inventory.ts";
-import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";
 import { describePod, type Pod } from "../node/pods.ts";
 import { Fault } from "../paths/fault.ts";
@@ -14,8 +13,9 @@ import type { FaultLog } from "./fault-log.ts";
 
 function checkMasquerade(faults: FaultLog, snapshot: NetworkSnapshot, pod: Pod): void {
   const owner = pod.owner;
-  if (owner === undefined || pod.port.alias?.rules.includes(NFT_MASQUERADE) !== true) return;
-  if (!pod.addresses.every((address) => isMasqueraded(snapshot.host.nft, owner, address)))
+  const alias = pod.port.alias;
+  if (owner === undefined || alias === undefined) return;
+  if (!pod.addresses.every((address) => isMasqueradeWhole(snapshot.host.tables, owner, alias, address)))
     faults.add(lostMasqueradeFault(snapshot, pod));
 }
 

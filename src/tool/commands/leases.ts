@@ -1,11 +1,10 @@
 // flannelette leases
-import { protocolName } from "../../ip/protocol.ts";
+import { endpoint, protocolName } from "../../ip/protocol.ts";
 import { type Json, JSON_NULL, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
 import { Sockets } from "../../plugins/portmap/sockets.ts";
-import { listHostPorts } from "../../rules/host-ports/elements.ts";
-import { endpoint, type Forward } from "../../rules/host-ports/mapping.ts";
-import { listUpstreamHostPorts } from "../../rules/host-ports/upstream.ts";
+import type { Forward } from "../../rules/host-ports/mapping.ts";
 import type { Directories } from "../node/directories.ts";
+import { listPublishedPorts } from "../node/host-ports.ts";
 import { type LeaseReport, reportLeases, requireNetworks, type Usage, usageOf } from "../node/lease-report.ts";
 import type { Network } from "../node/network.ts";
 import { type Report, stringOrNull, tabulate } from "../report/report.ts";
@@ -47,13 +46,19 @@ export function doubtsOf(entries: readonly LeaseReport[]): string[] {
   return [...doubts];
 }
 
+function singlePorts({ protocol, hostIP, hostPort, target, containerPort, count }: Forward): Forward[] {
+  const ports: Forward[] = [];
+  for (let i = 0; i < count; i++) {
+    ports.push({ protocol, hostIP, hostPort: hostPort + i, target, containerPort: containerPort + i, count: 1 });
+  }
+  return ports;
+}
+
 /** Ours and upstream's, as the kernel has them. Undefined if we may not read the firewall. */
 function readForwards(): Forward[] | undefined {
   try {
     using sockets = new Sockets();
-    const nft = sockets.nft;
-    const ours = listHostPorts(nft).map((port) => port.forward);
-    const all = [...ours, ...listUpstreamHostPorts(nft, true).map((port) => port.forward)];
+    const all = listPublishedPorts(sockets.tables).flatMap(({ forward }) => singlePorts(forward));
     return all.sort((a, b) => a.hostPort - b.hostPort || a.protocol - b.protocol);
   } catch {
     return undefined;

@@ -1,12 +1,15 @@
 // flannelette uninstall
 import { FLANNEL, keptPath, PORTMAP } from "../../cni/plugin-names.ts";
+import { FAMILIES } from "../../ip/address.ts";
 import { jsonStrings } from "../../json/value.ts";
+import { Sockets } from "../../plugins/portmap/sockets.ts";
 import { PLUGINS } from "../../plugins/registry.ts";
-import { TABLE_NAME } from "../../rules/own-table.ts";
+import { ownTable, TABLE_NAME } from "../../rules/own-table.ts";
+import { nftFamilyName } from "../../rules/ruleset/rule-ref.ts";
 import { EACCES, EPERM, errnoOf } from "../../sys/errno.ts";
 import { nameExists } from "../install/atomic-files.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
-import { handOverHostPorts, warnOfOrphanedHostPorts } from "../install/handover.ts";
+import { vacateOwnTable } from "../install/own-table.ts";
 import { Plan } from "../install/plan.ts";
 import { Remains } from "../install/remains.ts";
 import { hasSuccessor, planRestore } from "../install/restore.ts";
@@ -54,10 +57,17 @@ function planNames(plan: Plan, directories: Directories, findings: Findings): vo
   }
 }
 
+/** The commands that remove those of our tables that exist. */
+function cleanUpCommands(): string[] {
+  using sockets = new Sockets();
+  const present = FAMILIES.filter((family) => sockets.nft.hasTable(ownTable(family)));
+  return present.map((family) => `nft delete table ${nftFamilyName(family)} ${TABLE_NAME}`);
+}
+
 function sayCleanUp(report: Report, cleanUp: readonly string[]): void {
   report.gap();
-  report.say("Running pods keep their network. If flannelette masqueraded pods, they still need its tables.");
-  report.say("Once the last pod that it added is gone, remove those that `nft list tables` shows:");
+  report.say("Running pods keep their network, and may still need our nftables tables.");
+  report.say("Once the last pod that flannelette added is gone, remove them:");
   for (const command of cleanUp) report.say(`  ${command}`);
 }
 
@@ -84,29 +94,30 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   planNames(plan, directories, findings);
   if (!plan.isEmpty() || isOursAt(tool)) warnOfMissing(findings, binDir);
   const portmap = `${binDir}/${PORTMAP}`;
-  const hasUpstreamPortmap = hasSuccessor(portmap);
   const hadOurPortmap = isOursAt(portmap) || nameExists(keptPath(portmap));
   plan.carryOut(report, isDryRun);
 
+  let cleanUp: string[] = [];
   try {
-    if (hasUpstreamPortmap) report.isFine = handOverHostPorts(report, findings, binDir, isDryRun);
-    else if (hadOurPortmap && !isOursAt(portmap)) warnOfOrphanedHostPorts(findings, binDir);
+    if (hasSuccessor(portmap) || !isOursAt(portmap))
+      report.isFine = vacateOwnTable(report, findings, directories, isDryRun);
+    cleanUp = cleanUpCommands();
   } catch (error) {
     // Being refused is no failure: a rootless installation is removed from outside its namespaces.
     report.isFine = errnoOf(error) === EPERM || errnoOf(error) === EACCES;
     const fix = "if pods have host ports, run uninstall again as root, in the runtime's own namespaces";
     if (hadOurPortmap || !report.isFine)
-      findings.warning("not-checked", "host ports could not be handed back", reasonOf(error), fix);
+      findings.warning("not-checked", "our nftables tables could not be read", reasonOf(error), fix);
   }
   // The tool stays for as long as it has to be run again.
   const isFinished = report.isFine && !findings.list.some((finding) => finding.id === "plugin-kept");
   if (isFinished && isOursAt(tool)) plan.remove(tool, "this tool");
   plan.carryOut(report, isDryRun);
 
-  const cleanUp = plan.isEmpty() ? [] : ["ip", "ip6"].map((family) => `nft delete table ${family} ${TABLE_NAME}`);
+  if (plan.isEmpty()) cleanUp = [];
   report.set("cleanUp", jsonStrings(cleanUp));
-  if (!plan.isEmpty()) sayCleanUp(report, cleanUp);
-  else if (isFinished) report.say(`flannelette is not installed in ${binDir}`);
+  if (cleanUp.length > 0) sayCleanUp(report, cleanUp);
+  if (plan.isEmpty() && isFinished) report.say(`flannelette is not installed in ${binDir}`);
   sayRemains(report, directories, findings, !plan.isEmpty());
   findings.addTo(report);
 }

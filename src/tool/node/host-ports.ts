@@ -1,14 +1,15 @@
 // The host ports that a network's pods should have, and those that the kernel has, whichever portmap made them.
-import { attachmentKey, networkTag } from "../../cni/attachment.ts";
+import { attachmentKey } from "../../cni/attachment.ts";
 import { PORTMAP } from "../../cni/plugin-names.ts";
 import type { Family } from "../../ip/address.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { mappingsIfValid } from "../../plugins/portmap/config.ts";
-import { listHostPorts } from "../../rules/host-ports/elements.ts";
-import { claimOf, claimsOf, type Forward, forwardTo, type PortMapping } from "../../rules/host-ports/mapping.ts";
+import { Claims, type Forward, forwardsTo, type PortMapping } from "../../rules/host-ports/mapping.ts";
+import { listOldPorts } from "../../rules/host-ports/old-maps.ts";
+import { listAllPublished } from "../../rules/host-ports/published.ts";
 import { type HostPortRecord, listHostPortRecords } from "../../rules/host-ports/records.ts";
-import { listUpstreamHostPorts } from "../../rules/host-ports/upstream.ts";
-import { findLegacySave, hasLegacyNat, iptablesName } from "../../rules/iptables.ts";
+import { HostTables } from "../../rules/writer/host-tables.ts";
+import { findIptablesProgram, hasLegacyTable, iptablesName } from "../../rules/writer/programs.ts";
 import type { Network } from "./network.ts";
 import type { Pod } from "./pods.ts";
 
@@ -16,6 +17,7 @@ import type { Pod } from "./pods.ts";
 export interface PublishedPort {
   readonly forward: Forward;
   readonly containerId: string | undefined;
+  readonly network: string | undefined;
 }
 
 export interface WantedPort {
@@ -32,16 +34,31 @@ export interface HostPorts {
 
 export const NO_HOST_PORTS: HostPorts = { wanted: [], published: [] };
 
-/** Of each claim the first, as portmap takes them. */
-function forwardsOf(pod: Pod, mappings: readonly PortMapping[]): Forward[] {
-  const forwards = new Map<string, Forward>();
-  for (const { address } of pod.addresses) {
-    for (const mapping of mappings) {
-      const forward = forwardTo(mapping, address);
-      if (forward !== undefined && !forwards.has(claimOf(forward))) forwards.set(claimOf(forward), forward);
-    }
+/** Every host port of the node, oldest first in each table. */
+export function listPublishedPorts(tables: HostTables): PublishedPort[] {
+  const ports: PublishedPort[] = [];
+  for (const published of listAllPublished(tables, true)) {
+    const containerId = published.containerId === "" ? undefined : published.containerId;
+    const network = published.network === "" ? undefined : published.network;
+    for (const forward of published.forwards()) ports.push({ forward, containerId, network });
   }
-  return [...forwards.values()];
+  for (const old of listOldPorts(tables.nft)) {
+    for (const forward of old.forwards())
+      ports.push({ forward, containerId: old.owner?.containerId, network: old.owner?.network });
+  }
+  return ports;
+}
+
+/** Of two mappings for the same packets, only the first counts. */
+function forwardsOf(pod: Pod, mappings: readonly PortMapping[]): Forward[] {
+  const claimed = new Set<string>();
+  return pod.addresses
+    .flatMap(({ address }) => forwardsTo(mappings, address))
+    .filter(({ target, protocol, hostIP, hostPort }) => {
+      const count = claimed.size;
+      claimed.add(`${target.family} ${protocol} ${hostIP?.text ?? ""} ${hostPort}`);
+      return claimed.size > count;
+    });
 }
 
 export function isPortOf(pod: Pod, port: PublishedPort): boolean {
@@ -58,20 +75,16 @@ function wantedFromUpstream(network: Network, pod: Pod, upstream: readonly Publi
   return upstream.filter((port) => isPortOf(pod, port)).map((port) => port.forward);
 }
 
-/** Without the program, as in our own image, upstream's ports in iptables-legacy would look lost. */
+/** Without the program, as in our own image, ports in iptables-legacy would look lost. */
 function requireLegacyInSight(family: Family): void {
-  if (hasLegacyNat(family) && findLegacySave(family) === undefined)
+  if (hasLegacyTable(family, "nat") && findIptablesProgram(family, "legacy", "save") === undefined)
     throw new Error(`the legacy nat table is in use, but ${iptablesName(family)}-legacy-save is missing`);
 }
 
 export function readHostPorts(nft: Nftables, network: Network, pods: readonly Pod[]): HostPorts {
   const isInSubnet = ({ target }: Forward): boolean => network.subnets().some((subnet) => subnet.contains(target));
-  const upstream = listUpstreamHostPorts(nft, true)
-    .filter((port) => port.network === network.conf.name || isInSubnet(port.forward))
-    .map(({ forward, containerId }): PublishedPort => ({ forward, containerId }));
-  const ours = listHostPorts(nft)
-    .filter((port) => port.label.networkTag() === networkTag(network.conf.name))
-    .map(({ forward, label }): PublishedPort => ({ forward, containerId: label.owner()?.containerId }));
+  const all = listPublishedPorts(new HostTables(nft));
+  const published = all.filter((port) => port.network === network.conf.name || isInSubnet(port.forward));
   const records = new Map<string, HostPortRecord>();
   for (const record of listHostPortRecords()) records.set(attachmentKey(record.publication.owner), record);
 
@@ -80,12 +93,18 @@ export function readHostPorts(nft: Nftables, network: Network, pods: readonly Po
     const owner = pod.owner;
     const record = owner === undefined ? undefined : records.get(attachmentKey(owner));
     const forwards =
-      record === undefined ? wantedFromUpstream(network, pod, upstream) : forwardsOf(pod, record.mappings);
-    for (const forward of forwards) wanted.push({ forward, pod, isOurs: record !== undefined });
+      record === undefined ? wantedFromUpstream(network, pod, published) : forwardsOf(pod, record.publication.mappings);
+    // podman sends a container's mappings to each of its networks. The first to get them serves the port.
+    const own = all.filter((port) => port.containerId !== undefined && port.containerId === owner?.containerId);
+    const firstOwn = own.findIndex((port) => isPortOf(pod, port));
+    const servedBySibling = new Claims(own.slice(0, Math.max(firstOwn, 0)).map((port) => port.forward));
+    for (const forward of forwards) {
+      if (!servedBySibling.cover(forward)) wanted.push({ forward, pod, isOurs: record !== undefined });
+    }
   }
-  const claims = claimsOf(upstream.map((port) => port.forward));
-  for (const { forward, isOurs } of wanted) {
-    if (!isOurs && !claims.cover(forward)) requireLegacyInSight(forward.target.family);
+  const claims = new Claims(published.map((port) => port.forward));
+  for (const { forward } of wanted) {
+    if (!claims.cover(forward)) requireLegacyInSight(forward.target.family);
   }
-  return { wanted, published: [...upstream, ...ours] };
+  return { wanted, published };
 }

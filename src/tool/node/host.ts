@@ -19,6 +19,7 @@ import { type RouteAnswer, routeTo } from "../../netlink/route/route-lookup.ts";
 import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import type { HostFacts } from "../../rules/ruleset/packet.ts";
+import { HostTables } from "../../rules/writer/host-tables.ts";
 import { readText } from "../../sys/files.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
 import { shellWord } from "../report/wording.ts";
@@ -38,6 +39,7 @@ export class HostSnapshot {
   /** Stays open, for route look-ups. */
   readonly socket: Netlink;
   readonly nft = new Nftables();
+  readonly tables = new HostTables(this.nft);
   readonly inventory: VethInventory;
   readonly addresses: readonly LinkAddress[];
   /** Of every table but the local one. */

@@ -1,6 +1,6 @@
 // A host port that does not lead to its pod.
 import { protocolName } from "../../ip/protocol.ts";
-import { portIdOf } from "../../rules/host-ports/mapping.ts";
+import { Claims } from "../../rules/host-ports/mapping.ts";
 import type { Packet } from "../../rules/ruleset/packet.ts";
 import type { RuleRef } from "../../rules/ruleset/rule-ref.ts";
 import { isPortOf, type PublishedPort, type WantedPort } from "../node/host-ports.ts";
@@ -32,9 +32,9 @@ export function describeDeadOwner(snapshot: NetworkSnapshot, { containerId }: Pu
 export function hiddenPortFault(snapshot: NetworkSnapshot, port: WantedPort, packet: Packet, rule: RuleRef): Fault {
   const rival = snapshot.hostPorts.published.find(
     ({ forward }) =>
-      portIdOf(forward) === portIdOf(port.forward) &&
       forward.target.equals(packet.destination) &&
-      forward.containerPort === packet.destinationPort,
+      forward.containerPort - forward.hostPort === packet.destinationPort - port.forward.hostPort &&
+      new Claims([forward]).overlap(port.forward),
   );
   const hidden = (summary: string, cause: string, remedy: Remedy): Fault =>
     new Fault(

@@ -4,7 +4,7 @@ import { ZERO_MAC } from "../../ip/mac.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { forwardingSysctl } from "../../plugins/bridge/gateway.ts";
-import { iptablesName } from "../../rules/iptables.ts";
+import { iptablesName } from "../../rules/writer/programs.ts";
 import { toolCommand } from "../node/directories.ts";
 import type { HostSnapshot } from "../node/host.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";

@@ -1,6 +1,7 @@
 // Mending host ports: ours from their records, and upstream's from the runtime's cache.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import type { HostVeth } from "../../attachments/veth-inventory.ts";
+import { type DamagedPorts, healHostPorts, PortComparison } from "../../attachments/host-ports/heal.ts";
+import type { PortHost } from "../../attachments/host-ports/port-host.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { asNetConf, type Call } from "../../cni/call.ts";
 import { runPlugin } from "../../cni/delegate.ts";
@@ -8,76 +9,67 @@ import { PORTMAP } from "../../cni/plugin-names.ts";
 import { resultText } from "../../cni/result-print.ts";
 import { parseJson } from "../../json/parse.ts";
 import { jsonObject } from "../../json/value.ts";
-import { reopenLocalnet } from "../../rules/host-ports/localnet.ts";
-import { claimsOf, describeForward } from "../../rules/host-ports/mapping.ts";
-import { hostPortDamage, restoreHostPorts } from "../../rules/host-ports/restore.ts";
-import {
-  listUpstreamHostPorts,
-  removeUpstreamHostPorts,
-  type UpstreamHostPort,
-} from "../../rules/host-ports/upstream.ts";
-import { onlyOwners } from "../../rules/owner-filter.ts";
+import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
+import { isOpenToLocalhost, linkToPod } from "../../rules/host-ports/localnet.ts";
+import { Claims, describeForward, type Forward, forwardsMissing } from "../../rules/host-ports/mapping.ts";
+import { forwardsOf } from "../../rules/host-ports/publication.ts";
 import { reportLeases } from "../node/lease-report.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";
-import { pluginConf } from "../node/network.ts";
+import { type Network, pluginConf } from "../node/network.ts";
+import { describeContainer } from "../node/pods.ts";
 import { type OwnPod, whileAlive } from "./own-pods.ts";
 import { type Defect, leftOver, lost, type RepairPlan } from "./plan.ts";
 
-/** Of every network. */
-export function planOurHostPorts(plan: RepairPlan, snapshot: NetworkSnapshot): void {
-  const { brokenChain, missing, stale, closed } = hostPortDamage(snapshot.host.nft, snapshot.host.socket);
-  const defects: Defect[] = [
-    ...stale.map((port) => leftOver("host-port", describeForward(port.forward), port.label.owner()?.containerId)),
-    ...missing.map((port) =>
-      lost("host-port", describeForward(port.forward), "missing", port.label.owner()?.containerId),
-    ),
-  ];
-  if (brokenChain !== undefined && missing.length === 0) {
-    defects.push(lost("host-port", `chain ${brokenChain}`, "damaged", undefined));
-  }
-  plan.add(defects, (host) => {
-    restoreHostPorts(host.nft, host.socket);
-  });
-  const unreachable = closed.map((port) =>
-    lost("host-port", describeForward(port.forward), "closed to 127.0.0.1", port.label.owner()?.containerId),
-  );
-  plan.add(unreachable, (host) => {
-    reopenLocalnet(host.socket, closed);
-  });
-}
-
-/**
- * Upstream's rules that lead into this network for a container that has no pod here. The rules are read before the
- * leases and links, since a pod gets those first. Where something that may be the pod is in sight, its rules stay.
- */
-function findStaleUpstreamPorts(snapshot: NetworkSnapshot): UpstreamHostPort[] {
-  const { network } = snapshot;
-  const ports = listUpstreamHostPorts(snapshot.host.nft, true).filter(
-    (port) => port.network === network.conf.name || snapshot.subnets.some((own) => own.contains(port.forward.target)),
-  );
-  if (ports.length === 0) return [];
-  const holders = new Map<string, string>();
+/** The lease tells whose an address is when upstream's bridge has attached the pod, since its veth has no alias. */
+function portHostOf(host: HostNetwork, network: Network): PortHost {
+  const owners = new Map<string, Attachment>();
   for (const { lease, state } of reportLeases(network)) {
-    if (state !== "dead") holders.set(lease.address.text, lease.owner.containerId);
+    if (state !== "dead" && lease.owner.containerId !== "") owners.set(lease.address.text, lease.owner);
   }
-  using host = network.openHostNetwork();
-  const inventory = host.inventory();
-  const hasUnknownPod = inventory.foreignPortsOn(host.bridge).some((port) => port.addresses.length === 0);
-  if (!inventory.isComplete) return [];
-  return ports.filter(({ forward, containerId }) => {
-    if (containerId === undefined) return false;
-    const holder = holders.get(forward.target.text);
-    if (holder !== undefined && holder !== "") return holder !== containerId;
-    const isOthers = (port: HostVeth): boolean => (port.alias?.owner?.containerId ?? containerId) !== containerId;
-    return !hasUnknownPod && inventory.holdersOf(forward.target).every((port) => isOthers(port));
-  });
+  return { tables: host.tables, routes: host.socket, knownOwner: (address) => owners.get(address.text) };
 }
 
-function removeUpstreamPort(host: HostNetwork, stale: UpstreamHostPort): void {
-  const network = stale.network ?? host.conf.name;
-  const owner: Attachment = { network, containerId: stale.containerId ?? "", ifName: "" };
-  const leadsElsewhere = (port: UpstreamHostPort): boolean => !port.forward.target.equals(stale.forward.target);
-  removeUpstreamHostPorts(host.nft, onlyOwners(network, [owner]), true, leadsElsewhere);
+function damageOf({ publication, problem }: DamagedPorts, published: readonly Forward[]): Defect[] {
+  const containerId = publication.owner.containerId;
+  const missing = forwardsMissing(forwardsOf(publication), published);
+  if (missing.length === 0) return [lost("host-port", `of ${describeContainer(containerId)}`, problem, containerId)];
+  return missing.map((forward) => lost("host-port", describeForward(forward), "missing", containerId));
+}
+
+/** Plans the changes to the host ports of every network. Returns the ports of dead pods, which will go. */
+export function planRecordedHostPorts(plan: RepairPlan, snapshot: NetworkSnapshot): Forward[] {
+  using looking = snapshot.network.openHostNetwork();
+  const host = portHostOf(looking, snapshot.network);
+  const comparison = new PortComparison(host);
+  const defects: Defect[] = [];
+  const going: Forward[] = [];
+  for (const { ports, targets } of comparison.dead) {
+    for (const forward of ports.forwards()) {
+      if (!targets.some((target) => target.equals(forward.target))) continue;
+      going.push(forward);
+      defects.push(
+        leftOver("host-port", describeForward(forward), ports.containerId === "" ? undefined : ports.containerId),
+      );
+    }
+  }
+  const published = comparison.published.flatMap((ports) => ports.forwards());
+  for (const damaged of comparison.damaged) {
+    for (const defect of damageOf(damaged, published)) defects.push(defect);
+  }
+  for (const publication of comparison.live) {
+    const first = forwardsOf(publication).find((forward) => forward.target.family === 4);
+    if (first === undefined || publication.options.masquerade === "none") continue;
+    const link = linkToPod(host.routes, first.target, publication.vethIndex);
+    const isClosed = link === undefined ? publication.vethIndex !== 0 : !isOpenToLocalhost(link);
+    if (isClosed)
+      defects.push(lost("host-port", describeForward(first), "closed to 127.0.0.1", publication.owner.containerId));
+  }
+  const isHere = (forward: Forward): boolean => snapshot.subnets.some((subnet) => subnet.contains(forward.target));
+  plan.add(snapshot.isPrimary || going.some((forward) => isHere(forward)) ? defects : [], (mending) => {
+    writeLedger(UNKNOWN_RULES);
+    healHostPorts(portHostOf(mending, snapshot.network));
+  });
+  return going;
 }
 
 /** The ADD that the runtime sent to portmap for this pod. Undefined unless its cache and the config tell. */
@@ -99,16 +91,16 @@ function portmapCall(snapshot: NetworkSnapshot, { pod, owner }: OwnPod): Call | 
 }
 
 /** Upstream keeps no record, so the node's portmap, whichever that is now, gets the pod's ADD again. */
-function planLostUpstreamPorts(
+export function planLostUpstreamPorts(
   plan: RepairPlan,
   snapshot: NetworkSnapshot,
   pods: readonly OwnPod[],
-  stale: readonly UpstreamHostPort[],
+  stale: readonly Forward[],
 ): void {
   snapshot.readHostPorts();
   const { wanted, published } = snapshot.hostPorts;
-  const going = new Set<string>(stale.map((port) => describeForward(port.forward)));
-  const claims = claimsOf(
+  const going = new Set<string>(stale.map((forward) => describeForward(forward)));
+  const claims = new Claims(
     published.map((port) => port.forward).filter((forward) => !going.has(describeForward(forward))),
   );
   const missing = wanted.filter((port) => !port.isOurs && !claims.cover(port.forward));
@@ -123,14 +115,4 @@ function planLostUpstreamPorts(
       whileAlive(host, own, () => void runPlugin(PORTMAP, "ADD", call));
     });
   }
-}
-
-export function planUpstreamHostPorts(plan: RepairPlan, snapshot: NetworkSnapshot, pods: readonly OwnPod[]): void {
-  const stale = findStaleUpstreamPorts(snapshot);
-  for (const port of stale) {
-    plan.add([leftOver("host-port", describeForward(port.forward), port.containerId)], (host) => {
-      removeUpstreamPort(host, port);
-    });
-  }
-  planLostUpstreamPorts(plan, snapshot, pods, stale);
 }

@@ -1,15 +1,18 @@
 // Removing what dead pods left, apart from host ports.
+import { AddressHolders, noKnownOwners } from "../../attachments/address-holders.ts";
 import type { HostNetwork } from "../../attachments/host-network.ts";
 import { deleteIfbs, findIfb, strayIfbs, unusedIfbs } from "../../attachments/ifb.ts";
-import { masqueradedPods } from "../../attachments/masquerade.ts";
+import { iptablesNatTables, masqueradedPods, removeJumps, staleJumps } from "../../attachments/masquerade.ts";
 import { reclaimDead } from "../../attachments/reclaim.ts";
-import { Address } from "../../ip/address.ts";
+import { Address, FAMILIES } from "../../ip/address.ts";
+import { listMasqueradeJumps, type MasqueradeJump } from "../../rules/masquerade/iptables.ts";
 import {
   listMasqueradeEntries,
   type MasqueradeEntry,
   removeMasqueradeElement,
 } from "../../rules/masquerade/nftables.ts";
 import { staleMasqueradeEntries } from "../../rules/masquerade/restore.ts";
+import type { RuleTable } from "../../rules/writer/rule-table.ts";
 import { Churn } from "../checks/churn.ts";
 import { type LeaseReport, reportLeases } from "../node/lease-report.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";
@@ -41,9 +44,27 @@ function staleEntries(host: HostNetwork): MasqueradeEntry[] {
   return entries.length === 0 ? [] : staleMasqueradeEntries(entries, masqueradedPods(host.inventory()));
 }
 
+function planStaleJumps(plan: RepairPlan, looking: HostNetwork): void {
+  for (const table of FAMILIES.flatMap((family) => iptablesNatTables(looking.tables, family, true))) {
+    const find = (host: HostNetwork, inTable: RuleTable): MasqueradeJump[] =>
+      staleJumps(
+        listMasqueradeJumps(inTable, (_stored) => true),
+        new AddressHolders(host.socket, noKnownOwners()),
+      );
+    const defects = find(looking, table).map(({ source, containerId }) =>
+      leftOver("masquerade", `of ${source.address.text}`, containerId === "" ? undefined : containerId),
+    );
+    plan.add(defects, (host) => {
+      const current = host.tables.open(table.backend, table.family, "nat");
+      removeJumps(current, find(host, current));
+    });
+  }
+}
+
 /** Of every network. Loading a saved ruleset brings them back. */
 export function planStaleMasquerade(plan: RepairPlan): void {
   using looking = plan.network.openHostNetwork();
+  planStaleJumps(plan, looking);
   const defects = staleEntries(looking).map((entry) =>
     leftOver("masquerade", `of ${new Address(entry.key).text}`, undefined),
   );

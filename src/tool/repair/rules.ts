@@ -1,10 +1,9 @@
 // Giving live pods their masquerade and MAC spoof check back.
-import { masqueradeAgain } from "../../attachments/masquerade.ts";
+import { isMasqueradeWhole, masqueradeAgain } from "../../attachments/masquerade.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "../../attachments/veth-alias.ts";
 import { Address, type Family } from "../../ip/address.ts";
 import { parseMac } from "../../ip/mac.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { isMasqueraded } from "../../rules/masquerade/nftables.ts";
 import { Firewall } from "../../rules/ruleset/firewall.ts";
 import { firstPacket } from "../../rules/ruleset/packet.ts";
 import { enableSpoofCheck, listSpoofChecks } from "../../rules/spoof-check.ts";
@@ -45,10 +44,11 @@ function usesNftables({ pod }: OwnPod): boolean {
 
 export function planMasquerade(plan: RepairPlan, snapshot: NetworkSnapshot, pods: readonly OwnPod[]): void {
   using firewall = new Firewall(snapshot.host.facts());
-  const isLost = (own: OwnPod, address: Prefix): boolean =>
-    usesNftables(own)
-      ? !isMasqueraded(snapshot.host.nft, own.owner, address)
-      : usesIptables(own) && !mayBeTranslated(firewall, snapshot, address.address);
+  const isLost = (own: OwnPod, address: Prefix): boolean => {
+    const alias = own.pod.port.alias;
+    if (alias !== undefined) return !isMasqueradeWhole(snapshot.host.tables, own.owner, alias, address);
+    return usesIptables(own) && !mayBeTranslated(firewall, snapshot, address.address);
+  };
   const unmasqueraded = pods.filter((own) => own.pod.addresses.some((address) => isLost(own, address)));
   for (const own of unmasqueraded) {
     const rules = [usesNftables(own) ? NFT_MASQUERADE : IPTABLES_MASQUERADE];

@@ -8,7 +8,7 @@ import { requireNetworks } from "../node/lease-report.ts";
 import { NetworkSnapshot } from "../node/network-snapshot.ts";
 import { RuntimeCache } from "../node/runtime-cache.ts";
 import { planBridge } from "./bridge.ts";
-import { planOurHostPorts, planUpstreamHostPorts } from "./host-ports.ts";
+import { planLostUpstreamPorts, planRecordedHostPorts } from "./host-ports.ts";
 import { planDeadLeases, planStaleMasquerade, planStrayIfbs } from "./leftovers.ts";
 import { findOwnPods, type OwnPod } from "./own-pods.ts";
 import { RepairPlan } from "./plan.ts";
@@ -34,11 +34,9 @@ function planNetwork(snapshot: NetworkSnapshot, look: Look): RepairPlan {
   plan.attempt("the spoof checks", () => {
     planSpoofChecks(plan, snapshot, pods);
   });
-  plan.attempt("upstream's host ports", () => {
-    if (network.isRoutedByHost()) planUpstreamHostPorts(plan, snapshot, pods);
-  });
   plan.attempt("the host ports", () => {
-    if (isPrimary) planOurHostPorts(plan, snapshot);
+    const stale = planRecordedHostPorts(plan, snapshot);
+    if (network.isRoutedByHost()) planLostUpstreamPorts(plan, snapshot, pods, stale);
   });
   plan.attempt("the ifbs", () => {
     if (isPrimary) planStrayIfbs(plan, snapshot);

@@ -1,10 +1,10 @@
 // Naming a firewall rule to the operator, and the commands that get a packet past it.
 import type { Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { iptablesName } from "../../rules/iptables.ts";
-import { iptablesWords } from "../../rules/ruleset/iptables-rule.ts";
 import type { HookName, Protocol } from "../../rules/ruleset/packet.ts";
 import { nftFamilyName, OMISSION, type RuleRef } from "../../rules/ruleset/rule-ref.ts";
+import { iptablesWords } from "../../rules/writer/parse.ts";
+import { iptablesName } from "../../rules/writer/programs.ts";
 import { shellWord } from "./wording.ts";
 
 /** The packets to let through. What is undefined does not matter. */

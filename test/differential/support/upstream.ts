@@ -11,7 +11,6 @@ import {
   type Pod,
   type TestNode,
 } from "../../support/index.ts";
-import { toolPath } from "../../../scripts/tools/index.ts";
 
 const DIRECTORY = resolve(process.env.FLANNELETTE_UPSTREAM ?? UPSTREAM_PLUGINS);
 
@@ -35,13 +34,7 @@ export const VERSIONS = [
 
 /** Returns a PATH on which `iptables` and its kin are that variant, as update-alternatives would arrange. */
 export function chooseIptables(node: TestNode, variant: "nft" | "legacy") {
-  node.sh("mkdir /run/alternatives");
-  for (const family of ["iptables", "ip6tables"]) {
-    for (const verb of ["", "-save", "-restore"]) {
-      node.must(["ln", "-s", toolPath(`${family}-${variant}${verb}`), `/run/alternatives/${family}${verb}`]);
-    }
-  }
-  return `/run/alternatives:${TOOLS_PATH}`;
+  return node.useFirewall(`iptables-${variant}`);
 }
 
 /** What upstream's flannel hands to bridge, for the harness's subnet.env and `flannelConfig(delegate)`. */

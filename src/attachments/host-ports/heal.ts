@@ -1,0 +1,194 @@
+// Finding and mending what a flush, a reloaded ruleset or a vanished pod has done to the host ports. It reads every rule and
+// record, so an ADD does it only when the ledger says that the rules have been disturbed.
+import { attachmentTag } from "../../cni/attachment.ts";
+import { bestEffort, runAll } from "../../cni/steps.ts";
+import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
+import { listLinksOfKind } from "../../netlink/route/link.ts";
+import { type AddressTest, findDamage } from "../../rules/host-ports/edit.ts";
+import { endFlowsThrough } from "../../rules/host-ports/flows.ts";
+import { DISPATCH_CHAIN } from "../../rules/host-ports/layout.ts";
+import {
+  fingerprintRules,
+  mentionsLegacy,
+  NO_RULES,
+  readLedger,
+  UNKNOWN_RULES,
+  writeLedger,
+} from "../../rules/host-ports/ledger.ts";
+import { guardLink, hasFilters, isOpenToLocalhost } from "../../rules/host-ports/localnet.ts";
+import { describeForward, forwardsTo } from "../../rules/host-ports/mapping.ts";
+import { forwardsOf, type Publication } from "../../rules/host-ports/publication.ts";
+import { listAllPublished, type PublishedPorts } from "../../rules/host-ports/published.ts";
+import {
+  type HostPortRecord,
+  listRecordFiles,
+  openRecordOf,
+  readRecordFile,
+  removeRecordFile,
+} from "../../rules/host-ports/records.ts";
+import { dnatChainOf } from "../../rules/upstream-names.ts";
+import type { HostTables } from "../../rules/writer/host-tables.ts";
+import { migrateOldPorts } from "./migrate.ts";
+import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
+import { openLocalhost, publishPorts } from "./publish.ts";
+import { findEverywhere, removePorts } from "./withdraw.ts";
+
+/** How often the rules are compared again because they were disturbed during the comparison. */
+const ROUNDS = 3;
+
+/** Ports of a container that lead to an address which it no longer has. */
+export interface DeadPorts {
+  readonly ports: PublishedPorts;
+  readonly targets: readonly Address[];
+}
+
+/** A live pod whose rules are not as its record has them. */
+export interface DamagedPorts {
+  readonly publication: Publication;
+  readonly problem: string;
+}
+
+/** How the kernel differs from what live pods have asked for. Making one changes nothing, and takes no lock. */
+export class PortComparison {
+  readonly published: readonly PublishedPorts[];
+  readonly dead: DeadPorts[] = [];
+  /** Oldest first. */
+  readonly damaged: DamagedPorts[] = [];
+  readonly live: Publication[] = [];
+  /** The tags of records whose pods are gone. */
+  readonly obsoleteTags: string[] = [];
+
+  constructor(host: PortHost) {
+    // The rules are read first, since a pod gets its veth and its record before its rules.
+    this.published = listAllPublished(host.tables, true);
+    for (const ports of this.published) ports.forwards();
+    const records: HostPortRecord[] = [];
+    for (const { tag, state, record } of listRecordFiles()) {
+      if (record !== undefined) records.push(record);
+      if (state === "expired" || (record !== undefined && hasEnded(host.routes, record.publication)))
+        this.obsoleteTags.push(tag);
+    }
+    const judge = new PortJudge(host, records);
+    for (const ports of this.published) {
+      const targets = judge.deadTargets(ports);
+      if (targets.length > 0) this.dead.push({ ports, targets });
+    }
+    for (const { publication, isClosing } of records.sort((a, b) => a.addedAt - b.addedAt)) {
+      if (isClosing || this.obsoleteTags.includes(attachmentTag(publication.owner))) continue;
+      this.live.push(publication);
+      const problem = describeDamage(this.published, publication)?.problem;
+      if (problem !== undefined) this.damaged.push({ publication, problem });
+    }
+  }
+}
+
+export interface Damage {
+  readonly family: Family;
+  readonly problem: string;
+}
+
+/** Says what is wrong with a publication's rules, if anything is. `published` must hold its container's ports. */
+export function describeDamage(published: readonly PublishedPorts[], publication: Publication): Damage | undefined {
+  const { network, containerId } = publication.owner;
+  const chain = dnatChainOf(network, containerId);
+  for (const address of publication.addresses) {
+    const family = address.address.family;
+    const first = forwardsTo(publication.mappings, address.address).at(0);
+    if (first === undefined) continue;
+    let problem: string | undefined = `host port ${describeForward(first)} is missing`;
+    for (const ports of published) {
+      const isOwn = ports.chain === "" ? ports.containerId === containerId : ports.chain === chain;
+      if (problem !== undefined && isOwn && ports.table.family === family)
+        problem = findDamage(ports, publication, address);
+    }
+    if (problem !== undefined) return { family, problem };
+  }
+  return undefined;
+}
+
+/** A container's chain in the other family goes with it if that has no translations, and so no address to be judged by. */
+export function removeDeadPorts(host: PortHost, comparison: PortComparison): void {
+  const doomed = new Set<string>();
+  const chains = new Set<string>();
+  for (const { ports, targets } of comparison.dead) {
+    chains.add(`${ports.chain} ${ports.containerId}`);
+    for (const target of targets) doomed.add(`${ports.chain} ${ports.containerId} ${target.text}`);
+  }
+  const affected = comparison.published.filter((ports) => chains.has(`${ports.chain} ${ports.containerId}`));
+  removePorts(host, affected, (ports, target) => !doomed.has(`${ports.chain} ${ports.containerId} ${target.text}`));
+  for (const tag of comparison.obsoleteTags) {
+    const record = readRecordFile(tag)?.record;
+    if (record !== undefined && !hasEnded(host.routes, record.publication)) continue;
+    if (record !== undefined) endFlowsThrough(host.tables.nft, forwardsOf(record.publication));
+    removeRecordFile(tag);
+  }
+}
+
+/** A DEL takes no notice of us, and may have looked for the rules before they were back. So the record is read once more. */
+export function restorePorts(host: PortHost, publication: Publication): void {
+  const { owner } = publication;
+  const isOwn: AddressTest = (address) => publication.addresses.some((own) => own.address.equals(address));
+  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+  if (openRecordOf(owner) !== undefined) return;
+  host.tables.forget();
+  removePorts(host, findEverywhere(host.tables, [owner], true), (_ports, target) => !isOwn(target));
+}
+
+/** A bridge stays open to 127.0.0.1 after its last host port has gone, and so needs its firewall rule back too. */
+function restoreGuards(host: PortHost, live: readonly Publication[]): void {
+  const backend = host.tables.backendFor(live.at(0)?.options.backend ?? "automatic");
+  for (const publication of live) openLocalhost(host, backend, publication, true);
+  for (const bridge of listLinksOfKind(host.routes, "bridge").links) {
+    if (isOpenToLocalhost(bridge) && hasFilters(host.routes, bridge))
+      guardLink(host.routes, host.tables.open(backend, 4, "mangle"), bridge, true);
+  }
+}
+
+function hasLegacyPorts(tables: HostTables): boolean {
+  return FAMILIES.some(
+    (family) =>
+      tables.canReadLegacy(family, "nat") && tables.open("iptables-legacy", family, "nat").hasChain(DISPATCH_CHAIN),
+  );
+}
+
+/** Gives every live pod its ports back, and removes those of pods that are proven dead. */
+export function healHostPorts(host: PortHost): void {
+  migrateOldPorts(host);
+  const tables = host.tables;
+  for (let round = 0; round < ROUNDS; round++) {
+    const before = fingerprintRules(tables, hasLegacyPorts(tables));
+    const ledger = readLedger();
+    const comparison = new PortComparison(host);
+    removeDeadPorts(host, comparison);
+    const steps: (() => void)[] = [];
+    for (const damaged of comparison.damaged) {
+      steps.push(() => {
+        restorePorts(host, damaged.publication);
+      });
+    }
+    runAll(steps);
+    if (ledger !== before || steps.length > 0) restoreGuards(host, comparison.live);
+    if (fingerprintRules(tables, hasLegacyPorts(tables)) !== before) continue;
+    // A pod whose ADD is under way has a record before it has rules.
+    if (before !== ledger && (before !== NO_RULES || listRecordFiles().length === 0)) writeLedger(before);
+    return;
+  }
+}
+
+/** Whether the rules may have been flushed or reloaded since they were last healed. On most nodes it only reads the ledger. */
+function mayBeDisturbed(tables: HostTables, suspectsLegacy: boolean): boolean {
+  const ledger = readLedger();
+  if (ledger === NO_RULES) return false;
+  if (ledger === UNKNOWN_RULES || (suspectsLegacy && mentionsLegacy(ledger))) return true;
+  return ledger !== fingerprintRules(tables, mentionsLegacy(ledger));
+}
+
+/**
+ * Every ADD calls this, since a reloaded ruleset may lead a deleted pod's port to the new pod's address. With
+ * `suspectsLegacy` it also reads iptables-legacy if that has had host ports. A failure here does not fail the ADD.
+ */
+export function healIfDisturbed(tables: HostTables, suspectsLegacy: boolean, openHost: () => PortHost): void {
+  bestEffort("put the host ports of other pods right", () => {
+    if (mayBeDisturbed(tables, suspectsLegacy)) healHostPorts(openHost());
+  });
+}

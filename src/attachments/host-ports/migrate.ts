@@ -1,0 +1,69 @@
+// Moving the host ports that release 0.2.0 made to where ports go now. The new rules are made before the old ones go, so one
+// of the two serves a port at every instant, and connections that are open keep their translation.
+import type { Attachment } from "../../cni/attachment.ts";
+import { linkByName, listLinks } from "../../netlink/route/link.ts";
+import type { Netlink } from "../../netlink/socket.ts";
+import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
+import { guardLink, isOpenToLocalhost } from "../../rules/host-ports/localnet.ts";
+import { foldRuns } from "../../rules/host-ports/mapping.ts";
+import { hasOldMaps, listOldPorts, type OldPorts, removeOldMaps } from "../../rules/host-ports/old-maps.ts";
+import type { PortOptions, Publication } from "../../rules/host-ports/publication.ts";
+import { readRecordFile } from "../../rules/host-ports/records.ts";
+import { parseAlias } from "../veth-alias.ts";
+import { hasEnded, type PortHost } from "./port-host.ts";
+import { publishPorts } from "./publish.ts";
+
+/** WSL 2 brings its host's 127.0.0.1 in on this link, and has opened it for that. */
+const WSL_LOOPBACK = "loopback0";
+
+/** Rebuilds what the ADD asked for from its elements, for a pod whose record is lost or is in another runtime's /run. */
+function publicationFrom(routes: Netlink, old: OldPorts): Publication | undefined {
+  const veth = old.veth === "" ? undefined : linkByName(routes, old.veth);
+  if (old.veth !== "" && veth === undefined) return undefined;
+  // A pod whose names are known to nobody keeps its ports under its tag, until it is proven dead.
+  const owner: Attachment = old.owner ??
+    parseAlias(veth?.alias ?? "")?.owner ?? { network: "unknown", containerId: old.tag, ifName: "" };
+  const { addresses, masquerade, markBit } = old;
+  const options: PortOptions = {
+    masquerade,
+    markBit,
+    markChain: "",
+    backend: "automatic",
+    conditionsV4: [],
+    conditionsV6: [],
+  };
+  return { owner, addresses, vethIndex: veth?.index ?? 0, options, mappings: foldRuns(old.mappings) };
+}
+
+/** The pods that have ports in the old maps, and that are not proven dead. */
+export function oldPublications(host: PortHost): Publication[] {
+  const publications: Publication[] = [];
+  for (const old of listOldPorts(host.tables.nft)) {
+    const record = readRecordFile(old.tag)?.record;
+    const publication = record?.publication ?? publicationFrom(host.routes, old);
+    if (publication !== undefined && record?.isClosing !== true && !hasEnded(host.routes, publication))
+      publications.push(publication);
+  }
+  return publications;
+}
+
+/** The old rules guarded 127.0.0.1 on every link, and that release could open the uplink by mistake. */
+function guardOpenLinks(host: PortHost): void {
+  const mangle = host.tables.open(host.tables.backendFor("automatic"), 4, "mangle");
+  for (const link of listLinks(host.routes).links) {
+    if (link.name !== "lo" && link.name !== WSL_LOOPBACK && isOpenToLocalhost(link))
+      guardLink(host.routes, mangle, link, true);
+  }
+}
+
+/** Returns whether there was anything to move. */
+export function migrateOldPorts(host: PortHost): boolean {
+  if (!hasOldMaps(host.tables.nft)) return false;
+  writeLedger(UNKNOWN_RULES);
+  const publications = oldPublications(host);
+  for (const publication of publications)
+    publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+  guardOpenLinks(host);
+  removeOldMaps(host.tables.nft);
+  return true;
+}

@@ -1,0 +1,56 @@
+// What the code in this folder needs of the host, and how it tells a dead pod's host ports from a live one's.
+import type { Address } from "../../ip/address.ts";
+import { linkByIndex } from "../../netlink/route/link.ts";
+import type { Netlink } from "../../netlink/socket.ts";
+import type { Publication } from "../../rules/host-ports/publication.ts";
+import type { PublishedPorts } from "../../rules/host-ports/published.ts";
+import type { HostPortRecord } from "../../rules/host-ports/records.ts";
+import type { HostTables } from "../../rules/writer/host-tables.ts";
+import { AddressHolders, type KnownOwners } from "../address-holders.ts";
+import { PeerReader } from "../peer-addresses.ts";
+
+/** The sockets and tables of one call. The caller owns the sockets. */
+export interface PortHost {
+  readonly tables: HostTables;
+  readonly routes: Netlink;
+  readonly knownOwner: KnownOwners;
+}
+
+/** Whether the pod of a publication is proven dead. One that has no veth never is. */
+export function hasEnded(routes: Netlink, publication: Publication): boolean {
+  if (publication.vethIndex === 0) return false;
+  const veth = linkByIndex(routes, publication.vethIndex);
+  return veth === undefined || veth.kind !== "veth" || new PeerReader(routes).read(veth).isDying;
+}
+
+/** Judges ports by their record if they have one, and otherwise by who has their address. A missing record proves nothing. */
+export class PortJudge {
+  readonly #host: PortHost;
+  readonly #holders: AddressHolders;
+  /** By the address that they lead to. */
+  readonly #publications = new Map<string, Publication[]>();
+
+  constructor(host: PortHost, records: readonly HostPortRecord[]) {
+    this.#host = host;
+    this.#holders = new AddressHolders(host.routes, host.knownOwner);
+    for (const { publication } of records) {
+      for (const { address } of publication.addresses) {
+        this.#publications.set(address.text, [...(this.#publications.get(address.text) ?? []), publication]);
+      }
+    }
+  }
+
+  isDead(ports: PublishedPorts, target: Address): boolean {
+    const all: Publication[] = this.#publications.get(target.text) ?? [];
+    const recorded = all.filter((publication) => ports.isOf(publication.owner));
+    if (recorded.length === 0 || this.#host.knownOwner(target) !== undefined) {
+      return this.#holders.isGone(target, (owner) => ports.isOf(owner));
+    }
+    return recorded.every((publication) => hasEnded(this.#host.routes, publication));
+  }
+
+  /** The addresses of dead pods that a container's ports lead to. */
+  deadTargets(ports: PublishedPorts): Address[] {
+    return ports.targets().filter((target) => this.isDead(ports, target));
+  }
+}

@@ -1,0 +1,156 @@
+// Removing host ports, whichever portmap made them. A record is closed first, so that nobody restores its ports meanwhile.
+// Then go the rules and the flows, and last the record, so that a call which is killed can be repeated.
+import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
+import { type Address, FAMILIES } from "../../ip/address.ts";
+import { planRemoval } from "../../rules/host-ports/edit.ts";
+import { endFlowsThrough, hasLastingFlows } from "../../rules/host-ports/flows.ts";
+import type { Forward } from "../../rules/host-ports/mapping.ts";
+import { forwardsOf, type Publication } from "../../rules/host-ports/publication.ts";
+import { findPublished, listAllPublished, portTables, type PublishedPorts } from "../../rules/host-ports/published.ts";
+import {
+  type HostPortRecord,
+  listRecordFiles,
+  readRecordFile,
+  type RecordFile,
+  removeRecordFile,
+  writeHostPortRecord,
+} from "../../rules/host-ports/records.ts";
+import type { OwnerFilter } from "../../rules/owner-filter.ts";
+import { dnatChainOf } from "../../rules/upstream-names.ts";
+import type { HostTables } from "../../rules/writer/host-tables.ts";
+import type { RuleTable } from "../../rules/writer/rule-table.ts";
+import { SystemError } from "../../sys/errno.ts";
+import type { PortHost } from "./port-host.ts";
+
+/** Says whether a container's ports that lead to this address must stay. */
+export type SparedPorts = (ports: PublishedPorts, target: Address) => boolean;
+
+/** Removes the ports with one edit of each table, and ends their flows. */
+export function removePorts(host: PortHost, all: readonly PublishedPorts[], isSpared: SparedPorts): void {
+  const byTable = new Map<string, PublishedPorts[]>();
+  const removed: Forward[] = [];
+  const spared = new Set<string>();
+  const keyOf = (ports: PublishedPorts, target: Address): string =>
+    `${ports.chain} ${ports.containerId} ${target.text}`;
+  for (const ports of all) {
+    const { backend, family, name } = ports.table;
+    const table = `${backend} ${family} ${name}`;
+    byTable.set(table, [...(byTable.get(table) ?? []), ports]);
+    for (const target of ports.targets()) {
+      if (isSpared(ports, target)) spared.add(keyOf(ports, target));
+    }
+    for (const forward of ports.forwards()) {
+      if (hasLastingFlows(forward.protocol) && !spared.has(keyOf(ports, forward.target))) removed.push(forward);
+    }
+  }
+  for (const group of byTable.values()) {
+    group.at(0)?.table.edit("remove host ports", (edit) => {
+      for (const ports of group) planRemoval(edit, ports, (target) => spared.has(keyOf(ports, target)));
+    });
+  }
+  endFlowsThrough(host.tables.nft, removed);
+}
+
+/** A container's ports in every table. iptables-legacy is read only if `includesLegacy`, and nftables has none of them. */
+export function findEverywhere(
+  tables: HostTables,
+  owners: readonly Attachment[],
+  includesLegacy: boolean,
+): PublishedPorts[] {
+  const found: PublishedPorts[] = [];
+  const search = (table: RuleTable): void => {
+    for (const owner of owners) {
+      const ports = findPublished(table, owner);
+      if (ports !== undefined && !found.some((known) => known.table === table && known.isOf(owner))) found.push(ports);
+    }
+  };
+  for (const family of FAMILIES) {
+    for (const table of portTables(tables, family, false)) search(table);
+  }
+  if (!includesLegacy || (owners.length === 1 && found.length > 0)) return found;
+  for (const family of FAMILIES) {
+    if (tables.canReadLegacy(family, "nat")) search(tables.open("iptables-legacy", family, "nat"));
+  }
+  return found;
+}
+
+/** Whose ports to remove. */
+export interface Withdrawal {
+  readonly filter: OwnerFilter;
+  /** Whether an owner that has no record may have ports in iptables-legacy. */
+  readonly mayBeInLegacy: boolean;
+  /** Asked about ports that no record explains. They may be those of another interface of the container. */
+  readonly isSpared: SparedPorts;
+  /** Asked about the veth in a record: whether it shows that the owner has been added again. */
+  readonly isAddedAgain: (vethIndex: number) => boolean;
+}
+
+function selectRecordFiles(filter: OwnerFilter): RecordFile[] {
+  if (filter.isAllBut) {
+    const isSelected = filter.matcher(filter.network, (owner) => attachmentTag(owner));
+    return listRecordFiles().filter((file) => isSelected(file.record?.publication.owner.network ?? "", file.tag));
+  }
+  const files: RecordFile[] = [];
+  for (const owner of filter.owners) {
+    const file = readRecordFile(attachmentTag(owner));
+    if (file !== undefined) files.push(file);
+  }
+  return files;
+}
+
+/** The ports of the network's containers that the filter does not list. Upstream's nftables backend names no network. */
+function listUnlisted(tables: HostTables, filter: OwnerFilter): PublishedPorts[] {
+  const listed = new Set<string>(filter.owners.map((owner) => dnatChainOf(owner.network, owner.containerId)));
+  return listAllPublished(tables, true).filter((ports) => ports.network === filter.network && !listed.has(ports.chain));
+}
+
+/** If the disk refuses, the record is removed at once. A retry then has less to go by. */
+function closeRecord(tag: string, { publication, addedAt }: HostPortRecord): void {
+  try {
+    writeHostPortRecord({ publication, addedAt, isClosing: true });
+  } catch (error) {
+    if (!(error instanceof SystemError)) throw error;
+    removeRecordFile(tag);
+  }
+}
+
+export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
+  const { filter } = withdrawal;
+  const closed: Publication[] = [];
+  const kept: Publication[] = [];
+  const tags: string[] = [];
+  for (const { tag, record } of selectRecordFiles(filter)) {
+    if (record !== undefined && withdrawal.isAddedAgain(record.publication.vethIndex)) {
+      kept.push(record.publication);
+      continue;
+    }
+    tags.push(tag);
+    if (record === undefined) continue;
+    if (!record.isClosing) closeRecord(tag, record);
+    closed.push(record.publication);
+  }
+
+  const owners: readonly Attachment[] = filter.isAllBut
+    ? closed.map((publication) => publication.owner)
+    : filter.owners;
+  const found = findEverywhere(host.tables, owners, withdrawal.mayBeInLegacy || tags.length > 0);
+  if (filter.isAllBut) {
+    for (const ports of listUnlisted(host.tables, filter)) {
+      if (!owners.some((owner) => ports.isOf(owner))) found.push(ports);
+    }
+  }
+  const explains = (publication: Publication, ports: PublishedPorts, target: Address): boolean =>
+    publication.addresses.some(({ address }) => address.equals(target)) && ports.isOf(publication.owner);
+  removePorts(host, found, (ports, target) => {
+    if (kept.some((publication) => explains(publication, ports, target))) return true;
+    return !closed.some((publication) => explains(publication, ports, target)) && withdrawal.isSpared(ports, target);
+  });
+  // Flows outlast their rules, which a flush or a call that was killed may have removed.
+  for (const publication of closed) {
+    if (!found.some((ports) => ports.isOf(publication.owner)))
+      endFlowsThrough(host.tables.nft, forwardsOf(publication));
+  }
+  for (const tag of tags) {
+    if (readRecordFile(tag)?.record?.isClosing !== false) removeRecordFile(tag);
+  }
+}

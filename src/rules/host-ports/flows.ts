@@ -1,0 +1,89 @@
+// Ending tracked flows when a host port changes hands. NAT rules see only a flow's first packet. A UDP flow lasts for as
+// long as its client keeps sending, and an SCTP client that connects again from the same port is taken for the old flow.
+import { bestEffort } from "../../cni/steps.ts";
+import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
+import { IPPROTO_SCTP, IPPROTO_UDP, protocolName } from "../../ip/protocol.ts";
+import { type Flow, forgetFlows } from "../../netlink/conntrack/flows.ts";
+import type { Nftables } from "../../netlink/nftables/connection.ts";
+import { listAddresses } from "../../netlink/route/address.ts";
+import { linkByName } from "../../netlink/route/link.ts";
+import { routeTo } from "../../netlink/route/route-lookup.ts";
+import type { Netlink } from "../../netlink/socket.ts";
+import type { Forward } from "./mapping.ts";
+
+/** kube-proxy's IPVS mode puts every Service's address on this link, which makes it an address of the host. */
+const SERVICE_LINK = "kube-ipvs0";
+
+type FlowTest = (flow: Flow, forward: Forward) => boolean;
+
+export function hasLastingFlows(protocol: number): boolean {
+  return protocol === IPPROTO_UDP || protocol === IPPROTO_SCTP;
+}
+
+function endFlowsOf(nft: Nftables, family: Family, protocol: number, all: readonly Forward[], isStale: FlowTest): void {
+  const forwards = all.filter((forward) => forward.protocol === protocol && forward.target.family === family);
+  if (forwards.length === 0) return;
+  const ports = new Set<number>();
+  for (const { hostPort, count } of forwards) {
+    for (let i = 0; i < count; i++) ports.add(hostPort + i);
+  }
+  const isFor = (flow: Flow, { hostIP, hostPort, count }: Forward): boolean =>
+    hostPort <= flow.destinationPort &&
+    flow.destinationPort < hostPort + count &&
+    (hostIP?.equals(flow.destination) ?? true);
+  bestEffort(`end the ${protocolName(protocol).toUpperCase()} flows of a host port`, () => {
+    forgetFlows(nft.socket(), family, protocol, ports, (flow) =>
+      forwards.some((forward) => isFor(flow, forward) && isStale(flow, forward)),
+    );
+  });
+}
+
+function endFlows(nft: Nftables, forwards: readonly Forward[], isStale: FlowTest): void {
+  if (!forwards.some((forward) => hasLastingFlows(forward.protocol))) return;
+  for (const family of FAMILIES) {
+    for (const protocol of [IPPROTO_UDP, IPPROTO_SCTP]) endFlowsOf(nft, family, protocol, forwards, isStale);
+  }
+}
+
+/** Whether the flow was translated by this forward. One that was sent straight to the pod was not. */
+function follows(flow: Flow, forward: Forward): boolean {
+  const port = forward.containerPort + flow.destinationPort - forward.hostPort;
+  return (
+    flow.responder.equals(forward.target) && flow.responderPort === port && !flow.destination.equals(forward.target)
+  );
+}
+
+/** Ends the flows that still follow forwards which were removed. */
+export function endFlowsThrough(nft: Nftables, forwards: readonly Forward[]): void {
+  endFlows(nft, forwards, (flow, forward) => follows(flow, forward));
+}
+
+function serviceAddresses(routes: Netlink): string[] {
+  const link = linkByName(routes, SERVICE_LINK);
+  return link === undefined ? [] : listAddresses(routes, link.index).map((entry) => entry.prefix.address.text);
+}
+
+/**
+ * Ends the flows that go past forwards which were added: those to the same ports of this node that lead anywhere else.
+ * Flows to a Service stay, and so do those that follow `older`, which are ports of live pods that come first.
+ */
+export function endFlowsAround(
+  nft: Nftables,
+  routes: Netlink,
+  forwards: readonly Forward[],
+  older: readonly Forward[],
+): void {
+  const isNodes = new Map<string, boolean>();
+  const isNodeAddress = (address: Address): boolean => {
+    if (isNodes.size === 0) for (const text of serviceAddresses(routes)) isNodes.set(text, false);
+    const answer = isNodes.get(address.text) ?? routeTo(routes, address).isLocal;
+    isNodes.set(address.text, answer);
+    return answer;
+  };
+  endFlows(
+    nft,
+    forwards,
+    (flow, forward) =>
+      !follows(flow, forward) && !older.some((other) => follows(flow, other)) && isNodeAddress(flow.destination),
+  );
+}

@@ -1,0 +1,54 @@
+// From a rule to the expressions of nftables. There are two forms: the one that iptables-nft writes and reads, and nft's own.
+import type { Family } from "../../ip/address.ts";
+import type { RuleBody } from "../../netlink/nftables/expressions.ts";
+import { COMMENT_MAX } from "../../netlink/nftables/table.ts";
+import { matchesOf, targetOf } from "./extensions.ts";
+import type { IptablesRule } from "./rule.ts";
+
+/** The matches that both forms share. */
+function addHeaderMatches(body: RuleBody, rule: IptablesRule, family: Family): void {
+  const { source, destination, inInterface } = rule;
+  if (inInterface.endsWith("+")) body.arrivedOnAny(inInterface.slice(0, -1));
+  else if (inInterface !== "") body.arrivedOn(inInterface);
+  if (rule.protocol !== 0) body.protocolIs(family, rule.protocol);
+  if (source !== undefined) body.sourceInside(source);
+  if (destination === undefined) return;
+  if (rule.negatesDestination) body.destinationOutside(destination);
+  else body.destinationInside(destination);
+}
+
+function addVerdict(body: RuleBody, target: string): void {
+  if (target === "ACCEPT") body.accept();
+  else if (target === "DROP") body.drop();
+  else if (target === "RETURN") body.return();
+  else body.jump(target);
+}
+
+/** iptables refuses a whole table in which it finds a native set, NAT or fib. So this form uses its extensions. */
+export function encodeForIptables(body: RuleBody, rule: IptablesRule, family: Family): void {
+  addHeaderMatches(body, rule, family);
+  for (const { name, revision, info } of matchesOf(rule)) body.extension("match", name, revision, info);
+  body.counter();
+  const target = targetOf(rule, family);
+  if (target === undefined) addVerdict(body, rule.target);
+  else body.extension("target", target.name, target.revision, target.info);
+}
+
+/** This form needs none of iptables' kernel modules. The rule may have at most one range of ports. */
+export function encodeNatively(body: RuleBody, rule: IptablesRule, family: Family): void {
+  addHeaderMatches(body, rule, family);
+  if (rule.isToHost) body.destinationIsLocal();
+  if (rule.isFromElsewhere) body.sourceIsForeign();
+  if (rule.markBits !== 0) body.hasMarkBits(rule.markBits);
+  for (const { first, last } of rule.ports) body.destinationPortIn(first, last);
+  const address = rule.toAddress;
+  if (address !== undefined) body.translateDestination(address, rule.toPort);
+  else if (rule.target === "MASQUERADE") body.masquerade();
+  else if (rule.target === "MARK") body.setMarkBits(rule.setsMarkBits);
+  else addVerdict(body, rule.target);
+}
+
+/** nft cannot load a saved ruleset that has a quotation mark inside a comment. */
+export function nativeComment(rule: IptablesRule): string {
+  return rule.comment.split('"').join("").slice(0, COMMENT_MAX);
+}

@@ -1,0 +1,149 @@
+// The structs of the iptables extensions that we use, as the kernel's xt_*.h and nf_nat.h lay them out. iptables-nft
+// carries them inside nftables rules. Numbers are in host order unless stated, and each struct is padded to 8 bytes.
+import { Address, addressSize, type Family } from "../../ip/address.ts";
+import { IPPROTO_SCTP, PORT_MAX, protocolName } from "../../ip/protocol.ts";
+import { textBeforeNul } from "../../netlink/codec.ts";
+import { NF_NAT_RANGE_MAP_IPS, NF_NAT_RANGE_PROTO_SPECIFIED } from "../../netlink/nftables/abi.ts";
+import { IPTABLES_COMMENT_MAX, type IptablesRule, type PortRange } from "./rule.ts";
+
+/** One match or target of a rule. */
+export interface Extension {
+  readonly name: string;
+  readonly revision: number;
+  readonly info: Buffer;
+}
+
+const ADDRTYPE_LOCAL = 4;
+const ADDRTYPE_INVERT_SOURCE = 1;
+const MULTIPORT_DESTINATION = 1;
+/** Where the flags begin that say, for each port, whether it opens a range. */
+const MULTIPORT_RANGE_FLAGS = 32;
+const SCTP_FLAGS = 284;
+const SCTP_MATCHES_DESTINATION = 2;
+/** struct nf_nat_range2: flags, two addresses of 16 bytes, and two ports in network order. */
+const NAT_ADDRESSES = 4;
+const NAT_PORTS = 36;
+
+function commentMatch(comment: string): Extension {
+  const info = Buffer.alloc(IPTABLES_COMMENT_MAX + 1);
+  info.write(comment.slice(0, IPTABLES_COMMENT_MAX), 0);
+  return { name: "comment", revision: 0, info };
+}
+
+function addressTypeMatch(isAboutSource: boolean): Extension {
+  const info = Buffer.alloc(8);
+  info.writeUInt16LE(ADDRTYPE_LOCAL, isAboutSource ? 0 : 2);
+  if (isAboutSource) info.writeUInt32LE(ADDRTYPE_INVERT_SOURCE, 4);
+  return { name: "addrtype", revision: 1, info };
+}
+
+/** The match `mark` and the target MARK both begin with a value and a mask. */
+function markInfo(bits: number, size: number): Buffer {
+  const info = Buffer.alloc(size);
+  info.writeUInt32LE(bits, 0);
+  info.writeUInt32LE(bits, 4);
+  return info;
+}
+
+/** The structs of tcp and udp begin with the source range, and that of sctp with the destination range. */
+function destinationRangeOffset(name: string): number {
+  return name === "sctp" ? 0 : 4;
+}
+
+function portMatch(protocol: number, { first, last }: PortRange): Extension {
+  const name = protocolName(protocol);
+  const info = Buffer.alloc(protocol === IPPROTO_SCTP ? 296 : 16);
+  if (protocol === IPPROTO_SCTP) info.writeUInt32LE(SCTP_MATCHES_DESTINATION, SCTP_FLAGS);
+  else info.writeUInt16LE(PORT_MAX, 2);
+  info.writeUInt16LE(first, destinationRangeOffset(name));
+  info.writeUInt16LE(last, destinationRangeOffset(name) + 2);
+  return { name, revision: 0, info };
+}
+
+function multiportMatch(ranges: readonly PortRange[]): Extension {
+  const info = Buffer.alloc(48);
+  let count = 0;
+  for (const { first, last } of ranges) {
+    if (first !== last) {
+      info.writeUInt8(1, MULTIPORT_RANGE_FLAGS + count);
+      info.writeUInt16LE(first, 2 + 2 * count++);
+    }
+    info.writeUInt16LE(last, 2 + 2 * count++);
+  }
+  info.writeUInt8(MULTIPORT_DESTINATION, 0);
+  info.writeUInt8(count, 1);
+  return { name: "multiport", revision: 1, info };
+}
+
+/** In the order of `IptablesRule.text()`. */
+export function matchesOf(rule: IptablesRule): Extension[] {
+  const matches: Extension[] = [];
+  if (rule.isToHost) matches.push(addressTypeMatch(false));
+  if (rule.isFromElsewhere) matches.push(addressTypeMatch(true));
+  if (rule.markBits !== 0) matches.push({ name: "mark", revision: 1, info: markInfo(rule.markBits, 16) });
+  if (!rule.usesMultiport) for (const range of rule.ports) matches.push(portMatch(rule.protocol, range));
+  if (rule.comment !== "") matches.push(commentMatch(rule.comment));
+  if (rule.usesMultiport) matches.push(multiportMatch(rule.ports));
+  return matches;
+}
+
+function dnatTarget(address: Address, port: number): Extension {
+  const info = Buffer.alloc(48);
+  info.writeUInt32LE(NF_NAT_RANGE_MAP_IPS | (port === 0 ? 0 : NF_NAT_RANGE_PROTO_SPECIFIED), 0);
+  address.bytes.copy(info, NAT_ADDRESSES);
+  address.bytes.copy(info, NAT_ADDRESSES + 16);
+  info.writeUInt16BE(port, NAT_PORTS);
+  info.writeUInt16BE(port, NAT_PORTS + 2);
+  return { name: "DNAT", revision: 2, info };
+}
+
+/** IPv4's struct is a list with one empty range, and IPv6's is an empty range by itself. */
+function masqueradeTarget(family: Family): Extension {
+  const info = Buffer.alloc(family === 4 ? 24 : 40);
+  if (family === 4) info.writeUInt32LE(1, 0);
+  return { name: "MASQUERADE", revision: 0, info };
+}
+
+/** Undefined if the rule ends in a verdict or a jump. */
+export function targetOf(rule: IptablesRule, family: Family): Extension | undefined {
+  const address = rule.toAddress;
+  if (address !== undefined) return dnatTarget(address, rule.toPort);
+  if (rule.target === "MASQUERADE") return masqueradeTarget(family);
+  return rule.target === "MARK" ? { name: "MARK", revision: 2, info: markInfo(rule.setsMarkBits, 8) } : undefined;
+}
+
+/** The ports in the struct of a multiport match. */
+export function multiportRanges(info: Buffer): PortRange[] {
+  const ranges: PortRange[] = [];
+  for (let i = 0; i < info.readUInt8(1); i++) {
+    const first = info.readUInt16LE(2 + 2 * i);
+    if (info.readUInt8(MULTIPORT_RANGE_FLAGS + i) !== 0) i++;
+    ranges.push({ first, last: info.readUInt16LE(2 + 2 * i) });
+  }
+  return ranges;
+}
+
+/** Notes in `rule` what a match says. */
+export function readMatch(rule: IptablesRule, name: string, info: Buffer): void {
+  if (name === "comment") rule.comment = textBeforeNul(info);
+  else if (name === "tcp" || name === "udp" || name === "sctp") {
+    const offset = destinationRangeOffset(name);
+    rule.ports.push({ first: info.readUInt16LE(offset), last: info.readUInt16LE(offset + 2) });
+  } else if (name === "multiport" && info.length >= 48 && !rule.usesMultiport) {
+    rule.usesMultiport = true;
+    rule.ports = multiportRanges(info);
+  } else if (name === "mark" && info.equals(markInfo(info.readUInt32LE(0), 16))) rule.markBits = info.readUInt32LE(0);
+  else if (name === "addrtype" && info.equals(addressTypeMatch(false).info)) rule.isToHost = true;
+  else if (name === "addrtype" && info.equals(addressTypeMatch(true).info)) rule.isFromElsewhere = true;
+  else rule.hasUnknownMatch = true;
+}
+
+/** Notes in `rule` what a target says. */
+export function readTarget(rule: IptablesRule, name: string, info: Buffer, family: Family): void {
+  rule.target = name;
+  if (name === "MARK") rule.setsMarkBits = info.readUInt32LE(0);
+  else if (name === "DNAT" && info.length >= NAT_PORTS + 2) {
+    rule.toAddress = new Address(Buffer.from(info.subarray(NAT_ADDRESSES, NAT_ADDRESSES + addressSize(family))));
+    rule.toPort = info.readUInt16BE(NAT_PORTS);
+  }
+}

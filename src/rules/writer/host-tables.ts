@@ -1,0 +1,116 @@
+// Which backend a host's firewall uses, and the way to its tables.
+import { FAMILIES, type Family } from "../../ip/address.ts";
+import type { Nftables } from "../../netlink/nftables/connection.ts";
+import { ipTable } from "../../netlink/nftables/table.ts";
+import { baseName, readText, realPath, statusIfPresent } from "../../sys/files.ts";
+import { TABLE_NAME } from "../own-table.ts";
+import { LegacyTable } from "./legacy-table.ts";
+import { NetlinkTable } from "./netlink-table.ts";
+import { findIptablesProgram, findOnPath, hasLegacyTable, runFirewallProgram } from "./programs.ts";
+import type { Backend, RuleTable } from "./rule-table.ts";
+
+/** What a config says about the backend. "iptables" leaves the choice of variant to us. */
+export type BackendRequest = "automatic" | "iptables" | "nftables";
+
+/** The chains by which kubelet and kube-proxy show which variant of iptables they use. All are in the mangle table. */
+const KUBERNETES_CHAINS: readonly string[] = ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY", "KUBE-PROXY-CANARY"];
+const SCRIPT_LIMIT = 16 * 1024;
+
+/** The variant that a text names, if it names just one. */
+function variantNamedIn(text: string): Backend | undefined {
+  const namesNft = text.includes("tables-nft") || text.includes("(nf_tables)");
+  const namesLegacy = text.includes("tables-legacy") || text.includes("xtables-multi");
+  if (namesNft === namesLegacy) return undefined;
+  return namesNft ? "iptables-nft" : "iptables-legacy";
+}
+
+/** The text of a short script, or "" for any other file. */
+function scriptAt(path: string): string {
+  const text = (statusIfPresent(path)?.size ?? 0) < SCRIPT_LIMIT ? readText(path, SCRIPT_LIMIT) : "";
+  return text.startsWith("#!") ? text : "";
+}
+
+/**
+ * Which variant the program at `path` is. As a rule it is a link to a file whose name tells, or a script that runs one.
+ * Only a wrapper that chooses for itself has to be started. Before 1.8, iptables had no variants and names none.
+ */
+function variantOf(path: string): Backend {
+  const file = realPath(path);
+  return (
+    variantNamedIn(baseName(file)) ??
+    variantNamedIn(scriptAt(file)) ??
+    variantNamedIn(runFirewallProgram(path, ["--version"], "")) ??
+    "iptables-legacy"
+  );
+}
+
+/** One call's view of the host's firewall. It remembers what it has read of iptables-legacy. */
+export class HostTables {
+  readonly nft: Nftables;
+  readonly #legacyTables: LegacyTable[] = [];
+  #variant: Backend | undefined = undefined;
+
+  constructor(nft: Nftables) {
+    this.nft = nft;
+  }
+
+  #legacy(family: Family, name: string): LegacyTable {
+    const known = this.#legacyTables.find((table) => table.family === family && table.name === name);
+    if (known !== undefined) return known;
+    const table = new LegacyTable(family, name);
+    this.#legacyTables.push(table);
+    return table;
+  }
+
+  /** Makes the next question read iptables-legacy afresh. */
+  forget(): void {
+    for (const table of this.#legacyTables) table.forget();
+  }
+
+  /** `name` is that of one of iptables' tables. With the backend "nftables", our own table stands in for it. */
+  inNftables(backend: Backend, family: Family, name: string): NetlinkTable {
+    if (backend === "nftables") return new NetlinkTable(this.nft, backend, family, TABLE_NAME, name);
+    return new NetlinkTable(this.nft, backend, family, name, "");
+  }
+
+  open(backend: Backend, family: Family, name: string): RuleTable {
+    if (backend === "iptables-legacy") return this.#legacy(family, name);
+    return this.inNftables(backend, family, name);
+  }
+
+  /** Whether iptables-legacy has this table, and the program is there to read it. */
+  canReadLegacy(family: Family, name: string): boolean {
+    return hasLegacyTable(family, name) && findIptablesProgram(family, "legacy", "save") !== undefined;
+  }
+
+  #hasKubernetesChains(backend: Backend): boolean {
+    const mangle = this.open(backend, 4, "mangle");
+    return KUBERNETES_CHAINS.some((chain) => mangle.hasChain(chain));
+  }
+
+  #hasNftChain(table: string, chains: readonly string[]): boolean {
+    return FAMILIES.some((family) => chains.some((chain) => this.nft.hasChain(ipTable(family, table), chain)));
+  }
+
+  /** Decides as the node's other programs did. Returns "nftables" for a host that has no iptables and no rules of it. */
+  #detect(): Backend {
+    if (this.#hasKubernetesChains("iptables-nft")) return "iptables-nft";
+    const program = findOnPath("iptables");
+    const onPath = program === undefined ? undefined : variantOf(program);
+    if (onPath === "iptables-legacy") return onPath;
+    // Kubernetes may bring an iptables of its own. This look takes a program, but only on a host that has both variants.
+    if (this.canReadLegacy(4, "mangle") && this.#hasKubernetesChains("iptables-legacy")) return "iptables-legacy";
+    if (onPath !== undefined) return onPath;
+    if (this.#hasNftChain("nat", ["POSTROUTING", "PREROUTING"])) return "iptables-nft";
+    if (this.#hasNftChain("filter", ["FORWARD", "INPUT"])) return "iptables-nft";
+    return this.canReadLegacy(4, "nat") || this.canReadLegacy(4, "filter") ? "iptables-legacy" : "nftables";
+  }
+
+  /** Where new rules go. */
+  backendFor(request: BackendRequest): Backend {
+    if (request === "nftables") return "nftables";
+    const variant = this.#variant ?? this.#detect();
+    this.#variant = variant;
+    return variant === "nftables" && request === "iptables" ? "iptables-nft" : variant;
+  }
+}

@@ -1,0 +1,121 @@
+// A table of iptables-legacy. One run of iptables-save reads every chain, and one of iptables-restore makes every change.
+import type { Family } from "../../ip/address.ts";
+import { parseRule } from "./parse.ts";
+import {
+  findIptablesProgram,
+  hasLegacyTable,
+  iptablesName,
+  missingProgram,
+  ProgramFailure,
+  restoreRules,
+  runFirewallProgram,
+} from "./programs.ts";
+import { RuleTable, type Step, StoredRule, TableEdit } from "./rule-table.ts";
+import type { IptablesRule, PortRange } from "./rule.ts";
+
+const ATTEMPTS = 8;
+/** How iptables-restore refuses a change that no longer fits the table, such as deleting a rule that is gone. */
+const CONFLICT_STATUSES: readonly number[] = [1, 2];
+
+class LegacyRule extends StoredRule {
+  /** What follows "-A ". */
+  readonly #line: string;
+
+  constructor(line: string) {
+    super();
+    this.#line = line;
+  }
+
+  mayMention(text: string): boolean {
+    return this.#line.includes(text);
+  }
+
+  quickPorts(): PortRange[] {
+    return this.decode().ports;
+  }
+
+  isSealed(): boolean {
+    return false;
+  }
+
+  identity(): string {
+    return this.#line;
+  }
+
+  decode(): IptablesRule {
+    return parseRule(this.#line);
+  }
+}
+
+function commandOf({ action, chain, rule, identity }: Step): string {
+  if (rule !== undefined) return `${action === "insert" ? "-I" : "-A"} ${rule.text()}`;
+  if (action === "delete") return `-D ${identity}`;
+  return `${action === "create chain" ? "-N" : action === "flush chain" ? "-F" : "-X"} ${chain}`;
+}
+
+/** It reads the table on first use, and again after each of its own edits. */
+export class LegacyTable extends RuleTable {
+  /** The lines of each chain. */
+  readonly #chains = new Map<string, string[]>();
+  #isRead = false;
+
+  constructor(family: Family, name: string) {
+    super("iptables-legacy", family, name);
+  }
+
+  #read(): void {
+    if (this.#isRead) return;
+    const program = findIptablesProgram(this.family, "legacy", "save");
+    if (program === undefined) throw missingProgram(`${iptablesName(this.family)}-save`);
+    this.#chains.clear();
+    // A table that nobody has used yet is empty.
+    const saved = hasLegacyTable(this.family, this.name) ? runFirewallProgram(program, ["-t", this.name], "") : "";
+    for (const line of saved.split("\n")) {
+      if (line.startsWith(":")) this.#chains.set(line.slice(1, line.indexOf(" ")), []);
+      else if (line.startsWith("-A ")) this.#chains.get(line.slice(3, line.indexOf(" ", 3)))?.push(line.slice(3));
+    }
+    this.#isRead = true;
+  }
+
+  /** Makes the next question read the table afresh. */
+  forget(): void {
+    this.#isRead = false;
+  }
+
+  hasChain(chain: string): boolean {
+    this.#read();
+    return this.#chains.has(chain);
+  }
+
+  rules(chain: string): StoredRule[] {
+    const rules: StoredRule[] = [];
+    this.scan(chain, (rule) => void rules.push(rule));
+    return rules;
+  }
+
+  scan(chain: string, visit: (rule: StoredRule) => void): void {
+    this.#read();
+    const lines: string[] = this.#chains.get(chain) ?? [];
+    for (const line of lines) visit(new LegacyRule(line));
+  }
+
+  edit(_operation: string, plan: (edit: TableEdit) => void): boolean {
+    let refused = "";
+    for (let attempt = 1; ; attempt++) {
+      const edit = new TableEdit();
+      plan(edit);
+      if (edit.steps.length === 0) return false;
+      const commands = edit.steps.map((step) => commandOf(step));
+      this.forget();
+      try {
+        restoreRules(this.family, "legacy", this.name, commands);
+        return true;
+      } catch (error) {
+        // The same commands twice over were refused for their own sake, and not because the table had changed.
+        const isConflict = error instanceof ProgramFailure && CONFLICT_STATUSES.includes(error.status);
+        if (!isConflict || attempt === ATTEMPTS || commands.join("\n") === refused) throw error;
+        refused = commands.join("\n");
+      }
+    }
+  }
+}

@@ -1,0 +1,107 @@
+// One of iptables' tables in one family, such as IPv4's nat, whichever backend holds it.
+import type { Family } from "../../ip/address.ts";
+import type { IptablesRule, PortRange } from "./rule.ts";
+
+/** "nftables" is a table that only nft knows. Our own stands in for iptables' tables on a host that has no iptables. */
+export type Backend = "iptables-nft" | "iptables-legacy" | "nftables";
+
+/** A rule in a table. Decoding it takes long, so the quick tests let a caller pass over most rules of a long chain. */
+export abstract class StoredRule {
+  /** Whether the text may be a part of the rule's target or comment. */
+  abstract mayMention(text: string): boolean;
+  /** The destination ports that the rule matches. None if it matches all, or if they cannot be read. */
+  abstract quickPorts(): PortRange[];
+  /**
+   * Whether we wrote this very rule with `wantsSeal`. A seal is lost when the ruleset is saved and loaded, so a sealed rule
+   * proves that the table was neither flushed nor reloaded since. iptables-legacy has no seals.
+   */
+  abstract isSealed(): boolean;
+  /** What deletes the rule: its handle in nftables, and its line in iptables-legacy. */
+  abstract identity(): string;
+  abstract decode(): IptablesRule;
+}
+
+export type Action = "create chain" | "flush chain" | "delete chain" | "append" | "insert" | "delete";
+
+/** One change to a table. "append" and "insert" have a rule, and "delete" has the identity of one. */
+export interface Step {
+  readonly action: Action;
+  readonly chain: string;
+  readonly rule: IptablesRule | undefined;
+  readonly identity: string;
+}
+
+/** The changes that a plan wants, in order. Built-in chains are made when a rule needs them. */
+export class TableEdit {
+  readonly steps: Step[] = [];
+
+  #add(action: Action, chain: string, rule: IptablesRule | undefined, identity: string): void {
+    this.steps.push({ action, chain, rule, identity });
+  }
+
+  /** If someone else makes the chain first, the plan is made again. */
+  createChain(chain: string): void {
+    this.#add("create chain", chain, undefined, "");
+  }
+
+  flushChain(chain: string): void {
+    this.#add("flush chain", chain, undefined, "");
+  }
+
+  /** Deletes the chain with its rules. No rule may jump to it by then. */
+  deleteChain(chain: string): void {
+    this.flushChain(chain);
+    this.#add("delete chain", chain, undefined, "");
+  }
+
+  append(rule: IptablesRule): void {
+    this.#add("append", rule.chain, rule, "");
+  }
+
+  /** Puts the rule first in its chain. */
+  insert(rule: IptablesRule): void {
+    this.#add("insert", rule.chain, rule, "");
+  }
+
+  delete(chain: string, stored: StoredRule): void {
+    this.#add("delete", chain, undefined, stored.identity());
+  }
+}
+
+export abstract class RuleTable {
+  readonly backend: Backend;
+  readonly family: Family;
+  readonly name: string;
+
+  constructor(backend: Backend, family: Family, name: string) {
+    this.backend = backend;
+    this.family = family;
+    this.name = name;
+  }
+
+  abstract hasChain(chain: string): boolean;
+  /** A chain that does not exist has no rules. */
+  abstract rules(chain: string): StoredRule[];
+  /** Visits the rules of a chain that may be too long to hold in memory, and that nobody else is changing. */
+  abstract scan(chain: string, visit: (rule: StoredRule) => void): void;
+  /**
+   * Asks `plan` for the changes, and makes them. `plan` reads the table, and is asked again if another program gets in
+   * between. Returns whether anything changed. Only an edit of hundreds of rules can be seen half done.
+   */
+  abstract edit(operation: string, plan: (edit: TableEdit) => void): boolean;
+
+  /** The rules of `chain` that jump to `target`. */
+  jumps(chain: string, target: string): StoredRule[] {
+    return this.rules(chain).filter((stored) => stored.mayMention(target) && stored.decode().target === target);
+  }
+
+  /** Whether the rule's chain has a rule with the same effect. */
+  hasRule(rule: IptablesRule): boolean {
+    const effect = rule.effect();
+    return this.rules(rule.chain).some((stored) => stored.decode().effect() === effect);
+  }
+
+  describe(): string {
+    return this.backend === "nftables" ? `nftables table ${this.name}` : `iptables table ${this.name}`;
+  }
+}
