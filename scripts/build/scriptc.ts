@@ -5,6 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { CHECKOUT } from "../lib/paths.ts";
 import { findObjectUnions } from "./object-unions.ts";
+import { findMismatchedMethods } from "./virtual-calls.ts";
 
 const PLUGIN_SIZE_LIMIT = 4_000_000;
 
@@ -50,15 +51,19 @@ export async function compile(compilation: Compilation): Promise<void> {
   await scriptc(args, linksItself ? env : { ...env, SCRIPTC_LINKER: join(import.meta.dirname, "link-static.sh") });
 
   const irFile = join(dirname(output), `${basename(entry, ".ts")}.ir.json`);
-  const unions = findObjectUnions(readFileSync(irFile, "utf8"));
+  const ir = readFileSync(irFile, "utf8");
   rmSync(irFile);
-  if (unions.length > 0) {
+  const refuse = (what: string, found: string[], advice: string): void => {
+    if (found.length === 0) return;
     rmSync(output);
-    const advice = "Use one record with a tag, or classes: see docs/development.md.";
-    throw new Error(
-      `${entry} has a union of object types, which scriptc miscompiles:\n${unions.join("\n")}\n${advice}`,
-    );
-  }
+    throw new Error(`${entry} has ${what}, which scriptc miscompiles:\n${found.join("\n")}\n${advice}`);
+  };
+  refuse("a union of object types", findObjectUnions(ir), "Use one record with a tag, or classes.");
+  refuse(
+    "an overriding method that is called directly with an element of a list",
+    findMismatchedMethods(ir),
+    "Call it from a for…of loop, or through its base class.",
+  );
   if (!sanitize && !symbols) requireNoCheckoutPath(output);
 }
 

@@ -11,7 +11,7 @@ import {
   tcp,
   test,
 } from "../support/index.ts";
-import { attach, BRIDGE, GATEWAY } from "./support.ts";
+import { attach, BRIDGE, BRIDGE_V4, GATEWAY } from "./support.ts";
 
 /** The limit is on the plugin's own memory, and the programs of iptables-legacy inherit it. */
 const WITHIN_128_MIB = { wrapper: ["/usr/bin/prlimit", `--data=${128 << 20}`] };
@@ -46,7 +46,6 @@ describe.for(FIREWALLS)("with %s", (backend) => {
 
   test("a small ADD beside four large ranges restores them all within 128 MiB", async ({ node }) => {
     node.useFirewall(backend);
-    const ipv4 = { ...BRIDGE, ipam: { ...BRIDGE.ipam, ranges: BRIDGE.ipam.ranges.slice(0, 1) } };
     const ranges = [
       run("tcp", 1000, 16000),
       run("udp", 1000, 16000),
@@ -54,11 +53,11 @@ describe.for(FIREWALLS)("with %s", (backend) => {
       run("udp", 20000, 16000, 1),
     ];
     const pods = node.pods(4);
-    const chains = ranges.map((range, position) => attach(node, pods[position], range, WITHIN_128_MIB, {}, ipv4));
+    const chains = ranges.map((range, position) => attach(node, pods[position], range, WITHIN_128_MIB, {}, BRIDGE_V4));
     node.sh("rm /run/flannelette/portmap/.ledger-*");
-    expect(attach(node, node.pod(), [tcp(1)], WITHIN_128_MIB, {}, ipv4).stderr).toBe("");
+    expect(attach(node, node.pod(), [tcp(1)], WITHIN_128_MIB, {}, BRIDGE_V4).stderr).toBe("");
     node.sh("nft flush ruleset; iptables-legacy -t nat -F");
-    expect(attach(node, node.pod(), [tcp(2)], WITHIN_128_MIB, {}, ipv4).stderr).toBe("");
+    expect(attach(node, node.pod(), [tcp(2)], WITHIN_128_MIB, {}, BRIDGE_V4).stderr).toBe("");
     await answer(pods[2], "shifted", 36000);
     expectAnswers(node, { [`tcp ${GATEWAY} 35999`]: "shifted" });
     for (const chain of chains) chain.del(WITHIN_128_MIB);

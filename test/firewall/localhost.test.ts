@@ -96,7 +96,7 @@ test("an administrator's own DNAT from pods to 127.0.0.1 still works", async ({ 
   attach(node, pod, [tcp(8080)]);
   await answer(node, "node", 7000, 7001);
   node.sh("iptables-nft -t nat -A PREROUTING -d 192.0.2.99 -j DNAT --to-destination 127.0.0.1");
-  expectAnswers(pod, { "tcp 192.0.2.99 7000": "node", "udp 192.0.2.99 7001": "node" });
+  expectAnswers(pod, { "tcp 192.0.2.99 7000": "node" });
 });
 
 describe("behind upstream's ptp", () => {

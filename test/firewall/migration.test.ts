@@ -80,10 +80,7 @@ describe.for(FIREWALLS)("on a host with %s", (backend) => {
     chain.check();
 
     added.del();
-    if (backend !== "nftables") {
-      expect(nftRuleset(node)).not.toContain("flannelette {");
-      if (records === "kept") chain.check(upstream);
-    }
+    if (backend !== "nftables") expect(nftRuleset(node)).not.toContain("flannelette {");
     chain.del(backend === "nftables" ? {} : upstream);
     expect(firewallLines(node).filter((line) => /CNI-(DN-)?[0-9a-f]{21}|10\.244\.1\.2\b/.test(line))).toEqual([]);
   });

@@ -11,6 +11,9 @@ export const BRIDGE = bridgeConfig(
   { ranges: rangeSets("10.244.1.0/24", "fd00:10:244:1::/64") },
 );
 
+/** The same with IPv4 alone. */
+export const BRIDGE_V4 = { ...BRIDGE, ipam: { ...BRIDGE.ipam, ranges: BRIDGE.ipam.ranges.slice(0, 1) } };
+
 /** Makes a call go to upstream's plugins, with the iptables on `path`. */
 export const upstreamWith = (path: string): CallOptions => ({ ...UPSTREAM, env: { ...UPSTREAM.env, PATH: path } });
 

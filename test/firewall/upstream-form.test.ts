@@ -15,7 +15,7 @@ import {
   udp,
   UPLINK,
 } from "../support/index.ts";
-import { attach, BRIDGE, GATEWAY, IPTABLES, savedNat, upstreamWith } from "./support.ts";
+import { attach, BRIDGE, BRIDGE_V4, GATEWAY, IPTABLES, savedNat, upstreamWith } from "./support.ts";
 
 const many = Array.from({ length: 17 }, (_, n) => tcp(9000 + n));
 const sctp = { hostPort: 99, containerPort: 98, protocol: "sctp" };
@@ -45,11 +45,21 @@ describe.for(IPTABLES)("with %s", (backend) => {
       saved[author] = [...savedNat(node, backend), ...v6];
       expect(nftRuleset(node)).not.toContain("flannelette {");
       chain.check();
-      chain.check(upstream);
+      // This is how upstream's CHECK looks for a rule.
+      for (const program of [backend, backend.replace("iptables", "ip6tables")]) {
+        node.sh(`${program} -t nat -S | sed -n 's/^-A/${program} -t nat -C/p' | sh -e`);
+      }
       chain.del(author === "ours" ? upstream : {});
       expect(firewallLines(node).filter((line) => /CNI-(DN-)?[0-9a-f]{21}/.test(line))).toEqual([]);
     }
     expect(saved["ours"]).toEqual(saved["upstream"]);
+  });
+
+  test("upstream's CHECK passes our pod", ({ node, pod }) => {
+    node.useFirewall(backend);
+    // Where it finds ip6tables, portmap 1.1.1 looks for the IPv4 rules there too, and fails its own pods.
+    node.sh("rm /run/alternatives/ip6tables");
+    attach(node, pod, MAPPINGS, {}, {}, BRIDGE_V4).check(upstreamWith(node.pluginsPath));
   });
 
   test("an administrator's exemptions apply", async ({ node, pod }) => {
@@ -177,9 +187,8 @@ describe.for(["nft", "nft-0.9.8"])("a ruleset that %s has saved loads again", (n
       containerPort: 20000 + n,
       protocol: "udp",
     }));
-    const ipv4 = { ...BRIDGE, macspoofchk: true, ipam: { ...BRIDGE.ipam, ranges: BRIDGE.ipam.ranges.slice(0, 1) } };
     // nft 1.0.6 cannot list iptables' DNAT for IPv6, whoever wrote it.
-    const bridge = backend === "iptables-nft" && nft === "nft" ? ipv4 : { ...BRIDGE, macspoofchk: true };
+    const bridge = { ...(backend === "iptables-nft" && nft === "nft" ? BRIDGE_V4 : BRIDGE), macspoofchk: true };
     const chain = attach(node, pod, [...MAPPINGS, tcp(8090, "127.0.0.1"), ...range], {}, {}, bridge);
     await answer(pod, "pod");
     node.sh(`${nft} list ruleset >/run/saved 2>/dev/null; nft flush ruleset; ${nft} -f /run/saved`);

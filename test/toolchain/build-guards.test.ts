@@ -21,6 +21,20 @@ test("a union of object types fails the build, which names its arms and leaves n
   expect(existsSync(compilation.output)).toBe(false);
 });
 
+test("an overriding method whose parameter scriptc has boxed fails the build", async () => {
+  const compilation = program(`
+    abstract class Table { abstract has(name: string): boolean; }
+    class Short extends Table {
+      has(name: string): boolean { return name.length < 3; }
+      count(names: string[]): number { return names.filter((name) => this.has(name)).length; }
+    }
+    class Long extends Table { has(name: string): boolean { return name.length > 3; } }
+    const ask = (table: Table): boolean => table.has("a");
+    console.log(ask(new Short()), ask(new Long()), new Short().count(process.argv));`);
+  await expect(compile(compilation)).rejects.toThrow(/overriding method[^]*Short\.has/);
+  expect(existsSync(compilation.output)).toBe(false);
+});
+
 test("code that needs the embedded engine fails the build", async () => {
   await expect(compile(program("console.log(process.pid.toString(16));"))).rejects.toThrow(/error SC\d{4}/);
 });

@@ -18,6 +18,8 @@ const ADDRTYPE_INVERT_SOURCE = 1;
 const MULTIPORT_DESTINATION = 1;
 /** Where the flags begin that say, for each port, whether it opens a range. */
 const MULTIPORT_RANGE_FLAGS = 32;
+/** The four tests of a chunk's flags. iptables marks an unused one with the chunk type 255. */
+const SCTP_CHUNK_TESTS: readonly number[] = [268, 271, 274, 277];
 const SCTP_FLAGS = 284;
 const SCTP_MATCHES_DESTINATION = 2;
 /** struct nf_nat_range2: flags, two addresses of 16 bytes, and two ports in network order. */
@@ -53,8 +55,10 @@ function destinationRangeOffset(name: string): number {
 function portMatch(protocol: number, { first, last }: PortRange): Extension {
   const name = protocolName(protocol);
   const info = Buffer.alloc(protocol === IPPROTO_SCTP ? 296 : 16);
-  if (protocol === IPPROTO_SCTP) info.writeUInt32LE(SCTP_MATCHES_DESTINATION, SCTP_FLAGS);
-  else info.writeUInt16LE(PORT_MAX, 2);
+  if (protocol === IPPROTO_SCTP) {
+    info.writeUInt32LE(SCTP_MATCHES_DESTINATION, SCTP_FLAGS);
+    for (const offset of SCTP_CHUNK_TESTS) info.writeUInt8(0xff, offset);
+  } else info.writeUInt16LE(PORT_MAX, 2);
   info.writeUInt16LE(first, destinationRangeOffset(name));
   info.writeUInt16LE(last, destinationRangeOffset(name) + 2);
   return { name, revision: 0, info };

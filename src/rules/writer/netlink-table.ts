@@ -152,12 +152,15 @@ export class NetlinkTable extends RuleTable {
    */
   #foundations(steps: readonly Step[]): Request[] {
     const needed = new Set<string>();
+    const missing: string[] = [];
     let createsChain = false;
     for (const { action, chain, rule } of steps) {
       if (action === "create chain") createsChain = true;
-      else if (rule !== undefined && !chain.includes("-")) needed.add(chain);
+      else if (rule !== undefined) needed.add(chain);
     }
-    const missing = [...needed].filter((chain) => BUILT_IN_CHAINS.includes(chain) && !this.hasChain(chain));
+    for (const chain of needed) {
+      if (BUILT_IN_CHAINS.includes(chain) && !this.hasChain(chain)) missing.push(chain);
+    }
     const requests: Request[] = createsChain || missing.length > 0 ? [this.#table.ensure()] : [];
     for (const chain of missing) {
       const hook = hookOf(this.#standsFor || this.name, chain, this.#standsFor !== "");
