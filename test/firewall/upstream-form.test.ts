@@ -39,7 +39,9 @@ describe.for(IPTABLES)("with %s", (backend) => {
       for (const program of [backend, backend.replace("iptables", "ip6tables")])
         node.sh(`${program} -t nat -N KUBE-MARK-MASQ`);
       const pod = node.pod();
-      const chain = attach(node, pod, MAPPINGS, author === "ours" ? {} : upstream, options);
+      // `ip6tables-legacy -C` of 1.8.9 finds rules that are not there, so upstream leaves some of its IPv6 rules out.
+      const bridge = backend === "iptables-legacy" ? BRIDGE_V4 : BRIDGE;
+      const chain = attach(node, pod, MAPPINGS, author === "ours" ? {} : upstream, options, bridge);
       // Our only rule more lets a connection to ::1 be refused.
       const v6 = savedNat(node, backend, "ip6tables").filter((line) => !line.endsWith("-d ::1/128 -j RETURN"));
       saved[author] = [...savedNat(node, backend), ...v6];
