@@ -6,8 +6,8 @@ import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { DUAL_STACK, IPV4, IPV6, STOCK_CONFIG, subnetEnv } from "../testbed/network.ts";
 
-/** `newer` is a second peer, for the whole-pod rows only. */
-export type Side = "ours" | "peer" | "newer";
+/** `newer` is a second peer, and `earlier` another build of ours. Both are for the whole-pod rows only. */
+export type Side = "ours" | "peer" | "newer" | "earlier";
 
 const PLUGIN_NAMES = ["bridge", "host-local", "loopback", "portmap", "bandwidth"];
 
@@ -23,6 +23,8 @@ export interface Network {
   readonly dualStack?: boolean;
   /** The plugin masquerades, because flanneld does not. */
   readonly masquerade?: boolean;
+  /** The host uses iptables-legacy, and not iptables-nft. */
+  readonly legacy?: boolean;
   /** In place of the stock /24. */
   readonly subnet?: string;
 }
@@ -66,11 +68,11 @@ function makeDirectory(workspace: string, side: Side): string {
   return directory;
 }
 
-export function installOurs(workspace: string, binary: string): Contender {
-  const directory = makeDirectory(workspace, "ours");
+export function installOurs(workspace: string, side: Side, binary: string): Contender {
+  const directory = makeDirectory(workspace, side);
   copyFileSync(binary, join(directory, "flannel"));
   for (const name of PLUGIN_NAMES) symlinkSync("flannel", join(directory, name));
-  return { side: "ours", directory, hasFlannel: true, version: describe(join(directory, "flannel")) };
+  return { side, directory, hasFlannel: true, version: describe(join(directory, "flannel")) };
 }
 
 export function installPeer(workspace: string, side: Side, plugins: string): Contender {

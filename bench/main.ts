@@ -15,7 +15,15 @@ import { leases } from "./scenarios/leases.ts";
 import { dualStack, masquerade, pidNamespace, stock } from "./scenarios/lifecycle.ts";
 import { connections, newMapping } from "./scenarios/mappings.ts";
 import { traffic } from "./scenarios/traffic.ts";
-import { limitedPod, plainPod, podWithManyPorts, podWithPort } from "./scenarios/whole-pod.ts";
+import {
+  limitedPod,
+  masqueradedPod,
+  podsBesideServices,
+  podsOnLegacy,
+  plainPod,
+  podWithManyPorts,
+  podWithPort,
+} from "./scenarios/whole-pod.ts";
 import { type Scenario, Session } from "./session.ts";
 import { describeMachine, objections } from "./setting.ts";
 import { tables } from "./tables.ts";
@@ -26,6 +34,9 @@ import { ensureTools, newerPluginDir } from "../scripts/tools/index.ts";
 const SCENARIOS: Record<string, Scenario> = {
   pod: plainPod,
   port: podWithPort,
+  masqpod: masqueradedPod,
+  legacy: podsOnLegacy,
+  services: podsBesideServices,
   limits: limitedPod,
   ports: podWithManyPorts,
   mapping: newMapping,
@@ -50,6 +61,7 @@ interface Options {
   readonly binary?: string;
   readonly peer?: string | false;
   readonly newerPeer?: string | false;
+  readonly earlier?: string;
   readonly out?: string;
   readonly docs?: boolean;
 }
@@ -104,7 +116,8 @@ function installNewerPeer(workspace: string, plugins: string | undefined): Conte
 async function measure(options: Options, workspace: string): Promise<Report> {
   const { only = NAMES, quick = false, binary = RELEASE_BINARY, peer: plugins = UPSTREAM_PLUGINS } = options;
   if (!existsSync(binary)) throw new Error(`${binary} is missing: "npm run build" makes dist/flannel`);
-  const ours = installOurs(workspace, binary);
+  const ours = installOurs(workspace, "ours", binary);
+  const earlier = options.earlier === undefined ? undefined : installOurs(workspace, "earlier", options.earlier);
   const peer = plugins === false ? undefined : installPeer(workspace, "peer", plugins);
   const newer =
     peer === undefined || options.newerPeer === false ? undefined : installNewerPeer(workspace, options.newerPeer);
@@ -115,13 +128,14 @@ async function measure(options: Options, workspace: string): Promise<Report> {
     Ours: `${ours.version}, ${size.toLocaleString("en-US")} bytes`,
     Peer: peer?.version ?? "none",
     ...(newer && { "Newer peer": newer.version }),
+    ...(earlier && { "Earlier build": earlier.version }),
     ...describeMachine(workspace),
   };
 
   const print = progressPrinter();
   const findings: Row[][] = [];
   let current = "";
-  const contenders = [ours, peer, newer].filter((contender) => contender !== undefined);
+  const contenders = [ours, peer, newer, earlier].filter((contender) => contender !== undefined);
   const session = new Session(workspace, contenders, quick, (step) => print(current, step));
   try {
     for (const [name, scenario] of Object.entries(SCENARIOS).filter(([name]) => only.includes(name))) {
@@ -167,6 +181,7 @@ const options = new Command("npm run bench --")
   .option("--no-peer", "measure ours alone")
   .option("--newer-peer <dir>", "a second peer for the whole-pod rows (default: Debian unstable's)", userPath)
   .option("--no-newer-peer", "do without it")
+  .option("--earlier <path>", "another build of ours, for the whole-pod rows", userPath)
   .option("--out <dir>", "where results.json and chart.svg go (default: .cache/bench)", userPath)
   .option("--docs", "rewrite the figures in README.md and docs/performance.md, and the chart")
   .parse()

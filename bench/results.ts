@@ -18,6 +18,7 @@ export interface Row {
   readonly ours: Summary;
   readonly peer?: Summary | undefined;
   readonly newer?: Summary | undefined;
+  readonly earlier?: Summary | undefined;
   /** The empty program and the kernel's time together, in the row's unit. */
   readonly floor?: number | undefined;
 }
@@ -68,6 +69,7 @@ export class Series<T> {
   readonly ours: T[] = [];
   readonly peer: T[] = [];
   readonly newer: T[] = [];
+  readonly earlier: T[] = [];
 
   add(side: Side, values: readonly T[]): void {
     this[side].push(...values);
@@ -75,7 +77,7 @@ export class Series<T> {
 
   summaries(summary: (values: readonly T[]) => Summary): Pick<Row, Side> {
     const ifAny = (values: readonly T[]): Summary | undefined => (values.length > 0 ? summary(values) : undefined);
-    return { ours: summary(this.ours), peer: ifAny(this.peer), newer: ifAny(this.newer) };
+    return { ours: summary(this.ours), peer: ifAny(this.peer), newer: ifAny(this.newer), earlier: ifAny(this.earlier) };
   }
 }
 
@@ -91,7 +93,7 @@ export function figure(value: number): string {
 }
 
 /** How many times better than the peer. */
-export function advantage(row: Row, against: "peer" | "newer" = "peer"): number | undefined {
+export function advantage(row: Row, against: Side = "peer"): number | undefined {
   const other = row[against];
   if (other === undefined) return undefined;
   return row.unit.endsWith("/s") ? row.ours.median / other.median : other.median / row.ours.median;

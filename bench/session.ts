@@ -26,7 +26,6 @@ export class Session {
   readonly size: typeof FULL;
   readonly progress: (text: string) => void;
   readonly #workspace: string;
-  readonly #env: Record<string, string>;
   readonly #contenders: readonly Contender[];
   readonly #open: Rig[] = [];
 
@@ -36,13 +35,18 @@ export class Session {
     this.size = quick ? QUICK : FULL;
     this.progress = progress;
     this.#workspace = workspace;
-    this.#env = iptablesEnvironment(workspace);
     this.#contenders = contenders;
   }
 
   async #rig(contender: Contender, network: Network, isolation?: Isolation): Promise<Rig> {
     const node = await startNode(isolation);
-    const rig = new Rig(node, contender, network, this.driver, this.#env);
+    const rig = new Rig(
+      node,
+      contender,
+      network,
+      this.driver,
+      iptablesEnvironment(this.#workspace, network.legacy ? "legacy" : "nft"),
+    );
     this.#open.push(rig);
     node.sh('mkdir "$2"; mount -n --bind "$1" "$2"', mkdtempSync(join(this.#workspace, "state-")), STATE);
     node.write(SUBNET_FILE, subnetEnvOf(network));
@@ -51,12 +55,13 @@ export class Session {
 
   /** A new node for us and one for the peer. They last until the scenario ends. */
   rigs(network: Network = {}, isolation?: Isolation): Promise<Rig[]> {
-    const contenders = this.#contenders.filter(({ side }) => side !== "newer");
+    const contenders = this.#contenders.filter(({ side }) => side === "ours" || side === "peer");
     return Promise.all(contenders.map((contender) => this.#rig(contender, network, isolation)));
   }
 
-  rigsWithNewerPeer(): Promise<Rig[]> {
-    return Promise.all(this.#contenders.map((contender) => this.#rig(contender, {})));
+  /** A new node for every contender. */
+  allRigs(network: Network): Promise<Rig[]> {
+    return Promise.all(this.#contenders.map((contender) => this.#rig(contender, network)));
   }
 
   ourRig(network: Network = {}, isolation?: Isolation): Promise<Rig> {

@@ -1,4 +1,5 @@
 // The report as Markdown, with its columns padded so that it reads as well in a terminal.
+import type { Side } from "./contender.ts";
 import { advantage, figure, type Report, type Row, type Summary } from "./results.ts";
 
 /** The rows that the README shows. */
@@ -36,7 +37,7 @@ function median(row: Row, summary: Summary | undefined): string {
   return quantity(summary?.median, row.unit === "/s" ? row.unit : ` ${row.unit}`);
 }
 
-function comparison(rows: readonly Row[], against: "peer" | "newer", title: string): string {
+function comparison(rows: readonly Row[], against: Side, title: string): string {
   const cells = (row: Row): string[] => [
     row.work,
     median(row, row.ours),
@@ -66,10 +67,12 @@ export function tables({ setting, rows }: Report): string {
   const facts = Object.entries(setting).map(([name, value]) => `- ${name}: ${value}`);
   const head = ["Work", "n", "Ours", "p99", "CPU", "Peak", "Floor", "Peer", "p99", "CPU", "Gain"];
   const newer = rows.filter((row) => row.newer !== undefined);
+  const earlier = rows.filter((row) => row.earlier !== undefined);
   return [
     facts.join("\n"),
     table(head, rows.map(details)),
     ...(newer.length > 0 ? ["### Against the newer peer", comparison(newer, "newer", "Newer peer")] : []),
+    ...(earlier.length > 0 ? ["### Against the earlier build", comparison(earlier, "earlier", "Earlier")] : []),
   ].join("\n\n");
 }
 

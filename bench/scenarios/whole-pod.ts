@@ -1,4 +1,6 @@
 // A node fills with whole pods, one after another, and empties again.
+import type { Network } from "../contender.ts";
+import { addIptablesServices } from "../services.ts";
 import type { Pod } from "../../testbed/throwaway-node.ts";
 import type { Batch, Sample } from "../driver.ts";
 import { type Row, span, sum, summarise, Timings } from "../results.ts";
@@ -14,6 +16,7 @@ interface Kind {
   readonly name: string;
   readonly portsEach: number;
   readonly isLimited: boolean;
+  readonly network?: Network;
 }
 
 /** One node and its pods, which are known by their numbers. */
@@ -98,8 +101,8 @@ class Floor {
 }
 
 async function fillAndEmpty(session: Session, kind: Kind, count: number): Promise<Row[]> {
-  const players = (await session.rigsWithNewerPeer()).map((rig) => new Player(rig, kind, count));
-  const floorRig = await session.ourRig();
+  const players = (await session.allRigs(kind.network ?? {})).map((rig) => new Player(rig, kind, count));
+  const floorRig = await session.ourRig(kind.network);
   const floor = new Floor(session, new Player(floorRig, kind, count));
   // A pod that stays has made the bridge, and keeps its carrier up, as on a working node.
   for (const rig of [...players.map((player) => player.rig), floorRig]) await rig.add([rig.node.pod()]);
@@ -138,4 +141,59 @@ export const podWithManyPorts: Scenario = (session) => {
   const portsEach = session.isQuick ? MANY_PORTS / 10 : MANY_PORTS;
   const kind = { id: "ports", name: `With ${portsEach} host ports`, portsEach, isLimited: false };
   return fillAndEmpty(session, kind, session.isQuick ? 2 : 3);
+};
+
+export const masqueradedPod: Scenario = (session) => {
+  const kind = { id: "masqpod", name: "Masqueraded", portsEach: 0, isLimited: false, network: { masquerade: true } };
+  return fillAndEmpty(session, kind, session.size.fewerPods);
+};
+
+export const podsOnLegacy: Scenario = async (session) => {
+  const port = {
+    id: "legacy.port",
+    name: "With one host port, iptables-legacy",
+    portsEach: 1,
+    network: { legacy: true },
+  };
+  const masqueraded = {
+    id: "legacy.masq",
+    name: "Masqueraded, iptables-legacy",
+    portsEach: 0,
+    network: { legacy: true, masquerade: true },
+  };
+  const rows: Row[] = [];
+  for (const kind of [port, masqueraded]) {
+    const measured = await fillAndEmpty(session, { ...kind, isLimited: false }, session.size.fewerPods);
+    // The floor counts netlink requests, and iptables-legacy makes none.
+    rows.push(...measured.map((row) => ({ ...row, floor: undefined })));
+  }
+  return rows;
+};
+
+/** On nodes with kube-proxy's rules, pods with a port and without take turns with a pod on a node that has no rules. */
+export const podsBesideServices: Scenario = async (session) => {
+  const services = session.isQuick ? 20 : 16_667;
+  const beside = `beside ${(3 * services - 1).toLocaleString("en-US")} rules of kube-proxy`;
+  const plain = { id: "services.pod", name: `Whole pod ${beside}`, portsEach: 0, isLimited: false };
+  const withPort = { id: "services.port", name: `With one host port ${beside}`, portsEach: 1, isLimited: false };
+  const alone = { ...plain, id: "services.alone", name: "Whole pod in the same turns, on a node with no rules" };
+  const count = session.size.trials * 4;
+  const cast: { kind: Kind; rig: Rig }[] = [{ kind: alone, rig: await session.ourRig() }];
+  for (const rig of await session.rigs()) {
+    session.progress(`Services (${rig.side})`);
+    addIptablesServices(rig.node, services);
+    cast.push({ kind: withPort, rig }, { kind: plain, rig });
+  }
+  const players = cast.map(({ kind, rig }) => ({ kind, player: new Player(rig, kind, count) }));
+  await session.settle();
+  const rows: Row[] = [];
+  for (const verb of ["add", "del"] as const) {
+    const timings = new Map([withPort, plain, alone].map((kind): [Kind, Timings] => [kind, new Timings()]));
+    await session.takeTurns(verb.toUpperCase(), count, players, async ({ kind, player }, number) => {
+      timings.get(kind)?.add(player.rig.side, [span(await player[verb](number))]);
+    });
+    for (const [kind, series] of timings)
+      rows.push(series.row(`${kind.id}.${verb}`, `${kind.name}: ${verb.toUpperCase()}`));
+  }
+  return rows;
 };

@@ -3,7 +3,6 @@ import type { Attachment } from "../../cni/attachment.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { IPPROTO_SCTP, IPPROTO_TCP, IPPROTO_UDP } from "../../ip/protocol.ts";
 import { type AddressTest, writePorts } from "../../rules/host-ports/edit.ts";
 import { endFlowsAround } from "../../rules/host-ports/flows.ts";
 import {
@@ -26,7 +25,6 @@ import { listHostPortRecords } from "../../rules/host-ports/records.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
 import type { Backend, RuleTable, StoredRule } from "../../rules/writer/rule-table.ts";
-import type { PortRange } from "../../rules/writer/rule.ts";
 import { type PortHost, PortJudge } from "./port-host.ts";
 import { removePorts } from "./withdraw.ts";
 
@@ -41,17 +39,20 @@ export interface PublishContext {
 /** Other containers that have asked for some of these ports. */
 function findRivals(tables: readonly RuleTable[], owner: Attachment, forwards: readonly Forward[]): PublishedPorts[] {
   const claims = new Claims(forwards);
-  return tables.flatMap((table) => {
-    const mayBeRival = (stored: StoredRule): boolean => {
-      const ranges = stored.quickPorts();
-      const touches = (range: PortRange): boolean =>
-        [IPPROTO_TCP, IPPROTO_UDP, IPPROTO_SCTP].some((protocol) => claims.touch(table.family, protocol, range));
-      return ranges.length === 0 || ranges.some((range) => touches(range));
-    };
-    return listPublished(table, mayBeRival).filter(
-      (ports) => !ports.isOf(owner) && ports.forwards().some((forward) => claims.overlap(forward)),
-    );
-  });
+  const wanted = new Set<number>();
+  for (const { hostPort, count } of forwards) {
+    for (let i = 0; i < count; i++) wanted.add(hostPort + i);
+  }
+  const mayBeRival = (stored: StoredRule): boolean => {
+    const ranges = stored.quickPorts();
+    for (const { first, last } of ranges) {
+      if (first !== last || wanted.has(first)) return true;
+    }
+    return ranges.length === 0;
+  };
+  return tables
+    .flatMap((table) => listPublished(table, mayBeRival))
+    .filter((ports) => !ports.isOf(owner) && ports.forwards().some((forward) => claims.overlap(forward)));
 }
 
 /** Removes the ports of the rivals that are proven dead, and returns the others. */

@@ -12,6 +12,7 @@ import {
   listRecordFiles,
   readRecordFile,
   type RecordFile,
+  removeClosedRecord,
   removeRecordFile,
   writeHostPortRecord,
 } from "../../rules/host-ports/records.ts";
@@ -150,7 +151,5 @@ export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
     if (!found.some((ports) => ports.isOf(publication.owner)))
       endFlowsThrough(host.tables.nft, forwardsOf(publication));
   }
-  for (const tag of tags) {
-    if (readRecordFile(tag)?.record?.isClosing !== false) removeRecordFile(tag);
-  }
+  for (const tag of tags) removeClosedRecord(tag);
 }

@@ -1,5 +1,5 @@
 // What nftables says about its tables, chains, rules and sets, whichever program made them.
-import { Payload, textBeforeNul } from "../codec.ts";
+import { indexOfAligned, Payload, textBeforeNul } from "../codec.ts";
 import {
   NF_ACCEPT,
   NF_DROP,
@@ -305,6 +305,21 @@ function decodeExpression(item: Payload): Expression {
   return expression;
 }
 
+/** One search goes through many rules, and need not encode its text for each. */
+let lastSought = "\0";
+let lastAttribute = NO_BYTES;
+
+/** The bytes of an attribute that holds this text. */
+function stringAttribute(type: number, text: string): Buffer {
+  if (text === lastSought && lastAttribute.readUInt8(2) === type) return lastAttribute;
+  const attribute = Buffer.from(`\0\0\0\0${text}\0`);
+  attribute.writeUInt16LE(attribute.length, 0);
+  attribute.writeUInt8(type, 2);
+  lastSought = text;
+  lastAttribute = attribute;
+  return attribute;
+}
+
 /** Decodes each part when it is asked for: most callers want little of most rules, and a chain may have 10,000. */
 export class Rule {
   readonly #body: Buffer;
@@ -317,16 +332,14 @@ export class Rule {
     return new Payload(this.#body, NFGENMSG_SIZE);
   }
 
-  /** Searches the undecoded rule, which is a hundred times quicker than decoding it. Any part of it may match. */
-  contains(bytes: Buffer): boolean {
-    return this.#body.indexOf(bytes) >= 0;
+  /** Whether the rule jumps to this chain, which must not be its own. It is much quicker than decoding the rule. */
+  jumpsTo(chain: string): boolean {
+    return indexOfAligned(this.#body, stringAttribute(NFTA_VERDICT_CHAIN, chain)) >= 0;
   }
 
   /** The struct of the rule's iptables match of this name, found without decoding the other expressions. */
   matchInfo(name: string): Buffer | undefined {
-    const attribute = Buffer.from(`\0\0\x01\0${name}\0`);
-    attribute.writeUInt16LE(attribute.length, 0);
-    const start = this.#body.indexOf(attribute);
+    const start = indexOfAligned(this.#body, stringAttribute(NFTA_MATCH_NAME, name));
     return start < 0 ? undefined : new Payload(this.#body, start).bytes(NFTA_MATCH_INFO);
   }
 

@@ -163,9 +163,7 @@ export function planRemoval(edit: TableEdit, ports: PublishedPorts, isSpared: Ad
     edit.flushChain(chain);
     fillChain(edit, content.spared, table.family);
   } else if (table.hasChain(chain)) {
-    for (const stored of table.rules(DISPATCH_CHAIN)) {
-      if (stored.mayMention(chain)) edit.delete(DISPATCH_CHAIN, stored);
-    }
+    for (const stored of table.jumps(DISPATCH_CHAIN, chain)) edit.delete(DISPATCH_CHAIN, stored);
     edit.deleteChain(chain);
   }
 }

@@ -61,7 +61,7 @@ export function fingerprintRules(host: HostTables, hasLegacyPorts: boolean): str
       if (name === UPSTREAM_TABLE) text += ` ${family}:${handle}`;
       if (name !== "nat" && name !== TABLE_NAME) continue;
       const table = host.open(name === "nat" ? "iptables-nft" : "nftables", family, "nat");
-      const entries = table.rules("PREROUTING").filter((rule) => rule.mayMention(DISPATCH_CHAIN));
+      const entries = table.jumps("PREROUTING", DISPATCH_CHAIN);
       const hasOldMaps = name === TABLE_NAME && table.hasChain(OLD_DISPATCH_CHAIN);
       if (entries.length === 0 && !hasOldMaps) continue;
       const rules = [...entries, ...table.rules(MASQUERADE_CHAIN)].map((rule) => rule.identity());

@@ -42,7 +42,7 @@ export class PublishedPorts {
   forwards(): Forward[] {
     if (this.#isRead) return this.#forwards;
     this.table.scan(this.chain, (stored) => {
-      if (!stored.mayMention(MARK_CHAIN)) this.addForwardOf(stored.decode());
+      if (!stored.jumpsTo(MARK_CHAIN)) this.addForwardOf(stored.decode());
     });
     this.#isRead = true;
     return this.#forwards;

@@ -11,16 +11,22 @@
 // Nothing depends on a record: /run may be full, and another runtime on the host may have a /run of its own. No lock guards
 // one either, so a reader may find it torn, and then takes it for unreadable.
 import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
-import { UINT32_MAX } from "../../cni/config-field.ts";
+import { Field, UINT32_MAX } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { isPort, parseProtocol, protocolName } from "../../ip/protocol.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { EACCES, EFBIG, errnoOf } from "../../sys/errno.ts";
-import { listDirectory, overwrite, readBytesIfPresent, removeIfPresent, statusIfPresent } from "../../sys/files.ts";
+import {
+  listDirectory,
+  overwrite,
+  readBytesIfPresent,
+  readTextIfPresent,
+  removeIfPresent,
+  statusIfPresent,
+} from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
-import { Field } from "../../cni/config-field.ts";
 import { foldRuns, type PortMapping } from "./mapping.ts";
 import type { PortOptions, Publication } from "./publication.ts";
 
@@ -186,6 +192,13 @@ export function hasRecordFile(tag: string): boolean {
 
 export function removeRecordFile(tag: string): void {
   removeIfPresent(pathOf(tag));
+}
+
+/** Removes a record that a DEL has closed, or found unreadable. A new ADD may have written an open one meanwhile, which stays. */
+export function removeClosedRecord(tag: string): void {
+  const isClosed = (): boolean => readTextIfPresent(pathOf(tag), SIZE_LIMIT)?.includes('"closing":true') === true;
+  if ((statusIfPresent(pathOf(tag))?.size ?? 0) > SIZE_LIMIT || isClosed() || readRecordFile(tag)?.record === undefined)
+    removeRecordFile(tag);
 }
 
 /** The files of this host namespace. */

@@ -116,7 +116,7 @@ export function planMasqueradeRemoval(
   if (unused.size === 0) return;
   const sought = new Set<string>([...unused]);
   const only = chains.length === 1 ? chains.at(0) : undefined;
-  for (const jump of listMasqueradeJumps(table, (stored) => only === undefined || stored.mayMention(only))) {
+  for (const jump of listMasqueradeJumps(table, (stored) => only === undefined || stored.jumpsTo(only))) {
     if (!sought.has(jump.chain)) continue;
     if (isDoomed(jump)) edit.delete(ENTRY_CHAIN, jump.stored);
     else unused.delete(jump.chain);

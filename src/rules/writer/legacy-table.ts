@@ -26,8 +26,8 @@ class LegacyRule extends StoredRule {
     this.#line = line;
   }
 
-  mayMention(text: string): boolean {
-    return this.#line.includes(text);
+  jumpsTo(chain: string): boolean {
+    return this.#line.endsWith(` -j ${chain}`);
   }
 
   quickPorts(): PortRange[] {

@@ -59,8 +59,8 @@ class NetlinkRule extends StoredRule {
     this.#family = family;
   }
 
-  mayMention(text: string): boolean {
-    return this.#rule.contains(Buffer.from(text));
+  jumpsTo(chain: string): boolean {
+    return this.#rule.jumpsTo(chain);
   }
 
   quickPorts(): PortRange[] {

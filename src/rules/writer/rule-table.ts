@@ -7,8 +7,8 @@ export type Backend = "iptables-nft" | "iptables-legacy" | "nftables";
 
 /** A rule in a table. Decoding it takes long, so the quick tests let a caller pass over most rules of a long chain. */
 export abstract class StoredRule {
-  /** Whether the text may be a part of the rule's target or comment. */
-  abstract mayMention(text: string): boolean;
+  /** `chain` must not be the rule's own. */
+  abstract jumpsTo(chain: string): boolean;
   /** The destination ports that the rule matches. None if it matches all, or if they cannot be read. */
   abstract quickPorts(): PortRange[];
   /**
@@ -92,7 +92,7 @@ export abstract class RuleTable {
 
   /** The rules of `chain` that jump to `target`. */
   jumps(chain: string, target: string): StoredRule[] {
-    return this.rules(chain).filter((stored) => stored.mayMention(target) && stored.decode().target === target);
+    return this.rules(chain).filter((stored) => stored.jumpsTo(target));
   }
 
   /** Whether the rule's chain has a rule with the same effect. */
