@@ -1,5 +1,5 @@
 // What nftables says about its tables, chains, rules and sets, whichever program made them.
-import { indexOfAligned, Payload, textBeforeNul } from "../codec.ts";
+import { align, indexOfAligned, NLA_HDRLEN, Payload, textBeforeNul } from "../codec.ts";
 import {
   NF_ACCEPT,
   NF_DROP,
@@ -337,10 +337,19 @@ export class Rule {
     return indexOfAligned(this.#body, stringAttribute(NFTA_VERDICT_CHAIN, chain)) >= 0;
   }
 
-  /** The struct of the rule's iptables match of this name, found without decoding the other expressions. */
+  /**
+   * The struct of the rule's iptables match of this name, found without decoding the other expressions. A set may have the
+   * same name, so the revision and the struct must follow it as they do in a match.
+   */
   matchInfo(name: string): Buffer | undefined {
-    const start = indexOfAligned(this.#body, stringAttribute(NFTA_MATCH_NAME, name));
-    return start < 0 ? undefined : new Payload(this.#body, start).bytes(NFTA_MATCH_INFO);
+    const body = this.#body;
+    const attribute = stringAttribute(NFTA_MATCH_NAME, name);
+    const start = indexOfAligned(body, attribute);
+    const info = start + align(attribute.length) + NLA_HDRLEN + 4;
+    if (start < 0 || info + NLA_HDRLEN > body.length) return undefined;
+    const end = info + body.readUInt16LE(info);
+    const isMatch = body.readUInt16LE(info + 2) === NFTA_MATCH_INFO && end <= body.length;
+    return isMatch ? body.subarray(info + NLA_HDRLEN, end) : undefined;
   }
 
   chain(): string {

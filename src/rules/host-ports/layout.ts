@@ -14,6 +14,7 @@ import { Address, addressSize, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { IPPROTO_SCTP, IPPROTO_TCP, IPPROTO_UDP, PORT_MAX } from "../../ip/protocol.ts";
 import { dnatChainOf } from "../upstream-names.ts";
+import { MULTIPORT_PLACES } from "../writer/extensions.ts";
 import type { Backend } from "../writer/rule-table.ts";
 import { IPTABLES_COMMENT_MAX, IptablesRule, type PortRange } from "../writer/rule.ts";
 import { Claims, type Forward, forwardsTo, hostPortsOf } from "./mapping.ts";
@@ -22,9 +23,6 @@ import { conditionsFor, type PortOptions, type Publication } from "./publication
 export const DISPATCH_CHAIN = "CNI-HOSTPORT-DNAT";
 export const MASQUERADE_CHAIN = "CNI-HOSTPORT-MASQ";
 export const MARK_CHAIN = "CNI-HOSTPORT-SETMARK";
-
-/** A multiport match has room for this many ports. A range takes two places. */
-const MULTIPORT_PLACES = 15;
 
 /** 127.0.0.0/8 or ::1/128. */
 export function loopbackPrefix(family: Family): Prefix {

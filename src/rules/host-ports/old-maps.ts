@@ -11,6 +11,7 @@ import { parseDecimal } from "../../ip/digits.ts";
 import { parsePrefix, Prefix } from "../../ip/prefix.ts";
 import type { Request } from "../../netlink/codec.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
+import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import type { Table } from "../../netlink/nftables/table.ts";
 import { ownTable } from "../own-table.ts";
 import { type Forward, forwardsTo, type PortMapping } from "./mapping.ts";
@@ -46,16 +47,26 @@ export class OldPorts {
     this.owner = attachmentTag(named) === this.tag ? named : undefined;
   }
 
-  /** `marking` is the end of the name of the element's snat set, or "". */
-  add(key: Buffer, target: Address, containerPort: number, marking: string): void {
+  /** `marking` is the end of the name of the element's snat set, or "". An element of another shape is passed over. */
+  add(key: Buffer, address: Buffer, port: Buffer, marking: string): void {
     const at = key.length - PORT_KEY_SIZE;
+    if ((address.length !== 4 && address.length !== 16) || (at !== 0 && at !== address.length) || port.length < 2)
+      return;
+    const target = new Address(address);
     const hostIP = at === 0 ? unspecifiedAddress(target.family) : new Address(key.subarray(0, at));
     const hostPort = key.readUInt16BE(at + 4);
-    this.mappings.push({ protocol: key.readUInt8(at), hostIP, hostPort, containerPort, count: 1 });
+    this.mappings.push({
+      protocol: key.readUInt8(at),
+      hostIP,
+      hostPort,
+      containerPort: port.readUInt16BE(0),
+      count: 1,
+    });
     if (this.addresses.some((known) => known.address.equals(target))) return;
     const parts = marking.split("-");
     const clients = parsePrefix((parts[1] ?? "").split("_").join(":"));
-    this.addresses.push(new Prefix(target, clients?.length ?? target.bytes.length * 8));
+    const bits = address.length * 8;
+    this.addresses.push(new Prefix(target, Math.min(clients?.length ?? bits, bits)));
     if (marking === "") return;
     this.masquerade = clients === undefined ? "all" : "local";
     this.markBit = parseDecimal(parts[0] ?? "");
@@ -71,20 +82,19 @@ export function hasOldMaps(nft: Nftables): boolean {
 }
 
 function readScope(nft: Nftables, table: Table, scope: string, byTag: Map<string, OldPorts>): void {
-  const ports = new Map<string, number>();
-  for (const { key, value } of nft.elements(table, `${scope}-port`))
-    ports.set(key.toString("hex"), value.readUInt16BE(0));
+  const ports = new Map<string, StoredElement>();
+  for (const element of nft.elements(table, `${scope}-port`)) ports.set(element.key.toString("hex"), element);
   const markings = new Map<string, string>();
   const start = `${scope}-snat-`;
   for (const set of nft.setNames(table).filter((name) => name.startsWith(start))) {
     for (const { key } of nft.elements(table, set)) markings.set(key.toString("hex"), set.slice(start.length));
   }
   for (const { key, value, comment } of nft.elements(table, `${scope}-address`)) {
-    const containerPort = ports.get(key.toString("hex"));
-    if (containerPort === undefined) continue;
+    const port = ports.get(key.toString("hex"));
+    if (port === undefined) continue;
     const owner = byTag.get(comment) ?? new OldPorts(comment);
     byTag.set(comment, owner);
-    owner.add(key, new Address(value), containerPort, markings.get(key.toString("hex")) ?? "");
+    owner.add(key, value, port.value, markings.get(key.toString("hex")) ?? "");
   }
 }
 

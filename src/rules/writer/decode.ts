@@ -62,7 +62,8 @@ class RuleReader {
     const bytes = Buffer.alloc(addressSize(this.#family));
     value.copy(bytes);
     const mask = this.#mask;
-    return new Prefix(new Address(bytes), mask === undefined ? value.length * 8 : prefixLength(mask.value));
+    const length = mask === undefined ? value.length * 8 : prefixLength(mask.value.subarray(0, value.length));
+    return new Prefix(new Address(bytes), length);
   }
 
   #comparePort(operator: number, port: number): boolean {
@@ -78,6 +79,8 @@ class RuleReader {
   #compare(operator: number, value: Buffer): boolean {
     const rule = this.rule;
     const isEqual = operator === NFT_CMP_EQ;
+    // nft compares two neighbouring fields, such as both addresses, in one step.
+    if (value.length === 0 || (this.#load.name === "payload" && value.length > addressSize(this.#family))) return false;
     if (this.#loaded(NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET)) {
       return value.length === 2 && this.#comparePort(operator, value.readUInt16BE(0));
     }
@@ -95,7 +98,7 @@ class RuleReader {
       rule.protocol = value.readUInt8(0);
     } else if (this.#loadedMeta(NFT_META_IIFNAME)) {
       rule.inInterface = `${textBeforeNul(value)}${value.indexOf(0) < 0 ? "+" : ""}`;
-    } else if (this.#loadedMeta(NFT_META_MARK) && this.#mask?.value.equals(value) === true) {
+    } else if (this.#loadedMeta(NFT_META_MARK) && value.length === 4 && this.#mask?.value.equals(value) === true) {
       rule.markBits = value.readUInt32LE(0);
     } else return false;
     return true;
@@ -117,7 +120,8 @@ class RuleReader {
     const rule = this.rule;
     if (name === "meta" && expression.source !== undefined) {
       rule.target = "MARK";
-      rule.setsMarkBits = this.#mask?.secondValue.readUInt32LE(0) ?? 0;
+      const bits = this.#mask?.secondValue ?? value;
+      rule.setsMarkBits = bits.length === 4 ? bits.readUInt32LE(0) : 0;
     } else if (name === "payload" || name === "meta" || name === "fib" || name === "ct") {
       this.#load = expression;
       this.#mask = undefined;

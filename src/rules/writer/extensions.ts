@@ -18,6 +18,10 @@ const ADDRTYPE_INVERT_SOURCE = 1;
 const MULTIPORT_DESTINATION = 1;
 /** Where the flags begin that say, for each port, whether it opens a range. */
 const MULTIPORT_RANGE_FLAGS = 32;
+const MULTIPORT_INVERT = 47;
+const MULTIPORT_SIZE = 48;
+/** A multiport match has room for this many ports. A range takes two places. */
+export const MULTIPORT_PLACES = 15;
 /** The four tests of a chunk's flags. iptables marks an unused one with the chunk type 255. */
 const SCTP_CHUNK_TESTS: readonly number[] = [268, 271, 274, 277];
 const SCTP_FLAGS = 284;
@@ -65,7 +69,7 @@ function portMatch(protocol: number, { first, last }: PortRange): Extension {
 }
 
 function multiportMatch(ranges: readonly PortRange[]): Extension {
-  const info = Buffer.alloc(48);
+  const info = Buffer.alloc(MULTIPORT_SIZE);
   let count = 0;
   for (const { first, last } of ranges) {
     if (first !== last) {
@@ -116,9 +120,11 @@ export function targetOf(rule: IptablesRule, family: Family): Extension | undefi
   return rule.target === "MARK" ? { name: "MARK", revision: 2, info: markInfo(rule.setsMarkBits, 8) } : undefined;
 }
 
-/** The ports in the struct of a multiport match. */
+/** The ports in the struct of a multiport match. None if it is of another revision, or is not about destination ports. */
 export function multiportRanges(info: Buffer): PortRange[] {
   const ranges: PortRange[] = [];
+  if (info.length < MULTIPORT_SIZE || info.readUInt8(1) > MULTIPORT_PLACES) return ranges;
+  if (info.readUInt8(0) !== MULTIPORT_DESTINATION || info.readUInt8(MULTIPORT_INVERT) !== 0) return ranges;
   for (let i = 0; i < info.readUInt8(1); i++) {
     const first = info.readUInt16LE(2 + 2 * i);
     if (info.readUInt8(MULTIPORT_RANGE_FLAGS + i) !== 0) i++;
@@ -130,10 +136,11 @@ export function multiportRanges(info: Buffer): PortRange[] {
 /** Notes in `rule` what a match says. */
 export function readMatch(rule: IptablesRule, name: string, info: Buffer): void {
   if (name === "comment") rule.comment = textBeforeNul(info);
+  else if (info.length < 8) rule.hasUnknownMatch = true;
   else if (name === "tcp" || name === "udp" || name === "sctp") {
     const offset = destinationRangeOffset(name);
     rule.ports.push({ first: info.readUInt16LE(offset), last: info.readUInt16LE(offset + 2) });
-  } else if (name === "multiport" && info.length >= 48 && !rule.usesMultiport) {
+  } else if (name === "multiport" && !rule.usesMultiport && multiportRanges(info).length > 0) {
     rule.usesMultiport = true;
     rule.ports = multiportRanges(info);
   } else if (name === "mark" && info.equals(markInfo(info.readUInt32LE(0), 16))) rule.markBits = info.readUInt32LE(0);
@@ -145,7 +152,7 @@ export function readMatch(rule: IptablesRule, name: string, info: Buffer): void 
 /** Notes in `rule` what a target says. */
 export function readTarget(rule: IptablesRule, name: string, info: Buffer, family: Family): void {
   rule.target = name;
-  if (name === "MARK") rule.setsMarkBits = info.readUInt32LE(0);
+  if (name === "MARK" && info.length >= 4) rule.setsMarkBits = info.readUInt32LE(0);
   else if (name === "DNAT" && info.length >= NAT_PORTS + 2) {
     rule.toAddress = new Address(Buffer.from(info.subarray(NAT_ADDRESSES, NAT_ADDRESSES + addressSize(family))));
     rule.toPort = info.readUInt16BE(NAT_PORTS);

@@ -2,7 +2,7 @@
 import { parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { parsePrefix } from "../../ip/prefix.ts";
-import { parseProtocol } from "../../ip/protocol.ts";
+import { parseProtocol, PORT_MAX } from "../../ip/protocol.ts";
 import { IptablesRule, type PortRange } from "./rule.ts";
 
 /** Splits at spaces outside double quotes. The quotes stay, so that a comment is never taken for an option. */
@@ -55,7 +55,9 @@ function readOption(rule: IptablesRule, option: string, value: string): boolean 
   } else if (option === "-i") rule.inInterface = value;
   else if (option === "-p") rule.protocol = parseProtocol(value) ?? -1;
   else if (option === "--dport" || option === "--dports") {
-    rule.ports = parsePorts(value);
+    const ports = parsePorts(value);
+    if (ports.some(({ first, last }) => first < 0 || last < first || last > PORT_MAX)) return false;
+    rule.ports = ports;
     rule.usesMultiport = option === "--dports";
   } else if (option === "--dst-type" && value === "LOCAL") rule.isToHost = true;
   else if (option === "!--src-type" && value === "LOCAL") rule.isFromElsewhere = true;
