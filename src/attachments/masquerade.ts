@@ -125,10 +125,9 @@ class TableHealing {
     for (const { chain, source } of listMasqueradeJumps(table, (_stored) => true))
       present.add(`${chain} ${source.address.text}`);
     const containers = new Map<string, MasqueradedContainer>();
-    containers.set(masqueradeChainOf(newcomer.network, newcomer.containerId), {
-      owner: newcomer,
-      addresses: [...addresses],
-    });
+    const ownChain = masqueradeChainOf(newcomer.network, newcomer.containerId);
+    const own: MasqueradedContainer = { owner: newcomer, addresses: [...addresses] };
+    containers.set(ownChain, own);
     for (const { link, alias } of this.#ports) {
       const owner = alias?.owner;
       if (alias === undefined || owner === undefined || sameAttachment(owner, newcomer)) continue;
@@ -142,9 +141,10 @@ class TableHealing {
       }
     }
     planJumpRemoval(edit, table, this.#stale, [...containers.keys()]);
-    for (const container of containers.values()) {
-      planIptablesMasquerade(edit, table, container.owner, container.addresses, this.isComplete);
-    }
+    // A long edit takes several batches. The seal is in the last, so that a call which is killed before it vouches for nothing.
+    containers.delete(ownChain);
+    for (const other of containers.values()) planIptablesMasquerade(edit, table, other.owner, other.addresses, false);
+    planIptablesMasquerade(edit, table, newcomer, own.addresses, this.isComplete);
   }
 }
 
