@@ -13,6 +13,7 @@ import { removeSpoofChecks } from "../rules/spoof-check.ts";
 import { ifbNameOf, masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { migrateOldPorts } from "./host-ports/migrate.ts";
+import { restorePorts, wantedNow } from "./host-ports/publish.ts";
 import { findEverywhere, type SparedPorts, withdrawPorts } from "./host-ports/withdraw.ts";
 import { findIfb, removeIfbs } from "./ifb.ts";
 import { sweepIptablesMasquerade } from "./masquerade.ts";
@@ -159,6 +160,12 @@ function hostPorts(): ResourceKind {
         isSpared,
         isAddedAgain: (vethIndex) => isLive(host, linkByIndex(host.socket, vethIndex)),
       });
+      if (filter.isAllBut) return;
+      // A new ADD may have overtaken us, and found the rules as it wanted them just before we removed them.
+      for (const owner of filter.owners) {
+        const wanted = wantedNow(host.portHost(), owner);
+        if (wanted !== undefined) restorePorts(host.portHost(), wanted);
+      }
     },
   };
 }

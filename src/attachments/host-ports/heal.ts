@@ -4,7 +4,7 @@ import { attachmentTag } from "../../cni/attachment.ts";
 import { bestEffort, runAll } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { listLinksOfKind } from "../../netlink/route/link.ts";
-import { type AddressTest, findDamage } from "../../rules/host-ports/edit.ts";
+import { findDamage } from "../../rules/host-ports/edit.ts";
 import { endFlowsThrough } from "../../rules/host-ports/flows.ts";
 import { DISPATCH_CHAIN } from "../../rules/host-ports/layout.ts";
 import {
@@ -22,16 +22,14 @@ import { listAllPublished, type PublishedPorts } from "../../rules/host-ports/pu
 import {
   type HostPortRecord,
   listRecordFiles,
-  openRecordOf,
   readRecordFile,
-  removeRecordFile,
+  removeRecordUnlessReplaced,
 } from "../../rules/host-ports/records.ts";
 import { dnatChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { migrateOldPorts } from "./migrate.ts";
 import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
-import { openLocalhost, publishPorts } from "./publish.ts";
-import { findEverywhere, removePorts } from "./withdraw.ts";
+import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
 
 /** How often the rules are compared again because they were disturbed during the comparison. */
 const ROUNDS = 3;
@@ -115,23 +113,17 @@ export function removeDeadPorts(host: PortHost, comparison: PortComparison): voi
     for (const target of targets) doomed.add(`${ports.chain} ${ports.containerId} ${target.text}`);
   }
   const affected = comparison.published.filter((ports) => chains.has(`${ports.chain} ${ports.containerId}`));
-  removePorts(host, affected, (ports, target) => !doomed.has(`${ports.chain} ${ports.containerId} ${target.text}`));
+  removeForfeitedPorts(
+    host,
+    affected,
+    (ports, target) => !doomed.has(`${ports.chain} ${ports.containerId} ${target.text}`),
+  );
   for (const tag of comparison.obsoleteTags) {
     const record = readRecordFile(tag)?.record;
     if (record !== undefined && !hasEnded(host.routes, record.publication)) continue;
     if (record !== undefined) endFlowsThrough(host.tables.nft, forwardsOf(record.publication));
-    removeRecordFile(tag);
+    removeRecordUnlessReplaced(tag, record);
   }
-}
-
-/** A DEL takes no notice of us, and may have looked for the rules before they were back. So the record is read once more. */
-export function restorePorts(host: PortHost, publication: Publication): void {
-  const { owner } = publication;
-  const isOwn: AddressTest = (address) => publication.addresses.some((own) => own.address.equals(address));
-  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
-  if (openRecordOf(owner) !== undefined) return;
-  host.tables.forget();
-  removePorts(host, findEverywhere(host.tables, [owner], true), (_ports, target) => !isOwn(target));
 }
 
 /** A bridge stays open to 127.0.0.1 after its last host port has gone, and so needs its firewall rule back too. */
@@ -151,6 +143,14 @@ function hasLegacyPorts(tables: HostTables): boolean {
   );
 }
 
+/** NO_RULES ends all comparing, so it must not stand while an ADD is under way, which has a record before it has rules. */
+function noteHealed(fingerprint: string): void {
+  const isPremature = (): boolean => fingerprint === NO_RULES && listRecordFiles().length > 0;
+  if (isPremature()) return;
+  writeLedger(fingerprint);
+  if (isPremature()) writeLedger(UNKNOWN_RULES);
+}
+
 /** Gives every live pod its ports back, and removes those of pods that are proven dead. */
 export function healHostPorts(host: PortHost): void {
   migrateOldPorts(host);
@@ -166,11 +166,14 @@ export function healHostPorts(host: PortHost): void {
         restorePorts(host, damaged.publication);
       });
     }
+    if (ledger !== before || steps.length > 0) {
+      steps.push(() => {
+        restoreGuards(host, comparison.live);
+      });
+    }
     runAll(steps);
-    if (ledger !== before || steps.length > 0) restoreGuards(host, comparison.live);
     if (fingerprintRules(tables, hasLegacyPorts(tables)) !== before) continue;
-    // A pod whose ADD is under way has a record before it has rules.
-    if (before !== ledger && (before !== NO_RULES || listRecordFiles().length === 0)) writeLedger(before);
+    if (before !== ledger) noteHealed(before);
     return;
   }
 }

@@ -8,10 +8,10 @@ import { guardLink, isOpenToLocalhost } from "../../rules/host-ports/localnet.ts
 import { foldRuns } from "../../rules/host-ports/mapping.ts";
 import { hasOldMaps, listOldPorts, type OldPorts, removeOldMaps } from "../../rules/host-ports/old-maps.ts";
 import type { PortOptions, Publication } from "../../rules/host-ports/publication.ts";
-import { readRecordFile } from "../../rules/host-ports/records.ts";
+import { openRecordOf, readRecordFile } from "../../rules/host-ports/records.ts";
 import { parseAlias } from "../veth-alias.ts";
 import { hasEnded, type PortHost } from "./port-host.ts";
-import { publishPorts } from "./publish.ts";
+import { publishAgain, restorePorts, takeBack } from "./publish.ts";
 
 /** WSL 2 brings its host's 127.0.0.1 in on this link, and has opened it for that. */
 const WSL_LOOPBACK = "loopback0";
@@ -56,14 +56,23 @@ function guardOpenLinks(host: PortHost): void {
   }
 }
 
-/** Returns whether there was anything to move. */
-export function migrateOldPorts(host: PortHost): boolean {
-  if (!hasOldMaps(host.tables.nft)) return false;
+/** Moves a running pod's ports. The pod may be deleted meanwhile, by a call that does not see the new rules yet. */
+function movePorts(host: PortHost, publication: Publication): void {
+  const isRecorded = openRecordOf(publication.owner) !== undefined;
+  // A DEL finishes the migration before it touches its record. So while the maps are there, a missing record was never ours.
+  if (!hasOldMaps(host.tables.nft)) return;
+  if (isRecorded) {
+    restorePorts(host, publication);
+    return;
+  }
+  publishAgain(host, publication);
+  if (hasEnded(host.routes, publication)) takeBack(host, publication);
+}
+
+export function migrateOldPorts(host: PortHost): void {
+  if (!hasOldMaps(host.tables.nft)) return;
   writeLedger(UNKNOWN_RULES);
-  const publications = oldPublications(host);
-  for (const publication of publications)
-    publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+  for (const publication of oldPublications(host)) movePorts(host, publication);
   guardOpenLinks(host);
   removeOldMaps(host.tables.nft);
-  return true;
 }

@@ -2,6 +2,7 @@
 import type { Attachment } from "../../cni/attachment.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
+import { runAll } from "../../cni/steps.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { type AddressTest, writePorts } from "../../rules/host-ports/edit.ts";
 import { endFlowsAround } from "../../rules/host-ports/flows.ts";
@@ -12,7 +13,7 @@ import {
   linkToPod,
   openToLocalhost,
 } from "../../rules/host-ports/localnet.ts";
-import { Claims, describeForward, type Forward, forwardsTo } from "../../rules/host-ports/mapping.ts";
+import { Claims, describeForward, type Forward, forwardsMissing, forwardsTo } from "../../rules/host-ports/mapping.ts";
 import type { PortOptions, Publication } from "../../rules/host-ports/publication.ts";
 import {
   describeHolder,
@@ -21,12 +22,15 @@ import {
   portTables,
   type PublishedPorts,
 } from "../../rules/host-ports/published.ts";
-import { listHostPortRecords } from "../../rules/host-ports/records.ts";
+import { listHostPortRecords, openRecordOf, samePublication } from "../../rules/host-ports/records.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
 import type { Backend, RuleTable, StoredRule } from "../../rules/writer/rule-table.ts";
-import { type PortHost, PortJudge } from "./port-host.ts";
-import { removePorts } from "./withdraw.ts";
+import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
+import { findEverywhere, removePorts, type SparedPorts } from "./withdraw.ts";
+
+/** How often a restore follows a record that keeps changing. */
+const RESTORE_ROUNDS = 3;
 
 /** What the caller knows beyond the publication. */
 export interface PublishContext {
@@ -36,14 +40,14 @@ export interface PublishContext {
   readonly mayAddQdisc: boolean;
 }
 
-/** Other containers that have asked for some of these ports. */
-function findRivals(tables: readonly RuleTable[], owner: Attachment, forwards: readonly Forward[]): PublishedPorts[] {
+/** The containers that have asked for some of these ports, oldest first in each table. */
+function findClaimants(tables: readonly RuleTable[], forwards: readonly Forward[]): PublishedPorts[] {
   const claims = new Claims(forwards);
   const wanted = new Set<number>();
   for (const { hostPort, count } of forwards) {
     for (let i = 0; i < count; i++) wanted.add(hostPort + i);
   }
-  const mayBeRival = (stored: StoredRule): boolean => {
+  const mayClaim = (stored: StoredRule): boolean => {
     const ranges = stored.quickPorts();
     for (const { first, last } of ranges) {
       if (first !== last || wanted.has(first)) return true;
@@ -51,16 +55,52 @@ function findRivals(tables: readonly RuleTable[], owner: Attachment, forwards: r
     return ranges.length === 0;
   };
   return tables
-    .flatMap((table) => listPublished(table, mayBeRival))
-    .filter((ports) => !ports.isOf(owner) && ports.forwards().some((forward) => claims.overlap(forward)));
+    .flatMap((table) => listPublished(table, mayClaim))
+    .filter((ports) => ports.forwards().some((forward) => claims.overlap(forward)));
 }
 
-/** Removes the ports of the rivals that are proven dead, and returns the others. */
-function evictDead(host: PortHost, rivals: readonly PublishedPorts[]): PublishedPorts[] {
-  if (rivals.length === 0) return [];
+/** Leaves out the owner, and those that wait behind it for the ports which it has already. */
+function rivalsAhead(
+  claimants: readonly PublishedPorts[],
+  owner: Attachment,
+  forwards: readonly Forward[],
+): PublishedPorts[] {
+  const ahead: PublishedPorts[] = [];
+  const heldIn: RuleTable[] = [];
+  for (const ports of claimants) {
+    if (!ports.isOf(owner)) {
+      if (!heldIn.some((table) => table === ports.table)) ahead.push(ports);
+    } else if (forwardsMissing(forwards, ports.forwards()).length === 0) heldIn.push(ports.table);
+  }
+  return ahead;
+}
+
+/**
+ * Removes ports that were judged dead. No lock keeps their containers from being added again meanwhile, but such an ADD
+ * writes its record before its rules. So the records are read afterwards, and a pod that lives gets its ports back.
+ */
+export function removeForfeitedPorts(host: PortHost, all: readonly PublishedPorts[], isSpared: SparedPorts): void {
+  if (all.length === 0) return;
+  removePorts(host, all, isSpared);
+  const records = listHostPortRecords();
+  const judge = new PortJudge(host, records);
+  for (const { publication } of records) {
+    const ports = all.find((candidate) => candidate.isOf(publication.owner));
+    if (ports === undefined || hasEnded(host.routes, publication)) continue;
+    if (!publication.addresses.some(({ address }) => judge.isDead(ports, address))) restorePorts(host, publication);
+  }
+}
+
+/** Removes the ports of the rivals that are proven dead, and returns the claimants that remain. */
+function evictDead(host: PortHost, claimants: PublishedPorts[], owner: Attachment): PublishedPorts[] {
+  const rivals = claimants.filter((ports) => !ports.isOf(owner));
+  if (rivals.length === 0) return claimants;
   const judge = new PortJudge(host, listHostPortRecords());
-  removePorts(host, rivals, (ports, target) => !judge.isDead(ports, target));
-  return rivals.filter((ports) => ports.targets().some((target) => !judge.isDead(ports, target)));
+  const dead = rivals.filter((ports) => judge.deadTargets(ports).length > 0);
+  removeForfeitedPorts(host, dead, (ports, target) => !judge.isDead(ports, target));
+  return claimants.filter(
+    (ports) => ports.isOf(owner) || ports.targets().some((target) => !judge.isDead(ports, target)),
+  );
 }
 
 /**
@@ -121,7 +161,7 @@ function publishAddress(host: PortHost, publication: Publication, address: Prefi
   const { owner, options } = publication;
   const forwards = forwardsTo(publication.mappings, address.address);
   const tables = portTables(host.tables, address.address.family, true);
-  const rivals = evictDead(host, findRivals(tables, owner, forwards));
+  const rivals = rivalsAhead(evictDead(host, findClaimants(tables, forwards), owner), owner, forwards);
   const table = writeInto(
     host.tables,
     chooseBackend(host.tables, options, rivals),
@@ -158,4 +198,51 @@ function publishAddress(host: PortHost, publication: Publication, address: Prefi
 /** Gives the owner's addresses these ports and no others. Returns descriptions of the ports that it has to wait for. */
 export function publishPorts(host: PortHost, publication: Publication, context: PublishContext): string[] {
   return publication.addresses.flatMap((address) => publishAddress(host, publication, address, context));
+}
+
+/** Publishes the ports of a pod that is running, and leaves those of its container's other interfaces alone. */
+export function publishAgain(host: PortHost, publication: Publication): void {
+  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+}
+
+/** Removes the ports that lead to the publication's addresses, whichever table has them by now. */
+export function takeBack(host: PortHost, { owner, addresses }: Publication): void {
+  host.tables.forget();
+  const isOwn: AddressTest = (address) => addresses.some((own) => own.address.equals(address));
+  removePorts(host, findEverywhere(host.tables, [owner], true), (_ports, target) => !isOwn(target));
+}
+
+/** What the owner's record asks for, unless its DEL has begun or its pod is gone. */
+export function wantedNow(host: PortHost, owner: Attachment): Publication | undefined {
+  const record = openRecordOf(owner);
+  return record === undefined || hasEnded(host.routes, record.publication) ? undefined : record.publication;
+}
+
+/** Returns false if the pod no longer wants what was written, which is then taken back. That holds after a failure too. */
+function restoreOnce(host: PortHost, publication: Publication): boolean {
+  let isWanted = true;
+  runAll([
+    () => {
+      publishAgain(host, publication);
+    },
+    () => {
+      const wanted = wantedNow(host, publication.owner);
+      if (wanted !== undefined && samePublication(wanted, publication)) return;
+      isWanted = false;
+      takeBack(host, publication);
+    },
+  ]);
+  return isWanted;
+}
+
+/**
+ * Gives a pod the ports in its record. Its own ADD and DEL take no notice of us, and may have looked at the rules before we
+ * changed them. But both change the record first, so it is read again after each change that we make.
+ */
+export function restorePorts(host: PortHost, publication: Publication): void {
+  if (restoreOnce(host, publication)) return;
+  for (let round = 0; round < RESTORE_ROUNDS; round++) {
+    const wanted = wantedNow(host, publication.owner);
+    if (wanted === undefined || restoreOnce(host, wanted)) return;
+  }
 }

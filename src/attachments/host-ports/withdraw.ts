@@ -12,8 +12,8 @@ import {
   listRecordFiles,
   readRecordFile,
   type RecordFile,
-  removeClosedRecord,
   removeRecordFile,
+  removeRecordUnlessReplaced,
   writeHostPortRecord,
 } from "../../rules/host-ports/records.ts";
 import type { OwnerFilter } from "../../rules/owner-filter.ts";
@@ -82,8 +82,11 @@ export interface Withdrawal {
   readonly mayBeInLegacy: boolean;
   /** Asked about ports that no record explains. They may be those of another interface of the container. */
   readonly isSpared: SparedPorts;
-  /** Asked about the veth in a record: whether it shows that the owner has been added again. */
-  readonly isAddedAgain: (vethIndex: number) => boolean;
+  /**
+   * Asked about the veth in a record, by a caller that has deleted the owners' links: whether it shows that the owner has
+   * been added again. Undefined for portmap, whose DEL comes while the veth is there.
+   */
+  readonly isAddedAgain: ((vethIndex: number) => boolean) | undefined;
 }
 
 function selectRecordFiles(filter: OwnerFilter): RecordFile[] {
@@ -116,25 +119,30 @@ function closeRecord(tag: string, { publication, addedAt }: HostPortRecord): voi
 }
 
 export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
-  const { filter } = withdrawal;
+  const { filter, isAddedAgain } = withdrawal;
   const closed: Publication[] = [];
   const kept: Publication[] = [];
-  const tags: string[] = [];
-  for (const { tag, record } of selectRecordFiles(filter)) {
-    if (record !== undefined && withdrawal.isAddedAgain(record.publication.vethIndex)) {
+  const files: RecordFile[] = [];
+  for (const file of selectRecordFiles(filter)) {
+    const record = file.record;
+    if (record !== undefined && isAddedAgain !== undefined && isAddedAgain(record.publication.vethIndex)) {
       kept.push(record.publication);
       continue;
     }
-    tags.push(tag);
+    files.push(file);
     if (record === undefined) continue;
-    if (!record.isClosing) closeRecord(tag, record);
+    // Nobody restores the ports of a veth that is gone, and closing its record could overwrite that of a new ADD.
+    const isVethGone = isAddedAgain !== undefined && record.publication.vethIndex !== 0;
+    if (!record.isClosing && !isVethGone) closeRecord(file.tag, record);
     closed.push(record.publication);
   }
+  // Another call may have restored these ports since this one last read iptables-legacy.
+  if (closed.length > 0) host.tables.forget();
 
   const owners: readonly Attachment[] = filter.isAllBut
     ? closed.map((publication) => publication.owner)
     : filter.owners;
-  const found = findEverywhere(host.tables, owners, withdrawal.mayBeInLegacy || tags.length > 0);
+  const found = findEverywhere(host.tables, owners, withdrawal.mayBeInLegacy || files.length > 0);
   if (filter.isAllBut) {
     for (const ports of listUnlisted(host.tables, filter)) {
       if (!owners.some((owner) => ports.isOf(owner))) found.push(ports);
@@ -151,5 +159,5 @@ export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
     if (!found.some((ports) => ports.isOf(publication.owner)))
       endFlowsThrough(host.tables.nft, forwardsOf(publication));
   }
-  for (const tag of tags) removeClosedRecord(tag);
+  for (const file of files) removeRecordUnlessReplaced(file.tag, file.record);
 }

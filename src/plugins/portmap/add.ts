@@ -37,7 +37,6 @@ function warnOfWaiting(heldPorts: readonly string[]): void {
 
 /** A repeated ADD keeps its place among those that wait. Without a record the ports work, but are not restored after a flush. */
 function record(publication: Publication): void {
-  if (readLedger() === NO_RULES) writeLedger(UNKNOWN_RULES);
   const tag = attachmentTag(publication.owner);
   bestEffort("record the host ports, so they will not be restored after a flush of the firewall", () => {
     const addedAt = openRecordOf(publication.owner)?.addedAt ?? Date.now();
@@ -48,6 +47,8 @@ function record(publication: Publication): void {
       throw error;
     }
   });
+  // A call that writes NO_RULES looks for records afterwards. So either it sees ours, or we see what it wrote.
+  if (readLedger() === NO_RULES) writeLedger(UNKNOWN_RULES);
 }
 
 function addPorts(sockets: Sockets, call: Call, publication: Publication): void {
@@ -66,7 +67,7 @@ function addPorts(sockets: Sockets, call: Call, publication: Publication): void 
         filter: onlyOwners(owner.network, [owner]),
         mayBeInLegacy: true,
         isSpared: (_ports, target) => isSibling(target),
-        isAddedAgain: (_vethIndex) => false,
+        isAddedAgain: undefined,
       });
     });
     throw error;

@@ -36,7 +36,7 @@ export function delPortmap(call: Call): void {
     filter: onlyOwners(owner.network, [owner]),
     mayBeInLegacy: hasMappings(call.conf),
     isSpared: (_ports, target) => isSibling(target),
-    isAddedAgain: (_vethIndex) => false,
+    isAddedAgain: undefined,
   });
 }
 
@@ -54,6 +54,6 @@ export function gcPortmap(call: Call): void {
     filter: allOwnersExcept(call.conf.name, valid.list),
     mayBeInLegacy: true,
     isSpared: (_ports, _target) => false,
-    isAddedAgain: (_vethIndex) => false,
+    isAddedAgain: undefined,
   });
 }

@@ -75,9 +75,9 @@ function parseMapping(text: string, field: Field): PortMapping {
   return { protocol, hostIP, hostPort, containerPort, count };
 }
 
-export function writeHostPortRecord({ publication, addedAt, isClosing }: HostPortRecord): void {
+function formatRecord({ publication, addedAt, isClosing }: HostPortRecord): string {
   const { owner, options } = publication;
-  const line = JSON.stringify({
+  return JSON.stringify({
     version: FORMAT_VERSION,
     boot: bootId(),
     hostNamespace: ownNamespaceInode(),
@@ -96,7 +96,15 @@ export function writeHostPortRecord({ publication, addedAt, isClosing }: HostPor
     closing: isClosing,
     mappings: publication.mappings.map((mapping) => formatMapping(mapping)).join(","),
   });
-  overwrite(pathOf(attachmentTag(owner)), `${line}\n`);
+}
+
+export function writeHostPortRecord(record: HostPortRecord): void {
+  overwrite(pathOf(attachmentTag(record.publication.owner)), `${formatRecord(record)}\n`);
+}
+
+export function samePublication(a: Publication, b: Publication): boolean {
+  const textOf = (publication: Publication): string => formatRecord({ publication, addedAt: 0, isClosing: false });
+  return textOf(a) === textOf(b);
 }
 
 function decodeOptions(root: Field): PortOptions {
@@ -158,23 +166,35 @@ function stateOf(root: Field): RecordState {
   return root.get("hostNamespace").integer(0, Number.MAX_SAFE_INTEGER) === ownNamespaceInode() ? "current" : "foreign";
 }
 
-/** Undefined if there is no such file, or only a foreign one. */
-export function readRecordFile(tag: string): RecordFile | undefined {
-  const unreadable: RecordFile = { tag, state: "unreadable", record: undefined };
+function unreadable(tag: string): RecordFile {
+  return { tag, state: "unreadable", record: undefined };
+}
+
+/** Undefined if the content is that of a foreign file. */
+export function parseRecordFile(tag: string, bytes: Buffer): RecordFile | undefined {
   try {
-    const bytes = readBytesIfPresent(pathOf(tag), SIZE_LIMIT);
-    if (bytes === undefined) return undefined;
     // A kill between a write and its truncation leaves the end of an older line.
     const json = parseObjectIfWhole(bytes.subarray(0, bytes.indexOf(0x0a) + 1));
-    if (json === undefined) return unreadable;
+    if (json === undefined) return unreadable(tag);
     const root = new Field("", json);
     const state = stateOf(root);
     if (state === "foreign") return undefined;
     if (state !== "current") return { tag, state, record: undefined };
     const record = decode(root);
-    return attachmentTag(record.publication.owner) === tag ? { tag, state, record } : unreadable;
+    return attachmentTag(record.publication.owner) === tag ? { tag, state, record } : unreadable(tag);
   } catch (error) {
-    if (error instanceof CniError || errnoOf(error) === EFBIG) return unreadable;
+    if (error instanceof CniError) return unreadable(tag);
+    throw error;
+  }
+}
+
+/** Undefined if there is no such file, or only a foreign one. */
+export function readRecordFile(tag: string): RecordFile | undefined {
+  try {
+    const bytes = readBytesIfPresent(pathOf(tag), SIZE_LIMIT);
+    return bytes === undefined ? undefined : parseRecordFile(tag, bytes);
+  } catch (error) {
+    if (errnoOf(error) === EFBIG) return unreadable(tag);
     if (errnoOf(error) === EACCES) return undefined;
     throw error;
   }
@@ -194,11 +214,19 @@ export function removeRecordFile(tag: string): void {
   removeIfPresent(pathOf(tag));
 }
 
-/** Removes a record that a DEL has closed, or found unreadable. A new ADD may have written an open one meanwhile, which stays. */
-export function removeClosedRecord(tag: string): void {
-  const isClosed = (): boolean => readTextIfPresent(pathOf(tag), SIZE_LIMIT)?.includes('"closing":true') === true;
-  if ((statusIfPresent(pathOf(tag))?.size ?? 0) > SIZE_LIMIT || isClosed() || readRecordFile(tag)?.record === undefined)
-    removeRecordFile(tag);
+/** Tells that a file holds a closed record, which is much quicker than parsing it. */
+function isClosed(tag: string): boolean {
+  if ((statusIfPresent(pathOf(tag))?.size ?? 0) > SIZE_LIMIT) return false;
+  return readTextIfPresent(pathOf(tag), SIZE_LIMIT)?.includes('"closing":true') === true;
+}
+
+/** Removes the file that held `judged`, or no record at all, unless a new ADD has written it since. */
+export function removeRecordUnlessReplaced(tag: string, judged: HostPortRecord | undefined): void {
+  const record = isClosed(tag) ? undefined : readRecordFile(tag)?.record;
+  if (record !== undefined && !record.isClosing) {
+    if (judged === undefined || judged.isClosing || !samePublication(judged.publication, record.publication)) return;
+  }
+  removeRecordFile(tag);
 }
 
 /** The files of this host namespace. */

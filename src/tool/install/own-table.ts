@@ -4,12 +4,13 @@ import { noKnownOwners } from "../../attachments/address-holders.ts";
 import { healHostPorts } from "../../attachments/host-ports/heal.ts";
 import { oldPublications } from "../../attachments/host-ports/migrate.ts";
 import { hasEnded, type PortHost } from "../../attachments/host-ports/port-host.ts";
-import { publishPorts } from "../../attachments/host-ports/publish.ts";
+import { publishAgain } from "../../attachments/host-ports/publish.ts";
 import { FAMILIES } from "../../ip/address.ts";
 import { jsonNumber } from "../../json/value.ts";
 import { parseBridgeConfig } from "../../plugins/bridge/config.ts";
 import { moveMasqueradeToIptables } from "../../plugins/bridge/move-masquerade.ts";
 import { Sockets } from "../../plugins/portmap/sockets.ts";
+import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import { describeForward } from "../../rules/host-ports/mapping.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
 import { listAllPublished, type PublishedPorts } from "../../rules/host-ports/published.ts";
@@ -64,10 +65,11 @@ export function vacateOwnTable(
   if (movable.length > 0)
     report.say(`${isDryRun ? "would move" : "moved"} the host ports of ${counted(movable.length, "pod")} to iptables`);
   if (isDryRun) return true;
+  // With no ledger to go by, healing also puts the guard of 127.0.0.1 where new rules go.
+  writeLedger(UNKNOWN_RULES);
   healHostPorts(host);
   for (const publication of movable) {
-    if (!hasEnded(host.routes, publication))
-      publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+    if (!hasEnded(host.routes, publication)) publishAgain(host, publication);
   }
   findings.attempt("our masquerade", () => {
     moveMasquerade(directories);
