@@ -20,7 +20,11 @@ export default defineConfig({
       { test: { name: "toolchain", include: ["test/toolchain/**/*.test.ts"], ...TIMEOUTS } },
       conformance("release", { FLANNELETTE_BINARY: RELEASE }),
       conformance("sanitize", { FLANNELETTE_BINARY: "dist/flannel-sanitize" }),
-      conformance("node", { FLANNELETTE_BINARY: "dist/flannel-node" }),
+      // The Node build differs in how it runs programs, which only iptables-legacy needs on every call.
+      conformance("node", {
+        FLANNELETTE_BINARY: "dist/flannel-node",
+        FLANNELETTE_FIREWALLS: "iptables-legacy,nftables",
+      }),
       conformance("rootless", { FLANNELETTE_BINARY: RELEASE, FLANNELETTE_ROOTLESS: "1" }),
       {
         test: {

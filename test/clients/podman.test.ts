@@ -1,6 +1,16 @@
 // podman asks for an address and a MAC through CNI_ARGS, and does so again when it reloads a network.
 import { expect, test } from "vitest";
-import { CNI_PATH, expectNoConnection, iptablesNat, leases, outside, UPLINK, writeConflist } from "../support/index.ts";
+import {
+  CNI_PATH,
+  expectNoConnection,
+  iptablesNat,
+  LEASES,
+  leases,
+  outside,
+  UPLINK,
+  writeConflist,
+  type TestNode,
+} from "../support/index.ts";
 import { makeRootfs, PAGE, ROOTFS, WEB_SERVER } from "./support/image.ts";
 import { expectNoPods, fetchPage, installStockNetwork } from "./support/network.ts";
 import { newSandbox } from "./support/sandbox.ts";
@@ -8,6 +18,12 @@ import { toolPath } from "../../scripts/tools/index.ts";
 
 const ADDRESS = "10.244.1.77";
 const MAC = "02:00:00:00:00:77";
+
+/** Where the host ports in iptables lead. */
+const translations = (node: TestNode) =>
+  iptablesNat(node)
+    .flatMap((rule) => /--to-destination (\S+)/.exec(rule)?.[1] ?? [])
+    .sort();
 
 async function startPodman() {
   const sandbox = await newSandbox();
@@ -77,6 +93,50 @@ test("a container keeps its address, MAC and published port across a network rel
   expectNoPods(node, ["10.244.1.2"]);
 });
 
+test("a container keeps its published port while it joins another network, and after it leaves", async () => {
+  const { node, podman, run } = await startPodman();
+  const world = outside(node);
+  const ipam = { type: "host-local", ranges: [[{ subnet: "10.89.0.0/24" }]] };
+  const plugins = [
+    { type: "bridge", bridge: "cni-podman1", isGateway: true, ipMasq: true, ipam },
+    { type: "portmap", capabilities: { portMappings: true } },
+  ];
+  node.write("/etc/cni/net.d/second.conflist", JSON.stringify({ name: "second", cniVersion: "0.4.0", plugins }));
+  node.installOurs("bridge", "host-local");
+  run(["--detach", "--name", "web", "--publish", "8080:80"], WEB_SERVER);
+  const expectServed = () => {
+    expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+    expect(fetchPage(node, "127.0.0.1", 8080)).toBe(PAGE);
+  };
+  expectServed();
+
+  podman("network", "connect", "second", "web");
+  expect(translations(node)).toEqual(["10.244.1.2:80", "10.89.0.2:80"]);
+  expectServed();
+  podman("network", "disconnect", "second", "web");
+  expect(translations(node)).toEqual(["10.244.1.2:80"]);
+  expectServed();
+
+  podman("rm", "--force", "--time", "0", "web");
+  expectNoPods(node, ["10.244.1.2", "10.89.0.2"]);
+});
+
+test("a container keeps its published port when a second one asks for it, and is removed", async () => {
+  const { node, podman, run } = await startPodman();
+  const world = outside(node);
+  run(["--detach", "--name", "web", "--publish", "8080:80"], WEB_SERVER);
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+
+  // podman runs the plugins before it finds that it cannot reserve the port, and then runs their DEL.
+  expect(() => run(["--detach", "--name", "rival", "--publish", "8080:80"], WEB_SERVER)).toThrow("already in use");
+  expect(node.read(`${LEASES}/cbr0/last_reserved_ip.0`), "the rival has had an ADD").toBe("10.244.1.3");
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+  podman("rm", "--force", "--time", "0", "rival");
+
+  expect(translations(node)).toEqual(["10.244.1.2:80"]);
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+});
+
 test("podman's own chain publishes a port through our plugins, beside upstream's firewall and tuning", async () => {
   const { node, podman, run } = await startPodman();
   const world = outside(node);
@@ -96,7 +156,8 @@ test("podman's own chain publishes a port through our plugins, beside upstream's
 
   expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
   expect(fetchPage(node, "127.0.0.1", 8080)).toBe(PAGE);
-  expect(iptablesNat(node)).toEqual([]);
+  expect(translations(node)).toEqual(["10.88.0.2:80"]);
+  expect(iptablesNat(node).join("\n")).toMatch(/-A POSTROUTING -s 10.88.0.2\/32 .* -j CNI-/);
   expect(node.must(["iptables", "-S", "CNI-FORWARD"])).toContain("10.88.0.2");
   podman("rm", "--force", "--time", "0", "web");
   expectNoConnection(world, UPLINK.v4, 8080);

@@ -4,9 +4,9 @@ import { expect } from "vitest";
 import {
   answer,
   answers,
-  CNI_PATH,
   DUAL_STACK,
   expectAnswers,
+  FIREWALLS,
   flannelConfig,
   hostPortState,
   iptablesNat,
@@ -21,13 +21,14 @@ import {
   udp,
   UPLINK,
   type CallOptions,
+  type Firewall,
 } from "../support/index.ts";
 import { UPSTREAM, UPSTREAM_IS_CURRENT } from "./support/upstream.ts";
 
 const MAPPINGS = [tcp(1), udp(1), tcp(2, UPLINK.v4), udp(2, UPLINK.v6), tcp(3, "0.0.0.0"), tcp(4, "::")];
 
-async function observe(options: object, call: CallOptions) {
-  const node = await newNode({ subnet: DUAL_STACK });
+async function observe(options: object, call: CallOptions, firewall?: Firewall) {
+  const node = await newNode({ subnet: DUAL_STACK, firewall });
   const world = outside(node);
   // Each closed UDP port has to answer with an error, however many are asked at once.
   node.sh("echo 0 >/proc/sys/net/ipv4/icmp_ratemask; echo 0 >/proc/sys/net/ipv6/icmp/ratelimit");
@@ -62,7 +63,7 @@ test.for([{}, { snat: false }, ...(UPSTREAM_IS_CURRENT ? [{ masqAll: true, markM
   async (options) => {
     const theirs = await observe(options, UPSTREAM);
     expect(theirs.seen[0][`tcp ${UPLINK.v4} 1`]).toMatch(/^a /);
-    expect(await observe(options, {})).toEqual(theirs);
+    for (const firewall of FIREWALLS) expect(await observe(options, {}, firewall), firewall).toEqual(theirs);
   },
 );
 
@@ -78,17 +79,6 @@ test("both refuse a bad config in the same words", ({ node, pod }) => {
   ];
   for (const config of configs)
     expect(node.fails("ADD", pod, config).msg).toBe(node.fails("ADD", pod, config, UPSTREAM).msg);
-});
-
-test("the kept plugin enforces a condition, and our DEL removes its rules", async ({ node, pod }) => {
-  const world = outside(node);
-  node.must(["ln", "-s", `${UPSTREAM.from}/portmap`, `${CNI_PATH}/portmap.before-flannelette`]);
-  publish(node, pod, [tcp(8080)], { conditionsV4: ["!", "-s", OUTSIDE.v4] }, { tools: true });
-  await answer(pod, "a");
-  expectAnswers(world, { [`tcp ${UPLINK.v4} 8080`]: "refused" });
-  expectAnswers(node, { [`tcp ${UPLINK.v4} 8080`]: "a" });
-  node.del(pod, portmapConfig(undefined));
-  expect(iptablesNat(node).join("\n")).not.toContain("CNI-DN-");
 });
 
 test("a connection outlasts the swap to our portmap, our CHECK, another pod's ports and a repeated ADD", async ({
@@ -107,6 +97,7 @@ test("a connection outlasts the swap to our portmap, our CHECK, another pod's po
   expect(await heard()).toBe(`a ${OUTSIDE.v4}`);
 
   const other = node.pod();
+  const rules = iptablesNat(node);
   const steps = [
     () => node.succeeds("CHECK", pod, config),
     () => node.del(other, publish(node, other, [tcp(8081), udp(8080)])),
@@ -118,7 +109,7 @@ test("a connection outlasts the swap to our portmap, our CHECK, another pod's po
     expect(await heard()).toBe("still there?");
     expectAnswers(world, { [`tcp ${UPLINK.v4} 8080`]: `a ${OUTSIDE.v4}` });
   }
-  expect(iptablesNat(node).join("\n")).not.toContain("CNI-DN-");
+  expect(iptablesNat(node), "upstream's rules, untouched").toEqual(rules);
   node.del(pod, config);
   expect(hostPortState(node)).toEqual([]);
 });

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { linkNames, type Reply } from "../support/index.ts";
-import { canFail, failingAt, failingFrom, startsProcess } from "./support/injection.ts";
+import { canFail, failingAt, failingFrom } from "./support/injection.ts";
 import { HOST_LOCAL, IN_PID_NAMESPACE, STOCK, WITH_IPTABLES, WITH_RULES, type Setup } from "./support/setups.ts";
 import { sweep, type Situation } from "./support/sweep.ts";
 
@@ -13,28 +13,23 @@ function expectIoError({ error }: Reply) {
 const ADDS: [Setup, Situation][] = [
   [STOCK, "ADD"],
   [WITH_RULES, "first ADD on a node"],
-  [WITH_IPTABLES, "ADD"],
+  ...WITH_IPTABLES.map((setup): [Setup, Situation] => [setup, "ADD"]),
   [HOST_LOCAL, "ADD"],
 ];
 
 const DELS: [Setup, Situation][] = [
   [WITH_RULES, "DEL"],
   [IN_PID_NAMESPACE, "DEL of a vanished pod"],
-  [WITH_IPTABLES, "DEL"],
+  ...WITH_IPTABLES.map((setup): [Setup, Situation] => [setup, "DEL"]),
   [HOST_LOCAL, "DEL"],
 ];
 
-const named = ([setup, situation]: [Setup, Situation]) => ({
-  ...setup,
-  situation,
-  // The other setups cover every step but the runs of iptables.
-  applies: setup === WITH_IPTABLES ? startsProcess : canFail,
-});
+const named = ([setup, situation]: [Setup, Situation]) => ({ ...setup, situation });
 
 describe("with any one system call failing", () => {
   test.for(ADDS.map(named))("$situation succeeds whole, or undoes itself ($name)", (setup) =>
     sweep(setup, setup.situation, {
-      applies: setup.applies,
+      applies: canFail,
       inject: failingAt,
       judge({ node, pod, reply, expectNoTrace }) {
         if (reply.error) {
@@ -43,7 +38,7 @@ describe("with any one system call failing", () => {
           expectNoTrace(`after "${reply.error.text}" ${reply.stderr}`);
         } else {
           node.check(pod, setup.config, reply.json);
-          node.del(pod, setup.config, setup.call);
+          node.del(pod, setup.config);
           expectNoTrace("after an ADD that succeeded, and DEL");
         }
       },
@@ -52,12 +47,12 @@ describe("with any one system call failing", () => {
 
   test.for(DELS.map(named))("$situation finishes, or says so and can be repeated ($name)", (setup) =>
     sweep(setup, setup.situation, {
-      applies: setup.applies,
+      applies: canFail,
       inject: failingAt,
       judge({ node, pod, reply, expectNoTrace }) {
         if (reply.error) {
           expectIoError(reply);
-          node.del(pod, setup.config, setup.call);
+          node.del(pod, setup.config);
         }
         expectNoTrace(reply.error ? `after "${reply.error.text}" and a second DEL` : "after a DEL that succeeded");
       },

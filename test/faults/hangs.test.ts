@@ -9,9 +9,12 @@ describe.concurrent.for([
   test("gives up, once, on an iptables whose child keeps its output open", async () => {
     // The PID namespace ends whatever the script leaves behind.
     using node = await openNode({ binary, pidNamespace: true });
-    node.write("/run/bin/iptables", "#!/bin/sh\n/bin/sleep 1000 &\necho $! >>/run/sleepers\nwait\n", 0o755);
+    const script = "#!/bin/sh\n/bin/sleep 1000 &\necho $! >>/run/sleepers\nwait\n";
+    node.useFirewall("iptables-legacy");
+    node.sh("iptables-legacy -t nat -N KUBE-SERVICES");
+    for (const verb of ["save", "restore"]) node.write(`/run/alternatives/iptables-legacy-${verb}`, script, 0o755);
     const config = bridgeConfig({ ipMasq: true, ipMasqBackend: "iptables" });
-    const { error } = await node.cniAsync("ADD", node.pod(), config, { env: { PATH: "/run/bin" } });
+    const { error } = await node.cniAsync("ADD", node.pod(), config);
     expectError(error!, 5, "timed out after 30 s");
     const sleepers = node.read("/run/sleepers").trim().split("\n");
     expect(sleepers).toHaveLength(1);

@@ -1,20 +1,26 @@
 // portmap under kills, failing system calls and rivals.
 import { expect } from "vitest";
-import { effort } from "../support/effort.ts";
+import { effort, SEED } from "../support/effort.ts";
 import {
   answer,
   DUAL_STACK,
   expectAnswers,
+  FIREWALLS,
   flannelConfig,
+  FLUSH_EVERYTHING,
+  flushFirewall,
+  hostPortRules,
   hostPortState,
-  newNode,
-  nftRuleset,
+  portChainOf,
   portmapConfig,
   publish,
+  saveFirewall,
   tcp,
   test,
   udp,
+  withEachFirewall,
   type CallOptions,
+  type Firewall,
   type Pod,
   type Reply,
   type TestNode,
@@ -34,8 +40,8 @@ import { inParallel } from "./support/pool.ts";
 const HOST = "10.244.1.1";
 
 /** A node with a bystander, whose ports no trial may harm, and two more pods whose ports come and go. */
-async function openStage() {
-  const node = await newNode({ subnet: DUAL_STACK });
+function openStage(node: TestNode, firewall: Firewall) {
+  node.writeSubnetEnv(DUAL_STACK);
   const [bystander, pod, rival] = node.pods(3);
   const lasting = publish(node, bystander, [tcp(1), udp(1, HOST)]);
   const [config, rivalConfig] = [pod, rival].map((one) =>
@@ -44,6 +50,7 @@ async function openStage() {
   const withUdp = portmapConfig([tcp(82), udp(53)], config.prevResult);
   return {
     node,
+    firewall,
     bystander,
     lasting,
     pod,
@@ -52,43 +59,53 @@ async function openStage() {
     rival,
     rivalConfig,
     state: hostPortState(node),
-    saved: nftRuleset(node),
+    loadSaved: saveFirewall(node, firewall),
   };
 }
 
-type Stage = Awaited<ReturnType<typeof openStage>>;
+type Stage = ReturnType<typeof openStage>;
 
-const load = (node: TestNode, input: string) => node.must(["nft", "-f", "-"], { input });
+const traces = (node: TestNode, pod: Pod) => hostPortRules(node).filter((line) => line.includes(portChainOf(pod)));
 
-const traces = (node: TestNode, pod: Pod) =>
-  nftRuleset(node)
-    .split("\n")
-    .filter((line) => line.includes(pod.id));
+/** Every kind of firewall has its own changes struck. The other steps are shared out among the three, except in a soak. */
+function shareOf(steps: Step[], firewall: Firewall) {
+  const ways = effort(FIREWALLS.length, 1);
+  const isOwn = (step: Step) => step.isFirewalls && changesState(step);
+  return steps.filter((step, n) => isOwn(step) || (n + SEED) % ways === FIREWALLS.indexOf(firewall) % ways);
+}
 
 /** The verb under test, and what comes before it. */
 const SITUATIONS: Record<string, [string, (stage: Stage) => void]> = {
   ADD: ["ADD", () => {}],
-  "ADD after a flush": ["ADD", ({ node }) => load(node, "flush ruleset")],
-  "ADD that takes another pod's ports": ["ADD", ({ node, rival, rivalConfig }) => node.add(rival, rivalConfig)],
+  "ADD after a flush": ["ADD", ({ node }) => flushFirewall(node)],
+  "ADD that waits for another pod's ports": ["ADD", ({ node, rival, rivalConfig }) => node.add(rival, rivalConfig)],
+  "ADD that takes a dead pod's ports": [
+    "ADD",
+    ({ node }) => {
+      const dead = node.pod();
+      publish(node, dead, [tcp(80)]);
+      node.vanish(dead);
+    },
+  ],
   "ADD that replaces its own ports": ["ADD", ({ node, pod, withUdp }) => node.add(pod, withUdp)],
   DEL: ["DEL", ({ node, pod, withUdp }) => node.add(pod, withUdp)],
   "DEL after a reload": [
     "DEL",
-    ({ node, pod, config, saved }) => {
+    ({ node, pod, config, loadSaved }) => {
       node.add(pod, config);
-      load(node, `flush ruleset\n${saved}`);
+      loadSaved();
     },
   ],
 };
 
 /** Runs the call once for each of its steps, with a fault there. After `judge`, DELs must leave only the bystander. */
-async function sweep(
+function sweep(
+  stage: Stage,
   situation: string,
   applies: (step: Step) => boolean,
   inject: (step: Step) => CallOptions,
   judge: (stage: Stage, reply: Reply, verb: string) => void = () => {},
 ) {
-  const stage = await openStage();
   const { node, pod, rival, config } = stage;
   const [verb, prepare] = SITUATIONS[situation];
   const trial = (options: CallOptions) => {
@@ -99,78 +116,78 @@ async function sweep(
     node.del(pod, portmapConfig([]));
     expect(traces(node, pod)).toEqual([]);
     node.del(rival, stage.rivalConfig);
-    node.add(rival, portmapConfig([], config.prevResult));
+    node.add(rival, portmapConfig([], { ips: [] }));
+    if (situation.includes("dead")) node.succeeds("GC", undefined, flannelConfig({}, { cniVersion: "1.1.0" }));
     expect(hostPortState(node)).toEqual(stage.state);
     node.succeeds("CHECK", stage.bystander, stage.lasting);
   };
   trial(RECORDING);
-  const steps = recordedSteps(node).filter(applies);
+  const steps = shareOf(recordedSteps(node).filter(applies), stage.firewall);
   let struck = 0;
   for (const step of steps) {
     try {
       trial(inject(step));
     } catch (error) {
-      throw new Error(`at ${step.call} #${step.ordinal}, ${step.line}`, { cause: error });
+      throw new Error(`at ${step.call} #${step.ordinal}, ${step.line}: ${error.message}`, { cause: error });
     }
     if (faultStruck(node)) struck++;
   }
   expect(struck, "faults that struck").toBeGreaterThan(steps.length * 0.7);
 }
 
-test.for(Object.keys(SITUATIONS))("%s, killed before any change, leaves nothing once DEL has run", (situation) =>
-  sweep(situation, changesState, killedBefore),
-);
-
-// `npm run soak` adds the slow path, which has the most steps.
-test.for(["ADD", "DEL", "ADD that takes another pod's ports"].slice(0, effort(2, 3)))(
-  "%s succeeds whole or says so, whatever call fails",
-  (situation) =>
-    sweep(situation, canFail, failingAt, ({ node, pod, config }, { error }, verb) => {
-      if (error) expect(error.code, error.text).toBe(5);
-      if (verb === "ADD" && !error) node.succeeds("CHECK", pod, config);
-      else if (verb === "ADD" || !error) expect(traces(node, pod), error?.text).toEqual([]);
-    }),
-);
-
-test("a DEL that is killed at any step, and repeated, ends the UDP flows", async () => {
-  const { node, pod, withUdp } = await openStage();
-  await answer(pod, "a");
-  const flow = `udp ${HOST} 53 from 4000`;
-  node.add(pod, withUdp);
-  node.del(pod, withUdp, RECORDING);
-  for (const step of recordedSteps(node).filter(changesState)) {
-    node.add(pod, withUdp);
-    expectAnswers(node, { [flow]: "a" });
-    node.cni("DEL", pod, withUdp, killedBefore(step));
-    node.del(pod, portmapConfig([]));
-    expectAnswers(node, { [flow]: "refused" });
-  }
-});
-
-test("simultaneous ADDs and DELs, through flushes, give each port one holder and leave nothing", async ({ node }) => {
-  const pods = node.pods(24).map((pod, n) => {
-    const config = portmapConfig(
-      [tcp(1000 + n), tcp(80), tcp(81, n % 2 ? HOST : undefined)],
-      node.add(pod, flannelConfig()),
-    );
-    return { pod, config, own: portmapConfig([tcp(1000 + n)], config.prevResult) };
-  });
-  const all = (verb: string, some: typeof pods) =>
-    inParallel(some, 12, async ({ pod, config }) =>
-      expect((await node.cniAsync(verb, pod, config)).error).toBeUndefined(),
-    );
-  const flushes = () => node.runAsync(["sh", "-c", "for n in 1 2 3; do nft flush ruleset; sleep 0.1; done"]);
-  const [early, late] = [pods.slice(0, 12), pods.slice(12)];
-
-  await all("ADD", early);
-  await Promise.all([all("ADD", late), all("DEL", early), flushes()]);
-  node.add(early[0].pod, portmapConfig([], early[0].config.prevResult));
-  for (const { pod, own } of late) node.succeeds("CHECK", pod, own);
-  const holders = late.filter(
-    ({ pod, own }) => !node.cni("CHECK", pod, portmapConfig([tcp(80)], own.prevResult)).error,
+withEachFirewall((firewall) => {
+  test.for(Object.keys(SITUATIONS))(
+    "%s, killed before any change, leaves nothing once DEL has run",
+    (situation, { node }) => sweep(openStage(node, firewall), situation, changesState, killedBefore),
   );
-  expect(holders).toHaveLength(1);
-  for (const { pod } of early) expect(traces(node, pod)).toEqual([]);
-  await all("DEL", late);
-  expect(hostPortState(node)).toEqual([]);
+
+  // `npm run soak` adds the slow paths, which have the most steps.
+  test.for(["ADD", "DEL", "ADD that takes a dead pod's ports", "ADD after a flush"].slice(0, effort(2, 4)))(
+    "%s succeeds whole or says so, whatever call fails",
+    (situation, { node }) =>
+      sweep(openStage(node, firewall), situation, canFail, failingAt, ({ pod, config }, { error }, verb) => {
+        if (error) expect(error.code, error.text).toBe(5);
+        if (verb === "ADD" && !error) node.succeeds("CHECK", pod, config);
+        else if (verb === "ADD" || !error) expect(traces(node, pod), error?.text).toEqual([]);
+      }),
+  );
+
+  test("a DEL that is killed at any step, and repeated, ends the UDP flows", async ({ node }) => {
+    const { pod, withUdp } = openStage(node, firewall);
+    await answer(pod, "a");
+    const flow = `udp ${HOST} 53 from 4000`;
+    node.add(pod, withUdp);
+    node.del(pod, withUdp, RECORDING);
+    for (const step of shareOf(recordedSteps(node).filter(changesState), firewall)) {
+      node.add(pod, withUdp);
+      expectAnswers(node, { [flow]: "a" });
+      node.cni("DEL", pod, withUdp, killedBefore(step));
+      node.del(pod, portmapConfig([]));
+      expectAnswers(node, { [flow]: "refused" });
+    }
+  });
+
+  test("simultaneous ADDs and DELs, through flushes, give each pod its ports and leave nothing", async ({ node }) => {
+    const pods = node.pods(24).map((pod, n) => {
+      const config = portmapConfig(
+        [tcp(1000 + n), tcp(80), tcp(81, n % 2 ? HOST : undefined)],
+        node.add(pod, flannelConfig()),
+      );
+      return { pod, config };
+    });
+    const all = (verb: string, some: typeof pods) =>
+      inParallel(some, 12, async ({ pod, config }) =>
+        expect((await node.cniAsync(verb, pod, config)).error).toBeUndefined(),
+      );
+    const flushes = () => node.runAsync(["sh", "-c", `for n in 1 2 3; do ${FLUSH_EVERYTHING}; sleep 0.1; done`]);
+    const [early, late] = [pods.slice(0, 12), pods.slice(12)];
+
+    await all("ADD", early);
+    await Promise.all([all("ADD", late), all("DEL", early), flushes()]);
+    node.add(node.pod(), flannelConfig());
+    for (const { pod, config } of late) node.succeeds("CHECK", pod, config);
+    for (const { pod } of early) expect(traces(node, pod)).toEqual([]);
+    await all("DEL", late);
+    expect(hostPortState(node)).toEqual([]);
+  });
 });

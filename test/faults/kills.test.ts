@@ -7,22 +7,30 @@ import { sweep, type Situation, type Trial } from "./support/sweep.ts";
 
 /** Ways in which the DEL after a kill may come. */
 const SEQUELS: ((trial: Trial, setup: Setup) => void)[] = [
-  ({ node, pod }, { config, call }) => node.del(pod, config, call),
-  ({ node, pod }, { config, call }) => node.del(pod, config, { ...call, netns: "" }),
-  ({ node, pod }, { config, call }) => {
+  ({ node, pod }, { config }) => node.del(pod, config),
+  ({ node, pod }, { config }) => node.del(pod, config, { netns: "" }),
+  ({ node, pod }, { config }) => {
     const next = node.pod();
-    const result = node.add(next, config, call);
-    node.del(pod, config, call);
+    const result = node.add(next, config);
+    node.del(pod, config);
     node.check(next, config, result);
-    node.del(next, config, call);
+    node.del(next, config);
   },
+];
+
+const ALL_SITUATIONS: Situation[] = [
+  "first ADD on a node",
+  "ADD",
+  "ADD that takes a dead pod's address",
+  "DEL",
+  "DEL of a vanished pod",
 ];
 
 const CASES: [Setup, Situation[]][] = [
   [STOCK, ["first ADD on a node", "ADD", "DEL"]],
-  [WITH_RULES, ["first ADD on a node", "ADD", "ADD that takes a dead pod's address", "DEL", "DEL of a vanished pod"]],
+  [WITH_RULES, ALL_SITUATIONS],
   [IN_PID_NAMESPACE, ["DEL"]],
-  [WITH_IPTABLES, ["ADD", "DEL"]],
+  ...WITH_IPTABLES.map((setup): [Setup, Situation[]] => [setup, ALL_SITUATIONS]),
   [HOST_LOCAL, ["first ADD on a node", "ADD", "DEL"]],
 ];
 

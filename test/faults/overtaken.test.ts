@@ -18,15 +18,14 @@ import { pausing } from "./support/pause.ts";
 
 /** With one address, the new pod's rules and lease look just like the old pod's. */
 const subnet = { ...IPV4, FLANNEL_SUBNET: "10.244.1.1/30" };
-const tools = { tools: true };
 const isPausePoint = (step: Step) => ["sendto", "flock", "unlink"].includes(step.call) || startsProcess(step);
 
 /** The DEL has found its pod by its first request, or found that the pod is gone. */
 function pausePoints(node: TestNode, config: Record<string, unknown>, vanishes: boolean) {
   const pod = node.pod();
-  node.add(pod, config, tools);
+  node.add(pod, config);
   if (vanishes) node.vanish(pod);
-  node.del(pod, config, { ...RECORDING, ...tools });
+  node.del(pod, config, RECORDING);
   const steps = recordedSteps(node).filter(isPausePoint);
   const first = steps.findIndex((step) => step.call === "sendto");
   return steps.slice(first);
@@ -37,18 +36,19 @@ function endNamespace(node: TestNode, pod: Pod) {
 }
 
 test.for([
-  { name: "nftables", delegate: { ipMasq: true, macspoofchk: true }, vanishes: false },
-  { name: "nftables, of a vanished pod", delegate: { ipMasq: true, macspoofchk: true }, vanishes: true },
-  { name: "iptables", delegate: { ipMasq: true, ipMasqBackend: "iptables" }, vanishes: false },
-])("a DEL that is overtaken takes nothing from the new pod ($name)", async ({ delegate, vanishes }) => {
-  const node = await newNode({ subnet });
-  const config = flannelConfig(delegate);
+  { name: "nftables", firewall: "nftables", vanishes: false },
+  { name: "nftables, of a vanished pod", firewall: "nftables", vanishes: true },
+  { name: "iptables-nft", firewall: "iptables-nft", vanishes: false },
+  { name: "iptables-legacy", firewall: "iptables-legacy", vanishes: false },
+] as const)("a DEL that is overtaken takes nothing from the new pod ($name)", async ({ firewall, vanishes }) => {
+  const node = await newNode({ subnet, firewall });
+  const config = flannelConfig({ ipMasq: true, macspoofchk: firewall === "nftables" });
   let overlaps = 0;
   for (const step of pausePoints(node, config, vanishes)) {
     const when = `paused after ${step.call} #${step.ordinal}`;
     const pod = node.pod();
     const again = node.pod(`${pod.name}-again`, pod.id);
-    node.add(pod, config, tools);
+    node.add(pod, config);
     if (vanishes) node.vanish(pod);
     const { reply, rival, overlapped } = await pausing(
       node,
@@ -56,7 +56,7 @@ test.for([
       (options) => node.cniAsync("DEL", pod, config, options),
       () => {
         endNamespace(node, pod);
-        const result = node.add(again, config, tools);
+        const result = node.add(again, config);
         return {
           result,
           holdings: footprint(node).filter((line) => !line.startsWith("rule POSTROUTING")),
@@ -68,7 +68,7 @@ test.for([
     expect(footprint(node), when).toEqual(expect.arrayContaining(rival.holdings));
     expect(iptablesNat(node), when).toEqual(expect.arrayContaining(rival.nat));
     node.check(again, config, rival.result);
-    node.del(again, config, tools);
+    node.del(again, config);
     expectFootprint(node, [], when);
     if (overlapped) overlaps++;
   }

@@ -1,10 +1,10 @@
 // Races, made certain: one call stands still after each of its requests in turn, while a rival runs from start to end.
 import { expect, test } from "vitest";
-import { expectError, LEASES, newNode, type TestNode } from "../support/index.ts";
+import { expectError, flushFirewall, iptablesNat, IPV4, LEASES, newNode, type TestNode } from "../support/index.ts";
 import { expectFootprint, footprint } from "./support/footprint.ts";
-import { recordedSteps, RECORDING } from "./support/injection.ts";
+import { changesState, killedBefore, recordedSteps, RECORDING } from "./support/injection.ts";
 import { pausing } from "./support/pause.ts";
-import { WITH_RULES } from "./support/setups.ts";
+import { WITH_IPTABLES, WITH_RULES } from "./support/setups.ts";
 
 const config = { ...WITH_RULES.config, cniVersion: "1.1.0" };
 const args = "IP=10.244.1.99";
@@ -77,27 +77,55 @@ test("a slow DEL does no harm to the pod that has taken its vanished pod's addre
   expect(overlaps).toBeGreaterThan(3);
 });
 
-test("an ADD that restores a flushed ruleset does not bring back a pod that is deleted meanwhile", async () => {
-  const node = await newNode(WITH_RULES.node);
-  const [pod, leaving] = node.pods(2);
-  const prepare = () => {
-    node.add(leaving, config);
-    node.must(["nft", "flush ruleset"]);
-  };
-  prepare();
-  node.add(pod, config, RECORDING);
-  for (const each of [pod, leaving]) node.del(each, config);
-
-  for (const step of requests(node)) {
+test.for([WITH_RULES, ...WITH_IPTABLES])(
+  "an ADD that restores a flushed ruleset does not bring back a pod that is deleted meanwhile ($name)",
+  async (setup) => {
+    const { config } = setup;
+    const node = await newNode(setup.node);
+    const [pod, leaving] = node.pods(2);
+    const prepare = () => {
+      node.add(leaving, config);
+      flushFirewall(node);
+    };
     prepare();
-    const { reply } = await pausing(
-      node,
-      step,
-      (options) => node.cniAsync("ADD", pod, config, options),
-      () => node.cni("DEL", leaving, config).status,
-    );
-    node.check(pod, config, reply.json);
-    node.del(pod, config);
-    expectFootprint(node, [], `paused after request ${step.ordinal}`);
-  }
+    node.add(pod, config, RECORDING);
+    for (const each of [pod, leaving]) node.del(each, config);
+
+    const steps =
+      setup === WITH_RULES
+        ? requests(node)
+        : recordedSteps(node).filter((step, n, all) => all[n + 1]?.isFirewalls && changesState(all[n + 1]));
+    expect(steps.length).toBeGreaterThan(1);
+    for (const step of steps) {
+      prepare();
+      const { reply } = await pausing(
+        node,
+        step,
+        (options) => node.cniAsync("ADD", pod, config, options),
+        () => node.cni("DEL", leaving, config).status,
+      );
+      node.check(pod, config, reply.json);
+      node.del(pod, config);
+      expectFootprint(node, [], `paused after request ${step.ordinal}`);
+    }
+  },
+);
+
+test("an ADD that is killed while it restores the masquerade of very many pods leaves the rest to the next", async () => {
+  const { config, node: options } = WITH_IPTABLES[0];
+  const node = await newNode({ ...options, subnet: IPV4 });
+  const pods = node.pods(120);
+  const last = pods.map((pod) => node.add(pod, config)).at(-1);
+  const [pod, next] = node.pods(2);
+  flushFirewall(node);
+  node.add(pod, config, RECORDING);
+  const batches = recordedSteps(node).filter((step) => step.isFirewalls && changesState(step));
+  expect(batches.length).toBeGreaterThan(1);
+  node.del(pod, config);
+
+  flushFirewall(node);
+  expect(node.cni("ADD", pod, config, killedBefore(batches[1])).status).not.toBe(0);
+  node.add(next, config);
+  node.check(pods.at(-1), config, last);
+  expect(iptablesNat(node).filter((rule) => rule.startsWith("-A POSTROUTING"))).toHaveLength(pods.length + 2);
 });

@@ -8,6 +8,7 @@ import { allocatorScripts, expectedOutcomes } from "../unit/support/allocator-mo
 import { datagrams, indexes, resealed, stateFiles } from "./support/binary-corpus.ts";
 import { mutateBytes, mutateConfig } from "./support/mutation.ts";
 import { buildProbes, PROBES, runProbe } from "./support/probe.ts";
+import { hostPortRecords, iptablesLines, nftRules, oddRule, oldElements } from "./support/rule-corpus.ts";
 import { ADDRESSES, CONFIGS, JSON_TEXTS, MORE_CONFIGS, SUBNET_ENVS } from "./support/text-corpus.ts";
 
 const BATCH = 2500;
@@ -26,7 +27,16 @@ const CASES: Record<string, (random: Random) => Buffer> = {
   netlink: mutantsOf(datagrams()),
   index: mutantsOf(indexes()),
   "state file": mutantsOf(stateFiles()),
+  "nftables rule": mutantsOf(nftRules()),
 };
+
+/** Other programs write these, or may have damaged them, and no call may fail for that. Each has a sign of being understood. */
+const NEVER_REFUSED: [string, (random: Random) => Buffer, RegExp][] = [
+  ["nftables rule", oddRule, / -[sdp] /],
+  ["iptables line", mutantsOf(iptablesLines()), / -> /],
+  ["host-port record", mutantsOf(hostPortRecords()), / -> /],
+  ["element of 0.2.0", mutantsOf(oldElements()), / -> /],
+];
 
 /** Returns Node's outcomes, once both native builds have given the same. */
 function agreedOutcomes(target: string, cases: Buffer[], comparable = (outcome: string) => outcome) {
@@ -55,6 +65,15 @@ describe(`${BATCH * BATCHES} cases each (seed ${SEED})`, () => {
       // Mutation that always breaks the first check, or never any, would prove little.
       expect(outcomes.filter((outcome) => /^ok ./.test(outcome)).length).toBeGreaterThan(BATCH / 50);
       expect(new Set(outcomes).size).toBeGreaterThan(3);
+    }
+  });
+
+  test.for(NEVER_REFUSED)("an odd %s is read, alike in every build", ([target, make, understood]) => {
+    for (const cases of batches(make)) {
+      const outcomes = agreedOutcomes(target, cases);
+      const odd = outcomes.findIndex((outcome) => !outcome.startsWith("ok "));
+      expect(outcomes[odd], `on ${cases[odd]?.toString("hex")}`).toBeUndefined();
+      expect(outcomes.filter((outcome) => understood.test(outcome)).length).toBeGreaterThan(BATCH / 50);
     }
   });
 

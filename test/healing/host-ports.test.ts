@@ -1,23 +1,29 @@
 // No host port leads to an address that has a new holder, whoever made it, and live pods get theirs back.
 import { describe, expect } from "vitest";
 import { toolPath } from "../../scripts/tools/index.ts";
-import { chooseIptables, UPSTREAM, UPSTREAM_IS_CURRENT } from "../differential/support/upstream.ts";
+import { UPSTREAM, UPSTREAM_IS_CURRENT } from "../differential/support/upstream.ts";
 import {
   answer,
   DUAL_STACK,
   expectAnswers,
+  firewallLines,
+  FIREWALLS,
   flannelConfig,
+  flushFirewall,
   HOST_PORT_RECORDS,
-  hostPortElements,
+  hostPortRules,
   hostPortState,
+  iptablesNat,
   keeping,
   newNode,
-  nftRuleset,
+  portChainOf,
   portmapConfig,
   publish,
+  saveFirewall,
   tcp,
   test,
   udp,
+  withEachFirewall,
   type CallOptions,
   type Pod,
   type TestNode,
@@ -25,7 +31,9 @@ import {
 import { stockNode, TOOL } from "../tool/support.ts";
 import { collectProvenDead, CONFIG, GATEWAY, reboot, useSubnet } from "./support.ts";
 
-const BACKENDS = ["flannelette", "iptables-nft", "iptables-legacy", "nftables"] as const;
+/** Whose portmap has made the ports, and where. */
+const BACKENDS = ["our", "upstream's"].flatMap((author) => FIREWALLS.map((firewall) => ({ author, firewall })));
+const UPSTREAM_LEGACY = { author: "upstream's", firewall: "iptables-legacy" } as const;
 
 /** Debian's portmap is too old for the nftables backend. These are the rules of 1.9.1. */
 function writeNftablesBackend(node: TestNode, pod: Pod, { runtimeConfig, prevResult }) {
@@ -56,22 +64,24 @@ function writeNftablesBackend(node: TestNode, pod: Pod, { runtimeConfig, prevRes
 }
 
 /** A node's host ports as one backend makes them. */
-function useBackend(node: TestNode, backend: (typeof BACKENDS)[number]) {
-  const PATH = chooseIptables(node, backend === "iptables-legacy" ? "legacy" : "nft");
-  const env = { PATH: backend === "iptables-legacy" ? PATH : "" };
+function useBackend(node: TestNode, { author, firewall }: (typeof BACKENDS)[number]) {
+  const PATH = node.useFirewall(firewall);
+  const isOurs = author === "our";
+  const env = { PATH: firewall === "iptables-legacy" ? PATH : "" };
   return {
     /** Only iptables-legacy gives our calls a program to run. */
     call: { env } as CallOptions,
     env,
     publish(pod: Pod, mappings: object[], ifname = "eth0", result = node.add(pod, CONFIG, { ifname, env })) {
       const config = portmapConfig(mappings, result);
-      if (backend === "nftables" && UPSTREAM_IS_CURRENT) node.add(pod, { ...config, backend }, { ...UPSTREAM, ifname });
-      else if (backend === "nftables") writeNftablesBackend(node, pod, config);
-      else node.add(pod, config, backend === "flannelette" ? { ifname } : { ...UPSTREAM, env: { PATH }, ifname });
+      if (isOurs) node.add(pod, config, { ifname });
+      else if (firewall !== "nftables") node.add(pod, config, { ...UPSTREAM, env: { PATH }, ifname });
+      else if (UPSTREAM_IS_CURRENT) node.add(pod, { ...config, backend: firewall }, { ...UPSTREAM, ifname });
+      else writeNftablesBackend(node, pod, config);
       return config;
     },
-    rules: () =>
-      nftRuleset(node) + node.sh("iptables-legacy-save; ip6tables-legacy-save").replace(/^#.*|\[\d+:\d+\]/gm, ""),
+    // nft shows no comments of iptables' rules.
+    rules: () => [...firewallLines(node), ...iptablesNat(node, 4), ...iptablesNat(node, 6)].join("\n"),
   };
 }
 
@@ -84,7 +94,9 @@ const CLEANERS: Record<string, (node: TestNode, env: object) => void> = {
   "flannelette gc": (node, env) => node.must([TOOL, "gc"], { env }),
 };
 
-describe.for(BACKENDS)("with ports made by %s", (backend) => {
+describe.for(BACKENDS)("with ports made by $author portmap in $firewall", (backend) => {
+  const { author, firewall } = backend;
+
   test.for(Object.keys(CLEANERS))(
     "on a /30, %s ends a vanished pod's ports before its address is reused",
     async (way) => {
@@ -131,10 +143,13 @@ describe.for(BACKENDS)("with ports made by %s", (backend) => {
 
   test("a pod is checked, and deleted whole, beside another", ({ node }) => {
     // ip6tables-legacy 1.8.9 tells upstream that a second port's rules exist already, so it never writes them.
-    if (backend !== "iptables-legacy") node.writeSubnetEnv(DUAL_STACK);
+    if (author === "our" || firewall !== "iptables-legacy") node.writeSubnetEnv(DUAL_STACK);
     const ports = useBackend(node, backend);
     // The second id is too long for a comment. With nftables, upstream refuses such an id.
-    const [other, pod] = [node.pod(), node.pod("second", "x".repeat(backend === "nftables" ? 64 : 300))];
+    const [other, pod] = [
+      node.pod(),
+      node.pod("second", "x".repeat(author !== "our" && firewall === "nftables" ? 64 : 300)),
+    ];
     ports.publish(other, [tcp(1)]);
     const before = ports.rules();
     const sctp = { hostPort: 9, containerPort: 9, protocol: "sctp" };
@@ -145,28 +160,28 @@ describe.for(BACKENDS)("with ports made by %s", (backend) => {
     node.succeeds("GC", undefined, keeping(portmapConfig(undefined), [other, pod]), ports.call);
     node.succeeds("CHECK", pod, config, ports.call);
     node.del(pod, config, ports.call);
-    expect(ports.rules().replace(/counter packets \d+ bytes \d+/g, "")).toBe(
-      before.replace(/counter packets \d+ bytes \d+/g, ""),
-    );
+    expect(ports.rules()).toBe(before);
   });
 
-  test("our ADD takes just the ports that it asks for", async ({ node }) => {
+  test("our ADD waits for just the ports that they hold", async ({ node }) => {
     const ports = useBackend(node, backend);
     const [old, next] = node.pods(2);
     const config = ports.publish(old, [tcp(1), udp(1), tcp(2, GATEWAY), tcp(3, "10.244.1.200"), tcp(4)]);
     node.ip("address add 10.244.1.200/32 dev lo");
     await Promise.all([answer(old, "old"), answer(next, "next")]);
-    const own = portmapConfig([tcp(1), tcp(2), tcp(3, GATEWAY)], node.add(next, CONFIG));
+    const own = portmapConfig([tcp(1), tcp(2), tcp(3, GATEWAY), udp(4)], node.add(next, CONFIG));
     expect(node.cni("ADD", next, own, ports.call).stderr).toContain(old.id);
-    const taken = { [`tcp ${GATEWAY} 1`]: "next", [`tcp ${GATEWAY} 2`]: "next", [`tcp ${GATEWAY} 3`]: "next" };
+    const free = { "tcp 127.0.0.1 2": "next", [`tcp ${GATEWAY} 3`]: "next", [`udp ${GATEWAY} 4`]: "next" };
+    const contested = (name: string) => ({ [`tcp ${GATEWAY} 1`]: name, [`tcp ${GATEWAY} 2`]: name });
     expectAnswers(node, {
-      ...taken,
+      ...free,
+      ...contested("old"),
       [`udp ${GATEWAY} 1`]: "old",
       "tcp 10.244.1.200 3": "old",
       [`tcp ${GATEWAY} 4`]: "old",
     });
-    node.del(old, config, backend === "iptables-nft" ? UPSTREAM : ports.call);
-    expectAnswers(node, taken);
+    node.del(old, config, firewall === "iptables-nft" ? UPSTREAM : ports.call);
+    expectAnswers(node, { ...free, ...contested("next") });
     expect(ports.rules()).not.toContain(old.id);
   });
 });
@@ -174,7 +189,7 @@ describe.for(BACKENDS)("with ports made by %s", (backend) => {
 test("one run of each program clears many dead pods out of iptables-legacy, and a plain DEL runs none", async ({
   node,
 }) => {
-  const ports = useBackend(node, "iptables-legacy");
+  const ports = useBackend(node, UPSTREAM_LEGACY);
   const [live, ...dead] = node.pods(4);
   node.add(live, CONFIG);
   dead.forEach((pod, n) => ports.publish(pod, [tcp(8080 + n)]));
@@ -198,47 +213,57 @@ test("one run of each program clears many dead pods out of iptables-legacy, and 
   expect(ports.rules()).not.toContain("CNI-DN-");
 });
 
-describe("our ports", () => {
-  const load = (node: TestNode, ruleset: string) => node.must(["nft", "-f", "-"], { input: ruleset });
+withEachFirewall((firewall) => {
+  const FLUSH_TABLES =
+    firewall === "nftables"
+      ? "nft 'flush table ip flannelette; flush table ip6 flannelette'"
+      : `${firewall} -t nat -F; ${firewall.replace("iptables", "ip6tables")} -t nat -F`;
+  const MISHAPS: Record<string, (node: TestNode, load: ReturnType<typeof saveFirewall>) => void> = {
+    "a flush": flushFirewall,
+    "a reload of an old ruleset": (_node, load) => load(),
+    "an old ruleset loaded on top": (_node, load) => load("on top"),
+    "a flushed table": (node) => node.sh(FLUSH_TABLES),
+  };
 
-  test.for([
-    ["a flush", () => "flush ruleset"],
-    ["a reload of an old ruleset", (saved: string) => `flush ruleset\n${saved}`],
-    ["an old ruleset loaded on top", (saved: string) => saved],
-    ["a flushed table", () => "flush table ip flannelette; flush table ip6 flannelette"],
-  ] as const)("are put right after %s, even by a pod that has none", async ([, commands], { node }) => {
-    node.writeSubnetEnv(DUAL_STACK);
-    const [kept, deleted, dead, late, heir] = node.pods(5);
-    const configs = [publish(node, kept, [tcp(1), tcp(1, GATEWAY)], { masqAll: true })];
-    publish(node, deleted, [tcp(2)]);
-    const saved = nftRuleset(node);
-    node.del(deleted, CONFIG);
-    configs.push(publish(node, late, [udp(3)], { markMasqBit: 5 }));
-    const right = hostPortState(node);
-    publish(node, dead, [tcp(4)]);
-    node.vanish(dead);
-    await Promise.all([answer(kept, "kept"), answer(late, "late"), answer(heir, "heir")]);
+  test.for(Object.keys(MISHAPS))(
+    "our ports are put right after %s, even by a pod that has none",
+    async (mishap, { node }) => {
+      node.writeSubnetEnv(DUAL_STACK);
+      const [kept, deleted, dead, late, heir] = node.pods(5);
+      const configs = [publish(node, kept, [tcp(1), tcp(1, GATEWAY)], { masqAll: true })];
+      publish(node, deleted, [tcp(2)]);
+      const load = saveFirewall(node, firewall);
+      node.del(deleted, CONFIG);
+      configs.push(publish(node, late, [udp(3)], { markMasqBit: 5 }));
+      const right = hostPortState(node);
+      publish(node, dead, [tcp(4)]);
+      node.vanish(dead);
+      await Promise.all([answer(kept, "kept"), answer(late, "late"), answer(heir, "heir")]);
 
-    load(node, commands(saved));
-    node.add(heir, portmapConfig([], node.add(heir, CONFIG, { args: "IP=10.244.1.3" })));
-    expect(hostPortState(node)).toEqual(right);
-    expectAnswers(node, {
-      "tcp 127.0.0.1 1": "kept",
-      [`tcp ${GATEWAY} 2`]: "refused",
-      "udp fd00:10:244:1::1 3": "late",
-    });
-    [kept, late].forEach((pod, n) => node.succeeds("CHECK", pod, configs[n]));
-    expect(nftRuleset(node).match(/jump hostports/g)).toHaveLength(4);
-  });
+      MISHAPS[mishap](node, load);
+      node.add(heir, portmapConfig([], node.add(heir, CONFIG, { args: "IP=10.244.1.3" })));
+      // Loading on top doubles the saved rules, whoever made them, and the copies do no harm.
+      const state = mishap.includes("on top") ? [...new Set(hostPortState(node))] : hostPortState(node);
+      expect(state.sort()).toEqual(right.sort());
+      expectAnswers(node, {
+        "tcp 127.0.0.1 1": "kept",
+        [`tcp ${GATEWAY} 2`]: "refused",
+        "udp fd00:10:244:1::1 3": "late",
+      });
+      [kept, late].forEach((pod, n) => node.succeeds("CHECK", pod, configs[n]));
+      const entries = firewallLines(node).filter((line) => /(jump|-j) CNI-HOSTPORT-DNAT/.test(line));
+      expect(entries).toHaveLength(mishap.includes("on top") ? 8 : 4);
+    },
+  );
 
-  test("of the last boot, loaded from a saved ruleset, go with the first ADD", ({ node, pod }) => {
+  test("our ports of the last boot, loaded from a saved ruleset, go with the first ADD", ({ node, pod }) => {
     publish(node, pod, [tcp(1)]);
-    const saved = nftRuleset(node);
+    const load = saveFirewall(node, firewall);
     reboot(node, [pod]);
-    load(node, saved);
+    load();
     const next = node.pod();
     publish(node, next, [tcp(2)]);
-    expect(nftRuleset(node)).not.toContain(pod.id);
+    expect(hostPortRules(node).join()).not.toContain(portChainOf(pod));
     node.del(next, CONFIG);
     expect(hostPortState(node)).toEqual([]);
   });
@@ -247,14 +272,14 @@ describe("our ports", () => {
     ["lost with their directory", `rm -r ${HOST_PORT_RECORDS}`],
     ["lost", `rm ${HOST_PORT_RECORDS}/*`],
     ["torn", `truncate -s 40 ${HOST_PORT_RECORDS}/*`],
-    ["of a later release", `sed -i 's/"version":1/"version":2/' ${HOST_PORT_RECORDS}/*`],
-  ])("whose records are %s stay open, and can still be deleted", ([, damage], { node }) => {
+    ["of a later release", `sed -i 's/"version":2/"version":3/' ${HOST_PORT_RECORDS}/*`],
+  ])("our ports whose records are %s stay open, and can still be deleted", ([, damage], { node }) => {
     const [a, b, c, next] = node.pods(4);
     const configs = [a, b, c].map((pod, n) => publish(node, pod, [tcp(n + 1)]));
-    const elements = hostPortElements(node);
+    const rules = hostPortRules(node);
     node.sh(damage);
     node.del(next, publish(node, next, [tcp(9)], { masqAll: true }));
-    expect(hostPortElements(node)).toEqual(elements);
+    expect(hostPortRules(node)).toEqual(rules);
     node.succeeds("CHECK", a, configs[0]);
 
     node.del(a, configs[0]);
@@ -264,28 +289,19 @@ describe("our ports", () => {
     node.succeeds("GC", undefined, gc([]));
     expect(hostPortState(node)).toEqual([]);
   });
+});
 
-  test("are restored from a record of format 1", async ({ node, pod }) => {
-    node.add({ id: "a", netns: pod.netns }, CONFIG);
-    const [boot, inode] = node.sh("cat /proc/sys/kernel/random/boot_id; stat -Lc %i /proc/self/ns/net").split("\n");
-    node.write(
-      `${HOST_PORT_RECORDS}/3e9259e392`,
-      `{"version":1,"boot":"${boot}","hostNamespace":${inode},"network":"cbr0","container":"a","interface":"eth0",` +
-        `"netns":"/run/netns/pod1","veth":3,"vethName":"veth0","addresses":["10.244.1.2/24"],"masquerade":"local",` +
-        `"markBit":13,"namesBackend":false,"addedAt":1,"closing":false,"mappings":["tcp 8080 80 *","udp 5353 53 127.0.0.1"]}\n`,
-    );
-    node.succeeds("GC", undefined, portmapConfig(undefined, undefined, { cniVersion: "1.1.0" }));
-    await answer(pod, "a");
-    expectAnswers(node, { "tcp 127.0.0.1 8080": "a", "udp 127.0.0.1 5353": "a" });
-  });
-
+describe("our ports", () => {
   test("in a directory that a rootless caller may not enter fail none of its calls", ({ node, pod }) => {
     node.sh(`mkdir -p ${HOST_PORT_RECORDS}; chmod 0 ${HOST_PORT_RECORDS}`);
     const shutOut = { wrapper: ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] };
     const result = node.add(pod, CONFIG, shutOut);
     expect(node.cni("ADD", pod, portmapConfig([], result), shutOut)).toMatchObject({ status: 0, stderr: "" });
-    expect(node.fails("ADD", pod, portmapConfig([tcp(1)], result), shutOut).text).toContain("permission denied");
+    const { status, stderr } = node.cni("ADD", pod, portmapConfig([tcp(1)], result), shutOut);
+    expect([status, stderr]).toEqual([0, expect.stringMatching(/will not be restored.*permission denied/)]);
+    expect(hostPortRules(node)).not.toEqual([]);
     node.del(pod, portmapConfig([tcp(1)], result), shutOut);
+    expect(hostPortRules(node)).toEqual([]);
     node.del(pod, CONFIG, shutOut);
     node.succeeds("GC", undefined, gc([]), shutOut);
   });
@@ -299,17 +315,19 @@ describe("our ports", () => {
     const there = { wrapper: ["nsenter", `--net=${other.netns}`] };
     const config = portmapConfig([tcp(2)], { ips: [{ address: "10.9.0.2/24" }] });
     node.add({ id: "b", netns: "/run/none" }, config, there);
-    expect(hostPortElements(other)).toHaveLength(3);
+    expect(hostPortRules(other).filter((line) => line.includes("dnat to"))).toEqual([
+      expect.stringContaining("10.9.0.2:80"),
+    ]);
     node.del(pod, config, there);
     node.succeeds("GC", undefined, keeping(config, []), there);
-    expect(hostPortElements(other)).toEqual([]);
+    expect(hostPortRules(other)).toEqual([]);
     expect(hostPortState(node)).toEqual(state);
   });
 });
 
 test("GC goes on when another call removes a dead pod's iptables-legacy chain just before it does", async () => {
   const node = await stockNode();
-  const ports = useBackend(node, "iptables-legacy");
+  const ports = useBackend(node, UPSTREAM_LEGACY);
   const dead = node.pod();
   ports.publish(dead, [tcp(8080)]);
   node.vanish(dead);

@@ -4,17 +4,21 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { beforeAll, describe, expect } from "vitest";
-import { chooseIptables, UPSTREAM } from "../differential/support/upstream.ts";
+import { chooseIptables } from "../differential/support/upstream.ts";
+import { changesState, recordedSteps, RECORDING, strace } from "../faults/support/injection.ts";
 import {
   addressesOf,
-  CNI_PATH,
+  answer,
   DUAL_STACK,
+  expectAnswers,
   expectError,
   expectNothingLeft,
   flannelConfig,
   hostPortState,
   hostVeths,
+  iptablesNat,
   LEASES,
+  newNode,
   nftRuleset,
   outside,
   OUTSIDE,
@@ -25,6 +29,8 @@ import {
   test,
   UPLINK,
   waitUntil,
+  type CallOptions,
+  type Pod,
   type TestNode,
 } from "../support/index.ts";
 import { AUTHORS, CONFIG, expectKept, expectTakenBack, MASQUERADING, moveIntoGuest, useSubnet } from "./support.ts";
@@ -143,14 +149,15 @@ describe("on a kernel without nftables", () => {
     expect(legacyRules(node)).not.toContain(pod.id);
   });
 
-  test("host ports go to the kept portmap, or fail with the reason", ({ node, pod }) => {
-    const options = withLegacyIptables(node);
+  test("host ports go through iptables, and need it", async ({ node, pod }) => {
     const config = portmapConfig([tcp(8080)], node.add(pod, CONFIG));
-    expectError(node.fails("ADD", pod, config, options), 7, "a kernel that lacks nftables", "needs upstream's portmap");
-    node.must(["ln", "-s", `${UPSTREAM.from}/portmap`, `${CNI_PATH}/portmap.before-flannelette`]);
-    node.add(pod, config, options);
-    expect(legacyRules(node)).toContain("10.244.1.2:80");
+    expectError(node.fails("ADD", pod, config, { wrapper: [launcher] }), 5, "the kernel needs nf_tables");
     expect(hostPortState(node)).toEqual([]);
+    const options = withLegacyIptables(node);
+    expect(node.cni("ADD", pod, config, options)).toMatchObject({ status: 0, stderr: "" });
+    await answer(pod, "a");
+    expectAnswers(node, { "tcp 127.0.0.1 8080": "a" });
+    expect(nftRuleset(node)).toBe("");
     node.succeeds("CHECK", pod, config, options);
     node.del(pod, config, options);
     expect(legacyRules(node)).not.toContain("CNI-DN-");
@@ -167,9 +174,70 @@ describe("on a kernel without nftables", () => {
   test.for([
     [{ ipMasq: true, ipMasqBackend: "nftables" }, 5, "nftables"],
     [{ macspoofchk: true }, 5, "nftables"],
-    [{ ipMasq: true }, 7, "failed to locate iptables"],
+    [{ ipMasq: true }, 5, "put iptables-legacy on the runtime's PATH"],
   ] as const)("%j cannot be served, and the ADD is undone", ([delegate, code, cause], { node, pod }) => {
     expectError(node.fails("ADD", pod, flannelConfig(delegate), { wrapper: [launcher] }), code, cause);
+    expectNothingLeft(node, pod);
+  });
+});
+
+describe("on a kernel that has nftables, but not the modules of iptables,", () => {
+  /** How often the plugin plans an edit afresh before it concludes that ENOENT is about a module. */
+  const ATTEMPTS = 6;
+
+  /**
+   * Such a kernel answers ENOENT to each batch that has a match of iptables in it. strace can only count, so two
+   * rehearsals find the first of these batches, and the distance to the next. `prepare` returns the config for the ADD.
+   */
+  async function addWithoutModules(prepare: (node: TestNode, pod: Pod) => Record<string, unknown>) {
+    const add = async (options: CallOptions) => {
+      const node = await newNode({ firewall: "iptables-nft" });
+      const pod = node.pod();
+      const config = prepare(node, pod);
+      return { node, pod, config, reply: node.cni("ADD", pod, config, options) };
+    };
+    const refusing = (when: string) => ({
+      wrapper: strace(["socket", "sendto"], "-e", `inject=sendto:error=ENOENT:when=${when}`),
+    });
+    const batchesOf = ({ node }: { node: TestNode }) =>
+      recordedSteps(node)
+        .filter((step) => step.isFirewalls && changesState(step))
+        .map((step) => step.ordinal);
+    const [first] = batchesOf(await add(RECORDING));
+    const distance = batchesOf(await add(refusing(`${first}`)))[1] - first;
+    return add(refusing(`${first}..${first + (ATTEMPTS - 1) * distance}+${distance}`));
+  }
+
+  test("masquerade goes into our own table", async () => {
+    const { node, pod, config, reply } = await addWithoutModules(() => MASQUERADING);
+    expect(reply).toMatchObject({ status: 0, stderr: "" });
+    await serve(outside(node));
+    expect(sourceSeen(pod, OUTSIDE.v4)).toBe(UPLINK.v4);
+    expect(iptablesNat(node)).toEqual([]);
+    node.check(pod, config, reply.json);
+    node.del(pod, config);
+    expectNothingLeft(node, pod);
+  });
+
+  test("host ports and their guard go into our own table", async () => {
+    const { node, pod, config, reply } = await addWithoutModules((on, one) =>
+      portmapConfig([tcp(8080)], on.add(one, CONFIG)),
+    );
+    expect(reply).toMatchObject({ status: 0, stderr: "" });
+    await answer(pod, "a");
+    expectAnswers(node, { "tcp 127.0.0.1 8080": "a" });
+    expect(node.sh("nft list tables")).toBe("table ip flannelette\n");
+    expect(nftRuleset(node)).toContain("ip daddr 127.0.0.0/8 drop");
+    node.succeeds("CHECK", pod, config);
+    node.del(pod, config);
+    expect(hostPortState(node)).toEqual([]);
+  });
+
+  test("a config that asks for iptables fails with the modules' names", async () => {
+    const { node, pod, reply } = await addWithoutModules(() =>
+      flannelConfig({ ipMasq: true, ipMasqBackend: "iptables" }),
+    );
+    expectError(reply.error, 5, "nft_compat and xt_nat");
     expectNothingLeft(node, pod);
   });
 });

@@ -1,22 +1,28 @@
 // Pods outlive upgrades and rollbacks, so each release must read what others left on the disk and in the kernel.
 import { statSync } from "node:fs";
 import { describe, expect } from "vitest";
+import { releasedPlugins, RELEASES } from "../differential/support/released.ts";
 import {
   addressesOf,
+  answer,
   DUAL_STACK,
+  expectAnswers,
   expectNothingLeft,
   flannelConfig,
   hostLocalConfig,
+  hostPortState,
   hostVeth,
   hostVeths,
   keeping,
   leases,
   link,
   nftRuleset,
+  portmapConfig,
   test,
   type TestNode,
 } from "../support/index.ts";
 import * as V1 from "./format-1.ts";
+import * as PORTS from "./host-port-records.ts";
 import { collectProvenDead, CONFIG, LEASE_DIRECTORY, MASQUERADING } from "./support.ts";
 
 const LEASE = `${V1.ID}\r\neth0`;
@@ -118,6 +124,44 @@ describe("of version 1, this release understands", () => {
     expect(nftRuleset(node)).toBe(V1.RULESET);
     node.succeeds("GC", undefined, keeping(CONFIG, []));
     expect(nftRuleset(node)).not.toContain(V1.ID);
+  });
+});
+
+describe("the record of host ports", () => {
+  const MANY = [...PORTS.MAPPINGS, ...PORTS.RUN];
+
+  function attachedPod(node: TestNode, mappings: object[], options: object) {
+    node.useFirewall("iptables-nft");
+    node.writeSubnetEnv(DUAL_STACK);
+    const pod = node.pod("web", PORTS.ID);
+    const config = portmapConfig(mappings, node.add(pod, CONFIG), options);
+    return { pod, config, facts: factsOf(node, hostVeth(node, pod).ifindex) };
+  }
+
+  const SAMPLES = [
+    { name: "version 1", sample: PORTS.version1, mappings: PORTS.MAPPINGS, options: {}, release: RELEASES["0.2.0"] },
+    { name: "version 2", sample: PORTS.version2, mappings: PORTS.MAPPINGS, options: {} },
+    { name: "version 2 with options", sample: PORTS.version2WithOptions, mappings: MANY, options: PORTS.OPTIONS },
+  ];
+
+  test.for(SAMPLES)("of $name is written as its sample has it", ({ sample, mappings, options, release }, { node }) => {
+    const { pod, config, facts } = attachedPod(node, mappings, options);
+    if (release) node.sh('ln -s "$1/flannel" /run/portmap', releasedPlugins(release));
+    node.add(pod, config, release ? { from: "/run" } : {});
+    const written = node.read(PORTS.FILE);
+    expect(written).toBe(sample({ ...facts, addedAt: JSON.parse(written).addedAt }));
+  });
+
+  test.for(SAMPLES)("of $name is enough to restore the ports", async ({ sample, mappings, options }, { node }) => {
+    const { pod, config, facts } = attachedPod(node, mappings, options);
+    node.write(PORTS.FILE, sample({ ...facts, addedAt: 1 }));
+    node.succeeds("GC", undefined, { ...config, cniVersion: "1.1.0" });
+    await answer(pod, "a");
+    expectAnswers(node, { "tcp 127.0.0.1 8080": "a", "udp 127.0.0.1 5353": "a", "tcp fd00:10:244:1::1 8080": "a" });
+    node.succeeds("CHECK", pod, config);
+    expect(node.sh("iptables -t nat -S").includes("! -s 192.0.2.0/24")).toBe(options === PORTS.OPTIONS);
+    node.del(pod, CONFIG);
+    expect(hostPortState(node)).toEqual([]);
   });
 });
 

@@ -92,12 +92,14 @@ export function expectAnswers(from: Namespace, expected: Record<string, string>)
   }
 }
 
+/** Prints the tables of iptables-legacy that exist, and makes none. */
+export const SAVE_LEGACY = `for family in ip ip6; do
+    for table in $(cat /proc/net/\${family}_tables_names); do \${family}tables-legacy-save -t $table; done
+  done`;
+
 /** Every rule and chain of the node in every backend, one line for each, without counters. */
 export function firewallLines(node: Namespace): string[] {
-  const script = `nft --stateless list ruleset 2>/dev/null
-    for family in ip ip6; do
-      for table in $(cat /proc/net/\${family}_tables_names); do \${family}tables-legacy-save -t $table; done
-    done`;
+  const script = `nft --stateless list ruleset 2>/dev/null; ${SAVE_LEGACY}`;
   let chain = "";
   return node
     .sh(script)

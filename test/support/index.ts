@@ -4,6 +4,7 @@ export type { Pod } from "../../testbed/throwaway-node.ts";
 export { waitUntil } from "../../testbed/wait.ts";
 export * from "./cnitool.ts";
 export * from "./configs.ts";
+export * from "./firewalls.ts";
 export * from "./full-bridge.ts";
 export * from "./kernel.ts";
 export * from "./leftovers.ts";

@@ -1,8 +1,9 @@
 import { basename } from "node:path";
 import { expect } from "vitest";
 import type { Pod } from "../../testbed/throwaway-node.ts";
+import { SAVE_LEGACY } from "./host-ports.ts";
 import type { TestNode } from "./node.ts";
-import { filesUnder, iptablesNat, links, nftRuleset } from "./state.ts";
+import { filesUnder, links, nftRuleset } from "./state.ts";
 
 function mentions(text: string, word: string) {
   return new RegExp(`(?<![0-9a-zA-Z])${word.replaceAll(".", "\\.")}(?![0-9a-zA-Z])`).test(text);
@@ -19,7 +20,10 @@ export function leftovers(node: TestNode, pod: Pod, stateDirectory = "/var/lib/c
   // An address that has gone to another pod since may rightly appear in rules.
   const leased = new Set(files.filter(isLease).map((file) => basename(file)));
   const words = [pod.id, ...(node.addressesGiven.get(pod.id) ?? []).filter((address) => !leased.has(address))];
-  const rules = [...nftRuleset(node).split("\n"), ...iptablesNat(node, 4), ...iptablesNat(node, 6)];
+  const rules = [
+    ...nftRuleset(node).split("\n"),
+    ...node.sh(`iptables-save; ip6tables-save; ${SAVE_LEGACY}`).split("\n"),
+  ];
 
   // An unmounted namespace leaves a file that cannot be entered.
   const alive = node.exists(pod.netns) && pod.run(["true"]).status === 0;

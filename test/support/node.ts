@@ -59,6 +59,8 @@ export interface NodeOptions extends Isolation {
   binary?: string;
   /** The values of subnet.env, or `null` for no file. Default: IPV4. */
   subnet?: Parameters<typeof subnetEnv>[0] | null;
+  /** What `useFirewall` is called with. Default: the node has no iptables. */
+  firewall?: Firewall;
 }
 
 export class TestNode extends ThrowawayNode {
@@ -221,6 +223,7 @@ export async function openNode(options: NodeOptions = {}) {
     binary,
   );
   if (options.subnet !== null) node.writeSubnetEnv(options.subnet ?? IPV4);
+  if (options.firewall !== undefined) node.useFirewall(options.firewall);
   return node;
 }
 

@@ -5,6 +5,7 @@ import {
   DUAL_STACK,
   expectNothingLeft,
   flannelConfig,
+  flushFirewall,
   iptablesNat,
   needsKernel,
   nftObjects,
@@ -17,6 +18,7 @@ import {
   test,
   UPLINK,
   waitUntil,
+  withEachFirewall,
 } from "../../support/index.ts";
 
 const FAMILIES = ["v4", "v6"] as const;
@@ -38,17 +40,13 @@ test("without ipMasq the outside sees the pod's own addresses, and there are no 
   expect(nftRuleset(node)).toBe("");
 });
 
-describe.for([
-  { ipMasqBackend: undefined, tools: false },
-  { ipMasqBackend: "nftables", tools: false },
-  { ipMasqBackend: "iptables", tools: true },
-])("with ipMasqBackend $ipMasqBackend", ({ ipMasqBackend, tools }) => {
-  const config = flannelConfig({ ipMasqBackend });
+withEachFirewall(() => {
+  const config = flannelConfig();
 
   test("the outside sees the node's addresses, and a neighbour the pod's", async ({ node }) => {
     await connect(node);
     const [pod, neighbour] = node.pods(2);
-    const [own, theirs] = [pod, neighbour].map((each) => addressesOf(node.add(each, config, { tools })));
+    const [own, theirs] = [pod, neighbour].map((each) => addressesOf(node.add(each, config)));
     await serve(neighbour);
     expect(seenOutside(pod)).toEqual(MASQUERADED);
     expect(theirs.map((address) => sourceSeen(pod, address))).toEqual(own);
@@ -56,12 +54,22 @@ describe.for([
 
   test("DEL without the namespace removes one interface's rules and no others", async ({ node, pod }) => {
     await connect(node);
-    node.add(pod, config, { tools });
-    node.add(pod, flannelConfig({ ipMasqBackend, isDefaultGateway: false }), { tools, ifname: "eth1" });
-    node.del(pod, config, { tools, ifname: "eth1", netns: "" });
+    node.add(pod, config);
+    node.add(pod, flannelConfig({ isDefaultGateway: false }), { ifname: "eth1" });
+    node.del(pod, config, { ifname: "eth1", netns: "" });
     expect(seenOutside(pod)).toEqual(MASQUERADED);
-    node.del(pod, config, { tools, netns: "" });
+    node.del(pod, config, { netns: "" });
     expectNothingLeft(node, pod);
+  });
+
+  test("the next ADD after a flush restores every pod's masquerade", async ({ node }) => {
+    await connect(node);
+    const [earlier, later] = node.pods(2);
+    const result = node.add(earlier, config);
+    flushFirewall(node);
+    expect(seenOutside(earlier)).toEqual(addressesOf(result));
+    node.add(later, config);
+    expect([seenOutside(earlier), seenOutside(later)]).toEqual([MASQUERADED, MASQUERADED]);
   });
 });
 
@@ -116,19 +124,16 @@ describe("our nftables tables", () => {
     expect(members(node)).toEqual([]);
   });
 
-  test.for(["flush ruleset", "flush table ip flannelette; flush table ip6 flannelette"])(
-    "are restored for every pod by the next ADD after `nft %s`",
-    async (command, { node }) => {
-      await connect(node);
-      const [earlier, later] = node.pods(2);
-      const result = node.add(earlier, config);
-      node.must(["nft", command]);
-      expect(seenOutside(earlier)).toEqual(addressesOf(result));
-      node.add(later, config);
-      expect(seenOutside(earlier)).toEqual(MASQUERADED);
-      expect(seenOutside(later)).toEqual(MASQUERADED);
-    },
-  );
+  test("are restored for every pod by the next ADD after their rules were flushed", async ({ node }) => {
+    await connect(node);
+    const [earlier, later] = node.pods(2);
+    const result = node.add(earlier, config);
+    node.must(["nft", "flush table ip flannelette; flush table ip6 flannelette"]);
+    expect(seenOutside(earlier)).toEqual(addressesOf(result));
+    node.add(later, config);
+    expect(seenOutside(earlier)).toEqual(MASQUERADED);
+    expect(seenOutside(later)).toEqual(MASQUERADED);
+  });
 
   test("are restored for each subnet and network by an ADD to any of them", async ({ node }) => {
     await connect(node);
@@ -160,7 +165,7 @@ describe("our nftables tables", () => {
     node.ip(`address add 192.0.2.9/24 dev ${UPLINK.ifname}`);
     const addRule = () => node.sh("iptables -t nat -A POSTROUTING -s 10.244.1.0/24 -j SNAT --to-source 192.0.2.9");
     if (when === "before") addRule();
-    node.add(pod, config);
+    node.add(pod, flannelConfig({ ipMasqBackend: "nftables" }));
     if (when === "after") addRule();
     expect(seenOutside(pod)).toEqual(["192.0.2.9", UPLINK.v6]);
   });
@@ -206,8 +211,10 @@ describe("the iptables backend", () => {
     expect(iptablesNat(node)).toEqual([]);
   });
 
-  test("fails the ADD whole when iptables is not on PATH", ({ node, pod }) => {
-    expect(node.fails("ADD", pod, config).text).toContain("failed to locate iptables");
-    expectNothingLeft(node, pod);
+  test("needs no program", ({ node, pod }) => {
+    node.add(pod, config);
+    expect(iptablesNat(node)).toHaveLength(4);
+    node.del(pod, config);
+    expect(iptablesNat(node)).toEqual([]);
   });
 });

@@ -1,20 +1,8 @@
-// Options that are refused, and those that go to upstream's plugin.
+// Options that are refused.
 import { expect } from "vitest";
-import {
-  CNI_PATH,
-  expectError,
-  hostPortState,
-  nftRuleset,
-  OUR_PLUGINS,
-  portmapConfig,
-  publish,
-  scriptedPlugin,
-  tcp,
-  test,
-} from "../../support/index.ts";
+import { expectError, hostPortState, nftRuleset, portmapConfig, tcp, test } from "../../support/index.ts";
 
 const RESULT = { cniVersion: "1.0.0", ips: [{ address: "10.244.1.2/24" }] };
-const KEPT = "portmap.before-flannelette";
 const mapping = (fields: object) => ({ runtimeConfig: { portMappings: [tcp(1), { ...tcp(2), ...fields }] } });
 
 const REFUSED: [object, string, string][] = [
@@ -26,7 +14,12 @@ const REFUSED: [object, string, string][] = [
   [mapping({ protocol: undefined }), 'unknown protocol ""', '"tcp", "udp" or "sctp"'],
   [mapping({ hostIP: "localhost" }), "invalid IP address: localhost", "portMappings[1].hostIP"],
   [{ runtimeConfig: { portMappings: tcp(1) } }, "runtimeConfig.portMappings must be a list", "an object"],
-  [{ runtimeConfig: { portMappings: Array(16001).fill({}) } }, "too many port mappings: 16001", "at most 16000"],
+  [{ runtimeConfig: { portMappings: Array(20001).fill(tcp(1)) } }, "too many port mappings: 20001", "at most 20000"],
+  [{ conditionsV4: ["-s", "10.0.0.0/8\n-F"] }, 'a condition cannot hold "\\n"', "conditionsV4[1]"],
+  [{ conditionsV6: ["ip6", "saddr", "::1\rcounter"] }, 'a condition cannot hold "\\r"', "conditionsV6[2]"],
+  [{ conditionsV4: ["counter;", "flush ruleset"] }, 'a condition cannot hold ";"', "conditionsV4[0]"],
+  [{ conditionsV4: ["counter", "#"] }, 'a condition cannot hold "#"', "conditionsV4[1]"],
+  [{ externalSetMarkChain: "X -j ACCEPT" }, 'invalid chain name "X -j ACCEPT"', "externalSetMarkChain"],
   [{ markMasqBit: 32 }, "MasqMarkBit must be between 0 and 31", "markMasqBit"],
   [{ markMasqBit: 1, externalSetMarkChain: "X" }, "Cannot specify externalSetMarkChain and markMasqBit", "remove"],
   [{ snat: "false" }, "snat must be true or false", "the string"],
@@ -50,42 +43,4 @@ test("a bad option is named before anything changes, and fails no DEL", ({ node,
   node.del(pod, portmapConfig([tcp(1)], { ips: 1 }));
   expect(nftRuleset(node)).toBe("");
   expect(hostPortState(node)).toEqual([]);
-});
-
-const FOR_UPSTREAM = {
-  conditionsV4: ["!", "-s", "192.0.2.0/24"],
-  conditionsV6: ["ip6", "saddr", "fd00::/8"],
-  externalSetMarkChain: "KUBE-MARK-MASQ",
-  backend: "iptables",
-};
-
-test("an option that needs upstream's plugin fails by name if that is missing, or is ours", ({ node, pod }) => {
-  for (const [key, value] of Object.entries(FOR_UPSTREAM)) {
-    const config = portmapConfig([tcp(1)], RESULT, { [key]: value });
-    expectError(node.fails("ADD", pod, config), 7, `${key} needs upstream's portmap`, KEPT);
-    node.add(pod, portmapConfig([], RESULT, { [key]: value }));
-  }
-  node.must(["ln", "-s", `${OUR_PLUGINS}/portmap`, `${CNI_PATH}/${KEPT}`]);
-  expectError(
-    node.fails("ADD", pod, portmapConfig([tcp(1)], RESULT, { backend: "iptables" })),
-    7,
-    "backend needs upstream's",
-  );
-  expect(nftRuleset(node)).toBe("");
-});
-
-test("the kept plugin gets such a call whole, under the name portmap", ({ node, pod }) => {
-  const kept = scriptedPlugin(node, KEPT);
-  kept.on("ADD", 'echo "${0##*/}" >/run/name');
-  const plain = publish(node, pod, [tcp(1)], { conditionsV4: [], backend: "nftables" });
-  expect(kept.verbs()).toEqual([]);
-
-  const config = portmapConfig([tcp(1)], plain.prevResult, { conditionsV4: FOR_UPSTREAM.conditionsV4 });
-  expect(node.add(pod, config, { args: "A=b" })).toEqual(plain.prevResult);
-  expect(kept.calls()).toMatchObject([{ verb: "ADD", id: pod.id, args: "A=b", stdin: JSON.stringify(config) }]);
-  expect(node.read("/run/name")).toBe("portmap\n");
-  expect(hostPortState(node), "the port with no condition").toEqual([]);
-
-  kept.refuses("CHECK", { code: 999, msg: "chain missing" });
-  expectError(node.fails("CHECK", pod, config), 999, "chain missing");
 });

@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:f
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { rendered, UPSTREAM } from "../../differential/support/upstream.ts";
-import { LEASES, SAVED_CONFIGS } from "../../support/index.ts";
+import { FLUSH_EVERYTHING, LEASES, SAVED_CONFIGS } from "../../support/index.ts";
 import { STATE_DIRECTORY } from "../support/footprint.ts";
 import { failingAt, failingFrom, killedBefore } from "../support/injection.ts";
 import { audit } from "./checks.ts";
@@ -110,7 +110,7 @@ async function deleteIndex(model: Model) {
 
 /** The copy is kept for a later round, with the ids of the pods that it may mention. */
 const backups = new WeakMap<Model, { ids: string[]; leases: Record<string, string> }>();
-const savedRulesets = new WeakMap<Model, { ids: string[]; text: string }>();
+const savedRulesets = new WeakMap<Model, { ids: string[]; texts: string[] }>();
 
 async function backUp(model: Model) {
   await model.host.sh(`mkdir -p ${STATE_DIRECTORY}; tar -C ${STATE_DIRECTORY} -cf /var/lib/backup.tar .`);
@@ -139,18 +139,26 @@ async function restore(model: Model) {
   breaks(model, "leases", "state restored");
 }
 
-/** nft cannot read back the rules that iptables-nft has made, so a reload leaves those tables alone. */
-const FOR_EACH_TABLE = `nft list tables | grep -v ' nat$\\| filter$' | sed`;
+/** nft cannot read back the rules that iptables-nft has made, so iptables saves and loads its own tables. */
+const FOR_EACH_TABLE = `nft list tables | grep -v ' nat$\\| filter$\\| mangle$' | sed`;
+const SAVE_AND_LOAD = [
+  [
+    `${FOR_EACH_TABLE} 's/^/list /' | while read -r command; do nft $command; done`,
+    `{ ${FOR_EACH_TABLE} 's/^/delete /'; cat; } >/run/ruleset; nft -f /run/ruleset`,
+  ],
+  ["iptables-save", "iptables-restore"],
+  ["ip6tables-save", "ip6tables-restore"],
+];
 
 async function saveRuleset(model: Model) {
-  const text = await model.host.sh(`${FOR_EACH_TABLE} 's/^/list /' | while read -r command; do nft $command; done`);
-  savedRulesets.set(model, { ids: [...model.ids(), ...model.ghosts], text });
+  const texts = await Promise.all(SAVE_AND_LOAD.map(([save]) => model.host.sh(save)));
+  savedRulesets.set(model, { ids: [...model.ids(), ...model.ghosts], texts });
   model.note("ruleset saved");
 }
 
 async function reloadRuleset(model: Model) {
-  const { ids, text } = savedRulesets.get(model)!;
-  await model.host.sh(`{ ${FOR_EACH_TABLE} 's/^/delete /'; cat; } >/run/ruleset; nft -f /run/ruleset`, text);
+  const { ids, texts } = savedRulesets.get(model)!;
+  for (const [position, [, load]] of SAVE_AND_LOAD.entries()) await model.host.sh(load, texts[position]);
   for (const id of ids) model.ghosts.add(id);
   breaks(model, "rules", "ruleset reloaded");
 }
@@ -158,7 +166,7 @@ async function reloadRuleset(model: Model) {
 /** nft takes about as long to start as an ADD does to reach its rules, so the flush falls anywhere among these. */
 async function flushRuleset(model: Model) {
   const adds = Array.from({ length: model.random.below(4) }, () => runtime.add(model));
-  await Promise.all([model.host.sh("nft flush ruleset"), ...adds.map((add) => add?.())]);
+  await Promise.all([model.host.sh(FLUSH_EVERYTHING), ...adds.map((add) => add?.())]);
   breaks(model, "rules", "ruleset flushed");
 }
 
@@ -237,7 +245,7 @@ export const ACTORS: Record<string, Act[]> = {
   backup: [alone(3, backUp), alone(2, restore, isSafeToRestore)],
   flush: [alone(3, flushRuleset)],
   reload: [alone(2, saveRuleset), alone(2, reloadRuleset, (model) => savedRulesets.has(model))],
-  xtables: [alone(3, holdXtablesLock, (model) => model.host.iptables === "legacy")],
+  xtables: [alone(3, holdXtablesLock, (model) => model.host.firewall === "iptables-legacy")],
   bridge: [alone(2, deleteBridge, (model) => model.host.linkNames().includes("cni0"))],
   reboot: [alone(1, reboot)],
 };

@@ -79,12 +79,22 @@ function expectNoRuleLeadsToNewHolder(model: Model, rules: string[]) {
 
 function expectLivePodsMasqueraded(model: Model, rules: string[]) {
   if (model.damage.has("rules")) return;
-  const masqueraded = rules.filter((rule) => rule.startsWith("pods-")).flatMap(addressesInRule);
+  const masqueraded = rules.filter((rule) => /^(pods-|-A POSTROUTING)/.test(rule)).flatMap(addressesInRule);
   const wanted = ourPods(model).flatMap(({ chain, addresses }) => (chain[0].config.delegate.ipMasq ? addresses! : []));
   expectNone(
     "addresses of live pods that are not masqueraded",
     wanted.filter((address) => !masqueraded.includes(address)),
   );
+}
+
+function expectLivePodsPublished(model: Model, rules: string[]) {
+  if (model.damage.has("rules")) return;
+  const closed = ourPods(model).flatMap(({ id, chain, addresses }) => {
+    if (!chain.some(({ config, options }) => config.type === "portmap" && !options)) return [];
+    const own = rules.filter((rule) => /-j DNAT|"dnat"/.test(rule) && model.ownerOf(rule) === id);
+    return addresses!.filter((address) => !own.flatMap(addressesInRule).includes(address));
+  });
+  expectNone("addresses of live pods that their host ports do not lead to", closed);
 }
 
 /** A backup may have brought back a lease that names an earlier holder. That keeps the address from others too. */
@@ -121,6 +131,7 @@ export async function audit(model: Model) {
   const rules = await model.host.podRules();
   expectNoRuleLeadsToNewHolder(model, rules);
   expectLivePodsMasqueraded(model, rules);
+  expectLivePodsPublished(model, rules);
   expectLivePodsLeased(model);
   expectNoTraceOfDeletedPods(model, rules);
   model.note("audit");

@@ -2,17 +2,14 @@
 // and keep the disk. Whatever is done many times goes through programs that stay resident.
 import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
-import { chooseIptables } from "../../differential/support/upstream.ts";
-import type { CallOptions, TestNode } from "../../support/index.ts";
+import type { CallOptions, Firewall, TestNode } from "../../support/index.ts";
 import { Shells } from "./shells.ts";
-
-export type IptablesVariant = "nft" | "legacy";
 
 const BOOT_ID = "/proc/sys/kernel/random/boot_id";
 
 export class Host {
   readonly node: TestNode;
-  readonly iptables: IptablesVariant;
+  readonly firewall: Firewall;
   readonly #path: string;
   readonly #keeper: ReturnType<TestNode["start"]>;
   readonly #answers: AsyncIterator<string>;
@@ -20,10 +17,10 @@ export class Host {
   #shells!: Shells;
   #boots = 0;
 
-  constructor(node: TestNode, iptables: IptablesVariant) {
+  constructor(node: TestNode, firewall: Firewall) {
     this.node = node;
-    this.iptables = iptables;
-    this.#path = chooseIptables(node, iptables);
+    this.firewall = firewall;
+    this.#path = node.useFirewall(firewall);
     this.#keeper = node.start([process.execPath, `${import.meta.dirname}/namespace-keeper.ts`]);
     this.#keeper.stderr.on("data", (text) => (this.#keeperErrors += text));
     this.#answers = createInterface({ input: this.#keeper.stdout })[Symbol.asyncIterator]();
@@ -47,7 +44,7 @@ export class Host {
   }
 
   cni(verb: string, pod: Parameters<TestNode["cni"]>[1], config: Record<string, unknown>, options: CallOptions = {}) {
-    const env = { ...options.env, PATH: this.#path };
+    const env = { ...options.env, PATH: options.from === undefined ? this.node.pluginsPath : this.#path };
     return this.node.cniAsync(verb, pod, config, { ...options, env, runner: this.#shells });
   }
 
@@ -93,6 +90,8 @@ export class Host {
     const nftables = JSON.parse(ruleset).nftables.flatMap(({ set, map, chain, rule }) => {
       const { name, elem = [] } = set ?? map ?? {};
       if ((chain ?? rule)?.family === "bridge" && !chain?.hook) return [JSON.stringify(chain ?? rule)];
+      const text = JSON.stringify(chain ?? rule);
+      if ((chain ?? rule)?.table === "flannelette") return text.includes("CNI-DN-") ? [text] : [];
       return elem.map((element) => `${name} ${JSON.stringify(element)}`);
     });
     return [...nftables, ...iptables.filter((line) => /CNI-(DN-)?[0-9a-f]{21}/.test(line))];

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { hostVeths, type TestNode } from "../../support/index.ts";
+import { hostVeths, SAVE_LEGACY, type TestNode } from "../../support/index.ts";
 
 export const STATE_DIRECTORY = "/var/lib/cni";
 
@@ -23,12 +23,13 @@ export function podFiles(node: TestNode): string[] {
 }
 
 function podRules(node: TestNode): string[] {
-  const { nftables } = JSON.parse(node.must(["nft", "-j", "list", "ruleset"]));
-  return nftables.flatMap(({ set, chain, rule }) => {
+  const [ruleset, ...legacy] = node.sh(`nft -s -j list ruleset; ${SAVE_LEGACY}`).split("\n");
+  const inNftables = JSON.parse(ruleset).nftables.flatMap(({ set, chain, rule }) => {
     if (set) return (set.elem ?? []).map((element) => `element ${JSON.stringify(element)}`);
     if (chain && !chain.hook) return [`chain ${chain.name}`];
     return rule && rule.table !== "flannelette" ? [`rule ${rule.chain} ${JSON.stringify(rule.expr)}`] : [];
   });
+  return [...inNftables, ...legacy.filter((line) => /^-A |^:\S+ - /.test(line)).map((line) => `legacy ${line}`)];
 }
 
 /**

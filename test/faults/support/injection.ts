@@ -34,6 +34,8 @@ export interface Step {
   call: string;
   ordinal: number;
   line: string;
+  /** It starts a program, or talks to netfilter. Only such steps differ from one kind of firewall to another. */
+  isFirewalls: boolean;
 }
 
 export function strace(calls: string[], ...options: string[]) {
@@ -46,6 +48,7 @@ export const RECORDING: CallOptions = { wrapper: strace([...Object.keys(ERRNOS),
 
 export function recordedSteps(node: TestNode): Step[] {
   const counts = new Map<string, number>();
+  const netfilterSockets = new Set<string>();
   return node
     .read(TRACE_FILE)
     .split("\n")
@@ -53,7 +56,10 @@ export function recordedSteps(node: TestNode): Step[] {
       const call = /^(\w+)\(/.exec(line)?.[1];
       if (call === undefined) return [];
       counts.set(call, (counts.get(call) ?? 0) + 1);
-      return [{ call, ordinal: counts.get(call)!, line: line.slice(0, 200) }];
+      const descriptor = (call === "socket" ? /= (\d+)$/ : /^(?:sendto|recvfrom)\((\d+)/).exec(line)?.[1] ?? "";
+      if (call === "socket") netfilterSockets[line.includes("NETLINK_NETFILTER") ? "add" : "delete"](descriptor);
+      const isFirewalls = startsProcess({ call }) || netfilterSockets.has(descriptor);
+      return [{ call, ordinal: counts.get(call)!, line: line.slice(0, 200), isFirewalls }];
     });
 }
 

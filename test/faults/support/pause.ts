@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { toolPath } from "../../../scripts/tools/paths.ts";
 import type { CallOptions, Reply, TestNode } from "../../support/index.ts";
 import { strace, TRACE_FILE, type Step } from "./injection.ts";
 
@@ -22,11 +23,11 @@ export async function pausing<T>(
 ) {
   node.remove(TRACE_FILE);
   // With -D, the plugin keeps the shell's process id.
-  const tracer = strace([call], "-D", "-e", `inject=${call}:signal=STOP:when=${ordinal}`);
+  const [name, ...options] = strace([call], "-D", "-e", `inject=${call}:signal=STOP:when=${ordinal}`);
+  const tracer = [toolPath(name), ...options];
   let hasEnded = false;
   const running = start({
     wrapper: ["/bin/sh", "-c", `echo $$ >${PID_FILE}; exec "$@"`, "sh", ...tracer],
-    tools: true,
   });
   const ending = running.finally(() => (hasEnded = true));
   const isStopped = () => node.exists(TRACE_FILE) && node.read(TRACE_FILE).includes("stopped by SIGSTOP");

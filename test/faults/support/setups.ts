@@ -1,17 +1,9 @@
-import {
-  DUAL_STACK,
-  flannelConfig,
-  hostLocalConfig,
-  rangeSets,
-  type CallOptions,
-  type NodeOptions,
-} from "../../support/index.ts";
+import { DUAL_STACK, flannelConfig, hostLocalConfig, rangeSets, type NodeOptions } from "../../support/index.ts";
 
 export interface Setup {
   name: string;
   config: Record<string, unknown>;
   node?: NodeOptions;
-  call?: CallOptions;
 }
 
 export const STOCK: Setup = { name: "stock", config: flannelConfig() };
@@ -29,11 +21,12 @@ export const IN_PID_NAMESPACE: Setup = {
   node: { pidNamespace: true },
 };
 
-export const WITH_IPTABLES: Setup = {
-  name: "masquerade through iptables",
-  config: flannelConfig({ ipMasq: true, ipMasqBackend: "iptables" }),
-  call: { tools: true },
-};
+/** The other setups cover every step of these but the firewall's. */
+export const WITH_IPTABLES = (["iptables-nft", "iptables-legacy"] as const).map((firewall): Setup => ({
+  name: `masquerade through ${firewall}`,
+  config: flannelConfig({ ipMasq: true }),
+  node: { subnet: DUAL_STACK, firewall },
+}));
 
 export const HOST_LOCAL: Setup = {
   name: "host-local",

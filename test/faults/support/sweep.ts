@@ -26,19 +26,17 @@ const CONTESTED_ADDRESS = "IP=10.244.1.99";
 class Stage {
   readonly node: TestNode;
   readonly #config: Setup["config"];
-  readonly #options: Setup["call"];
   readonly #situation: Situation;
   readonly #bystander?: { pod: Pod; result: unknown };
   readonly #before: string[];
 
-  constructor(node: TestNode, { config, call }: Setup, situation: Situation) {
+  constructor(node: TestNode, { config }: Setup, situation: Situation) {
     this.node = node;
     this.#config = config;
-    this.#options = call;
     this.#situation = situation;
     if (situation !== "first ADD on a node") {
       const pod = node.pod("bystander");
-      this.#bystander = { pod, result: node.add(pod, config, call) };
+      this.#bystander = { pod, result: node.add(pod, config) };
     }
     this.#before = footprint(node);
   }
@@ -55,9 +53,9 @@ class Stage {
     const pod = node.pod();
     const verb = this.#situation.startsWith("DEL") ? "DEL" : "ADD";
     const dead = this.#situation === "ADD that takes a dead pod's address" ? this.#deadPod() : undefined;
-    if (verb === "DEL") node.add(pod, this.#config, this.#options);
+    if (verb === "DEL") node.add(pod, this.#config);
     if (this.#situation === "DEL of a vanished pod") node.vanish(pod);
-    const reply = node.cni(verb, pod, this.#config, { ...this.#options, ...options, args: dead && CONTESTED_ADDRESS });
+    const reply = node.cni(verb, pod, this.#config, { ...options, args: dead && CONTESTED_ADDRESS });
     const expectNoTrace = (when: string) => {
       if (dead) node.del(dead, this.#config);
       expectFootprint(node, this.#before, when);
@@ -80,8 +78,10 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
   try {
     const rehearsal = stage.call(RECORDING, 0);
     expect(rehearsal.reply.error).toBeUndefined();
-    const steps = recordedSteps(stage.node).filter(fault.applies);
-    stage.node.del(rehearsal.pod, setup.config, setup.call);
+    const steps = recordedSteps(stage.node).filter(
+      (step) => fault.applies(step) && (step.isFirewalls || setup.node?.firewall === undefined),
+    );
+    stage.node.del(rehearsal.pod, setup.config);
     rehearsal.expectNoTrace("with no fault");
 
     const failures: string[] = [];

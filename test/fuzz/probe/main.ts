@@ -11,6 +11,7 @@ import { commandLine, decodeText } from "../../../src/sys/outside-text.ts";
 import { runAllocatorScript } from "./allocator.ts";
 import { readIndex, readStateFile } from "./files.ts";
 import { readDatagram } from "./netlink.ts";
+import { readHostPortRecord, readIptablesLine, readNftRule, readOldElement } from "./rules.ts";
 import { readAddress, readConfig, readJson, readSubnetEnv } from "./text.ts";
 
 function read(target: string, input: Buffer, scratch: string): string {
@@ -19,6 +20,10 @@ function read(target: string, input: Buffer, scratch: string): string {
   if (target === "subnet.env") return readSubnetEnv(decodeText(input));
   if (target === "address") return readAddress(decodeText(input));
   if (target === "netlink") return readDatagram(input);
+  if (target === "nftables rule") return readNftRule(input);
+  if (target === "iptables line") return readIptablesLine(decodeText(input));
+  if (target === "host-port record") return readHostPortRecord(input);
+  if (target === "element of 0.2.0") return readOldElement(input);
   if (target === "index") return readIndex(input, scratch);
   if (target === "state file") return readStateFile(input, scratch);
   if (target === "allocator") return runAllocatorScript(input, scratch).join("\n");

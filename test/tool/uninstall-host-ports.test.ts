@@ -1,12 +1,16 @@
-// uninstall hands live host ports to upstream's portmap, and leases shows them.
+// uninstall leaves host ports where upstream's portmap finds them, and leases shows them.
 import { once } from "node:events";
 import { expect, test } from "vitest";
-import { answer, expectAnswers, hostPortState, publish, tcp, udp } from "../support/host-ports.ts";
+import { releasedPlugins, RELEASES } from "../differential/support/released.ts";
+import { answer, expectAnswers, hostPortRules, publish, tcp, udp } from "../support/host-ports.ts";
 import {
   CNI_PATH,
   DUAL_STACK,
+  flannelConfig,
   type Namespace,
+  nftRuleset,
   outside,
+  portmapConfig,
   type TestNode,
   UPLINK,
   UPSTREAM_PLUGINS,
@@ -49,19 +53,36 @@ async function keepConnecting(from: Namespace, address: string) {
   };
 }
 
-const upstreamRules = (node: TestNode) => node.sh("iptables-save; ip6tables-save").match(/^-A CNI-DN-.*DNAT.*/gm) ?? [];
+const ownTables = (node: TestNode) =>
+  node.sh("nft list tables | grep flannelette | while read -r table; do nft list $table; done");
 
-test.for(["is still ours", "has been put back"])("no connection is lost where portmap %s", async (state) => {
+/** How the pods were added, and the number of them whose ports uninstall then has to move. */
+const ORIGINS = {
+  "in iptables": 0,
+  "from before the host had iptables": 1,
+  "of release 0.2.0": 1,
+};
+
+test.for([
+  ["in iptables", "is still ours"],
+  ["from before the host had iptables", "is still ours"],
+  ["from before the host had iptables", "has been put back"],
+  ["of release 0.2.0", "is still ours"],
+])("no connection is lost to ports %s, where portmap %s", async ([origin, state]) => {
   const node = await installedNode();
   const world = outside(node);
   const [web, dead] = node.pods(2);
-  const config = publish(node, web, [tcp(8080), udp(5353), tcp(9090, UPLINK.v4)]);
-  publish(node, dead, [tcp(7070)]);
+  const isOld = origin === "of release 0.2.0";
+  if (isOld) node.sh('ln -s "$1/flannel" /run/portmap', releasedPlugins(RELEASES["0.2.0"]));
+  if (origin === "in iptables") node.useFirewall("iptables-nft");
+  const call = isOld ? { from: "/run" } : {};
+  const config = publish(node, web, [tcp(8080), udp(5353), tcp(9090, UPLINK.v4)], {}, call);
+  const deadConfig = publish(node, dead, [tcp(7070)], {}, call);
   node.vanish(dead);
   await answer(web, "web");
   if (state === "has been put back") node.installUpstream("portmap");
   const before = everything(node);
-  expect(toolJson(node, "uninstall", "--dry-run").handedOver).toBe(1);
+  expect(toolJson(node, "uninstall", "--dry-run").handedOver).toBe(ORIGINS[origin]);
   expect(everything(node)).toBe(before);
 
   const clients = [
@@ -69,14 +90,16 @@ test.for(["is still ours", "has been put back"])("no connection is lost where po
     await keepConnecting(world, UPLINK.v6),
     await keepConnecting(node, "127.0.0.1"),
   ];
-  expect(toolJson(node, "uninstall")).toMatchObject({ status: 0, handedOver: 1, findings: [] });
+  expect(toolJson(node, "uninstall")).toMatchObject({ status: 0, handedOver: ORIGINS[origin], findings: [] });
   for (const stop of clients) {
     const tally = await stop();
     expect(tally.failures).toEqual([]);
     expect(Math.min(tally.connections, tally.echoes)).toBeGreaterThan(1);
   }
 
-  expect(hostPortState(node)).toEqual([]);
+  expect(ownTables(node)).not.toMatch(/CNI-DN-|hostport-/);
+  // In iptables, a vanished pod's ports wait for its DEL, as upstream's own do.
+  if (origin === "in iptables") node.del(dead, deadConfig, UPSTREAM);
   expectAnswers(world, {
     [`tcp ${UPLINK.v4} 9090`]: "web",
     [`udp ${UPLINK.v4} 5353`]: "web",
@@ -84,46 +107,52 @@ test.for(["is still ours", "has been put back"])("no connection is lost where po
     [`tcp ${UPLINK.v4} 7070`]: "refused",
   });
   node.del(web, config, UPSTREAM);
-  expect(upstreamRules(node)).toEqual([]);
+  expect(hostPortRules(node)).toEqual([]);
   expectAnswers(world, { [`tcp ${UPLINK.v4} 8080`]: "refused" });
 });
 
-test.for([
-  ["fails", `echo '{"code":5,"msg":"out of order"}'; exit 1`, "out of order"],
-  ["makes no rule", "echo {}", "made no rule"],
-])("if upstream's portmap %s, the ports stay until a second try", async ([, script, phrase]) => {
+test("two pods that have asked for one port both move, and keep their order", async () => {
+  const node = await installedNode();
+  const [holder, waiter] = node.pods(2);
+  const config = publish(node, holder, [tcp(8080)]);
+  publish(node, waiter, [tcp(8080)]);
+  await Promise.all([answer(holder, "holder"), answer(waiter, "waiter")]);
+  expect(toolJson(node, "uninstall")).toMatchObject({ status: 0, handedOver: 2, findings: [] });
+  expectAnswers(node, { "tcp 127.0.0.1 8080": "holder" });
+  node.del(holder, config, UPSTREAM);
+  expectAnswers(node, { "tcp 127.0.0.1 8080": "waiter" });
+});
+
+test("the guard of 127.0.0.1 does not go with our tables", async () => {
+  const node = await installedNode();
+  for (const port of [8080, 8081]) publish(node, node.pod(), [tcp(port)]);
+  for (const command of toolJson(node, "uninstall").cleanUp) node.sh(command);
+  expect(nftRuleset(node)).not.toContain("table ip flannelette");
+  expect(node.sh("iptables -t mangle -S PREROUTING")).toMatch(/-d 127.0.0.0\/8 -i cni0 .* -j DROP/);
+});
+
+test("on a host without iptables the ports stay, and so does the tool, until a second try", async () => {
   const node = await installedNode();
   const pod = node.pod();
   publish(node, pod, [tcp(8080)]);
   await answer(pod, "web");
-  node.remove(PORTMAP);
-  node.write(PORTMAP, `#!/bin/sh\n${script}`, 0o755);
-  const findings = [{ id: "host-ports-kept", evidence: expect.stringContaining(phrase) }];
-  expect(toolJson(node, "uninstall")).toMatchObject({ status: 1, handedOver: 0, findings });
+  const { status, stdout } = node.run([TOOL, "uninstall", "--json"], { env: { PATH: "" } });
+  const findings = [{ id: "host-ports-kept", evidence: expect.stringContaining("0.0.0.0:8080 -> 10.244.1.2:80") }];
+  expect({ status, ...JSON.parse(stdout) }).toMatchObject({ status: 1, handedOver: 0, findings });
   expect(node.read(FLANNEL)).toBe(foreignPlugin());
   expectAnswers(node, { "tcp 127.0.0.1 8080": "web" });
 
-  node.installUpstream("portmap");
   node.must([`${CNI_PATH}/flannelette`, "uninstall"]);
-  expect(hostPortState(node)).toEqual([]);
+  expect(ownTables(node)).not.toContain("CNI-DN-");
   expectAnswers(node, { "tcp 127.0.0.1 8080": "web" });
 });
 
-test("a pod that ends during the handover leaves no rule", async () => {
+test("ports whose config asks for nftables stay, and uninstall says so", async () => {
   const node = await installedNode();
   const pod = node.pod();
-  const veth = publish(node, pod, [tcp(8080)]).prevResult!["interfaces"][1].name;
-  node.remove(PORTMAP);
-  node.write(PORTMAP, `#!/bin/sh\nip link del ${veth} 2>/dev/null\nexec ${UPSTREAM_PLUGINS}/portmap`, 0o755);
-  expect(toolJson(node, "uninstall").status).toBe(0);
-  expect([hostPortState(node), upstreamRules(node)]).toEqual([[], []]);
-});
-
-test("with no portmap to take them, uninstall says that the ports stay", async () => {
-  const node = await bareNode();
-  node.must([TOOL, "install"]);
-  publish(node, node.pod(), [tcp(8080)]);
-  expect(idsOf(toolJson(node, "uninstall"))).toEqual(["plugin-missing", "host-ports-kept"]);
+  node.add(pod, portmapConfig([tcp(8080)], node.add(pod, flannelConfig()), { backend: "nftables" }));
+  expect(idsOf(toolJson(node, "uninstall"))).toEqual(["host-ports-kept"]);
+  expect(ownTables(node)).toContain("10.244.1.2:80");
 });
 
 test("leases shows each pod's host ports, whichever portmap made them", async () => {
