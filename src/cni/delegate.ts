@@ -62,11 +62,7 @@ function failureOf(type: string, outcome: Outcome): CniError {
 
 /** Runs the plugin `type` on the call's config, and returns what it printed. */
 export function runPlugin(type: string, verb: string, call: Call): string {
-  return runPluginAt(findPlugin(type, call.pluginPath), type, verb, call);
-}
-
-/** The same for a plugin that has been found. */
-export function runPluginAt(path: string, type: string, verb: string, call: Call): string {
+  const path = findPlugin(type, call.pluginPath);
   exportVariable("CNI_COMMAND", verb);
   exportVariable("CNI_CONTAINERID", call.attachment.containerId);
   exportVariable("CNI_IFNAME", call.attachment.ifName);

@@ -231,10 +231,6 @@ export class Nftables {
     }
   }
 
-  allRules(table: Table): Rule[] {
-    return this.#list(reading(table), table.listAllRules(), true).map((body) => new Rule(body));
-  }
-
   setNames(table: Table): string[] {
     return this.#list(reading(table), table.listSets(), true).map((body) => decodeSetName(body));
   }

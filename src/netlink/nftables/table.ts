@@ -190,11 +190,6 @@ export class Table {
     return this.#ruleRequest(NFT_MSG_GETRULE, NLM_F_DUMP, chain);
   }
 
-  /** Of every chain. */
-  listAllRules(): Request {
-    return this.#request(NFT_MSG_GETRULE, NLM_F_DUMP, NFTA_RULE_TABLE);
-  }
-
   #setRequest(type: number, flags: number, set: string): Request {
     const request = this.#request(type, flags, NFTA_SET_TABLE);
     request.string(NFTA_SET_NAME, set);
