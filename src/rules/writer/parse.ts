@@ -20,7 +20,7 @@ export function iptablesWords(line: string): string[] {
 }
 
 function unquoted(word: string): string {
-  return word.startsWith('"') ? word.slice(1, -1).split('\\"').join('"') : word;
+  return word.startsWith('"') && word.endsWith('"') ? word.slice(1, -1).split('\\"').join('"') : word;
 }
 
 function parsePorts(list: string): PortRange[] {
