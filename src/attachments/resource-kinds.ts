@@ -89,7 +89,7 @@ function iptablesMasquerade(): ResourceKind {
     // The rules go after the link, or an ADD that heals the table could put them back.
     settleByAlias: (host, _owner, alias) => {
       if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
-      host.nft.socket();
+      host.nft.openEarly();
       return false;
     },
     remove: (host, removal) => {

@@ -105,6 +105,15 @@ export class Nftables {
     return socket;
   }
 
+  /** Opens the socket now, so that a child inherits it. It does nothing on a kernel without nftables. */
+  openEarly(): void {
+    try {
+      this.socket();
+    } catch (error) {
+      if (!lacksNftables(error)) throw error;
+    }
+  }
+
   #send(operation: string, begin: Request, changes: readonly Request[]): void {
     const last = changes.at(-1);
     if (last === undefined) return;
