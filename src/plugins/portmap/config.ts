@@ -50,7 +50,8 @@ function parseMappings(field: Field): PortMapping[] {
 
 /** Whether the runtime has sent any mappings. It never fails, since DEL must not on a bad config. */
 export function hasMappings(conf: NetConf): boolean {
-  return conf.root.peek("runtimeConfig").peek("portMappings").isPresent();
+  const field = conf.root.peek("runtimeConfig").peek("portMappings");
+  return field.value.kind === "list" ? field.value.items.length > 0 : field.isPresent();
 }
 
 export function mappingsIfValid(field: Field): PortMapping[] {
