@@ -3,7 +3,6 @@
 import { attachmentTag } from "../../cni/attachment.ts";
 import { bestEffort, runAll } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
-import { listLinksOfKind } from "../../netlink/route/link.ts";
 import { findDamage } from "../../rules/host-ports/edit.ts";
 import { endFlowsThrough } from "../../rules/host-ports/flows.ts";
 import { DISPATCH_CHAIN } from "../../rules/host-ports/layout.ts";
@@ -15,7 +14,7 @@ import {
   UNKNOWN_RULES,
   writeLedger,
 } from "../../rules/host-ports/ledger.ts";
-import { guardLink, hasFilters, isOpenToLocalhost } from "../../rules/host-ports/localnet.ts";
+import { guardedBridges, guardLink } from "../../rules/host-ports/localnet.ts";
 import { describeForward, forwardsTo } from "../../rules/host-ports/mapping.ts";
 import { forwardsOf, type Publication } from "../../rules/host-ports/publication.ts";
 import { listAllPublished, type PublishedPorts } from "../../rules/host-ports/published.ts";
@@ -130,10 +129,8 @@ export function removeDeadPorts(host: PortHost, comparison: PortComparison): voi
 function restoreGuards(host: PortHost, live: readonly Publication[]): void {
   const backend = host.tables.backendFor(live.at(0)?.options.backend ?? "automatic");
   for (const publication of live) openLocalhost(host, backend, publication, true);
-  for (const bridge of listLinksOfKind(host.routes, "bridge").links) {
-    if (isOpenToLocalhost(bridge) && hasFilters(host.routes, bridge))
-      guardLink(host.routes, host.tables.open(backend, 4, "mangle"), bridge, true);
-  }
+  for (const bridge of guardedBridges(host.routes))
+    guardLink(host.routes, host.tables.open(backend, 4, "mangle"), bridge, true);
 }
 
 function hasLegacyPorts(tables: HostTables): boolean {

@@ -9,14 +9,16 @@ import { bestEffort } from "../../cni/steps.ts";
 import type { Address } from "../../ip/address.ts";
 import { destinationOffset, sourceOffset } from "../../netlink/nftables/expressions.ts";
 import { listAddressesOf } from "../../netlink/route/address.ts";
-import { type Link, linkByIndex } from "../../netlink/route/link.ts";
+import { type Link, linkByIndex, listLinksOfKind } from "../../netlink/route/link.ts";
 import { hasLoopbackFilter, newLoopbackFilter } from "../../netlink/route/loopback-filter.ts";
 import { hasClsactQdisc, newClsactQdisc } from "../../netlink/route/qdisc.ts";
 import { routeTo } from "../../netlink/route/route-lookup.ts";
 import { KernelError, type Netlink } from "../../netlink/socket.ts";
 import { EEXIST } from "../../sys/errno.ts";
 import { ensureSysctl, readSysctl } from "../../sys/sysctl.ts";
-import type { RuleTable } from "../writer/rule-table.ts";
+import type { HostTables } from "../writer/host-tables.ts";
+import { hasLegacyTable } from "../writer/programs.ts";
+import type { Backend, RuleTable } from "../writer/rule-table.ts";
 import { IptablesRule } from "../writer/rule.ts";
 import { loopbackPrefix } from "./layout.ts";
 
@@ -46,6 +48,13 @@ export function hasFilters(routes: Netlink, link: Link): boolean {
   return hasLoopbackFilter(routes, link.index, "outgoing");
 }
 
+/** The bridges that we have opened to 127.0.0.1. Their filters tell them from those that someone else has. */
+export function guardedBridges(routes: Netlink): Link[] {
+  return listLinksOfKind(routes, "bridge").links.filter(
+    (bridge) => isOpenToLocalhost(bridge) && hasFilters(routes, bridge),
+  );
+}
+
 /** It does nothing if the kernel has no such filters, or if the link has a qdisc that takes none for what it sends. */
 function addFilters(routes: Netlink, link: Link): void {
   const operation = `guard 127.0.0.1 on ${link.name}`;
@@ -62,11 +71,24 @@ function addFilters(routes: Netlink, link: Link): void {
 }
 
 /** A pod's own veth goes with the pod, so one rule serves all veths whose names begin alike. */
-function addRule(table: RuleTable, link: Link, isPodsOwn: boolean): void {
+function guardRule(link: Link): IptablesRule {
+  const isPodsOwn = link.kind === "veth" && link.peerNamespace !== undefined;
   const rule = new IptablesRule("PREROUTING", "DROP");
   rule.inInterface = isPodsOwn ? `${link.name.slice(0, 4)}+` : link.name;
   rule.destination = loopbackPrefix(4);
   rule.comment = "flannelette: route_localnet is only for host ports";
+  return rule;
+}
+
+/** Whether it is proven that no backend has the link's firewall rule. */
+export function lacksGuardRule(tables: HostTables, link: Link): boolean {
+  const isIn = (backend: Backend): boolean => tables.open(backend, 4, "mangle").hasRule(guardRule(link));
+  if (isIn("iptables-nft") || isIn("nftables")) return false;
+  return !hasLegacyTable(4, "mangle") || (tables.canReadLegacy(4, "mangle") && !isIn("iptables-legacy"));
+}
+
+function addRule(table: RuleTable, link: Link): void {
+  const rule = guardRule(link);
   table.edit(`guard 127.0.0.1 on ${link.name}`, (edit) => {
     if (!table.hasRule(rule)) edit.insert(rule);
   });
@@ -74,10 +96,9 @@ function addRule(table: RuleTable, link: Link, isPodsOwn: boolean): void {
 
 /** `mangle` is IPv4's mangle table. `mayAddQdisc` is false if a later plugin would fail on a link that has a qdisc. */
 export function guardLink(routes: Netlink, mangle: RuleTable, link: Link, mayAddQdisc: boolean): void {
-  const isPodsOwn = link.kind === "veth" && link.peerNamespace !== undefined;
   if ((link.kind === "bridge" || link.kind === "veth") && mayAddQdisc) addFilters(routes, link);
   bestEffort(`keep what is behind ${link.name} from 127.0.0.1`, () => {
-    addRule(mangle, link, isPodsOwn);
+    addRule(mangle, link);
   });
 }
 

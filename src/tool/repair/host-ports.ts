@@ -10,7 +10,7 @@ import { resultText } from "../../cni/result-print.ts";
 import { parseJson } from "../../json/parse.ts";
 import { jsonObject } from "../../json/value.ts";
 import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
-import { isOpenToLocalhost, linkToPod } from "../../rules/host-ports/localnet.ts";
+import { guardedBridges, isOpenToLocalhost, lacksGuardRule, linkToPod } from "../../rules/host-ports/localnet.ts";
 import { Claims, describeForward, type Forward, forwardsMissing } from "../../rules/host-ports/mapping.ts";
 import { forwardsOf } from "../../rules/host-ports/publication.ts";
 import { reportLeases } from "../node/lease-report.ts";
@@ -63,6 +63,10 @@ export function planRecordedHostPorts(plan: RepairPlan, snapshot: NetworkSnapsho
     const isClosed = link === undefined ? publication.vethIndex !== 0 : !isOpenToLocalhost(link);
     if (isClosed)
       defects.push(lost("host-port", describeForward(first), "closed to 127.0.0.1", publication.owner.containerId));
+  }
+  for (const bridge of guardedBridges(host.routes)) {
+    if (lacksGuardRule(host.tables, bridge))
+      defects.push(lost("host-port", `guard of 127.0.0.1 on ${bridge.name}`, "missing", undefined));
   }
   const isHere = (forward: Forward): boolean => snapshot.subnets.some((subnet) => subnet.contains(forward.target));
   plan.add(snapshot.isPrimary || going.some((forward) => isHere(forward)) ? defects : [], (mending) => {
