@@ -5,6 +5,7 @@ export const EPERM = 1;
 export const ENOENT = 2;
 export const ESRCH = 3;
 export const EINTR = 4;
+export const EIO = 5;
 export const ECHILD = 10;
 export const EAGAIN = 11;
 export const EACCES = 13;
@@ -54,7 +55,7 @@ function knownErrnos(): Errno[] {
     row(ENOENT, "ENOENT", "no such file or directory"),
     row(ESRCH, "ESRCH", "no such process"),
     row(EINTR, "EINTR", "interrupted system call"),
-    row(5, "EIO", "input/output error"),
+    row(EIO, "EIO", "input/output error"),
     row(6, "ENXIO", "no such device or address"),
     row(7, "E2BIG", "argument list too long"),
     row(8, "ENOEXEC", "exec format error"),

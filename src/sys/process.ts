@@ -1,7 +1,7 @@
 // This process's streams, and the processes that it starts.
 import { readSync, writeSync } from "node:fs";
 import { libc } from "#libc";
-import { checked, EAGAIN, errnoOf, ETIMEDOUT, SystemError } from "./errno.ts";
+import { checked, EAGAIN, EIO, errnoOf, ETIMEDOUT, SystemError } from "./errno.ts";
 import { closeDescriptor, File, fileCall, readToEnd } from "./file.ts";
 import { statusIfPresent } from "./files.ts";
 import { STDERR, STDIN, STDOUT } from "./libc-api.ts";
@@ -58,8 +58,9 @@ export function findProgram(name: string, directories: readonly string[]): strin
     const path = `${directory}/${name}`;
     try {
       if (directory !== "" && statusIfPresent(path)?.isRegular === true) return path;
-    } catch {
-      // A directory that we may not search holds nothing that we may run.
+    } catch (error) {
+      // A directory that we may not search holds nothing that we may run. A failing disk proves nothing, as execvp also has it.
+      if (errnoOf(error) === EIO) throw error;
     }
   }
   return undefined;
