@@ -72,13 +72,16 @@ export function readTextIfPresent(path: string, limit: number): string | undefin
 
 /**
  * Writes a private file in place. Emptying the file first, or renaming another over it, would make ext4 flush it to
- * disk, which costs more than the rest of an ADD. Readers must cope with a torn file.
+ * disk, which costs more than the rest of an ADD. Readers must cope with a torn file. Returns false if someone
+ * removed the file meanwhile.
  */
-export function overwrite(path: string, text: string): void {
+export function overwrite(path: string, text: string): boolean {
   const bytes = Buffer.from(text);
   using file = openWithDirectories(path, "update-or-create", 0o600, 0o700);
   file.writeAt(bytes, 0);
-  if (file.status().size > bytes.length) file.truncate(bytes.length);
+  const status = file.status();
+  if (status.size > bytes.length) file.truncate(bytes.length);
+  return status.links > 0;
 }
 
 /** Creates a private file. Returns undefined if the name is taken, and leaves no file if it cannot be filled. */

@@ -18,15 +18,17 @@ import { parseDecimal } from "../../ip/digits.ts";
 import { isPort, parseProtocol, protocolName } from "../../ip/protocol.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { EACCES, EFBIG, errnoOf } from "../../sys/errno.ts";
+import { openIfPresent } from "../../sys/file.ts";
 import {
+  createExclusively,
   listDirectory,
   overwrite,
   readBytesIfPresent,
-  readTextIfPresent,
   removeIfPresent,
   statusIfPresent,
 } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
+import { decodeText } from "../../sys/outside-text.ts";
 import { foldRuns, type PortMapping } from "./mapping.ts";
 import type { PortOptions, Publication } from "./publication.ts";
 
@@ -98,8 +100,11 @@ function formatRecord({ publication, addedAt, isClosing }: HostPortRecord): stri
   });
 }
 
+/** It writes again if `removeRecordUnlessReplaced` took the file away under it. */
 export function writeHostPortRecord(record: HostPortRecord): void {
-  overwrite(pathOf(attachmentTag(record.publication.owner)), `${formatRecord(record)}\n`);
+  const path = pathOf(attachmentTag(record.publication.owner));
+  const text = `${formatRecord(record)}\n`;
+  if (!overwrite(path, text)) overwrite(path, text);
 }
 
 export function samePublication(a: Publication, b: Publication): boolean {
@@ -214,19 +219,29 @@ export function removeRecordFile(tag: string): void {
   removeIfPresent(pathOf(tag));
 }
 
-/** Tells that a file holds a closed record, which is much quicker than parsing it. */
-function isClosed(tag: string): boolean {
-  if ((statusIfPresent(pathOf(tag))?.size ?? 0) > SIZE_LIMIT) return false;
-  return readTextIfPresent(pathOf(tag), SIZE_LIMIT)?.includes('"closing":true') === true;
+/** Whether the bytes are the record of an ADD that came after `judged` was read. */
+function isReplacement(tag: string, bytes: Buffer, judged: HostPortRecord | undefined): boolean {
+  // Most records are closed by now, and this is much quicker than parsing one.
+  if (decodeText(bytes.subarray(0, bytes.indexOf(0x0a) + 1)).includes('"closing":true')) return false;
+  const record = parseRecordFile(tag, bytes)?.record;
+  if (record === undefined || record.isClosing) return false;
+  return judged === undefined || judged.isClosing || !samePublication(judged.publication, record.publication);
 }
 
-/** Removes the file that held `judged`, or no record at all, unless a new ADD has written it since. */
+/**
+ * Removes the file that held `judged`, or no record at all, unless a new ADD has written it since. An ADD may also write
+ * between our look and the removal, so the file is kept open, read once more, and put back if need be.
+ */
 export function removeRecordUnlessReplaced(tag: string, judged: HostPortRecord | undefined): void {
-  const record = isClosed(tag) ? undefined : readRecordFile(tag)?.record;
-  if (record !== undefined && !record.isClosing) {
-    if (judged === undefined || judged.isClosing || !samePublication(judged.publication, record.publication)) return;
-  }
+  const opened = openIfPresent(pathOf(tag), "read");
+  if (opened === undefined) return;
+  using file = opened;
+  const read = (): Buffer => (file.status().size > SIZE_LIMIT ? Buffer.alloc(0) : file.readAll(SIZE_LIMIT));
+  const before = read();
+  if (isReplacement(tag, before, judged)) return;
   removeRecordFile(tag);
+  const after = read();
+  if (!after.equals(before) && isReplacement(tag, after, judged)) createExclusively(pathOf(tag), after);
 }
 
 /** The files of this host namespace. */
