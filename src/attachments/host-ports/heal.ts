@@ -29,6 +29,7 @@ import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { migrateOldPorts } from "./migrate.ts";
 import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
+import { findEverywhere } from "./withdraw.ts";
 
 /** How often the rules are compared again because they were disturbed during the comparison. */
 const ROUNDS = 3;
@@ -103,6 +104,16 @@ export function describeDamage(published: readonly PublishedPorts[], publication
   return undefined;
 }
 
+/** A flush of rules alone leaves a dead pod's chain and flows, to which no jump leads. Only its record names them. */
+function removeUnreachable(host: PortHost, publication: Publication): void {
+  const unreachable = findEverywhere(host.tables, [publication.owner], true).filter(
+    (ports) => ports.chain !== "" && ports.table.jumps(DISPATCH_CHAIN, ports.chain).length === 0,
+  );
+  const isAnothers = (target: Address): boolean => !publication.addresses.some(({ address }) => address.equals(target));
+  removeForfeitedPorts(host, unreachable, (_ports, target) => isAnothers(target));
+  endFlowsThrough(host.tables.nft, forwardsOf(publication));
+}
+
 /** A container's chain in the other family goes with it if that has no translations, and so no address to be judged by. */
 export function removeDeadPorts(host: PortHost, comparison: PortComparison): void {
   const doomed = new Set<string>();
@@ -120,7 +131,7 @@ export function removeDeadPorts(host: PortHost, comparison: PortComparison): voi
   for (const tag of comparison.obsoleteTags) {
     const record = readRecordFile(tag)?.record;
     if (record !== undefined && !hasEnded(host.routes, record.publication)) continue;
-    if (record !== undefined) endFlowsThrough(host.tables.nft, forwardsOf(record.publication));
+    if (record !== undefined) removeUnreachable(host, record.publication);
     removeRecordUnlessReplaced(tag, record);
   }
 }
