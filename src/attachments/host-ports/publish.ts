@@ -40,6 +40,10 @@ export interface PublishContext {
   readonly mayAddQdisc: boolean;
 }
 
+function reachesInto(forwards: readonly Forward[], first: number, last: number): boolean {
+  return forwards.some(({ hostPort, count }) => hostPort <= last && first < hostPort + count);
+}
+
 /** The containers that have asked for some of these ports, oldest first in each table. */
 function findClaimants(tables: readonly RuleTable[], forwards: readonly Forward[]): PublishedPorts[] {
   const claims = new Claims(forwards);
@@ -50,7 +54,7 @@ function findClaimants(tables: readonly RuleTable[], forwards: readonly Forward[
   const mayClaim = (stored: StoredRule): boolean => {
     const ranges = stored.quickPorts();
     for (const { first, last } of ranges) {
-      if (first !== last || wanted.has(first)) return true;
+      if (first === last ? wanted.has(first) : reachesInto(forwards, first, last)) return true;
     }
     return ranges.length === 0;
   };
