@@ -5,6 +5,7 @@ import { healHostPorts } from "../../attachments/host-ports/heal.ts";
 import { oldPublications } from "../../attachments/host-ports/migrate.ts";
 import { hasEnded, type PortHost } from "../../attachments/host-ports/port-host.ts";
 import { publishAgain } from "../../attachments/host-ports/publish.ts";
+import { sameAttachment } from "../../cni/attachment.ts";
 import { FAMILIES } from "../../ip/address.ts";
 import { jsonNumber } from "../../json/value.ts";
 import { parseBridgeConfig } from "../../plugins/bridge/config.ts";
@@ -31,8 +32,12 @@ function isInOwnTable(ports: PublishedPorts): boolean {
 function movablePublications(host: PortHost): Publication[] {
   if (host.tables.backendFor("automatic") === "nftables") return [];
   const own = listAllPublished(host.tables, false).filter((ports) => isInOwnTable(ports));
-  const recorded = listHostPortRecords().map((record) => record.publication);
-  const all = [...oldPublications(host), ...recorded.filter(({ owner }) => own.some((ports) => ports.isOf(owner)))];
+  const all = listHostPortRecords()
+    .map((record) => record.publication)
+    .filter(({ owner }) => own.some((ports) => ports.isOf(owner)));
+  for (const old of oldPublications(host)) {
+    if (!all.some(({ owner }) => sameAttachment(owner, old.owner))) all.push(old);
+  }
   return all.filter((publication) => publication.options.backend !== "nftables" && !hasEnded(host.routes, publication));
 }
 
