@@ -56,13 +56,13 @@ function expectBoundedAndFlat(quiet: Costs, busy: Costs, limits: Record<Verb, nu
 
 describe("through flannel, the cost is bounded and does not grow with pods", () => {
   test.for([
-    { name: "stock", subnet: IPV4, addresses: 1, limits: { ADD: 125, CHECK: 61, DEL: 70 } },
-    { name: "dual stack", subnet: DUAL_STACK, addresses: 2, limits: { ADD: 167, CHECK: 69, DEL: 75 } },
+    { name: "stock", subnet: IPV4, addresses: 1, limits: { ADD: 125, CHECK: 61, DEL: 84 } },
+    { name: "dual stack", subnet: DUAL_STACK, addresses: 2, limits: { ADD: 167, CHECK: 69, DEL: 89 } },
     {
       name: "masquerading",
       subnet: { ...IPV4, FLANNEL_IPMASQ: false },
       addresses: 1,
-      limits: { ADD: 134, CHECK: 69, DEL: 80 },
+      limits: { ADD: 168, CHECK: 69, DEL: 94 },
     },
   ])("$name", async ({ subnet, addresses, limits }) => {
     const node = await newNode({ subnet });

@@ -4,6 +4,7 @@ import { releasedPlugins, RELEASES } from "../differential/support/released.ts";
 import { effort } from "../support/effort.ts";
 import {
   firewallLines,
+  FIREWALLS,
   flannelConfig,
   flushFirewall,
   HOST_PORT_RECORDS,
@@ -20,7 +21,7 @@ import {
   type Reply,
   type TestNode,
 } from "../support/index.ts";
-import { changesState, recordedSteps, RECORDING } from "./support/injection.ts";
+import { changesState, recordedSteps, RECORDING, type Step } from "./support/injection.ts";
 import { pausing } from "./support/pause.ts";
 
 const CONFIG = flannelConfig();
@@ -28,6 +29,14 @@ const CONFIG = flannelConfig();
 const PORTLESS = portmapConfig([], { ips: [] });
 const STRANGER = { id: "stranger", netns: "/run/netns/none" };
 const GC = portmapConfig(undefined, undefined, { cniVersion: "1.1.0" });
+
+const IS_SOAK = effort(0, 1) === 1;
+/** Our own table is written by the same code as those of iptables-nft, so only a soak races on it too. */
+const RACED = FIREWALLS.filter((firewall) => IS_SOAK || firewall !== "nftables");
+
+/** A change to the firewall or to a file. Other calls can see it. */
+const isSharedChange = (step: Step) =>
+  step.isFirewalls ? changesState(step) : ["pwrite64", "unlink"].includes(step.call);
 
 interface Race {
   /** Brings the node into the same state each time. */
@@ -42,7 +51,7 @@ async function race(node: TestNode, { prepare, slow, rival, judge }: Race) {
   prepare();
   await slow(RECORDING);
   const steps = recordedSteps(node);
-  const points = steps.filter((_, n) => n + 1 < steps.length && (effort(0, 1) === 1 || changesState(steps[n + 1])));
+  const points = steps.filter((_, n) => n + 1 < steps.length && (IS_SOAK || isSharedChange(steps[n + 1])));
   let overlaps = 0;
   for (const step of points) {
     try {
@@ -214,4 +223,4 @@ withEachFirewall(() => {
       },
     });
   });
-});
+}, RACED);

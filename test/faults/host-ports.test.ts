@@ -58,7 +58,7 @@ function openStage(node: TestNode, firewall: Firewall) {
     withUdp,
     rival,
     rivalConfig,
-    state: hostPortState(node),
+    state: hostPortState(node).sort(),
     loadSaved: saveFirewall(node, firewall),
   };
 }
@@ -112,13 +112,15 @@ function sweep(
     prepare(stage);
     const reply = node.cni(verb, pod, config, options);
     judge(stage, reply, verb);
-    // With no mappings to go by. The rival's DEL and a plain ADD finish a restore that was cut short.
-    node.del(pod, portmapConfig([]));
+    // DEL gets no mappings, unless they are the only sign that iptables-legacy has ports. The rival's DEL and a plain ADD
+    // finish a restore that was cut short.
+    const isUnrecorded = stage.firewall === "iptables-legacy" && reply.stderr.includes("could not record");
+    node.del(pod, isUnrecorded ? config : portmapConfig([]));
     expect(traces(node, pod)).toEqual([]);
     node.del(rival, stage.rivalConfig);
     node.add(rival, portmapConfig([], { ips: [] }));
     if (situation.includes("dead")) node.succeeds("GC", undefined, flannelConfig({}, { cniVersion: "1.1.0" }));
-    expect(hostPortState(node)).toEqual(stage.state);
+    expect(hostPortState(node).sort()).toEqual(stage.state);
     node.succeeds("CHECK", stage.bystander, stage.lasting);
   };
   trial(RECORDING);

@@ -204,3 +204,27 @@ describe.for(["nft", "nft-0.9.8"])("a ruleset that %s has saved loads again", (n
     expect(firewallLines(node).filter((line) => /CNI-(DN-)?[0-9a-f]{21}|10\.244\.1\.2\b/.test(line))).toEqual([]);
   });
 });
+
+test("odd rules of other programs in the chains that we read fail no call", async ({ node }) => {
+  const [first, pod] = node.pods(2);
+  attach(node, first, [tcp(1)]);
+  const odd = [
+    "ip dscp cs1 meta mark set 5",
+    "ip saddr 192.0.2.7 ip daddr 192.0.2.8 counter",
+    "udp dport @multiport counter",
+    "meta l4proto udp @th,16,8 7 counter",
+  ];
+  const rules = ["CNI-HOSTPORT-DNAT", "CNI-HOSTPORT-MASQ", "CNI-HOSTPORT-SETMARK", "mangle-prerouting"].flatMap(
+    (chain) => odd.map((rule) => `insert rule ip flannelette ${chain} ${rule}`),
+  );
+  node.must(["nft", "-f", "-"], {
+    input: ["add set ip flannelette multiport { type inet_service; }", ...rules].join("\n"),
+  });
+  const chain = attach(node, pod, [tcp(8080)]);
+  expect(chain.stderr).toBe("");
+  await answer(pod, "pod");
+  expectAnswers(node, { "tcp 127.0.0.1 8080": "pod" });
+  chain.check();
+  chain.del();
+  expect(hostPortRules(node).join()).not.toContain("10.244.1.3");
+});

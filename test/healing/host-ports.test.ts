@@ -218,6 +218,13 @@ withEachFirewall((firewall) => {
     firewall === "nftables"
       ? "nft 'flush table ip flannelette; flush table ip6 flannelette'"
       : `${firewall} -t nat -F; ${firewall.replace("iptables", "ip6tables")} -t nat -F`;
+  /** nft spells a rule otherwise once iptables has loaded it again, so iptables lists its own. */
+  function state(node: TestNode) {
+    const rules =
+      firewall === "iptables-nft" ? [...iptablesNat(node, 4), ...iptablesNat(node, 6)] : firewallLines(node);
+    return [...rules.filter((rule) => rule.includes("CNI-DN-")), ...node.list(HOST_PORT_RECORDS)].sort();
+  }
+
   const MISHAPS: Record<string, (node: TestNode, load: ReturnType<typeof saveFirewall>) => void> = {
     "a flush": flushFirewall,
     "a reload of an old ruleset": (_node, load) => load(),
@@ -235,7 +242,7 @@ withEachFirewall((firewall) => {
       const load = saveFirewall(node, firewall);
       node.del(deleted, CONFIG);
       configs.push(publish(node, late, [udp(3)], { markMasqBit: 5 }));
-      const right = hostPortState(node);
+      const right = state(node);
       publish(node, dead, [tcp(4)]);
       node.vanish(dead);
       await Promise.all([answer(kept, "kept"), answer(late, "late"), answer(heir, "heir")]);
@@ -243,8 +250,8 @@ withEachFirewall((firewall) => {
       MISHAPS[mishap](node, load);
       node.add(heir, portmapConfig([], node.add(heir, CONFIG, { args: "IP=10.244.1.3" })));
       // Loading on top doubles the saved rules, whoever made them, and the copies do no harm.
-      const state = mishap.includes("on top") ? [...new Set(hostPortState(node))] : hostPortState(node);
-      expect(state.sort()).toEqual(right.sort());
+      const asLoaded = (lines: string[]) => (mishap.includes("on top") ? [...new Set(lines)] : lines);
+      expect(asLoaded(state(node))).toEqual(asLoaded(right));
       expectAnswers(node, {
         "tcp 127.0.0.1 1": "kept",
         [`tcp ${GATEWAY} 2`]: "refused",

@@ -40,9 +40,10 @@ describe("the DEL of a vanished pod runs no program, and nor does its repeat,", 
   });
 });
 
-test("the DEL of a vanished pod that we masqueraded through nftables runs no program", ({ node, pod }) => {
+test("the DEL of a vanished pod whose config asked for nftables runs no program", ({ node, pod }) => {
   const watched = watchedIptables(node);
-  node.add(pod, MASQUERADING);
+  node.add(pod, flannelConfig({ ipMasq: true, ipMasqBackend: "nftables" }), watched);
+  node.write(RUNS, "");
   node.vanish(pod);
   node.del(pod, MASQUERADING, watched);
   expect(runs(node)).toEqual([]);
@@ -77,7 +78,7 @@ test.for(["DEL", "GC", "ADD"])(
 );
 
 test.for(["nft", "legacy"] as const)(
-  "on a range full of dead pods that upstream masqueraded in iptables-%s, each ADD cleans up only what it needs",
+  "on a range full of dead pods that upstream masqueraded in iptables-%s, simultaneous ADDs clear them all away",
   async (variant, { node }) => {
     const path = chooseIptables(node, variant);
     const prefixLength = effort(28, 24);
@@ -94,11 +95,9 @@ test.for(["nft", "legacy"] as const)(
     const given = replies.flatMap((reply) => addressesOf(reply.json));
     expect(new Set(given).size).toBe(heirs.length);
 
-    // A dead pod has both its lease and its rules, or neither.
+    // One edit of the table removes any number of pods, so none is left for later.
     const rules = node.sh(`iptables-${variant}-save -t nat`);
-    const leased = dead.filter((pod) => Object.values(leases(node)).join().includes(pod.id));
-    expect(dead.filter((pod) => rules.includes(pod.id))).toEqual(leased);
-    expect(leased.length).toBeGreaterThan(0);
+    expect(dead.filter((pod) => `${rules} ${Object.values(leases(node)).join()}`.includes(pod.id))).toEqual([]);
     for (const address of given) expect(rules).not.toContain(`-s ${address}/32`);
   },
 );

@@ -8,8 +8,8 @@ import { FIREWALLS, test, type Firewall } from "./node.ts";
 const CHOSEN = FIREWALLS.filter((name) => process.env.FLANNELETTE_FIREWALLS?.split(",").includes(name) ?? true);
 
 /** Declares the tests once for each firewall, which their `node` then uses. */
-export function withEachFirewall(declare: (firewall: Firewall) => void) {
-  describe.for(CHOSEN)("with %s", (firewall) => {
+export function withEachFirewall(declare: (firewall: Firewall) => void, firewalls = CHOSEN) {
+  describe.for(firewalls)("with %s", (firewall) => {
     test.beforeEach(({ node }) => void node.useFirewall(firewall));
     declare(firewall);
   });

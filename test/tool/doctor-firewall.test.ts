@@ -7,6 +7,7 @@ import {
   IPV4,
   serve,
   sourceSeen,
+  STOCK_CONFIG,
   type TestNode,
 } from "../support/index.ts";
 import { INTERNET, newCluster } from "./cluster.ts";
@@ -84,22 +85,30 @@ describe.for(["nft", "legacy"])("iptables-%s", (variant) => {
     expectHealthy(node);
   });
 
-  test("a NAT exemption is lost on our table, unless the backend is iptables", async () => {
-    const { one: node, world } = await newCluster({ masquerades: false });
+  test("a NAT exemption holds, unless the config asks for nftables", async () => {
+    const { one: node, world } = await newCluster({ masquerades: false, firewall: `iptables-${variant}` });
+    node.useFirewall(`iptables-${variant}`);
     await serve(world);
-    run(node, `${iptables} -t nat`, "-A POSTROUTING -s 10.244.0.0/16 -d 203.0.113.0/24 -j ACCEPT");
     const rule = "-A POSTROUTING -s 10.244.0.0/16 -d 203.0.113.0/24 -j ACCEPT";
-    expectWarning(node, "nat-exemption", [iptables, rule, 'ipMasqBackend: "iptables"']);
-    expect(sourceSeen(addPods(node, 1)[0], INTERNET.v4)).toBe("172.30.0.1");
-    node.write(CONFLIST, conflist({ ipMasqBackend: "iptables" }));
+    run(node, `${iptables} -t nat`, rule);
+    world.ip("route add 10.244.1.0/24 via 172.30.0.1");
     expectHealthy(node);
+    expect(sourceSeen(addPods(node, 1)[0], INTERNET.v4)).toBe("10.244.1.2");
+    expectHealthy(node);
+
+    const insistent = conflist({ ipMasqBackend: "nftables" });
+    node.write(CONFLIST, insistent);
+    expectWarning(node, "nat-exemption", [iptables, rule, 'ipMasqBackend: "iptables"']);
+    const config = { ...STOCK_CONFIG, ...JSON.parse(insistent).plugins[0] };
+    expect(sourceSeen(addPods(node, 1, config)[0], INTERNET.v4)).toBe("172.30.0.1");
   });
 
   test.for([
     ["a RETURN in POSTROUTING", "-A POSTROUTING -o wg0 -j RETURN"],
     ["an ACCEPT behind a jump", "-N VPN", "-A POSTROUTING -j VPN", "-A VPN -d 172.16.0.0/12 -j ACCEPT"],
-  ])("%s is an exemption, if the plugin masquerades", async ([, ...rules]) => {
+  ])("%s is an exemption, if the plugin masquerades through nftables", async ([, ...rules]) => {
     const node = await stockNode();
+    node.write(CONFLIST, conflist({ ipMasqBackend: "nftables" }));
     run(node, `${iptables} -t nat`, ...rules);
     expectHealthy(node);
     node.writeSubnetEnv(MASQUERADING);
@@ -108,6 +117,7 @@ describe.for(["nft", "legacy"])("iptables-%s", (variant) => {
 
   test("the NAT rules of upstream, kube-proxy and other networks exempt no pod", async () => {
     const node = await stockNode({ subnet: MASQUERADING });
+    node.write(CONFLIST, conflist({ ipMasqBackend: "nftables" }));
     run(
       node,
       `${iptables} -t nat`,

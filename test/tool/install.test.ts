@@ -135,11 +135,12 @@ test("it warns of a file that would win, in a dry run too, and of one that would
   expect(toolJson(node, "install")).toMatchObject(warned);
 });
 
-test("it warns of NAT exemptions", async () => {
+test("it warns of NAT exemptions only if the config asks for nftables", async () => {
   const node = await upstreamNode();
   node.sh("iptables-nft -t nat -A POSTROUTING -d 192.168.0.0/16 -j ACCEPT");
-  expect(toolJson(node, "install").findings).toEqual([]);
   node.writeSubnetEnv({ ...IPV4, FLANNEL_IPMASQ: false });
+  expect(toolJson(node, "install").findings).toEqual([]);
+  node.write(CONFLIST, conflist({ ipMasqBackend: "nftables" }));
   expect(idsOf(toolJson(node, "install"))).toEqual(["nat-exemption"]);
 });
 
@@ -182,6 +183,7 @@ test("on a full disk the old plugin stays, and no part of the new one", async ()
 test("uninstall restores every name while pods run, and says how to remove our table", async () => {
   const node = await upstreamNode();
   node.writeSubnetEnv({ ...IPV4, FLANNEL_IPMASQ: false });
+  node.write(CONFLIST, conflist({ ipMasqBackend: "nftables" }));
   node.must([TOOL, "install", "--all-names"]);
   const pod = node.pod();
   cnitool(node, "add", "cbr0", pod);

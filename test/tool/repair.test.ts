@@ -1,13 +1,19 @@
 import { describe, expect, test } from "vitest";
-import { answer, expectAnswers, hostPortState, tcp } from "../support/host-ports.ts";
+import { answer, expectAnswers, firewallLines, hostPortState, publish, tcp, udp } from "../support/host-ports.ts";
 import {
   cnitool,
+  DUAL_STACK,
   expectReachable,
   expectUnreachable,
+  FIREWALLS,
+  flushChain,
+  flushFirewall,
   hostVeth,
   leases,
   link,
   nftObjects,
+  portChainOf,
+  saveFirewall,
   STOCK_CONFIG,
   type Pod,
   type TestNode,
@@ -248,7 +254,7 @@ describe("rules", () => {
         leases: leases(one),
         ifbs: ifbNames(one),
         ports: [...hostPortState(one), one.sh("iptables -t nat -S | grep CNI-DN || :")],
-        masqueraded: nftObjects(one, "set").filter(({ name }) => name.startsWith("pods-")),
+        masqueraded: one.sh("iptables -t nat -S POSTROUTING | grep -e '-s 10'"),
       });
       const before = belongings();
       one.vanish(start(one, { ...WITH_PORT, bandwidth: EGRESS_LIMIT }));
@@ -257,6 +263,59 @@ describe("rules", () => {
       expectReachable(live, INTERNET.v4);
     },
   );
+});
+
+describe.for(FIREWALLS)("on a host with %s", (firewall) => {
+  /** A dual-stack node with two pods that are masqueraded and have host ports. The tool sees the PATH that the plugins see. */
+  async function busyNode() {
+    const node = await stockNode({ subnet: { ...DUAL_STACK, FLANNEL_IPMASQ: false }, firewall });
+    node.installOurs("portmap");
+    const pods = node.pods(2);
+    const configs = pods.map((pod, n) => publish(node, pod, [tcp(8080 + n), udp(5353 + n, "127.0.0.1")]));
+    const run = (...args: string[]) =>
+      JSON.parse(node.run([TOOL, ...args, "--json"], { env: { PATH: node.pluginsPath } }).stdout);
+    const rules = () => firewallLines(node).sort();
+    const repairable = () => run("doctor").findings.filter((finding) => finding.repairable);
+    const expectMendedTo = (sound: string[], changes: string[]) => {
+      const report = run("repair");
+      expect(report.failures).toEqual([]);
+      expect([...new Set(report.changes.map(({ action, kind }) => `${action} ${kind}`))].sort()).toEqual(changes);
+      expect(rules()).toEqual(sound);
+      expect([run("repair").changes, repairable()]).toEqual([[], []]);
+    };
+    return { node, pods, configs, rules, repairable, expectMendedTo };
+  }
+
+  test("a sound node needs nothing, and a flushed one gets every rule back", async () => {
+    const { node, rules, repairable, expectMendedTo } = await busyNode();
+    const sound = rules();
+    expectMendedTo(sound, []);
+    flushFirewall(node);
+    expect(idsOf({ findings: repairable() })).toEqual(expect.arrayContaining(["host-port-lost", "no-masquerade"]));
+    expectMendedTo(sound, ["restore host-port", "restore masquerade"]);
+  });
+
+  test("the rules of a deleted pod go again after a reload", async () => {
+    const { node, pods, configs, rules, repairable, expectMendedTo } = await busyNode();
+    const load = saveFirewall(node, firewall);
+    node.del(pods[1], configs[1]);
+    node.del(pods[1], STOCK_CONFIG);
+    const sound = rules();
+    load();
+    expect(idsOf({ findings: repairable() })).toContain("stale-host-ports");
+    expectMendedTo(sound, ["remove host-port", "remove masquerade"]);
+  });
+
+  test("single chains that were flushed are filled again", async () => {
+    const { node, pods, rules, expectMendedTo } = await busyNode();
+    const sound = rules();
+    for (const chain of ["OUTPUT", "CNI-HOSTPORT-DNAT", "CNI-HOSTPORT-SETMARK", portChainOf(pods[0])]) {
+      flushChain(node, firewall, chain);
+      expectMendedTo(sound, ["restore host-port"]);
+    }
+    node.sh(firewall === "nftables" ? "nft flush chain ip flannelette mangle-prerouting" : `${firewall} -t mangle -F`);
+    expectMendedTo(sound, ["restore host-port"]);
+  });
 });
 
 describe("what is not ours", () => {
@@ -281,11 +340,13 @@ describe("what is not ours", () => {
   });
 
   test("a step that fails is reported, and the others are still taken", async () => {
-    const { one } = await newCluster({ masquerades: false });
-    const { pod } = addUpstreamPod(one, { ipMasq: true });
-    one.sh("iptables -t nat -F; ip link set $1 down", vethOf(one, pod));
-    const { status, stdout } = one.run([TOOL, "repair"], { env: { PATH: "" } });
-    expect(stdout).toMatch(/^restored port .*\ncould not restore masquerade of .*no iptables in PATH/);
+    const { one } = await newCluster({ masquerades: false, firewall: "iptables-legacy" });
+    const PATH = one.useFirewall("iptables-legacy");
+    const [pod] = addPods(one, 1);
+    one.sh("iptables-legacy -t nat -F; ip link set $1 down", vethOf(one, pod));
+    one.write("/run/alternatives/iptables-legacy-restore", "#!/bin/sh\necho out of order >&2; exit 3\n", 0o755);
+    const { status, stdout } = one.run([TOOL, "repair"], { env: { PATH } });
+    expect(stdout).toMatch(/^restored port .*\ncould not restore masquerade of .*out of order/);
     expect(status).toBe(1);
   });
 });

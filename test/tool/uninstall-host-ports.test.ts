@@ -17,7 +17,6 @@ import {
 } from "../support/index.ts";
 import { bareNode, everything, FLANNEL, foreignPlugin, idsOf, TOOL, toolJson } from "./support.ts";
 
-const PORTMAP = `${CNI_PATH}/portmap`;
 const UPSTREAM = { from: UPSTREAM_PLUGINS, tools: true };
 
 async function installedNode() {
@@ -75,9 +74,10 @@ test.for([
   const isOld = origin === "of release 0.2.0";
   if (isOld) node.sh('ln -s "$1/flannel" /run/portmap', releasedPlugins(RELEASES["0.2.0"]));
   if (origin === "in iptables") node.useFirewall("iptables-nft");
-  const call = isOld ? { from: "/run" } : {};
-  const config = publish(node, web, [tcp(8080), udp(5353), tcp(9090, UPLINK.v4)], {}, call);
-  const deadConfig = publish(node, dead, [tcp(7070)], {}, call);
+  const config = portmapConfig([tcp(8080), udp(5353), tcp(9090, UPLINK.v4)], node.add(web, flannelConfig()));
+  const deadConfig = portmapConfig([tcp(7070)], node.add(dead, flannelConfig()));
+  node.add(web, config, isOld ? { from: "/run" } : {});
+  node.add(dead, deadConfig, isOld ? { from: "/run" } : {});
   node.vanish(dead);
   await answer(web, "web");
   if (state === "has been put back") node.installUpstream("portmap");

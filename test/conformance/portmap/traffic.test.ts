@@ -95,26 +95,29 @@ withEachFirewall((firewall) => {
     expectAnswers(pod, { [`tcp ${UPLINK.v4} 1`]: `a ${GATEWAY.v4}`, [`tcp ${UPLINK.v6} 2`]: `a ${GATEWAY.v6}` });
   });
 
-  test("snat, masqAll and markMasqBit hold for each pod by itself", async ({ node }) => {
+  test("snat and masqAll hold for each pod by itself, and markMasqBit picks the mark", async ({ node }) => {
     const world = outside(node);
     const [plain, all, marked] = node.pods(3);
+    await Promise.all([answer(plain, "plain"), answer(all, "all"), answer(marked, "marked")]);
     publish(node, plain, [tcp(1)], { snat: false, masqAll: true });
     expect(sysctl(node, "net/ipv4/conf/cni0/route_localnet")).toBe("0");
-    publish(node, all, [tcp(2)], { masqAll: true });
     publish(node, marked, [tcp(3)], { markMasqBit: 31 });
-    await Promise.all([answer(plain, "plain"), answer(all, "all"), answer(marked, "marked")]);
     node.sh(
       "nft 'add table ip t; add chain ip t c { type filter hook postrouting priority 0; }; add rule ip t c meta mark 0x80000000 counter'",
     );
+    expectAnswers(world, { [`tcp ${UPLINK.v4} 3`]: `marked ${OUTSIDE.v4}` });
+    expect(counters(node)).toContain("counter packets 0 ");
+    expectAnswers(node, { "tcp 127.0.0.1 3": `marked ${GATEWAY.v4}` });
+    expect(counters(node)).not.toContain("counter packets 0 ");
 
+    // As under upstream, the pods share the chain that marks, so from now on it sets both bits.
+    publish(node, all, [tcp(2)], { masqAll: true });
     expectAnswers(world, {
       [`tcp ${UPLINK.v4} 1`]: `plain ${OUTSIDE.v4}`,
       [`tcp ${UPLINK.v4} 2`]: `all ${GATEWAY.v4}`,
       [`tcp ${UPLINK.v4} 3`]: `marked ${OUTSIDE.v4}`,
     });
-    expect(counters(node)).toContain("counter packets 0 ");
     expectAnswers(node, { "tcp 127.0.0.1 1": "silence", "tcp 127.0.0.1 3": `marked ${GATEWAY.v4}` });
-    expect(counters(node)).not.toContain("counter packets 0 ");
   });
 
   test("127.0.0.1 stays private", async ({ node, pod }) => {

@@ -67,10 +67,10 @@ export function startsProcess({ call }: Pick<Step, "call">) {
   return ["clone", "clone3", "vfork"].includes(call);
 }
 
-/** Netlink requests that change something are those that ask for an acknowledgement, and nftables batches. */
+/** Netlink requests that change something are those that ask for an acknowledgement, and batches of several messages. */
 export function changesState({ call, line }: Step) {
   if (call === "openat") return line.includes("O_CREAT");
-  if (call === "sendto") return /NLM_F_ACK|BATCH_BEGIN|nlmsg_len=20,/.test(line);
+  if (call === "sendto") return /NLM_F_ACK|^sendto\(\d+, \[\[/.test(line);
   return CHANGING_CALLS.includes(call) || startsProcess({ call });
 }
 

@@ -38,5 +38,5 @@ export async function pausing<T>(
   const overlapped = !holdsLock(pid);
   const early = overlapped ? meanwhile() : undefined;
   process.kill(pid, "SIGCONT");
-  return { reply: await ending, rival: early ?? meanwhile(), overlapped };
+  return { reply: await ending, rival: overlapped ? (early as T) : meanwhile(), overlapped };
 }
