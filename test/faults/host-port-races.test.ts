@@ -36,7 +36,7 @@ const RACED = FIREWALLS.filter((firewall) => IS_SOAK || firewall !== "nftables")
 
 /** A change to the firewall or to a file. Other calls can see it. */
 const isSharedChange = (step: Step) =>
-  step.isFirewalls ? changesState(step) : ["pwrite64", "unlink"].includes(step.call);
+  step.isFirewalls ? changesState(step) : ["pwrite64", "rename", "unlink"].includes(step.call);
 
 interface Race {
   /** Brings the node into the same state each time. */

@@ -18,13 +18,15 @@ import { parseDecimal } from "../../ip/digits.ts";
 import { isPort, parseProtocol, protocolName } from "../../ip/protocol.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { EACCES, EFBIG, errnoOf } from "../../sys/errno.ts";
-import { openIfPresent } from "../../sys/file.ts";
+import { type File, openFile, openIfPresent } from "../../sys/file.ts";
 import {
   createExclusively,
+  isAbsence,
   listDirectory,
   overwrite,
   readBytesIfPresent,
   removeIfPresent,
+  rename,
   statusIfPresent,
 } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
@@ -219,29 +221,47 @@ export function removeRecordFile(tag: string): void {
   removeIfPresent(pathOf(tag));
 }
 
+/** Empty if the file is too long to be a record. */
+function contentOf(file: File): Buffer {
+  return file.status().size > SIZE_LIMIT ? Buffer.alloc(0) : file.readAll(SIZE_LIMIT);
+}
+
 /** Whether the bytes are the record of an ADD that came after `judged` was read. */
 function isReplacement(tag: string, bytes: Buffer, judged: HostPortRecord | undefined): boolean {
-  // Most records are closed by now, and this is much quicker than parsing one.
-  if (decodeText(bytes.subarray(0, bytes.indexOf(0x0a) + 1)).includes('"closing":true')) return false;
   const record = parseRecordFile(tag, bytes)?.record;
   if (record === undefined || record.isClosing) return false;
   return judged === undefined || judged.isClosing || !samePublication(judged.publication, record.publication);
 }
 
+/** Removes the file, and returns what it held at that instant. A name cannot be removed on a condition, so it is moved first. */
+function takeAway(tag: string): Buffer {
+  const aside = `${HOST_PORT_DIRECTORY}/.removed`;
+  try {
+    rename(pathOf(tag), aside);
+    using file = openFile(aside, "read");
+    removeIfPresent(aside);
+    return contentOf(file);
+  } catch (error) {
+    if (isAbsence(error)) return Buffer.alloc(0);
+    throw error;
+  }
+}
+
 /**
- * Removes the file that held `judged`, or no record at all, unless a new ADD has written it since. An ADD may also write
- * between our look and the removal, so the file is kept open, read once more, and put back if need be.
+ * Removes the file that held `judged`, or no record at all, unless a new ADD has written it since. A dead pod may be added
+ * again at any instant, so a record that turns out to be new after all is put back.
  */
 export function removeRecordUnlessReplaced(tag: string, judged: HostPortRecord | undefined): void {
   const opened = openIfPresent(pathOf(tag), "read");
   if (opened === undefined) return;
   using file = opened;
-  const read = (): Buffer => (file.status().size > SIZE_LIMIT ? Buffer.alloc(0) : file.readAll(SIZE_LIMIT));
-  const before = read();
-  if (isReplacement(tag, before, judged)) return;
-  removeRecordFile(tag);
-  const after = read();
-  if (!after.equals(before) && isReplacement(tag, after, judged)) createExclusively(pathOf(tag), after);
+  const bytes = contentOf(file);
+  // A runtime sends no ADD while the pod's own DEL runs. This test is much quicker than parsing the record.
+  if (decodeText(bytes.subarray(0, bytes.indexOf(0x0a) + 1)).includes('"closing":true')) removeRecordFile(tag);
+  else if (!isReplacement(tag, bytes, judged)) {
+    const taken = takeAway(tag);
+    if (isReplacement(tag, taken, judged)) createExclusively(pathOf(tag), taken);
+  }
 }
 
 /** The files of this host namespace. */
