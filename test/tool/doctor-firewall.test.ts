@@ -94,7 +94,11 @@ describe.for(["nft", "legacy"])("iptables-%s", (variant) => {
     world.ip("route add 10.244.1.0/24 via 172.30.0.1");
     expectHealthy(node);
     expect(sourceSeen(addPods(node, 1)[0], INTERNET.v4)).toBe("10.244.1.2");
+    expect(expectProblem(node, "no-masquerade", ["an earlier rule", "shop/pod1"]).repairable).toBe(false);
+    node.sh(`${iptables} -t nat -R POSTROUTING 1 -d 198.51.100.0/24 -j ACCEPT`);
     expectHealthy(node);
+    node.sh(`${iptables} -t nat -D POSTROUTING 1`);
+    run(node, `${iptables} -t nat`, rule);
 
     const insistent = conflist({ ipMasqBackend: "nftables" });
     node.write(CONFLIST, insistent);

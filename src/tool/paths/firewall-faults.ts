@@ -1,4 +1,5 @@
 // Putting the firewall's verdicts into words, with a command that lets the traffic through.
+import { isMasqueradeWhole } from "../../attachments/masquerade.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE } from "../../attachments/veth-alias.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import type { HookName, Packet, Protocol } from "../../rules/ruleset/packet.ts";
@@ -86,11 +87,27 @@ export function untrackedFault(): Fault {
   return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice));
 }
 
+function hasRulesInIptables(snapshot: NetworkSnapshot, pod: Pod): boolean {
+  const owner = pod.owner;
+  const alias = pod.port.alias;
+  if (owner === undefined || alias === undefined || !alias.rules.includes(IPTABLES_MASQUERADE)) return false;
+  return pod.addresses.every((address) => isMasqueradeWhole(snapshot.host.tables, owner, alias, address));
+}
+
+/** The pod has its rules, so repair would change nothing. */
+function exemptedFault(pod: Pod): Fault {
+  const evidence = `an earlier rule of the nat table keeps ${describePod(pod)} from its masquerade`;
+  const advice =
+    "narrow that rule, unless the outside has a route to the pods: `iptables -t nat -S POSTROUTING` shows it";
+  return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice)).in(pod);
+}
+
 /** Undefined if nobody is meant to masquerade, or the next ADD will. */
 export function noMasqueradeFault(snapshot: NetworkSnapshot, pod: Pod | undefined): Fault | undefined {
   const { network } = snapshot;
   if (network.delegate.root.peek("ipMasq").isTrue()) {
     if (pod === undefined) return undefined;
+    if (hasRulesInIptables(snapshot, pod)) return exemptedFault(pod);
     const rules = pod.port.alias?.rules;
     if (rules === undefined || rules.includes(NFT_MASQUERADE) || rules.includes(IPTABLES_MASQUERADE)) {
       return lostMasqueradeFault(snapshot, pod);
