@@ -40,7 +40,7 @@ import { inParallel } from "./support/pool.ts";
 const HOST = "10.244.1.1";
 
 /** A node with a bystander, whose ports no trial may harm, and two more pods whose ports come and go. */
-function openStage(node: TestNode, firewall: Firewall) {
+function openStage(node: TestNode, firewall: Firewall, isReloaded = false) {
   node.writeSubnetEnv(DUAL_STACK);
   const [bystander, pod, rival] = node.pods(3);
   const lasting = publish(node, bystander, [tcp(1), udp(1, HOST)]);
@@ -48,6 +48,9 @@ function openStage(node: TestNode, firewall: Firewall) {
     portmapConfig([tcp(80), tcp(81, HOST)], node.add(one, flannelConfig())),
   );
   const withUdp = portmapConfig([tcp(82), udp(53)], config.prevResult);
+  // iptables spells rules otherwise when it loads them.
+  const loadSaved = saveFirewall(node, firewall);
+  if (isReloaded) loadSaved();
   return {
     node,
     firewall,
@@ -59,7 +62,7 @@ function openStage(node: TestNode, firewall: Firewall) {
     rival,
     rivalConfig,
     state: hostPortState(node).sort(),
-    loadSaved: saveFirewall(node, firewall),
+    loadSaved,
   };
 }
 
@@ -140,7 +143,8 @@ function sweep(
 withEachFirewall((firewall) => {
   test.for(Object.keys(SITUATIONS))(
     "%s, killed before any change, leaves nothing once DEL has run",
-    (situation, { node }) => sweep(openStage(node, firewall), situation, changesState, killedBefore),
+    (situation, { node }) =>
+      sweep(openStage(node, firewall, situation.includes("reload")), situation, changesState, killedBefore),
   );
 
   // `npm run soak` adds the slow paths, which have the most steps.

@@ -300,6 +300,8 @@ describe.for(FIREWALLS)("on a host with %s", (firewall) => {
     const load = saveFirewall(node, firewall);
     node.del(pods[1], configs[1]);
     node.del(pods[1], STOCK_CONFIG);
+    // iptables spells rules otherwise when it loads them, and declares chains that we do not need.
+    saveFirewall(node, firewall)();
     const sound = rules();
     load();
     expect(idsOf({ findings: repairable() })).toContain("stale-host-ports");
