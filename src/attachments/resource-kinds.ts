@@ -94,8 +94,9 @@ function iptablesMasquerade(): ResourceKind {
     },
     remove: (host, removal) => {
       const inventory = lazyInventory(host.socket, host.newVethIndex);
-      // A jump stays if another interface of the same container may be using its address.
+      // A jump stays if another interface of the same container may be using its address. GC's list would name it.
       const isSpared = ({ source, chain }: MasqueradeJump): boolean =>
+        !removal.filter.isAllBut &&
         source.hostBits() === 0 &&
         !removal.addresses.some((known) => known.equals(source.address)) &&
         ownersOfHolders(host, inventory(), source.address).some(

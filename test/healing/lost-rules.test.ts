@@ -2,7 +2,18 @@
 import { expect } from "vitest";
 import { recordedSteps, RECORDING } from "../faults/support/injection.ts";
 import { pausing } from "../faults/support/pause.ts";
-import { addressesOf, DUAL_STACK, flannelConfig, iptablesNat, nftObjects, nftRuleset, test } from "../support/index.ts";
+import {
+  addressesOf,
+  DUAL_STACK,
+  flannelConfig,
+  iptablesNat,
+  keeping,
+  LEASES,
+  nftObjects,
+  nftRuleset,
+  saveFirewall,
+  test,
+} from "../support/index.ts";
 import { changeVeth, CONFIG, MASQUERADING, useSubnet } from "./support.ts";
 
 test.for([
@@ -77,4 +88,18 @@ test("restoring the tables keeps the element of a pod whose alias someone has ch
   node.sh("nft list ruleset >/run/saved; nft flush ruleset; nft -f /run/saved");
   node.add(node.pod(), MASQUERADING);
   expect(nftRuleset(node)).toContain(`${address} `);
+});
+
+test("GC removes a reloaded jump of an unlisted pod, although nothing says who has its address now", ({ node }) => {
+  node.useFirewall("iptables-nft");
+  const { upstream } = useSubnet(node, 30);
+  const [gone, heir] = node.pods(2);
+  node.add(gone, MASQUERADING);
+  const load = saveFirewall(node, "iptables-nft");
+  node.del(gone, MASQUERADING);
+  upstream(heir);
+  node.remove(LEASES);
+  load();
+  node.succeeds("GC", undefined, keeping(MASQUERADING, [heir]));
+  expect(iptablesNat(node)).toEqual([]);
 });
