@@ -15,7 +15,12 @@ import {
   planMasqueradeRemoval,
 } from "../rules/masquerade/iptables.ts";
 import { isMasqueraded } from "../rules/masquerade/nftables.ts";
-import { enableMasquerade, type MasqueradedPod, type MasqueradedPods } from "../rules/masquerade/restore.ts";
+import {
+  enableMasquerade,
+  type MasqueradedPod,
+  type MasqueradedPods,
+  restoreMasquerade,
+} from "../rules/masquerade/restore.ts";
 import type { OwnerFilter } from "../rules/owner-filter.ts";
 import { masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostTables } from "../rules/writer/host-tables.ts";
@@ -101,8 +106,7 @@ interface MasqueradedContainer {
 
 /** What it takes to make a table agree with the live pods, after a flush or a reload. */
 class TableHealing {
-  /** False if some pods may not have been seen. */
-  readonly isComplete: boolean;
+  readonly inventory: VethInventory;
   /** The veths of the other pods that were given rules. */
   readonly restoredVeths: number[] = [];
   readonly #table: RuleTable;
@@ -115,7 +119,7 @@ class TableHealing {
     this.#table = table;
     this.#stale = staleJumps(jumps, holders);
     this.#ports = holders.inventory().ports.filter((port) => port.alias?.rules.includes(IPTABLES_MASQUERADE) === true);
-    this.isComplete = holders.inventory().isComplete;
+    this.inventory = holders.inventory();
   }
 
   /** Adds to `edit` the changes for all pods, and the rules of the newcomer. */
@@ -144,17 +148,22 @@ class TableHealing {
     // A long edit takes several batches. The seal is in the last, so that a call which is killed before it vouches for nothing.
     containers.delete(ownChain);
     for (const other of containers.values()) planIptablesMasquerade(edit, table, other.owner, other.addresses, false);
-    planIptablesMasquerade(edit, table, newcomer, own.addresses, this.isComplete);
+    planIptablesMasquerade(edit, table, newcomer, own.addresses, this.inventory.isComplete);
   }
 }
 
-/** Unless a seal vouches for the table, the same edit heals it for all pods. Returns whether it had to. */
+function removeStaleJumps(host: HostNetwork, table: RuleTable): void {
+  const jumps = listMasqueradeJumps(table, (_stored) => true);
+  removeJumps(table, staleJumps(jumps, new AddressHolders(host.socket, noKnownOwners())));
+}
+
+/** Unless a seal vouches for the table, the same edit heals it for all pods. Returns the pods, if it had to look at them. */
 function masqueradeInTable(
   host: HostNetwork,
   table: RuleTable,
   owner: Attachment,
   addresses: readonly Prefix[],
-): boolean {
+): VethInventory | undefined {
   const healings: TableHealing[] = [];
   table.edit(`masquerade ${owner.containerId}`, (edit) => {
     if (hasSealedJump(table)) {
@@ -166,33 +175,63 @@ function masqueradeInTable(
     for (const healing of healings) healing.plan(edit, owner, addresses);
   });
   // A DEL may have looked for a pod's rules before they were back.
-  if (
-    healings.some((healing) => healing.restoredVeths.some((index) => linkByIndex(host.socket, index) === undefined))
-  ) {
-    const jumps = listMasqueradeJumps(table, (_stored) => true);
-    removeJumps(table, staleJumps(jumps, new AddressHolders(host.socket, noKnownOwners())));
-  }
-  return healings.length > 0;
+  if (healings.some((healing) => healing.restoredVeths.some((index) => linkByIndex(host.socket, index) === undefined)))
+    removeStaleJumps(host, table);
+  return healings.at(0)?.inventory;
 }
 
-/** Returns whether the other pods' rules had to be looked at too, as they do on the first ADD after an upgrade. */
+/** Returns all pods if their rules had to be looked at too, as they do on the first ADD after a flush or an upgrade. */
 export function masqueradeThroughIptables(
   host: HostNetwork,
   backend: Backend,
   owner: Attachment,
   addresses: readonly Prefix[],
-): boolean {
-  let hasHealed = false;
+): VethInventory | undefined {
+  let seen: VethInventory | undefined;
   for (const family of FAMILIES) {
     const own = inFamily(addresses, family);
-    if (own.length > 0 && masqueradeInTable(host, host.tables.open(backend, family, "nat"), owner, own))
-      hasHealed = true;
+    if (own.length > 0) seen = masqueradeInTable(host, host.tables.open(backend, family, "nat"), owner, own) ?? seen;
   }
-  return hasHealed;
+  return seen;
 }
 
-export function masqueradeThroughOwnTable(host: HostNetwork, owner: Attachment, addresses: readonly Prefix[]): void {
-  enableMasquerade(host.nft, owner, addresses, () => masqueradedPods(host.inventory()));
+/** Returns the same as `masqueradeThroughIptables`. */
+export function masqueradeThroughOwnTable(
+  host: HostNetwork,
+  owner: Attachment,
+  addresses: readonly Prefix[],
+): VethInventory | undefined {
+  const looks: VethInventory[] = [];
+  enableMasquerade(host.nft, owner, addresses, () => {
+    const inventory = host.inventory();
+    looks.push(inventory);
+    return masqueradedPods(inventory);
+  });
+  return looks.at(-1);
+}
+
+function lacksMasquerade(host: HostNetwork, alias: VethAlias | undefined, rule: string): boolean {
+  const owner = alias?.owner;
+  if (alias === undefined || owner === undefined || !alias.rules.includes(rule)) return false;
+  return !alias.addresses.every((address) => isMasqueradeWhole(host.tables, owner, alias, address));
+}
+
+/** For an ADD that has healed iptables. The same flush may have hit older pods, whose masquerade is in our own table. */
+export function restoreOwnTable(host: HostNetwork, seen: VethInventory): void {
+  if (seen.ports.some((port) => lacksMasquerade(host, port.alias, NFT_MASQUERADE)))
+    restoreMasquerade(host.nft, [], () => masqueradedPods(host.inventory()));
+}
+
+/** For an ADD that has healed our own table. A flush may have taken the only sign that the host uses iptables. */
+export function restoreIptables(host: HostNetwork, seen: VethInventory): void {
+  for (const { link, alias } of seen.ports) {
+    const owner = alias?.owner;
+    if (alias === undefined || owner === undefined || !lacksMasquerade(host, alias, IPTABLES_MASQUERADE)) continue;
+    const backend = host.tables.backendFor("iptables");
+    masqueradeThroughIptables(host, backend, owner, alias.addresses);
+    if (linkByIndex(host.socket, link.index) !== undefined) continue;
+    for (const family of FAMILIES) removeStaleJumps(host, host.tables.open(backend, family, "nat"));
+  }
 }
 
 /** Installs the masquerade that a live pod's alias announces. It can be repeated. */

@@ -5,7 +5,9 @@ import { pausing } from "../faults/support/pause.ts";
 import {
   addressesOf,
   DUAL_STACK,
+  expectNothingLeft,
   flannelConfig,
+  flushFirewall,
   iptablesNat,
   keeping,
   LEASES,
@@ -103,3 +105,24 @@ test("GC removes a reloaded jump of an unlisted pod, although nothing says who h
   node.succeeds("GC", undefined, keeping(MASQUERADING, [heir]));
   expect(iptablesNat(node)).toEqual([]);
 });
+
+test.for([
+  ["our own table", "iptables-nft", undefined],
+  ["our own table", "iptables-legacy", undefined],
+  ["our own table, by its config,", "iptables-nft", "nftables"],
+  ["iptables-nft", "nftables", "iptables"],
+] as const)(
+  "a pod masqueraded through %s is restored after a flush by an ADD that goes to %s",
+  ([, later, ipMasqBackend], { node }) => {
+    node.writeSubnetEnv(DUAL_STACK);
+    const [older, newer] = node.pods(2);
+    const config = flannelConfig({ ipMasq: true, ipMasqBackend });
+    const result = node.add(older, config);
+    flushFirewall(node);
+    node.useFirewall(later);
+    expect(node.cni("ADD", newer, MASQUERADING)).toMatchObject({ status: 0, stderr: "" });
+    node.check(older, config, result);
+    node.del(older, config);
+    expectNothingLeft(node, older);
+  },
+);

@@ -1,6 +1,11 @@
 // Installing a pod's netfilter rules, and the alias that announces them. src/attachments/ removes them.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { masqueradeThroughIptables, masqueradeThroughOwnTable } from "../../attachments/masquerade.ts";
+import {
+  masqueradeThroughIptables,
+  masqueradeThroughOwnTable,
+  restoreIptables,
+  restoreOwnTable,
+} from "../../attachments/masquerade.ts";
 import type { Remains } from "../../attachments/teardown.ts";
 import {
   formatAlias,
@@ -9,6 +14,7 @@ import {
   SPOOF_CHECK,
   type VethAlias,
 } from "../../attachments/veth-alias.ts";
+import type { VethInventory } from "../../attachments/veth-inventory.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
@@ -73,13 +79,17 @@ function withoutNftables(option: Field, failure: string, remedy: string): CniErr
 
 /** Returns false if the kernel has nftables but not the modules of iptables, and the config leaves the choice to us. */
 function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, backend: Backend): boolean {
+  let seen: VethInventory | undefined;
   try {
-    if (!masqueradeThroughIptables(host, backend, pod.owner, pod.addresses)) return true;
+    seen = masqueradeThroughIptables(host, backend, pod.owner, pod.addresses);
   } catch (error) {
     if (error instanceof UnsupportedRules && config.masquerade === "automatic") return false;
     throw error;
   }
+  const pods = seen;
+  if (pods === undefined) return true;
   bestEffort("move the masquerade of older pods to iptables", () => {
+    restoreOwnTable(host, pods);
     moveMasqueradeToIptables(host, config);
   });
   return true;
@@ -109,7 +119,11 @@ export function installRules(
     made.goByAlias(alias);
   }
   const failure = tryNftables(() => {
-    masqueradeThroughOwnTable(host, pod.owner, pod.addresses);
+    const seen = masqueradeThroughOwnTable(host, pod.owner, pod.addresses);
+    if (seen === undefined) return;
+    bestEffort("restore the masquerade of other pods in iptables", () => {
+      restoreIptables(host, seen);
+    });
   });
   if (failure === undefined) return;
   const option = config.options.get(config.masquerade === "nftables" ? "ipMasqBackend" : "ipMasq");
