@@ -57,6 +57,22 @@ const noErrorAsUnknown = typedRule(
   },
 );
 
+const noNarrowedCatchAsUnknown = typedRule(
+  "A catch binding that `instanceof` has narrowed to a subclass is no Error once it is passed as `unknown`. Use its own fields, or pass it as `Error`.",
+  ({ context, report, checker, toTs }) => ({
+    CatchClause(clause) {
+      for (const { references } of context.sourceCode.getDeclaredVariables(clause)) {
+        for (const { identifier } of references) {
+          const wanted = checker.getContextualType(toTs(identifier));
+          const arms = armsOf(checker.getTypeAtLocation(toTs(identifier)));
+          const isSubclass = arms.some((arm) => isError(arm) && arm.symbol?.name !== "Error");
+          if (isSubclass && wanted?.flags & ts.TypeFlags.Unknown) report(identifier);
+        }
+      }
+    },
+  }),
+);
+
 const noOptionalError = typedRule(
   "An Error that arrives as `Error | undefined` loses its class when thrown. Carry its parts, and make it where it is thrown.",
   ({ report, checker, toTs }) => ({
@@ -135,6 +151,7 @@ export default {
     "no-byte-index": noByteIndex,
     "no-captured-destructuring": noCapturedDestructuring,
     "no-error-as-unknown": noErrorAsUnknown,
+    "no-narrowed-catch-as-unknown": noNarrowedCatchAsUnknown,
     "no-optional-error": noOptionalError,
     "no-stale-narrowing": noStaleNarrowing,
   },

@@ -40,6 +40,16 @@ test.for([
   ["import fs from 'node:fs'; fs.statSync('.');", "text.ts"],
   ["import { spawnSync } from 'node:child_process'; spawnSync('x');", "text.ts"],
   ["export function a(f: (e: unknown) => void): void { f(new RangeError('x')); }", "no-error-as-unknown"],
+  ...[
+    "if (e instanceof RangeError) f(e);",
+    "if (!(e instanceof RangeError)) throw e; f(e);",
+    "const isIt = e instanceof RangeError && e.message === ''; if (isIt) f(e);",
+    "if (e instanceof RangeError || e instanceof TypeError) f(e);",
+    "if (e instanceof RangeError) { const copy: unknown = e; f(copy); }",
+  ].map((handler) => [
+    `export function a(f: (e: unknown) => void): void { try { f(1); } catch (e) { ${handler} } }`,
+    "no-narrowed-catch-as-unknown",
+  ]),
   ["export function a(f: () => RangeError | undefined): void { const e = f(); if (e) throw e; }", "no-optional-error"],
   ["export const a = (o: { f?: string }): number => (o.f === undefined ? 0 : o.f.length);", "no-stale-narrowing"],
   [
@@ -60,6 +70,8 @@ test("the safe spellings are allowed", async () => {
         return (f === undefined ? 0 : f.length) + (r.f === undefined ? 0 : r.f.length) + b.readUInt8(0);
       } catch (error) {
         report(error);
+        if (error instanceof Error) report(error);
+        if (error instanceof RangeError) report(error.message);
         throw error;
       }
     }`;

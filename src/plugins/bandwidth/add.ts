@@ -16,7 +16,7 @@ import { deleteQdisc, newIngressQdisc, newTokenBucket } from "../../netlink/rout
 import { deleteRedirect, listRedirects, newRedirect, NO_TARGET, redirectsTo } from "../../netlink/route/redirect.ts";
 import { KernelError, type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { ifbNameOf } from "../../rules/upstream-names.ts";
-import { EEXIST, ENOENT, EOPNOTSUPP, messageOf } from "../../sys/errno.ts";
+import { EEXIST, ENOENT, EOPNOTSUPP } from "../../sys/errno.ts";
 import { bucketFor } from "./bucket.ts";
 import { hasLimit, type Limit, parseLimits } from "./config.ts";
 import { shapedVeth } from "./host-veth.ts";
@@ -116,7 +116,7 @@ export function shape(call: Call): Result {
     });
   } catch (error) {
     const lacksModule = error instanceof KernelError && (error.errno === ENOENT || error.errno === EOPNOTSUPP);
-    if (lacksModule) throw new CniError(IO_FAILURE, messageOf(error), MODULES);
+    if (lacksModule) throw new CniError(IO_FAILURE, error.message, MODULES);
     throw error;
   }
 }
