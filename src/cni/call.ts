@@ -1,27 +1,15 @@
 // What a runtime asks of a plugin: the environment and the config on stdin.
-import { JsonSyntaxError, parseJson } from "../json/parse.ts";
+import { parseOwn } from "../json/parse.ts";
 import type { Json } from "../json/value.ts";
 import { compactJsonBytes } from "../json/write.ts";
-import { EFBIG, errnoOf, messageOf, SystemError } from "../sys/errno.ts";
-import { NAME_MAX } from "../sys/files.ts";
 import { isOwnNamespace } from "../sys/namespace.ts";
-import { decodeText, environment, isDamaged } from "../sys/outside-text.ts";
-import { readStdin } from "../sys/process.ts";
+import { environment, isDamaged } from "../sys/outside-text.ts";
 import { type Attachment, interfaceNameProblem, isIdentifier } from "./attachment.ts";
 import { equalsIgnoringCase, Field } from "./config-field.ts";
-import {
-  CniError,
-  DECODING_FAILURE,
-  INVALID_CONFIG,
-  INVALID_ENVIRONMENT,
-  INVALID_NETNS,
-  IO_FAILURE,
-} from "./errors.ts";
+import { CniError, DECODING_FAILURE, INVALID_CONFIG, INVALID_ENVIRONMENT, INVALID_NETNS } from "./errors.ts";
+import { parseInput, readInput, undecodable } from "./input.ts";
 import { quoted } from "./messages.ts";
 import { OLDEST_VERSION } from "./versions.ts";
-
-export const STDIN_LIMIT = 8 * 1024 * 1024;
-const STDIN_TIMEOUT_MS = 30000;
 
 const IDENTIFIER_RULE = "use letters, digits, '_', '.' and '-', starting with a letter or digit";
 
@@ -79,39 +67,6 @@ function validateEnvironment(verb: string): void {
   throw new CniError(INVALID_ENVIRONMENT, `required env variables [${missing.join(",")}] missing`, "");
 }
 
-function undecodable(problem: string, remedy: string): CniError {
-  return new CniError(DECODING_FAILURE, `error unmarshall network config: ${problem}`, remedy);
-}
-
-/** A byte that is not UTF-8 becomes a character of three bytes, and the limit is on what we then hold. */
-function requireWithinLimit(bytes: Buffer): Buffer {
-  if (bytes.length * 3 <= STDIN_LIMIT || Buffer.byteLength(decodeText(bytes)) <= STDIN_LIMIT) return bytes;
-  throw new SystemError(
-    "read stdin",
-    EFBIG,
-    `the limit is ${STDIN_LIMIT} bytes, and each that is not UTF-8 counts as three`,
-  );
-}
-
-function readInput(): Buffer {
-  try {
-    return requireWithinLimit(readStdin(STDIN_LIMIT, STDIN_TIMEOUT_MS));
-  } catch (error) {
-    if (errnoOf(error) === EFBIG)
-      throw undecodable(messageOf(error), "make the config or the pod's annotations smaller");
-    throw new CniError(IO_FAILURE, `error reading from stdin: ${messageOf(error)}`, "");
-  }
-}
-
-function decode(bytes: Buffer): Json {
-  try {
-    return parseJson(bytes);
-  } catch (error) {
-    if (error instanceof JsonSyntaxError) throw undecodable(error.message, "the config must be one JSON object");
-    throw error;
-  }
-}
-
 function networkName(root: Field): string {
   const field = root.get("name");
   if (field.isPresent() && field.value.kind !== "string") throw undecodable("name is not a string", "put it in quotes");
@@ -120,7 +75,6 @@ function networkName(root: Field): string {
   if (!isIdentifier(name)) {
     throw field.invalid("invalid characters found in network name", `it is ${quoted(name)}: ${IDENTIFIER_RULE}`);
   }
-  if (name.length > NAME_MAX) throw field.invalid("network name is too long", `use at most ${NAME_MAX} characters`);
   return name;
 }
 
@@ -143,12 +97,13 @@ export function netConfOf(json: Json, bytes: Buffer): NetConf {
 }
 
 export function parseNetConf(bytes: Buffer): NetConf {
-  return netConfOf(decode(bytes), bytes);
+  return netConfOf(parseInput(bytes).json, bytes);
 }
 
 export function readCall(verb: string): Call {
   validateEnvironment(verb);
-  const conf = parseNetConf(readInput());
+  const input = readInput(verb);
+  const conf = netConfOf(input.json, input.bytes);
   return {
     verb,
     conf,
@@ -167,6 +122,8 @@ export function refuseOwnNamespace(netns: string): void {
   throw new CniError(INVALID_NETNS, "plugin's netns and netns from CNI_NETNS should not be the same", details);
 }
 
+/** Writes a config that our code has built, and reads it back as the plugin that gets it would. */
 export function asNetConf(json: Json): NetConf {
-  return netConfOf(json, compactJsonBytes(json));
+  const bytes = compactJsonBytes(json);
+  return netConfOf(parseOwn(bytes), bytes);
 }

@@ -70,13 +70,21 @@ export class Field {
     return this.value.kind === "boolean" && this.value.text === "true";
   }
 
-  items(): Field[] {
+  /** Visits a list's items one at a time, so that a long list need not be held. */
+  forEachItem(visit: (item: Field) => void): void {
     if (this.isPresent() && this.value.kind !== "list") throw this.#mustBe("a list");
-    return this.value.items.map((item, position) => {
-      const field = new Field(`${this.path}[${position}]`, item);
-      if (field.isPresent()) return field;
-      throw field.invalid(`failed to load netconf: ${field.path} is null`, "fill in this item, or remove it");
+    let position = 0;
+    this.value.forEachItem((item) => {
+      const field = new Field(`${this.path}[${position++}]`, item);
+      if (field.isPresent()) visit(field);
+      else throw field.invalid(`failed to load netconf: ${field.path} is null`, "fill in this item, or remove it");
     });
+  }
+
+  items(): Field[] {
+    const fields: Field[] = [];
+    this.forEachItem((item) => void fields.push(item));
+    return fields;
   }
 
   /** Absent is empty. */
@@ -88,7 +96,9 @@ export class Field {
   }
 
   strings(): string[] {
-    return this.items().map((item) => item.string());
+    const texts: string[] = [];
+    this.forEachItem((item) => void texts.push(item.string()));
+    return texts;
   }
 
   /** Absent is false. */

@@ -3,6 +3,16 @@ import { CniError, TRY_AGAIN_LATER } from "./errors.ts";
 
 const LOCK_TIMEOUT_SECONDS = 10;
 
+function lockTimeout(path: string): CniError {
+  const problem = `timed out after ${LOCK_TIMEOUT_SECONDS} s waiting for the lock ${path}`;
+  return new CniError(TRY_AGAIN_LATER, problem, "another process holds it: `lslocks` shows which");
+}
+
+/** Locks a file that is open already, until it is closed. */
+export function takeLock(file: File): void {
+  if (!file.lock(performance.now() + LOCK_TIMEOUT_SECONDS * 1000)) throw lockTimeout(file.path);
+}
+
 /** Opens and locks a file. One that was removed during the wait excludes nobody, so it is opened anew. */
 export function openLocked(open: () => File): File {
   const deadline = performance.now() + LOCK_TIMEOUT_SECONDS * 1000;
@@ -11,10 +21,7 @@ export function openLocked(open: () => File): File {
     try {
       const locked = file.lock(deadline);
       if (locked && file.status().links > 0) return file;
-      if (performance.now() >= deadline) {
-        const problem = `timed out after ${LOCK_TIMEOUT_SECONDS} s waiting for the lock ${file.path}`;
-        throw new CniError(TRY_AGAIN_LATER, problem, "another process holds it: `lslocks` shows which");
-      }
+      if (performance.now() >= deadline) throw lockTimeout(file.path);
     } catch (error) {
       file.close();
       throw error;

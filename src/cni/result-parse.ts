@@ -63,15 +63,11 @@ export function parseResult(field: Field, configVersion: string): Result {
     const routes: Route[] = families.flatMap((family) => parseRoutes(family.get("routes")));
     return { version, interfaces: [], ips: families.map((family) => parseIp(family, "ip")), routes, dns };
   }
-  const interfaces = field.get("interfaces").items();
-  const ips = field.get("ips").items();
-  return {
-    version,
-    interfaces: interfaces.map((item) => parseInterface(item)),
-    ips: ips.map((item) => parseIp(item, "address")),
-    routes: parseRoutes(field.get("routes")),
-    dns,
-  };
+  const interfaces: Interface[] = [];
+  const ips: IpConfig[] = [];
+  field.get("interfaces").forEachItem((item) => void interfaces.push(parseInterface(item)));
+  field.get("ips").forEachItem((item) => void ips.push(parseIp(item, "address")));
+  return { version, interfaces, ips, routes: parseRoutes(field.get("routes")), dns };
 }
 
 export function previousResult(conf: NetConf): Result | undefined {

@@ -18,7 +18,7 @@ export function plainRoute(dst: Prefix, gw: Address | undefined): Route {
   return { dst, gw, mtu: 0, advmss: 0, priority: 0, table: undefined, scope: undefined };
 }
 
-function parseRoute(field: Field): Route {
+export function parseRoute(field: Field): Route {
   const table = field.get("table");
   const scope = field.get("scope");
   return {
@@ -33,7 +33,9 @@ function parseRoute(field: Field): Route {
 }
 
 export function parseRoutes(field: Field): Route[] {
-  return field.items().map((item) => parseRoute(item));
+  const routes: Route[] = [];
+  field.forEachItem((item) => void routes.push(parseRoute(item)));
+  return routes;
 }
 
 export function routeJson(route: Route): Json {

@@ -1,6 +1,7 @@
 // One run of a plugin, from the environment to the exit status. Nothing else writes to stdout.
 import { type Json, jsonNumber, jsonObject, jsonString, jsonStrings } from "../json/value.ts";
 import { compactJson, indentedJson } from "../json/write.ts";
+import { NAME_MAX } from "../sys/files.ts";
 import { environment } from "../sys/outside-text.ts";
 import { writeStderr, writeStdout } from "../sys/process.ts";
 import { logCall } from "./call-log.ts";
@@ -35,6 +36,11 @@ function dispatch(plugin: Plugin, verb: string, call: Call): Reply {
     throw new CniError(INVALID_ENVIRONMENT, `unknown CNI_COMMAND: ${verb}`, remedy);
   }
   requireVersionFor(verb, call.conf.version);
+  if (call.conf.name.length > NAME_MAX) {
+    // No ADD has got past this point, so DEL has nothing to do.
+    if (verb === "DEL") return { output: "", addresses: [] };
+    throw call.conf.root.get("name").invalid("network name is too long", `use at most ${NAME_MAX} characters`);
+  }
   if (verb === "ADD" || verb === "DEL") refuseOwnNamespace(call.netns);
   if (verb === "ADD") {
     call.conf.root.get("logFile").string();

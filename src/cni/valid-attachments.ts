@@ -8,17 +8,19 @@ export const VALID_ATTACHMENT_KEYS: readonly string[] = ["cni.dev/valid-attachme
 export class ValidAttachments {
   readonly list: readonly Attachment[];
   readonly #keys = new Set<string>();
+  readonly #containers = new Set<string>();
 
   constructor(list: readonly Attachment[]) {
     this.list = list;
     for (const attachment of list) {
       this.#keys.add(attachmentKey(attachment));
-      this.#keys.add(`${attachment.containerId}:`);
+      this.#containers.add(attachment.containerId);
     }
   }
 
   /** An owner whose interface is not known is valid if any interface of its container is. */
   includes(attachment: Attachment): boolean {
+    if (attachment.ifName === "") return this.#containers.has(attachment.containerId);
     return this.#keys.has(attachmentKey(attachment));
   }
 }
@@ -33,7 +35,7 @@ export function validAttachments(conf: NetConf): ValidAttachments | undefined {
   for (const key of VALID_ATTACHMENT_KEYS) {
     const field = conf.root.get(key);
     if (field.isPresent()) given = true;
-    for (const item of field.items()) {
+    field.forEachItem((item) => {
       const containerId = item.get("containerID").string();
       const ifName = item.get("ifname").string();
       // Skipping such an entry would free a pod that the runtime meant to keep.
@@ -41,7 +43,7 @@ export function validAttachments(conf: NetConf): ValidAttachments | undefined {
         throw item.invalid("incomplete attachment in GC's list", "give both containerID and ifname");
       }
       list.push({ network: conf.name, containerId, ifName });
-    }
+    });
   }
   return given ? new ValidAttachments(list) : undefined;
 }

@@ -1,33 +1,96 @@
+import { BOOLEAN, LIST, NULL, NUMBER, OBJECT, Tape } from "./tape.ts";
+
 export type JsonKind = "null" | "boolean" | "number" | "string" | "list" | "object";
 
-// Shared by all scalars, and never added to.
+// Shared by all values that have none of their own, and never added to.
 const NO_KEYS: string[] = [];
 const NO_ITEMS: Json[] = [];
-const NO_POSITIONS = new Map<string, number>();
+const NO_ENTRIES: number[] = [];
+const NO_TAPE = new Tape(Buffer.alloc(0));
 
-/** A JSON value as it was written: numbers keep their text, and an object its order and repeated keys. */
+const BUILT = -1;
+
+/**
+ * A JSON value as it was written: numbers keep their text, and an object its order and repeated keys.
+ *
+ * A list or object that was parsed is only a place on its document's tape, and makes its members anew at each look. So
+ * a large config costs memory only for the part that is in use. One that our code builds holds its members itself.
+ */
 export class Json {
   readonly kind: JsonKind;
   /** A string's content, or the spelling of any other scalar. */
   readonly text: string;
-  /** An object's keys, in step with `items`. */
-  readonly keys: string[];
-  readonly items: Json[];
-  /** For `option`, made when first needed: `items` with repeats merged, and where each name, in lower case, is in it. */
-  #options: Json[] = NO_ITEMS;
-  #positions: Map<string, number> = NO_POSITIONS;
-  #isIndexed = false;
+  /** Whether the writer sorts the keys and rounds the numbers in it. See `normalise`. */
+  isNormalised = false;
+  readonly #tape: Tape;
+  readonly #entry: number;
+  /** The entries of the repeats that `option` has merged into this object. */
+  #repeats: number[] = NO_ENTRIES;
+  #keys: string[] = NO_KEYS;
+  #items: Json[] = NO_ITEMS;
+  #holdsMembers = false;
 
-  constructor(kind: JsonKind, text: string) {
+  constructor(kind: JsonKind, text: string, tape: Tape, entry: number) {
     this.kind = kind;
     this.text = text;
-    this.keys = kind === "object" ? [] : NO_KEYS;
-    this.items = kind === "object" || kind === "list" ? [] : NO_ITEMS;
+    this.#tape = tape;
+    this.#entry = entry;
+  }
+
+  #holdMembers(): void {
+    if (this.#holdsMembers || (this.kind !== "list" && this.kind !== "object")) return;
+    const keys: string[] = this.kind === "object" ? [] : NO_KEYS;
+    const items: Json[] = [];
+    this.forEachItem((item) => void items.push(item));
+    this.#forEachKeyEntry((key) => void keys.push(this.#tape.text(key)));
+    this.#keys = keys;
+    this.#items = items;
+    this.#holdsMembers = true;
+  }
+
+  /** An object's keys, in step with `items`. */
+  get keys(): string[] {
+    this.#holdMembers();
+    return this.#keys;
+  }
+
+  /** A list's items, or an object's values. They stay in memory from now on, which `forEachItem` avoids. */
+  get items(): Json[] {
+    this.#holdMembers();
+    return this.#items;
+  }
+
+  /** Visits the tape's entry for each key of a parsed object. The value's entry is the next. */
+  #forEachKeyEntry(visit: (key: number) => void): void {
+    if (this.kind !== "object" || this.#entry === BUILT) return;
+    visitKeyEntries(this.#tape, this.#entry, visit);
+    for (const repeat of this.#repeats) visitKeyEntries(this.#tape, repeat, visit);
+  }
+
+  forEachItem(visit: (item: Json) => void): void {
+    const tape = this.#tape;
+    if (this.#entry === BUILT) {
+      for (const item of this.#items) visit(item);
+    } else if (this.kind === "list") {
+      const stop = tape.after(this.#entry);
+      for (let entry = this.#entry + 1; entry < stop; entry = tape.after(entry)) visit(valueAt(tape, entry));
+    } else {
+      this.#forEachKeyEntry((key) => {
+        visit(valueAt(tape, key + 1));
+      });
+    }
   }
 
   forEachMember(visit: (key: string, value: Json) => void): void {
-    for (let position = 0; position < this.keys.length; position++) {
-      visit(this.keys[position] ?? "", this.items[position] ?? JSON_NULL);
+    const tape = this.#tape;
+    if (this.#entry !== BUILT) {
+      this.#forEachKeyEntry((key) => {
+        visit(tape.text(key), valueAt(tape, key + 1));
+      });
+      return;
+    }
+    for (let position = 0; position < this.#keys.length; position++) {
+      visit(this.#keys[position] ?? "", this.#items[position] ?? JSON_NULL);
     }
   }
 
@@ -36,58 +99,55 @@ export class Json {
    * objects merge, and a null hides no earlier value.
    */
   option(name: string): Json | undefined {
-    if (this.keys.length === 0) return undefined;
-    if (!this.#isIndexed) this.#indexOptions();
-    const position = this.#positions.get(name.toLowerCase()) ?? -1;
-    return position < 0 ? undefined : this.#options[position];
+    if (this.kind !== "object") return undefined;
+    if (this.#entry === BUILT) return this.#builtOption(name.toLowerCase());
+    let found = this.#optionIn(this.#entry, name, JSON_NULL);
+    if (this.#repeats.length > 0) for (const repeat of this.#repeats) found = this.#optionIn(repeat, name, found);
+    return found.kind === "null" ? undefined : found;
   }
 
-  #indexOptions(): void {
-    const positions = new Map<string, number>();
-    for (const key of this.keys) positions.set(key.toLowerCase(), positions.size);
-    this.#options = this.items;
-    this.#positions = positions;
-    this.#isIndexed = true;
-    if (positions.size < this.keys.length) this.#mergeRepeats();
+  /** Goes on with `option` in one object of the tape. `earlier` is what the objects before it gave, or null. */
+  #optionIn(object: number, name: string, earlier: Json): Json {
+    const tape = this.#tape;
+    const stop = tape.after(object);
+    let found = earlier;
+    let key = tape.nextKeyLike(name, object + 1, stop);
+    for (; key < stop; key = tape.nextKeyLike(name, tape.after(key + 1), stop)) {
+      const tag = tape.tag(key + 1);
+      const text = tape.text(key);
+      if (tag === NULL || (text !== name && text.toLowerCase() !== name.toLowerCase())) continue;
+      if (tag !== OBJECT || found.kind !== "object") found = valueAt(tape, key + 1);
+      else if (found.#repeats.length === 0) found.#repeats = [key + 1];
+      else found.#repeats.push(key + 1);
+    }
+    return found;
   }
 
-  #mergeRepeats(): void {
-    const positions = new Map<string, number>();
-    const merging = new Set<string>();
-    const options = this.items.slice();
-    this.keys.forEach((key, position) => {
-      const value = options[position];
-      if (value === undefined || value.kind === "null") return;
-      const name = key.toLowerCase();
-      const earlier = positions.get(name) ?? -1;
-      positions.set(name, position);
-      if (earlier < 0) return;
-      const before = options[earlier];
-      if (before === undefined || before.kind !== "object" || value.kind !== "object") {
-        merging.delete(name);
-        return;
-      }
-      // Copied once, however often it is repeated.
-      const merged = merging.has(name) ? before : copyOf(before);
-      value.forEachMember((innerKey, item) => void merged.add(innerKey, item));
-      merging.add(name);
-      options[position] = merged;
+  #builtOption(wanted: string): Json | undefined {
+    let found = JSON_NULL;
+    this.forEachMember((key, value) => {
+      if (value.kind === "null" || key.toLowerCase() !== wanted) return;
+      found = found.kind === "object" && value.kind === "object" ? addMembers(copyOf(found), value) : value;
     });
-    this.#options = options;
-    this.#positions = positions;
+    return found.kind === "null" ? undefined : found;
   }
 
   /** The last member with exactly this key. */
   member(key: string): Json | undefined {
-    const position = this.keys.includes(key) ? this.keys.findLastIndex((name) => name === key) : -1;
-    return position < 0 ? undefined : this.items[position];
+    if (this.#entry === BUILT) {
+      const position = this.#keys.includes(key) ? this.#keys.findLastIndex((name) => name === key) : -1;
+      return position < 0 ? undefined : this.#items[position];
+    }
+    let found = lastValueOf(this.#tape, this.#entry, key, -1);
+    for (const repeat of this.#repeats) found = lastValueOf(this.#tape, repeat, key, found);
+    return found < 0 ? undefined : valueAt(this.#tape, found);
   }
 
-  /** Appends a member, whether or not the key is there already. */
+  /** Appends a member to an object from `jsonObject`, whether or not the key is there already. */
   add(key: string, value: Json): Json {
+    if (this.#entry !== BUILT || this.kind !== "object") throw new Error("only a built object can be added to");
     this.keys.push(key);
-    this.items.push(value);
-    this.#isIndexed = false;
+    this.#items.push(value);
     return this;
   }
 
@@ -99,34 +159,83 @@ export class Json {
     });
     return value === undefined ? copy : copy.add(key, value);
   }
+
+  /** Returns a second value with the same members, which it shares with this one. */
+  view(): Json {
+    if (this.#entry === BUILT) this.#holdMembers();
+    const view = new Json(this.kind, this.text, this.#tape, this.#entry);
+    view.#repeats = this.#repeats;
+    view.#keys = this.#keys;
+    view.#items = this.#items;
+    view.#holdsMembers = this.#holdsMembers;
+    return view;
+  }
+
+  /** Whether both values come from the same place in one parsed document. */
+  isSameAs(other: Json): boolean {
+    return this.#entry !== BUILT && this.#entry === other.#entry && this.#tape === other.#tape;
+  }
+}
+
+function visitKeyEntries(tape: Tape, object: number, visit: (key: number) => void): void {
+  const stop = tape.after(object);
+  for (let key = object + 1; key < stop; key = tape.after(key + 1)) visit(key);
+}
+
+/** Returns the entry of the object's last value with exactly this key, or `fallback`. */
+function lastValueOf(tape: Tape, object: number, name: string, fallback: number): number {
+  const stop = tape.after(object);
+  let found = fallback;
+  let key = tape.nextKeyLike(name, object + 1, stop);
+  for (; key < stop; key = tape.nextKeyLike(name, tape.after(key + 1), stop)) {
+    if (tape.text(key) === name) found = key + 1;
+  }
+  return found;
+}
+
+/** Returns the value that an entry of the tape stands for. */
+export function valueAt(tape: Tape, entry: number): Json {
+  const tag = tape.tag(entry);
+  if (tag === OBJECT) return new Json("object", "", tape, entry);
+  if (tag === LIST) return new Json("list", "", tape, entry);
+  if (tag === NULL) return built("null", "null");
+  if (tag === BOOLEAN) return built("boolean", tape.text(entry));
+  return built(tag === NUMBER ? "number" : "string", tape.text(entry));
+}
+
+function built(kind: JsonKind, text: string): Json {
+  return new Json(kind, text, NO_TAPE, BUILT);
+}
+
+function addMembers(object: Json, from: Json): Json {
+  from.forEachMember((key, item) => void object.add(key, item));
+  return object;
 }
 
 function copyOf(object: Json): Json {
-  const copy = jsonObject();
-  object.forEachMember((key, item) => void copy.add(key, item));
-  return copy;
+  return addMembers(jsonObject(), object);
 }
 
-export const JSON_NULL = new Json("null", "null");
+export const JSON_NULL = built("null", "null");
 
 export function jsonBoolean(value: boolean): Json {
-  return new Json("boolean", value ? "true" : "false");
+  return built("boolean", value ? "true" : "false");
 }
 
 export function jsonNumber(value: number): Json {
-  return new Json("number", `${value}`);
+  return built("number", `${value}`);
 }
 
 export function jsonString(value: string): Json {
-  return new Json("string", value);
+  return built("string", value);
 }
 
 export function jsonObject(): Json {
-  return new Json("object", "");
+  return built("object", "");
 }
 
 export function jsonList(items: readonly Json[]): Json {
-  const list = new Json("list", "");
+  const list = built("list", "");
   for (const item of items) list.items.push(item);
   return list;
 }

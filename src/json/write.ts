@@ -1,7 +1,7 @@
 // Writes JSON as Go does, so that a saved config is upstream's byte for byte.
 import { resized, roomFor } from "../sys/file.ts";
 import { decodeText } from "../sys/outside-text.ts";
-import { type Json, jsonList, jsonNumber, jsonObject } from "./value.ts";
+import { type Json, JSON_NULL, jsonObject } from "./value.ts";
 
 /** Go's escapes can make a text six times as long. Past this size they are left out, which means the same to any reader. */
 const GO_ESCAPE_LIMIT = 512 * 1024;
@@ -33,14 +33,12 @@ class Output {
 }
 
 /** `newline` holds the current indentation, and is empty for compact output. */
-function write(output: Output, value: Json, newline: string): void {
+function write(output: Output, value: Json, newline: string, isInNormalised: boolean): void {
+  const isNormalised = isInNormalised || value.isNormalised;
   const isList = value.kind === "list";
   if (!isList && value.kind !== "object") {
-    output.add(value.kind === "string" ? JSON.stringify(value.text) : value.text);
-    return;
-  }
-  if (value.items.length === 0) {
-    output.add(isList ? "[]" : "{}");
+    if (value.kind === "string") output.add(JSON.stringify(value.text));
+    else output.add(isNormalised && value.kind === "number" ? throughDouble(value.text) : value.text);
     return;
   }
   const inner = newline === "" ? "" : `${newline}    `;
@@ -48,20 +46,24 @@ function write(output: Output, value: Json, newline: string): void {
   let before = isList ? "[" : "{";
   const writeItem = (label: string, item: Json): void => {
     output.add(`${before}${inner}${label}`);
-    write(output, item, inner);
+    write(output, item, inner, isNormalised);
     before = ",";
   };
-  if (isList) for (const item of value.items) writeItem("", item);
-  else
-    value.forEachMember((key, item) => {
-      writeItem(`${JSON.stringify(key)}${colon}`, item);
+  const writeMember = (key: string, item: Json): void => {
+    writeItem(`${JSON.stringify(key)}${colon}`, item);
+  };
+  if (isList)
+    value.forEachItem((item) => {
+      writeItem("", item);
     });
-  output.add(`${newline}${isList ? "]" : "}"}`);
+  else if (isNormalised) forEachSorted(value, writeMember);
+  else value.forEachMember(writeMember);
+  output.add(`${before === "," ? newline : before}${isList ? "]" : "}"}`);
 }
 
 function jsonBytes(value: Json, newline: string): Buffer {
   const output = new Output();
-  write(output, value, newline);
+  write(output, value, newline, false);
   const bytes = output.bytes();
   return bytes.length > GO_ESCAPE_LIMIT ? bytes : Buffer.from(withGoEscapes(decodeText(bytes)));
 }
@@ -78,44 +80,45 @@ export function indentedJson(value: Json): string {
   return decodeText(jsonBytes(value, "\n"));
 }
 
-interface Member {
-  readonly key: string;
-  readonly value: Json;
-}
-
 /** A string that sorts as the key's UTF-8 does. Keys themselves sort by UTF-16 on Node, and by code point under scriptc. */
 function asBytes(key: string): string {
   return Buffer.byteLength(key) === key.length ? key : Buffer.from(key).toString("latin1");
 }
 
-/** An object as a Go map gives it back: keys in byte order, and of a repeated key the last. Members stay as they are. */
+function fromBytes(bytes: string): string {
+  return Buffer.byteLength(bytes) === bytes.length ? bytes : decodeText(Buffer.from(bytes, "latin1"));
+}
+
+/** Visits an object's members as a Go map gives them back: keys in byte order, and of a repeated key the last. */
+function forEachSorted(object: Json, visit: (key: string, value: Json) => void): void {
+  const members = new Map<string, Json>();
+  object.forEachMember((key, value) => void members.set(asBytes(key), value));
+  for (const bytes of [...members.keys()].sort()) visit(fromBytes(bytes), members.get(bytes) ?? JSON_NULL);
+}
+
+/** Sorts an object's keys as Go does. Its members stay as they are. */
 export function sortKeys(object: Json): Json {
-  const members = new Map<string, Member>();
-  object.forEachMember((key, value) => void members.set(asBytes(key), { key, value }));
   const sorted = jsonObject();
-  for (const bytes of [...members.keys()].sort()) {
-    const member = members.get(bytes);
-    if (member !== undefined) sorted.add(member.key, member.value);
-  }
+  forEachSorted(object, (key, value) => void sorted.add(key, value));
   return sorted;
 }
 
-/** A value as it comes out of Go's `interface{}`: every object sorted, and every number passed through a double. */
-export function normalise(value: Json): Json {
-  if (value.kind === "list") {
-    // With `map`, scriptc would box the argument of `normalise` and of `Json.add` on every call.
-    const list = jsonList([]);
-    for (const item of value.items) list.items.push(normalise(item));
-    return list;
-  }
-  if (value.kind === "number") {
-    const number = Number(value.text);
-    return Number.isFinite(number) && `${number}` !== value.text ? jsonNumber(number) : value;
-  }
-  return value.kind === "object" ? sortKeys(normaliseMembers(value)) : value;
+function throughDouble(spelling: string): string {
+  const number = Number(spelling);
+  return Number.isFinite(number) && `${number}` !== spelling ? `${number}` : spelling;
 }
 
-/** For an object that is added to before it is sorted. */
+/**
+ * Returns a value that is written as it comes out of Go's `interface{}`: every object sorted, and every number passed
+ * through a double. The work is left to the writer, which needs no copy of the document for it.
+ */
+export function normalise(value: Json): Json {
+  const view = value.view();
+  view.isNormalised = true;
+  return view;
+}
+
+/** Normalises each member, for an object that is added to before it is sorted. */
 export function normaliseMembers(object: Json): Json {
   const copy = jsonObject();
   object.forEachMember((key, item) => void copy.add(key, normalise(item)));

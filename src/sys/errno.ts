@@ -15,6 +15,9 @@ export const ENOTDIR = 20;
 export const EISDIR = 21;
 export const EINVAL = 22;
 export const EFBIG = 27;
+export const ENOSPC = 28;
+export const EROFS = 30;
+export const ENAMETOOLONG = 36;
 export const EXFULL = 54;
 export const EBADMSG = 74;
 export const ERESTART = 85;
@@ -32,6 +35,7 @@ export const ECONNREFUSED = 111;
 export const EHOSTUNREACH = 113;
 export const EALREADY = 114;
 export const EINPROGRESS = 115;
+export const EDQUOT = 122;
 
 /** Stands for an error that has no number which we can find out. It is the highest that the kernel may return. */
 export const UNKNOWN_ERRNO = 4095;
@@ -75,13 +79,13 @@ function knownErrnos(): Errno[] {
     row(24, "EMFILE", "too many open files"),
     row(26, "ETXTBSY", "text file busy"),
     row(EFBIG, "EFBIG", "file too large"),
-    row(28, "ENOSPC", "no space left on device"),
+    row(ENOSPC, "ENOSPC", "no space left on device"),
     row(29, "ESPIPE", "illegal seek"),
-    row(30, "EROFS", "read-only file system"),
+    row(EROFS, "EROFS", "read-only file system"),
     row(31, "EMLINK", "too many links"),
     row(32, "EPIPE", "broken pipe"),
     row(34, "ERANGE", "numerical result out of range"),
-    row(36, "ENAMETOOLONG", "file name too long"),
+    row(ENAMETOOLONG, "ENAMETOOLONG", "file name too long"),
     row(37, "ENOLCK", "no locks available"),
     row(38, "ENOSYS", "function not implemented"),
     row(39, "ENOTEMPTY", "directory not empty"),
@@ -99,7 +103,7 @@ function knownErrnos(): Errno[] {
     row(ENOBUFS, "ENOBUFS", "no buffer space available"),
     row(ETIMEDOUT, "ETIMEDOUT", "connection timed out"),
     row(EHOSTUNREACH, "EHOSTUNREACH", "no route to host"),
-    row(122, "EDQUOT", "disk quota exceeded"),
+    row(EDQUOT, "EDQUOT", "disk quota exceeded"),
   ];
 }
 

@@ -1,6 +1,17 @@
 import { closeSync, fstatSync, readSync, type Stats } from "node:fs";
 import { libc } from "#libc";
-import { checked, EAGAIN, EFBIG, EINTR, ENOENT, ENOTDIR, fromNodeError, lastErrno, SystemError } from "./errno.ts";
+import {
+  checked,
+  EAGAIN,
+  EFBIG,
+  EINTR,
+  ENAMETOOLONG,
+  ENOENT,
+  ENOTDIR,
+  fromNodeError,
+  lastErrno,
+  SystemError,
+} from "./errno.ts";
 import { LOCK_EX, LOCK_NB } from "./libc-api.ts";
 import { pathToOpen } from "./root.ts";
 
@@ -78,9 +89,15 @@ export function fileCall<T>(operation: string, path: string, call: () => T): T {
   }
 }
 
+/** Whether an errno says that no file has the path. None can have one that is too long. */
+export function meansAbsence(errno: number): boolean {
+  return errno === ENOENT || errno === ENOTDIR || errno === ENAMETOOLONG;
+}
+
 /** Both builds begin the message with the code. */
 function saysAbsent(error: Error): boolean {
-  return error.message.startsWith("ENOENT:") || error.message.startsWith("ENOTDIR:");
+  const message = error.message;
+  return message.startsWith("ENOENT:") || message.startsWith("ENOTDIR:") || message.startsWith("ENAMETOOLONG:");
 }
 
 /**
@@ -226,6 +243,6 @@ export function openIfPresent(path: string, access: Access): File | undefined {
   const fd = openDescriptor(path, access, 0);
   if (fd >= 0) return new File(fd, path);
   const errno = lastErrno();
-  if (errno === ENOENT || errno === ENOTDIR) return undefined;
+  if (meansAbsence(errno)) return undefined;
   throw new SystemError(`open ${path}`, errno, "");
 }

@@ -1,13 +1,14 @@
 // Operations on files by name.
 import { mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
 import { libc } from "#libc";
-import { EEXIST, EINVAL, ENOENT, ENOTDIR, errnoOf, lastErrno, SystemError } from "./errno.ts";
+import { EEXIST, EINVAL, ENOENT, errnoOf, lastErrno, SystemError } from "./errno.ts";
 import {
   type Access,
   type File,
   fileCall,
   fileCallOr,
   type FileStatus,
+  meansAbsence,
   openFile,
   openIfPresent,
   statusOf,
@@ -19,8 +20,7 @@ import { pathToOpen } from "./root.ts";
 export const NAME_MAX = 255;
 
 export function isAbsence(error: unknown): boolean {
-  const errno = errnoOf(error);
-  return errno === ENOENT || errno === ENOTDIR;
+  return meansAbsence(errnoOf(error));
 }
 
 export function baseName(path: string): string {
@@ -136,7 +136,7 @@ export function listUnsorted(path: string): string[] {
   const watchesErrno = libc.presetErrno();
   const names = fileCallOr<string[]>([], "list", path, () => directoryNames(pathToOpen(path)));
   const errno = watchesErrno ? lastErrno() : EINVAL;
-  if (errno !== EINVAL && errno !== ENOENT && errno !== ENOTDIR) throw new SystemError(`list ${path}`, errno, "");
+  if (errno !== EINVAL && !meansAbsence(errno)) throw new SystemError(`list ${path}`, errno, "");
   return names;
 }
 

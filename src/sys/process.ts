@@ -13,13 +13,24 @@ const PROC_PID_INIT_INO = 0xeffffffc;
 
 const WRITE_PATIENCE_MS = 5000;
 
+/** Returns a function that reads the next piece of a descriptor that may be a pipe. It gives 0 from the end on. */
+export function streamReader(fd: number, name: string, timeoutMs: number): (into: Buffer) => number {
+  const deadline = performance.now() + timeoutMs;
+  let hasEnded = false;
+  return (into) => {
+    if (hasEnded) return 0;
+    if (performance.now() > deadline || !awaitReadable(fd, deadline))
+      throw new SystemError(`read ${name}`, ETIMEDOUT, "it was never closed");
+    const count = fileCall("read", name, () => readSync(fd, into, 0, into.length, null));
+    hasEnded = count === 0;
+    return count;
+  };
+}
+
 /** Reads a descriptor that may be a pipe, to its end. */
 export function readStream(fd: number, name: string, limit: number, timeoutMs: number): Buffer {
-  const deadline = performance.now() + timeoutMs;
-  return readToEnd(name, limit, (into, _position) => {
-    if (!awaitReadable(fd, deadline)) throw new SystemError(`read ${name}`, ETIMEDOUT, "it was never closed");
-    return fileCall("read", name, () => readSync(fd, into, 0, into.length, null));
-  });
+  const read = streamReader(fd, name, timeoutMs);
+  return readToEnd(name, limit, (into, _position) => read(into));
 }
 
 export function readStdin(limit: number, timeoutMs: number): Buffer {

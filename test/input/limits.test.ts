@@ -33,7 +33,7 @@ describe.for(BUILDS)("$build build", ({ build, binary }) => {
   const FRUGAL = { wrapper: bounded(64 * MiB) };
   const AMPLE = { wrapper: bounded(128 * MiB) };
   // Enough for quadratic work to break the bound on CPU time. The sanitizer is too slow to be asked that.
-  const MANY = build === "release" ? 99_000 : 5000;
+  const MANY = build === "release" ? 249_000 : 5000;
 
   describe("serves", () => {
     const annotations = Object.fromEntries(
@@ -46,9 +46,10 @@ describe.for(BUILDS)("$build build", ({ build, binary }) => {
       ["a saved config of 7 MiB", { ...CONFIG, runtimeConfig: { note: "x".repeat(7 * MiB) } }],
       ["64 levels of nesting", ofDepth(64)],
       ["64 levels of nesting in a saved config", withValue(CONFIG, "delegate.x", "[".repeat(62) + "]".repeat(62))],
-      ["nearly 100,000 values", ofValues(99_900)],
+      ["nearly 250,000 values", ofValues(249_900)],
+      ["nearly 250,000 objects", { ...CONFIG, extra: Array(249_900).fill({}) }],
       ["a great many keys in the delegate", withValue(CONFIG, "delegate", `{${members(MANY, (n) => `"k${n}":0`)}}`)],
-      ["one object in a great many pieces", `{${members(MANY / 4, (n) => `"ipam":{"k${n}":0}`)},${ofSize(0).slice(1)}`],
+      ["one object in a great many pieces", `{${members(MANY / 2, (n) => `"ipam":{"k${n}":0}`)},${ofSize(0).slice(1)}`],
       ["1024 ranges", ofRanges(1024)],
     ] as const)("%s", async ([, config]) => {
       const node = await newNode({ binary });
@@ -80,8 +81,8 @@ describe.for(BUILDS)("$build build", ({ build, binary }) => {
       ["a byte more than 8 MiB", ofSize(8 * MiB + 1), 6, "limit"],
       ["65 levels of nesting", ofDepth(65), 6, "limit of 64"],
       ["a million levels of nesting", ofDepth(1_000_000), 6, "limit of 64"],
-      ["two million values", ofValues(2_000_000), 6, "limit of 100000"],
-      ["25,000 objects in a list", { ...CONFIG, extra: Array(25_000).fill({}) }, 6, "limit of 25000"],
+      ["two million values", ofValues(2_000_000), 6, "limit of 250000"],
+      ["250,000 objects in a list", { ...CONFIG, extra: Array(250_000).fill({}) }, 6, "limit of 250000"],
       ["1025 ranges", ofRanges(1025), 7, "limit is 1024"],
       ["a number of a million digits", withValue(CONFIG, "delegate.mtu", "9".repeat(MiB)), 7, "delegate.mtu"],
       ["a bridge name of a megabyte", bridgeConfig({ bridge: "x".repeat(MiB) }), 7, "bridge"],

@@ -11,6 +11,7 @@ export default defineConfig({
       "test/faults/host-ports.test.ts",
       "test/fuzz/*.test.ts",
       "test/healing/{partial-looks,slow-iptables}.test.ts",
+      "test/input/memory.test.ts",
       "test/tool/damage/random-damage.test.ts",
     ],
     env: { FLANNELETTE_SOAK: "1" },

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { abridge } from "../../src/json/abridge.ts";
 import { JsonSyntaxError, MAX_DEPTH, MAX_VALUES, parseJson } from "../../src/json/parse.ts";
 import { compactJson, indentedJson, normalise } from "../../src/json/write.ts";
 import { forAll } from "./support/property.ts";
@@ -68,4 +69,37 @@ test("depth and size are accepted up to their limits, and no further", () => {
   expect(() => parse(nested(MAX_DEPTH + 1))).toThrow(`limit of ${MAX_DEPTH} levels`);
   expect(parse(values(MAX_VALUES)).items).toHaveLength(MAX_VALUES - 1);
   expect(() => parse(values(MAX_VALUES + 1))).toThrow(`limit of ${MAX_VALUES} values`);
+});
+
+test("an option matches in any case and spelling, a null hides nothing, and repeated objects merge", () => {
+  const text = String.raw`{"a":{"x":1},"A":7,"\u0061":{"y":1},"b":0,"A":null,"a":{"Y":2,"z":3},"\u212a":true}`;
+  for (const json of [parse(text), parse(text).with("b", undefined)]) {
+    expect(compactJson(json.option("a")!)).toBe('{"y":1,"Y":2,"z":3}');
+    expect(json.option("a")!.option("y")!.text).toBe("2");
+    expect([json.option("k")?.text, json.member("k"), json.member("A")?.kind]).toEqual(["true", undefined, "null"]);
+  }
+});
+
+/** Hands the text over in pieces of this size. */
+function abridged(text: string, pieceSize: number, needed: string[]) {
+  const bytes = Buffer.from(text);
+  let position = 0;
+  const read = (into: Buffer) => {
+    const count = bytes.subarray(position, position + pieceSize).copy(into);
+    position += count;
+    return count;
+  };
+  return JSON.parse(abridge(Buffer.alloc(0), read, needed).toString());
+}
+
+test("abridging keeps the needed members and all small ones, whatever lies between them", () => {
+  const small = fc.jsonValue({ maxDepth: 2 }).filter((value) => JSON.stringify(value).length < 200);
+  forAll(fc.tuple(small, documents, fc.integer({ min: 1, max: 5000 })), 200, ([value, filler, pieceSize]) => {
+    const large = `[${Array(Math.ceil(40_000 / filler.length)).fill(filler)}]`;
+    const text = JSON.stringify(value, null, 1);
+    const kept = abridged(`{"a":${large},"b":${text},"N":{"c":${large},"m":${text}}}`, pieceSize, ["n", "n.m"]);
+    expect([kept.b, kept.N.m]).toEqual([JSON.parse(text), JSON.parse(text)]);
+    expect(kept.a).toEqual(JSON.parse(large).slice(0, kept.a.length));
+    expect(JSON.stringify(kept).length).toBeLessThan(40_000);
+  });
 });

@@ -17,6 +17,8 @@ import { type Addressing, hasFamily, nextHopOf } from "./addressing.ts";
 import type { BridgeConfig } from "./config.ts";
 
 const DAD_TIMEOUT_MS = 5000;
+/** Bounds the memory that a very long list of routes takes. */
+const MAX_PENDING_CHANGES = 256;
 
 // These two must run inside the pod's namespace.
 
@@ -95,7 +97,7 @@ export class PodInterface {
         setIpv6Sysctls(name);
       });
     }
-    const changes: Change[] = [];
+    let changes: Change[] = [];
     for (const { address } of ips) {
       const operation = `failed to add IP addr ${address.text} to ${quoted(name)}`;
       changes.push({ operation, request: newAddress(index, address, this.#config.enableDad), harmless: 0 });
@@ -105,6 +107,9 @@ export class PodInterface {
       const operation = `failed to add route '${describeRoute(route, nextHop, name)}'`;
       // The interface is new, so a route that exists is one that the list has twice.
       changes.push({ operation, request: newRoute(index, route, nextHop), harmless: EEXIST });
+      if (changes.length < MAX_PENDING_CHANGES) continue;
+      this.#socket.changeAll(changes);
+      changes = [];
     }
     this.#socket.changeAll(changes);
 

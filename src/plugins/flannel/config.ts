@@ -3,7 +3,7 @@ import { asNetConf, type NetConf } from "../../cni/call.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
-import { parseRoutes, plainRoute, routeJson } from "../../cni/route.ts";
+import { parseRoute, plainRoute, routeJson } from "../../cni/route.ts";
 import { withContext } from "../../cni/steps.ts";
 import { type Json, jsonBoolean, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
 import { normalise, normaliseMembers, sortKeys } from "../../json/write.ts";
@@ -64,14 +64,15 @@ function addDefault(object: Json, key: string, value: Json): void {
 }
 
 function renderIpam(field: Field, env: SubnetEnv): Json {
-  const own = withContext("failed to assemble Delegate IPAM", () => parseRoutes(field.get("routes")));
-  const routes = [...own, ...env.networks.map((network) => plainRoute(network, undefined))];
+  const routes = jsonList([]);
+  withContext("failed to assemble Delegate IPAM", () => {
+    field.get("routes").forEachItem((item) => void routes.items.push(routeJson(parseRoute(item))));
+  });
+  for (const network of env.networks) routes.items.push(routeJson(plainRoute(network, undefined)));
   const ranges = env.subnets.map((subnet) => jsonList([jsonObject().add("subnet", jsonString(subnet.text))]));
   const ipam = normaliseMembers(field.object());
   addDefault(ipam, "type", jsonString(BUILT_IN_IPAM));
-  return sortKeys(
-    ipam.add("ranges", jsonList(ranges)).add("routes", jsonList(routes.map((route) => routeJson(route)))),
-  );
+  return sortKeys(ipam.add("ranges", jsonList(ranges)).add("routes", routes));
 }
 
 /** Byte for byte what upstream would hand its delegate. */
@@ -90,9 +91,9 @@ export function renderDelegate(conf: NetConf, env: SubnetEnv): NetConf {
 
 /** Enough for the built-in bridge to find what a pod owns, whatever is wrong with the config. */
 function renderWithoutSubnet(conf: NetConf): NetConf {
-  const objectOrEmpty = (field: Field): Json => (field.value.kind === "object" ? normalise(field.value) : jsonObject());
-  const delegate = objectOrEmpty(conf.root.peek("delegate"));
-  const ipam = objectOrEmpty(conf.root.peek("ipam"));
+  // Anything but an object has no members.
+  const delegate = normaliseMembers(conf.root.peek("delegate").value);
+  const ipam = normaliseMembers(conf.root.peek("ipam").value);
   addDefault(ipam, "type", jsonString(BUILT_IN_IPAM));
   addDefault(delegate, "ipMasq", jsonBoolean(true));
   if (delegate.member("type")?.kind !== "string") delegate.add("type", jsonString(BUILT_IN_DELEGATE));

@@ -2,7 +2,7 @@
 import { type Attachment, distinctAttachments } from "../../cni/attachment.ts";
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { runAll } from "../../cni/steps.ts";
-import { VALID_ATTACHMENT_KEYS, type ValidAttachments, validAttachments } from "../../cni/valid-attachments.ts";
+import { VALID_ATTACHMENT_KEYS, validAttachments } from "../../cni/valid-attachments.ts";
 import { dataDirOf, delegateType, forwarded, renderForCleanup } from "./config.ts";
 import { del } from "./del.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
@@ -21,6 +21,27 @@ function placeOf(config: NetConf): string {
   return [delegateType(config), ...fields.map((field) => field.stringOr(""))].join("\n");
 }
 
+/** The owners of saved configs that the runtime's list leaves out. */
+interface Unlisted {
+  readonly attachments: readonly Attachment[];
+  /** These two know no interface: containers with upstream's file, and those whose file of ours is empty. */
+  readonly withUpstreamFile: readonly Attachment[];
+  readonly withBlankFile: readonly Attachment[];
+}
+
+/** Returns undefined without a list. A long list is not kept, since the delegate needs the memory to read it again. */
+function findUnlisted(conf: NetConf, saved: SavedConfigs): Unlisted | undefined {
+  const valid = validAttachments(conf);
+  if (valid === undefined) return undefined;
+  const unlisted = (owners: readonly Attachment[]): Attachment[] => owners.filter((owner) => !valid.includes(owner));
+  const ownerOf = (containerId: string): Attachment => ({ network: conf.name, containerId, ifName: "" });
+  return {
+    attachments: unlisted(distinctAttachments(saved.ownersIn(conf.name))),
+    withUpstreamFile: unlisted(saved.upstreamContainers().map((id) => ownerOf(id))),
+    withBlankFile: unlisted(saved.blankContainers().map((id) => ownerOf(id))),
+  };
+}
+
 /**
  * A pod that upstream added cannot be sent a DEL, because upstream's saved config does not name the interface. So the
  * delegate is sent a GC for each place that such a pod was put in.
@@ -30,30 +51,25 @@ function collectEverywhere(
   builtIn: BuiltInDelegates,
   current: NetConf,
   saved: SavedConfigs,
-  valid: ValidAttachments,
+  unlisted: Unlisted,
 ): void {
-  const network = call.conf.name;
   const places = new Set<string>([placeOf(current)]);
   delegateGc(call, builtIn, current, saved);
-  for (const containerId of saved.upstreamContainers()) {
-    const owner: Attachment = { network, containerId, ifName: "" };
-    const config = valid.includes(owner) ? undefined : saved.upstreamConfig(owner, []);
+  for (const owner of unlisted.withUpstreamFile) {
+    const config = saved.upstreamConfig(owner, []);
     if (config === undefined) continue;
     if (!places.has(placeOf(config))) delegateGc(call, builtIn, config, saved);
     places.add(placeOf(config));
     saved.forget(owner);
   }
-  for (const containerId of saved.blankContainers()) {
-    const owner: Attachment = { network, containerId, ifName: "" };
-    if (!valid.includes(owner)) saved.forget(owner);
-  }
+  for (const owner of unlisted.withBlankFile) saved.forget(owner);
 }
 
 export function gc(call: Call, builtIn: BuiltInDelegates): void {
-  const valid = validAttachments(call.conf);
   const saved = new SavedConfigs(dataDirOf(call.conf));
+  const unlisted = findUnlisted(call.conf, saved);
   const current = renderForCleanup(call.conf);
-  if (valid === undefined) {
+  if (unlisted === undefined) {
     delegateGc(call, builtIn, current, saved);
     return;
   }
@@ -61,11 +77,10 @@ export function gc(call: Call, builtIn: BuiltInDelegates): void {
   // The delegate's GC comes first, since it removes pods in batches. The DELs then finish off what it cannot reach.
   const steps: (() => void)[] = [
     () => {
-      collectEverywhere(call, builtIn, current, saved, valid);
+      collectEverywhere(call, builtIn, current, saved, unlisted);
     },
   ];
-  for (const attachment of distinctAttachments(saved.ownersIn(conf.name))) {
-    if (valid.includes(attachment)) continue;
+  for (const attachment of unlisted.attachments) {
     steps.push(() => void del({ verb, conf, attachment, netns: "", args: "", pluginPath }, builtIn));
   }
   runAll(steps);

@@ -4,10 +4,11 @@
 //                                 so that upstream can delete the pod after a rollback.
 //   <dataDir>/.flannelette/<id>   ours, with a line for each attachment. Its lock guards both files.
 import { asFileName, type Attachment, isIdentifier, OWN_DIRECTORY, sameAttachment } from "../../cni/attachment.ts";
-import { type NetConf, STDIN_LIMIT } from "../../cni/call.ts";
+import type { NetConf } from "../../cni/call.ts";
 import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
+import { STDIN_LIMIT } from "../../cni/input.ts";
 import { openLocked } from "../../cni/lock.ts";
-import { EFBIG, errnoOf, SystemError } from "../../sys/errno.ts";
+import { EFBIG, EROFS, errnoOf, SystemError } from "../../sys/errno.ts";
 import { type File, identityOf, openFile } from "../../sys/file.ts";
 import {
   createExclusively,
@@ -252,12 +253,14 @@ export class SavedConfigs {
     if (heir === undefined) removeIfPresent(path);
   }
 
-  #lockIfPresent(containerId: string): File | undefined {
+  /** Returns undefined also on a read-only disk, if the file has no entry to remove. */
+  #lockIfPresent(containerId: string, isGone: (entry: SavedEntry) => boolean): File | undefined {
     const path = this.#ownPath(containerId);
     try {
       return openLocked(() => openFile(path, "update"));
     } catch (error) {
       if (isAbsence(error)) return undefined;
+      if (errnoOf(error) === EROFS && !this.#entriesAt(path).entries.some((entry) => isGone(entry))) return undefined;
       throw error;
     }
   }
@@ -268,9 +271,10 @@ export class SavedConfigs {
     withUpstreamFile: boolean,
     isKept: (file: File) => boolean,
   ): void {
-    const locked = this.#lockIfPresent(owner.containerId);
+    const locked = this.#lockIfPresent(owner.containerId, isGone);
     if (locked === undefined) {
-      if (withUpstreamFile) this.#vacateUpstreamFile(owner, [], []);
+      if (withUpstreamFile)
+        this.#vacateUpstreamFile(owner, [], this.#entriesAt(this.#ownPath(owner.containerId)).entries);
       return;
     }
     using file = locked;

@@ -16,7 +16,7 @@ const NEWLINE = 0x0a;
 const CLOSING_BRACE = 0x7d;
 const CONFIG_KEY = ',"config":';
 
-/** A parsed config can take a hundred times its size, so those of a larger file are parsed anew for each use. */
+/** A parsed config can take six times its size, so those of a larger file are parsed anew for each use. */
 const KEEP_PARSED_LIMIT = 64 * 1024;
 
 /** Enough of a config to tell whose it is. */

@@ -4,7 +4,7 @@ import { excerpt, quoted } from "../../cni/messages.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
 import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
-import { messageOf } from "../../sys/errno.ts";
+import { ENAMETOOLONG, errnoOf, messageOf } from "../../sys/errno.ts";
 import { isAbsence, readText } from "../../sys/files.ts";
 import { typedLines } from "../../sys/hand-edited-text.ts";
 
@@ -173,7 +173,8 @@ function readFile(path: string): string {
   try {
     return readText(path, SUBNET_ENV_LIMIT);
   } catch (error) {
-    if (isAbsence(error)) throw loadError(TRY_AGAIN_LATER, messageOf(error), FLANNELD_ADVICE);
+    if (isAbsence(error) && errnoOf(error) !== ENAMETOOLONG)
+      throw loadError(TRY_AGAIN_LATER, messageOf(error), FLANNELD_ADVICE);
     throw loadError(INVALID_CONFIG, messageOf(error), "subnetFile: name the file that flanneld writes");
   }
 }

@@ -40,7 +40,7 @@ function membersOf(root: Json, object: Json): Member[] {
   const visit = (json: Json): void => {
     if (json.kind === "string") position++;
     json.items.forEach((value, index) => {
-      if (json === object) members.push({ name: json.keys[index] ?? "", value, position });
+      if (json.isSameAs(object)) members.push({ name: json.keys[index] ?? "", value, position });
       if (json.kind === "object") position++;
       visit(value);
     });
