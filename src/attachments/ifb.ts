@@ -1,6 +1,7 @@
 // The ifb device on which bandwidth queues what a pod sends. It lives on the host, so it outlives the pod's namespace.
 //
-// It has upstream's name, which stands for a network and a container, but not for an interface. Ours has an alias too:
+// It has upstream's name, which stands for a network and a container, but not for an interface. If another interface of
+// the container has taken that name, it has a spare name, which stands for the attachment. Ours has an alias too:
 //
 //   flannelette-ifb/1 <index of the host veth> <network tag> <attachment tag> <network> <container id> <interface>
 //
@@ -49,6 +50,31 @@ export function findIfb(host: Netlink, name: string): Link | undefined {
   return link?.kind === "ifb" ? link : undefined;
 }
 
+/** The `i` is no hexadecimal digit, so this is never one of upstream's names. */
+export function spareIfbName(owner: Attachment): string {
+  return `${IFB_PREFIX}i${attachmentTag(owner)}`;
+}
+
+/** The spare name comes first: an ifb that has it is the owner's, while the other may serve any interface of the container. */
+function ifbNamesFor(owner: Attachment): string[] {
+  return [spareIfbName(owner), ifbNameOf(owner.network, owner.containerId)];
+}
+
+export function findIfbsNamedFor(host: Netlink, owner: Attachment): Link[] {
+  const ifbs: Link[] = [];
+  for (const name of ifbNamesFor(owner)) {
+    const ifb = findIfb(host, name);
+    if (ifb !== undefined) ifbs.push(ifb);
+  }
+  return ifbs;
+}
+
+/** A quick look for the usual DEL. Runtimes add eth0 first, so it has upstream's name, and is spared the second look-up. */
+export function mayHaveIfb(host: Netlink, owner: Attachment): boolean {
+  if (owner.ifName !== "eth0") return findIfbsNamedFor(host, owner).length > 0;
+  return findIfb(host, ifbNameOf(owner.network, owner.containerId)) !== undefined;
+}
+
 function listIfbs(host: Netlink): Link[] {
   return listLinksOfKind(host, "ifb").links.filter((link) => link.name.startsWith(IFB_PREFIX));
 }
@@ -88,13 +114,10 @@ export function selectIfbs(host: Netlink, filter: OwnerFilter): Link[] {
     });
   }
   const sole = filter.owners.length === 1 ? filter.owners[0] : undefined;
-  if (sole !== undefined) {
-    const ifb = findIfb(host, ifbNameOf(sole.network, sole.containerId));
-    return ifb === undefined ? [] : [ifb];
-  }
+  if (sole !== undefined) return findIfbsNamedFor(host, sole);
   const ifbs = listIfbs(host);
   if (ifbs.length === 0) return [];
-  const names = new Set<string>(filter.owners.map((owner) => ifbNameOf(owner.network, owner.containerId)));
+  const names = new Set<string>(filter.owners.flatMap((owner) => ifbNamesFor(owner)));
   return ifbs.filter((ifb) => names.has(ifb.name));
 }
 

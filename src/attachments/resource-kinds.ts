@@ -11,9 +11,8 @@ import { disableMasquerade, sweepMasquerade } from "../rules/masquerade/nftables
 import { sweepUpstreamMasquerade } from "../rules/masquerade/upstream-nftables.ts";
 import { onlyOwners, type OwnerFilter } from "../rules/owner-filter.ts";
 import { removeSpoofChecks } from "../rules/spoof-check.ts";
-import { ifbNameOf } from "../rules/upstream-names.ts";
 import type { HostNetwork } from "./host-network.ts";
-import { findIfb, removeIfbs } from "./ifb.ts";
+import { mayHaveIfb, removeIfbs } from "./ifb.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veth-alias.ts";
 import { lazyInventory, type VethInventory } from "./veth-inventory.ts";
@@ -116,8 +115,7 @@ function ifbDevice(): ResourceKind {
   return {
     isChained: true,
     // bandwidth's own DEL has usually removed it by now, but not if the conflist has lost that plugin since the ADD.
-    settleByAlias: (host, owner, _alias) =>
-      findIfb(host.socket, ifbNameOf(owner.network, owner.containerId)) === undefined,
+    settleByAlias: (host, owner, _alias) => !mayHaveIfb(host.socket, owner),
     remove: (host, removal) => {
       removeIfbs(host.socket, removal.filter);
     },

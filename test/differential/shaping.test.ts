@@ -13,14 +13,16 @@ import {
   podToShape,
   qdiscs,
   test,
+  tokenBucket,
 } from "../support/index.ts";
+import { releasedPlugins, RELEASES } from "./support/released.ts";
 import { UPSTREAM } from "./support/upstream.ts";
 
 const LIMITS = {
   ingress: INGRESS_LIMIT,
   egress: EGRESS_LIMIT,
   "both, with odd numbers": { ingressRate: 7_777_777, ingressBurst: 123_457, egressRate: 99_991, egressBurst: 54_321 },
-  "both, from containerd": { IngressRate: 1e8, IngressBurst: 2 ** 32 - 1, EgressRate: 2e7, EgressBurst: 2 ** 32 - 1 },
+  "both, with a second of burst": { IngressRate: 1e8, IngressBurst: 1e8, EgressRate: 2e7, EgressBurst: 2e7 },
   "above 32 bits": { ingressRate: 4e11, ingressBurst: 8e9 },
 };
 
@@ -64,6 +66,15 @@ describe("bandwidth", () => {
     node.check(pod, config, node.add(pod, config, UPSTREAM));
   });
 
+  test("CHECK passes a pod that 0.2.0 gave containerd's burst, and DEL removes its ifb", ({ node }) => {
+    const { pod, config } = podToShape(node, { egressRate: 10_000_000, egressBurst: 2 ** 32 - 1 });
+    node.sh('mkdir /run/earlier; ln -s "$1/flannel" /run/earlier/bandwidth', releasedPlugins(RELEASES["0.2.0"]));
+    node.check(pod, config, node.add(pod, config, { from: "/run/earlier" }));
+    expect(tokenBucket(node, ifbName(pod))).toMatchObject({ buffer: 2 ** 32 - 1 });
+    node.del(pod, config);
+    expect(ifbNames(node)).toEqual([]);
+  });
+
   test("refuses what upstream refuses, in its words", ({ node }) => {
     const { pod, config } = podToShape(node);
     const refusals = {
@@ -94,7 +105,7 @@ describe("bandwidth", () => {
     node.add(vanished.pod, vanished.config, UPSTREAM);
     node.vanish(vanished.pod);
     node.del(vanished.pod, vanished.config);
-    expect(node.fails("ADD", pod, second.config, eth1).code).toBe(100);
+    node.check(pod, second.config, node.add(pod, second.config, eth1), eth1);
     node.del(pod, second.config, eth1);
     node.del(pod, flannelConfig(), eth1);
     node.del(pod, flannelConfig(), eth1);

@@ -25,6 +25,8 @@ export const RTM_NEWTFILTER = 44;
 export const RTM_DELTFILTER = 45;
 export const RTM_GETTFILTER = 46;
 export const RTM_GETNSID = 90;
+export const RTM_NEWLINKPROP = 108;
+export const RTM_DELLINKPROP = 109;
 export const RTMGRP_LINK = 0x1;
 export const RTMGRP_IPV6_IFADDR = 0x100;
 export const RTEXT_FILTER_SKIP_STATS = 8;
@@ -83,6 +85,8 @@ export const IFLA_EXT_MASK = 29;
 export const IFLA_NUM_TX_QUEUES = 31;
 export const IFLA_NUM_RX_QUEUES = 32;
 export const IFLA_LINK_NETNSID = 37;
+export const IFLA_PROP_LIST = 52; // nested: IFLA_ALT_IFNAME
+export const IFLA_ALT_IFNAME = 53;
 export const IFLA_INET_CONF = 1; // nested: IPV4_DEVCONF_*
 export const IFLA_INFO_KIND = 1;
 export const IFLA_INFO_DATA = 2;
@@ -157,6 +161,7 @@ export const TC_H_INGRESS = 0xfffffff1;
 export const TC_H_MIN_INGRESS = 0xfff2;
 export const TCA_TBF_PARMS = 1; // struct tc_tbf_qopt
 export const TCA_TBF_RATE64 = 4;
+export const TCA_TBF_BURST = 6; // u32: bytes
 
 // linux/pkt_cls.h
 export const TC_ACT_STOLEN = 4;

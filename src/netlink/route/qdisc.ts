@@ -10,6 +10,7 @@ import {
   TC_H_ROOT,
   TCA_KIND,
   TCA_OPTIONS,
+  TCA_TBF_BURST,
   TCA_TBF_PARMS,
   TCA_TBF_RATE64,
 } from "./abi.ts";
@@ -34,6 +35,8 @@ export interface TokenBucket {
   readonly buffer: number;
   /** The bytes that may wait for tokens. */
   readonly limit: number;
+  /** The size of the bucket in bytes, which overrides `buffer`, or 0. The kernel does not report it. */
+  readonly size: number;
 }
 
 /** A struct tcmsg. */
@@ -62,6 +65,7 @@ export function newTokenBucket(index: number, bucket: TokenBucket): Request {
   const request = newQdisc(index, ROOT_HANDLE, TC_H_ROOT, "tbf");
   request.nested(TCA_OPTIONS, () => {
     request.bytes(TCA_TBF_PARMS, parameters);
+    if (bucket.size !== 0) request.u32(TCA_TBF_BURST, bucket.size);
     if (bucket.rate <= UINT32_MAX) return;
     const rate = Buffer.alloc(8);
     rate.writeUInt32LE(bucket.rate % UINT32_RANGE, 0);
@@ -90,6 +94,7 @@ function decodeTokenBucket(options: Payload): TokenBucket {
         : wide.readUInt32LE(4) * UINT32_RANGE + wide.readUInt32LE(0),
     buffer: parameters.readUInt32LE(TBF_BUFFER_OFFSET),
     limit: parameters.readUInt32LE(TBF_LIMIT_OFFSET),
+    size: 0,
   };
 }
 

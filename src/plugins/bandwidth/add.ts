@@ -1,9 +1,9 @@
 // ADD. Traffic to the pod waits in a token bucket on the host's veth. Traffic from the pod is redirected to an ifb
 // device, and waits in a token bucket there. A direction that has no limit is left as it is.
-import { findIfb, formatIfbAlias, isIfbOf, unusedIfbs } from "../../attachments/ifb.ts";
+import { findIfb, findIfbsNamedFor, formatIfbAlias, isIfbOf, spareIfbName, unusedIfbs } from "../../attachments/ifb.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
-import { ALREADY_ATTACHED, CniError, INVALID_CONFIG, IO_FAILURE } from "../../cni/errors.ts";
+import { CniError, INVALID_CONFIG, IO_FAILURE } from "../../cni/errors.ts";
 import { warn } from "../../cni/messages.ts";
 import { chainedResult } from "../../cni/result-parse.ts";
 import { mergeResults, noDns, plainInterface, type Result } from "../../cni/result.ts";
@@ -37,13 +37,13 @@ function installBucket(host: Netlink, link: Link, limit: Limit): void {
   host.change(operation, request);
 }
 
-/** The ifb that an earlier ADD left, to be replaced. Its name leaves room for only one interface of a container. */
-function earlierIfb(host: Netlink, name: string, owner: Attachment, veth: Link): Link | undefined {
-  const ifb = findIfb(host, name);
-  if (ifb === undefined || isIfbOf(ifb, owner) === true) return ifb;
-  if (redirectsTo(host, veth.index, ifb.index) || unusedIfbs(host, [ifb]).length > 0) return ifb;
-  const problem = `${ifb.name} already limits the egress of another interface of this container`;
-  throw new CniError(ALREADY_ATTACHED, problem, "give each interface a network with a name of its own");
+/** Picks upstream's name, unless another interface of the container has it or an earlier ADD has taken the spare one. */
+function chooseIfbName(host: Netlink, owner: Attachment, veth: Link): string {
+  const ifb = findIfbsNamedFor(host, owner).at(0);
+  if (ifb === undefined) return ifbNameOf(owner.network, owner.containerId);
+  const isReplaceable =
+    isIfbOf(ifb, owner) === true || redirectsTo(host, veth.index, ifb.index) || unusedIfbs(host, [ifb]).length > 0;
+  return isReplaceable ? ifb.name : spareIfbName(owner);
 }
 
 function createIfb(host: Netlink, owner: Attachment, name: string, veth: Link): Link {
@@ -75,8 +75,8 @@ function redirect(host: Netlink, veth: Link, ifb: Link, undo: Undo): void {
 }
 
 function shapeEgress(host: Netlink, owner: Attachment, veth: Link, limit: Limit, undo: Undo): Link {
-  const name = ifbNameOf(owner.network, owner.containerId);
-  const earlier = earlierIfb(host, name, owner, veth);
+  const name = chooseIfbName(host, owner, veth);
+  const earlier = findIfb(host, name);
   undo.add("pod", () => {
     const made = findIfb(host, name);
     if (made !== undefined) deleteLinkPromptly(host, made.index);

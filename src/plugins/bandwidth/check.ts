@@ -1,15 +1,14 @@
 // CHECK: each limit's token bucket, and for egress the ifb and the filter that leads to it.
-import { findIfb } from "../../attachments/ifb.ts";
+import { findIfbsNamedFor, isIfbOf } from "../../attachments/ifb.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
 import { CHECK_FAILED, CniError } from "../../cni/errors.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import type { Link } from "../../netlink/route/link.ts";
-import { tokenBucketOf } from "../../netlink/route/qdisc.ts";
+import { type TokenBucket, tokenBucketOf } from "../../netlink/route/qdisc.ts";
 import { redirectsTo } from "../../netlink/route/redirect.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
-import { ifbNameOf } from "../../rules/upstream-names.ts";
-import { bucketFor, upstreamBucketFor } from "./bucket.ts";
+import { bucketFor, earlierBucketsFor } from "./bucket.ts";
 import { hasLimit, type Limit, parseLimits } from "./config.ts";
 import { shapedVeth } from "./host-veth.ts";
 
@@ -20,21 +19,22 @@ function broken(problem: string, finding: string): CniError {
 function checkBucket(host: Netlink, link: Link, limit: Limit): void {
   const found = tokenBucketOf(host, link.index);
   if (found === undefined) throw broken("Failed to find qdisc", `${link.name} has no tbf qdisc`);
-  const compare = (name: string, value: number, ours: number, upstreams: number): void => {
-    if (value === ours || value === upstreams) return;
-    throw broken(`${name} doesn't match`, `the tbf qdisc of ${link.name} has ${value}, not ${ours}`);
-  };
   const wanted = bucketFor(limit, link.mtu);
-  const upstream = upstreamBucketFor(limit);
-  compare("Rate", found.rate, wanted.rate, upstream.rate);
-  compare("Limit", found.limit, wanted.limit, upstream.limit);
-  compare("Buffer", found.buffer, wanted.buffer, upstream.buffer);
+  const earlier = earlierBucketsFor(limit, link.mtu);
+  const compare = (name: string, valueIn: (bucket: TokenBucket) => number): void => {
+    const value = valueIn(found);
+    if (value === valueIn(wanted) || earlier.some((bucket) => value === valueIn(bucket))) return;
+    throw broken(`${name} doesn't match`, `the tbf qdisc of ${link.name} has ${value}, not ${valueIn(wanted)}`);
+  };
+  compare("Rate", (bucket) => bucket.rate);
+  compare("Limit", (bucket) => bucket.limit);
+  // From a size in bytes the kernel derives the buffer itself, with a rounding of its own.
+  if (wanted.size === 0) compare("Buffer", (bucket) => bucket.buffer);
 }
 
 function checkEgress(host: Netlink, owner: Attachment, veth: Link, limit: Limit): void {
-  const name = ifbNameOf(owner.network, owner.containerId);
-  const ifb = findIfb(host, name);
-  if (ifb === undefined) throw broken("get ifb device: Link not found", `${name} is gone`);
+  const ifb = findIfbsNamedFor(host, owner).find((found) => isIfbOf(found, owner) !== false);
+  if (ifb === undefined) throw broken("get ifb device: Link not found", `the ifb of ${veth.name} is gone`);
   if (!ifb.isUp) throw broken("ifb device is down", `${ifb.name} drops all that the pod sends`);
   checkBucket(host, ifb, limit);
   if (redirectsTo(host, veth.index, ifb.index)) return;

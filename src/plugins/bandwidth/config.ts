@@ -7,11 +7,21 @@ export const BANDWIDTH_OPTIONS = "ingressRate ingressBurst egressRate egressBurs
 /** In bits. The kernel holds a burst's bytes in 32 bits, and upstream refuses the very last value too. */
 const BURST_LIMIT = UINT32_MAX * 8;
 
+/**
+ * Kubernetes has no notion of burst, and upstream's plugin demands one. So each runtime sends a number of bits that
+ * stands for "unset": these are those of cri-dockerd, containerd and CRI-O.
+ */
+function isPlaceholder(burst: number): boolean {
+  return burst === 0x7fffffff || burst === UINT32_MAX || burst === BURST_LIMIT - 1;
+}
+
 export interface Limit {
   /** Bytes per second. */
   readonly rate: number;
   /** Bytes. */
   readonly burst: number;
+  /** Whether `burst` is only a runtime's placeholder. */
+  readonly isBurstUnset: boolean;
   /** Where the burst stands in the config. */
   readonly burstPath: string;
 }
@@ -33,7 +43,12 @@ function parseLimit(section: Field, direction: string): Limit | undefined {
   if (burst >= BURST_LIMIT)
     throw burstField.invalid("burst cannot be more than 4GB", `give fewer than ${BURST_LIMIT} bits`);
   if (rate < 8) throw rateField.invalid("rate is less than one byte per second", "give at least 8 bits per second");
-  return { rate: Math.floor(rate / 8), burst: Math.floor(burst / 8), burstPath: burstField.path };
+  return {
+    rate: Math.floor(rate / 8),
+    burst: Math.floor(burst / 8),
+    isBurstUnset: isPlaceholder(burst),
+    burstPath: burstField.path,
+  };
 }
 
 /** Any of the options at the top level, even as 0, hides all that the runtime asks for. */

@@ -1,5 +1,5 @@
 // DEL and GC. They remove ifb devices only: the qdiscs and the filter of a veth go when the veth does.
-import { deleteIfbs, findIfb, isIfbOf, removeIfbs, selectIfbs, unusedIfbs } from "../../attachments/ifb.ts";
+import { deleteIfbs, findIfbsNamedFor, isIfbOf, removeIfbs, selectIfbs, unusedIfbs } from "../../attachments/ifb.ts";
 import { hostEndOf, routeSocketIn } from "../../attachments/pod-namespace.ts";
 import type { Call } from "../../cni/call.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
@@ -8,7 +8,6 @@ import { type Link, linkByName } from "../../netlink/route/link.ts";
 import { redirectsTo } from "../../netlink/route/redirect.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { allOwnersExcept } from "../../rules/owner-filter.ts";
-import { ifbNameOf } from "../../rules/upstream-names.ts";
 import { EINVAL, errnoOf } from "../../sys/errno.ts";
 import { isAbsence } from "../../sys/files.ts";
 import { type Namespace, openNamespace } from "../../sys/namespace.ts";
@@ -39,9 +38,9 @@ function servesAnotherInterface(host: Netlink, call: Call, ifb: Link): boolean {
 /** Reads no option, so that a config which ADD refused cannot keep a pod from ending. */
 export function unshape(call: Call): void {
   using host = openNetlink(NETLINK_ROUTE);
-  const ifb = findIfb(host, ifbNameOf(call.conf.name, call.attachment.containerId));
-  if (ifb === undefined) return;
-  if (isIfbOf(ifb, call.attachment) ?? !servesAnotherInterface(host, call, ifb)) deleteLinkPromptly(host, ifb.index);
+  for (const ifb of findIfbsNamedFor(host, call.attachment)) {
+    if (isIfbOf(ifb, call.attachment) ?? !servesAnotherInterface(host, call, ifb)) deleteLinkPromptly(host, ifb.index);
+  }
 }
 
 /** With a list, the network's ifbs that are not on it go. Without one, those whose veth is gone. */

@@ -89,9 +89,13 @@ test("a repeated ADD replaces the limits, and leaves other programs' filters alo
 test("no rate and no burst overflows, or makes a bucket that a packet does not fit in", ({ node }) => {
   const { pod, config, veth } = podToShape(node);
   const cases: [rate: number, burst: number, expected: object, warns?: boolean][] = [
-    [15_624_992, UINT32_MAX, { buffer: UINT32_MAX }], // containerd's burst
-    [1_000_000_000, 34_359_738_359, { limit: UINT32_MAX }], // CRI-O's
+    [15_624_992, UINT32_MAX - 1, { buffer: UINT32_MAX, limit: 310_972 }],
+    [1e12, 34_359_738_358, { limit: UINT32_MAX }],
+    [10_000_000, 2 ** 31 - 1, { buffer: 1_562_500, limit: 156_250 }], // cri-dockerd's burst
+    [10_000_000, UINT32_MAX, { buffer: 1_562_500, limit: 156_250 }], // containerd's
+    [1_000_000_000, 34_359_738_359, { buffer: 1_562_500, limit: 3_387_144 }], // CRI-O's
     [1e15, UINT32_MAX, { rate: 1.25e14 }], // the most that Kubernetes allows
+    [1000, UINT32_MAX, { rate: 125 }], // the least
     [1_000_000_000, 11_712, { buffer: 183 }], // one frame, which rounding would cut
     [8_000_000, 7, { buffer: 22_875, limit: 26_464 }, true],
   ];
@@ -135,18 +139,39 @@ test("ADD needs a veth whose host end an earlier plugin has reported", ({ node }
   expect([qdiscs(node, veth), ifbNames(node)]).toEqual([[], []]);
 });
 
-test("a second interface can neither take nor delete the ifb of the first, and DEL reads no option", ({ node }) => {
+test("each interface has an ifb of its own, which only its DEL removes, and DEL reads no option", ({ node }) => {
   const { pod, config } = podToShape(node, EGRESS_LIMIT);
   const eth1 = { ifname: "eth1" };
-  const second = podToShape(node, BOTH_LIMITS, pod, eth1);
+  const second = podToShape(node, { egressRate: 8_000_000, egressBurst: 80_000 }, pod, eth1);
   const result = node.add(pod, config);
-  expectError(node.fails("ADD", pod, second.config, eth1), 100, "another interface of this container");
-  expect(qdiscs(node, second.veth)).toEqual([]);
+  node.add(pod, second.config, eth1);
+  const secondResult = node.add(pod, second.config, eth1);
+  const spare = secondResult.interfaces.at(-1).name;
+  expect(ifbNames(node)).toEqual([ifbName(pod), spare]);
+  expect(ifbNames(node).map((name) => tokenBucket(node, name)?.rate)).toEqual([2_000_000, 1_000_000]);
+  pod.run(["ping", "-c1", "-w1", "-I", "eth1", GATEWAY]);
+  expect(bytesThrough(node, spare)).toBeGreaterThan(0);
+  node.check(pod, second.config, secondResult, eth1);
   node.del(pod, second.config, eth1);
+  expect(ifbNames(node)).toEqual([ifbName(pod)]);
+  node.add(pod, second.config, eth1);
   node.del(pod, flannelConfig(), eth1);
   node.check(pod, config, result);
 
   node.del(pod, bandwidthConfig({ egressRate: "fast" }, 7), { netns: "" });
+  expect(ifbNames(node)).toEqual([]);
+});
+
+test("a second interface's ifb outlives the first's, and goes when its dead pod's lease is taken back", ({ node }) => {
+  const { pod, config } = podToShape(node, EGRESS_LIMIT);
+  const eth1 = { ifname: "eth1" };
+  const second = podToShape(node, EGRESS_LIMIT, pod, eth1);
+  node.add(pod, config);
+  const result = node.add(pod, second.config, eth1);
+  node.del(pod, config);
+  node.check(pod, second.config, result, eth1);
+  node.vanish(pod);
+  node.succeeds("GC", undefined, { ...flannelConfig(), cniVersion: "1.1.0" });
   expect(ifbNames(node)).toEqual([]);
 });
 

@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, mkdtempDisposableSync, renameSync, symlinkSync }
 import { join } from "node:path";
 import { CHECKOUT } from "../../support/index.ts";
 
-export const RELEASES = { "0.1.0": "24c3d36" };
+export const RELEASES = { "0.1.0": "24c3d36", "0.2.0": "9175442" };
 
 /** Returns a directory with that commit's `flannel`. It is built once, by that commit's own script. */
 export function releasedPlugins(commit: string) {
