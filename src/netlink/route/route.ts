@@ -119,6 +119,15 @@ export function listAllRoutes(socket: Netlink): KernelRoute[] {
   return dump.bodies.flatMap((body) => decodeRoute(body));
 }
 
+/** Visits the IPv6 routes of every table, and keeps none, since a router may have a great many. */
+export function forEachIpv6Route(socket: Netlink, visit: (route: KernelRoute) => void): void {
+  const header = Buffer.alloc(RTMSG_SIZE);
+  header.writeUInt8(AF_INET6, 0);
+  socket.scan("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, header), (body) => {
+    for (const route of decodeRoute(body)) visit(route);
+  });
+}
+
 /** The unicast ones. */
 export function listRoutes(socket: Netlink): KernelRoute[] {
   return listAllRoutes(socket).filter((route) => route.type === RTN_UNICAST);

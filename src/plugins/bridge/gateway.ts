@@ -9,8 +9,8 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { deleteAddress, listAddressesOf, newAddress } from "../../netlink/route/address.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { EADDRNOTAVAIL, EEXIST } from "../../sys/errno.ts";
-import { ensureSysctl } from "../../sys/sysctl.ts";
 import type { BridgeConfig } from "./config.ts";
+import { ensureForwarding } from "./forwarding.ts";
 
 function isAmong(prefix: Prefix, others: readonly Prefix[]): boolean {
   return others.some((other) => other.text === prefix.text);
@@ -110,10 +110,6 @@ class GatewayLink {
   }
 }
 
-export function forwardingSysctl(family: Family): string {
-  return family === 4 ? "ipv4/ip_forward" : "ipv6/conf/all/forwarding";
-}
-
 /** Puts the pod's gateways on `link`, and turns forwarding on for their families. */
 export function ensureGateways(
   host: HostNetwork,
@@ -131,6 +127,6 @@ export function ensureGateways(
         target.ensure(gateway);
       });
     }
-    if (wanted.length > 0) ensureSysctl(forwardingSysctl(family), "1");
+    if (wanted.length > 0) ensureForwarding(host.socket, family);
   }
 }

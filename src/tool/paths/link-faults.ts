@@ -3,7 +3,7 @@ import type { Address, Family } from "../../ip/address.ts";
 import { ZERO_MAC } from "../../ip/mac.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import type { Link } from "../../netlink/route/link.ts";
-import { forwardingSysctl } from "../../plugins/bridge/gateway.ts";
+import { forwardingSysctl } from "../../plugins/bridge/forwarding.ts";
 import { iptablesName } from "../../rules/iptables.ts";
 import { toolCommand } from "../node/directories.ts";
 import type { HostSnapshot } from "../node/host.ts";

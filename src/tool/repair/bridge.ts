@@ -10,11 +10,12 @@ import { type Link, linkByIndex, linkByName, requireLink } from "../../netlink/r
 import { newConnectedRoute } from "../../netlink/route/route.ts";
 import { bringUpAsRouter, ensureBridge } from "../../plugins/bridge/bridge-device.ts";
 import type { BridgeConfig } from "../../plugins/bridge/config.ts";
-import { ensureGateways, forwardingSysctl } from "../../plugins/bridge/gateway.ts";
+import { ensureForwarding, forwardingSysctl } from "../../plugins/bridge/forwarding.ts";
+import { ensureGateways } from "../../plugins/bridge/gateway.ts";
 import { type PodPort, reattach } from "../../plugins/bridge/reattach.ts";
 import { ensureVlanGateway, gatewayLinkName } from "../../plugins/bridge/vlan-gateway.ts";
 import { EEXIST } from "../../sys/errno.ts";
-import { ensureSysctl, readSysctl } from "../../sys/sysctl.ts";
+import { readSysctl } from "../../sys/sysctl.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";
 import { describePod } from "../node/pods.ts";
 import { sysctlName } from "../report/remedies.ts";
@@ -117,8 +118,8 @@ function planGateways(
   for (const family of families) {
     const sysctl = forwardingSysctl(family);
     if (readSysctl(sysctl) !== "0") continue;
-    plan.add([lost("forwarding", sysctlName(sysctl), "off", undefined)], (_host) => {
-      ensureSysctl(sysctl, "1");
+    plan.add([lost("forwarding", sysctlName(sysctl), "off", undefined)], (host) => {
+      ensureForwarding(host.socket, family);
     });
   }
   if (link === undefined) return;
