@@ -13,6 +13,10 @@ spec:
           command: [/flannelette]
           # The next init container writes the config, from the ConfigMap.
           args: [install, --no-config, "--plugins=portmap,loopback,bandwidth"]
+          env:
+            # A plugin that does not fit on the disk then does not keep flanneld from starting.
+            - name: FLANNELETTE_INIT_CONTAINER
+              value: "1"
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,6 +1,7 @@
 // The command line.
 import { Command } from "commander";
 import { writeStderr } from "../sys/process.ts";
+import { environment } from "../sys/outside-text.ts";
 import { VERSION } from "../version.ts";
 import { doctor } from "./commands/doctor.ts";
 import { gc } from "./commands/gc.ts";
@@ -83,6 +84,8 @@ function addCommands(program: Command): void {
       isDryRun: options.dryRun === true,
       names: requestedNames(options.plugins ?? [], options.allNames === true),
       writesConfig: options.config !== false,
+      // A variable, since the same manifest must also run releases that would refuse an option.
+      isInitContainer: environment("FLANNELETTE_INIT_CONTAINER") === "1",
       subnetEnv: staticSubnetEnv(options.subnet ?? [], options.network ?? [], options.mtu),
     });
   })

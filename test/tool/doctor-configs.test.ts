@@ -291,12 +291,14 @@ test("plugins in several directories, of which install uses the first", async ()
   expect(node.list("/opt/more")).toEqual(["loopback", "portmap"]);
 });
 
-test("install warns when its config displaces one that works", async () => {
+test("install displaces a config that works only with --subnet, and then warns", async () => {
   const node = await stockNode();
   node.remove(CONFLIST);
   node.write(`${CONF_DIR}/87-podman.conf`, BRIDGE);
   expect(idsOf(toolJson(node, "install", "--dry-run"))).toEqual([]);
   node.installUpstream("bridge");
   const warning = { severity: "warning", id: "config-displaced", evidence: expect.stringContaining("87-podman.conf") };
-  expect(toolJson(node, "install")).toMatchObject({ status: 0, findings: [warning] });
+  expect(idsOf(toolJson(node, "install"))).toEqual(["config-not-written"]);
+  const report = toolJson(node, "install", "--subnet", "10.244.7.0/24", "--network", "10.244.0.0/16");
+  expect(report).toMatchObject({ status: 0, findings: [warning, { id: "no-overlay" }] });
 });

@@ -54,8 +54,8 @@ test("it keeps the plugin that it replaces without running it, and writes the st
     { action: "install", path: FLANNEL },
     { action: "install", path: `${CNI_PATH}/loopback` },
     { action: "install", path: `${CNI_PATH}/bandwidth` },
-    { action: "install", path: `${CNI_PATH}/flannelette` },
     { action: "write", path: CONFLIST },
+    { action: "install", path: `${CNI_PATH}/flannelette` },
   ]);
   expect(isOurPlugin(node)).toBe(true);
   expect(node.read(KEPT)).toBe(foreignPlugin());
@@ -124,11 +124,9 @@ test.for([
   expect([node.list(CONF_DIR), node.read(`${CONF_DIR}/${name}`)]).toEqual([[name], text]);
 });
 
-test("it warns of a file that would win, in a dry run too, and of one that would lose", async () => {
+test("it warns of a file that would win, in a dry run too", async () => {
   const node = await upstreamNode();
   const bridge = '{"cniVersion": "1.0.0", "name": "other", "type": "bridge"}';
-  node.write(`${CONF_DIR}/87-podman.conf`, bridge);
-  expect(idsOf(toolJson(node, "install", "--dry-run"))).toEqual(["config-displaced"]);
   node.write(`${CONF_DIR}/10-bridge.conf`, bridge);
   const warned = { status: 0, findings: [{ severity: "warning", id: "config-shadowed" }] };
   expect(toolJson(node, "install", "--dry-run")).toMatchObject(warned);
@@ -209,9 +207,18 @@ test("uninstall leaves a plugin that has been copied back", async () => {
   expect(node.read(FLANNEL)).toBe(foreignPlugin("2"));
 });
 
-test("with no earlier plugin, uninstall removes ours and warns", async () => {
+test("with no earlier plugin, uninstall removes ours, and the config that install wrote", async () => {
   const node = await bareNode();
   node.must([TOOL, "install"]);
+  const planned = toolJson(node, "uninstall", "--dry-run");
+  expect(toolJson(node, "uninstall")).toEqual({ ...planned, dryRun: false, status: 0, findings: [] });
+  expect([node.list(CNI_PATH), node.list(CONF_DIR)]).toEqual([[], []]);
+});
+
+test("with no earlier plugin, uninstall leaves a config that someone has edited, and warns", async () => {
+  const node = await bareNode();
+  node.must([TOOL, "install"]);
+  node.write(CONFLIST, node.read(CONFLIST).replace("0.3.1", "1.0.0"));
   expect(toolJson(node, "uninstall")).toMatchObject({ status: 0, findings: [{ id: "plugin-missing" }] });
   expect([node.list(CNI_PATH), node.exists(CONFLIST)]).toEqual([[], true]);
 });

@@ -6,8 +6,10 @@ import { baseName, parentOf, realPath, statusIfPresent } from "../../sys/files.t
 import { VERSION } from "../../version.ts";
 import { absolutePath } from "../install/atomic-files.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
+import { installPluginsThatFit } from "../install/init-container.ts";
 import { Plan } from "../install/plan.ts";
-import { planBinaries, pluginBesideTool } from "../install/plugins.ts";
+import { installTool, pluginBesideTool } from "../install/plugins.ts";
+import { Findings } from "../report/findings.ts";
 import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report, UsageError } from "../report/report.ts";
 import { reasonOf } from "../report/wording.ts";
 
@@ -54,11 +56,14 @@ function installInto(report: Report, binDir: string): void {
   if (!isDirectory(binDir)) throw new Error(`${binDir} is not a directory: mount the node's plugin directory there`);
   exclusively(binDir, false, () => {
     const plan = new Plan();
+    const findings = new Findings();
     planSweep(plan, binDir);
     // No gap is filled. Going back to upstream's image overwrites only flannel, and must leave no plugin of ours in use.
-    planBinaries(plan, binDir, []);
-    plan.carryOut(report, false);
-    if (plan.isEmpty()) report.say(`flannelette ${VERSION} is already installed in ${binDir}`);
+    installPluginsThatFit(plan, report, findings, binDir, []);
+    installTool(plan, report, findings, binDir, false);
+    if (plan.isEmpty() && findings.list.length === 0)
+      report.say(`flannelette ${VERSION} is already installed in ${binDir}`);
+    findings.addTo(report);
   });
 }
 

@@ -9,8 +9,9 @@ import { checkNatExemptions } from "../checks/nat-exemptions.ts";
 import { nameExists } from "../install/atomic-files.ts";
 import { planConfigs, type PlannedConfigs } from "../install/config.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
+import { installPluginsThatFit } from "../install/init-container.ts";
 import { Plan } from "../install/plan.ts";
-import { absentNames, planBinaries } from "../install/plugins.ts";
+import { absentNames, installTool, planPlugins } from "../install/plugins.ts";
 import { type ConfigFile, readConfDir, withDelegates } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
 import { HostSnapshot } from "../node/host.ts";
@@ -24,6 +25,8 @@ export interface InstallRequest {
   /** The plugins to replace, besides those that every install does. */
   readonly names: readonly string[];
   readonly writesConfig: boolean;
+  /** Whether flanneld waits for this install to succeed. */
+  readonly isInitContainer: boolean;
   /** The text of a static subnet.env. */
   readonly subnetEnv: string | undefined;
 }
@@ -71,15 +74,20 @@ function warnOfNoOverlay(findings: Findings, env: SubnetEnv): void {
   );
 }
 
-function planInstall(directories: Directories, request: InstallRequest, findings: Findings): Plan {
-  const plan = new Plan();
-  planSweep(plan, directories.bin);
-  planBinaries(plan, directories.bin, [...request.names, ...absentNames(directories)]);
+function namesToInstall(directories: Directories, request: InstallRequest): string[] {
+  return [...request.names, ...absentNames(directories)];
+}
+
+function planAndCheckConfigs(plan: Plan, directories: Directories, request: InstallRequest, findings: Findings): void {
   const { files, env } = planConfigDirectory(plan, directories, request, findings);
   // Without a flannel config, the one that is to come decides what wins.
   if (withDelegates(files).some((file) => file.isFlannel())) warnOfConfigs(findings, files, env);
   if (env !== undefined) warnOfNoOverlay(findings, env);
-  return plan;
+}
+
+function planInstall(plan: Plan, directories: Directories, request: InstallRequest, findings: Findings): void {
+  planPlugins(plan, directories.bin, namesToInstall(directories, request));
+  planAndCheckConfigs(plan, directories, request, findings);
 }
 
 export function install(report: Report, directories: Directories, request: InstallRequest): void {
@@ -88,14 +96,21 @@ export function install(report: Report, directories: Directories, request: Insta
   }
   if (!request.isDryRun && !nameExists(directories.bin)) {
     // The lock needs the directory. Planning first keeps an install that is refused from making it.
-    planInstall(directories, request, new Findings());
+    planInstall(new Plan(), directories, request, new Findings());
     makeDirectories(directories.bin, 0o755);
   }
   exclusively(directories.bin, request.isDryRun, () => {
     const findings = new Findings();
-    const plan = planInstall(directories, request, findings);
+    const plan = new Plan();
+    planSweep(plan, directories.bin);
+    if (request.isInitContainer && !request.isDryRun) {
+      installPluginsThatFit(plan, report, findings, directories.bin, namesToInstall(directories, request));
+      planAndCheckConfigs(plan, directories, request, findings);
+    } else planInstall(plan, directories, request, findings);
     plan.carryOut(report, request.isDryRun);
-    if (plan.isEmpty()) report.say(`flannelette ${VERSION} is already installed in ${directories.bin}`);
+    installTool(plan, report, findings, directories.bin, request.isDryRun);
+    if (plan.isEmpty() && !findings.has("plugin-not-installed"))
+      report.say(`flannelette ${VERSION} is already installed in ${directories.bin}`);
     findings.addTo(report);
   });
 }

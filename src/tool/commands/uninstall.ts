@@ -5,11 +5,12 @@ import { PLUGINS } from "../../plugins/registry.ts";
 import { TABLE_NAME } from "../../rules/own-table.ts";
 import { EACCES, EPERM, errnoOf } from "../../sys/errno.ts";
 import { nameExists } from "../install/atomic-files.ts";
+import { planStockRemoval } from "../install/config.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
 import { handOverHostPorts, warnOfOrphanedHostPorts } from "../install/handover.ts";
 import { Plan } from "../install/plan.ts";
 import { Remains } from "../install/remains.ts";
-import { hasSuccessor, planRestore } from "../install/restore.ts";
+import { canRun, hasSuccessor, planRestore } from "../install/restore.ts";
 import { isOursAt, TOOL } from "../node/binaries.ts";
 import { readConfDir, typeOf } from "../node/conf-dir.ts";
 import type { Directories } from "../node/directories.ts";
@@ -29,25 +30,30 @@ function warnOfMissing(findings: Findings, binDir: string): void {
   );
 }
 
-/** The chained plugins that the network would stop working without, once another flannel is back. */
-function namesInUse(directories: Directories): string[] {
-  if (!hasSuccessor(`${directories.bin}/${FLANNEL}`)) return [];
+/** Whether a flannel plugin stays, in any of the runtime's directories. */
+function keepsFlannel(directories: Directories): boolean {
+  const others = directories.bins.slice(1);
+  return hasSuccessor(`${directories.bin}/${FLANNEL}`) || others.some((bin) => canRun(`${bin}/${FLANNEL}`));
+}
+
+/** The plugins that the configs which can still work would stop working without. */
+function namesInUse(directories: Directories, removed: readonly string[]): string[] {
   const entries = readConfDir(directories.conf)
-    .filter((file) => file.isFlannel())
+    .filter((file) => !removed.includes(file.path) && (!file.isFlannel() || keepsFlannel(directories)))
     .flatMap((file) => file.entries());
   return entries.map((entry) => typeOf(entry));
 }
 
-function planNames(plan: Plan, directories: Directories, findings: Findings): void {
+function planNames(plan: Plan, directories: Directories, removed: readonly string[], findings: Findings): void {
   // flannel comes last, since upstream's runs other plugins.
   for (const { name, installation } of PLUGINS.slice().reverse()) {
     const path = `${directories.bin}/${name}`;
     const isIrreplaceable = installation === "where-absent" && !hasSuccessor(path) && isOursAt(path);
-    if (isIrreplaceable && namesInUse(directories).includes(name)) {
+    if (isIrreplaceable && namesInUse(directories, removed).includes(name)) {
       findings.warning(
         "plugin-kept",
         `our ${name} stays, because pods could not start without it`,
-        `the flannel config names it, and ${path} replaced nothing`,
+        `a config names it, and ${path} replaced nothing`,
         `put upstream's ${name} in its place, and run uninstall again`,
       );
     } else planRestore(plan, path);
@@ -67,11 +73,18 @@ function isStillInUse(directories: Directories, findings: Findings): boolean {
   return directories.bins.slice(1).some((bin) => PLUGINS.some((plugin) => isOursAt(`${bin}/${plugin.name}`)));
 }
 
-function sayRemains(report: Report, directories: Directories, findings: Findings, wasInstalled: boolean): void {
+function sayRemains(
+  report: Report,
+  directories: Directories,
+  findings: Findings,
+  wasInstalled: boolean,
+  removed: readonly string[],
+): void {
   const remains = new Remains();
   findings.attempt("what remains on disk", () => {
     remains.find(directories, wasInstalled, isStillInUse(directories, findings));
   });
+  remains.omit(removed);
   remains.addTo(report);
 }
 
@@ -81,8 +94,11 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   const binDir = directories.bin;
   const tool = `${binDir}/${TOOL}`;
   planSweep(plan, binDir);
-  planNames(plan, directories, findings);
-  if (!plan.isEmpty() || isOursAt(tool)) warnOfMissing(findings, binDir);
+  // The config goes first, so that the runtime never has it without its plugin.
+  const isInstalled = isOursAt(`${binDir}/${FLANNEL}`) || isOursAt(tool);
+  const removed: string[] = isInstalled ? planStockRemoval(plan, directories, keepsFlannel(directories)) : [];
+  planNames(plan, directories, removed, findings);
+  if (removed.length === 0 && (!plan.isEmpty() || isOursAt(tool))) warnOfMissing(findings, binDir);
   const portmap = `${binDir}/${PORTMAP}`;
   const hasUpstreamPortmap = hasSuccessor(portmap);
   const hadOurPortmap = isOursAt(portmap) || nameExists(keptPath(portmap));
@@ -107,7 +123,7 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   report.set("cleanUp", jsonStrings(cleanUp));
   if (!plan.isEmpty()) sayCleanUp(report, cleanUp);
   else if (isFinished) report.say(`flannelette is not installed in ${binDir}`);
-  sayRemains(report, directories, findings, !plan.isEmpty());
+  sayRemains(report, directories, findings, !plan.isEmpty(), removed);
   findings.addTo(report);
 }
 

@@ -1,7 +1,9 @@
-// install's changes to the config directory.
+// What install changes in the config directory, and what uninstall takes back.
 import { FLANNEL, PORTMAP } from "../../cni/plugin-names.ts";
+import { DEFAULT_LEASE_ROOT } from "../../ipam/store/lease-files.ts";
 import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
 import { indentedJson } from "../../json/write.ts";
+import { DEFAULT_SUBNET_FILE } from "../../plugins/flannel/config.ts";
 import { parseSubnetEnv, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
 import { messageOf } from "../../sys/errno.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
@@ -18,6 +20,7 @@ import type { Plan } from "./plan.ts";
 import { STATIC_SUBNET_FILE } from "./static-subnet.ts";
 
 const STOCK_NAME = "10-flannel.conflist";
+const STOCK_NETWORK = "cbr0";
 
 /** The directory as it will be once the plan is carried out. */
 export interface PlannedConfigs {
@@ -37,7 +40,7 @@ function stockConfig(subnetFile: string, withPortmap: boolean): Buffer {
     .add("type", jsonString(PORTMAP))
     .add("capabilities", jsonObject().add("portMappings", jsonBoolean(true)));
   const list = jsonObject()
-    .add("name", jsonString("cbr0"))
+    .add("name", jsonString(STOCK_NETWORK))
     .add("cniVersion", jsonString("0.3.1"))
     .add("plugins", jsonList(withPortmap ? [flannel, portmap] : [flannel]));
   return Buffer.from(`${indentedJson(list)}\n`);
@@ -45,7 +48,6 @@ function stockConfig(subnetFile: string, withPortmap: boolean): Buffer {
 
 function planStockConfig(plan: Plan, directories: Directories, subnetFile: string, findings: Findings): ConfigFile {
   const path = `${directories.conf}/${STOCK_NAME}`;
-  if (nameExists(path)) throw new Error(`${path} exists, but has no plugin of type flannel: correct or remove it`);
   // A list that names a missing plugin would fail every pod. Where the name is free, this install adds ours.
   const hasPortmap =
     findProgram(PORTMAP, directories.bins) !== undefined || !nameExists(`${directories.bin}/${PORTMAP}`);
@@ -65,16 +67,46 @@ function planStockConfig(plan: Plan, directories: Directories, subnetFile: strin
 }
 
 /** Nothing is lost with a config that the runtime could not have used. */
-function warnIfDisplaced(findings: Findings, directories: Directories, earlier: ConfigFile, own: ConfigFile): void {
+function works(directories: Directories, file: ConfigFile): boolean {
   const flaws = new Findings();
-  checkConfigFile(flaws, earlier);
-  checkPluginsExist(flaws, directories, earlier, undefined);
-  if (flaws.of("problem").length > 0) return;
+  checkConfigFile(flaws, file);
+  checkPluginsExist(flaws, directories, file, undefined);
+  return flaws.of("problem").length === 0;
+}
+
+/** Returns the configs that the runtime would pass over for the stock one. */
+function configsBehindStock(files: readonly ConfigFile[]): ConfigFile[] {
+  return files.filter((file) => Buffer.compare(Buffer.from(file.name), Buffer.from(STOCK_NAME)) > 0);
+}
+
+function warnOfDisplaced(findings: Findings, earlier: ConfigFile, own: ConfigFile): void {
   findings.warning(
     "config-displaced",
     `${own.name} takes over from ${earlier.name}, which works`,
     `the runtime uses only the first config, and ${own.name} sorts before ${earlier.path}`,
     `recreate the running pods, so that they get flannel's network; or, to stay with ${earlier.name}, remove ${own.path} and install with --no-config`,
+  );
+}
+
+/**
+ * Says why the stock config must not be written unasked beside these others, or returns "". It could take the node's
+ * containers from a network that works, or give them one that cannot start.
+ */
+function objectionToStock(directories: Directories, files: readonly ConfigFile[]): string {
+  const displaced = configsBehindStock(files).find((file) => works(directories, file));
+  if (displaced !== undefined) return `${STOCK_NAME} would sort before ${displaced.path}, which works`;
+  const first = files.at(0);
+  if (first === undefined || nameExists(DEFAULT_SUBNET_FILE)) return "";
+  return `the node has ${first.path}, and no ${DEFAULT_SUBNET_FILE}, without which flannel starts no container`;
+}
+
+function warnOfNoConfig(findings: Findings, directories: Directories, objection: string): void {
+  const fix = `to switch the node to flannel, move the other configs out of ${directories.conf} and install again; without flanneld, install with --subnet`;
+  findings.warning(
+    "config-not-written",
+    "no flannel config was written, so the node keeps its network",
+    objection,
+    fix,
   );
 }
 
@@ -120,9 +152,41 @@ export function planConfigs(
     if (env !== undefined) planEdit(plan, existing, subnetFile);
     return { files, env };
   }
+  const path = `${directories.conf}/${STOCK_NAME}`;
+  if (nameExists(path)) throw new Error(`${path} exists, but has no plugin of type flannel: correct or remove it`);
+  // --subnet asks for flannel's network, and gives it all that it needs.
+  const objection = env !== undefined ? "" : objectionToStock(directories, files);
+  if (objection !== "") {
+    warnOfNoConfig(findings, directories, objection);
+    return { files, env };
+  }
   const own = planStockConfig(plan, directories, subnetFile, findings);
   const planned = inRuntimeOrder([own, ...files]);
   const winner = files.at(0);
-  if (winner !== undefined && planned.at(0)?.path === own.path) warnIfDisplaced(findings, directories, winner, own);
+  if (winner !== undefined && planned.at(0)?.path === own.path && works(directories, winner))
+    warnOfDisplaced(findings, winner, own);
   return { files: planned, env };
+}
+
+/** Whether flannel has never started a pod with the stock config, and cannot now. */
+function hasNeverWorked(subnetFile: string): boolean {
+  return !nameExists(subnetFile || DEFAULT_SUBNET_FILE) && !nameExists(`${DEFAULT_LEASE_ROOT}/${STOCK_NETWORK}`);
+}
+
+/**
+ * For uninstall: plans the removal of the config that install wrote, if nobody has changed it and no container could
+ * start with it. `keepsFlannel` is whether a flannel plugin stays. Returns the paths that go.
+ */
+export function planStockRemoval(plan: Plan, directories: Directories, keepsFlannel: boolean): string[] {
+  const files = readConfDir(directories.conf);
+  const own = files.find((file) => file.name === STOCK_NAME);
+  if (own === undefined) return [];
+  const subnetFile = ["", `${directories.conf}/${STATIC_SUBNET_FILE}`].find(
+    (path) => own.bytes.equals(stockConfig(path, true)) || own.bytes.equals(stockConfig(path, false)),
+  );
+  if (subnetFile === undefined) return [];
+  if (keepsFlannel && !(configsBehindStock(files).length > 0 && hasNeverWorked(subnetFile))) return [];
+  const paths = [own.path, subnetFile].filter((path) => path !== "" && nameExists(path));
+  for (const path of paths) plan.remove(path, "install wrote it, and no container could start with it");
+  return paths;
 }

@@ -20,7 +20,7 @@ function pastTense(action: Action): string {
 }
 
 export class Plan {
-  readonly #changes: Change[] = [];
+  #changes: Change[] = [];
   readonly #made = jsonList([]);
   #isReported = false;
 
@@ -38,6 +38,11 @@ export class Plan {
 
   isEmpty(): boolean {
     return this.#changes.length === 0;
+  }
+
+  /** Forgets the changes that have not been made, so that the plan can go on after a failure. */
+  dropPending(): void {
+    this.#changes = this.#changes.slice(0, this.#made.items.length);
   }
 
   /** Makes the changes that have not been made yet. After a failure, the report holds those that were. */

@@ -7,7 +7,9 @@ import { executablePath } from "../../sys/outside-text.ts";
 import { VERSION } from "../../version.ts";
 import { isOurs, isOursAt, readBinary, TOOL } from "../node/binaries.ts";
 import type { Directories } from "../node/directories.ts";
-import { UsageError } from "../report/report.ts";
+import type { Findings } from "../report/findings.ts";
+import { type Report, UsageError } from "../report/report.ts";
+import { reasonOf } from "../report/wording.ts";
 import { absolutePath, isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "./atomic-files.ts";
 import type { Plan } from "./plan.ts";
 
@@ -39,7 +41,7 @@ export function pluginBesideTool(): string {
   return absolutePath(`${parentOf(executablePath())}/${FLANNEL}`);
 }
 
-function readOwnPlugin(): Buffer {
+export function readOwnPlugin(): Buffer {
   const path = pluginBesideTool();
   const plugin = readBinary(path);
   if (isOurs(plugin)) return plugin;
@@ -69,7 +71,7 @@ function isWorthKeeping(path: string): boolean {
  * Only another's plugin is ever kept, and the latest replaces any kept before.
  * Each name gets a file of its own: through a link, a `cp` of upstream's flannel would replace bridge as well.
  */
-function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
+export function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
   if (isWorthKeeping(path)) {
     plan.add("keep", keptPath(path), "the plugin that was there", () => {
       keepAs(path, keptPath(path));
@@ -78,13 +80,28 @@ function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
   planCopy(plan, path, plugin);
 }
 
-/** Puts the plugin in place as flannel and under `names`, and the tool beside it. */
-export function planBinaries(plan: Plan, binDir: string, names: readonly string[]): void {
+/** Returns the paths that get the plugin: flannel's, those of `names`, and those that are ours already. */
+export function pluginPaths(binDir: string, names: readonly string[]): string[] {
+  // A name that an earlier install added must not stay behind at the old version.
+  return PLUGINS.filter(
+    ({ name, installation }) => installation === "always" || names.includes(name) || isOursAt(`${binDir}/${name}`),
+  ).map((plugin) => `${binDir}/${plugin.name}`);
+}
+
+export function planPlugins(plan: Plan, binDir: string, names: readonly string[]): void {
   const binary = readOwnPlugin();
-  for (const { name, installation } of PLUGINS) {
-    const path = `${binDir}/${name}`;
-    // A name that an earlier install added must not stay behind at the old version.
-    if (installation === "always" || names.includes(name) || isOursAt(path)) planPlugin(plan, path, binary);
+  for (const path of pluginPaths(binDir, names)) planPlugin(plan, path, binary);
+}
+
+/** Pods do not need the tool, so it comes after all other changes, and a failure is only a warning. */
+export function installTool(plan: Plan, report: Report, findings: Findings, binDir: string, isDryRun: boolean): void {
+  const path = `${binDir}/${TOOL}`;
+  try {
+    planCopy(plan, path, readBinary(executablePath()));
+    plan.carryOut(report, isDryRun);
+  } catch (error) {
+    plan.dropPending();
+    const fix = "pods do not need it; to have it there, remove that cause and install again";
+    findings.warning("tool-not-installed", `the tool could not be copied to ${path}`, reasonOf(error), fix);
   }
-  planCopy(plan, `${binDir}/${TOOL}`, readBinary(executablePath()));
 }

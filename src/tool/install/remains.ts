@@ -37,7 +37,7 @@ interface Remnant {
 }
 
 export class Remains {
-  readonly #list: Remnant[] = [];
+  #list: Remnant[] = [];
 
   /** Only what is there. A relative path in a config depends on the runtime's working directory, which we cannot know. */
   #add(remover: string, path: string, description: string, safety: Safety): void {
@@ -93,6 +93,11 @@ export class Remains {
     if (!wasInstalled && this.#list.length === 0) return;
     for (const file of files) if (file.isFlannel()) this.#add("rm", file.path, "the config", "after-flannel");
     for (const network of networks) this.#addSharedFiles(network);
+  }
+
+  /** Leaves out the files that a dry run has only planned to remove. */
+  omit(paths: readonly string[]): void {
+    this.#list = this.#list.filter((remnant) => !paths.includes(remnant.path));
   }
 
   addTo(report: Report): void {
