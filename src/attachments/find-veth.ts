@@ -12,6 +12,7 @@ import { listAddresses } from "../netlink/route/address.ts";
 import { type Link, linkByIndex, linkByName } from "../netlink/route/link.ts";
 import { SystemError } from "../sys/errno.ts";
 import { bootId, type Namespace, openNamespace, ownNamespaceInode } from "../sys/namespace.ts";
+import { cachedHostLinkNames } from "./cached-result.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { hostEndOf, routeSocketIn } from "./pod-namespace.ts";
@@ -91,7 +92,10 @@ export function findThroughNamespace(host: HostNetwork, owner: Attachment, netns
   return findIn(host, owner, namespace);
 }
 
-/** The owner's veth, going by its record or, for a lease that upstream wrote, by who holds the address. */
+/**
+ * Finds the owner's veth by its record or, for a lease that upstream wrote, by the runtime's cached result. Holding the
+ * leased address is no proof by itself: after a wipe or a restored backup, the holder may be another pod.
+ */
 export function findThroughLeases(
   host: HostNetwork,
   store: LeaseStore,
@@ -118,7 +122,7 @@ export function findThroughLeases(
 
   const own = inventory().vethOf(owner, 0);
   if (own !== undefined) return own.link;
+  const reported = cachedHostLinkNames(owner);
   const foreignPorts = inventory().foreignPortsOn(host.bridge);
-  const holders = foreignPorts.filter((port) => showsOnlyOwner(port.addresses));
-  return holders.length === 1 ? holders[0]?.link : undefined;
+  return foreignPorts.find((port) => reported.includes(port.link.name) && showsOnlyOwner(port.addresses))?.link;
 }

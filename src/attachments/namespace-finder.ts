@@ -16,9 +16,13 @@ function namespacePaths(): string[] {
   return [...mounted, ...processes.map((pid) => `/proc/${pid}/ns/net`)];
 }
 
+export function meansOutOfReach(errno: number): boolean {
+  return [ENOENT, ENOTDIR, ESRCH, EINVAL, EACCES, EPERM].includes(errno);
+}
+
 /** Whether a namespace could not be entered because it has ended or is not ours to enter. Any other failure is passing. */
 export function isOutOfReach(error: unknown): boolean {
-  return [ENOENT, ENOTDIR, ESRCH, EINVAL, EACCES, EPERM].includes(errnoOf(error));
+  return meansOutOfReach(errnoOf(error));
 }
 
 export class NamespaceFinder {

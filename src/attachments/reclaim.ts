@@ -2,7 +2,6 @@
 // Their leases hold their addresses until then.
 import { type Attachment, attachmentKey, distinctAttachments, sameAttachment } from "../cni/attachment.ts";
 import { bestEffort } from "../cni/steps.ts";
-import { recordedVethState } from "../ipam/liveness.ts";
 import type { Lease, LeaseFiles } from "../ipam/store/lease-files.ts";
 import { readRecord, recordedOwners } from "../ipam/store/records.ts";
 import type { LeaseStore } from "../ipam/store/store.ts";
@@ -111,13 +110,15 @@ export function describeDoubt(
 }
 
 /** Owners that have a record and no lease, and whose veth is gone. */
-function findLeaseless(store: LeaseStore): Attachment[] {
-  return recordedOwners(store.files).filter((owner) => {
-    if (store.leasesOf(owner).length > 0) return false;
-    const inUse = store.addressesInUse();
+function findLeaseless(host: HostNetwork, store: LeaseStore): Attachment[] {
+  const leaseless = recordedOwners(store.files).filter((owner) => store.leasesOf(owner).length === 0);
+  if (leaseless.length === 0) return leaseless;
+  const inUse = store.addressesInUse();
+  const judge = host.judge(store.files, inUse);
+  return leaseless.filter((owner) => {
     const record = readRecord(store.files, owner);
     if (record === undefined) return inUse.isComplete && !inUse.hasVeth(owner, 0);
-    return record.kind === "bridge" && recordedVethState(record, inUse) === "dead";
+    return record.kind === "bridge" && judge.recordedVethState(record) === "dead";
   });
 }
 
@@ -130,7 +131,7 @@ export function removeLeaselessOwners(host: HostNetwork): void {
   bestEffort("remove what deleted pods left", () => {
     const found: Remains[] = [];
     host.withLeasesForCleanup((store) => {
-      const pods = findLeaseless(store).map((owner) => deadPod(host, owner, [], true));
+      const pods = findLeaseless(host, store).map((owner) => deadPod(host, owner, [], true));
       if (pods.length > 0) found.push(remainsOfDead(store.files, pods));
     });
     for (const remains of found) teardown(host, remains);

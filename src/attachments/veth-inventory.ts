@@ -6,6 +6,7 @@ import type { Prefix } from "../ip/prefix.ts";
 import type { AddressesInUse, ForeignPort, HeldAddress } from "../ipam/addresses-in-use.ts";
 import { type Link, linkByIndex, listLinks } from "../netlink/route/link.ts";
 import type { Netlink } from "../netlink/socket.ts";
+import { isFromBeforeRestart, isSharedWithAnotherHost } from "./other-hosts.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { parseAlias, type VethAlias } from "./veth-alias.ts";
 import { findVethOf, isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
@@ -119,13 +120,16 @@ export class VethInventory {
       }
     }
     const foreignPorts = this.foreignPortsOn(bridge).map((port): ForeignPort => ({ addresses: addressesHeldBy(port) }));
+    const hasBridge = this.links.some((link) => link.name === bridge && link.kind === "bridge");
     return {
       isComplete: this.isComplete,
       held,
       foreignPorts,
       hasVeth: (owner, recordedIndex) => this.vethOf(owner, recordedIndex) !== undefined,
       isVethGone: (owner, recordedIndex) => this.#isVethGone(owner, recordedIndex),
-      hasBridge: this.links.some((link) => link.name === bridge && link.kind === "bridge"),
+      hasBridge,
+      isSharedWithAnotherHost: (leaseDirectory) => isSharedWithAnotherHost(leaseDirectory, bridge),
+      isFromBeforeRestart: (namespace, hostName) => hasBridge && isFromBeforeRestart(namespace, hostName, bridge),
     };
   }
 }

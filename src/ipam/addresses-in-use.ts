@@ -24,6 +24,10 @@ export interface AddressesInUse {
   readonly isVethGone: (owner: Attachment, recordedIndex: number) => boolean;
   /** Whether the network's bridge exists in the namespace that was looked at. */
   readonly hasBridge: boolean;
+  /** Whether another namespace that can be seen has the bridge too, and uses this lease directory. */
+  readonly isSharedWithAnotherHost: (leaseDirectory: string) => boolean;
+  /** Whether a host namespace of this boot, with the host name in its records, was this node's before it restarted. */
+  readonly isFromBeforeRestart: (namespace: number, hostName: string) => boolean;
 }
 
 function nothingSeen(isComplete: boolean): AddressesInUse {
@@ -34,6 +38,8 @@ function nothingSeen(isComplete: boolean): AddressesInUse {
     hasVeth: (_owner, _recordedIndex) => false,
     isVethGone: (_owner, _recordedIndex) => false,
     hasBridge: isComplete,
+    isSharedWithAnotherHost: (_leaseDirectory) => false,
+    isFromBeforeRestart: (_namespace, _hostName) => false,
   };
 }
 

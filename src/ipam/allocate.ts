@@ -11,6 +11,13 @@ import type { Lease } from "./store/lease-files.ts";
 import type { WrittenLease } from "./store/records.ts";
 import type { LeaseStore } from "./store/store.ts";
 
+/** Keeps addresses from the node's other networks, which have leases and locks of their own. */
+export interface Reservations {
+  /** Returns false if a pod of another network has the address. */
+  readonly reserve: (address: Prefix) => boolean;
+  readonly releaseAll: () => void;
+}
+
 export interface AllocationRequest {
   readonly owner: Attachment;
   readonly sets: readonly RangeSet[];
@@ -150,11 +157,16 @@ export function releaseAllocation(store: LeaseStore, owner: Attachment, allocati
 }
 
 /** Returns false if one of the addresses turns out to be taken. The index knows that afterwards. */
-function writeLeases(store: LeaseStore, owner: Attachment, allocation: Allocation): boolean {
+function writeLeases(
+  store: LeaseStore,
+  owner: Attachment,
+  allocation: Allocation,
+  reservations: Reservations,
+): boolean {
   for (const ip of allocation.ips) {
     const address = ip.address.address;
     const context = `failed to allocate for range ${allocation.written.length}`;
-    const identity = withContext(context, () => store.create(ip.address, owner));
+    const identity = withContext(context, () => store.create(ip.address, owner, reservations.reserve));
     if (identity === "") return false;
     allocation.written.push({ address, identity });
   }
@@ -163,22 +175,29 @@ function writeLeases(store: LeaseStore, owner: Attachment, allocation: Allocatio
 }
 
 /** Leases an address from every set, or from none. `earlier` is what `earlierLeasesOf` gave. */
-export function allocate(store: LeaseStore, request: AllocationRequest, earlier: readonly Lease[]): Allocation {
+export function allocate(
+  store: LeaseStore,
+  request: AllocationRequest,
+  earlier: readonly Lease[],
+  reservations: Reservations,
+): Allocation {
   for (;;) {
     const allocation = choose(store, request, earlier);
     let isSettled = allocation.obstacle !== undefined;
     try {
-      if (!isSettled) isSettled = writeLeases(store, request.owner, allocation);
+      if (!isSettled) isSettled = writeLeases(store, request.owner, allocation, reservations);
     } finally {
       if (!isSettled) releaseAllocation(store, request.owner, allocation);
     }
     if (isSettled) return allocation;
+    reservations.releaseAll();
   }
 }
 
-/** For a caller that takes no lease back: an obstacle is thrown. */
+/** For a caller that takes no lease back, and has no veth to reserve addresses on. An obstacle is thrown. */
 export function allocateOrRefuse(store: LeaseStore, request: AllocationRequest): Allocation {
-  const allocation = allocate(store, request, earlierLeasesOf(store, request.owner));
+  const none: Reservations = { reserve: (_address) => true, releaseAll: () => {} };
+  const allocation = allocate(store, request, earlierLeasesOf(store, request.owner), none);
   const obstacle = allocation.obstacle;
   if (obstacle !== undefined) throw giveUp(store, allocation, obstacle, undefined);
   return allocation;

@@ -31,26 +31,17 @@ export function recordMatches(files: LeaseFiles, record: AttachmentRecord, addre
   return record.leases.some((lease) => lease.address.equals(address) && lease.identity === files.identity(address));
 }
 
-function isFromAnotherNamespace(record: AttachmentRecord | undefined): boolean {
-  return record !== undefined && record.bootId === bootId() && record.hostNamespace !== ownNamespaceInode();
-}
-
-/** What became of the veth in a record. It cannot be seen from another host namespace. */
-export function recordedVethState(record: AttachmentRecord, inUse: AddressesInUse): LeaseState {
-  if (isFromAnotherNamespace(record)) return "unknown";
-  const index = record.bootId === bootId() ? record.vethIndex : 0;
-  if (inUse.hasVeth(record.owner, index)) return "live";
-  return inUse.isComplete || inUse.isVethGone(record.owner, index) ? "dead" : "unknown";
-}
-
 export class Judge {
   readonly #files: LeaseFiles;
   readonly #inUse: AddressesInUse;
   readonly #isAttachedElsewhere: (owner: Attachment) => boolean;
   readonly #held = new Set<string>();
   readonly #everyPortIsExplained: boolean;
+  /** The host namespaces that this boot's records name, apart from those that the node had before a restart. */
   readonly #namespaces = new Set<number>();
+  readonly #earlierNamespaces = new Set<number>();
   #hasReadRecords = false;
+  #isShared: boolean | undefined;
 
   /** `isAttachedElsewhere` says that an owner was given to another delegate or bridge, where we do not look. */
   constructor(
@@ -66,15 +57,38 @@ export class Judge {
     this.#everyPortIsExplained = inUse.foreignPorts.every((port) => isExplained(port, files, sets));
   }
 
-  /** The host namespaces that this boot's records name. */
-  #recordedNamespaces(): Set<number> {
-    if (this.#hasReadRecords) return this.#namespaces;
+  #readNamespaces(): void {
+    if (this.#hasReadRecords) return;
+    // One record with a host name speaks for those that an earlier release wrote in the same namespace.
+    const hostNames = new Map<number, string>();
     for (const owner of recordedOwners(this.#files)) {
       const record = readRecord(this.#files, owner);
-      if (record !== undefined && record.bootId === bootId()) this.#namespaces.add(record.hostNamespace);
+      if (record === undefined || record.bootId !== bootId()) continue;
+      if (record.hostName !== "" || !hostNames.has(record.hostNamespace))
+        hostNames.set(record.hostNamespace, record.hostName);
+    }
+    for (const [namespace, hostName] of hostNames) {
+      if (namespace === ownNamespaceInode() || !this.#inUse.isFromBeforeRestart(namespace, hostName))
+        this.#namespaces.add(namespace);
+      else this.#earlierNamespaces.add(namespace);
     }
     this.#hasReadRecords = true;
-    return this.#namespaces;
+  }
+
+  /** Whether the record's pod was added in another host namespace that may still exist. */
+  #isOutOfSight(record: AttachmentRecord): boolean {
+    if (record.bootId !== bootId() || record.hostNamespace === ownNamespaceInode()) return false;
+    this.#readNamespaces();
+    return !this.#earlierNamespaces.has(record.hostNamespace);
+  }
+
+  /** What became of the veth in a record. */
+  recordedVethState(record: AttachmentRecord): LeaseState {
+    if (this.#isOutOfSight(record)) return "unknown";
+    const isFromHere = record.bootId === bootId() && record.hostNamespace === ownNamespaceInode();
+    const index = isFromHere ? record.vethIndex : 0;
+    if (this.#inUse.hasVeth(record.owner, index)) return "live";
+    return this.#inUse.isComplete || this.#inUse.isVethGone(record.owner, index) ? "dead" : "unknown";
   }
 
   /** A lease with no record of ours is dead only if nothing that we cannot see could hold it. */
@@ -82,12 +96,16 @@ export class Judge {
     if (!this.#inUse.isComplete) return PARTIAL_LOOK;
     if (this.#isAttachedElsewhere(owner)) return "the pod was given to another delegate or bridge";
     // From outside the node's network namespace, all of upstream's pods would look dead.
-    const namespaces = this.#recordedNamespaces();
+    this.#readNamespaces();
+    const namespaces = this.#namespaces;
     const isOnNode = namespaces.has(ownNamespaceInode());
     if (namespaces.size > (isOnNode ? 1 : 0)) return OTHER_NAMESPACE;
     if (!isOnNode && !this.#inUse.hasBridge && owner.containerId !== "") {
       return "the network's bridge does not exist here, so this may not be the node's network namespace";
     }
+    const isShared = this.#isShared ?? this.#inUse.isSharedWithAnotherHost(this.#files.path);
+    this.#isShared = isShared;
+    if (isShared) return OTHER_NAMESPACE;
     return this.#everyPortIsExplained
       ? undefined
       : "a port of the bridge shows no leased address, and may be the pod's";
@@ -100,9 +118,9 @@ export class Judge {
       return unsure("the lease was made under the name host-local, or by a later release");
     }
     if (record !== undefined && recordMatches(this.#files, record, lease.address)) {
-      const state = recordedVethState(record, this.#inUse);
+      const state = this.recordedVethState(record);
       if (state !== "unknown") return certainly(state);
-      return unsure(isFromAnotherNamespace(record) ? OTHER_NAMESPACE : PARTIAL_LOOK);
+      return unsure(this.#isOutOfSight(record) ? OTHER_NAMESPACE : PARTIAL_LOOK);
     }
     if (this.#inUse.hasVeth(lease.owner, 0)) return certainly("live");
     const doubt = this.#doubtWithoutRecord(lease.owner);

@@ -35,6 +35,7 @@ export interface Libc {
   readonly symlinkat: (target: Uint8Array, path: Uint8Array) => number;
   /** Sets errno to EINVAL without a system call. Returns false in a build whose runtime may change errno at any time. */
   readonly presetErrno: () => boolean;
+  readonly gethostname: (into: Uint8Array) => number;
   readonly dup2: (from: number, to: number) => number;
   /** The length is `flags`. */
   readonly memfdCreate: (name: Uint8Array) => number;

@@ -22,6 +22,7 @@ declare function cPwrite(fd: number, data: Uint8Array, position: number): number
 declare function cFtruncate(fd: number, size: number): number;
 declare function cSymlinkat(target: Uint8Array, path: Uint8Array): number;
 declare function cSysconf(name: number): number;
+declare function cGethostname(into: Uint8Array): number;
 declare function cDup2(from: number, to: number): number;
 declare function cMemfdCreate(name: Uint8Array): number;
 declare function cSnprintf(into: Uint8Array, format: Uint8Array): number;
@@ -97,6 +98,7 @@ export const libc: Libc = {
   ftruncate: (fd, size) => cFtruncate(fd, size),
   symlinkat: (target, path) => cSymlinkat(target, path),
   presetErrno: () => cSysconf(-1) < 0,
+  gethostname: (into) => cGethostname(into),
   dup2: (from, to) => cDup2(from, to),
   memfdCreate: (name) => cMemfdCreate(name),
   snprintf: (into, format) => cSnprintf(into, format),

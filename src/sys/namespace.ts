@@ -2,9 +2,12 @@ import { libc } from "#libc";
 import { checked, EINVAL, SystemError } from "./errno.ts";
 import { type File, type FileStatus, openFile } from "./file.ts";
 import { readText, statusIfPresent } from "./files.ts";
+import { decodeText } from "./outside-text.ts";
 
 const NS_GET_NSTYPE = 0xb703; // linux/nsfs.h
 const CLONE_NEWNET = 0x40000000; // linux/sched.h
+
+const HOST_NAME_MAX = 64;
 
 const OWN_NAMESPACE = "/proc/self/ns/net";
 
@@ -98,4 +101,10 @@ export function bootId(): string {
   const id = knownBootId ?? readText("/proc/sys/kernel/random/boot_id", 64).trim();
   knownBootId = id;
   return id;
+}
+
+/** Returns "" if the name cannot be read. */
+export function hostName(): string {
+  const name = Buffer.alloc(HOST_NAME_MAX + 1);
+  return libc.gethostname(name) < 0 ? "" : decodeText(name.subarray(0, name.indexOf(0)));
 }

@@ -21,7 +21,14 @@ import {
   type TestNode,
 } from "../support/index.ts";
 import { firewall } from "./support/snapshot.ts";
-import { chooseIptables, rendered, UPSTREAM, UPSTREAM_IS_CURRENT, UpstreamFlannel } from "./support/upstream.ts";
+import {
+  cacheResult,
+  chooseIptables,
+  rendered,
+  UPSTREAM,
+  UPSTREAM_IS_CURRENT,
+  UpstreamFlannel,
+} from "./support/upstream.ts";
 
 const SUBNETS = ["10.244.1.0/24", "fd00:10:244:1::/64"];
 
@@ -95,6 +102,7 @@ describe.for(SETUPS)("upstream's pod with $name", (setup) => {
       expect(holdings().rules.length > before.rules.length).toBe(Object.keys(setup.delegate).length > 0);
 
       node.check(pod, config, result, ours);
+      if (circumstance === "no namespace given") cacheResult(node, pod, result);
       if (circumstance === "its namespace gone") node.vanish(pod);
       if (circumstance === "no saved config") node.remove(`${SAVED_CONFIGS}/${pod.id}`);
       node.del(pod, config, { ...ours, netns: circumstance === "no namespace given" ? "" : pod.netns });

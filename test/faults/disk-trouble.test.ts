@@ -84,6 +84,33 @@ describe.for([STOCK, WITH_RULES, HOST_LOCAL])("$name", (setup) => {
       expect(footprint(node)).toEqual([]);
     });
 
+    test("the DEL after a refused ADD works, wherever the room ran out", async () => {
+      for (let spare = 0; ; spare++) {
+        const node = await nodeWithDisk(setup);
+        const pod = node.pod();
+        exhaust(node, spare);
+        const reply = node.cni("ADD", pod, config);
+        // Whatever the ADD has given back goes to someone else.
+        node.sh('cat /dev/zero >>"$1.0" || :; n=1; while true >"$1.$n"; do n=$((n + 1)); done', BALLAST);
+        node.del(pod, config);
+        node.sh('rm -rf "$1"*', BALLAST);
+        expect(footprint(node)).toEqual([]);
+        if (!reply.error) break;
+      }
+    });
+
+    test("DEL works, and can be repeated, when the lock file is gone", async () => {
+      const { node, pod, expectOnlyBystander } = await nodeWithBystander();
+      node.add(pod, config);
+      node.sh('find "$1" -name lock -delete', STATE_DIRECTORY);
+      exhaust(node);
+      node.del(node.pod(), config);
+      node.del(pod, config);
+      node.del(pod, config);
+      node.remove(BALLAST);
+      expectOnlyBystander("after DEL");
+    });
+
     test("CHECK works", async () => {
       const { node, pod } = await nodeWithBystander();
       const result = node.add(pod, config);
@@ -100,6 +127,16 @@ describe.for([STOCK, WITH_RULES, HOST_LOCAL])("$name", (setup) => {
       expectError(node.fails("ADD", pod, config), 5, "read-only file system", STATE_DIRECTORY);
       expectOnlyBystander("after the failed ADD");
       node.del(pod, config);
+    });
+
+    test("DEL with nothing to delete needs no lock file, and spares the container's other interface", async () => {
+      const { node, pod } = await nodeWithBystander();
+      const result = node.add(pod, config);
+      node.sh('find "$1" -name lock -delete', STATE_DIRECTORY);
+      remount(node, "ro");
+      node.del(pod, config, { ifname: "eth1" });
+      remount(node, "rw");
+      node.check(pod, config, result);
     });
 
     test("DEL reports the lease that it cannot free, and finishes once the disk is writable", async () => {

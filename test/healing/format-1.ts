@@ -46,6 +46,10 @@ export const record = ({ boot, hostNamespace, veth, files }) =>
   '{"version":1,"kind":"bridge","container":"3f1c9a7be2d04856","interface":"eth0","pod":"shop/web-0",' +
   `"boot":"${boot}","hostNamespace":${hostNamespace},"veth":${veth},"leases":` +
   `[{"address":"10.244.1.2","file":"${files[0]}"},{"address":"fd00:10:244:1::2","file":"${files[1]}"}]}\n`;
+/** Releases after 0.2.0 add the host name, a mark in /run, and a name on the veth for each address. */
+export const recordWithHostName = (facts) => record(facts).replace('"veth":', `"hostName":"${facts.hostName}","veth":`);
+export const HOST_MARKS = "/run/flannelette/hosts";
+export const ALTERNATIVE_NAMES = ["flannelette-10.244.1.2", "flannelette-fd00:10:244:1::2"];
 export const HOST_LOCAL_RECORD =
   '{"version":1,"kind":"host-local","container":"3f1c9a7be2d04856","interface":"eth0","pod":"shop/web-0",' +
   '"boot":"","hostNamespace":0,"veth":0,"leases":[]}\n';

@@ -1,5 +1,6 @@
 // DEL has to find its own link however it is disguised, and must never take another pod's for it.
 import { describe, expect } from "vitest";
+import { cacheResult, rendered, UpstreamFlannel } from "../differential/support/upstream.ts";
 import {
   addressesOf,
   expectError,
@@ -20,6 +21,7 @@ import {
   changeVeth,
   CONFIG,
   expectKept,
+  expectTakenBack,
   FIRST,
   GATEWAY,
   LEASE_DIRECTORY,
@@ -29,6 +31,10 @@ import {
   moveIntoGuest,
   useSubnet,
 } from "./support.ts";
+
+function addWithCachedResult(node: TestNode, pod: Pod, length: number) {
+  cacheResult(node, pod, new UpstreamFlannel(node).add(pod, rendered({}, [`10.244.1.0/${length}`])));
+}
 
 describe.for([
   ["with the namespace", {}],
@@ -215,6 +221,52 @@ describe.for(AUTHORS)("when upstream, after a wipe, has given away the address o
     node.del(leaving, CONFIG);
     expect(linkNames(staying)).toEqual(["lo", "eth0"]);
     expectKept(node);
+  });
+
+  test.for(["DEL", "GC"])("%s of the second holder, which has vanished, spares the first", (verb, { node }) => {
+    const add = useSubnet(node, 30);
+    const [live, vanished] = node.pods(2);
+    add[author](live);
+    node.remove(LEASE_DIRECTORY);
+    addWithCachedResult(node, vanished, 30);
+    node.vanish(vanished);
+    if (verb === "DEL") node.del(vanished, CONFIG);
+    else node.succeeds("GC", undefined, keeping(CONFIG, [live]));
+    expectReachable(live, GATEWAY);
+    expectKept(node);
+  });
+});
+
+describe.for(AUTHORS)("when a backup has brought back the lease of a deleted pod from %s,", (author) => {
+  test.for(AUTHORS)("its DEL spares the pod from %s that has the address now", (successor, { node }) => {
+    const add = useSubnet(node, 30);
+    const [earlier, live] = node.pods(2);
+    add[author](earlier);
+    node.sh("cp -a /var/lib/cni /run/backup");
+    node.del(earlier, CONFIG);
+    add[successor](live);
+    node.sh("rm -r /var/lib/cni; cp -a /run/backup /var/lib/cni");
+    node.del(earlier, CONFIG, { netns: "" });
+    expectReachable(live, GATEWAY);
+    expectKept(node);
+  });
+});
+
+describe("DEL of upstream's pod with no namespace to look into", () => {
+  test("removes the veth that the runtime's cached result names", ({ node, pod }) => {
+    useSubnet(node, 30);
+    addWithCachedResult(node, pod, 30);
+    node.del(pod, CONFIG, { netns: "" });
+    expect([hostVeths(node), leases(node)]).toEqual([[], {}]);
+  });
+
+  test("otherwise leaves the veth, and keeps its address from others until it has gone", ({ node, pod }) => {
+    useSubnet(node, 30).upstream(pod);
+    node.del(pod, CONFIG, { netns: "" });
+    expect([hostVeths(node).length, leases(node)]).toEqual([1, {}]);
+    expectKept(node);
+    node.vanish(pod);
+    expectTakenBack(node);
   });
 });
 

@@ -27,10 +27,10 @@ function factsOf(node: TestNode, veth: number) {
     const { ino, ctimeMs } = statSync(node.path(`${LEASE_DIRECTORY}/${address}`), { bigint: true });
     return `${ino}@${ctimeMs}`;
   });
-  const [boot, hostNamespace] = node
-    .sh("cat /proc/sys/kernel/random/boot_id; stat -Lc%i /proc/self/ns/net")
+  const [boot, hostNamespace, hostName] = node
+    .sh("cat /proc/sys/kernel/random/boot_id; stat -Lc%i /proc/self/ns/net; uname -n")
     .split("\n");
-  return { boot, hostNamespace, veth, files };
+  return { boot, hostNamespace, hostName, veth, files };
 }
 
 describe("this release writes", () => {
@@ -43,7 +43,9 @@ describe("this release writes", () => {
     expect(veth).toMatchObject({ ifname: V1.VETH_NAMES[0], address: V1.VETH_MAC, ifalias: V1.ALIAS });
     expect(nftRuleset(node)).toBe(V1.RULESET);
     expect(node.read(V1.SAVED_LINE_FILE)).toBe(V1.SAVED_LINE);
-    expect(node.read(V1.RECORD_FILE)).toBe(V1.record(factsOf(node, veth.ifindex)));
+    expect(node.read(V1.RECORD_FILE)).toBe(V1.recordWithHostName(factsOf(node, veth.ifindex)));
+    expect(veth.altnames).toEqual(V1.ALTERNATIVE_NAMES);
+    expect(node.list(V1.HOST_MARKS)).toEqual([factsOf(node, veth.ifindex).hostNamespace]);
     expect(node.read(V1.CLAIM_FILE)).toBe(V1.CLAIM);
     const { offset, text } = V1.INDEX_FORMAT;
     expect(node.sh(`tail -c +${offset + 1} ${V1.INDEX_FILE} | head -c ${text.length}`)).toBe(text);

@@ -44,6 +44,7 @@ test("it lists the files at the config's own paths, and its commands remove them
 
   expect(safetyByPath(report)).toEqual({
     [KEPT]: "now",
+    "/run/flannelette": "now",
     [`${state}/leases/.flannelette`]: "now",
     [`${state}/saved/.flannelette`]: "now",
     [`${state}/log`]: "now",
@@ -78,6 +79,7 @@ test("without a config, it looks in the default places", async () => {
   runOnePod(node);
   node.remove(CONFLIST);
   expect(safetyByPath(toolJson(node, "uninstall"))).toEqual({
+    "/run/flannelette": "now",
     "/var/lib/cni/networks/.flannelette": "now",
     "/var/lib/cni/flannel/.flannelette": "now",
   });

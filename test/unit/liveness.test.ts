@@ -16,7 +16,7 @@ test.for(["ours", "upstream's"])("a lease that is %s is dead only if the list of
   const address = parseAddress("10.1.0.2")!;
   const leases = [{ address, identity: files.create(address, owner) }];
   if (author === "ours") {
-    const place = { bootId: bootId(), hostNamespace: ownNamespaceInode(), vethIndex: 7 };
+    const place = { bootId: bootId(), hostNamespace: ownNamespaceInode(), hostName: "", vethIndex: 7 };
     writeRecord(files, { kind: "bridge", owner, pod: "", ...place, leases });
   }
   const verdict = (isComplete: boolean) =>

@@ -196,11 +196,17 @@ export class LeaseIndex {
       if (!isLeased(address)) this.bitmap.clear(address.bytes);
     }
     position = 0;
-    for (const address of addresses) {
-      this.#table.set(heldListKey(position++), address.bytes);
-      this.#table.set(heldByOtherKey(address), Buffer.alloc(0));
-      this.bitmap.set(address.bytes);
-    }
+    for (const address of addresses) this.#markHeldByOther(address, position++);
+  }
+
+  #markHeldByOther(address: Address, position: number): void {
+    this.#table.set(heldListKey(position), address.bytes);
+    this.#table.set(heldByOtherKey(address), Buffer.alloc(0));
+    this.bitmap.set(address.bytes);
+  }
+
+  addHeldByOther(address: Address): void {
+    this.#markHeldByOther(address, this.#list(heldListKey).length);
   }
 
   isHeldByOther(address: Address): boolean {

@@ -74,6 +74,10 @@ export class LeaseFiles {
     return openLocked(() => openWithDirectories(`${this.path}/lock`, "read-or-create", 0o750, 0o755));
   }
 
+  hasLockFile(): boolean {
+    return statusIfPresent(`${this.path}/lock`)?.isRegular === true;
+  }
+
   #pathOf(address: Address): string {
     return `${this.path}/${address.text}`;
   }

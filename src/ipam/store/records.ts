@@ -28,12 +28,14 @@ export interface AttachmentRecord {
   readonly pod: string;
   readonly bootId: string;
   readonly hostNamespace: number;
+  /** The node's name, or "" if the namespace has no mark in /run. Releases 0.1.0 and 0.2.0 neither write nor read it. */
+  readonly hostName: string;
   readonly vethIndex: number;
   readonly leases: readonly WrittenLease[];
 }
 
 export function recordWithoutVeth(kind: RecordKind, owner: Attachment, pod: string): AttachmentRecord {
-  return { kind, owner, pod, bootId: "", hostNamespace: 0, vethIndex: 0, leases: [] };
+  return { kind, owner, pod, bootId: "", hostNamespace: 0, hostName: "", vethIndex: 0, leases: [] };
 }
 
 function directoryOf(files: LeaseFiles): string {
@@ -53,6 +55,7 @@ export function writeRecord(files: LeaseFiles, record: AttachmentRecord): void {
     pod: record.pod,
     boot: record.bootId,
     hostNamespace: record.hostNamespace,
+    hostName: record.hostName === "" ? undefined : record.hostName,
     veth: record.vethIndex,
     leases: record.leases.map((lease) => ({ address: lease.address.text, file: lease.identity })),
   });
@@ -88,8 +91,9 @@ function decode(root: Field, owner: Attachment): AttachmentRecord | undefined {
   }
   const bootId = root.get("boot").string();
   const hostNamespace = root.get("hostNamespace").integer(0, Number.MAX_SAFE_INTEGER);
+  const hostName = root.get("hostName").stringOr("");
   const vethIndex = root.get("veth").integer(0, UINT32_MAX);
-  return bootId === "" ? undefined : { kind: "bridge", owner, pod, bootId, hostNamespace, vethIndex, leases };
+  return bootId === "" ? undefined : { kind: "bridge", owner, pod, bootId, hostNamespace, hostName, vethIndex, leases };
 }
 
 export function readRecord(files: LeaseFiles, owner: Attachment): AttachmentRecord | undefined {

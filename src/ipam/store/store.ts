@@ -1,5 +1,6 @@
 // One network's leases, under their lock: the files, and an index that is kept in step with them or rebuilt.
 import { type Attachment, sameAttachment } from "../../cni/attachment.ts";
+import { takeLock } from "../../cni/lock.ts";
 import { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { SystemError } from "../../sys/errno.ts";
@@ -182,14 +183,20 @@ export class LeaseStore {
 
   /**
    * Returns the identity of the new lease. It returns "" if the index did not know that the address is taken, by a
-   * file or by another network's pod in the same subnet. The index knows afterwards.
+   * file or by another network's pod, for which `reserve` returns false. The index knows afterwards.
    */
-  create(inSubnet: Prefix, owner: Attachment): string {
+  create(inSubnet: Prefix, owner: Attachment, reserve: (address: Prefix) => boolean): string {
     const address = inSubnet.address;
     const claim = new SubnetClaim(this.files, inSubnet.network());
     if (!claim.isOurs()) {
       this.#takeOver(claim);
       if (this.isTaken(address)) return "";
+    }
+    if (!reserve(inSubnet)) {
+      this.#follow(() => {
+        this.#index.addHeldByOther(address);
+      });
+      return "";
     }
     this.#index.noteCreating(address);
     this.#hasChanged = true;
@@ -230,7 +237,11 @@ export function withLeaseStore<T>(
   using directory = openFile(files.path, "read");
   using index = new LeaseIndex(`${files.ownPath}/index`);
   const store = new LeaseStore(files, directory, index, readAddressesInUse);
-  if (!index.holdsFor(directory.status())) store.rebuild();
+  if (!index.holdsFor(directory.status())) {
+    // The lock file may be new, so this waits for a clean-up that began without one.
+    takeLock(directory);
+    store.rebuild();
+  }
   try {
     return work(store);
   } finally {
@@ -238,7 +249,28 @@ export function withLeaseStore<T>(
   }
 }
 
-/** For DEL and GC, which must not fail for want of room to create a store that would be empty. */
+/**
+ * Runs `work` under a lock on the directory itself, which needs no inode. Returns false if a lock file has appeared.
+ *
+ * Making the lock file outdates the index, and this never saves it, so our other calls wait for the directory too.
+ * Upstream's do not, but they touch only free addresses and their own container's leases.
+ */
+function tryWithoutLockFile(
+  files: LeaseFiles,
+  readAddressesInUse: () => AddressesInUse,
+  work: (store: LeaseStore) => void,
+): boolean {
+  using directory = openFile(files.path, "read");
+  takeLock(directory);
+  if (files.hasLockFile()) return false;
+  using index = new LeaseIndex(`${files.ownPath}/index`);
+  const store = new LeaseStore(files, directory, index, readAddressesInUse);
+  store.rebuild();
+  work(store);
+  return true;
+}
+
+/** For DEL and GC, which must not fail because a full or read-only disk cannot take the directory or its lock file. */
 export function withStoreForCleanup(
   files: LeaseFiles,
   readAddressesInUse: () => AddressesInUse,
@@ -250,7 +282,10 @@ export function withStoreForCleanup(
       isOpen = true;
       work(store);
     });
+    return;
   } catch (error) {
-    if (isOpen || statusIfPresent(files.path) !== undefined) throw error;
+    if (isOpen || files.hasLockFile()) throw error;
   }
+  if (statusIfPresent(files.path)?.isDirectory !== true) return;
+  if (!tryWithoutLockFile(files, readAddressesInUse, work)) withLeaseStore(files, readAddressesInUse, work);
 }

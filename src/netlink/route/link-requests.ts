@@ -13,6 +13,7 @@ import {
   IFF_UP,
   IFLA_ADDRESS,
   IFLA_AF_SPEC,
+  IFLA_ALT_IFNAME,
   IFLA_BR_VLAN_FILTERING,
   IFLA_BRIDGE_VLAN_INFO,
   IFLA_BRPORT_ISOLATED,
@@ -31,10 +32,13 @@ import {
   IFLA_NET_NS_FD,
   IFLA_NUM_RX_QUEUES,
   IFLA_NUM_TX_QUEUES,
+  IFLA_PROP_LIST,
   IFLA_TXQLEN,
   IPV4_DEVCONF_ARP_NOTIFY,
   RTM_DELLINK,
+  RTM_DELLINKPROP,
   RTM_NEWLINK,
+  RTM_NEWLINKPROP,
   RTM_SETLINK,
   VETH_INFO_PEER,
 } from "./abi.ts";
@@ -114,6 +118,27 @@ export function setAliasByName(name: string, alias: string): Request {
   request.string(IFLA_IFNAME, name);
   request.bytes(IFLA_IFALIAS, Buffer.from(alias));
   return request;
+}
+
+export function setAliasByIndex(index: number, alias: string): Request {
+  return describePort(index, alias, false, false);
+}
+
+function alternativeNameRequest(type: number, index: number, name: string): Request {
+  const request = new Request(type, NLM_F_ACK, linkHeader(AF_UNSPEC, index, 0));
+  request.nested(IFLA_PROP_LIST, () => {
+    request.string(IFLA_ALT_IFNAME, name);
+  });
+  return request;
+}
+
+/** The kernel answers EEXIST if any link has the name, and EOPNOTSUPP before Linux 5.5. */
+export function addAlternativeName(index: number, name: string): Request {
+  return alternativeNameRequest(RTM_NEWLINKPROP, index, name);
+}
+
+export function deleteAlternativeName(index: number, name: string): Request {
+  return alternativeNameRequest(RTM_DELLINKPROP, index, name);
 }
 
 export function setUp(index: number): Request {

@@ -15,6 +15,7 @@ import {
   IFF_PROMISC,
   IFF_UP,
   IFLA_ADDRESS,
+  IFLA_ALT_IFNAME,
   IFLA_BR_STP_STATE,
   IFLA_BR_VLAN_DEFAULT_PVID,
   IFLA_BRPORT_ISOLATED,
@@ -140,6 +141,13 @@ function linkQuery(index: number, flags: number): Request {
 export function linkByName(socket: Netlink, name: string): Link | undefined {
   const request = linkQuery(0, 0);
   request.string(IFLA_IFNAME, name);
+  const body = socket.get(`look up link ${name}`, request, ENODEV);
+  return body === undefined ? undefined : decodeLink(body);
+}
+
+export function linkByAlternativeName(socket: Netlink, name: string): Link | undefined {
+  const request = linkQuery(0, 0);
+  request.string(IFLA_ALT_IFNAME, name);
   const body = socket.get(`look up link ${name}`, request, ENODEV);
   return body === undefined ? undefined : decodeLink(body);
 }

@@ -1,5 +1,7 @@
 // Where an ADD gets its addresses: from nowhere, from our own host-local, or from another plugin.
+import { AddressReservations } from "../../attachments/address-reservations.ts";
 import type { HostNetwork } from "../../attachments/host-network.ts";
+import { markHostNamespace } from "../../attachments/other-hosts.ts";
 import { describeDoubt, findRoom, removeLeaselessOwners } from "../../attachments/reclaim.ts";
 import { type Remains, teardown } from "../../attachments/teardown.ts";
 import { podName } from "../../cni/args.ts";
@@ -92,6 +94,7 @@ class BuiltInIpam extends PodIpam {
       pod: podName(this.call.args),
       bootId: bootId(),
       hostNamespace: ownNamespaceInode(),
+      hostName: markHostNamespace(),
       vethIndex: host.newVethIndex,
       leases,
     });
@@ -104,7 +107,13 @@ class BuiltInIpam extends PodIpam {
       if (inTheWay !== undefined) return { ips: [], inTheWay };
     }
 
-    const allocation = allocate(store, this.#request, earlier);
+    const reserved = new AddressReservations(host.socket, this.call.attachment, host.newVethIndex);
+    const allocation = allocate(store, this.#request, earlier, {
+      reserve: (address) => reserved.reserve(address),
+      releaseAll: () => {
+        reserved.releaseAll();
+      },
+    });
     const obstacle = allocation.obstacle;
     if (obstacle === undefined) {
       this.#record(host, store, allocation, made);

@@ -1,6 +1,6 @@
 // What shows only beside the cluster's Node objects: whether the overlay here agrees with what each node announced.
 import type { Prefix } from "../../ip/prefix.ts";
-import { hostName } from "../node/host.ts";
+import { hostName } from "../../sys/namespace.ts";
 import type { NetworkSnapshot } from "../node/network-snapshot.ts";
 import type { KubernetesNode } from "../node/node-list.ts";
 import { backendOf, type Peer } from "../node/overlay.ts";

@@ -1,10 +1,10 @@
 // flannelette doctor. It and its checks only read.
 import { type Json, jsonList, jsonNumber, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
+import { hostName } from "../../sys/namespace.ts";
 import { VERSION } from "../../version.ts";
 import { type ClusterView, diagnose } from "../checks/diagnosis.ts";
 import type { PathReport } from "../checks/paths.ts";
 import type { Directories } from "../node/directories.ts";
-import { hostName } from "../node/host.ts";
 import { type Report, stringOrNull } from "../report/report.ts";
 import { counted } from "../report/wording.ts";
 

@@ -19,7 +19,6 @@ import { type RouteAnswer, routeTo } from "../../netlink/route/route-lookup.ts";
 import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import type { HostFacts } from "../../rules/ruleset/packet.ts";
-import { readText } from "../../sys/files.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
 import { shellWord } from "../report/wording.ts";
 
@@ -28,10 +27,6 @@ function routeTypeName(type: number): string | undefined {
   if (type === RTN_UNREACHABLE) return "unreachable";
   if (type === RTN_THROW) return "throw";
   return type === RTN_PROHIBIT ? "prohibit" : undefined;
-}
-
-export function hostName(): string {
-  return readText("/proc/sys/kernel/hostname", 256).trim();
 }
 
 export class HostSnapshot {

@@ -1,6 +1,7 @@
 // Telling which of the cluster's Nodes this host is.
 import type { Prefix } from "../../ip/prefix.ts";
-import { hostName, type HostSnapshot } from "./host.ts";
+import { hostName } from "../../sys/namespace.ts";
+import type { HostSnapshot } from "./host.ts";
 import type { KubernetesNode } from "./node-list.ts";
 
 function firstLabel(name: string): string {

@@ -1,5 +1,6 @@
 // libcni's cache, where runtimes keep each attachment's arguments and result until its DEL. It is the only place that
 // names the pods that upstream's plugins added. It outlives a reboot, so an entry alone proves no pod.
+import { MAX_CACHE_ENTRY_BYTES, RESULT_CACHE_DIRECTORY } from "../../attachments/cached-result.ts";
 import { type Attachment, attachmentKey } from "../../cni/attachment.ts";
 import { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
@@ -10,9 +11,6 @@ import { type Json, JSON_NULL } from "../../json/value.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { EACCES, errnoOf, SystemError } from "../../sys/errno.ts";
 import { listDirectory, readBytes } from "../../sys/files.ts";
-
-const CACHE_DIRECTORY = "/var/lib/cni/results";
-const SIZE_LIMIT = 1024 * 1024;
 
 export interface CachedAttachment {
   /** Behind Multus, the network is Multus's own. */
@@ -35,7 +33,7 @@ function podIn(args: Json): string | undefined {
 /** An entry that is torn, foreign or not ours to read costs only a pod's name. */
 function readEntry(path: string): CachedAttachment | undefined {
   try {
-    const root = new Field("", parseObjectIfWhole(readBytes(path, SIZE_LIMIT)) ?? JSON_NULL);
+    const root = new Field("", parseObjectIfWhole(readBytes(path, MAX_CACHE_ENTRY_BYTES)) ?? JSON_NULL);
     if (root.get("kind").string() !== "cniCacheV1") return undefined;
     const network = root.get("networkName").string();
     return {
@@ -53,7 +51,7 @@ function readEntry(path: string): CachedAttachment | undefined {
 /** Only root may list them. */
 function entryNames(): string[] {
   try {
-    return listDirectory(CACHE_DIRECTORY);
+    return listDirectory(RESULT_CACHE_DIRECTORY);
   } catch (error) {
     if (errnoOf(error) === EACCES) return [];
     throw error;
@@ -71,7 +69,7 @@ export class RuntimeCache {
     if (this.#isRead) return;
     this.#isRead = true;
     for (const name of entryNames()) {
-      const entry = name.endsWith("-lo") ? undefined : readEntry(`${CACHE_DIRECTORY}/${name}`);
+      const entry = name.endsWith("-lo") ? undefined : readEntry(`${RESULT_CACHE_DIRECTORY}/${name}`);
       if (entry === undefined) continue;
       this.#byOwner.set(attachmentKey(entry.owner), entry);
       const pod = entry.pod;

@@ -1,7 +1,7 @@
 // The fixes that several findings share. A fix is printed as its command, then its note as a shell comment.
 import { isIdentifier } from "../../cni/attachment.ts";
+import { hostName } from "../../sys/namespace.ts";
 import { type Directories, toolCommand } from "../node/directories.ts";
-import { hostName } from "../node/host.ts";
 import { describePod, type Pod } from "../node/pods.ts";
 import { distinct, shellWord, someOf } from "./wording.ts";
 

@@ -65,6 +65,12 @@ export function rendered(delegate = {}, subnets = ["10.244.1.0/24"]) {
   return Object.fromEntries(Object.entries(config).sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 
+/** Caches the result of a pod's ADD on cbr0, as libcni does for every runtime. */
+export function cacheResult(node: TestNode, pod: Pod, result: object) {
+  const entry = { kind: "cniCacheV1", containerId: pod.id, ifName: "eth0", networkName: "cbr0", result };
+  node.write(`/var/lib/cni/results/cbr0-${pod.id}-eth0`, JSON.stringify(entry));
+}
+
 /** No distribution packages upstream's flannel, so this plays its small part: it saves a config and runs bridge on it. */
 export class UpstreamFlannel {
   readonly #node: TestNode;

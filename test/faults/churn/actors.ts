@@ -118,13 +118,8 @@ async function backUp(model: Model) {
   model.note("state backed up");
 }
 
-/** Only its lease says whose a veth of upstream's is. If the backup names someone else, that pod's DEL takes the veth. */
-function isSafeToRestore(model: Model) {
-  const files = backups.get(model)?.leases;
-  const foreign = [...model.sandboxes].filter((sandbox) => sandbox.addedBy === "upstream");
-  return (
-    files !== undefined && !model.unleased(foreign, files).some((pod) => pod.addresses!.some((each) => files[each]))
-  );
+function hasBackup(model: Model) {
+  return backups.has(model);
 }
 
 /** The directories stay, so that the index comes back beside the inode and the time that it knows. */
@@ -234,7 +229,7 @@ export const ACTORS: Record<string, Act[]> = {
   upstream: [together(14, upstreamAdd), together(4, upstreamDel)],
   "null-gc": [together(5, (model) => runtime.gc(model, null))],
   wipe: [alone(2, wipeLeases), alone(2, deleteIndex)],
-  backup: [alone(3, backUp), alone(2, restore, isSafeToRestore)],
+  backup: [alone(3, backUp), alone(2, restore, hasBackup)],
   flush: [alone(3, flushRuleset)],
   reload: [alone(2, saveRuleset), alone(2, reloadRuleset, (model) => savedRulesets.has(model))],
   xtables: [alone(3, holdXtablesLock, (model) => model.host.iptables === "legacy")],

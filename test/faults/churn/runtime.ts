@@ -135,9 +135,9 @@ export function detach(model: Model, sandbox: Sandbox, chain: ChainLink[], fault
     if (status !== 0) return;
     if (sandbox.state !== "vanished") {
       const remains = await model.host.addressesIn(sandbox.netns);
-      // With neither its lease nor its namespace, nothing leads to a veth of upstream's. One with no address stays while
-      // a lease has no holder in sight, since it may be that of a virtual machine.
-      const mayStay = isBare(sandbox) || (netns === "" && sandbox.endedUnleased);
+      // This runtime caches no results, so only the namespace proves whose a veth of upstream's is. One with no address
+      // stays while a lease has no holder in sight, since it may be that of a virtual machine.
+      const mayStay = isBare(sandbox) || netns === "";
       if (sandbox.addedBy === "us" || !mayStay) {
         expect(remains, `eth0 of ${sandbox.id} after DEL`).toBeUndefined();
       }

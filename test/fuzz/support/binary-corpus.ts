@@ -76,7 +76,16 @@ export function stateFiles(): Buffer[] {
   const files = new LeaseFiles(scratch.path, "net");
   const owner = probedOwner();
   const leases = [{ address: probedAddress(2), identity: "1@2" }];
-  writeRecord(files, { kind: "bridge", owner, pod: "a/b", bootId: "boot", hostNamespace: 1, vethIndex: 2, leases });
+  writeRecord(files, {
+    kind: "bridge",
+    owner,
+    pod: "a/b",
+    bootId: "boot",
+    hostNamespace: 1,
+    hostName: "node",
+    vethIndex: 2,
+    leases,
+  });
   const entry = encodeEntry(owner, parseNetConf(Buffer.from('{"name":"net","type":"bridge"}')));
   const record = readFileSync(`${files.ownPath}/attachments/pod:eth0`);
   return [record, Buffer.concat([entry, entry]), Buffer.from("pod\r\neth0"), Buffer.from("10.1.0.2")];
