@@ -42,7 +42,9 @@ function parseMapping(item: Field): PortMapping {
 }
 
 function parseMappings(field: Field): PortMapping[] {
-  const mappings = foldRuns(field.items().map((item) => parseMapping(item)));
+  const listed: PortMapping[] = [];
+  field.forEachItem((item) => void listed.push(parseMapping(item)));
+  const mappings = foldRuns(listed);
   if (mappings.length <= RUN_LIMIT) return mappings;
   const remedy = `list at most ${RUN_LIMIT} ports or runs of consecutive ports, or use the host's network`;
   throw field.invalid(`too many port mappings: ${mappings.length}`, remedy);
