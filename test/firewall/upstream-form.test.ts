@@ -156,6 +156,19 @@ test.for([
   },
 );
 
+test("iptables-nft's programs are not taken for those of iptables-legacy, whose table someone has loaded", ({
+  node,
+  pod,
+}) => {
+  node.useFirewall("iptables-nft");
+  node.sh("iptables-legacy -t nat -S");
+  const chain = attach(node, pod, [tcp(8080)]);
+  const rules = hostPortRules(node);
+  node.add(pod, chain.config);
+  expect(hostPortRules(node)).toEqual(rules);
+  chain.check();
+});
+
 test("a wrapper that picks the variant for itself is asked which", ({ node, pod }) => {
   node.write("/run/wrapper/iptables", '#!/bin/sh\nmode=legacy\nexec "iptables-$mode" "$@"\n', 0o755);
   attach(node, pod, [tcp(8080)], { env: { PATH: `/run/wrapper:${node.useFirewall("nftables")}` } });

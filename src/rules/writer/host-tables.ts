@@ -2,11 +2,10 @@
 import { FAMILIES, type Family } from "../../ip/address.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { ipTable } from "../../netlink/nftables/table.ts";
-import { baseName, readText, realPath, statusIfPresent } from "../../sys/files.ts";
 import { TABLE_NAME } from "../own-table.ts";
 import { LegacyTable } from "./legacy-table.ts";
 import { NetlinkTable } from "./netlink-table.ts";
-import { findIptablesProgram, findOnPath, hasLegacyTable, runFirewallProgram } from "./programs.ts";
+import { findIptablesProgram, findOnPath, hasLegacyTable, variantOf } from "./programs.ts";
 import type { Backend, RuleTable } from "./rule-table.ts";
 
 /** What a config says about the backend. "iptables" leaves the choice of variant to us. */
@@ -14,35 +13,6 @@ export type BackendRequest = "automatic" | "iptables" | "nftables";
 
 /** The chains by which kubelet and kube-proxy show which variant of iptables they use. All are in the mangle table. */
 const KUBERNETES_CHAINS: readonly string[] = ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY", "KUBE-PROXY-CANARY"];
-const SCRIPT_LIMIT = 16 * 1024;
-
-/** The variant that a text names, if it names just one. */
-function variantNamedIn(text: string): Backend | undefined {
-  const namesNft = text.includes("tables-nft") || text.includes("(nf_tables)");
-  const namesLegacy = text.includes("tables-legacy") || text.includes("xtables-multi");
-  if (namesNft === namesLegacy) return undefined;
-  return namesNft ? "iptables-nft" : "iptables-legacy";
-}
-
-/** The text of a short script, or "" for any other file. */
-function scriptAt(path: string): string {
-  const text = (statusIfPresent(path)?.size ?? 0) < SCRIPT_LIMIT ? readText(path, SCRIPT_LIMIT) : "";
-  return text.startsWith("#!") ? text : "";
-}
-
-/**
- * Which variant the program at `path` is. As a rule it is a link to a file whose name tells, or a script that runs one.
- * Only a wrapper that chooses for itself has to be started. Before 1.8, iptables had no variants and names none.
- */
-function variantOf(path: string): Backend {
-  const file = realPath(path);
-  return (
-    variantNamedIn(baseName(file)) ??
-    variantNamedIn(scriptAt(file)) ??
-    variantNamedIn(runFirewallProgram(path, ["--version"], "")) ??
-    "iptables-legacy"
-  );
-}
 
 /** One call's view of the host's firewall. It remembers what it has read of iptables-legacy. */
 export class HostTables {

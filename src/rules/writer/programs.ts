@@ -1,12 +1,15 @@
 // Finding and running the programs of iptables and nft.
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import type { Family } from "../../ip/address.ts";
-import { readTextIfPresent } from "../../sys/files.ts";
+import { EACCES, errnoOf } from "../../sys/errno.ts";
+import { baseName, readText, readTextIfPresent, realPath, statusIfPresent } from "../../sys/files.ts";
 import { environment, type Outcome, runProgram } from "../../sys/outside-text.ts";
 import { findProgram, runWithInput } from "../../sys/process.ts";
 import { ranOutOfTime } from "../../sys/spawn-api.ts";
+import type { Backend } from "./rule-table.ts";
 
 const TIMEOUT_MS = 30000;
+const SCRIPT_LIMIT = 16 * 1024;
 const LOCK_WAIT_SECONDS = "20";
 /** A runtime may start DEL with another PATH than the one that the rules were made with. */
 const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
@@ -26,10 +29,44 @@ export function findFirewallProgram(name: string): string | undefined {
   return findOnPath(name) ?? findProgram(name, USUAL_DIRECTORIES);
 }
 
-/** Finds a program such as iptables-legacy-save. Where only one variant is installed, its name may not say which. */
+/** The variant that a text names, if it names just one. */
+function variantNamedIn(text: string): Backend | undefined {
+  const namesNft = text.includes("tables-nft") || text.includes("(nf_tables)");
+  const namesLegacy = text.includes("tables-legacy") || text.includes("xtables-multi");
+  if (namesNft === namesLegacy) return undefined;
+  return namesNft ? "iptables-nft" : "iptables-legacy";
+}
+
+/** The text of a short script, or "" for any other file. */
+function scriptAt(path: string): string {
+  const text = (statusIfPresent(path)?.size ?? 0) < SCRIPT_LIMIT ? readText(path, SCRIPT_LIMIT) : "";
+  return text.startsWith("#!") ? text : "";
+}
+
+/**
+ * Which variant the program at `path` is. As a rule it is a link to a file whose name tells, or a script that runs one.
+ * Only a wrapper that chooses for itself has to be started. Before 1.8, iptables had no variants and names none.
+ */
+export function variantOf(path: string): Backend {
+  const file = realPath(path);
+  return (
+    variantNamedIn(baseName(file)) ??
+    variantNamedIn(scriptAt(file)) ??
+    variantNamedIn(runFirewallProgram(path, ["--version"], "")) ??
+    "iptables-legacy"
+  );
+}
+
+/**
+ * Finds a program such as iptables-legacy-save. Where only one variant is installed, its name may not say which. The other
+ * variant's program will not do: it would show one table's rules as a second table's.
+ */
 export function findIptablesProgram(family: Family, variant: string, verb: string): string | undefined {
   const name = iptablesName(family);
-  return findFirewallProgram(`${name}-${variant}-${verb}`) ?? findFirewallProgram(`${name}-${verb}`);
+  const named = findFirewallProgram(`${name}-${variant}-${verb}`);
+  if (named !== undefined) return named;
+  const plain = findFirewallProgram(`${name}-${verb}`);
+  return plain !== undefined && variantOf(plain) === `iptables-${variant}` ? plain : undefined;
 }
 
 /** A program of the firewall has ended with an error. */
@@ -73,7 +110,10 @@ export function hasLegacyTable(family: Family, table: string): boolean {
   try {
     const names = readTextIfPresent(`/proc/self/net/${family === 4 ? "ip" : "ip6"}_tables_names`, 4096) ?? "";
     return names.split("\n").includes(table);
-  } catch {
-    return true;
+  } catch (error) {
+    if (errnoOf(error) !== EACCES) return true;
+    // The list may be closed to a rootless caller. Only that caller's own iptables can have made tables in its namespace.
+    const program = findFirewallProgram("iptables");
+    return program !== undefined && variantOf(program) === "iptables-legacy";
   }
 }
