@@ -47,12 +47,15 @@ function namesInUse(directories: Directories, removed: readonly string[]): strin
   return entries.map((entry) => typeOf(entry));
 }
 
-function planNames(plan: Plan, directories: Directories, removed: readonly string[], findings: Findings): void {
+/** Returns the names under which our plugin stays. */
+function planNames(plan: Plan, directories: Directories, removed: readonly string[], findings: Findings): string[] {
+  const kept: string[] = [];
   // flannel comes last, since upstream's runs other plugins.
   for (const { name, installation } of PLUGINS.slice().reverse()) {
     const path = `${directories.bin}/${name}`;
     const isIrreplaceable = installation === "where-absent" && !hasSuccessor(path) && isOursAt(path);
     if (isIrreplaceable && namesInUse(directories, removed).includes(name)) {
+      kept.push(name);
       findings.warning(
         "plugin-kept",
         `our ${name} stays, because pods could not start without it`,
@@ -61,6 +64,7 @@ function planNames(plan: Plan, directories: Directories, removed: readonly strin
       );
     } else planRestore(plan, path);
   }
+  return kept;
 }
 
 /** The commands that remove those of our tables that exist. */
@@ -107,7 +111,7 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   // The config goes first, so that the runtime never has it without its plugin.
   const isInstalled = isOursAt(`${binDir}/${FLANNEL}`) || isOursAt(tool);
   const removed: string[] = isInstalled ? planStockRemoval(plan, directories, keepsFlannel(directories)) : [];
-  planNames(plan, directories, removed, findings);
+  const keptNames = planNames(plan, directories, removed, findings);
   if (removed.length === 0 && (!plan.isEmpty() || isOursAt(tool))) warnOfMissing(findings, binDir);
   const portmap = `${binDir}/${PORTMAP}`;
   const hadOurPortmap = isOursAt(portmap) || nameExists(keptPath(portmap));
@@ -115,8 +119,7 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
 
   let cleanUp: string[] = [];
   try {
-    if (hasSuccessor(portmap) || !isOursAt(portmap))
-      report.isFine = vacateOwnTable(report, findings, directories, isDryRun);
+    if (!keptNames.includes(PORTMAP)) report.isFine = vacateOwnTable(report, findings, directories, isDryRun);
     cleanUp = cleanUpCommands();
   } catch (error) {
     // Being refused is no failure: a rootless installation is removed from outside its namespaces.
