@@ -1,7 +1,6 @@
 // qemu-user runs the arm64 programs against this machine's kernel. It refuses netfilter sockets, so the plugin takes
 // the kernel for one without nftables, and masquerades with iptables.
 import { expect } from "vitest";
-import { toolPath } from "../../scripts/tools/index.ts";
 import { VERSION } from "../../src/version.ts";
 import {
   addresses,
@@ -75,16 +74,14 @@ test("a pod is masqueraded through iptables", async () => {
   const pod = node.pod();
   await serve(outside(node));
   // The legacy variant, as on a kernel that really has no nftables.
-  node.must(["mkdir", "/run/legacy"]);
-  for (const name of ["iptables", "ip6tables"])
-    node.must(["ln", "-s", toolPath(`${name}-legacy`), `/run/legacy/${name}`]);
-  const options = { ...emulated, env: { PATH: "/run/legacy" } };
+  node.useFirewall("iptables-legacy");
 
-  node.add(pod, config, options);
+  node.add(pod, config, emulated);
+  expect(node.sh("iptables-legacy -t nat -S")).toContain(pod.id);
   expect(sourceSeen(pod, OUTSIDE.v4)).toBe(UPLINK.v4);
   expect(sourceSeen(pod, OUTSIDE.v6)).toBe(UPLINK.v6);
 
-  node.del(pod, config, options);
+  node.del(pod, config, emulated);
   expect(node.sh("iptables-legacy -t nat -S; ip6tables-legacy -t nat -S")).not.toContain("CNI-");
 });
 

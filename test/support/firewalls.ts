@@ -2,6 +2,7 @@
 import { hash } from "node:crypto";
 import { describe } from "vitest";
 import type { Namespace } from "../../testbed/namespace.ts";
+import { LEGACY_TABLES } from "./host-ports.ts";
 import { FIREWALLS, test, type Firewall } from "./node.ts";
 
 /** FLANNELETTE_FIREWALLS names some of them, between commas. */
@@ -18,7 +19,7 @@ export function withEachFirewall(declare: (firewall: Firewall) => void, firewall
 /** Empties every table, each in one step. It makes no table of iptables-legacy, which would change the kind of host. */
 export const FLUSH_EVERYTHING = `nft flush ruleset
   for family in ip ip6; do
-    for table in $(cat /proc/net/\${family}_tables_names); do
+    for table in $(${LEGACY_TABLES}); do
       printf '*%s\\nCOMMIT\\n' $table | \${family}tables-legacy-restore --wait
     done
   done`;
@@ -33,7 +34,10 @@ export function saveFirewall(node: Namespace, firewall: Firewall) {
   const commands =
     firewall === "nftables"
       ? [["nft list ruleset", "nft -f -"]]
-      : programs.map((program) => [`${program}-save`, `${program}-restore --noflush`]);
+      : programs.map((program) => [
+          `${program}-save -t mangle; ${program}-save -t nat`,
+          `${program}-restore --noflush`,
+        ]);
   const saved = commands.map(([save]) => node.sh(save));
   return (how: "instead" | "on top" = "instead") => {
     if (how === "instead") flushFirewall(node);

@@ -92,9 +92,13 @@ export function expectAnswers(from: Namespace, expected: Record<string, string>)
   }
 }
 
+/** Prints the names of `$family`'s tables in iptables-legacy. A rootless node may not read the list, so there the PATH tells. */
+export const LEGACY_TABLES = `cat /proc/net/\${family}_tables_names 2>/dev/null ||
+  case $(readlink /run/alternatives/iptables) in (*legacy) echo mangle nat; esac`;
+
 /** Prints the tables of iptables-legacy that exist, and makes none. */
 export const SAVE_LEGACY = `for family in ip ip6; do
-    for table in $(cat /proc/net/\${family}_tables_names); do \${family}tables-legacy-save -t $table; done
+    for table in $(${LEGACY_TABLES}); do \${family}tables-legacy-save -t $table; done
   done`;
 
 /** Every rule and chain of the node in every backend, one line for each, without counters. */

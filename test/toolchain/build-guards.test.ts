@@ -24,11 +24,11 @@ test("a union of object types fails the build, which names its arms and leaves n
 test("an overriding method whose parameter scriptc has boxed fails the build", async () => {
   const compilation = program(`
     abstract class Table { abstract has(name: string): boolean; }
+    class Long extends Table { has(name: string): boolean { return name.length > 3; } }
     class Short extends Table {
       has(name: string): boolean { return name.length < 3; }
       count(names: string[]): number { return names.filter((name) => this.has(name)).length; }
     }
-    class Long extends Table { has(name: string): boolean { return name.length > 3; } }
     const ask = (table: Table): boolean => table.has("a");
     console.log(ask(new Short()), ask(new Long()), new Short().count(process.argv));`);
   await expect(compile(compilation)).rejects.toThrow(/overriding method[^]*Short\.has/);

@@ -40,7 +40,7 @@ withEachFirewall((firewall) => {
     node.succeeds("GC", undefined, GC);
     node.succeeds("GC", undefined, keeping(GC, []));
     expect(firewallLines(node)).toEqual([]);
-    expect(filesUnder(node, "/run/flannelette")).toEqual([expect.stringContaining(`${HOST_PORT_RECORDS}/.ledger-`)]);
+    expect(filesUnder(node, HOST_PORT_RECORDS)).toEqual([expect.stringContaining(`${HOST_PORT_RECORDS}/.ledger-`)]);
   });
 
   test.for(["0.2.0", "0.3.1", "1.1.0"])(

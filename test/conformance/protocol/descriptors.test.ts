@@ -28,10 +28,15 @@ test.for([
 });
 
 test("iptables inherits no descriptor, and not the config as its stdin", ({ node, pod }) => {
-  node.write("/run/bin/iptables", `#!/bin/sh\n${LIST_DESCRIPTORS}\n`, 0o755);
-  node.add(pod, bridgeConfig({ ipMasq: true, ipMasqBackend: "iptables" }), { env: { PATH: "/run/bin" } });
+  // Each program lists its descriptors, and notes what its stdin holds.
+  const script = `#!/bin/sh\n${LIST_DESCRIPTORS}\n/bin/cat >>/run/given\n`;
+  node.useFirewall("iptables-legacy");
+  node.sh("iptables-legacy -t nat -N KUBE-SERVICES");
+  for (const verb of ["save", "restore"]) node.write(`/run/alternatives/iptables-legacy-${verb}`, script, 0o755);
+  node.add(pod, bridgeConfig({ ipMasq: true }));
   expect(inherited(node)).toEqual([]);
-  expect(new Set(node.read("/run/descriptors").match(/(?<= 0 -> ).*/g))).toEqual(new Set(["/dev/null"]));
+  expect(node.read("/run/descriptors")).toContain(" 0 -> /dev/null");
+  expect(node.read("/run/given")).toMatch(/^\*nat\n(-[NA] .*\n)+COMMIT\n$/);
 });
 
 test("a delegate may print more than a megabyte", ({ node, pod }) => {
