@@ -1,4 +1,4 @@
-// Runs tests on Debian's own kernel, which is older than most developers' and has VLAN filtering and ipvlan.
+// Runs tests on Debian's own kernel, which is older than most developers' and has VLAN filtering, ipvlan, IPVS and SCTP.
 // Arguments name other test files to run there: npm run test:vm -- test/conformance/bridge/masquerade.test.ts
 import { existsSync } from "node:fs";
 import { join } from "node:path";
@@ -13,9 +13,12 @@ const DEFAULT_FILES = [
   "test/conformance/flannel/ipvlan.test.ts",
   "test/conformance/portmap",
   "test/differential/vlan-options.test.ts",
-  "test/vm/probe-tunnels.test.ts",
-  "test/vm/smoke.test.ts",
+  "test/firewall/localhost.test.ts",
+  "test/vm",
 ];
+
+/** The tests only look whether IPVS and SCTP are there, and in a user namespace iptables-legacy cannot load its modules. */
+const MODULES = ["ip_vs", "sctp", "br_netfilter", "ip_tables", "ip6_tables"];
 
 const files = process.argv.length > 2 ? process.argv.slice(2) : DEFAULT_FILES;
 // vitest is content if any one of its filters matches.
@@ -35,5 +38,6 @@ const command = [
 process.exit(
   runInGuest(`export PATH=/usr/sbin:/usr/bin:/sbin:/bin
     uname -srv
+    /.boot/modprobe -a ${MODULES.join(" ")}
     cd ${shellQuote(CHECKOUT)} && touch -c dist/flannel && ${command.map(shellQuote).join(" ")}`),
 );

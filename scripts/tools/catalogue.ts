@@ -61,6 +61,9 @@ function condaForge(name: string, version: string, programs: readonly string[]):
 const iproute = debian(["iproute2"], ["ip", "bridge", "tc", "ss"]);
 const ping = debian(["iputils-ping"], ["ping"]);
 const ipset = debian(["ipset"], ["ipset"]);
+const ipvsadm = debian(["ipvsadm"], ["ipvsadm"]);
+const conntrack = debian(["conntrack"], ["conntrack"]);
+const socat = debian(["socat"], ["socat"]); // for SCTP, which Node lacks
 const strace = debian(["strace"], ["strace"]);
 const xz = debian(["xz-utils"], ["xz"]); // for tar, to unpack the source of cnitool
 const iperf = debian(["iperf3"], ["iperf3"]);
@@ -216,6 +219,7 @@ const actionlint = condaForge("actionlint", "1.7", ["actionlint"]);
 
 const network = [iproute, ping, nftables, iptables, upstreamPlugins, xz, cnitool, busybox];
 const quick = [...network, strace];
+const kernelClients = [wireguard, ipset, ipvsadm, conntrack, socat];
 const sanitize = [clang];
 const release = [qemuUser, zig, kubectl];
 const runtimes = [runc, containerd, podman];
@@ -224,11 +228,11 @@ const judges = [actionlint, helm, prometheus, mandoc, zsh];
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, oldNftables, wireguard, ipset, ...runtimes, ...judges, ...sanitize, ...release],
+  test: [...quick, oldNftables, ...kernelClients, ...runtimes, ...judges, ...sanitize, ...release],
   bench: [...network, strace, iperf],
   "newer-plugins": [newerPlugins],
   cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],
-  vm: [...network, wireguard, qemuSystem, debianKernel],
+  vm: [...network, ...kernelClients, qemuSystem, debianKernel],
   release,
   sanitize,
 } satisfies Record<string, readonly Tool[]>;

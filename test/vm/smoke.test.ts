@@ -1,8 +1,11 @@
 // What leans hardest on the kernel, in few calls: `npm run test:vm` runs this on an older one, under slow emulation.
 import { expect } from "vitest";
+import { attach, BRIDGE, BRIDGE_V4, GATEWAY, IPTABLES, savedNat, upstreamWith } from "../firewall/support.ts";
 import {
   addressesOf,
+  answer,
   DUAL_STACK,
+  expectAnswers,
   expectNothingLeft,
   expectReachable,
   flannelConfig,
@@ -10,11 +13,15 @@ import {
   leases,
   LEASES,
   link,
+  newNode,
+  nftRuleset,
   outside,
   OUTSIDE,
   serve,
   sourceSeen,
+  tcp,
   test,
+  udp,
   UPLINK,
   waitUntil,
 } from "../support/index.ts";
@@ -55,6 +62,52 @@ test("masquerade and the spoof check work with nothing on PATH, and go with no n
   node.check(pod, guarded, result);
   node.del(pod, guarded, { netns: "" });
   expectNothingLeft(node, pod);
+});
+
+test.for(IPTABLES)("masquerade and host ports work in %s, and come back after a flush", async (backend, { node }) => {
+  node.useFirewall(backend);
+  const world = outside(node);
+  const [pod, later] = node.pods(2);
+  await Promise.all([answer(pod, "pod"), answer(world, "world")]);
+  const expectTranslated = () => {
+    expectAnswers(pod, {
+      [`tcp ${OUTSIDE.v4} 80`]: `world ${UPLINK.v4}`,
+      [`tcp ${OUTSIDE.v6} 80`]: `world ${UPLINK.v6}`,
+      [`tcp ${UPLINK.v4} 8080`]: `pod ${GATEWAY}`,
+    });
+    expectAnswers(world, {
+      [`tcp ${UPLINK.v4} 8080`]: `pod ${OUTSIDE.v4}`,
+      [`udp ${UPLINK.v6} 5353`]: `pod ${OUTSIDE.v6}`,
+    });
+    expectAnswers(node, { "tcp 127.0.0.1 8080": `pod ${GATEWAY}` });
+  };
+
+  const chain = attach(node, pod, [tcp(8080), udp(5353)]);
+
+  expectTranslated();
+  expect(savedNat(node, backend).join("\n")).toContain("-j DNAT --to-destination 10.244.1.2:80");
+  expect(nftRuleset(node)).not.toContain("flannelette {");
+  node.sh(`${backend} -t nat -F; ${backend.replace("iptables", "ip6tables")} -t nat -F`);
+  node.add(later, BRIDGE);
+  expectTranslated();
+  chain.check();
+  chain.del();
+  expectNothingLeft(node, pod);
+  expect(savedNat(node, backend).join("\n")).not.toContain("10.244.1.2");
+});
+
+test("our rules in iptables-nft are upstream's, and each side deletes the other's", async () => {
+  const rulesOf = async (author: "ours" | "upstream") => {
+    const node = await newNode();
+    const upstream = upstreamWith(node.useFirewall("iptables-nft"));
+    const pod = node.pod();
+    const chain = attach(node, pod, [tcp(8080), udp(53, UPLINK.v4)], author === "ours" ? {} : upstream, {}, BRIDGE_V4);
+    const rules = savedNat(node, "iptables-nft");
+    chain.del(author === "ours" ? upstream : {});
+    expect(savedNat(node, "iptables-nft").filter((line) => /CNI-(DN-)?[0-9a-f]{21}/.test(line))).toEqual([]);
+    return rules;
+  };
+  expect(await rulesOf("ours")).toEqual(await rulesOf("upstream"));
 });
 
 test("the node learns the new owner of a reused address without asking", ({ node }) => {
