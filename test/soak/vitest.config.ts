@@ -7,6 +7,7 @@ const HOUR = 3_600_000;
 export default defineConfig({
   test: {
     include: [
+      "test/differential/administrator/administrator.test.ts",
       "test/faults/churn.test.ts",
       "test/faults/host-ports.test.ts",
       "test/fuzz/*.test.ts",
