@@ -4,7 +4,7 @@ import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
 import { type Address, FAMILIES } from "../../ip/address.ts";
 import { planRemoval } from "../../rules/host-ports/edit.ts";
 import { endFlowsThrough, hasLastingFlows } from "../../rules/host-ports/flows.ts";
-import type { Forward } from "../../rules/host-ports/mapping.ts";
+import { type Forward, forwardsMissing } from "../../rules/host-ports/mapping.ts";
 import { forwardsOf, type Publication } from "../../rules/host-ports/publication.ts";
 import { findPublished, listAllPublished, portTables, type PublishedPorts } from "../../rules/host-ports/published.ts";
 import {
@@ -148,8 +148,10 @@ export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
   });
   // Flows outlast their rules, which a flush or a call that was killed may have removed.
   for (const publication of closed) {
-    if (!found.some((ports) => ports.isOf(publication.owner)))
-      endFlowsThrough(host.tables.nft, forwardsOf(publication));
+    const lasting = forwardsOf(publication).filter((forward) => hasLastingFlows(forward.protocol));
+    if (lasting.length === 0) continue;
+    const ended = found.filter((ports) => ports.isOf(publication.owner)).flatMap((ports) => ports.forwards());
+    endFlowsThrough(host.tables.nft, forwardsMissing(lasting, ended));
   }
   for (const tag of tags) removeClosedRecord(tag);
 }
