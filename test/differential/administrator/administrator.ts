@@ -1,5 +1,5 @@
 // The administrator's acts on the node as a whole: flushing, saving, restoring, stopping, rebooting and rolling back.
-import { chainDigits, NETWORKS, type Rule } from "./model.ts";
+import { masqueradeChainOf, NETWORKS, portsChainOf, type Rule } from "./model.ts";
 import { destroyPod } from "./runtime.ts";
 import type { Act, Scene } from "./scene.ts";
 
@@ -28,7 +28,7 @@ function forget({ model }: Scene, isGone: (rule: Rule) => boolean) {
 async function flushChain(scene: Scene) {
   const { model, random } = scene;
   const shared = ["CNI-HOSTPORT-DNAT", "CNI-HOSTPORT-MASQ", "CNI-HOSTPORT-SETMARK"];
-  const own = model.live.slice(0, 1).map((attachment) => `CNI-DN-${chainDigits(attachment)}`);
+  const own = [...model.someChain(portsChainOf, random), ...model.someChain(masqueradeChainOf, random)];
   const [table, chain] = random.pick([
     ...["PREROUTING", "OUTPUT", "POSTROUTING", ...shared, ...own].map((name) => ["nat", name]),
     ["mangle", "PREROUTING"],

@@ -1,5 +1,6 @@
 // What has been asked of the twins, which is the same for both. It says nothing about what either has made of it.
 import { createHash } from "node:crypto";
+import type { Random } from "../../support/random.ts";
 import type { Endpoint, Packet, Protocol } from "./agent.ts";
 
 export const NODE_ADDRESSES = ["192.0.2.1", "192.0.2.3"];
@@ -59,10 +60,14 @@ export interface Attachment {
   survivors?: readonly Attachment[];
 }
 
-/** The digits in the names of both of an attachment's chains. */
-export function chainDigits({ network, pod }: Attachment) {
-  return createHash("sha512").update(`${network}${pod}`).digest("hex").slice(0, 21);
+/** The digits in the names of an attachment's chains. Both names have the first 21. */
+export function chainDigits({ network, pod }: Attachment, count = 21) {
+  return createHash("sha512").update(`${network}${pod}`).digest("hex").slice(0, count);
 }
+
+export const portsChainOf = (attachment: Attachment) => `CNI-DN-${chainDigits(attachment)}`;
+export const masqueradeChainOf = (attachment: Attachment) => `CNI-${chainDigits(attachment, 24)}`;
+export const isPodsChain = (chain: string) => /^CNI-(DN-)?[0-9a-f]{21}/.test(chain);
 
 /** A rule of the administrator's or of another program's. */
 export interface Rule {
@@ -104,6 +109,11 @@ export class Model {
     port,
     sourcePort: 2000 * (n + 1),
   }));
+
+  /** One of the live attachments' chains of a kind, or none if there is no attachment. */
+  someChain(nameOf: (attachment: Attachment) => string, random: Random) {
+    return this.live.length === 0 ? [] : [nameOf(random.pick(this.live))];
+  }
 
   /** Each live pod's first interface. */
   pods() {

@@ -5,6 +5,7 @@ import {
   chainDigits,
   DOCKER_GATEWAY,
   HOST_PORTS,
+  isPodsChain,
   LOCALHOST,
   NETWORKS,
   NODE_ADDRESSES,
@@ -35,6 +36,8 @@ export interface Probe {
   readonly claims: readonly Claim[];
   /** False if nobody can count on the packet's arrival. */
   readonly isOwed: boolean;
+  /** The pods that upstream has left with no bridge. A wrong rule that both twins have reaches them only on ours. */
+  readonly unreachable?: readonly string[];
   readonly flow?: LastingFlow;
 }
 
@@ -42,9 +45,11 @@ function rulesFor(model: Model, effect: Rule["effect"], packet: Packet) {
   return model.rules.filter((rule) => rule.effect === effect && rule.matches!(packet));
 }
 
-/** Whether a rule is met before the one that leads to the attachment's chain. Plugins append, so later pods come after it. */
-function comesBefore({ ahead = "" }: Rule, attachment: Attachment) {
-  return !["-j CNI-HOSTPORT-DNAT", chainDigits(attachment), "-j FLANNEL-FWD"].some((text) => ahead.includes(text));
+/** Whether a rule is met before those that serve the attachment. Plugins append, so later pods come after it. */
+function comesBefore({ chain, ahead = "" }: Rule, attachment: Attachment) {
+  const digits = chainDigits(attachment);
+  if (isPodsChain(chain)) return chain.includes(digits);
+  return !["-j CNI-HOSTPORT-DNAT", digits, "-j FLANNEL-FWD"].some((text) => ahead.includes(text));
 }
 
 function asksFor({ mappings }: Attachment, { port, address }: Packet) {
@@ -103,20 +108,23 @@ function toHostPort(model: Model, packet: Packet, sender?: Attachment): Probe {
   for (const { receiver, ahead } of rulesFor(model, "diverts", packet)) {
     const claim = containerClaim(receiver!, sender);
     if (ahead!.includes("-j CNI-HOSTPORT-DNAT")) after.push({ ...claim, ...afterPods });
-    // A flow that a pod had first stays with that pod.
-    else before.push({ ...claim, ...(packet.sourcePort && afterPods) });
+    else before.push(claim);
   }
   if (model.hostListens) after.push({ receiver: "host", ...afterPods });
   const isOwed = packet.address !== LOCALHOST || packet.from === "host";
-  return { packet, claims: [...before, ...holders, ...after], isOwed };
+  const unreachable = model.live.filter(({ lostBridge }) => lostBridge).map(({ pod }) => pod);
+  return { packet, claims: [...before, ...holders, ...after], isOwed, unreachable };
 }
 
+/**
+ * A flow that is older than kube-proxy's rule for its port is not owed to the Service. Upstream's ADD happens to move it
+ * there, since it ends every flow to its ports. We end only those that should go to the new pod.
+ */
 function inFlow(model: Model, flow: LastingFlow): Probe {
   const { port, sourcePort } = flow;
-  return {
-    ...toHostPort(model, { from: "outside", protocol: "udp", address: NODE_ADDRESSES[0], port, sourcePort }),
-    flow,
-  };
+  const packet: Packet = { from: "outside", protocol: "udp", address: NODE_ADDRESSES[0], port, sourcePort };
+  const isOwed = rulesFor(model, "diverts", packet).every(({ receiver }) => receiver === flow.receiver);
+  return { ...toHostPort(model, packet), isOwed, flow };
 }
 
 function toOutside(model: Model, packet: Packet, sender: Attachment): Probe {

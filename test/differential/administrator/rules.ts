@@ -1,6 +1,6 @@
 // The rules that an administrator writes, and how a rule gets the same place on both twins.
 import type { Packet } from "./agent.ts";
-import { HOST_PORTS, NODE_ADDRESSES, OUTSIDE_ADDRESSES, type Rule } from "./model.ts";
+import { HOST_PORTS, isPodsChain, masqueradeChainOf, NODE_ADDRESSES, OUTSIDE_ADDRESSES, portsChainOf, type Rule } from "./model.ts";
 import type { Act, Scene } from "./scene.ts";
 import type { Twin } from "./twin.ts";
 
@@ -29,9 +29,9 @@ export function passes(chain: string, { from }: Packet) {
   return chain === "OUTPUT" ? from === "host" : chain !== "PREROUTING" || from !== "host";
 }
 
-function closeInNat({ random }: Scene): Rule {
+function closeInNat({ model, random }: Scene): Rule {
   const { protocol, port } = random.pick(HOST_PORTS);
-  const chain = random.pick(["PREROUTING", "PREROUTING", "OUTPUT", "CNI-HOSTPORT-DNAT"]);
+  const chain = random.pick(["PREROUTING", "PREROUTING", "OUTPUT", "CNI-HOSTPORT-DNAT", ...model.someChain(portsChainOf, random)]);
   const address = random.oneIn(3) ? random.pick(NODE_ADDRESSES) : undefined;
   return {
     table: "nat",
@@ -55,11 +55,11 @@ function closeInFilter({ random }: Scene): Rule {
   };
 }
 
-function exempt({ random }: Scene): Rule {
+function exempt({ model, random }: Scene): Rule {
   const address = random.pick(OUTSIDE_ADDRESSES);
   return {
     table: "nat",
-    chain: "POSTROUTING",
+    chain: random.pick(["POSTROUTING", "POSTROUTING", ...model.someChain(masqueradeChainOf, random)]),
     text: `-d ${address} -j ${random.pick(["RETURN", "ACCEPT"])}`,
     effect: "exempts",
     matches: (packet) => packet.address === address,
@@ -82,13 +82,19 @@ function filterOtherwise({ random }: Scene): Rule {
 function writing(weight: number, make: (scene: Scene) => Rule): Act {
   return {
     weight: () => weight,
-    run: (scene) => place(scene, make(scene), (length) => scene.random.below(length + 1)),
+    run(scene) {
+      const rule = make(scene);
+      // In a pod's own chain, a rule has no effect unless it comes before the pod's.
+      return place(scene, rule, (length) => (isPodsChain(rule.chain) ? 0 : scene.random.below(length + 1)));
+    },
   };
 }
 
-/** iptables cannot find a rule that nft has loaded. */
-const removable = ({ model }: Scene) =>
-  model.isLoadedByNft ? [] : model.rules.filter(({ text }) => / -j (RETURN|ACCEPT|DROP|REJECT)$/.test(text));
+/** iptables cannot find a rule that nft has loaded, and a rule in a pod's chain goes with the pod. */
+function removable({ model }: Scene) {
+  if (model.isLoadedByNft) return [];
+  return model.rules.filter(({ chain, text }) => !isPodsChain(chain) && / -j (RETURN|ACCEPT|DROP|REJECT)$/.test(text));
+}
 
 export const RULES: Record<string, Act> = {
   "close a port in nat": writing(4, closeInNat),
