@@ -128,7 +128,7 @@ export function removeDeadPorts(host: PortHost, comparison: PortComparison): voi
 export function restorePorts(host: PortHost, publication: Publication): void {
   const { owner } = publication;
   const isOwn: AddressTest = (address) => publication.addresses.some((own) => own.address.equals(address));
-  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true, isRestoring: true });
   if (openRecordOf(owner) !== undefined) return;
   host.tables.forget();
   removePorts(host, findEverywhere(host.tables, [owner], true), (_ports, target) => !isOwn(target));

@@ -62,7 +62,7 @@ export function migrateOldPorts(host: PortHost): boolean {
   writeLedger(UNKNOWN_RULES);
   const publications = oldPublications(host);
   for (const publication of publications)
-    publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+    publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true, isRestoring: true });
   guardOpenLinks(host);
   removeOldMaps(host.tables.nft);
   return true;

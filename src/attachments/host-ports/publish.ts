@@ -34,6 +34,8 @@ export interface PublishContext {
   readonly isSibling: AddressTest;
   /** False if a plugin that comes later in the chain would fail on a veth that has a qdisc. */
   readonly mayAddQdisc: boolean;
+  /** True if the pod has had these ports before, and its rules are only written again. */
+  readonly isRestoring: boolean;
 }
 
 /** Other containers that have asked for some of these ports. */
@@ -144,6 +146,7 @@ function publishAddress(host: PortHost, publication: Publication, address: Prefi
     host.routes,
     forwards,
     rivals.flatMap((ports) => ports.forwards()),
+    context.isRestoring,
   );
   if (rivals.length === 0) return [];
   const claims = new Claims(forwards);

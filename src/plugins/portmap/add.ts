@@ -56,8 +56,8 @@ function addPorts(sockets: Sockets, call: Call, publication: Publication): void 
   const isSibling = siblingTest(call, (): Prefix[] => []);
   record(publication);
   try {
-    const mayAddQdisc = !hasForeignBandwidth(call);
-    warnOfWaiting(publishPorts(sockets.portHost(knownOwner), publication, { isSibling, mayAddQdisc }));
+    const context = { isSibling, mayAddQdisc: !hasForeignBandwidth(call), isRestoring: false };
+    warnOfWaiting(publishPorts(sockets.portHost(knownOwner), publication, context));
   } catch (error) {
     bestEffort("take back the host ports of the failed ADD", () => {
       // The failure may have left a listing unfinished, and until it ends its socket refuses another.

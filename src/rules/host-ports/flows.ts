@@ -66,12 +66,15 @@ function serviceAddresses(routes: Netlink): string[] {
 /**
  * Ends the flows that go past forwards which were added: those to the same ports of this node that lead anywhere else.
  * Flows to a Service stay, and so do those that follow `older`, which are ports of live pods that come first.
+ * With `sparesTranslated`, any flow that a rule has sent elsewhere stays. After a flush, that rule may be gone while its
+ * pod or Service still answers.
  */
 export function endFlowsAround(
   nft: Nftables,
   routes: Netlink,
   forwards: readonly Forward[],
   older: readonly Forward[],
+  sparesTranslated: boolean,
 ): void {
   const isNodes = new Map<string, boolean>();
   const isNodeAddress = (address: Address): boolean => {
@@ -84,6 +87,9 @@ export function endFlowsAround(
     nft,
     forwards,
     (flow, forward) =>
-      !follows(flow, forward) && !older.some((other) => follows(flow, other)) && isNodeAddress(flow.destination),
+      (!sparesTranslated || flow.responder.equals(flow.destination)) &&
+      !follows(flow, forward) &&
+      !older.some((other) => follows(flow, other)) &&
+      isNodeAddress(flow.destination),
   );
 }

@@ -67,7 +67,7 @@ export function vacateOwnTable(
   healHostPorts(host);
   for (const publication of movable) {
     if (!hasEnded(host.routes, publication))
-      publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+      publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true, isRestoring: true });
   }
   findings.attempt("our masquerade", () => {
     moveMasquerade(directories);
