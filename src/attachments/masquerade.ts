@@ -93,6 +93,17 @@ export function removeJumps(table: RuleTable, jumps: readonly MasqueradeJump[]):
   });
 }
 
+/** Removes the masquerade of pods that are gone, in all of iptables' tables. Loading a saved ruleset can bring it back. */
+export function removeStaleMasquerade(tables: HostTables, holders: AddressHolders): void {
+  const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family, true));
+  // All rules are read before `holders` looks at the veths.
+  const found = natTables.map((table) => ({ table, jumps: listMasqueradeJumps(table, (_stored) => true) }));
+  for (const { table, jumps } of found) {
+    const stale = staleJumps(jumps, holders);
+    if (stale.length > 0) removeJumps(table, stale);
+  }
+}
+
 /** The addresses of one container that share a chain. */
 interface MasqueradedContainer {
   readonly owner: Attachment;

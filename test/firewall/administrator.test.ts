@@ -4,13 +4,15 @@ import {
   answer,
   expectAnswers,
   HOST_PORT_RECORDS,
+  newNode,
+  OUTSIDE,
   outside,
   test,
   udp,
   UPLINK,
   type TestNode,
 } from "../support/index.ts";
-import { attach, IPTABLES } from "./support.ts";
+import { attach, BRIDGE_V4, IPTABLES } from "./support.ts";
 
 /** The kernel follows flows only while a rule needs them. This one outlasts a flush of nat. */
 function keepFlows(node: TestNode, backend: string) {
@@ -50,5 +52,19 @@ describe.for(IPTABLES)("with %s", (backend) => {
     expectAnswers(world, { [early]: "holder", [late]: "host" });
     attach(node, later, []);
     expectAnswers(world, { [early]: "holder", [late]: "waiter" });
+  });
+
+  test("after a reboot that loads a saved ruleset, a deleted pod's rule does not masquerade its address's next holder", async ({
+    node,
+    pod,
+  }) => {
+    const before = await newNode();
+    before.useFirewall(backend);
+    before.add(before.pod("gone"), BRIDGE_V4);
+    node.useFirewall(backend);
+    node.must([`${backend}-restore`], { input: before.sh(`${backend}-save`) });
+    await answer(outside(node), "world");
+    node.add(pod, { ...BRIDGE_V4, ipMasq: false });
+    expectAnswers(pod, { [`tcp ${OUTSIDE.v4} 80`]: "world 10.244.1.2" });
   });
 });

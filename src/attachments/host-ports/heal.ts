@@ -28,6 +28,8 @@ import {
 } from "../../rules/host-ports/records.ts";
 import { dnatChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
+import { AddressHolders } from "../address-holders.ts";
+import { removeStaleMasquerade } from "../masquerade.ts";
 import { migrateOldPorts } from "./migrate.ts";
 import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { openLocalhost, publishPorts } from "./publish.ts";
@@ -168,6 +170,8 @@ export function healHostPorts(host: PortHost): void {
     }
     runAll(steps);
     if (ledger !== before || steps.length > 0) restoreGuards(host, comparison.live);
+    // A pod that is not masqueraded never looks at those rules, and may have been given the address in one.
+    if (ledger !== before) removeStaleMasquerade(tables, new AddressHolders(host.routes, host.knownOwner));
     if (fingerprintRules(tables, hasLegacyPorts(tables)) !== before) continue;
     // A pod whose ADD is under way has a record before it has rules.
     if (before !== ledger && (before !== NO_RULES || listRecordFiles().length === 0)) writeLedger(before);
