@@ -57,15 +57,21 @@ async function save(scene: Scene) {
   const { model, random } = scene;
   const by = model.isLoadedByNft || random.oneIn(4) ? "nft" : "iptables";
   await scene.sh(SAVE[by]);
-  model.saved = { by, rules: [...model.rules] };
+  model.saved = {
+    by,
+    rules: [...model.rules],
+    attachments: [...model.live, ...model.ghosts.map((ghost) => ghost.attachment)],
+  };
 }
 
 async function load(scene: Scene) {
   const { model } = scene;
-  const { by, rules } = model.saved!;
+  const { by, rules, attachments } = model.saved!;
   await scene.sh(LOAD[by]);
   if (by === "nft" && !sharesRuleset(scene)) return;
   model.rules = [...rules];
+  model.ghosts = [];
+  model.addGhosts(attachments.filter((attachment) => !model.live.includes(attachment)));
   model.isLoadedByNft = by === "nft";
 }
 
@@ -84,7 +90,7 @@ async function reboot(scene: Scene) {
   scene.note("the node reboots");
   for (const { pod } of model.pods()) await destroyPod(scene, pod);
   await scene.both((twin) => twin.reboot());
-  Object.assign(model, { rules: [], isLoadedByNft: false, hostListens: false });
+  Object.assign(model, { rules: [], ghosts: [], isLoadedByNft: false, hostListens: false });
   // Some nodes keep their leases in memory. Addresses then start again, and no DEL comes for the pods that had them.
   if (random.oneIn(2)) {
     await scene.sh("rm -rf /var/lib/cni /var/lib/second");

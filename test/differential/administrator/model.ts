@@ -56,8 +56,13 @@ export interface Attachment {
   address?: string;
   /** Its bridge was deleted. Upstream leaves such a pod cut off for good. */
   lostBridge?: boolean;
-  /** If it has vanished, the attachments that were live at that time. */
-  survivors?: readonly Attachment[];
+}
+
+/** An attachment that is gone, and whose rules may be on the node: it has had no DEL, or a saved ruleset was loaded. */
+export interface Ghost {
+  readonly attachment: Attachment;
+  /** The attachments that our plugins have added since. Nothing of the ghost's may stand in their way. */
+  readonly successors: Attachment[];
 }
 
 /** The digits in the names of an attachment's chains. Both names have the first 21. */
@@ -96,8 +101,9 @@ export class Model {
   live: Attachment[] = [];
   /** Those whose pods are gone, and that the runtime has yet to delete. */
   vanished: Attachment[] = [];
+  ghosts: Ghost[] = [];
   rules: Rule[] = [];
-  saved: { readonly by: "iptables" | "nft"; readonly rules: Rule[] } | undefined;
+  saved: { readonly by: "iptables" | "nft"; readonly rules: Rule[]; readonly attachments: Attachment[] } | undefined;
   /** nft has loaded a copy of iptables' tables. iptables cannot read those any more. */
   isLoadedByNft = false;
   /** A service of the host listens on all of HOST_PORTS. */
@@ -109,6 +115,10 @@ export class Model {
     port,
     sourcePort: 2000 * (n + 1),
   }));
+
+  addGhosts(attachments: Attachment[]) {
+    this.ghosts.push(...attachments.map((attachment) => ({ attachment, successors: [] })));
+  }
 
   /** One of the live attachments' chains of a kind, or none if there is no attachment. */
   someChain(nameOf: (attachment: Attachment) => string, random: Random) {

@@ -36,8 +36,10 @@ export interface Probe {
   readonly claims: readonly Claim[];
   /** False if nobody can count on the packet's arrival. */
   readonly isOwed: boolean;
-  /** The pods that upstream has left with no bridge. A wrong rule that both twins have reaches them only on ours. */
-  readonly unreachable?: readonly string[];
+  /** Pods that have no claim, and that no plugin could have kept the packet from. */
+  readonly excused?: readonly string[];
+  /** True if the source address cannot be compared. */
+  readonly hasAnySource?: boolean;
   readonly flow?: LastingFlow;
 }
 
@@ -67,27 +69,40 @@ function sourceAt(holder: Attachment, packet: Packet, sender?: Attachment) {
 }
 
 /**
+ * The ghosts that none of our calls has had cause to remove for the sake of `live`. No plugin runs when a pod vanishes or a
+ * ruleset is loaded. Upstream has such rules too, but lacks those that we had restored after a flush.
+ */
+function ghostsBeside(model: Model, live?: Attachment) {
+  return model.ghosts.filter(({ successors }) => !live || !successors.includes(live)).map((ghost) => ghost.attachment);
+}
+
+/**
  * Whether another pod may swallow a packet before it comes to `holder`, or to a server that is not a pod. Where upstream has
- * lost that pod's rules, the next claimant answers. We have put them back, so nobody does if:
- *
- * - the pod lives, but a filter rule, a deleted bridge or a broken hairpin cuts it off;
- * - the pod has vanished. No plugin runs when that happens, so its rules stay until its DEL or a rival's ADD.
+ * lost that pod's rules, the next claimant answers. We have put them back, so nobody does if that pod is a ghost, or is cut
+ * off: by a filter rule, a deleted bridge, a broken hairpin, or a second interface on which its answer bypasses the node.
  */
 function mayBeEclipsed(model: Model, packet: Packet, sender?: Attachment, holder?: Attachment) {
   const isFiltered = packet.from !== "host" && model.rules.some(({ chain }) => chain === "FORWARD");
-  const needsHairpin = (rival: Attachment) => packet.address === LOCALHOST || sender?.network === rival.network;
+  const isBesideSender = ({ network }: Attachment) => network === sender?.network;
   const isCutOff = (rival: Attachment) =>
-    isFiltered || rival.lostBridge || (model.hasBrokenHairpin && needsHairpin(rival));
+    isFiltered ||
+    rival.lostBridge ||
+    (model.hasBrokenHairpin && (packet.address === LOCALHOST || isBesideSender(rival))) ||
+    model.live.some((other) => other.pod === rival.pod && other !== rival && isBesideSender(other));
   const older = model.live.slice(0, holder && model.live.indexOf(holder));
-  return (
-    older.some((rival) => asksFor(rival, packet) && isCutOff(rival)) ||
-    model.vanished.some((rival) => asksFor(rival, packet) && (!holder || rival.survivors!.includes(holder)))
-  );
+  return [...older.filter(isCutOff), ...ghostsBeside(model, holder)].some((rival) => asksFor(rival, packet));
+}
+
+/** The pods that a ghost's port leads to, because they have its address now. */
+function heirsOfGhosts(model: Model, packet: Packet) {
+  const isHeir = (live: Attachment) =>
+    ghostsBeside(model, live).some((ghost) => ghost.address === live.address && asksFor(ghost, packet));
+  return model.live.filter(isHeir).map(({ pod }) => pod);
 }
 
 /** The claim of a server behind docker0. */
 function containerClaim(receiver: string, sender?: Attachment): Claim {
-  return { receiver, source: sender?.masquerades ? DOCKER_GATEWAY : undefined };
+  return { receiver, source: sender?.masquerades ? DOCKER_GATEWAY : sender?.address };
 }
 
 /** The oldest live pod that asked has a port, unless another program's rule comes first. The host's service comes last. */
@@ -112,18 +127,19 @@ function toHostPort(model: Model, packet: Packet, sender?: Attachment): Probe {
   }
   if (model.hostListens) after.push({ receiver: "host", ...afterPods });
   const isOwed = packet.address !== LOCALHOST || packet.from === "host";
-  const unreachable = model.live.filter(({ lostBridge }) => lostBridge).map(({ pod }) => pod);
-  return { packet, claims: [...before, ...holders, ...after], isOwed, unreachable };
+  return { packet, claims: [...before, ...holders, ...after], isOwed, excused: heirsOfGhosts(model, packet) };
 }
 
 /**
  * A flow that is older than kube-proxy's rule for its port is not owed to the Service. Upstream's ADD happens to move it
- * there, since it ends every flow to its ports. We end only those that should go to the new pod.
+ * there, since it ends every flow to its ports, on any address. We end only those that should go to the new pod. The same
+ * goes for a flow that leads nowhere, and that no pod wants.
  */
 function inFlow(model: Model, flow: LastingFlow): Probe {
   const { port, sourcePort } = flow;
   const packet: Packet = { from: "outside", protocol: "udp", address: NODE_ADDRESSES[0], port, sourcePort };
-  const isOwed = rulesFor(model, "diverts", packet).every(({ receiver }) => receiver === flow.receiver);
+  const isWanted = flow.receiver !== undefined || model.live.some((holder) => asksFor(holder, packet));
+  const isOwed = isWanted && rulesFor(model, "diverts", packet).every(({ receiver }) => receiver === flow.receiver);
   return { ...toHostPort(model, packet), isOwed, flow };
 }
 
@@ -144,13 +160,19 @@ function toPrivateServices(from: string): Probe[] {
 function fromPod(model: Model, sender: Attachment): Probe[] {
   const from = sender.pod;
   const outside = OUTSIDE_ADDRESSES.flatMap((address) => bothProtocols(address, SERVER_PORT));
-  return [
+  const probes = [
     ...HOST_PORTS.map((port) => toHostPort(model, { from, ...port, address: NODE_ADDRESSES[0] }, sender)),
     ...outside.map((endpoint) => toOutside(model, { from, ...endpoint }, sender)),
     toService(from, sender),
     // Upstream keeps such a pod from 127.0.0.1 only by leaving it with no network at all.
     ...(sender.lostBridge ? [] : toPrivateServices(from)),
   ];
+  // An ADD that masquerades nothing looks for a ghost's masquerade only after a boot or a change to the host ports' rules.
+  // Looking every time would cost each such pod a read of the nat table, which on iptables-legacy takes a program.
+  const mayBeMasqueraded = model.ghosts.some(
+    ({ attachment }) => attachment.masquerades && attachment.address === sender.address,
+  );
+  return probes.map((probe) => ({ ...probe, hasAnySource: mayBeMasqueraded && !sender.masquerades }));
 }
 
 export function listProbes(model: Model): Probe[] {

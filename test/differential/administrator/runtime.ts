@@ -102,6 +102,7 @@ async function attach(scene: Scene, attachment: Attachment) {
   attachment.address = theirs;
   scene.steps.push(`${scene.steps.pop()}: ${theirs}`);
   scene.model.live.push(attachment);
+  if (scene.ours.plugins === "ours") for (const { successors } of scene.model.ghosts) successors.push(attachment);
   return true;
 }
 
@@ -112,6 +113,7 @@ async function detach(scene: Scene, attachment: Attachment) {
   await onBoth(scene, (twin) => del(twin, attachment, isAlive));
   model.live = model.live.filter((other) => other !== attachment);
   model.vanished = model.vanished.filter((other) => other !== attachment);
+  model.ghosts = model.ghosts.filter((ghost) => ghost.attachment !== attachment);
 }
 
 /** Destroys a pod's namespace. Those of its interfaces that have had no DEL count as vanished. */
@@ -121,7 +123,7 @@ export async function destroyPod(scene: Scene, pod: string) {
   const vethsOn = (twin: Twin) => left.map((attachment) => resultsOf(twin).get(attachment).interfaces[1].name);
   await scene.both((twin) => twin.destroy(pod, vethsOn(twin)));
   model.live = model.live.filter((attachment) => !left.includes(attachment));
-  for (const attachment of left) attachment.survivors = [...model.live];
+  model.addGhosts(left);
   model.vanished.push(...left);
 }
 

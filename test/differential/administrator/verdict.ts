@@ -6,17 +6,18 @@ import type { Probe } from "./probes.ts";
  * Says how our fate is worse than upstream's, or returns undefined if it is not. Healing is not worse: we may deliver what
  * upstream loses, to a server with a better claim, or with the source that it should have.
  */
-export function howWorse({ claims, isOwed, unreachable = [] }: Probe, theirs: Fate, ours: Fate): string | undefined {
+export function howWorse(probe: Probe, theirs: Fate, ours: Fate): string | undefined {
+  const { claims, isOwed, excused, hasAnySource } = probe;
   const claimsOf = (fate: Fate) => claims.filter(({ receiver, isClosed }) => receiver === fate.receiver && !isClosed);
   const rankOf = (fate: Fate) => claims.indexOf(claimsOf(fate)[0]);
   const strays = (fate: Fate) => fate.receiver !== undefined && claimsOf(fate).length === 0;
 
-  const isComparable = theirs.receiver !== undefined || !unreachable.includes(ours.receiver!);
-  if (strays(ours) && !strays(theirs) && isComparable) return "it reaches a server that must not get it";
-  if (!isOwed || !theirs.isAnswered || strays(theirs)) return undefined;
+  if (strays(theirs) || excused?.includes(ours.receiver!)) return undefined;
+  if (strays(ours)) return "it reaches a server that must not get it";
+  if (!isOwed || !theirs.isAnswered) return undefined;
   if (!ours.isAnswered) return claimsOf(theirs).some((claim) => claim.mayBeEclipsed) ? undefined : "it is not answered";
   if (rankOf(ours) > rankOf(theirs)) return "it reaches a server with a lesser claim";
   // A pod with two claims may be reached through either interface, and sees another source on each.
-  if (ours.receiver !== theirs.receiver || claimsOf(ours).length > 1) return undefined;
+  if (ours.receiver !== theirs.receiver || claimsOf(ours).length > 1 || hasAnySource) return undefined;
   return [theirs.source, claimsOf(ours)[0].source].includes(ours.source) ? undefined : "its source is wrong";
 }
