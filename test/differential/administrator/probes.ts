@@ -139,8 +139,12 @@ function inFlow(model: Model, flow: LastingFlow): Probe {
   const { port, sourcePort } = flow;
   const packet: Packet = { from: "outside", protocol: "udp", address: NODE_ADDRESSES[0], port, sourcePort };
   const isWanted = flow.receiver !== undefined || model.live.some((holder) => asksFor(holder, packet));
-  const isOwed = isWanted && rulesFor(model, "diverts", packet).every(({ receiver }) => receiver === flow.receiver);
-  return { ...toHostPort(model, packet), isOwed, flow };
+  const diverting = rulesFor(model, "diverts", packet);
+  const isOwed = isWanted && diverting.every(({ receiver }) => receiver === flow.receiver);
+  const probe = toHostPort(model, packet);
+  // A flow that the Service had may stay with it after kube-proxy's rules are gone.
+  const claims = diverting.length > 0 ? probe.claims : [...probe.claims, { receiver: "service" }];
+  return { ...probe, claims, isOwed, flow };
 }
 
 function toOutside(model: Model, packet: Packet, sender: Attachment): Probe {

@@ -1,6 +1,14 @@
 // The rules that an administrator writes, and how a rule gets the same place on both twins.
 import type { Packet } from "./agent.ts";
-import { HOST_PORTS, isPodsChain, masqueradeChainOf, NODE_ADDRESSES, OUTSIDE_ADDRESSES, portsChainOf, type Rule } from "./model.ts";
+import {
+  HOST_PORTS,
+  isPodsChain,
+  masqueradeChainOf,
+  NODE_ADDRESSES,
+  OUTSIDE_ADDRESSES,
+  portsChainOf,
+  type Rule,
+} from "./model.ts";
 import type { Act, Scene } from "./scene.ts";
 import type { Twin } from "./twin.ts";
 
@@ -31,7 +39,13 @@ export function passes(chain: string, { from }: Packet) {
 
 function closeInNat({ model, random }: Scene): Rule {
   const { protocol, port } = random.pick(HOST_PORTS);
-  const chain = random.pick(["PREROUTING", "PREROUTING", "OUTPUT", "CNI-HOSTPORT-DNAT", ...model.someChain(portsChainOf, random)]);
+  const chain = random.pick([
+    "PREROUTING",
+    "PREROUTING",
+    "OUTPUT",
+    "CNI-HOSTPORT-DNAT",
+    ...model.someChain(portsChainOf, random),
+  ]);
   const address = random.oneIn(3) ? random.pick(NODE_ADDRESSES) : undefined;
   return {
     table: "nat",
