@@ -36,7 +36,7 @@ async function flushChain(scene: Scene) {
   ]);
   await scene.sh(`iptables -t ${table} -F ${chain} || true`);
   forget(scene, (rule) => rule.table === table && rule.chain === chain);
-  model.hasBrokenHairpin ||= /POSTROUTING|MASQ|SETMARK/.test(chain);
+  model.flushedChains.add(chain);
 }
 
 async function flushTable(scene: Scene) {
@@ -109,7 +109,7 @@ function changeSysctl(scene: Scene) {
   const link = random.pick(["all", "uplink", "cni0", "default"]);
   const name = random.oneIn(3) ? "bridge/bridge-nf-call-iptables" : `ipv4/conf/${link}/route_localnet`;
   const value = random.below(2);
-  scene.model.hasBrokenHairpin ||= value === 0 && /(all|cni0)\/route_localnet/.test(name);
+  scene.model.hasClosedLocalnet ||= value === 0 && /(all|cni0)\/route_localnet/.test(name);
   return scene.sh(`echo ${value} >/proc/sys/net/${name} || true`);
 }
 

@@ -90,7 +90,7 @@ export interface Rule {
 
 /** Datagrams from one port of the outside machine to a host port. The node remembers where it sent the first. */
 export interface LastingFlow {
-  readonly port: number;
+  readonly address: string;
   sourcePort: number;
   /** Who got its last datagram, on both twins. */
   receiver?: string;
@@ -108,13 +108,12 @@ export class Model {
   isLoadedByNft = false;
   /** A service of the host listens on all of HOST_PORTS. */
   hostListens = false;
-  /** The administrator has broken what leads 127.0.0.1, and a pod's neighbours, to its host ports. */
-  hasBrokenHairpin = false;
+  /** The administrator has turned route_localnet off for cni0 at some time. */
+  hasClosedLocalnet = false;
+  /** The chains that were flushed singly at some time. */
+  readonly flushedChains = new Set<string>();
   podsMade = 0;
-  readonly flows: LastingFlow[] = HOST_PORTS.filter(({ protocol }) => protocol === "udp").map(({ port }, n) => ({
-    port,
-    sourcePort: 2000 * (n + 1),
-  }));
+  readonly flows: LastingFlow[] = NODE_ADDRESSES.map((address, n) => ({ address, sourcePort: 2000 * (n + 1) }));
 
   addGhosts(attachments: Attachment[]) {
     this.ghosts.push(...attachments.map((attachment) => ({ attachment, successors: [] })));

@@ -7,6 +7,7 @@ import {
   HOST_PORTS,
   isPodsChain,
   LOCALHOST,
+  masqueradeChainOf,
   NETWORKS,
   NODE_ADDRESSES,
   OUTSIDE_ADDRESSES,
@@ -42,6 +43,9 @@ export interface Probe {
   readonly hasAnySource?: boolean;
   readonly flow?: LastingFlow;
 }
+
+/** No other program has this port. When a flow moves from one of those to a pod, or back, is mere chance. */
+const FLOW_PORT = 5353;
 
 function rulesFor(model: Model, effect: Rule["effect"], packet: Packet) {
   return model.rules.filter((rule) => rule.effect === effect && rule.matches!(packet));
@@ -83,11 +87,13 @@ function ghostsBeside(model: Model, live?: Attachment) {
  */
 function mayBeEclipsed(model: Model, packet: Packet, sender?: Attachment, holder?: Attachment) {
   const isFiltered = packet.from !== "host" && model.rules.some(({ chain }) => chain === "FORWARD");
+  const hasBrokenHairpin =
+    model.hasClosedLocalnet || model.flushedChains.values().some((chain) => /POSTROUTING|MASQ|SETMARK/.test(chain));
   const isBesideSender = ({ network }: Attachment) => network === sender?.network;
   const isCutOff = (rival: Attachment) =>
     isFiltered ||
     rival.lostBridge ||
-    (model.hasBrokenHairpin && (packet.address === LOCALHOST || isBesideSender(rival))) ||
+    (hasBrokenHairpin && (packet.address === LOCALHOST || isBesideSender(rival))) ||
     model.live.some((other) => other.pod === rival.pod && other !== rival && isBesideSender(other));
   const older = model.live.slice(0, holder && model.live.indexOf(holder));
   return [...older.filter(isCutOff), ...ghostsBeside(model, holder)].some((rival) => asksFor(rival, packet));
@@ -131,20 +137,15 @@ function toHostPort(model: Model, packet: Packet, sender?: Attachment): Probe {
 }
 
 /**
- * A flow that is older than kube-proxy's rule for its port is not owed to the Service. Upstream's ADD happens to move it
- * there, since it ends every flow to its ports, on any address. We end only those that should go to the new pod. The same
- * goes for a flow that leads nowhere, and that no pod wants.
+ * A live pod that has a flow may keep it. A flow that leads nowhere, and that no pod wants, is owed to nobody: upstream's
+ * ADD may happen to free it, since that ends every flow to its ports, whichever address they were sent to.
  */
 function inFlow(model: Model, flow: LastingFlow): Probe {
-  const { port, sourcePort } = flow;
-  const packet: Packet = { from: "outside", protocol: "udp", address: NODE_ADDRESSES[0], port, sourcePort };
-  const isWanted = flow.receiver !== undefined || model.live.some((holder) => asksFor(holder, packet));
-  const diverting = rulesFor(model, "diverts", packet);
-  const isOwed = isWanted && diverting.every(({ receiver }) => receiver === flow.receiver);
-  const probe = toHostPort(model, packet);
-  // A flow that the Service had may stay with it after kube-proxy's rules are gone.
-  const claims = diverting.length > 0 ? probe.claims : [...probe.claims, { receiver: "service" }];
-  return { ...probe, claims, isOwed, flow };
+  const { address, sourcePort } = flow;
+  const probe = toHostPort(model, { from: "outside", protocol: "udp", address, port: FLOW_PORT, sourcePort });
+  const keeps = ({ receiver }: Claim) => Number(receiver === flow.receiver && receiver !== "host");
+  const isOwed = flow.receiver !== undefined || model.live.some((holder) => asksFor(holder, probe.packet));
+  return { ...probe, claims: probe.claims.toSorted((a, b) => keeps(b) - keeps(a)), isOwed, flow };
 }
 
 function toOutside(model: Model, packet: Packet, sender: Attachment): Probe {
@@ -161,6 +162,16 @@ function toPrivateServices(from: string): Probe[] {
   return bothProtocols(LOCALHOST, PRIVATE_PORT).map((to) => ({ packet: { from, ...to }, claims: [], isOwed: false }));
 }
 
+/**
+ * Whether a ghost's rule may be all that masquerades the sender, on one twin alone. An ADD that masquerades nothing looks for
+ * such a rule only after a boot or a change to the host ports' rules. Looking every time would cost each such pod a read of
+ * the nat table, which on iptables-legacy takes a program. Upstream never looks, and its ghosts outlast a flush of one chain.
+ */
+function mayShowGhostsMasquerade(model: Model, sender: Attachment) {
+  const hasGhost = model.ghosts.some(({ attachment: ghost }) => ghost.masquerades && ghost.address === sender.address);
+  return hasGhost && (!sender.masquerades || model.flushedChains.has(masqueradeChainOf(sender)));
+}
+
 function fromPod(model: Model, sender: Attachment): Probe[] {
   const from = sender.pod;
   const outside = OUTSIDE_ADDRESSES.flatMap((address) => bothProtocols(address, SERVER_PORT));
@@ -171,12 +182,7 @@ function fromPod(model: Model, sender: Attachment): Probe[] {
     // Upstream keeps such a pod from 127.0.0.1 only by leaving it with no network at all.
     ...(sender.lostBridge ? [] : toPrivateServices(from)),
   ];
-  // An ADD that masquerades nothing looks for a ghost's masquerade only after a boot or a change to the host ports' rules.
-  // Looking every time would cost each such pod a read of the nat table, which on iptables-legacy takes a program.
-  const mayBeMasqueraded = model.ghosts.some(
-    ({ attachment }) => attachment.masquerades && attachment.address === sender.address,
-  );
-  return probes.map((probe) => ({ ...probe, hasAnySource: mayBeMasqueraded && !sender.masquerades }));
+  return probes.map((probe) => ({ ...probe, hasAnySource: mayShowGhostsMasquerade(model, sender) }));
 }
 
 export function listProbes(model: Model): Probe[] {

@@ -9,15 +9,15 @@ import type { Probe } from "./probes.ts";
 export function howWorse(probe: Probe, theirs: Fate, ours: Fate): string | undefined {
   const { claims, isOwed, excused, hasAnySource } = probe;
   const claimsOf = (fate: Fate) => claims.filter(({ receiver, isClosed }) => receiver === fate.receiver && !isClosed);
-  const rankOf = (fate: Fate) => claims.indexOf(claimsOf(fate)[0]);
   const strays = (fate: Fate) => fate.receiver !== undefined && claimsOf(fate).length === 0;
 
   if (strays(theirs) || excused?.includes(ours.receiver!)) return undefined;
   if (strays(ours)) return "it reaches a server that must not get it";
   if (!isOwed || !theirs.isAnswered) return undefined;
   if (!ours.isAnswered) return claimsOf(theirs).some((claim) => claim.mayBeEclipsed) ? undefined : "it is not answered";
-  if (rankOf(ours) > rankOf(theirs)) return "it reaches a server with a lesser claim";
   // A pod with two claims may be reached through either interface, and sees another source on each.
+  const isLesser = claims.indexOf(claimsOf(ours)[0]) > claims.indexOf(claimsOf(theirs).at(-1)!);
+  if (isLesser) return "it reaches a server with a lesser claim";
   if (ours.receiver !== theirs.receiver || claimsOf(ours).length > 1 || hasAnySource) return undefined;
   return [theirs.source, claimsOf(ours)[0].source].includes(ours.source) ? undefined : "its source is wrong";
 }
