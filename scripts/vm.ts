@@ -31,7 +31,8 @@ const settings = Object.entries(process.env)
 const command = [
   ["env", "FLANNELETTE_NO_SKIPS=1", "NO_COLOR=1", "CI=1", ...settings],
   [process.execPath, "node_modules/vitest/vitest.mjs", "run", "--reporter=verbose", "--configLoader=native"],
-  ["--project=release", "--project=system", ...files],
+  // Emulation on a busy machine is a hundred times slower, and the timeout only has to end a test that hangs.
+  ["--testTimeout=1200000", "--project=release", "--project=system", ...files],
 ].flat();
 
 // The touch copies the binary into the guest's memory. Otherwise a rebuild during the run would pull its pages away.

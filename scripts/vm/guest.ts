@@ -7,7 +7,7 @@ import { debianKernel, qemuSystem } from "../tools/catalogue.ts";
 import { toolHome, toolPath } from "../tools/paths.ts";
 import { buildInitramfs, MOUNT_TAG } from "./initramfs.ts";
 
-const TIMEOUT_MS = 60 * 60 * 1000;
+const TIMEOUT_MS = 4 * 60 * 60 * 1000;
 
 /** Returns the exit status of the shell script `command`, whose output appears on ours. */
 export function runInGuest(command: string): number {
