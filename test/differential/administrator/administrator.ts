@@ -37,6 +37,7 @@ async function flushChain(scene: Scene) {
   await scene.sh(`iptables -t ${table} -F ${chain} || true`);
   forget(scene, (rule) => rule.table === table && rule.chain === chain);
   model.flushedChains.add(chain);
+  model.hasEmptiedMangle ||= table === "mangle";
 }
 
 async function flushTable(scene: Scene) {
@@ -44,6 +45,7 @@ async function flushTable(scene: Scene) {
   const more = table === "filter" ? "; iptables -P FORWARD ACCEPT" : "";
   await scene.sh(`iptables -t ${table} -F${scene.random.oneIn(2) ? `; iptables -t ${table} -X` : ""}${more}`);
   forget(scene, (rule) => rule.table === table);
+  scene.model.hasEmptiedMangle ||= table === "mangle";
 }
 
 async function flushRuleset(scene: Scene) {
@@ -51,6 +53,7 @@ async function flushRuleset(scene: Scene) {
   if (!sharesRuleset(scene)) return;
   forget(scene, () => true);
   scene.model.isLoadedByNft = false;
+  scene.model.hasEmptiedMangle = true;
 }
 
 async function save(scene: Scene) {
@@ -73,6 +76,7 @@ async function load(scene: Scene) {
   model.ghosts = [];
   model.addGhosts(attachments.filter((attachment) => !model.live.includes(attachment)));
   model.isLoadedByNft = by === "nft";
+  model.hasEmptiedMangle = true;
 }
 
 async function stopK3s(scene: Scene) {
@@ -90,7 +94,7 @@ async function reboot(scene: Scene) {
   scene.note("the node reboots");
   for (const { pod } of model.pods()) await destroyPod(scene, pod);
   await scene.both((twin) => twin.reboot());
-  Object.assign(model, { rules: [], ghosts: [], isLoadedByNft: false, hostListens: false });
+  Object.assign(model, { rules: [], ghosts: [], isLoadedByNft: false, hasEmptiedMangle: false, hostListens: false });
   // Some nodes keep their leases in memory. Addresses then start again, and no DEL comes for the pods that had them.
   if (random.oneIn(2)) {
     await scene.sh("rm -rf /var/lib/cni /var/lib/second");

@@ -110,6 +110,8 @@ export class Model {
   hostListens = false;
   /** The administrator has turned route_localnet off for cni0 at some time. */
   hasClosedLocalnet = false;
+  /** The mangle table has been flushed or reloaded since the boot. */
+  hasEmptiedMangle = false;
   /** The chains that were flushed singly at some time. */
   readonly flushedChains = new Set<string>();
   podsMade = 0;

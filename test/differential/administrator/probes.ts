@@ -39,12 +39,14 @@ export interface Probe {
   readonly isOwed: boolean;
   /** Pods that have no claim, and that no plugin could have kept the packet from. */
   readonly excused?: readonly string[];
+  /** True if only an answer counts as getting through. */
+  readonly mayArriveUnanswered?: boolean;
   /** True if the source address cannot be compared. */
   readonly hasAnySource?: boolean;
   readonly flow?: LastingFlow;
 }
 
-/** No other program has this port. When a flow moves from one of those to a pod, or back, is mere chance. */
+/** No other program has this port. Whether a flow moves between another program's server and a pod is mere chance. */
 const FLOW_PORT = 5353;
 
 function rulesFor(model: Model, effect: Rule["effect"], packet: Packet) {
@@ -158,18 +160,30 @@ function toService(from: string, sender?: Attachment): Probe {
   return { packet: { from, ...CLUSTER_IP }, claims: [containerClaim("service", sender)], isOwed: true };
 }
 
-function toPrivateServices(from: string): Probe[] {
-  return bothProtocols(LOCALHOST, PRIVATE_PORT).map((to) => ({ packet: { from, ...to }, claims: [], isOwed: false }));
+/**
+ * Without our rule in mangle, a pod's datagram reaches 127.0.0.1 through a bridge that has route_localnet, and only the
+ * answer is stopped. A filter on the bridge cannot tell it from a host port's answer that br_netfilter has translated back.
+ * Upstream lets both through, but may have failed to open the bridge at all.
+ */
+function toPrivateServices(model: Model, from: string): Probe[] {
+  return bothProtocols(LOCALHOST, PRIVATE_PORT).map((to) => ({
+    packet: { from, ...to },
+    claims: [],
+    isOwed: false,
+    mayArriveUnanswered: from !== "outside" && model.hasEmptiedMangle,
+  }));
 }
 
 /**
  * Whether a ghost's rule may be all that masquerades the sender, on one twin alone. An ADD that masquerades nothing looks for
  * such a rule only after a boot or a change to the host ports' rules. Looking every time would cost each such pod a read of
- * the nat table, which on iptables-legacy takes a program. Upstream never looks, and its ghosts outlast a flush of one chain.
+ * the nat table, which on iptables-legacy takes a program. Upstream never looks, so a ghost may stand in
+ * for the sender's own rule when that is lost.
  */
 function mayShowGhostsMasquerade(model: Model, sender: Attachment) {
-  const hasGhost = model.ghosts.some(({ attachment: ghost }) => ghost.masquerades && ghost.address === sender.address);
-  return hasGhost && (!sender.masquerades || model.flushedChains.has(masqueradeChainOf(sender)));
+  const hasOwnRule = sender.masquerades && !model.flushedChains.has(masqueradeChainOf(sender));
+  const ghosts = ghostsBeside(model, hasOwnRule ? sender : undefined);
+  return ghosts.some((ghost) => ghost.masquerades && ghost.address === sender.address);
 }
 
 function fromPod(model: Model, sender: Attachment): Probe[] {
@@ -180,7 +194,7 @@ function fromPod(model: Model, sender: Attachment): Probe[] {
     ...outside.map((endpoint) => toOutside(model, { from, ...endpoint }, sender)),
     toService(from, sender),
     // Upstream keeps such a pod from 127.0.0.1 only by leaving it with no network at all.
-    ...(sender.lostBridge ? [] : toPrivateServices(from)),
+    ...(sender.lostBridge ? [] : toPrivateServices(model, from)),
   ];
   return probes.map((probe) => ({ ...probe, hasAnySource: mayShowGhostsMasquerade(model, sender) }));
 }
@@ -191,7 +205,7 @@ export function listProbes(model: Model): Probe[] {
     ...["outside", "host"].flatMap((from) => published.map((to) => toHostPort(model, { from, ...to }))),
     ...model.flows.map((flow) => inFlow(model, flow)),
     toService("host"),
-    ...toPrivateServices("outside"),
+    ...toPrivateServices(model, "outside"),
     ...model.pods().flatMap((sender) => fromPod(model, sender)),
   ];
 }

@@ -7,11 +7,12 @@ import type { Probe } from "./probes.ts";
  * upstream loses, to a server with a better claim, or with the source that it should have.
  */
 export function howWorse(probe: Probe, theirs: Fate, ours: Fate): string | undefined {
-  const { claims, isOwed, excused, hasAnySource } = probe;
+  const { claims, isOwed, excused, hasAnySource, mayArriveUnanswered } = probe;
   const claimsOf = (fate: Fate) => claims.filter(({ receiver, isClosed }) => receiver === fate.receiver && !isClosed);
   const strays = (fate: Fate) => fate.receiver !== undefined && claimsOf(fate).length === 0;
 
   if (strays(theirs) || excused?.includes(ours.receiver!)) return undefined;
+  if (mayArriveUnanswered && !ours.isAnswered) return undefined;
   if (strays(ours)) return "it reaches a server that must not get it";
   if (!isOwed || !theirs.isAnswered) return undefined;
   if (!ours.isAnswered) return claimsOf(theirs).some((claim) => claim.mayBeEclipsed) ? undefined : "it is not answered";
