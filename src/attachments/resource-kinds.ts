@@ -10,11 +10,11 @@ import { disableMasquerade, sweepMasquerade } from "../rules/masquerade/nftables
 import { sweepUpstreamMasquerade } from "../rules/masquerade/upstream-nftables.ts";
 import type { OwnerFilter } from "../rules/owner-filter.ts";
 import { removeSpoofChecks } from "../rules/spoof-check.ts";
-import { ifbNameOf, masqueradeChainOf } from "../rules/upstream-names.ts";
+import { masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { migrateOldPorts } from "./host-ports/migrate.ts";
 import { findEverywhere, type SparedPorts, withdrawPorts } from "./host-ports/withdraw.ts";
-import { findIfb, removeIfbs } from "./ifb.ts";
+import { mayHaveIfb, removeIfbs } from "./ifb.ts";
 import { sweepIptablesMasquerade } from "./masquerade.ts";
 import { PeerReader } from "./peer-addresses.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veth-alias.ts";
@@ -128,8 +128,7 @@ function ifbDevice(): ResourceKind {
   return {
     isChained: true,
     // bandwidth's own DEL has usually removed it by now, but not if the conflist has lost that plugin since the ADD.
-    settleByAlias: (host, owner, _alias) =>
-      findIfb(host.socket, ifbNameOf(owner.network, owner.containerId)) === undefined,
+    settleByAlias: (host, owner, _alias) => !mayHaveIfb(host.socket, owner),
     remove: (host, removal) => {
       removeIfbs(host.socket, removal.filter);
     },

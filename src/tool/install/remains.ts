@@ -37,7 +37,7 @@ interface Remnant {
 }
 
 export class Remains {
-  readonly #list: Remnant[] = [];
+  #list: Remnant[] = [];
 
   /** Only what is there. A relative path in a config depends on the runtime's working directory, which we cannot know. */
   #add(remover: string, path: string, description: string, safety: Safety): void {
@@ -80,7 +80,12 @@ export class Remains {
       if (leavesKeptPlugin(path)) this.#add("rm", keptPath(path), `an earlier ${name}`, "now");
     }
     const safety: Safety = isInUse ? "after-uninstall" : "now";
-    this.#add("rm -r", parentOf(HOST_PORT_DIRECTORY), "our records of host ports, until the next boot", safety);
+    this.#add(
+      "rm -r",
+      parentOf(HOST_PORT_DIRECTORY),
+      "our notes on host ports and namespaces, until the next boot",
+      safety,
+    );
     const files = readConfDir(directories.conf);
     const networks: Network[] = [];
     for (const file of ownConfigs(files)) {
@@ -93,6 +98,11 @@ export class Remains {
     if (!wasInstalled && this.#list.length === 0) return;
     for (const file of files) if (file.isFlannel()) this.#add("rm", file.path, "the config", "after-flannel");
     for (const network of networks) this.#addSharedFiles(network);
+  }
+
+  /** Leaves out the files that a dry run has only planned to remove. */
+  omit(paths: readonly string[]): void {
+    this.#list = this.#list.filter((remnant) => !paths.includes(remnant.path));
   }
 
   addTo(report: Report): void {
