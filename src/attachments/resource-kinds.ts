@@ -13,6 +13,7 @@ import { removeSpoofChecks } from "../rules/spoof-check.ts";
 import { masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { migrateOldPorts } from "./host-ports/migrate.ts";
+import { restorePorts, wantedNow } from "./host-ports/publish.ts";
 import { findEverywhere, type SparedPorts, withdrawPorts } from "./host-ports/withdraw.ts";
 import { mayHaveIfb, removeIfbs } from "./ifb.ts";
 import { sweepIptablesMasquerade } from "./masquerade.ts";
@@ -88,13 +89,14 @@ function iptablesMasquerade(): ResourceKind {
     // The rules go after the link, or an ADD that heals the table could put them back.
     settleByAlias: (host, _owner, alias) => {
       if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
-      host.nft.socket();
+      host.nft.openEarly();
       return false;
     },
     remove: (host, removal) => {
       const inventory = lazyInventory(host.socket, host.newVethIndex);
-      // A jump stays if another interface of the same container may be using its address.
+      // A jump stays if another interface of the same container may be using its address. GC's list would name it.
       const isSpared = ({ source, chain }: MasqueradeJump): boolean =>
+        !removal.filter.isAllBut &&
         source.hostBits() === 0 &&
         !removal.addresses.some((known) => known.equals(source.address)) &&
         ownersOfHolders(host, inventory(), source.address).some(
@@ -158,6 +160,12 @@ function hostPorts(): ResourceKind {
         isSpared,
         isAddedAgain: (vethIndex) => isLive(host, linkByIndex(host.socket, vethIndex)),
       });
+      if (filter.isAllBut) return;
+      // A new ADD may have overtaken us, and found the rules as it wanted them just before we removed them.
+      for (const owner of filter.owners) {
+        const wanted = wantedNow(host.portHost(), owner);
+        if (wanted !== undefined) restorePorts(host.portHost(), wanted);
+      }
     },
   };
 }

@@ -5,6 +5,7 @@ export const EPERM = 1;
 export const ENOENT = 2;
 export const ESRCH = 3;
 export const EINTR = 4;
+export const EIO = 5;
 export const ECHILD = 10;
 export const EAGAIN = 11;
 export const EACCES = 13;
@@ -25,10 +26,8 @@ export const EMSGSIZE = 90;
 export const EPROTONOSUPPORT = 93;
 export const EOPNOTSUPP = 95;
 export const EAFNOSUPPORT = 97;
-export const EADDRINUSE = 98;
 export const EADDRNOTAVAIL = 99;
 export const ENETUNREACH = 101;
-export const ECONNRESET = 104;
 export const ENOBUFS = 105;
 export const ETIMEDOUT = 110;
 export const ECONNREFUSED = 111;
@@ -60,7 +59,7 @@ function knownErrnos(): Errno[] {
     row(ENOENT, "ENOENT", "no such file or directory"),
     row(ESRCH, "ESRCH", "no such process"),
     row(EINTR, "EINTR", "interrupted system call"),
-    row(5, "EIO", "input/output error"),
+    row(EIO, "EIO", "input/output error"),
     row(6, "ENXIO", "no such device or address"),
     row(7, "E2BIG", "argument list too long"),
     row(8, "ENOEXEC", "exec format error"),

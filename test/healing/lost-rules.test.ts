@@ -2,7 +2,20 @@
 import { expect } from "vitest";
 import { recordedSteps, RECORDING } from "../faults/support/injection.ts";
 import { pausing } from "../faults/support/pause.ts";
-import { addressesOf, DUAL_STACK, flannelConfig, iptablesNat, nftObjects, nftRuleset, test } from "../support/index.ts";
+import {
+  addressesOf,
+  DUAL_STACK,
+  expectNothingLeft,
+  flannelConfig,
+  flushFirewall,
+  iptablesNat,
+  keeping,
+  LEASES,
+  nftObjects,
+  nftRuleset,
+  saveFirewall,
+  test,
+} from "../support/index.ts";
 import { changeVeth, CONFIG, MASQUERADING, useSubnet } from "./support.ts";
 
 test.for([
@@ -78,3 +91,38 @@ test("restoring the tables keeps the element of a pod whose alias someone has ch
   node.add(node.pod(), MASQUERADING);
   expect(nftRuleset(node)).toContain(`${address} `);
 });
+
+test("GC removes a reloaded jump of an unlisted pod, although nothing says who has its address now", ({ node }) => {
+  node.useFirewall("iptables-nft");
+  const { upstream } = useSubnet(node, 30);
+  const [gone, heir] = node.pods(2);
+  node.add(gone, MASQUERADING);
+  const load = saveFirewall(node, "iptables-nft");
+  node.del(gone, MASQUERADING);
+  upstream(heir);
+  node.remove(LEASES);
+  load();
+  node.succeeds("GC", undefined, keeping(MASQUERADING, [heir]));
+  expect(iptablesNat(node)).toEqual([]);
+});
+
+test.for([
+  ["our own table", "iptables-nft", undefined],
+  ["our own table", "iptables-legacy", undefined],
+  ["our own table, by its config,", "iptables-nft", "nftables"],
+  ["iptables-nft", "nftables", "iptables"],
+] as const)(
+  "a pod masqueraded through %s is restored after a flush by an ADD that goes to %s",
+  ([, later, ipMasqBackend], { node }) => {
+    node.writeSubnetEnv(DUAL_STACK);
+    const [older, newer] = node.pods(2);
+    const config = flannelConfig({ ipMasq: true, ipMasqBackend });
+    const result = node.add(older, config);
+    flushFirewall(node);
+    node.useFirewall(later);
+    expect(node.cni("ADD", newer, MASQUERADING)).toMatchObject({ status: 0, stderr: "" });
+    node.check(older, config, result);
+    node.del(older, config);
+    expectNothingLeft(node, older);
+  },
+);

@@ -3,8 +3,7 @@
 import { attachmentTag } from "../../cni/attachment.ts";
 import { bestEffort, runAll } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
-import { listLinksOfKind } from "../../netlink/route/link.ts";
-import { type AddressTest, findDamage } from "../../rules/host-ports/edit.ts";
+import { findDamage } from "../../rules/host-ports/edit.ts";
 import { endFlowsThrough } from "../../rules/host-ports/flows.ts";
 import { DISPATCH_CHAIN } from "../../rules/host-ports/layout.ts";
 import {
@@ -15,16 +14,15 @@ import {
   UNKNOWN_RULES,
   writeLedger,
 } from "../../rules/host-ports/ledger.ts";
-import { guardLink, hasFilters, isOpenToLocalhost } from "../../rules/host-ports/localnet.ts";
+import { guardedBridges, guardLink } from "../../rules/host-ports/localnet.ts";
 import { describeForward, forwardsTo } from "../../rules/host-ports/mapping.ts";
 import { forwardsOf, type Publication } from "../../rules/host-ports/publication.ts";
 import { listAllPublished, type PublishedPorts } from "../../rules/host-ports/published.ts";
 import {
   type HostPortRecord,
   listRecordFiles,
-  openRecordOf,
   readRecordFile,
-  removeRecordFile,
+  removeRecordUnlessReplaced,
 } from "../../rules/host-ports/records.ts";
 import { dnatChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
@@ -32,8 +30,8 @@ import { AddressHolders } from "../address-holders.ts";
 import { removeStaleMasquerade } from "../masquerade.ts";
 import { migrateOldPorts } from "./migrate.ts";
 import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
-import { openLocalhost, publishPorts } from "./publish.ts";
-import { findEverywhere, removePorts } from "./withdraw.ts";
+import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
+import { findEverywhere } from "./withdraw.ts";
 
 /** How often the rules are compared again because they were disturbed during the comparison. */
 const ROUNDS = 3;
@@ -108,6 +106,16 @@ export function describeDamage(published: readonly PublishedPorts[], publication
   return undefined;
 }
 
+/** A flush of rules alone leaves a dead pod's chain and flows, to which no jump leads. Only its record names them. */
+function removeUnreachable(host: PortHost, publication: Publication): void {
+  const unreachable = findEverywhere(host.tables, [publication.owner], true).filter(
+    (ports) => ports.chain !== "" && ports.table.jumps(DISPATCH_CHAIN, ports.chain).length === 0,
+  );
+  const isAnothers = (target: Address): boolean => !publication.addresses.some(({ address }) => address.equals(target));
+  removeForfeitedPorts(host, unreachable, (_ports, target) => isAnothers(target));
+  endFlowsThrough(host.tables.nft, forwardsOf(publication));
+}
+
 /** A container's chain in the other family goes with it if that has no translations, and so no address to be judged by. */
 export function removeDeadPorts(host: PortHost, comparison: PortComparison): void {
   const doomed = new Set<string>();
@@ -117,33 +125,25 @@ export function removeDeadPorts(host: PortHost, comparison: PortComparison): voi
     for (const target of targets) doomed.add(`${ports.chain} ${ports.containerId} ${target.text}`);
   }
   const affected = comparison.published.filter((ports) => chains.has(`${ports.chain} ${ports.containerId}`));
-  removePorts(host, affected, (ports, target) => !doomed.has(`${ports.chain} ${ports.containerId} ${target.text}`));
+  removeForfeitedPorts(
+    host,
+    affected,
+    (ports, target) => !doomed.has(`${ports.chain} ${ports.containerId} ${target.text}`),
+  );
   for (const tag of comparison.obsoleteTags) {
     const record = readRecordFile(tag)?.record;
     if (record !== undefined && !hasEnded(host.routes, record.publication)) continue;
-    if (record !== undefined) endFlowsThrough(host.tables.nft, forwardsOf(record.publication));
-    removeRecordFile(tag);
+    if (record !== undefined) removeUnreachable(host, record.publication);
+    removeRecordUnlessReplaced(tag, record);
   }
-}
-
-/** A DEL takes no notice of us, and may have looked for the rules before they were back. So the record is read once more. */
-export function restorePorts(host: PortHost, publication: Publication): void {
-  const { owner } = publication;
-  const isOwn: AddressTest = (address) => publication.addresses.some((own) => own.address.equals(address));
-  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true, isRestoring: true });
-  if (openRecordOf(owner) !== undefined) return;
-  host.tables.forget();
-  removePorts(host, findEverywhere(host.tables, [owner], true), (_ports, target) => !isOwn(target));
 }
 
 /** A bridge stays open to 127.0.0.1 after its last host port has gone, and so needs its firewall rule back too. */
 function restoreGuards(host: PortHost, live: readonly Publication[]): void {
   const backend = host.tables.backendFor(live.at(0)?.options.backend ?? "automatic");
   for (const publication of live) openLocalhost(host, backend, publication, true);
-  for (const bridge of listLinksOfKind(host.routes, "bridge").links) {
-    if (isOpenToLocalhost(bridge) && hasFilters(host.routes, bridge))
-      guardLink(host.routes, host.tables.open(backend, 4, "mangle"), bridge, true);
-  }
+  for (const bridge of guardedBridges(host.routes))
+    guardLink(host.routes, host.tables.open(backend, 4, "mangle"), bridge, true);
 }
 
 function hasLegacyPorts(tables: HostTables): boolean {
@@ -151,6 +151,14 @@ function hasLegacyPorts(tables: HostTables): boolean {
     (family) =>
       tables.canReadLegacy(family, "nat") && tables.open("iptables-legacy", family, "nat").hasChain(DISPATCH_CHAIN),
   );
+}
+
+/** NO_RULES ends all comparing, so it must not stand while an ADD is under way, which has a record before it has rules. */
+function noteHealed(fingerprint: string): void {
+  const isPremature = (): boolean => fingerprint === NO_RULES && listRecordFiles().length > 0;
+  if (isPremature()) return;
+  writeLedger(fingerprint);
+  if (isPremature()) writeLedger(UNKNOWN_RULES);
 }
 
 /** Gives every live pod its ports back, and removes those of pods that are proven dead. */
@@ -168,13 +176,16 @@ export function healHostPorts(host: PortHost): void {
         restorePorts(host, damaged.publication);
       });
     }
+    if (ledger !== before || steps.length > 0) {
+      steps.push(() => {
+        restoreGuards(host, comparison.live);
+      });
+    }
     runAll(steps);
-    if (ledger !== before || steps.length > 0) restoreGuards(host, comparison.live);
     // A pod that is not masqueraded never looks at those rules, and may have been given the address in one.
     if (ledger !== before) removeStaleMasquerade(tables, new AddressHolders(host.routes, host.knownOwner));
     if (fingerprintRules(tables, hasLegacyPorts(tables)) !== before) continue;
-    // A pod whose ADD is under way has a record before it has rules.
-    if (before !== ledger && (before !== NO_RULES || listRecordFiles().length === 0)) writeLedger(before);
+    if (before !== ledger) noteHealed(before);
     return;
   }
 }

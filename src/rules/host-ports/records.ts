@@ -18,15 +18,19 @@ import { parseDecimal } from "../../ip/digits.ts";
 import { isPort, parseProtocol, protocolName } from "../../ip/protocol.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { EACCES, EFBIG, errnoOf } from "../../sys/errno.ts";
+import { type File, openFile, openIfPresent } from "../../sys/file.ts";
 import {
+  createExclusively,
+  isAbsence,
   listDirectory,
   overwrite,
   readBytesIfPresent,
-  readTextIfPresent,
   removeIfPresent,
+  rename,
   statusIfPresent,
 } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
+import { decodeText } from "../../sys/outside-text.ts";
 import { foldRuns, type PortMapping } from "./mapping.ts";
 import type { PortOptions, Publication } from "./publication.ts";
 
@@ -75,9 +79,9 @@ function parseMapping(text: string, field: Field): PortMapping {
   return { protocol, hostIP, hostPort, containerPort, count };
 }
 
-export function writeHostPortRecord({ publication, addedAt, isClosing }: HostPortRecord): void {
+function formatRecord({ publication, addedAt, isClosing }: HostPortRecord): string {
   const { owner, options } = publication;
-  const line = JSON.stringify({
+  return JSON.stringify({
     version: FORMAT_VERSION,
     boot: bootId(),
     hostNamespace: ownNamespaceInode(),
@@ -96,7 +100,18 @@ export function writeHostPortRecord({ publication, addedAt, isClosing }: HostPor
     closing: isClosing,
     mappings: publication.mappings.map((mapping) => formatMapping(mapping)).join(","),
   });
-  overwrite(pathOf(attachmentTag(owner)), `${line}\n`);
+}
+
+/** It writes again if `removeRecordUnlessReplaced` took the file away under it. */
+export function writeHostPortRecord(record: HostPortRecord): void {
+  const path = pathOf(attachmentTag(record.publication.owner));
+  const text = `${formatRecord(record)}\n`;
+  if (!overwrite(path, text)) overwrite(path, text);
+}
+
+export function samePublication(a: Publication, b: Publication): boolean {
+  const textOf = (publication: Publication): string => formatRecord({ publication, addedAt: 0, isClosing: false });
+  return textOf(a) === textOf(b);
 }
 
 function decodeOptions(root: Field): PortOptions {
@@ -158,23 +173,35 @@ function stateOf(root: Field): RecordState {
   return root.get("hostNamespace").integer(0, Number.MAX_SAFE_INTEGER) === ownNamespaceInode() ? "current" : "foreign";
 }
 
-/** Undefined if there is no such file, or only a foreign one. */
-export function readRecordFile(tag: string): RecordFile | undefined {
-  const unreadable: RecordFile = { tag, state: "unreadable", record: undefined };
+function unreadable(tag: string): RecordFile {
+  return { tag, state: "unreadable", record: undefined };
+}
+
+/** Undefined if the content is that of a foreign file. */
+export function parseRecordFile(tag: string, bytes: Buffer): RecordFile | undefined {
   try {
-    const bytes = readBytesIfPresent(pathOf(tag), SIZE_LIMIT);
-    if (bytes === undefined) return undefined;
     // A kill between a write and its truncation leaves the end of an older line.
     const json = parseObjectIfWhole(bytes.subarray(0, bytes.indexOf(0x0a) + 1));
-    if (json === undefined) return unreadable;
+    if (json === undefined) return unreadable(tag);
     const root = new Field("", json);
     const state = stateOf(root);
     if (state === "foreign") return undefined;
     if (state !== "current") return { tag, state, record: undefined };
     const record = decode(root);
-    return attachmentTag(record.publication.owner) === tag ? { tag, state, record } : unreadable;
+    return attachmentTag(record.publication.owner) === tag ? { tag, state, record } : unreadable(tag);
   } catch (error) {
-    if (error instanceof CniError || errnoOf(error) === EFBIG) return unreadable;
+    if (error instanceof CniError) return unreadable(tag);
+    throw error;
+  }
+}
+
+/** Undefined if there is no such file, or only a foreign one. */
+export function readRecordFile(tag: string): RecordFile | undefined {
+  try {
+    const bytes = readBytesIfPresent(pathOf(tag), SIZE_LIMIT);
+    return bytes === undefined ? undefined : parseRecordFile(tag, bytes);
+  } catch (error) {
+    if (errnoOf(error) === EFBIG) return unreadable(tag);
     if (errnoOf(error) === EACCES) return undefined;
     throw error;
   }
@@ -194,11 +221,47 @@ export function removeRecordFile(tag: string): void {
   removeIfPresent(pathOf(tag));
 }
 
-/** Removes a record that a DEL has closed, or found unreadable. A new ADD may have written an open one meanwhile, which stays. */
-export function removeClosedRecord(tag: string): void {
-  const isClosed = (): boolean => readTextIfPresent(pathOf(tag), SIZE_LIMIT)?.includes('"closing":true') === true;
-  if ((statusIfPresent(pathOf(tag))?.size ?? 0) > SIZE_LIMIT || isClosed() || readRecordFile(tag)?.record === undefined)
-    removeRecordFile(tag);
+/** Empty if the file is too long to be a record. */
+function contentOf(file: File): Buffer {
+  return file.status().size > SIZE_LIMIT ? Buffer.alloc(0) : file.readAll(SIZE_LIMIT);
+}
+
+/** Whether the bytes are the record of an ADD that came after `judged` was read. */
+function isReplacement(tag: string, bytes: Buffer, judged: HostPortRecord | undefined): boolean {
+  const record = parseRecordFile(tag, bytes)?.record;
+  if (record === undefined || record.isClosing) return false;
+  return judged === undefined || judged.isClosing || !samePublication(judged.publication, record.publication);
+}
+
+/** Removes the file, and returns what it held at that instant. A name cannot be removed on a condition, so it is moved first. */
+function takeAway(tag: string): Buffer {
+  const aside = `${HOST_PORT_DIRECTORY}/.removed`;
+  try {
+    rename(pathOf(tag), aside);
+    using file = openFile(aside, "read");
+    removeIfPresent(aside);
+    return contentOf(file);
+  } catch (error) {
+    if (isAbsence(error)) return Buffer.alloc(0);
+    throw error;
+  }
+}
+
+/**
+ * Removes the file that held `judged`, or no record at all, unless a new ADD has written it since. A dead pod may be added
+ * again at any instant, so a record that turns out to be new after all is put back.
+ */
+export function removeRecordUnlessReplaced(tag: string, judged: HostPortRecord | undefined): void {
+  const opened = openIfPresent(pathOf(tag), "read");
+  if (opened === undefined) return;
+  using file = opened;
+  const bytes = contentOf(file);
+  // A runtime sends no ADD while the pod's own DEL runs. This test is much quicker than parsing the record.
+  if (decodeText(bytes.subarray(0, bytes.indexOf(0x0a) + 1)).includes('"closing":true')) removeRecordFile(tag);
+  else if (!isReplacement(tag, bytes, judged)) {
+    const taken = takeAway(tag);
+    if (isReplacement(tag, taken, judged)) createExclusively(pathOf(tag), taken);
+  }
 }
 
 /** The files of this host namespace. */

@@ -4,12 +4,14 @@ import { noKnownOwners } from "../../attachments/address-holders.ts";
 import { healHostPorts } from "../../attachments/host-ports/heal.ts";
 import { oldPublications } from "../../attachments/host-ports/migrate.ts";
 import { hasEnded, type PortHost } from "../../attachments/host-ports/port-host.ts";
-import { publishPorts } from "../../attachments/host-ports/publish.ts";
+import { publishAgain } from "../../attachments/host-ports/publish.ts";
+import { sameAttachment } from "../../cni/attachment.ts";
 import { FAMILIES } from "../../ip/address.ts";
 import { jsonNumber } from "../../json/value.ts";
 import { parseBridgeConfig } from "../../plugins/bridge/config.ts";
 import { moveMasqueradeToIptables } from "../../plugins/bridge/move-masquerade.ts";
 import { Sockets } from "../../plugins/portmap/sockets.ts";
+import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import { describeForward } from "../../rules/host-ports/mapping.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
 import { listAllPublished, type PublishedPorts } from "../../rules/host-ports/published.ts";
@@ -30,8 +32,12 @@ function isInOwnTable(ports: PublishedPorts): boolean {
 function movablePublications(host: PortHost): Publication[] {
   if (host.tables.backendFor("automatic") === "nftables") return [];
   const own = listAllPublished(host.tables, false).filter((ports) => isInOwnTable(ports));
-  const recorded = listHostPortRecords().map((record) => record.publication);
-  const all = [...oldPublications(host), ...recorded.filter(({ owner }) => own.some((ports) => ports.isOf(owner)))];
+  const all = listHostPortRecords()
+    .map((record) => record.publication)
+    .filter(({ owner }) => own.some((ports) => ports.isOf(owner)));
+  for (const old of oldPublications(host)) {
+    if (!all.some(({ owner }) => sameAttachment(owner, old.owner))) all.push(old);
+  }
   return all.filter((publication) => publication.options.backend !== "nftables" && !hasEnded(host.routes, publication));
 }
 
@@ -64,10 +70,11 @@ export function vacateOwnTable(
   if (movable.length > 0)
     report.say(`${isDryRun ? "would move" : "moved"} the host ports of ${counted(movable.length, "pod")} to iptables`);
   if (isDryRun) return true;
+  // With no ledger to go by, healing also puts the guard of 127.0.0.1 where new rules go.
+  writeLedger(UNKNOWN_RULES);
   healHostPorts(host);
   for (const publication of movable) {
-    if (!hasEnded(host.routes, publication))
-      publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true, isRestoring: true });
+    if (!hasEnded(host.routes, publication)) publishAgain(host, publication);
   }
   findings.attempt("our masquerade", () => {
     moveMasquerade(directories);

@@ -34,6 +34,8 @@ export interface Step {
   call: string;
   ordinal: number;
   line: string;
+  /** It starts a program, or talks to netfilter. Only such steps differ from one kind of firewall to another. */
+  isFirewalls: boolean;
 }
 
 export function strace(calls: string[], ...options: string[]) {
@@ -46,6 +48,7 @@ export const RECORDING: CallOptions = { wrapper: strace([...Object.keys(ERRNOS),
 
 export function recordedSteps(node: TestNode): Step[] {
   const counts = new Map<string, number>();
+  const netfilterSockets = new Set<string>();
   return node
     .read(TRACE_FILE)
     .split("\n")
@@ -53,7 +56,10 @@ export function recordedSteps(node: TestNode): Step[] {
       const call = /^(\w+)\(/.exec(line)?.[1];
       if (call === undefined) return [];
       counts.set(call, (counts.get(call) ?? 0) + 1);
-      return [{ call, ordinal: counts.get(call)!, line: line.slice(0, 200) }];
+      const descriptor = (call === "socket" ? /= (\d+)$/ : /^(?:sendto|recvfrom)\((\d+)/).exec(line)?.[1] ?? "";
+      if (call === "socket") netfilterSockets[line.includes("NETLINK_NETFILTER") ? "add" : "delete"](descriptor);
+      const isFirewalls = startsProcess({ call }) || netfilterSockets.has(descriptor);
+      return [{ call, ordinal: counts.get(call)!, line: line.slice(0, 200), isFirewalls }];
     });
 }
 
@@ -61,10 +67,10 @@ export function startsProcess({ call }: Pick<Step, "call">) {
   return ["clone", "clone3", "vfork"].includes(call);
 }
 
-/** Netlink requests that change something are those that ask for an acknowledgement, and nftables batches. */
+/** Netlink requests that change something are those that ask for an acknowledgement, and batches of several messages. */
 export function changesState({ call, line }: Step) {
   if (call === "openat") return line.includes("O_CREAT");
-  if (call === "sendto") return /NLM_F_ACK|BATCH_BEGIN|nlmsg_len=20,/.test(line);
+  if (call === "sendto") return /NLM_F_ACK|^sendto\(\d+, \[\[/.test(line);
   return CHANGING_CALLS.includes(call) || startsProcess({ call });
 }
 
