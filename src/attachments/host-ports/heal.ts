@@ -26,6 +26,8 @@ import {
 } from "../../rules/host-ports/records.ts";
 import { dnatChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
+import { AddressHolders } from "../address-holders.ts";
+import { removeStaleMasquerade } from "../masquerade.ts";
 import { migrateOldPorts } from "./migrate.ts";
 import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
@@ -180,6 +182,8 @@ export function healHostPorts(host: PortHost): void {
       });
     }
     runAll(steps);
+    // A pod that is not masqueraded never looks at those rules, and may have been given the address in one.
+    if (ledger !== before) removeStaleMasquerade(tables, new AddressHolders(host.routes, host.knownOwner));
     if (fingerprintRules(tables, hasLegacyPorts(tables)) !== before) continue;
     if (before !== ledger) noteHealed(before);
     return;

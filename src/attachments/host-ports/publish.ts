@@ -38,6 +38,8 @@ export interface PublishContext {
   readonly isSibling: AddressTest;
   /** False if a plugin that comes later in the chain would fail on a veth that has a qdisc. */
   readonly mayAddQdisc: boolean;
+  /** True if the pod has had these ports before, and its rules are only written again. */
+  readonly isRestoring: boolean;
 }
 
 function reachesInto(forwards: readonly Forward[], first: number, last: number): boolean {
@@ -188,6 +190,7 @@ function publishAddress(host: PortHost, publication: Publication, address: Prefi
     host.routes,
     forwards,
     rivals.flatMap((ports) => ports.forwards()),
+    context.isRestoring,
   );
   if (rivals.length === 0) return [];
   const claims = new Claims(forwards);
@@ -206,7 +209,7 @@ export function publishPorts(host: PortHost, publication: Publication, context: 
 
 /** Publishes the ports of a pod that is running, and leaves those of its container's other interfaces alone. */
 export function publishAgain(host: PortHost, publication: Publication): void {
-  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true });
+  publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true, isRestoring: true });
 }
 
 /** Removes the ports that lead to the publication's addresses, whichever table has them by now. */
