@@ -1,9 +1,9 @@
 // The operator's tool. In the image it is also `cp`, which is what flannel's own manifest and chart run.
-import { baseName } from "../src/sys/files.ts";
+import { basename } from "node:path";
 import { commandLine } from "../src/sys/outside-text.ts";
 import { runAsCp } from "../src/tool/commands/cp.ts";
 import { runTool } from "../src/tool/program.ts";
 
 const words = commandLine();
-if (baseName(words[0] ?? "") === "cp") process.exit(runAsCp(words.slice(1)));
+if (basename(words[0] ?? "") === "cp") process.exit(runAsCp(words.slice(1)));
 runTool(words.slice(1));

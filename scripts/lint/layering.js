@@ -1,51 +1,81 @@
 // An ESLint rule that keeps the imports in src/ pointing down the layers. docs/architecture.md describes each folder.
 import { dirname, relative, resolve } from "node:path";
 
-/** A folder may import itself and the folders of later rows. Folders in one row do not import each other. */
-const LAYERS = [
-  ["tool"],
-  ["plugins"],
-  ["attachments"],
-  ["ipam", "rules"],
-  ["netlink"],
-  ["cni"],
-  ["json"],
-  ["ip"],
-  ["sys"],
-  ["version.ts"],
-];
+/**
+ * The layers of each folder that has subfolders, from top to bottom. An entry is a subfolder or a file, and "*" stands
+ * for all other files that lie directly in the folder. An entry may import only the entries of later rows.
+ */
+const LAYERS = {
+  src: [
+    ["tool", "plugins"],
+    ["diagnose"],
+    ["node"],
+    ["attachments"],
+    ["ipam", "rules"],
+    ["config"],
+    ["netlink", "cni"],
+    ["json"],
+    ["ip"],
+    ["sys"],
+    ["version.ts"],
+  ],
+  "src/tool": [["program.ts"], ["commands"], ["locate.ts", "metrics", "probe"], ["install", "repair"], ["*"]],
+  "src/plugins": [["registry.ts"], ["flannel", "bridge", "host-local", "portmap", "loopback", "bandwidth"]],
+  "src/diagnose": [["*"], ["checks"], ["paths"], ["firewall"]],
+  "src/node": [["parts"], ["findings"], ["snapshot"], ["spec"], ["*"]],
+  "src/attachments": [
+    ["bridge"],
+    ["*"],
+    ["host-ports", "shaping", "saved-configs"],
+    ["stale-masquerade.ts"],
+    ["veths"],
+  ],
+  "src/ipam": [["*"], ["store"], ["index"]],
+  "src/rules": [["host-ports", "masquerade"], ["writer"], ["*"]],
+  "src/netlink": [["conntrack", "ipset.ts", "wireguard.ts"], ["nftables"], ["route"], ["*"]],
+};
 
-const SOURCE = resolve(import.meta.dirname, "../../src");
+const CHECKOUT = resolve(import.meta.dirname, "../..");
 
-const folderOf = (path) => path.split("/")[0];
-const pluginOf = (path) => /^plugins\/([^/]+)\//.exec(path)?.[1];
-const rowOf = (path) => LAYERS.findIndex((row) => row.includes(folderOf(path)));
+/** Returns the row of a subfolder or file among the layers of `folder`, or -1 if it is not listed. */
+function rowOf(folder, name) {
+  const rows = LAYERS[folder] ?? [["*"]];
+  const listed = rows.findIndex((row) => row.includes(name));
+  return listed < 0 && name.endsWith(".ts") ? rows.findIndex((row) => row.includes("*")) : listed;
+}
 
-/** Both paths are relative to src/. Returns undefined if the import is allowed. */
+/** Says which folder on the path is missing from LAYERS, if one is. The path is relative to the checkout. */
+function objectionToPlace(path) {
+  const names = path.split("/");
+  const unlisted = names.find((name, depth) =>
+    depth === 0 ? name !== "src" : rowOf(names.slice(0, depth).join("/"), name) < 0,
+  );
+  return unlisted && `${unlisted} is not a layer: list it in scripts/lint/layering.js.`;
+}
+
+/** Compares the two paths in the folder where they part. Returns undefined if the import is allowed. */
 function objectionTo(importer, imported) {
-  if (rowOf(imported) < 0) return `${folderOf(imported)} is not a layer of src/.`;
-  if (folderOf(imported) !== folderOf(importer) && rowOf(imported) <= rowOf(importer)) {
-    return `Imports point one way: ${folderOf(importer)} may not import ${folderOf(imported)}.`;
-  }
-  const plugin = pluginOf(importer);
-  if (plugin !== undefined && folderOf(imported) === "plugins" && pluginOf(imported) !== plugin) {
-    return `Imports point one way: ${plugin} may import neither another plugin nor the registry.`;
-  }
-  return undefined;
+  const [from, to] = [importer.split("/"), imported.split("/")];
+  const depth = from.findIndex((name, position) => name !== to[position]);
+  const folder = from.slice(0, depth).join("/");
+  const [fromRow, toRow] = [rowOf(folder, from[depth]), rowOf(folder, to[depth])];
+  const areSiblingFiles = fromRow === toRow && fromRow === rowOf(folder, "*.ts");
+  if (toRow > fromRow || areSiblingFiles) return objectionToPlace(imported);
+  return objectionToPlace(imported) ?? `Imports point one way: ${from[depth]} may not import ${to[depth]}.`;
 }
 
 const downwardImports = {
   create(context) {
-    const importer = relative(SOURCE, context.filename);
+    const importer = relative(CHECKOUT, context.filename);
     return {
       Program(node) {
-        if (rowOf(importer) >= 0) return;
-        context.report({ node, message: `${folderOf(importer)} is not a layer: list it in scripts/lint/layering.js.` });
+        const message = objectionToPlace(importer);
+        if (message !== undefined) context.report({ node, message });
       },
       "ImportDeclaration, ImportExpression, ExportAllDeclaration, ExportNamedDeclaration, TSImportType"(node) {
         const specifier = node.source?.value;
         if (typeof specifier !== "string" || !specifier.startsWith(".")) return;
-        const message = objectionTo(importer, relative(SOURCE, resolve(dirname(context.filename), specifier)));
+        const message = objectionTo(importer, relative(CHECKOUT, resolve(dirname(context.filename), specifier)));
         if (message !== undefined) context.report({ node, message });
       },
     };

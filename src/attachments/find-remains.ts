@@ -11,9 +11,9 @@ import type { HostNetwork } from "./host-network.ts";
 import { mayHaveIptablesMasquerade } from "./masquerade.ts";
 import type { Occasion } from "./resource-kinds.ts";
 import { Remains } from "./teardown.ts";
-import type { VethAlias } from "./veth-alias.ts";
-import { isVethName, isVethOf, vethMac } from "./veth-identity.ts";
-import { lazyInventory } from "./veth-inventory.ts";
+import type { VethAlias } from "./veths/alias.ts";
+import { isVethName, isVethOf, vethMac } from "./veths/identity.ts";
+import { lazyInventory } from "./veths/inventory.ts";
 
 /** The leases that name the owner, and any of `given` whose file has since been emptied. */
 function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly Address[]): Lease[] {

@@ -3,7 +3,7 @@
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
-import { setsIfValid } from "../ipam/config.ts";
+import { setsIfValid } from "../config/host-local.ts";
 import { recordMatches } from "../ipam/liveness.ts";
 import { isLeasedTo, type LeaseFiles } from "../ipam/store/lease-files.ts";
 import { readRecord } from "../ipam/store/records.ts";
@@ -14,10 +14,10 @@ import { SystemError } from "../sys/errno.ts";
 import { bootId, type Namespace, openNamespace, ownNamespaceInode } from "../sys/namespace.ts";
 import { cachedHostLinkNames } from "./cached-result.ts";
 import type { HostNetwork } from "./host-network.ts";
-import { PeerReader } from "./peer-addresses.ts";
-import { hostEndOf, routeSocketIn } from "./pod-namespace.ts";
-import { isOurVeth, isVethOf, vethMac } from "./veth-identity.ts";
-import type { VethInventory } from "./veth-inventory.ts";
+import { PeerReader } from "./veths/peer-addresses.ts";
+import { hostEndOf, routeSocketIn } from "./veths/pod-namespace.ts";
+import { isOurVeth, isVethOf, vethMac } from "./veths/identity.ts";
+import type { VethInventory } from "./veths/inventory.ts";
 
 export interface FoundLink {
   readonly link: Link;
@@ -75,6 +75,7 @@ function findIn(host: HostNetwork, owner: Attachment, namespace: Namespace): Fou
   return isOnOurBridge && isUnclaimed(host, files, owner, found) ? found : undefined;
 }
 
+/** DEL must end whatever CNI_NETNS names, so here every failure to open it means that there is no namespace. */
 function openIfUsable(netns: string): Namespace | undefined {
   try {
     return netns === "" ? undefined : openNamespace(netns);

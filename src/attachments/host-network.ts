@@ -1,34 +1,30 @@
 import type { Attachment } from "../cni/attachment.ts";
 import type { NetConf } from "../cni/call.ts";
-import { BUILT_IN_IPAM } from "../cni/plugin-names.ts";
-import type { AddressesInUse } from "../ipam/addresses-in-use.ts";
-import { leaseFilesOf, setsIfValid } from "../ipam/config.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../cni/plugin-names.ts";
+import { bridgeNameOf } from "../config/bridge.ts";
+import { delegateType } from "../config/flannel.ts";
+import { setsIfValid } from "../config/host-local.ts";
 import { Judge } from "../ipam/liveness.ts";
-import type { LeaseFiles } from "../ipam/store/lease-files.ts";
+import type { AddressesInUse } from "../ipam/store/addresses-in-use.ts";
+import { type LeaseFiles, leaseFilesOf } from "../ipam/store/lease-files.ts";
 import { type LeaseStore, withLeaseStore, withStoreForCleanup } from "../ipam/store/store.ts";
 import { Nftables } from "../netlink/nftables/connection.ts";
 import type { Link } from "../netlink/route/link.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../netlink/socket.ts";
 import { HostTables } from "../rules/writer/host-tables.ts";
-import { noKnownOwners } from "./address-holders.ts";
-import type { ConfigKeeper } from "./config-keeper.ts";
 import type { PortHost } from "./host-ports/port-host.ts";
-import { PeerReader } from "./peer-addresses.ts";
-import { findNewVethOf } from "./veth-identity.ts";
-import { VethInventory } from "./veth-inventory.ts";
-
-export const DEFAULT_BRIDGE = "cni0";
-
-/** Never fails, for DEL and for configs that are only looked at. */
-export function bridgeNameOf(conf: NetConf): string {
-  return conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
-}
+import type { SavedConfigs } from "./saved-configs/saved-configs.ts";
+import { noKnownOwners } from "./veths/address-holders.ts";
+import { findNewVethOf } from "./veths/identity.ts";
+import { VethInventory } from "./veths/inventory.ts";
+import { PeerReader } from "./veths/peer-addresses.ts";
 
 /** One network's bridge and leases on the host, and the sockets that reach them. No config is too broken to give one. */
 export class HostNetwork {
   /** bridge's config. Under flannel, that is the one rendered for the delegate. */
   readonly conf: NetConf;
-  readonly savedConfigs: ConfigKeeper;
+  /** Undefined for a bridge with no flannel above it, which saves no configs. */
+  readonly savedConfigs: SavedConfigs | undefined;
   readonly bridge: string;
   /** Undefined unless the IPAM is our own. */
   readonly files: LeaseFiles | undefined;
@@ -40,7 +36,7 @@ export class HostNetwork {
   /** Whether the lease index had to be rebuilt, which is the sign that another program has been at the leases. */
   hasRebuiltIndex = false;
 
-  constructor(conf: NetConf, savedConfigs: ConfigKeeper) {
+  constructor(conf: NetConf, savedConfigs: SavedConfigs | undefined) {
     this.conf = conf;
     this.savedConfigs = savedConfigs;
     this.bridge = bridgeNameOf(conf);
@@ -81,9 +77,15 @@ export class HostNetwork {
   }
 
   judge(files: LeaseFiles, inUse: AddressesInUse): Judge {
-    return new Judge(files, setsIfValid(this.conf), inUse, (owner) =>
-      this.savedConfigs.isAttachedElsewhere(owner, this.conf),
-    );
+    return new Judge(files, setsIfValid(this.conf), inUse, (owner) => this.isAttachedElsewhere(owner));
+  }
+
+  /** Whether flannel may have given the owner to another delegate or bridge, where this network does not look. */
+  isAttachedElsewhere(owner: Attachment): boolean {
+    const saved = this.savedConfigs;
+    if (saved === undefined) return false;
+    const configs: NetConf[] = owner.containerId === "" ? [this.conf] : [this.conf, ...saved.allConfigs(owner)];
+    return configs.some((conf) => delegateType(conf) !== BUILT_IN_DELEGATE || bridgeNameOf(conf) !== this.bridge);
   }
 
   /** Runs `work` under the lease lock, which every other call of the network waits for. It must start no program. */

@@ -26,11 +26,12 @@ import { masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostTables } from "../rules/writer/host-tables.ts";
 import { hasLegacyTable } from "../rules/writer/programs.ts";
 import type { Backend, RuleTable, TableEdit } from "../rules/writer/rule-table.ts";
-import { AddressHolders, noKnownOwners } from "./address-holders.ts";
 import type { HostNetwork } from "./host-network.ts";
-import { IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "./veth-alias.ts";
-import { tagOfVeth } from "./veth-identity.ts";
-import type { HostVeth, VethInventory } from "./veth-inventory.ts";
+import { planJumpRemoval, removeJumps, staleJumps } from "./stale-masquerade.ts";
+import { AddressHolders, noKnownOwners } from "./veths/address-holders.ts";
+import { IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "./veths/alias.ts";
+import { tagOfVeth } from "./veths/identity.ts";
+import type { HostVeth, VethInventory } from "./veths/inventory.ts";
 
 /** The pods of every network on the node whose alias announces masquerade through our own table. */
 export function masqueradedPods(inventory: VethInventory): MasqueradedPods {
@@ -52,13 +53,6 @@ function inFamily(addresses: readonly Prefix[], family: Family): Prefix[] {
   return addresses.filter((address) => address.address.family === family);
 }
 
-/** The nat tables of iptables that exist for a family. Reading iptables-legacy takes a program. */
-export function iptablesNatTables(tables: HostTables, family: Family, includesLegacy: boolean): RuleTable[] {
-  const found = [tables.open("iptables-nft", family, "nat")];
-  if (includesLegacy && tables.canReadLegacy(family, "nat")) found.push(tables.open("iptables-legacy", family, "nat"));
-  return found;
-}
-
 /** Whether a pod with this alias has all of its masquerade. */
 export function isMasqueradeWhole(tables: HostTables, owner: Attachment, alias: VethAlias, address: Prefix): boolean {
   if (alias.rules.includes(NFT_MASQUERADE)) return isMasqueraded(tables.nft, owner, address);
@@ -69,44 +63,6 @@ export function isMasqueradeWhole(tables: HostTables, owner: Attachment, alias: 
   // Without the program, rules in iptables-legacy cannot be seen, and not seeing is no proof.
   if (isWholeIn("iptables-nft")) return true;
   return hasLegacyTable(family, "nat") && (!tables.canReadLegacy(family, "nat") || isWholeIn("iptables-legacy"));
-}
-
-/** The jumps for addresses that their containers no longer have. A jump for a whole subnet cannot be judged. */
-export function staleJumps(jumps: readonly MasqueradeJump[], holders: AddressHolders): MasqueradeJump[] {
-  return jumps.filter(
-    ({ source, chain }) =>
-      source.hostBits() === 0 &&
-      holders.isGone(source.address, (owner) => masqueradeChainOf(owner.network, owner.containerId) === chain),
-  );
-}
-
-/** A chain goes with its last jump, unless it is among `keptChains`. */
-function planJumpRemoval(
-  edit: TableEdit,
-  table: RuleTable,
-  jumps: readonly MasqueradeJump[],
-  keptChains: readonly string[],
-): void {
-  const doomed = new Set<string>(jumps.map(({ chain, source }) => `${chain} ${source.text}`));
-  const chains = [...new Set<string>(jumps.map((jump) => jump.chain))];
-  planMasqueradeRemoval(edit, table, chains, ({ chain, source }) => doomed.has(`${chain} ${source.text}`), keptChains);
-}
-
-export function removeJumps(table: RuleTable, jumps: readonly MasqueradeJump[]): void {
-  table.edit("remove the masquerade of pods that are gone", (edit) => {
-    planJumpRemoval(edit, table, jumps, []);
-  });
-}
-
-/** Removes the masquerade of pods that are gone, in all of iptables' tables. Loading a saved ruleset can bring it back. */
-export function removeStaleMasquerade(tables: HostTables, holders: AddressHolders): void {
-  const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family, true));
-  // All rules are read before `holders` looks at the veths.
-  const found = natTables.map((table) => ({ table, jumps: listMasqueradeJumps(table, (_stored) => true) }));
-  for (const { table, jumps } of found) {
-    const stale = staleJumps(jumps, holders);
-    if (stale.length > 0) removeJumps(table, stale);
-  }
 }
 
 /** The addresses of one container that share a chain. */
@@ -309,7 +265,7 @@ export function mayHaveIptablesMasquerade(
   // Upstream's older releases do not know ipMasqBackend.
   const mayHaveUsed = (conf: NetConf): boolean =>
     wasAddedByUs ? mayUseIptables(conf) : conf.root.peek("ipMasq").isTrue();
-  const saved = host.savedConfigs.configsOf(owner);
+  const saved: NetConf[] = host.savedConfigs?.allConfigs(owner) ?? [];
   if (saved.length > 0) return saved.some((conf) => mayHaveUsed(conf));
   return (hasTrace && !wasAddedByUs) || mayHaveUsed(host.conf);
 }

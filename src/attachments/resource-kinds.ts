@@ -15,11 +15,11 @@ import type { HostNetwork } from "./host-network.ts";
 import { migrateOldPorts } from "./host-ports/migrate.ts";
 import { restorePorts, wantedNow } from "./host-ports/publish.ts";
 import { findEverywhere, type SparedPorts, withdrawPorts } from "./host-ports/withdraw.ts";
-import { mayHaveIfb, removeIfbs } from "./ifb.ts";
+import { mayHaveIfb, removeIfbs } from "./shaping/ifb.ts";
 import { sweepIptablesMasquerade } from "./masquerade.ts";
-import { PeerReader } from "./peer-addresses.ts";
-import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veth-alias.ts";
-import { lazyInventory, type VethInventory } from "./veth-inventory.ts";
+import { PeerReader } from "./veths/peer-addresses.ts";
+import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veths/alias.ts";
+import { lazyInventory, type VethInventory } from "./veths/inventory.ts";
 
 /**
  * Why a pod is torn down. With "unlisted" (GC's list leaves it out) and "dead" (it is proven gone), no runtime will

@@ -12,7 +12,7 @@ import { onlyOwners } from "../rules/owner-filter.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { masqueradeAgain } from "./masquerade.ts";
 import { type Occasion, removeResources, type ResourceKind, resourceKinds } from "./resource-kinds.ts";
-import { IPTABLES_MASQUERADE, parseAlias, type VethAlias } from "./veth-alias.ts";
+import { IPTABLES_MASQUERADE, parseAlias, type VethAlias } from "./veths/alias.ts";
 
 /** What is known to be left of some attachments of one network. The caller fills it in. */
 export class Remains {
@@ -78,7 +78,7 @@ function release(
     // On other occasions flannel drops the saved config itself, after an external IPAM plugin has had its DEL.
     if (remains.occasion === "dead") {
       if (store.leasesOf(owner).length > 0) continue; // upstream has added it again
-      host.savedConfigs.forget(owner);
+      host.savedConfigs?.forget(owner);
     }
     removeRecord(store.files, owner);
   }

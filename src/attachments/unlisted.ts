@@ -8,7 +8,7 @@ import { searchForRemains, Traces } from "./find-remains.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { removeResources, resourceKinds } from "./resource-kinds.ts";
 import { teardown } from "./teardown.ts";
-import { findVethOf, isVethName, vethMac } from "./veth-identity.ts";
+import { findVethOf, isVethName, vethMac } from "./veths/identity.ts";
 
 /**
  * A spoof check names "<id>-<interface>" and no network, and both parts may hold hyphens. It also names its veth, whose

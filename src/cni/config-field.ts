@@ -6,7 +6,6 @@ import { isDamaged } from "../sys/outside-text.ts";
 import { CniError, INVALID_CONFIG } from "./errors.ts";
 import { excerpt, quoted } from "./messages.ts";
 
-export const UINT32_MAX = 0xffffffff;
 const UINT64_MAX = "18446744073709551615";
 
 export function equalsIgnoringCase(a: string, b: string): boolean {

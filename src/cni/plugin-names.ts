@@ -1,4 +1,4 @@
-// The plugin types that decide how a config is read. src/plugins/registry.ts lists every plugin that the binary can be.
+// The names of the plugins that the binary can be, as a config writes them in `type`.
 
 export const FLANNEL = "flannel";
 
@@ -9,6 +9,8 @@ export const BUILT_IN_DELEGATE = "bridge";
 export const BUILT_IN_IPAM = "host-local";
 
 export const PORTMAP = "portmap";
+export const LOOPBACK = "loopback";
+export const BANDWIDTH = "bandwidth";
 
 /** Where the plugin that ours replaced is kept. */
 export function keptPath(path: string): string {

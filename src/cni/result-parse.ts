@@ -1,6 +1,8 @@
 // Reading a result, in any of the three shapes that the specification's versions give it.
+import { UINT32_MAX } from "../ip/digits.ts";
+import type { Route } from "../ip/route.ts";
 import type { NetConf } from "./call.ts";
-import { type Field, UINT32_MAX } from "./config-field.ts";
+import type { Field } from "./config-field.ts";
 import { CniError, INCOMPATIBLE_VERSION } from "./errors.ts";
 import { quoted } from "./messages.ts";
 import {
@@ -12,7 +14,7 @@ import {
   NO_INTERFACE,
   type Result,
 } from "./result.ts";
-import { parseRoutes, type Route } from "./route.ts";
+import { parseRoutes } from "./route.ts";
 import { withContext } from "./steps.ts";
 import { resultShape, SUPPORTED_VERSIONS } from "./versions.ts";
 

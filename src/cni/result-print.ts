@@ -1,7 +1,7 @@
 // Printing a result in the shape of its version. JSON.stringify leaves out a field that is undefined.
 import type { Family } from "../ip/address.ts";
+import { plainRoute, type Route } from "../ip/route.ts";
 import { type Dns, type Interface, type IpConfig, isEmptyDns, NO_INTERFACE, type Result } from "./result.ts";
-import { plainRoute, type Route } from "./route.ts";
 import { resultShape } from "./versions.ts";
 
 interface PrintedDns {

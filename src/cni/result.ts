@@ -1,6 +1,6 @@
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
-import type { Route } from "./route.ts";
+import type { Route } from "../ip/route.ts";
 
 export interface Interface {
   readonly name: string;

@@ -1,22 +1,7 @@
-import type { Address } from "../ip/address.ts";
-import type { Prefix } from "../ip/prefix.ts";
+import { UINT32_MAX } from "../ip/digits.ts";
+import type { Route } from "../ip/route.ts";
 import { type Json, jsonNumber, jsonObject, jsonString } from "../json/value.ts";
-import { type Field, UINT32_MAX } from "./config-field.ts";
-
-/** A route in a config or a result. Zero means unset, except for `table` and `scope`, where it is reported. */
-export interface Route {
-  readonly dst: Prefix;
-  readonly gw: Address | undefined;
-  readonly mtu: number;
-  readonly advmss: number;
-  readonly priority: number;
-  readonly table: number | undefined;
-  readonly scope: number | undefined;
-}
-
-export function plainRoute(dst: Prefix, gw: Address | undefined): Route {
-  return { dst, gw, mtu: 0, advmss: 0, priority: 0, table: undefined, scope: undefined };
-}
+import type { Field } from "./config-field.ts";
 
 export function parseRoute(field: Field): Route {
   const table = field.get("table");

@@ -32,3 +32,5 @@ export function formatHex(value: number): string {
   const digit = "0123456789abcdef".charAt(value % 16);
   return value < 16 ? digit : `${formatHex(Math.floor(value / 16))}${digit}`;
 }
+
+export const UINT32_MAX = 0xffffffff;

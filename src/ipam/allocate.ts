@@ -6,7 +6,7 @@ import { type IpConfig, NO_INTERFACE } from "../cni/result.ts";
 import { withContext } from "../cni/steps.ts";
 import type { Address } from "../ip/address.ts";
 import { Prefix } from "../ip/prefix.ts";
-import type { RangeSet } from "./range.ts";
+import type { RangeSet } from "../config/range.ts";
 import type { Lease } from "./store/lease-files.ts";
 import type { WrittenLease } from "./store/records.ts";
 import type { LeaseStore } from "./store/store.ts";

@@ -2,9 +2,9 @@
 import type { Attachment } from "../cni/attachment.ts";
 import { CHECK_FAILED, CniError } from "../cni/errors.ts";
 import { warn } from "../cni/messages.ts";
+import type { IpamConfig } from "../config/host-local.ts";
 import { SystemError } from "../sys/errno.ts";
-import type { IpamConfig } from "./config.ts";
-import type { Lease, LeaseFiles } from "./store/lease-files.ts";
+import { type Lease, LeaseFiles } from "./store/lease-files.ts";
 import type { LeaseStore } from "./store/store.ts";
 
 export function missingLease(files: LeaseFiles, owner: Attachment, addresses: string): CniError {
@@ -21,7 +21,7 @@ export function requireLeases(store: LeaseStore, owner: Attachment): Lease[] {
 /** For STATUS, where an error would evict the node's healthy pods. It takes no lock, since it is called often. */
 export function warnOfFullRanges(config: IpamConfig): void {
   try {
-    const leased = config.files.addresses();
+    const leased = new LeaseFiles(config.dataDir, config.network).addresses();
     for (const set of config.sets) {
       if (leased.filter((address) => set.contains(address)).length < set.capacity()) continue;
       warn(`every address in ${set.text()} is leased: \`flannelette leases\` shows to whom`);

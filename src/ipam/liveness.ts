@@ -2,8 +2,8 @@
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import { bootId, ownNamespaceInode } from "../sys/namespace.ts";
-import type { AddressesInUse, ForeignPort } from "./addresses-in-use.ts";
-import type { RangeSet } from "./range.ts";
+import type { AddressesInUse, ForeignPort } from "./store/addresses-in-use.ts";
+import type { RangeSet } from "../config/range.ts";
 import type { Lease, LeaseFiles } from "./store/lease-files.ts";
 import { type AttachmentRecord, readRecord, recordedOwners } from "./store/records.ts";
 

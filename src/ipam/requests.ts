@@ -6,7 +6,7 @@ import { CniError, INVALID_CONFIG } from "../cni/errors.ts";
 import { excerpt, quoted } from "../cni/messages.ts";
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parsePrefix } from "../ip/prefix.ts";
-import type { RangeSet } from "./range.ts";
+import type { RangeSet } from "../config/range.ts";
 
 const REMEDY = "write one address, such as 10.244.1.7 or 10.244.1.7/24";
 

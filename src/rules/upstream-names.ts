@@ -1,5 +1,6 @@
 // The names that upstream's plugins give their rules and devices. Each is a prefix and the start of a SHA-512.
 import { IFNAME_MAX } from "../cni/attachment.ts";
+import { CHAIN_LENGTH } from "../config/firewall-options.ts";
 import { sha512Hex } from "../sys/sha512.ts";
 
 /** Of each hash in the comment of an nftables masquerade rule. */
@@ -16,9 +17,6 @@ function hashedName(prefix: string, length: number, network: string, containerId
   lastHashed = text;
   return `${prefix}${lastHash}`.slice(0, length);
 }
-
-/** The longest name of an iptables chain. */
-export const CHAIN_LENGTH = 28;
 
 /** bridge's iptables chain for a container. */
 export function masqueradeChainOf(network: string, containerId: string): string {

@@ -1,5 +1,6 @@
 // Operations on files by name.
-import { mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
+import { accessSync, constants, lstatSync, mkdirSync, renameSync, statSync, unlinkSync } from "node:fs";
+import { dirname } from "node:path";
 import { libc } from "#libc";
 import { EEXIST, EINVAL, ENOENT, errnoOf, lastErrno, SystemError } from "./errno.ts";
 import {
@@ -23,15 +24,6 @@ export function isAbsence(error: unknown): boolean {
   return meansAbsence(errnoOf(error));
 }
 
-export function baseName(path: string): string {
-  return path.split("/").pop() ?? "";
-}
-
-export function parentOf(path: string): string {
-  const name = baseName(path);
-  return name === path ? "." : path.slice(0, Math.max(path.length - name.length - 1, 1));
-}
-
 export function makeDirectories(path: string, mode: number): void {
   fileCall("mkdir", path, () => {
     mkdirSync(path, { recursive: true, mode });
@@ -45,7 +37,7 @@ export function openWithDirectories(path: string, access: Access, mode: number, 
   } catch (error) {
     if (errnoOf(error) !== ENOENT) throw error;
   }
-  makeDirectories(parentOf(path), directoryMode);
+  makeDirectories(dirname(path), directoryMode);
   return openFile(path, access, mode);
 }
 
@@ -145,4 +137,22 @@ export function listUnsorted(path: string): string[] {
 
 export function listDirectory(path: string): string[] {
   return listUnsorted(path).sort();
+}
+
+/** Whether the name is in use, if only by a link that leads nowhere. */
+export function nameExists(path: string): boolean {
+  return fileCallOr(false, "stat", path, () => lstatSync(path).size >= 0);
+}
+
+export function isSymbolicLink(path: string): boolean {
+  return nameExists(path) && fileCall("stat", path, () => lstatSync(path).isSymbolicLink());
+}
+
+export function isExecutable(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
 }

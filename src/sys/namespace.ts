@@ -1,7 +1,7 @@
 import { libc } from "#libc";
-import { checked, EINVAL, SystemError } from "./errno.ts";
+import { checked, EINVAL, errnoOf, SystemError } from "./errno.ts";
 import { type File, type FileStatus, openFile } from "./file.ts";
-import { readText, statusIfPresent } from "./files.ts";
+import { isAbsence, readText, statusIfPresent } from "./files.ts";
 import { decodeText } from "./outside-text.ts";
 
 const NS_GET_NSTYPE = 0xb703; // linux/nsfs.h
@@ -67,6 +67,16 @@ export function openNamespace(path: string): Namespace {
   if (type === CLONE_NEWNET || (type < 0 && canEnter(file))) return new Namespace(file);
   file.close();
   throw new SystemError(`open ${path}`, EINVAL, "not a network namespace");
+}
+
+/** Returns undefined if the path is gone or no longer leads to a network namespace, as after its pod has ended. */
+export function openNamespaceIfPresent(path: string): Namespace | undefined {
+  try {
+    return openNamespace(path);
+  } catch (error) {
+    if (isAbsence(error) || errnoOf(error) === EINVAL) return undefined;
+    throw error;
+  }
 }
 
 /** A new namespace with no name and no process in it. It ends when it is closed, or when this process does. */

@@ -1,12 +1,12 @@
 // From --root, --bin-dir and --conf-dir to the directories that a command works on.
 import { jsonObject, jsonString, jsonStrings } from "../json/value.ts";
+import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, type Directories, UsageError } from "../node/spec/directories.ts";
 import { EPERM, errnoOf } from "../sys/errno.ts";
 import { statusIfPresent } from "../sys/files.ts";
 import { enterRoot } from "../sys/root.ts";
+import { findDistribution } from "./distributions.ts";
 import { absolutePath } from "./install/atomic-files.ts";
-import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, type Directories } from "./node/directories.ts";
-import { findDistribution } from "./node/distributions.ts";
-import { type Report, UsageError } from "./report/report.ts";
+import type { Report } from "./report.ts";
 
 /** As the operator gave them. */
 export interface Places {

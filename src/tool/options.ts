@@ -4,7 +4,7 @@ import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { isPort, PORT_MAX } from "../ip/protocol.ts";
-import { UsageError } from "./report/report.ts";
+import { UsageError } from "../node/spec/directories.ts";
 
 /** The networks of an option that may be repeated, or hold a list with commas as kubeadm's do. */
 export function parseCidrs(option: string, values: readonly string[]): Prefix[] {
@@ -38,7 +38,7 @@ function parseEndpoint(option: string, typed: string, form: string): Endpoint {
 export function parseTarget(typed: string): Endpoint {
   const target = parseEndpoint("--target", typed, "HOST:PORT, such as 10.96.0.1:443 or [fd00:10:96::1]:443");
   const { address } = target;
-  if (!address.isUnspecified() && address.text !== "::1" && !address.text.startsWith("127.")) return target;
+  if (!address.isUnspecified() && !address.isLoopback()) return target;
   const advice = "give the address of the node, a pod or a Service";
   throw new UsageError(`--target ${quoted(typed)} would be the probe's own pod: ${advice}`);
 }

@@ -1,7 +1,10 @@
 // The command line.
 import { Command } from "commander";
-import { writeStderr } from "../sys/process.ts";
+import { reasonOf } from "../node/wording.ts";
+import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, UsageError } from "../node/spec/directories.ts";
+import { type KubernetesNode, readNodeList } from "../node/spec/node-list.ts";
 import { environment } from "../sys/outside-text.ts";
+import { writeStderr } from "../sys/process.ts";
 import { VERSION } from "../version.ts";
 import { doctor } from "./commands/doctor.ts";
 import { gc } from "./commands/gc.ts";
@@ -14,11 +17,8 @@ import { uninstall } from "./commands/uninstall.ts";
 import { requestedNames } from "./install/plugins.ts";
 import { staticSubnetEnv } from "./install/static-subnet.ts";
 import { locateNode, type Places } from "./locate.ts";
-import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR } from "./node/directories.ts";
-import { type KubernetesNode, readNodeList } from "./node/node-list.ts";
 import { parseCidrs } from "./options.ts";
-import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report, UsageError } from "./report/report.ts";
-import { reasonOf } from "./report/wording.ts";
+import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report } from "./report.ts";
 
 /** Of every command: each has only some. */
 interface Options {

@@ -98,12 +98,17 @@ async function layeringComplaints(code, filePath) {
 }
 
 test.for([
-  ["src/netlink/route/x.ts", "import '../../ipam/config.ts';", "Imports point one way"],
-  ["src/sys/a/b/x.ts", "export { x } from '../../../cni/errors.ts';", "Imports point one way"],
+  ["src/netlink/route/x.ts", "import '../../ipam/allocate.ts';", "Imports point one way"],
+  ["src/netlink/route/x.ts", "export { x } from '../../cni/errors.ts';", "Imports point one way"],
   ["src/sys/x.ts", "export type X = import('./../netlink/codec.ts').Request;", "Imports point one way"],
   ["src/ipam/store/x.ts", "import '../../rules/iptables.ts';", "Imports point one way"],
-  ["src/plugins/flannel/x.ts", "import '../bridge/add.ts';", "another plugin"],
-  ["src/plugins/bridge/x.ts", "import '../registry.ts';", "the registry"],
+  ["src/plugins/flannel/x.ts", "import '../bridge/add.ts';", "flannel may not import bridge"],
+  ["src/plugins/bridge/x.ts", "import '../registry.ts';", "bridge may not import registry.ts"],
+  ["src/tool/install/x.ts", "import '../commands/install.ts';", "install may not import commands"],
+  ["src/node/snapshot/x.ts", "import '../parts/bridge.ts';", "snapshot may not import parts"],
+  ["src/ipam/store/x.ts", "import '../allocate.ts';", "store may not import allocate.ts"],
+  ["src/tool/x.ts", "import '../plugins/registry.ts';", "tool may not import plugins"],
+  ["src/sys/unlisted/x.ts", "export const a = 1;", "not a layer"],
   ["src/unlisted/x.ts", "export const a = 1;", "not a layer"],
   ["src/ipam/x.ts", "import '../unlisted/y.ts';", "not a layer"],
   ["src/ipam/x.ts", "import '../../scripts/build.ts';", "not a layer"],
@@ -112,6 +117,6 @@ test.for([
 });
 
 test("a nested file may import its own folder and the layers below", async () => {
-  const code = "import '../config.ts'; import '../../sys/file.ts';";
+  const code = "import './records.ts'; import '../index/bitmap.ts'; import '../../sys/file.ts';";
   expect(await layeringComplaints(code, "src/ipam/store/x.ts")).toBe("");
 });

@@ -4,7 +4,7 @@ import IPCIDR from "ip-cidr";
 import { expect, test } from "vitest";
 import { Address, parseAddress } from "../../src/ip/address.ts";
 import { parsePrefix, Prefix } from "../../src/ip/prefix.ts";
-import { Range } from "../../src/ipam/range.ts";
+import { Range } from "../../src/config/range.ts";
 import { forAll } from "./support/property.ts";
 
 const RUNS = 1000;

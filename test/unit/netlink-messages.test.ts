@@ -1,7 +1,7 @@
 // The `netlink` package as a second opinion: it reads what we write, and writes what we read.
 import { AttrStream, ifla, parseMessages, rt } from "netlink";
 import { describe, expect, test } from "vitest";
-import { plainRoute } from "../../src/cni/route.ts";
+import { plainRoute } from "../../src/ip/route.ts";
 import { parseAddress } from "../../src/ip/address.ts";
 import { parsePrefix } from "../../src/ip/prefix.ts";
 import { decodeAddress, deleteAddress, newAddress } from "../../src/netlink/route/address.ts";

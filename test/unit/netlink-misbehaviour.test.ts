@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { VethInventory } from "../../src/attachments/veth-inventory.ts";
+import { VethInventory } from "../../src/attachments/veths/inventory.ts";
 import { listAddressesIn } from "../../src/netlink/route/address.ts";
 import { setUp } from "../../src/netlink/route/link-requests.ts";
 import { linkByName, listLinks } from "../../src/netlink/route/link.ts";

@@ -1,5 +1,5 @@
 // flannelette(1), in the man macros.
-import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE } from "../../../src/tool/report/report.ts";
+import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE } from "../../../src/tool/report.ts";
 import { VERSION } from "../../../src/version.ts";
 import type { CommandOutline, OptionOutline } from "./outline.ts";
 

@@ -1,6 +1,6 @@
 // The tool's commands and options, as the man page and the completions need them.
 import type { Command, Help, Option } from "commander";
-import { PLUGINS } from "../../../src/plugins/registry.ts";
+import { PLUGINS } from "../../../src/config/plugins.ts";
 
 export interface OptionOutline {
   /** Its spellings, the short one first. */

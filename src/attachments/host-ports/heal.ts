@@ -26,8 +26,8 @@ import {
 } from "../../rules/host-ports/records.ts";
 import { dnatChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
-import { AddressHolders } from "../address-holders.ts";
-import { removeStaleMasquerade } from "../masquerade.ts";
+import { removeStaleMasquerade } from "../stale-masquerade.ts";
+import { AddressHolders } from "../veths/address-holders.ts";
 import { migrateOldPorts } from "./migrate.ts";
 import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";

@@ -1,15 +1,16 @@
 // Moving the host ports that release 0.2.0 made to where ports go now. The new rules are made before the old ones go, so one
 // of the two serves a port at every instant, and connections that are open keep their translation.
 import type { Attachment } from "../../cni/attachment.ts";
+import type { PortOptions } from "../../config/firewall-options.ts";
+import { foldRuns } from "../../config/port-mapping.ts";
 import { linkByName, listLinks } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import { guardLink, isOpenToLocalhost } from "../../rules/host-ports/localnet.ts";
-import { foldRuns } from "../../rules/host-ports/mapping.ts";
 import { hasOldMaps, listOldPorts, type OldPorts, removeOldMaps } from "../../rules/host-ports/old-maps.ts";
-import type { PortOptions, Publication } from "../../rules/host-ports/publication.ts";
+import type { Publication } from "../../rules/host-ports/publication.ts";
 import { openRecordOf, readRecordFile } from "../../rules/host-ports/records.ts";
-import { parseAlias } from "../veth-alias.ts";
+import { parseAlias } from "../veths/alias.ts";
 import { hasEnded, type PortHost } from "./port-host.ts";
 import { publishAgain, restorePorts, takeBack } from "./publish.ts";
 

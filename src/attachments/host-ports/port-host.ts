@@ -6,8 +6,8 @@ import type { Publication } from "../../rules/host-ports/publication.ts";
 import type { PublishedPorts } from "../../rules/host-ports/published.ts";
 import type { HostPortRecord } from "../../rules/host-ports/records.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
-import { AddressHolders, type KnownOwners } from "../address-holders.ts";
-import { PeerReader } from "../peer-addresses.ts";
+import { AddressHolders, type KnownOwners } from "../veths/address-holders.ts";
+import { PeerReader } from "../veths/peer-addresses.ts";
 
 /** The sockets and tables of one call. The caller owns the sockets. */
 export interface PortHost {

@@ -3,6 +3,7 @@ import type { Attachment } from "../../cni/attachment.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import { runAll } from "../../cni/steps.ts";
+import type { PortOptions } from "../../config/firewall-options.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { type AddressTest, writePorts } from "../../rules/host-ports/edit.ts";
 import { endFlowsAround } from "../../rules/host-ports/flows.ts";
@@ -14,7 +15,7 @@ import {
   openToLocalhost,
 } from "../../rules/host-ports/localnet.ts";
 import { Claims, describeForward, type Forward, forwardsMissing, forwardsTo } from "../../rules/host-ports/mapping.ts";
-import type { PortOptions, Publication } from "../../rules/host-ports/publication.ts";
+import type { Publication } from "../../rules/host-ports/publication.ts";
 import {
   describeHolder,
   findPublished,

@@ -5,7 +5,9 @@
 //   last_reserved_ip.<n>   where round robin stands in range set n
 //   lock                   empty; held with flock(2) around every change
 import { type Attachment, isIdentifier, OWN_DIRECTORY } from "../../cni/attachment.ts";
+import type { NetConf } from "../../cni/call.ts";
 import { openLocked } from "../../cni/lock.ts";
+import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
 import { type Address, parseAddress } from "../../ip/address.ts";
 import { EFBIG, EISDIR, errnoOf } from "../../sys/errno.ts";
 import { type File, identityOf } from "../../sys/file.ts";
@@ -19,8 +21,6 @@ import {
   removeIfPresent,
   statusIfPresent,
 } from "../../sys/files.ts";
-
-export const DEFAULT_LEASE_ROOT = "/var/lib/cni/networks";
 
 /** More than the environment can carry as a container id. */
 const LEASE_SIZE_LIMIT = 256 * 1024;
@@ -145,4 +145,9 @@ export class LeaseFiles {
   writeCursor(setNumber: number, address: Address): void {
     overwrite(`${this.path}/last_reserved_ip.${setNumber}`, address.text);
   }
+}
+
+/** Never fails, because DEL needs nothing else from the config. */
+export function leaseFilesOf(conf: NetConf): LeaseFiles {
+  return new LeaseFiles(conf.root.peek("ipam").peek("dataDir").stringOr(DEFAULT_LEASE_ROOT), conf.name);
 }

@@ -1,9 +1,10 @@
 // The record of an attachment: what is needed to prove, later, that its pod is gone. One line of JSON, written under
 // the lease lock after the leases. A record that is missing or damaged only makes that proof harder.
 import { asFileName, type Attachment, attachmentKey, isIdentifier } from "../../cni/attachment.ts";
-import { Field, UINT32_MAX } from "../../cni/config-field.ts";
+import { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import type { Address } from "../../ip/address.ts";
+import { UINT32_MAX } from "../../ip/digits.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import type { Json } from "../../json/value.ts";
 import { EFBIG, errnoOf } from "../../sys/errno.ts";

@@ -6,7 +6,7 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { type File, openFile } from "../../sys/file.ts";
 import { statusIfPresent } from "../../sys/files.ts";
-import type { AddressesInUse, HeldAddress } from "../addresses-in-use.ts";
+import type { AddressesInUse, HeldAddress } from "./addresses-in-use.ts";
 import { DamagedPage } from "../index/hash-file.ts";
 import { LeaseIndex } from "../index/lease-index.ts";
 import type { Lease, LeaseFiles } from "./lease-files.ts";

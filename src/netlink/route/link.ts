@@ -1,8 +1,6 @@
 // Reading links.
-import { CniError, IO_FAILURE } from "../../cni/errors.ts";
-import { quoted } from "../../cni/messages.ts";
 import { formatMac } from "../../ip/mac.ts";
-import { ENODEV } from "../../sys/errno.ts";
+import { ENODEV, SystemError } from "../../sys/errno.ts";
 import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
@@ -205,6 +203,6 @@ export function namespaceId(socket: Netlink, namespaceFd: number): number {
 
 export function requireLink(socket: Netlink, name: string): Link {
   const link = linkByName(socket, name);
-  if (link === undefined) throw new CniError(IO_FAILURE, `${quoted(name)} has vanished`, "something else deleted it");
+  if (link === undefined) throw new SystemError(`look up ${name}`, ENODEV, "something else has just deleted it");
   return link;
 }

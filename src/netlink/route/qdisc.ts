@@ -1,5 +1,5 @@
 // Queueing disciplines: a token bucket at the root of a link, and the ingress qdisc that filters hang from.
-import { UINT32_MAX } from "../../cni/config-field.ts";
+import { UINT32_MAX } from "../../ip/digits.ts";
 import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, withHeader } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {

@@ -1,6 +1,6 @@
-import type { Route } from "../../cni/route.ts";
 import { type Address, unspecifiedAddress } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
+import type { Route } from "../../ip/route.ts";
 import { align, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, Payload, Request } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {

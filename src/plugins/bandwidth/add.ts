@@ -1,6 +1,13 @@
 // ADD. Traffic to the pod waits in a token bucket on the host's veth. Traffic from the pod is redirected to an ifb
 // device, and waits in a token bucket there. A direction that has no limit is left as it is.
-import { findIfb, findIfbsNamedFor, formatIfbAlias, isIfbOf, spareIfbName, unusedIfbs } from "../../attachments/ifb.ts";
+import {
+  findIfb,
+  findIfbsNamedFor,
+  formatIfbAlias,
+  isIfbOf,
+  spareIfbName,
+  unusedIfbs,
+} from "../../attachments/shaping/ifb.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
 import { CniError, INVALID_CONFIG, IO_FAILURE } from "../../cni/errors.ts";
@@ -17,8 +24,8 @@ import { deleteRedirect, listRedirects, newRedirect, NO_TARGET, redirectsTo } fr
 import { KernelError, type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { ifbNameOf } from "../../rules/upstream-names.ts";
 import { EEXIST, ENOENT, EOPNOTSUPP } from "../../sys/errno.ts";
-import { bucketFor } from "./bucket.ts";
-import { hasLimit, type Limit, parseLimits } from "./config.ts";
+import { bucketFor } from "../../attachments/shaping/token-bucket.ts";
+import { hasLimit, type Limit, parseLimits } from "../../config/bandwidth.ts";
 import { shapedVeth } from "./host-veth.ts";
 
 const MODULES = "the kernel needs sch_tbf, and for an egress limit also ifb, sch_ingress, cls_u32 and act_mirred";

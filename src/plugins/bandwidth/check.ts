@@ -1,5 +1,5 @@
 // CHECK: each limit's token bucket, and for egress the ifb and the filter that leads to it.
-import { findIfbsNamedFor, isIfbOf } from "../../attachments/ifb.ts";
+import { findIfbsNamedFor, isIfbOf } from "../../attachments/shaping/ifb.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
 import { CHECK_FAILED, CniError } from "../../cni/errors.ts";
@@ -8,8 +8,8 @@ import type { Link } from "../../netlink/route/link.ts";
 import { type TokenBucket, tokenBucketOf } from "../../netlink/route/qdisc.ts";
 import { redirectsTo } from "../../netlink/route/redirect.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
-import { bucketFor, earlierBucketsFor } from "./bucket.ts";
-import { hasLimit, type Limit, parseLimits } from "./config.ts";
+import { bucketFor, earlierBucketsFor } from "../../attachments/shaping/token-bucket.ts";
+import { hasLimit, type Limit, parseLimits } from "../../config/bandwidth.ts";
 import { shapedVeth } from "./host-veth.ts";
 
 function broken(problem: string, finding: string): CniError {

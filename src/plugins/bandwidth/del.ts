@@ -1,6 +1,13 @@
 // DEL and GC. They remove ifb devices only: the qdiscs and the filter of a veth go when the veth does.
-import { deleteIfbs, findIfbsNamedFor, isIfbOf, removeIfbs, selectIfbs, unusedIfbs } from "../../attachments/ifb.ts";
-import { hostEndOf, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import {
+  deleteIfbs,
+  findIfbsNamedFor,
+  isIfbOf,
+  removeIfbs,
+  selectIfbs,
+  unusedIfbs,
+} from "../../attachments/shaping/ifb.ts";
+import { hostEndOf, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Call } from "../../cni/call.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
 import { deleteLinkPromptly } from "../../netlink/route/link-removal.ts";
@@ -8,23 +15,11 @@ import { type Link, linkByName } from "../../netlink/route/link.ts";
 import { redirectsTo } from "../../netlink/route/redirect.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { allOwnersExcept } from "../../rules/owner-filter.ts";
-import { EINVAL, errnoOf } from "../../sys/errno.ts";
-import { isAbsence } from "../../sys/files.ts";
-import { type Namespace, openNamespace } from "../../sys/namespace.ts";
-
-/** Undefined if the pod's namespace cannot be entered any more. */
-function podNamespaceIfAny(path: string): Namespace | undefined {
-  try {
-    return openNamespace(path);
-  } catch (error) {
-    if (isAbsence(error) || errnoOf(error) === EINVAL) return undefined;
-    throw error;
-  }
-}
+import { openNamespaceIfPresent } from "../../sys/namespace.ts";
 
 /** Upstream's ifb does not say which of the container's interfaces it serves, so the filters have to. */
 function servesAnotherInterface(host: Netlink, call: Call, ifb: Link): boolean {
-  const found = podNamespaceIfAny(call.netns);
+  const found = openNamespaceIfPresent(call.netns);
   // Without a namespace, all of the pod's interfaces are on their way out.
   if (found === undefined) return false;
   using namespace = found;

@@ -1,4 +1,4 @@
-import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Call } from "../../cni/call.ts";
 import { CniError } from "../../cni/errors.ts";
 import type { Result } from "../../cni/result.ts";

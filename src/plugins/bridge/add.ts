@@ -2,7 +2,7 @@
 // ADD under way is seen to be alive, and its alias comes before any rule, so that DEL knows what to look for.
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
-import { openPodNamespace } from "../../attachments/pod-namespace.ts";
+import { openPodNamespace } from "../../attachments/veths/pod-namespace.ts";
 import { remainsOfNewVeth, teardown } from "../../attachments/teardown.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
@@ -15,16 +15,16 @@ import { awaitHostLink } from "../../netlink/route/carrier.ts";
 import type { Link, NamedLink } from "../../netlink/route/link.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { completeAddressing, gatewaysOf } from "./addressing.ts";
-import { ensureBridge } from "./bridge-device.ts";
-import { type BridgeConfig, KNOWN_ARGUMENTS, parseBridgeConfig, requestedMac } from "./config.ts";
-import { ensureGateways } from "./gateway.ts";
+import { ensureBridge } from "../../attachments/bridge/device.ts";
+import { type BridgeConfig, KNOWN_ARGUMENTS, parseBridgeConfig, requestedMac } from "../../config/bridge.ts";
+import { ensureGateways } from "../../attachments/bridge/gateway.ts";
 import { type PodIpam, podIpamFor } from "./ipam.ts";
 import { PodInterface } from "./pod-interface.ts";
-import { reattachAll } from "./reattach.ts";
-import type { BridgeRole } from "./role.ts";
+import { reattachAll } from "../../attachments/bridge/reattach.ts";
+import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import { aliasFor, type AttachedPod, installRules, masqueradeBackend, setAlias } from "./rules.ts";
 import { configurePort, createVeth } from "./veth.ts";
-import { ensureVlanGateway } from "./vlan-gateway.ts";
+import { ensureVlanGateway } from "../../attachments/bridge/vlan-gateway.ts";
 
 /** The input of an ADD, checked, and the host that it acts on. */
 interface Adding {
@@ -129,7 +129,7 @@ export function add(call: Call, role: BridgeRole): Result {
   using namespace = openPodNamespace(call.netns);
   using host = new HostNetwork(call.conf, role.savedConfigs);
   return allOrNothing((undo) => {
-    role.savedConfigs.save(call, undo);
+    role.savedConfigs?.saveFor(call, undo);
     return attach({ call, role, config, podMac, ipam, namespace, host }, undo);
   });
 }

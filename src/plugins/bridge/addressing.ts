@@ -1,13 +1,13 @@
 // From IPAM's answer to the addresses, gateways and routes that the pod gets. Nothing here touches the kernel.
 import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import type { IpConfig, Result } from "../../cni/result.ts";
-import { plainRoute, type Route } from "../../cni/route.ts";
 import { resultShape } from "../../cni/versions.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
 import { type Address, type Family, unspecifiedAddress } from "../../ip/address.ts";
 import { IPV6_MIN_MTU } from "../../ip/mtu.ts";
 import { Prefix } from "../../ip/prefix.ts";
+import { plainRoute, type Route } from "../../ip/route.ts";
 import { RT_SCOPE_LINK, RT_TABLE_MAIN } from "../../netlink/route/abi.ts";
-import type { BridgeConfig } from "./config.ts";
 
 /** After the bridge and the host's end of the veth. */
 const POD_INTERFACE = 2;

@@ -1,10 +1,12 @@
 // CHECK: does the pod still have what ADD promised? CRI-O fails a pod on any error here, and later plugins in a chain
 // change things on purpose. So another MAC or MTU, and routes in another table, are no difference. Nor is a default
 // route that the pod has replaced.
+import type { BridgeRole } from "../../attachments/bridge/role.ts";
+import { gatewayLinkName } from "../../attachments/bridge/vlan-gateway.ts";
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { isMasqueradeWhole } from "../../attachments/masquerade.ts";
-import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
-import { NFT_MASQUERADE, parseAlias } from "../../attachments/veth-alias.ts";
+import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
+import { NFT_MASQUERADE, parseAlias } from "../../attachments/veths/alias.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
 import { runPlugin } from "../../cni/delegate.ts";
@@ -12,9 +14,10 @@ import { CHECK_FAILED, CniError } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import type { IpConfig, Result } from "../../cni/result.ts";
-import type { Route } from "../../cni/route.ts";
+import { type BridgeConfig, externalIpamOf, KNOWN_ARGUMENTS, parseBridgeConfig } from "../../config/bridge.ts";
+import { parseIpamConfig } from "../../config/host-local.ts";
 import type { Family } from "../../ip/address.ts";
-import { parseIpamConfig } from "../../ipam/config.ts";
+import type { Route } from "../../ip/route.ts";
 import { missingLease, requireLeases } from "../../ipam/lease-checks.ts";
 import { isLeasedTo } from "../../ipam/store/lease-files.ts";
 import { RTN_UNICAST } from "../../netlink/route/abi.ts";
@@ -23,9 +26,6 @@ import { type Link, linkByName } from "../../netlink/route/link.ts";
 import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { gatewaysOf, nextHopOf } from "./addressing.ts";
-import { type BridgeConfig, externalIpamOf, KNOWN_ARGUMENTS, parseBridgeConfig } from "./config.ts";
-import type { BridgeRole } from "./role.ts";
-import { gatewayLinkName } from "./vlan-gateway.ts";
 
 /** The part of the chain's result that this attachment answers for. */
 interface Promised {

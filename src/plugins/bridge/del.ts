@@ -4,12 +4,12 @@ import { HostNetwork } from "../../attachments/host-network.ts";
 import { removeLeaselessOwners } from "../../attachments/reclaim.ts";
 import type { Occasion } from "../../attachments/resource-kinds.ts";
 import { type Remains, teardown } from "../../attachments/teardown.ts";
-import { parseAlias } from "../../attachments/veth-alias.ts";
-import { findVethOf } from "../../attachments/veth-identity.ts";
+import { parseAlias } from "../../attachments/veths/alias.ts";
+import { findVethOf } from "../../attachments/veths/identity.ts";
 import type { Call } from "../../cni/call.ts";
 import { runPlugin } from "../../cni/delegate.ts";
-import { externalIpamOf } from "./config.ts";
-import type { BridgeRole } from "./role.ts";
+import { externalIpamOf } from "../../config/bridge.ts";
+import type { BridgeRole } from "../../attachments/bridge/role.ts";
 
 function findRemains(host: HostNetwork, call: Call): Remains {
   const owner = call.attachment;

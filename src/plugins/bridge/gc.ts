@@ -6,8 +6,8 @@ import type { Call } from "../../cni/call.ts";
 import { forwardGc } from "../../cni/delegate.ts";
 import { runAll } from "../../cni/steps.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
-import { externalIpamOf } from "./config.ts";
-import type { BridgeRole } from "./role.ts";
+import { externalIpamOf } from "../../config/bridge.ts";
+import type { BridgeRole } from "../../attachments/bridge/role.ts";
 
 export function gc(call: Call, role: BridgeRole): void {
   const valid = validAttachments(call.conf);

@@ -1,7 +1,7 @@
 // Where an ADD gets its addresses: from nowhere, from our own host-local, or from another plugin.
-import { AddressReservations } from "../../attachments/address-reservations.ts";
+import { AddressReservations } from "../../attachments/veths/address-reservations.ts";
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { markHostNamespace } from "../../attachments/other-hosts.ts";
+import { markHostNamespace } from "../../attachments/veths/other-hosts.ts";
 import { describeDoubt, findRoom, removeLeaselessOwners } from "../../attachments/reclaim.ts";
 import { type Remains, teardown } from "../../attachments/teardown.ts";
 import { podName } from "../../cni/args.ts";
@@ -13,6 +13,8 @@ import { addresslessLegacyResult } from "../../cni/result-parse.ts";
 import { type Dns, emptyResult, type IpConfig, type Result } from "../../cni/result.ts";
 import type { Undo } from "../../cni/undo.ts";
 import { resultShape } from "../../cni/versions.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
+import { type IpamConfig, parseIpamConfig } from "../../config/host-local.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import {
   allocate,
@@ -22,14 +24,13 @@ import {
   giveUp,
   ipConfigOf,
 } from "../../ipam/allocate.ts";
-import { type IpamConfig, parseIpamConfig } from "../../ipam/config.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
+import { LeaseFiles } from "../../ipam/store/lease-files.ts";
 import { writeRecord } from "../../ipam/store/records.ts";
 import type { LeaseStore } from "../../ipam/store/store.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { gatewaysOf, validateAddressing } from "./addressing.ts";
-import type { BridgeConfig } from "./config.ts";
 
 /** The subclasses' constructors refuse a bad config, before anything is changed. */
 export abstract class PodIpam {
@@ -125,7 +126,8 @@ class BuiltInIpam extends PodIpam {
   }
 
   assign(host: HostNetwork, made: Remains, _undo: Undo): Result {
-    const { files, routes } = this.#config;
+    const { dataDir, network, routes } = this.#config;
+    const files = new LeaseFiles(dataDir, network);
     // Another ADD may take the address that we have freed, and we then go round again.
     const deadline = performance.now() + RECLAIM_TIMEOUT_SECONDS * 1000;
     while (performance.now() < deadline) {

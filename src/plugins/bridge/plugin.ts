@@ -7,7 +7,7 @@ import { add } from "./add.ts";
 import { check } from "./check.ts";
 import { del } from "./del.ts";
 import { gc } from "./gc.ts";
-import type { BridgeRole } from "./role.ts";
+import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import { status } from "./status.ts";
 
 export function bridgePlugin(role: BridgeRole): Plugin {

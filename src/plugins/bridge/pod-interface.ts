@@ -1,8 +1,9 @@
 // The pod's end of the veth.
 import { CniError, IO_FAILURE, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
-import type { Route } from "../../cni/route.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
 import type { Address } from "../../ip/address.ts";
+import type { Route } from "../../ip/route.ts";
 import { RTMGRP_IPV6_IFADDR, RTMGRP_LINK } from "../../netlink/route/abi.ts";
 import { listAddressesOf, newAddress } from "../../netlink/route/address.ts";
 import { awaitRunning } from "../../netlink/route/carrier.ts";
@@ -14,7 +15,6 @@ import { EEXIST } from "../../sys/errno.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { ensureSysctl, trySysctl } from "../../sys/sysctl.ts";
 import { type Addressing, hasFamily, nextHopOf } from "./addressing.ts";
-import type { BridgeConfig } from "./config.ts";
 
 const DAD_TIMEOUT_MS = 5000;
 /** Bounds the memory that a very long list of routes takes. */

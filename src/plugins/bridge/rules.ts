@@ -13,8 +13,8 @@ import {
   NFT_MASQUERADE,
   SPOOF_CHECK,
   type VethAlias,
-} from "../../attachments/veth-alias.ts";
-import type { VethInventory } from "../../attachments/veth-inventory.ts";
+} from "../../attachments/veths/alias.ts";
+import type { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
@@ -27,8 +27,8 @@ import { enableSpoofCheck } from "../../rules/spoof-check.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
 import type { Backend } from "../../rules/writer/rule-table.ts";
 import { EINVAL, ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
-import type { BridgeConfig } from "./config.ts";
-import { moveMasqueradeToIptables } from "./move-masquerade.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
+import { moveMasqueradeToIptables } from "../../attachments/bridge/move-masquerade.ts";
 
 /** The pod as far as its alias and rules care. */
 export interface AttachedPod {

@@ -1,17 +1,16 @@
 // STATUS. An error makes the node NotReady and evicts its healthy pods, so being full is only a warning.
+import { bridgeFullAdvice, MAX_PORTS } from "../../attachments/bridge/device.ts";
+import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import type { Call } from "../../cni/call.ts";
 import { forwardStatus } from "../../cni/delegate.ts";
 import { warn } from "../../cni/messages.ts";
 import { BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
-import { parseIpamConfig } from "../../ipam/config.ts";
+import { parseBridgeConfig } from "../../config/bridge.ts";
+import { parseIpamConfig } from "../../config/host-local.ts";
 import { warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { linkByName, listLinks } from "../../netlink/route/link.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { SystemError } from "../../sys/errno.ts";
-import { MAX_PORTS } from "./bridge-device.ts";
-import { parseBridgeConfig } from "./config.ts";
-import type { BridgeRole } from "./role.ts";
-import { bridgeFullAdvice } from "./veth.ts";
 
 function warnOfFullBridge(name: string): void {
   try {

@@ -1,10 +1,13 @@
 // Making the veth pair, and setting up its end on the bridge.
-import { PeerReader } from "../../attachments/peer-addresses.ts";
-import { routeSocketIn } from "../../attachments/pod-namespace.ts";
-import { isVethOf, NAME_ATTEMPTS, vethMac, vethName } from "../../attachments/veth-identity.ts";
+import { bridgeFullAdvice } from "../../attachments/bridge/device.ts";
+import { setPortVlans } from "../../attachments/bridge/vlan.ts";
+import { PeerReader } from "../../attachments/veths/peer-addresses.ts";
+import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
+import { isVethOf, NAME_ATTEMPTS, vethMac, vethName } from "../../attachments/veths/identity.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { ALREADY_ATTACHED, CniError, IO_FAILURE, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
 import { RTMGRP_LINK } from "../../netlink/route/abi.ts";
 import { deleteLinkIfPresent } from "../../netlink/route/link-removal.ts";
 import { type LinkSpec, newVeth } from "../../netlink/route/link-requests.ts";
@@ -20,16 +23,9 @@ import { KernelError, type Netlink, watchRouting } from "../../netlink/socket.ts
 import { EEXIST, errnoOf, EXFULL, messageOf } from "../../sys/errno.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { trySysctl } from "../../sys/sysctl.ts";
-import { MAX_PORTS } from "./bridge-device.ts";
-import type { BridgeConfig } from "./config.ts";
-import { setPortVlans } from "./vlan.ts";
 
 /** A namespace outlives its last user by an RCU grace period or two. */
 const LINGER_MS = 250;
-
-export function bridgeFullAdvice(bridge: string): string {
-  return `bridge ${quoted(bridge)} has ${MAX_PORTS} ports, which is the kernel's limit: remove pods, or use a second bridge`;
-}
 
 /** Returns undefined if one of the two names is taken. */
 function tryToCreate(

@@ -4,10 +4,10 @@ import { warn } from "../../cni/messages.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import { resultAfter, type Result } from "../../cni/result.ts";
 import { bestEffort } from "../../cni/steps.ts";
-import { parseFlannelConfig, renderDelegate } from "./config.ts";
+import { parseFlannelConfig, renderDelegate } from "../../config/flannel.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
-import { SavedConfigs } from "./saved-configs.ts";
-import { loadSubnetEnv, subnetsOutsideNetworks } from "./subnet-env.ts";
+import { SavedConfigs } from "../../attachments/saved-configs/saved-configs.ts";
+import { loadSubnetEnv, subnetsOutsideNetworks } from "../../config/subnet-env.ts";
 
 export function add(call: Call, builtIn: BuiltInDelegates): Result {
   const config = parseFlannelConfig(call.conf);
@@ -20,8 +20,8 @@ export function add(call: Call, builtIn: BuiltInDelegates): Result {
     );
   }
   const delegated = withConf(call, renderDelegate(call.conf, env));
-  const saved = new SavedConfigs(config.dataDir);
-  const result = delegateFor(builtIn, delegated.conf, saved, call.attachment).add(delegated);
+  const saved = new SavedConfigs(config.dataDir, call.attachment);
+  const result = delegateFor(builtIn, delegated.conf, saved).add(delegated);
   if (!saved.wasFirstSave) {
     bestEffort("update the saved config", () => {
       saved.replace(call.attachment, delegated.conf);

@@ -1,16 +1,15 @@
 // flannel's DEL. A saved config is dropped only after its delegate has finished with it.
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { reclaimDead } from "../../attachments/reclaim.ts";
-import { hasNewVeth } from "../../attachments/veth-identity.ts";
+import { SavedConfigs } from "../../attachments/saved-configs/saved-configs.ts";
+import { hasNewVeth } from "../../attachments/veths/identity.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
 import { bestEffort } from "../../cni/steps.ts";
+import { dataDirOf, delegateType, renderForCleanup } from "../../config/flannel.ts";
 import { isLeasedTo } from "../../ipam/store/lease-files.ts";
-import { dataDirOf, delegateType, renderForCleanup } from "./config.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
-import { keeperOf } from "./keeper.ts";
-import { SavedConfigs } from "./saved-configs.ts";
 
 /** Whether bridge and IPAM both run in this process. */
 function isBuiltIn(config: NetConf): boolean {
@@ -25,17 +24,17 @@ function isBuiltIn(config: NetConf): boolean {
 function reclaimUnderOtherNames(owner: Attachment, saved: SavedConfigs): void {
   for (const config of saved.configsUnderOtherNames(owner)) {
     if (!isBuiltIn(config)) continue;
-    using host = new HostNetwork(config, keeperOf(saved, undefined));
+    using host = new HostNetwork(config, saved);
     reclaimDead(host, (lease) => isLeasedTo(lease, owner));
   }
 }
 
 export function del(call: Call, builtIn: BuiltInDelegates): string[] {
   const owner = call.attachment;
-  const saved = new SavedConfigs(dataDirOf(call.conf));
+  const saved = new SavedConfigs(dataDirOf(call.conf), call.attachment);
   const released: string[] = [];
   const delWith = (config: NetConf): void => {
-    released.push(...delegateFor(builtIn, config, saved, owner).del(withConf(call, config)));
+    released.push(...delegateFor(builtIn, config, saved).del(withConf(call, config)));
   };
   // For a config that may never have been this pod's. Another program's failure is then only a warning, or the DEL of a
   // pod that it never saw would fail for ever.

@@ -1,21 +1,18 @@
 // The plugin that flannel hands a pod to: one of our own, in this process, or a program from CNI_PATH.
-import type { ConfigKeeper } from "../../attachments/config-keeper.ts";
-import { routeSocketIn } from "../../attachments/pod-namespace.ts";
-import type { Attachment } from "../../cni/attachment.ts";
+import type { SavedConfigs } from "../../attachments/saved-configs/saved-configs.ts";
+import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Call, NetConf } from "../../cni/call.ts";
 import { findPlugin, forwardGc, forwardStatus, parsePluginResult, runPlugin } from "../../cni/delegate.ts";
 import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { withContext } from "../../cni/steps.ts";
 import { allOrNothing } from "../../cni/undo.ts";
+import { delegateType } from "../../config/flannel.ts";
 import { linkByName } from "../../netlink/route/link.ts";
 import { openNamespace } from "../../sys/namespace.ts";
-import { delegateType } from "./config.ts";
-import { keeperOf, saveConfig } from "./keeper.ts";
-import type { SavedConfigs } from "./saved-configs.ts";
 
 /** Returns the plugin of this type if it can run in flannel's process. The registry supplies it. */
-export type BuiltInDelegates = (type: string, savedConfigs: ConfigKeeper) => Plugin | undefined;
+export type BuiltInDelegates = (type: string, savedConfigs: SavedConfigs) => Plugin | undefined;
 
 /** Whether the pod is known to have no interface of this name yet. */
 function isNameFree(call: Call): boolean {
@@ -32,7 +29,7 @@ function addThroughProgram(type: string, call: Call, saved: SavedConfigs): Resul
   withContext("failed to delegate add", () => findPlugin(type, call.pluginPath, "delegate.type"));
   const wasNameFree = isNameFree(call);
   return allOrNothing((undo) => {
-    saveConfig(saved, call, undo);
+    saved.saveFor(call, undo);
     // The specification asks for a DEL after a delegate's ADD has failed. But if this ADD is a repeat, or the pod had
     // such an interface already, that DEL would cut off a live pod.
     if (saved.wasFirstSave && wasNameFree) undo.add("pod", () => void runPlugin(type, "DEL", call));
@@ -59,13 +56,7 @@ function programDelegate(type: string, saved: SavedConfigs): Plugin {
   };
 }
 
-/** `current` is the attachment that the call is about, if there is one. */
-export function delegateFor(
-  builtIn: BuiltInDelegates,
-  conf: NetConf,
-  saved: SavedConfigs,
-  current: Attachment | undefined,
-): Plugin {
+export function delegateFor(builtIn: BuiltInDelegates, conf: NetConf, saved: SavedConfigs): Plugin {
   const type = delegateType(conf);
-  return builtIn(type, keeperOf(saved, current)) ?? programDelegate(type, saved);
+  return builtIn(type, saved) ?? programDelegate(type, saved);
 }

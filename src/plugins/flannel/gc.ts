@@ -3,15 +3,13 @@ import { type Attachment, distinctAttachments } from "../../cni/attachment.ts";
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { runAll } from "../../cni/steps.ts";
 import { VALID_ATTACHMENT_KEYS, validAttachments } from "../../cni/valid-attachments.ts";
-import { dataDirOf, delegateType, forwarded, renderForCleanup } from "./config.ts";
+import { dataDirOf, delegateType, forwarded, renderForCleanup } from "../../config/flannel.ts";
 import { del } from "./del.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
-import { SavedConfigs } from "./saved-configs.ts";
+import { SavedConfigs } from "../../attachments/saved-configs/saved-configs.ts";
 
 function delegateGc(call: Call, builtIn: BuiltInDelegates, config: NetConf, saved: SavedConfigs): void {
-  delegateFor(builtIn, config, saved, undefined).gc(
-    withConf(call, forwarded(config, call.conf, VALID_ATTACHMENT_KEYS)),
-  );
+  delegateFor(builtIn, config, saved).gc(withConf(call, forwarded(config, call.conf, VALID_ATTACHMENT_KEYS)));
 }
 
 /** Two configs with the same delegate, bridge and lease directory put pods in the same place, so one GC serves both. */
@@ -66,7 +64,7 @@ function collectEverywhere(
 }
 
 export function gc(call: Call, builtIn: BuiltInDelegates): void {
-  const saved = new SavedConfigs(dataDirOf(call.conf));
+  const saved = new SavedConfigs(dataDirOf(call.conf), undefined);
   const unlisted = findUnlisted(call.conf, saved);
   const current = renderForCleanup(call.conf);
   if (unlisted === undefined) {

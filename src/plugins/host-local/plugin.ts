@@ -1,18 +1,19 @@
 // The plugin that runs under the name host-local. It cannot see who uses its addresses, so it frees one only when
 // DEL or GC says so.
-import { VethInventory } from "../../attachments/veth-inventory.ts";
+import { VethInventory } from "../../attachments/veths/inventory.ts";
 import { podName, validateArguments } from "../../cni/args.ts";
 import { banner } from "../../cni/banner.ts";
 import type { Call } from "../../cni/call.ts";
 import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
-import { type AddressesInUse, failedLook } from "../../ipam/addresses-in-use.ts";
+import { parseIpamConfig } from "../../config/host-local.ts";
+import { type AddressesInUse, failedLook } from "../../ipam/store/addresses-in-use.ts";
 import { allocateOrRefuse, releaseAllocation } from "../../ipam/allocate.ts";
-import { leaseFilesOf, parseIpamConfig } from "../../ipam/config.ts";
 import { requireLeases, warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
+import { LeaseFiles, leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "../../ipam/store/records.ts";
 import { withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
@@ -39,7 +40,7 @@ function add(call: Call): Result {
   const requested = requestedAddresses(call, config.sets);
   const dns = readResolvConf(config.resolvConf);
   const ips = withLeaseStore(
-    config.files,
+    new LeaseFiles(config.dataDir, config.network),
     () => readAddressesInUse(call.verb),
     (store) => {
       const owner = call.attachment;
@@ -75,7 +76,7 @@ function del(call: Call): string[] {
 function check(call: Call): void {
   validateArguments(call.args, ["IP"]);
   withLeaseStore(
-    parseIpamConfig(call.conf).files,
+    leaseFilesOf(call.conf),
     () => readAddressesInUse(call.verb),
     (store) => requireLeases(store, call.attachment),
   );

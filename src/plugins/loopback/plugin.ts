@@ -1,12 +1,12 @@
 // The plugin that runs under the name loopback. It works on the pod's lo, whatever CNI_IFNAME says.
-import { openPodNamespace, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import { openPodNamespace, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { banner } from "../../cni/banner.ts";
 import type { Call } from "../../cni/call.ts";
 import { CHECK_FAILED, CniError } from "../../cni/errors.ts";
 import { previousResult } from "../../cni/result-parse.ts";
 import { emptyResult, type IpConfig, mergeResults, noDns, plainInterface, type Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
-import { type Address, FAMILIES } from "../../ip/address.ts";
+import { FAMILIES } from "../../ip/address.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { setUp } from "../../netlink/route/link-requests.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
@@ -20,13 +20,9 @@ function podSocket(call: Call): Netlink {
   return routeSocketIn(namespace);
 }
 
-function isLoopback(address: Address): boolean {
-  return address.text.startsWith("127.") || address.text === "::1";
-}
-
 /** The first of each family. A pod without IPv6 has no ::1. */
 function loopbackAddresses(pod: Netlink): IpConfig[] {
-  const addresses = listAddresses(pod, LOOPBACK_INDEX).filter(({ prefix }) => isLoopback(prefix.address));
+  const addresses = listAddresses(pod, LOOPBACK_INDEX).filter(({ prefix }) => prefix.address.isLoopback());
   const ips: IpConfig[] = [];
   for (const family of FAMILIES) {
     const first = addresses.find(({ prefix }) => prefix.address.family === family);

@@ -1,9 +1,9 @@
 // ADD. It checks everything before the first change, and a failure takes the pod's ports away again.
-import { onlyKnownOwner } from "../../attachments/address-holders.ts";
+import { onlyKnownOwner } from "../../attachments/veths/address-holders.ts";
 import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
 import { publishPorts } from "../../attachments/host-ports/publish.ts";
 import { withdrawPorts } from "../../attachments/host-ports/withdraw.ts";
-import { vethMac } from "../../attachments/veth-identity.ts";
+import { vethMac } from "../../attachments/veths/identity.ts";
 import { attachmentTag } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
 import { warn } from "../../cni/messages.ts";
@@ -18,9 +18,9 @@ import { onlyOwners } from "../../rules/owner-filter.ts";
 import { statusIfPresent } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
 import { findProgram } from "../../sys/process.ts";
-import { parsePortmapConfig } from "./config.ts";
+import { parsePortmapConfig } from "../../config/portmap.ts";
 import { findPodVeth, podAddresses, publicationOf, siblingTest } from "./pod.ts";
-import { Sockets } from "./sockets.ts";
+import { Sockets } from "../../attachments/host-ports/sockets.ts";
 
 /** Upstream's bandwidth, which may come after us, fails on a veth that has a qdisc already. Ours is this very file. */
 function hasForeignBandwidth(call: Call): boolean {

@@ -9,9 +9,9 @@ import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { forwardsMissing } from "../../rules/host-ports/mapping.ts";
 import { listOldPorts } from "../../rules/host-ports/old-maps.ts";
 import { forwardsOf, type Publication } from "../../rules/host-ports/publication.ts";
-import { parsePortmapConfig } from "./config.ts";
+import { parsePortmapConfig } from "../../config/portmap.ts";
 import { publicationOf } from "./pod.ts";
-import { Sockets } from "./sockets.ts";
+import { Sockets } from "../../attachments/host-ports/sockets.ts";
 
 /** The ports of a pod that release 0.2.0 added, and that no later call has moved yet. */
 function isInOldMaps(nft: Nftables, publication: Publication): boolean {

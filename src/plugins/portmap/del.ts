@@ -1,5 +1,5 @@
 // DEL and GC. Neither checks the config, and DEL needs no mappings: it looks for the owner's ports in every backend.
-import { noKnownOwners } from "../../attachments/address-holders.ts";
+import { noKnownOwners } from "../../attachments/veths/address-holders.ts";
 import { healHostPorts } from "../../attachments/host-ports/heal.ts";
 import { migrateOldPorts } from "../../attachments/host-ports/migrate.ts";
 import { withdrawPorts } from "../../attachments/host-ports/withdraw.ts";
@@ -10,9 +10,9 @@ import { validAttachments } from "../../cni/valid-attachments.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { NO_RULES, readLedger } from "../../rules/host-ports/ledger.ts";
 import { allOwnersExcept, onlyOwners } from "../../rules/owner-filter.ts";
-import { hasMappings } from "./config.ts";
+import { hasMappings } from "../../config/portmap.ts";
 import { podAddresses, siblingTest } from "./pod.ts";
-import { Sockets } from "./sockets.ts";
+import { Sockets } from "../../attachments/host-ports/sockets.ts";
 
 function addressesInResult(call: Call): Prefix[] {
   try {

@@ -1,18 +1,16 @@
 // What portmap learns about the pod from the plugins before it.
-import { hostEndOf, routeSocketIn } from "../../attachments/pod-namespace.ts";
+import { hostEndOf, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { interfaceNameProblem } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
 import { NO_INTERFACE, type Result } from "../../cni/result.ts";
+import type { PortmapConfig } from "../../config/portmap.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { listAllAddresses } from "../../netlink/route/address.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import type { AddressTest } from "../../rules/host-ports/edit.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
-import { EINVAL, errnoOf } from "../../sys/errno.ts";
-import { isAbsence } from "../../sys/files.ts";
-import { type Namespace, openNamespace } from "../../sys/namespace.ts";
-import type { PortmapConfig } from "./config.ts";
+import { type Namespace, openNamespaceIfPresent } from "../../sys/namespace.ts";
 
 /** The first of each family, passing over those that are said to be on another interface, such as lo. */
 export function podAddresses(result: Result, ifName: string): Prefix[] {
@@ -27,13 +25,8 @@ export function podAddresses(result: Result, ifName: string): Prefix[] {
 
 /** Undefined if the namespace is gone. portmap never needs it. */
 function inPod<T>(netns: string, look: (namespace: Namespace, socket: Netlink) => T): T | undefined {
-  let opened: Namespace;
-  try {
-    opened = openNamespace(netns);
-  } catch (error) {
-    if (isAbsence(error) || errnoOf(error) === EINVAL) return undefined;
-    throw error;
-  }
+  const opened = openNamespaceIfPresent(netns);
+  if (opened === undefined) return undefined;
   using namespace = opened;
   using socket = routeSocketIn(namespace);
   return look(namespace, socket);

@@ -1,5 +1,6 @@
 // Changing one container's host ports in one table, and comparing them with what they should be. A container's interfaces
 // on one network share its chain, so every change keeps the rules that lead to the addresses which the caller spares.
+import type { PortOptions } from "../../config/firewall-options.ts";
 import type { Address, Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { dnatChainOf } from "../upstream-names.ts";
@@ -15,7 +16,7 @@ import {
   translationRules,
 } from "./layout.ts";
 import { Claims, describeForward, type Forward, forwardsMissing, forwardsTo, hostPortsOf } from "./mapping.ts";
-import type { PortOptions, Publication } from "./publication.ts";
+import type { Publication } from "./publication.ts";
 import { type PublishedPorts, UPSTREAM_CHAINS } from "./published.ts";
 
 export type AddressTest = (address: Address) => boolean;

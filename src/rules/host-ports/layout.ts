@@ -10,6 +10,7 @@
 //                          -p tcp --dport 8080 -j DNAT --to-destination 10.244.1.2:80
 //
 // Jumps are appended, so of two pods that ask for one port the older has it, and the newer gets it when the older goes.
+import type { PortOptions } from "../../config/firewall-options.ts";
 import { Address, addressSize, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { IPPROTO_SCTP, IPPROTO_TCP, IPPROTO_UDP, PORT_MAX } from "../../ip/protocol.ts";
@@ -18,7 +19,7 @@ import { MULTIPORT_PLACES } from "../writer/extensions.ts";
 import type { Backend } from "../writer/rule-table.ts";
 import { IPTABLES_COMMENT_MAX, IptablesRule, type PortRange } from "../writer/rule.ts";
 import { Claims, type Forward, forwardsTo, hostPortsOf } from "./mapping.ts";
-import { conditionsFor, type PortOptions, type Publication } from "./publication.ts";
+import { conditionsFor, type Publication } from "./publication.ts";
 
 export const DISPATCH_CHAIN = "CNI-HOSTPORT-DNAT";
 export const MASQUERADE_CHAIN = "CNI-HOSTPORT-MASQ";

@@ -6,6 +6,8 @@
 //
 // An element of an address map has the comment "<tag> <network tag> <veth or /> <network> <interface> <container>".
 import { type Attachment, attachmentTag, unescapeName } from "../../cni/attachment.ts";
+import type { Masquerade } from "../../config/firewall-options.ts";
+import type { PortMapping } from "../../config/port-mapping.ts";
 import { Address, FAMILIES, unspecifiedAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { parsePrefix, Prefix } from "../../ip/prefix.ts";
@@ -14,8 +16,7 @@ import type { Nftables } from "../../netlink/nftables/connection.ts";
 import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import type { Table } from "../../netlink/nftables/table.ts";
 import { ownTable } from "../own-table.ts";
-import { type Forward, forwardsTo, type PortMapping } from "./mapping.ts";
-import type { Masquerade } from "./publication.ts";
+import { type Forward, forwardsTo } from "./mapping.ts";
 
 export const OLD_DISPATCH_CHAIN = "hostports";
 const OLD_GUARD_CHAIN = "localnet-guard";

@@ -1,25 +1,10 @@
 // All that one ADD of portmap asks for.
 import type { Attachment } from "../../cni/attachment.ts";
+import type { PortOptions } from "../../config/firewall-options.ts";
+import type { PortMapping } from "../../config/port-mapping.ts";
 import type { Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import type { BackendRequest } from "../writer/host-tables.ts";
-import { type Forward, forwardsTo, type PortMapping } from "./mapping.ts";
-
-/** Which clients of a port are masqueraded: none, those that could not be answered otherwise, or all. */
-export type Masquerade = "none" | "local" | "all";
-
-/** The options of portmap's config that shape the rules. */
-export interface PortOptions {
-  readonly masquerade: Masquerade;
-  /** The bit of the packet mark that asks for masquerade. */
-  readonly markBit: number;
-  /** Another program's chain that sets the mark instead, or "". */
-  readonly markChain: string;
-  readonly backend: BackendRequest;
-  /** Words that a packet must match, in the language of the backend's program. */
-  readonly conditionsV4: readonly string[];
-  readonly conditionsV6: readonly string[];
-}
+import { type Forward, forwardsTo } from "./mapping.ts";
 
 export interface Publication {
   readonly owner: Attachment;

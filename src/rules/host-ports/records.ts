@@ -11,10 +11,12 @@
 // Nothing depends on a record: /run may be full, and another runtime on the host may have a /run of its own. No lock guards
 // one either, so a reader may find it torn, and then takes it for unreadable.
 import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
-import { Field, UINT32_MAX } from "../../cni/config-field.ts";
+import { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
+import type { PortOptions } from "../../config/firewall-options.ts";
+import { foldRuns, type PortMapping } from "../../config/port-mapping.ts";
 import { parseAddress } from "../../ip/address.ts";
-import { parseDecimal } from "../../ip/digits.ts";
+import { parseDecimal, UINT32_MAX } from "../../ip/digits.ts";
 import { isPort, parseProtocol, protocolName } from "../../ip/protocol.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { EACCES, EFBIG, errnoOf } from "../../sys/errno.ts";
@@ -31,8 +33,7 @@ import {
 } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { decodeText } from "../../sys/outside-text.ts";
-import { foldRuns, type PortMapping } from "./mapping.ts";
-import type { PortOptions, Publication } from "./publication.ts";
+import type { Publication } from "./publication.ts";
 
 export const HOST_PORT_DIRECTORY = "/run/flannelette/portmap";
 

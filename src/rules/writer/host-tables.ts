@@ -1,4 +1,5 @@
 // Which backend a host's firewall uses, and the way to its tables.
+import type { BackendRequest } from "../../config/firewall-options.ts";
 import { FAMILIES, type Family } from "../../ip/address.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { ipTable } from "../../netlink/nftables/table.ts";
@@ -7,9 +8,6 @@ import { LegacyTable } from "./legacy-table.ts";
 import { NetlinkTable } from "./netlink-table.ts";
 import { findIptablesProgram, findOnPath, hasLegacyTable, variantOf } from "./programs.ts";
 import type { Backend, RuleTable } from "./rule-table.ts";
-
-/** What a config says about the backend. "iptables" leaves the choice of variant to us. */
-export type BackendRequest = "automatic" | "iptables" | "nftables";
 
 /** The chains by which kubelet and kube-proxy show which variant of iptables they use. All are in the mangle table. */
 const KUBERNETES_CHAINS: readonly string[] = ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY", "KUBE-PROXY-CANARY"];

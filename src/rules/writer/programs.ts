@@ -1,8 +1,9 @@
 // Finding and running the programs of iptables and nft.
+import { basename } from "node:path";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import type { Family } from "../../ip/address.ts";
 import { EACCES, errnoOf } from "../../sys/errno.ts";
-import { baseName, readText, readTextIfPresent, realPath, statusIfPresent } from "../../sys/files.ts";
+import { readText, readTextIfPresent, realPath, statusIfPresent } from "../../sys/files.ts";
 import { environment, type Outcome, runProgram } from "../../sys/outside-text.ts";
 import { findProgram, runWithInput } from "../../sys/process.ts";
 import { ranOutOfTime } from "../../sys/spawn-api.ts";
@@ -50,7 +51,7 @@ function scriptAt(path: string): string {
 export function variantOf(path: string): Backend {
   const file = realPath(path);
   return (
-    variantNamedIn(baseName(file)) ??
+    variantNamedIn(basename(file)) ??
     variantNamedIn(scriptAt(file)) ??
     variantNamedIn(runFirewallProgram(path, ["--version"], "")) ??
     "iptables-legacy"

@@ -1,17 +1,20 @@
 // The tool under the name `cp`. flannel's manifest and Helm chart run `cp -f /flannel /opt/cni/bin/flannel` in an image
 // of the operator's choice, so answering that one command lets our image stand in for upstream's.
+import { basename, dirname } from "node:path";
 import { quoted } from "../../cni/messages.ts";
 import { FLANNEL } from "../../cni/plugin-names.ts";
-import { baseName, parentOf, realPath, statusIfPresent } from "../../sys/files.ts";
+import { Findings } from "../../node/findings/findings.ts";
+import { UsageError } from "../../node/spec/directories.ts";
+import { reasonOf } from "../../node/wording.ts";
+import { realPath, statusIfPresent } from "../../sys/files.ts";
 import { VERSION } from "../../version.ts";
 import { absolutePath } from "../install/atomic-files.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
 import { installPluginsThatFit } from "../install/init-container.ts";
 import { Plan } from "../install/plan.ts";
 import { installTool, pluginBesideTool } from "../install/plugins.ts";
-import { Findings } from "../report/findings.ts";
-import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report, UsageError } from "../report/report.ts";
-import { reasonOf } from "../report/wording.ts";
+import { printFindings } from "../print-findings.ts";
+import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report } from "../report.ts";
 
 const FORCE: readonly string[] = ["-f", "--force"];
 
@@ -34,7 +37,7 @@ function isOwnPlugin(path: string): boolean {
 /** The destination is the new file or the directory for it. */
 function directoryOf(destination: string): string {
   const path = absolutePath(destination);
-  if (baseName(destination) === FLANNEL) return parentOf(path);
+  if (basename(destination) === FLANNEL) return dirname(path);
   if (destination.endsWith("/") || isDirectory(path)) return path;
   throw refusal(`${quoted(destination)} is neither a directory nor named ${FLANNEL}`);
 }
@@ -63,7 +66,7 @@ function installInto(report: Report, binDir: string): void {
     installTool(plan, report, findings, binDir, false);
     if (plan.isEmpty() && findings.list.length === 0)
       report.say(`flannelette ${VERSION} is already installed in ${binDir}`);
-    findings.addTo(report);
+    printFindings(report, findings);
   });
 }
 

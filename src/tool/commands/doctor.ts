@@ -1,12 +1,13 @@
 // flannelette doctor. It and its checks only read.
+import type { PathReport } from "../../diagnose/checks/paths.ts";
+import { type ClusterView, diagnose } from "../../diagnose/diagnosis.ts";
 import { type Json, jsonList, jsonNumber, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { counted } from "../../node/wording.ts";
 import { hostName } from "../../sys/namespace.ts";
 import { VERSION } from "../../version.ts";
-import { type ClusterView, diagnose } from "../checks/diagnosis.ts";
-import type { PathReport } from "../checks/paths.ts";
-import type { Directories } from "../node/directories.ts";
-import { type Report, stringOrNull } from "../report/report.ts";
-import { counted } from "../report/wording.ts";
+import { printAreas, printFindings } from "../print-findings.ts";
+import { type Report, stringOrNull } from "../report.ts";
 
 function pathJson(path: PathReport): Json {
   return jsonObject()
@@ -45,8 +46,8 @@ export function doctor(report: Report, directories: Directories, cluster: Cluste
   report.set("problems", jsonNumber(problems));
   report.set("warnings", jsonNumber(warnings));
   report.gap();
-  areas.addTo(report);
-  findings.addTo(report);
+  printAreas(report, areas);
+  printFindings(report, findings);
   report.set("paths", jsonList(paths.map((path) => pathJson(path))));
   report.gap();
   if (findings.list.length === 0) sayAllIsWell(report, paths);

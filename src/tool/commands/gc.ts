@@ -1,10 +1,10 @@
 // flannelette gc
 import { jsonBoolean, jsonList, jsonNumber, jsonStrings } from "../../json/value.ts";
-import type { Directories } from "../node/directories.ts";
-import { reportLeases, requireNetworks } from "../node/lease-report.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { reportLeases, requireNetworks } from "../../node/snapshot/lease-report.ts";
 import { takeBack } from "../repair/leftovers.ts";
-import type { Report } from "../report/report.ts";
-import { counted } from "../report/wording.ts";
+import type { Report } from "../report.ts";
+import { counted } from "../../node/wording.ts";
 import { doubtsOf, leaseJson, sayLeases } from "./leases.ts";
 
 export function gc(report: Report, directories: Directories, isDryRun: boolean): void {

@@ -1,24 +1,25 @@
 // flannelette install
-import type { SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
-import { Firewall } from "../../rules/ruleset/firewall.ts";
-import { makeDirectories } from "../../sys/files.ts";
+import type { SubnetEnv } from "../../config/subnet-env.ts";
+import { checkConfigFile } from "../../diagnose/checks/config-file.ts";
+import { checkConfigOrder } from "../../diagnose/checks/config-order.ts";
+import { checkNatExemptions } from "../../diagnose/checks/nat-exemptions.ts";
+import { Firewall } from "../../diagnose/firewall/firewall.ts";
+import { factsOf } from "../../diagnose/firewall/host-facts.ts";
+import { Findings } from "../../node/findings/findings.ts";
+import { HostSnapshot } from "../../node/snapshot/host.ts";
+import { type ConfigFile, readConfDir, withDelegates } from "../../node/spec/conf-dir.ts";
+import { type Directories, UsageError } from "../../node/spec/directories.ts";
+import { networkOf, ownConfigs } from "../../node/spec/network.ts";
+import { reasonOf } from "../../node/wording.ts";
+import { makeDirectories, nameExists } from "../../sys/files.ts";
 import { VERSION } from "../../version.ts";
-import { checkConfigFile } from "../checks/config-file.ts";
-import { checkConfigOrder } from "../checks/config-order.ts";
-import { checkNatExemptions } from "../checks/nat-exemptions.ts";
-import { nameExists } from "../install/atomic-files.ts";
 import { planConfigs, type PlannedConfigs } from "../install/config.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
 import { installPluginsThatFit } from "../install/init-container.ts";
 import { Plan } from "../install/plan.ts";
 import { absentNames, installTool, planPlugins } from "../install/plugins.ts";
-import { type ConfigFile, readConfDir, withDelegates } from "../node/conf-dir.ts";
-import type { Directories } from "../node/directories.ts";
-import { HostSnapshot } from "../node/host.ts";
-import { networkOf, ownConfigs } from "../node/network.ts";
-import { Findings } from "../report/findings.ts";
-import { type Report, UsageError } from "../report/report.ts";
-import { reasonOf } from "../report/wording.ts";
+import { printFindings } from "../print-findings.ts";
+import type { Report } from "../report.ts";
 
 export interface InstallRequest {
   readonly isDryRun: boolean;
@@ -56,7 +57,7 @@ function warnOfConfigs(findings: Findings, files: readonly ConfigFile[], env: Su
     const network = networkOf(file, env);
     try {
       using host = new HostSnapshot();
-      using firewall = new Firewall(host.facts());
+      using firewall = new Firewall(factsOf(host));
       if (network !== undefined) checkNatExemptions(found, network, firewall);
     } catch {
       // An init container may not read the firewall. Saying so at every start would only be noise.
@@ -111,6 +112,6 @@ export function install(report: Report, directories: Directories, request: Insta
     installTool(plan, report, findings, directories.bin, request.isDryRun);
     if (plan.isEmpty() && !findings.has("plugin-not-installed"))
       report.say(`flannelette ${VERSION} is already installed in ${directories.bin}`);
-    findings.addTo(report);
+    printFindings(report, findings);
   });
 }

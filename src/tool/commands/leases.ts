@@ -1,14 +1,20 @@
 // flannelette leases
 import { endpoint, protocolName } from "../../ip/protocol.ts";
 import { type Json, JSON_NULL, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
-import { Sockets } from "../../plugins/portmap/sockets.ts";
+import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import type { Forward } from "../../rules/host-ports/mapping.ts";
-import type { Directories } from "../node/directories.ts";
-import { listPublishedPorts } from "../node/host-ports.ts";
-import { type LeaseReport, reportLeases, requireNetworks, type Usage, usageOf } from "../node/lease-report.ts";
-import type { Network } from "../node/network.ts";
-import { type Report, stringOrNull, tabulate } from "../report/report.ts";
-import { someOf } from "../report/wording.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { listPublishedPorts } from "../../node/snapshot/host-ports.ts";
+import {
+  type LeaseReport,
+  reportLeases,
+  requireNetworks,
+  type Usage,
+  usageOf,
+} from "../../node/snapshot/lease-report.ts";
+import type { Network } from "../../node/spec/network.ts";
+import { type Report, stringOrNull, tabulate } from "../report.ts";
+import { someOf } from "../../node/wording.ts";
 
 const BAR_WIDTH = 20;
 

@@ -1,14 +1,16 @@
 // flannelette metrics. It reads the node as doctor does, and succeeds whatever it finds there.
+import { dirname } from "node:path";
+import { diagnose, NO_CLUSTER_VIEW } from "../../diagnose/diagnosis.ts";
 import { jsonList } from "../../json/value.ts";
-import { parentOf, realPath, statusIfPresent } from "../../sys/files.ts";
+import { UsageError } from "../../node/spec/directories.ts";
+import { realPath, statusIfPresent } from "../../sys/files.ts";
 import { leaveRoot } from "../../sys/root.ts";
-import { diagnose, NO_CLUSTER_VIEW } from "../checks/diagnosis.ts";
 import { absolutePath, placeFile } from "../install/atomic-files.ts";
 import { checkedRoot, locateNode, type Places } from "../locate.ts";
 import { gaugesOf } from "../metrics/gauges.ts";
 import { serveMetrics } from "../metrics/server.ts";
 import { parseListenAddress } from "../options.ts";
-import { type Report, UsageError } from "../report/report.ts";
+import type { Report } from "../report.ts";
 
 /** The file is replaced by a rename, which must hit neither a device, such as /dev/stdout, nor a link to the file. */
 function outputFile(given: string): string {
@@ -17,8 +19,8 @@ function outputFile(given: string): string {
   if (given === "" || given === "-" || status?.isRegular === false)
     throw new UsageError("--output needs a regular file, such as flannelette.prom; without it, metrics go to stdout");
   if (status !== undefined) return realPath(path);
-  if (statusIfPresent(parentOf(path))?.isDirectory === true) return path;
-  throw new UsageError(`--output needs the directory ${parentOf(path)}: make it, or give the textfile collector's`);
+  if (statusIfPresent(dirname(path))?.isDirectory === true) return path;
+  throw new UsageError(`--output needs the directory ${dirname(path)}: make it, or give the textfile collector's`);
 }
 
 export function metrics(report: Report, places: Places, output: string | undefined): void {

@@ -1,8 +1,8 @@
 // flannelette probe
 import { jsonList, jsonNumber, jsonString, jsonStrings } from "../../json/value.ts";
-import { type Directories, toolCommand } from "../node/directories.ts";
-import { requireNetworks } from "../node/lease-report.ts";
-import type { Network } from "../node/network.ts";
+import { type Directories, toolCommand } from "../../node/spec/directories.ts";
+import { requireNetworks } from "../../node/snapshot/lease-report.ts";
+import type { Network } from "../../node/spec/network.ts";
 import { type Endpoint, parseTarget } from "../options.ts";
 import { isFailure, type ProbeOutcome, type TargetKind } from "../probe/outcome.ts";
 import { measurePaths } from "../probe/paths.ts";
@@ -12,8 +12,8 @@ import { outcomeJson, sayTable } from "../probe/table.ts";
 import { excuseLocalPods, findTargets, type Survey } from "../probe/targets.ts";
 import { tryConnections } from "../probe/tcp.ts";
 import { deleteKilledProbes, type ThrowawayPod, withThrowawayPod } from "../probe/throwaway-pod.ts";
-import type { Report } from "../report/report.ts";
-import { counted } from "../report/wording.ts";
+import type { Report } from "../report.ts";
+import { counted } from "../../node/wording.ts";
 
 /** The fixed steps wait for 9.5 s at worst. The search for the size that passes gets what they leave. */
 const BASE_SECONDS = 15;

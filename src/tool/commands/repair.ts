@@ -1,14 +1,15 @@
 // flannelette repair
 import type { HostNetwork } from "../../attachments/host-network.ts";
+import { diagnose, NO_CLUSTER_VIEW } from "../../diagnose/diagnosis.ts";
 import { type Json, jsonBoolean, jsonList, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
-import { diagnose, NO_CLUSTER_VIEW } from "../checks/diagnosis.ts";
-import type { Directories } from "../node/directories.ts";
-import type { Network } from "../node/network.ts";
+import { Findings } from "../../node/findings/findings.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import type { Network } from "../../node/spec/network.ts";
+import { counted, reasonOf } from "../../node/wording.ts";
+import { printFindings } from "../print-findings.ts";
 import type { Defect, Repair, RepairPlan } from "../repair/plan.ts";
 import { planRepairs } from "../repair/survey.ts";
-import { Findings } from "../report/findings.ts";
-import type { Report } from "../report/report.ts";
-import { counted, reasonOf } from "../report/wording.ts";
+import type { Report } from "../report.ts";
 
 function defectJson(network: Network, defect: Defect): Json {
   return jsonObject()
@@ -75,7 +76,7 @@ export function repair(report: Report, directories: Directories, isDryRun: boole
     if (problems === 0) report.say("nothing to repair", "good");
     else report.say("nothing here is for repair to mend");
   }
-  findings.addTo(report);
+  printFindings(report, findings);
   report.isFine = failures.length === 0 && (isDryRun || problems === 0);
   if (problems === 0) return;
   report.gap();

@@ -1,25 +1,26 @@
 // flannelette uninstall
+import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import { FLANNEL, keptPath, PORTMAP } from "../../cni/plugin-names.ts";
+import { PLUGINS } from "../../config/plugins.ts";
+import { nftFamilyName } from "../../diagnose/firewall/rule-ref.ts";
 import { FAMILIES } from "../../ip/address.ts";
 import { jsonStrings } from "../../json/value.ts";
-import { Sockets } from "../../plugins/portmap/sockets.ts";
-import { PLUGINS } from "../../plugins/registry.ts";
+import { Findings, NOT_CHECKED } from "../../node/findings/findings.ts";
+import { isOursAt, TOOL } from "../../node/spec/binaries.ts";
+import { readConfDir, typeOf } from "../../node/spec/conf-dir.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { reasonOf } from "../../node/wording.ts";
 import { ownTable, TABLE_NAME } from "../../rules/own-table.ts";
-import { nftFamilyName } from "../../rules/ruleset/rule-ref.ts";
 import { EACCES, EPERM, errnoOf } from "../../sys/errno.ts";
-import { nameExists } from "../install/atomic-files.ts";
+import { nameExists } from "../../sys/files.ts";
 import { planStockRemoval } from "../install/config.ts";
 import { exclusively, planSweep } from "../install/exclusive.ts";
 import { vacateOwnTable } from "../install/own-table.ts";
 import { Plan } from "../install/plan.ts";
 import { Remains } from "../install/remains.ts";
 import { canRun, hasSuccessor, planRestore } from "../install/restore.ts";
-import { isOursAt, TOOL } from "../node/binaries.ts";
-import { readConfDir, typeOf } from "../node/conf-dir.ts";
-import type { Directories } from "../node/directories.ts";
-import { Findings, NOT_CHECKED } from "../report/findings.ts";
-import type { Report } from "../report/report.ts";
-import { reasonOf } from "../report/wording.ts";
+import { printFindings } from "../print-findings.ts";
+import type { Report } from "../report.ts";
 
 function warnOfMissing(findings: Findings, binDir: string): void {
   const needed = PLUGINS.filter((plugin) => plugin.installation !== "where-absent").map((plugin) => plugin.name);
@@ -138,7 +139,7 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   if (cleanUp.length > 0) sayCleanUp(report, cleanUp);
   if (plan.isEmpty() && isFinished) report.say(`flannelette is not installed in ${binDir}`);
   sayRemains(report, directories, findings, !plan.isEmpty(), removed);
-  findings.addTo(report);
+  printFindings(report, findings);
 }
 
 export function uninstall(report: Report, directories: Directories, isDryRun: boolean): void {

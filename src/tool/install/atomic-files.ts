@@ -1,12 +1,13 @@
 // What the operator's tool needs to put files in place. Unlike the plugin's state, they must survive a power cut.
-import { accessSync, chmodSync, constants, copyFileSync, fsyncSync, linkSync, lstatSync } from "node:fs";
+import { accessSync, chmodSync, constants, copyFileSync, fsyncSync, linkSync } from "node:fs";
+import { dirname } from "node:path";
 import { sha256 } from "../../sys/digest.ts";
 import { SystemError } from "../../sys/errno.ts";
-import { fileCall, fileCallOr, openFile } from "../../sys/file.ts";
+import { fileCall, openFile } from "../../sys/file.ts";
 import {
   ensureSymbolicLink,
   makeDirectories,
-  parentOf,
+  nameExists,
   realPath,
   removeIfPresent,
   rename,
@@ -20,28 +21,10 @@ export function absolutePath(path: string): string {
   return `/${segments.join("/")}`;
 }
 
-/** Whether the name is in use, if only by a link that leads nowhere. */
-export function nameExists(path: string): boolean {
-  return fileCallOr(false, "stat", path, () => lstatSync(path).size >= 0);
-}
-
-export function isSymbolicLink(path: string): boolean {
-  return nameExists(path) && fileCall("stat", path, () => lstatSync(path).isSymbolicLink());
-}
-
-export function isExecutable(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return true;
-  } catch {
-    return false;
-  }
-}
-
 /** Throws unless files can be made in this directory, which need not exist yet. */
 export function requireWritable(directory: string): void {
   let existing = directory;
-  while (!nameExists(existing)) existing = parentOf(existing);
+  while (!nameExists(existing)) existing = dirname(existing);
   const nearest = existing;
   // The trailing dot makes a plain file fail as "not a directory".
   fileCall("write to", nearest, () => {
@@ -68,7 +51,7 @@ export function isTemporaryName(name: string): boolean {
  * gets the old file or the new, whole. The temporary name has no ending that a runtime would load.
  */
 function replace(path: string, make: (temporary: string) => void): void {
-  const directory = parentOf(path);
+  const directory = dirname(path);
   // In containers every installer has the same process id.
   const unique = sha256(`${process.pid} ${Math.random()}`).toString("hex", 0, 6);
   const temporary = `${directory}/${TEMPORARY_PREFIX}${unique}${TEMPORARY_SUFFIX}`;

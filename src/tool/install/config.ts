@@ -1,23 +1,28 @@
 // What install changes in the config directory, and what uninstall takes back.
 import { FLANNEL, PORTMAP } from "../../cni/plugin-names.ts";
-import { DEFAULT_LEASE_ROOT } from "../../ipam/store/lease-files.ts";
+import { DEFAULT_SUBNET_FILE } from "../../config/flannel.ts";
+import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
+import { parseSubnetEnv, STATIC_SUBNET_FILE, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../config/subnet-env.ts";
+import { checkConfigFile } from "../../diagnose/checks/config-file.ts";
+import { checkPluginsExist } from "../../diagnose/checks/plugins.ts";
 import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
 import { indentedJson } from "../../json/write.ts";
-import { DEFAULT_SUBNET_FILE } from "../../plugins/flannel/config.ts";
-import { parseSubnetEnv, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../plugins/flannel/subnet-env.ts";
+import { Findings } from "../../node/findings/findings.ts";
+import {
+  type ConfigFile,
+  inRuntimeOrder,
+  parseConfigFile,
+  readConfDir,
+  withDelegates,
+} from "../../node/spec/conf-dir.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { subnetFileOf } from "../../node/spec/network.ts";
 import { messageOf } from "../../sys/errno.ts";
-import { readTextIfPresent } from "../../sys/files.ts";
+import { nameExists, readTextIfPresent } from "../../sys/files.ts";
 import { findProgram } from "../../sys/process.ts";
-import { checkConfigFile } from "../checks/config-file.ts";
-import { checkPluginsExist } from "../checks/plugins.ts";
-import { type ConfigFile, inRuntimeOrder, parseConfigFile, readConfDir, withDelegates } from "../node/conf-dir.ts";
-import type { Directories } from "../node/directories.ts";
-import { subnetFileOf } from "../node/network.ts";
-import { Findings } from "../report/findings.ts";
-import { nameExists, placeFile, rewriteFile } from "./atomic-files.ts";
+import { placeFile, rewriteFile } from "./atomic-files.ts";
 import { withStringOption } from "./config-edit.ts";
 import type { Plan } from "./plan.ts";
-import { STATIC_SUBNET_FILE } from "./static-subnet.ts";
 
 const STOCK_NAME = "10-flannel.conflist";
 const STOCK_NETWORK = "cbr0";

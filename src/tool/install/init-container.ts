@@ -1,12 +1,12 @@
 // Installing the plugins from an init container of flannel's pod. flanneld starts only if that succeeds, and a node
 // without flanneld loses its overlay. So a full disk is a failure only if it leaves the node with no flannel plugin.
+import { basename } from "node:path";
 import { FLANNEL } from "../../cni/plugin-names.ts";
+import type { Findings } from "../../node/findings/findings.ts";
+import { isOursAt, TOOL } from "../../node/spec/binaries.ts";
 import { EDQUOT, ENOSPC, SystemError } from "../../sys/errno.ts";
-import { baseName } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
-import { isOursAt, TOOL } from "../node/binaries.ts";
-import type { Findings } from "../report/findings.ts";
-import type { Report } from "../report/report.ts";
+import type { Report } from "../report.ts";
 import type { Plan } from "./plan.ts";
 import { planPlugin, pluginPaths, readOwnPlugin } from "./plugins.ts";
 import { canRun } from "./restore.ts";
@@ -40,7 +40,7 @@ export function installPluginsThatFit(
       failure = tryToInstall(plan, report, path, binary);
     }
     if (failure === "") continue;
-    if (baseName(path) === FLANNEL && !canRun(path)) throw new Error(failure);
+    if (basename(path) === FLANNEL && !canRun(path)) throw new Error(failure);
     const fix = `make room in ${binDir}, and delete flannel's pod on this node`;
     findings.warning("plugin-not-installed", `${path} is left as it was`, failure, fix);
   }

@@ -1,6 +1,6 @@
 // What uninstall does about rules in our own nftables table, which upstream's DEL does not know. Rules in iptables' tables
 // are upstream's own, and need nothing.
-import { noKnownOwners } from "../../attachments/address-holders.ts";
+import { noKnownOwners } from "../../attachments/veths/address-holders.ts";
 import { healHostPorts } from "../../attachments/host-ports/heal.ts";
 import { oldPublications } from "../../attachments/host-ports/migrate.ts";
 import { hasEnded, type PortHost } from "../../attachments/host-ports/port-host.ts";
@@ -8,21 +8,21 @@ import { publishAgain } from "../../attachments/host-ports/publish.ts";
 import { sameAttachment } from "../../cni/attachment.ts";
 import { FAMILIES } from "../../ip/address.ts";
 import { jsonNumber } from "../../json/value.ts";
-import { parseBridgeConfig } from "../../plugins/bridge/config.ts";
-import { moveMasqueradeToIptables } from "../../plugins/bridge/move-masquerade.ts";
-import { Sockets } from "../../plugins/portmap/sockets.ts";
+import { parseBridgeConfig } from "../../config/bridge.ts";
+import { moveMasqueradeToIptables } from "../../attachments/bridge/move-masquerade.ts";
+import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import { describeForward } from "../../rules/host-ports/mapping.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
 import { listAllPublished, type PublishedPorts } from "../../rules/host-ports/published.ts";
 import { listHostPortRecords } from "../../rules/host-ports/records.ts";
 import { ownTable, TABLE_NAME } from "../../rules/own-table.ts";
-import { readConfDir } from "../node/conf-dir.ts";
-import type { Directories } from "../node/directories.ts";
-import { networkOf, ownConfigs } from "../node/network.ts";
-import type { Findings } from "../report/findings.ts";
-import type { Report } from "../report/report.ts";
-import { counted, someOf } from "../report/wording.ts";
+import { readConfDir } from "../../node/spec/conf-dir.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { networkOf, ownConfigs } from "../../node/spec/network.ts";
+import type { Findings } from "../../node/findings/findings.ts";
+import type { Report } from "../report.ts";
+import { counted, someOf } from "../../node/wording.ts";
 
 function isInOwnTable(ports: PublishedPorts): boolean {
   return ports.table.name === TABLE_NAME;

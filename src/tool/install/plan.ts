@@ -1,7 +1,8 @@
 // Changes to files. All are decided and checked before the first is made, so a dry run takes the same path.
+import { dirname } from "node:path";
 import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
-import { parentOf, realPath, removeIfPresent } from "../../sys/files.ts";
-import type { Report } from "../report/report.ts";
+import { realPath, removeIfPresent } from "../../sys/files.ts";
+import type { Report } from "../report.ts";
 import { requireWritable } from "./atomic-files.ts";
 
 export type Action = "keep" | "install" | "write" | "edit" | "restore" | "remove";
@@ -26,7 +27,7 @@ export class Plan {
 
   /** Throws if the change is bound to fail. */
   add(action: Action, path: string, purpose: string, make: () => void): void {
-    requireWritable(parentOf(action === "edit" ? realPath(path) : path));
+    requireWritable(dirname(action === "edit" ? realPath(path) : path));
     this.#changes.push({ action, path, purpose, make });
   }
 

@@ -1,16 +1,17 @@
 // install's changes to the plugin directory.
+import { dirname } from "node:path";
 import { quoted } from "../../cni/messages.ts";
 import { FLANNEL, keptPath } from "../../cni/plugin-names.ts";
-import { PLUGINS, type RegisteredPlugin } from "../../plugins/registry.ts";
-import { parentOf, statusIfPresent } from "../../sys/files.ts";
+import { type OwnPlugin, PLUGINS } from "../../config/plugins.ts";
+import type { Findings } from "../../node/findings/findings.ts";
+import { isOurs, isOursAt, readBinary, TOOL } from "../../node/spec/binaries.ts";
+import { type Directories, UsageError } from "../../node/spec/directories.ts";
+import { reasonOf } from "../../node/wording.ts";
+import { isExecutable, isSymbolicLink, nameExists, statusIfPresent } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
 import { VERSION } from "../../version.ts";
-import { isOurs, isOursAt, readBinary, TOOL } from "../node/binaries.ts";
-import type { Directories } from "../node/directories.ts";
-import type { Findings } from "../report/findings.ts";
-import { type Report, UsageError } from "../report/report.ts";
-import { reasonOf } from "../report/wording.ts";
-import { absolutePath, isExecutable, isSymbolicLink, keepAs, nameExists, placeFile } from "./atomic-files.ts";
+import type { Report } from "../report.ts";
+import { absolutePath, keepAs, placeFile } from "./atomic-files.ts";
 import type { Plan } from "./plan.ts";
 
 /** The names that --plugins and --all-names ask for. --plugins may be repeated, or hold a list with commas. */
@@ -24,7 +25,7 @@ export function requestedNames(values: readonly string[], allNames: boolean): st
   if (unknown !== undefined || (values.length > 0 && words.length === 0)) {
     throw new UsageError(`--plugins ${quoted(unknown ?? "")} is not one of ${known.join(", ")}, or all`);
   }
-  const isRequested = (plugin: RegisteredPlugin): boolean =>
+  const isRequested = (plugin: OwnPlugin): boolean =>
     words.includes("all") || words.includes(plugin.name) || (allNames && plugin.installation === "all-names");
   return PLUGINS.filter((plugin) => isRequested(plugin)).map((plugin) => plugin.name);
 }
@@ -38,7 +39,7 @@ export function absentNames(directories: Directories): string[] {
 
 /** The file that is installed. */
 export function pluginBesideTool(): string {
-  return absolutePath(`${parentOf(executablePath())}/${FLANNEL}`);
+  return absolutePath(`${dirname(executablePath())}/${FLANNEL}`);
 }
 
 export function readOwnPlugin(): Buffer {

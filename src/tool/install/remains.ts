@@ -1,22 +1,22 @@
 // What uninstall leaves on disk. It removes none of it: pods and upstream's plugins go on using some, and the rest may be
 // the only copy of a plugin or a log.
+import { basename, dirname } from "node:path";
 import { isIdentifier, OWN_DIRECTORY } from "../../cni/attachment.ts";
 import { keptPath } from "../../cni/plugin-names.ts";
-import { leaseFilesOf } from "../../ipam/config.ts";
-import { DEFAULT_LEASE_ROOT } from "../../ipam/store/lease-files.ts";
+import { dataDirOf, DEFAULT_DATA_DIR } from "../../config/flannel.ts";
+import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
+import { PLUGINS } from "../../config/plugins.ts";
+import { STATIC_SUBNET_FILE } from "../../config/subnet-env.ts";
+import { leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { jsonList, jsonObject, jsonString } from "../../json/value.ts";
-import { dataDirOf, DEFAULT_DATA_DIR } from "../../plugins/flannel/config.ts";
-import { PLUGINS } from "../../plugins/registry.ts";
+import { readConfDir, typeOf } from "../../node/spec/conf-dir.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { type Network, networkOf, ownConfigs, subnetFileOf } from "../../node/spec/network.ts";
+import { shellWord } from "../../node/wording.ts";
 import { HOST_PORT_DIRECTORY } from "../../rules/host-ports/records.ts";
-import { baseName, parentOf } from "../../sys/files.ts";
-import { readConfDir, typeOf } from "../node/conf-dir.ts";
-import type { Directories } from "../node/directories.ts";
-import { type Network, networkOf, ownConfigs, subnetFileOf } from "../node/network.ts";
-import { type Report, tabulate } from "../report/report.ts";
-import { shellWord } from "../report/wording.ts";
-import { nameExists } from "./atomic-files.ts";
+import { nameExists } from "../../sys/files.ts";
+import { type Report, tabulate } from "../report.ts";
 import { leavesKeptPlugin } from "./restore.ts";
-import { STATIC_SUBNET_FILE } from "./static-subnet.ts";
 
 /** When a file may be removed. */
 type Safety = "now" | "after-uninstall" | "after-flannel";
@@ -63,7 +63,7 @@ export class Remains {
 
   #addSharedFiles(network: Network): void {
     const subnetFile = subnetFileOf(network.entry);
-    if (baseName(subnetFile) === STATIC_SUBNET_FILE) this.#add("rm", subnetFile, "the fixed subnet", "after-flannel");
+    if (basename(subnetFile) === STATIC_SUBNET_FILE) this.#add("rm", subnetFile, "the fixed subnet", "after-flannel");
     if (network.hasLeases() && isIdentifier(network.file.networkName()))
       this.#add("rm -r", leaseFilesOf(network.delegate).path, "the leases", "after-flannel");
     // The operator may have named a directory that holds other things. Ours is empty after the last pod.
@@ -82,7 +82,7 @@ export class Remains {
     const safety: Safety = isInUse ? "after-uninstall" : "now";
     this.#add(
       "rm -r",
-      parentOf(HOST_PORT_DIRECTORY),
+      dirname(HOST_PORT_DIRECTORY),
       "our notes on host ports and namespaces, until the next boot",
       safety,
     );

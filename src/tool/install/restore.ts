@@ -1,8 +1,17 @@
 // uninstall's changes to the plugin directory.
+import { basename, dirname } from "node:path";
 import { keptPath } from "../../cni/plugin-names.ts";
-import { baseName, listDirectory, parentOf, realPath, rename, statusIfPresent } from "../../sys/files.ts";
-import { isOursAt, readBinary } from "../node/binaries.ts";
-import { isExecutable, isSymbolicLink, nameExists, placeLink } from "./atomic-files.ts";
+import { isOursAt, readBinary } from "../../node/spec/binaries.ts";
+import {
+  isExecutable,
+  isSymbolicLink,
+  listDirectory,
+  nameExists,
+  realPath,
+  rename,
+  statusIfPresent,
+} from "../../sys/files.ts";
+import { placeLink } from "./atomic-files.ts";
 import type { Plan } from "./plan.ts";
 
 /** k3s's plugins are all links to one file of this name, in a directory that changes with each release. */
@@ -16,7 +25,7 @@ export function canRun(path: string): boolean {
 
 function multiCallTargetOf(path: string): string | undefined {
   const target = isSymbolicLink(path) && canRun(path) ? realPath(path) : undefined;
-  return target !== undefined && baseName(target) === MULTI_CALL_BINARY ? target : undefined;
+  return target !== undefined && basename(target) === MULTI_CALL_BINARY ? target : undefined;
 }
 
 /**
@@ -26,7 +35,7 @@ function multiCallTargetOf(path: string): string | undefined {
 function renewedTarget(kept: string): string | undefined {
   const old = multiCallTargetOf(kept);
   if (!isSymbolicLink(kept) || (old === undefined && canRun(kept))) return undefined;
-  const directory = parentOf(kept);
+  const directory = dirname(kept);
   for (const name of [MULTI_CALL_BINARY, ...listDirectory(directory)]) {
     const current = name.endsWith(keptPath("")) ? undefined : multiCallTargetOf(`${directory}/${name}`);
     if (current !== undefined) return current === old ? undefined : current;

@@ -3,11 +3,8 @@ import { quoted } from "../../cni/messages.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { IPV6_MIN_MTU, MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
 import type { Prefix } from "../../ip/prefix.ts";
+import { UsageError } from "../../node/spec/directories.ts";
 import { parseCidrs } from "../options.ts";
-import { UsageError } from "../report/report.ts";
-
-/** It lies among the configs, which outlast a reboot. Runtimes ignore its ending. */
-export const STATIC_SUBNET_FILE = "flannel-subnet.env";
 
 /** There is no overlay to leave room for. */
 const ETHERNET_MTU = 1500;

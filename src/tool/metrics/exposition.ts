@@ -1,6 +1,6 @@
 // Gauges, and their spelling in Prometheus's text format and in JSON.
 import { type Json, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
-import { printable } from "../report/report.ts";
+import { printable } from "../report.ts";
 
 interface Sample {
   /** One for each of the gauge's label names. */

@@ -1,8 +1,8 @@
 // What doctor saw, as gauges. No label names a pod, so the number of series does not grow with pods or their churn.
 import { VERSION } from "../../version.ts";
-import type { Census } from "../checks/census.ts";
-import type { Diagnosis } from "../checks/diagnosis.ts";
-import type { Findings } from "../report/findings.ts";
+import type { Census } from "../../diagnose/checks/census.ts";
+import type { Diagnosis } from "../../diagnose/diagnosis.ts";
+import type { Findings } from "../../node/findings/findings.ts";
 import { Gauge } from "./exposition.ts";
 
 function networkGauges(censuses: readonly Census[]): Gauge[] {

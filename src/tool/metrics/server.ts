@@ -5,7 +5,7 @@ import type { Socket } from "node:net";
 import { runProgram } from "../../sys/outside-text.ts";
 import { writeStderr } from "../../sys/process.ts";
 import type { Endpoint } from "../options.ts";
-import { EXIT_FINE, EXIT_PROBLEM, printable } from "../report/report.ts";
+import { EXIT_FINE, EXIT_PROBLEM, printable } from "../report.ts";
 
 /** It leads to this program even after an upgrade has replaced the file. */
 const OWN_PROGRAM = "/proc/self/exe";

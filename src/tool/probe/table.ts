@@ -1,7 +1,7 @@
 // A probe's outcomes, for a person and as JSON.
 import { type Json, JSON_NULL, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
-import { type Report, stringOrNull, tabulate, type Tone } from "../report/report.ts";
-import { counted } from "../report/wording.ts";
+import { type Report, stringOrNull, tabulate, type Tone } from "../report.ts";
+import { counted } from "../../node/wording.ts";
 import { isFailure, type ProbeOutcome } from "./outcome.ts";
 
 /** A large cluster's table lists every peer that failed, but only this many of the others. */

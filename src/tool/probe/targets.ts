@@ -3,11 +3,11 @@ import type { IpConfig } from "../../cni/result.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
-import { HostSnapshot } from "../node/host.ts";
-import type { Network } from "../node/network.ts";
-import { type Peer, readOverlay } from "../node/overlay.ts";
-import { type Pod, podName, readPods } from "../node/pods.ts";
-import { RuntimeCache } from "../node/runtime-cache.ts";
+import { HostSnapshot } from "../../node/snapshot/host.ts";
+import type { Network } from "../../node/spec/network.ts";
+import { type Peer, readOverlay } from "../../node/snapshot/overlay.ts";
+import { type Pod, podName, readPods } from "../../node/snapshot/pods.ts";
+import { RuntimeCache } from "../../node/spec/runtime-cache.ts";
 import { isFailure, type ProbeOutcome, type Target } from "./outcome.ts";
 import { isProbePod } from "./throwaway-pod.ts";
 

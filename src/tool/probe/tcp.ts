@@ -4,7 +4,7 @@ import { EALREADY, ECONNREFUSED, EINPROGRESS, ETIMEDOUT, lastErrno, SystemError 
 import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import type { Endpoint } from "../options.ts";
-import { counted } from "../report/wording.ts";
+import { counted } from "../../node/wording.ts";
 import type { ProbeOutcome } from "./outcome.ts";
 import type { Progress } from "./progress.ts";
 import { awaitAny, openTcpSocket, POLLOUT, socketAddress } from "./sockets.ts";

@@ -1,7 +1,7 @@
 // The pod from which a probe sends. It is added and deleted as a runtime would do it, by the node's own plugins.
 // Only this process holds its namespace. So after a kill the kernel removes its veth, and its lease is proven dead.
 import { randomBytes } from "node:crypto";
-import { routeSocketIn } from "../../attachments/pod-namespace.ts";
+import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { type Attachment, distinctAttachments } from "../../cni/attachment.ts";
 import { asNetConf, type Call } from "../../cni/call.ts";
 import type { Field } from "../../cni/config-field.ts";
@@ -15,11 +15,11 @@ import { asError } from "../../sys/errno.ts";
 import { realPath } from "../../sys/files.ts";
 import { deferInterruptions } from "../../sys/interruption.ts";
 import { createNamespace, type Namespace } from "../../sys/namespace.ts";
-import { typeOf } from "../node/conf-dir.ts";
-import type { Directories } from "../node/directories.ts";
-import { reportLeases } from "../node/lease-report.ts";
-import { type Network, pluginConf } from "../node/network.ts";
-import { reasonOf } from "../report/wording.ts";
+import { typeOf } from "../../node/spec/conf-dir.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { reportLeases } from "../../node/snapshot/lease-report.ts";
+import { type Network, pluginConf } from "../../node/spec/network.ts";
+import { reasonOf } from "../../node/wording.ts";
 
 const ID_PREFIX = "flannelette-probe-";
 const INTERFACE = "eth0";

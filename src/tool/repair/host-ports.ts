@@ -13,10 +13,10 @@ import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import { guardedBridges, isOpenToLocalhost, lacksGuardRule, linkToPod } from "../../rules/host-ports/localnet.ts";
 import { Claims, describeForward, type Forward, forwardsMissing } from "../../rules/host-ports/mapping.ts";
 import { forwardsOf } from "../../rules/host-ports/publication.ts";
-import { reportLeases } from "../node/lease-report.ts";
-import type { NetworkSnapshot } from "../node/network-snapshot.ts";
-import { type Network, pluginConf } from "../node/network.ts";
-import { describeContainer } from "../node/pods.ts";
+import { reportLeases } from "../../node/snapshot/lease-report.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import { type Network, pluginConf } from "../../node/spec/network.ts";
+import { describeContainer } from "../../node/snapshot/pods.ts";
 import { type OwnPod, whileAlive } from "./own-pods.ts";
 import { type Defect, leftOver, lost, type RepairPlan } from "./plan.ts";
 

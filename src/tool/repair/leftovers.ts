@@ -1,10 +1,15 @@
 // Removing what dead pods left, apart from host ports.
-import { AddressHolders, noKnownOwners } from "../../attachments/address-holders.ts";
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { deleteIfbs, findIfb, strayIfbs, unusedIfbs } from "../../attachments/ifb.ts";
-import { iptablesNatTables, masqueradedPods, removeJumps, staleJumps } from "../../attachments/masquerade.ts";
+import { masqueradedPods } from "../../attachments/masquerade.ts";
 import { reclaimDead } from "../../attachments/reclaim.ts";
+import { deleteIfbs, findIfb, strayIfbs, unusedIfbs } from "../../attachments/shaping/ifb.ts";
+import { iptablesNatTables, removeJumps, staleJumps } from "../../attachments/stale-masquerade.ts";
+import { AddressHolders, noKnownOwners } from "../../attachments/veths/address-holders.ts";
+import { Churn } from "../../diagnose/checks/churn.ts";
 import { Address, FAMILIES } from "../../ip/address.ts";
+import { type LeaseReport, reportLeases } from "../../node/snapshot/lease-report.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import type { Network } from "../../node/spec/network.ts";
 import { listMasqueradeJumps, type MasqueradeJump } from "../../rules/masquerade/iptables.ts";
 import {
   listMasqueradeEntries,
@@ -13,10 +18,6 @@ import {
 } from "../../rules/masquerade/nftables.ts";
 import { staleMasqueradeEntries } from "../../rules/masquerade/restore.ts";
 import type { RuleTable } from "../../rules/writer/rule-table.ts";
-import { Churn } from "../checks/churn.ts";
-import { type LeaseReport, reportLeases } from "../node/lease-report.ts";
-import type { NetworkSnapshot } from "../node/network-snapshot.ts";
-import type { Network } from "../node/network.ts";
 import { leftOver, type RepairPlan } from "./plan.ts";
 
 /** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */

@@ -3,10 +3,10 @@ import type { HostNetwork } from "../../attachments/host-network.ts";
 import { Remains, teardown } from "../../attachments/teardown.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
-import type { BridgeConfig } from "../../plugins/bridge/config.ts";
-import { findPodPorts, type PodPort } from "../../plugins/bridge/reattach.ts";
-import type { NetworkSnapshot } from "../node/network-snapshot.ts";
-import type { Pod } from "../node/pods.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
+import { findPodPorts, type PodPort } from "../../attachments/bridge/reattach.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import type { Pod } from "../../node/snapshot/pods.ts";
 
 /** A pod that our alias or a lease proves to be this network's. */
 export interface OwnPod {

@@ -1,8 +1,8 @@
 // What repair has found on one network, and how it will mend it. Planning only reads, so a dry run takes the same path.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { Churn, type Look } from "../checks/churn.ts";
-import type { Network } from "../node/network.ts";
-import { reasonOf } from "../report/wording.ts";
+import { Churn, type Look } from "../../diagnose/checks/churn.ts";
+import type { Network } from "../../node/spec/network.ts";
+import { reasonOf } from "../../node/wording.ts";
 
 export type RepairAction = "restore" | "remove";
 

@@ -1,14 +1,15 @@
 // Giving live pods their masquerade and MAC spoof check back.
 import { isMasqueradeWhole, masqueradeAgain } from "../../attachments/masquerade.ts";
-import { IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "../../attachments/veth-alias.ts";
+import { IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "../../attachments/veths/alias.ts";
+import { Firewall } from "../../diagnose/firewall/firewall.ts";
+import { factsOf } from "../../diagnose/firewall/host-facts.ts";
+import { firstPacket } from "../../diagnose/firewall/packet.ts";
 import { Address, type Family } from "../../ip/address.ts";
 import { parseMac } from "../../ip/mac.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { Firewall } from "../../rules/ruleset/firewall.ts";
-import { firstPacket } from "../../rules/ruleset/packet.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import { describePod } from "../../node/snapshot/pods.ts";
 import { enableSpoofCheck, listSpoofChecks } from "../../rules/spoof-check.ts";
-import type { NetworkSnapshot } from "../node/network-snapshot.ts";
-import { describePod } from "../node/pods.ts";
 import { type OwnPod, whileAlive } from "./own-pods.ts";
 import { lost, type RepairPlan } from "./plan.ts";
 
@@ -43,7 +44,7 @@ function usesNftables({ pod }: OwnPod): boolean {
 }
 
 export function planMasquerade(plan: RepairPlan, snapshot: NetworkSnapshot, pods: readonly OwnPod[]): void {
-  using firewall = new Firewall(snapshot.host.facts());
+  using firewall = new Firewall(factsOf(snapshot.host));
   const isLost = (own: OwnPod, address: Prefix): boolean => {
     const alias = own.pod.port.alias;
     if (alias !== undefined) return !isMasqueradeWhole(snapshot.host.tables, own.owner, alias, address);

@@ -1,12 +1,12 @@
 // Looks at the whole node for what repair can mend.
 import { sleep } from "../../sys/poll.ts";
-import { Look } from "../checks/churn.ts";
-import { PAUSE_MS } from "../checks/diagnosis.ts";
-import type { Directories } from "../node/directories.ts";
-import { HostSnapshot } from "../node/host.ts";
-import { requireNetworks } from "../node/lease-report.ts";
-import { NetworkSnapshot } from "../node/network-snapshot.ts";
-import { RuntimeCache } from "../node/runtime-cache.ts";
+import { Look } from "../../diagnose/checks/churn.ts";
+import { PAUSE_MS } from "../../diagnose/diagnosis.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { HostSnapshot } from "../../node/snapshot/host.ts";
+import { requireNetworks } from "../../node/snapshot/lease-report.ts";
+import { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import { RuntimeCache } from "../../node/spec/runtime-cache.ts";
 import { planBridge } from "./bridge.ts";
 import { planLostUpstreamPorts, planRecordedHostPorts } from "./host-ports.ts";
 import { planDeadLeases, planStaleMasquerade, planStrayIfbs } from "./leftovers.ts";

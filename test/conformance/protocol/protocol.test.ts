@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { PLUGINS } from "../../../src/plugins/registry.ts";
+import { PLUGINS } from "../../../src/config/plugins.ts";
 import { VERSION } from "../../../src/version.ts";
 import {
   addressesOf,

@@ -1,6 +1,6 @@
 // The readers of our own files.
 import type { Attachment } from "../../../src/cni/attachment.ts";
-import { decodeEntries } from "../../../src/plugins/flannel/saved-entries.ts";
+import { decodeEntries } from "../../../src/attachments/saved-configs/entries.ts";
 import { Address } from "../../../src/ip/address.ts";
 import { LeaseFiles } from "../../../src/ipam/store/lease-files.ts";
 import { LeaseIndex } from "../../../src/ipam/index/lease-index.ts";

@@ -1,16 +1,16 @@
 // The parsers of text, each with its result spelt out so that two builds can be compared.
-import { parseBridgeConfig, requestedMac } from "../../../src/plugins/bridge/config.ts";
-import { parseAlias } from "../../../src/attachments/veth-alias.ts";
+import { parseBridgeConfig, requestedMac } from "../../../src/config/bridge.ts";
+import { parseAlias } from "../../../src/attachments/veths/alias.ts";
 import { type Call, type NetConf, parseNetConf } from "../../../src/cni/call.ts";
 import { previousResult } from "../../../src/cni/result-parse.ts";
 import { resultText } from "../../../src/cni/result-print.ts";
 import { validAttachments } from "../../../src/cni/valid-attachments.ts";
-import { parseFlannelConfig, renderDelegate } from "../../../src/plugins/flannel/config.ts";
-import { parseSubnetEnv } from "../../../src/plugins/flannel/subnet-env.ts";
+import { parseFlannelConfig, renderDelegate } from "../../../src/config/flannel.ts";
+import { parseSubnetEnv } from "../../../src/config/subnet-env.ts";
 import { parseAddress } from "../../../src/ip/address.ts";
 import { parseMac } from "../../../src/ip/mac.ts";
 import { parsePrefix, type Prefix } from "../../../src/ip/prefix.ts";
-import { parseIpamConfig } from "../../../src/ipam/config.ts";
+import { parseIpamConfig } from "../../../src/config/host-local.ts";
 import { requestedAddresses } from "../../../src/ipam/requests.ts";
 import { parseJson } from "../../../src/json/parse.ts";
 import { compactJson, indentedJson, normalise } from "../../../src/json/write.ts";

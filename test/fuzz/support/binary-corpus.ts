@@ -1,8 +1,8 @@
 // Valid datagrams and state files for mutation to start from.
 import { readFileSync } from "node:fs";
 import { parseNetConf } from "../../../src/cni/call.ts";
-import { plainRoute } from "../../../src/cni/route.ts";
-import { encodeEntry } from "../../../src/plugins/flannel/saved-entries.ts";
+import { plainRoute } from "../../../src/ip/route.ts";
+import { encodeEntry } from "../../../src/attachments/saved-configs/entries.ts";
 import { Prefix } from "../../../src/ip/prefix.ts";
 import { checksum, PAGE_SIZE } from "../../../src/ipam/index/hash-file.ts";
 import { LeaseFiles } from "../../../src/ipam/store/lease-files.ts";

@@ -1,0 +1,18 @@
+import type { SavedConfigs } from "../saved-configs/saved-configs.ts";
+
+/** What differs between bridge as flannel's delegate and bridge as a plugin that the runtime calls itself. */
+export interface BridgeRole {
+  /** Where the operator writes bridge's options, for error messages. */
+  readonly optionsPath: string;
+  /** Whether the subnet is the node's only one, so that any other address on the bridge is out of date. */
+  readonly ownsBridge: boolean;
+  readonly savedConfigs: SavedConfigs | undefined;
+}
+
+export function standaloneRole(): BridgeRole {
+  return { optionsPath: "", ownsBridge: false, savedConfigs: undefined };
+}
+
+export function delegateRole(savedConfigs: SavedConfigs): BridgeRole {
+  return { optionsPath: "delegate", ownsBridge: true, savedConfigs };
+}

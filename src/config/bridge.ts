@@ -1,0 +1,158 @@
+// bridge's options.
+import { argument, argumentError } from "../cni/args.ts";
+import { IFNAME_MAX, interfaceNameProblem } from "../cni/attachment.ts";
+import type { Call, NetConf } from "../cni/call.ts";
+import { Field } from "../cni/config-field.ts";
+import { quoted } from "../cni/messages.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../cni/plugin-names.ts";
+import { parseDns } from "../cni/result-parse.ts";
+import type { Dns } from "../cni/result.ts";
+import { isAssignableMac, parseMac } from "../ip/mac.ts";
+import { MAX_MTU, MIN_MTU } from "../ip/mtu.ts";
+import type { BackendRequest } from "./firewall-options.ts";
+import { parseVlans, type Vlans } from "./vlans.ts";
+
+/** The names that `parseBridgeConfig` reads, for doctor's check of their spelling. */
+export const BRIDGE_OPTIONS =
+  "bridge isGateway isDefaultGateway forceAddress ipMasq ipMasqBackend mtu hairpinMode promiscMode portIsolation vlan vlanTrunk preserveDefaultVlan macspoofchk enabledad disableContainerInterface";
+
+/** The keys of CNI_ARGS that bridge and its IPAM read. */
+export const KNOWN_ARGUMENTS: readonly string[] = ["MAC", "IP"];
+
+export type MasqueradeBackend = "none" | BackendRequest;
+
+export interface BridgeConfig {
+  /** The options as written, for errors that come to light later. */
+  readonly options: Field;
+  readonly bridge: string;
+  readonly isGateway: boolean;
+  readonly isDefaultGateway: boolean;
+  readonly forceAddress: boolean;
+  readonly masquerade: MasqueradeBackend;
+  /** 0 leaves it to the kernel. */
+  readonly mtu: number;
+  readonly hairpinMode: boolean;
+  readonly promiscMode: boolean;
+  readonly portIsolation: boolean;
+  readonly vlans: Vlans;
+  readonly macSpoofCheck: boolean;
+  readonly enableDad: boolean;
+  readonly disableContainerInterface: boolean;
+  /** Empty for layer 2 only. */
+  readonly ipamType: string;
+  /** If given, it replaces IPAM's. */
+  readonly dns: Dns | undefined;
+}
+
+function parseBridgeName(field: Field): string {
+  const name = field.string() || DEFAULT_BRIDGE;
+  const problem = interfaceNameProblem(name);
+  if (problem === "") return name;
+  throw field.invalid(`failed to create bridge ${quoted(name)}: ${problem}`, "use a plain name of at most 15 bytes");
+}
+
+/** As IPAM, either would be handed this same config, and would run itself without end. */
+function isOwnMainPlugin(type: string): boolean {
+  return type === BUILT_IN_DELEGATE || type === FLANNEL;
+}
+
+/** The IPAM plugin to run, if there is one. Never fails, for DEL. */
+export function externalIpamOf(conf: NetConf): string | undefined {
+  const type = conf.root.peek("ipam").peek("type").stringOr(BUILT_IN_IPAM);
+  return type === BUILT_IN_IPAM || isOwnMainPlugin(type) ? undefined : type;
+}
+
+function parseIpamType(field: Field): string {
+  const type = field.string();
+  if (!isOwnMainPlugin(type)) return type;
+  throw field.invalid(`${quoted(type)} is not an IPAM plugin`, `name one, such as "${BUILT_IN_IPAM}"`);
+}
+
+function parseMtu(field: Field): number {
+  const mtu = field.integer(0, MAX_MTU);
+  if (mtu === 0 || mtu >= MIN_MTU) return mtu;
+  throw field.invalid(`invalid MTU ${mtu}`, `use ${MIN_MTU} to ${MAX_MTU}, or 0 for the kernel's default`);
+}
+
+/** As upstream does, it looks at the backend only when rules are due. */
+function parseMasquerade(options: Field, hasIpam: boolean): MasqueradeBackend {
+  const field = options.get("ipMasqBackend");
+  const backend = field.string();
+  if (!options.get("ipMasq").boolean() || !hasIpam) return "none";
+  if (!field.isPresent()) return "automatic";
+  if (backend === "iptables") return "iptables";
+  if (backend === "nftables") return "nftables";
+  throw field.invalid(`unknown ipmasq backend ${quoted(backend)}`, 'use "nftables" or "iptables", or leave it out');
+}
+
+function parseDnsOverride(field: Field): Dns | undefined {
+  if (!field.isPresent()) return undefined;
+  const dns = parseDns(field);
+  const hasList =
+    field.get("nameservers").isPresent() || field.get("search").isPresent() || field.get("options").isPresent();
+  return hasList || dns.domain !== "" ? dns : undefined;
+}
+
+function refuseConflicts(config: BridgeConfig): void {
+  const options = config.options;
+  if (config.hairpinMode && config.promiscMode) {
+    const problem = "cannot set hairpin mode and promiscuous mode at the same time";
+    throw options.get("promiscMode").invalid(problem, "choose between it and hairpinMode");
+  }
+  if (config.disableContainerInterface && config.ipamType !== "") {
+    const problem = "cannot use IPAM when DisableContainerInterface flag is set";
+    throw options.get("disableContainerInterface").invalid(problem, "remove it, or remove ipam");
+  }
+  const gateway = `${config.bridge}.${config.vlans.access}`;
+  if (config.isGateway && config.vlans.access !== 0 && Buffer.byteLength(gateway) > IFNAME_MAX) {
+    throw options.get("bridge").invalid(`the VLAN gateway's name ${quoted(gateway)} is too long`, "use a shorter name");
+  }
+}
+
+export function parseBridgeConfig(conf: NetConf, optionsPath: string): BridgeConfig {
+  const options = new Field(optionsPath, conf.root.value);
+  const ipamType = parseIpamType(conf.root.get("ipam").get("type"));
+  const isGateway = options.get("isGateway").boolean();
+  const isDefaultGateway = options.get("isDefaultGateway").boolean();
+  const config: BridgeConfig = {
+    options,
+    bridge: parseBridgeName(options.get("bridge")),
+    isGateway: (isGateway || isDefaultGateway) && ipamType !== "",
+    isDefaultGateway,
+    forceAddress: options.get("forceAddress").boolean(),
+    masquerade: parseMasquerade(options, ipamType !== ""),
+    mtu: parseMtu(options.get("mtu")),
+    hairpinMode: options.get("hairpinMode").boolean(),
+    promiscMode: options.get("promiscMode").boolean(),
+    portIsolation: options.get("portIsolation").boolean(),
+    vlans: parseVlans(options),
+    macSpoofCheck: options.get("macspoofchk").boolean(),
+    enableDad: options.get("enabledad").boolean(),
+    disableContainerInterface: options.get("disableContainerInterface").boolean(),
+    ipamType,
+    dns: parseDnsOverride(options.get("dns")),
+  };
+  refuseConflicts(config);
+  return config;
+}
+
+/** The pod's MAC, from the strongest source that names one, or "" for a random one. */
+export function requestedMac(call: Call): string {
+  const sources = [call.conf.root.get("runtimeConfig").get("mac"), call.conf.root.get("args").get("cni").get("mac")];
+  const field = sources.filter((source) => source.string() !== "").shift();
+  const text = field === undefined ? argument(call.args, "MAC") : field.string();
+  if (text === "") return "";
+  const mac = parseMac(text);
+  if (mac !== undefined && isAssignableMac(mac)) return mac;
+  const problem = `failed to make veth pair: invalid MAC address ${quoted(text)}`;
+  const remedy = "write a unicast MAC, such as 02:00:00:00:00:01";
+  if (field === undefined) throw argumentError(problem, remedy);
+  throw field.invalid(problem, remedy);
+}
+
+export const DEFAULT_BRIDGE = "cni0";
+
+/** Never fails, for DEL and for configs that are only looked at. */
+export function bridgeNameOf(conf: NetConf): string {
+  return conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
+}

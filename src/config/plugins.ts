@@ -1,0 +1,35 @@
+// The plugins that the binary can be, as the tool needs to know them. src/plugins/registry.ts has their verbs.
+import { BANDWIDTH, BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL, LOOPBACK, PORTMAP } from "../cni/plugin-names.ts";
+import { BANDWIDTH_OPTIONS } from "./bandwidth.ts";
+import { BRIDGE_OPTIONS } from "./bridge.ts";
+import { FLANNEL_OPTIONS } from "./flannel.ts";
+import { HOST_LOCAL_OPTIONS } from "./host-local.ts";
+import { PORTMAP_OPTIONS } from "./portmap.ts";
+
+/**
+ * Says when `install` puts the binary under a name that --plugins does not list: every time, where no other plugin has
+ * that name, or only with --all-names.
+ */
+export type Installation = "always" | "where-absent" | "all-names";
+
+export interface OwnPlugin {
+  readonly name: string;
+  /** The names of the plugin's own options, separated by spaces. */
+  readonly optionNames: string;
+  readonly installation: Installation;
+}
+
+export const PLUGINS: readonly OwnPlugin[] = [
+  { name: FLANNEL, optionNames: FLANNEL_OPTIONS, installation: "always" },
+  { name: BUILT_IN_DELEGATE, optionNames: BRIDGE_OPTIONS, installation: "all-names" },
+  { name: BUILT_IN_IPAM, optionNames: HOST_LOCAL_OPTIONS, installation: "all-names" },
+  { name: PORTMAP, optionNames: PORTMAP_OPTIONS, installation: "where-absent" },
+  { name: LOOPBACK, optionNames: "", installation: "where-absent" },
+  { name: BANDWIDTH, optionNames: BANDWIDTH_OPTIONS, installation: "where-absent" },
+];
+
+/** Returns the names of a plugin's own options, or none if the plugin is not ours. */
+export function optionNamesOf(name: string): string[] {
+  const names = PLUGINS.find((plugin) => plugin.name === name)?.optionNames ?? "";
+  return names === "" ? [] : names.split(" ");
+}

@@ -1,0 +1,79 @@
+// The kernel settings that pod traffic depends on.
+import { FAMILIES, type Family } from "../../ip/address.ts";
+import { parseHex } from "../../ip/digits.ts";
+import { RTN_UNICAST, RTPROT_RA } from "../../netlink/route/abi.ts";
+import { readTextIfPresent } from "../../sys/files.ts";
+import { readSysctl } from "../../sys/sysctl.ts";
+import type { HostSnapshot } from "../../node/snapshot/host.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import { bridgeNetfilterSysctl, forwardingFault } from "../paths/link-faults.ts";
+import type { Areas } from "../../node/findings/areas.ts";
+import type { Findings } from "../../node/findings/findings.ts";
+import { bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
+import type { FaultLog } from "./fault-log.ts";
+
+/** linux/if_addr.h */
+const IFA_F_PERMANENT = 0x80;
+
+export const LOAD_BRIDGE_NETFILTER = "modprobe br_netfilter  # and name it in a file in /etc/modules-load.d";
+
+export function hasBridgeNetfilter(): boolean {
+  return readSysctl(bridgeNetfilterSysctl(4)) !== undefined;
+}
+
+function checkBridgeNetfilter(findings: Findings, snapshot: NetworkSnapshot, family: Family): void {
+  const { host, network } = snapshot;
+  const path = bridgeNetfilterSysctl(family);
+  const value = host.sysctl(path);
+  const summary = "bridged traffic bypasses iptables, so a Service fails when its pod is on the caller's node";
+  if (value === "0") {
+    findings.warning("no-br-netfilter", summary, `${sysctlName(path)} is 0`, fixText([bySysctl(path, "1")]));
+  }
+  // Without subnet.env, that finding gives the missing module as its cause.
+  if (value === undefined && (network.env !== undefined || !network.isFlannel)) {
+    findings.warning(
+      "no-br-netfilter",
+      summary,
+      "br_netfilter is not loaded: /proc/sys/net/bridge is missing",
+      LOAD_BRIDGE_NETFILTER,
+    );
+  }
+}
+
+/** Links with a global address that has a lifetime. It is the last trace of a router once its route has been dropped. */
+function autoconfiguredLinks(): string[] {
+  const lines = (readTextIfPresent("/proc/self/net/if_inet6", 16 * 1024 * 1024) ?? "").split("\n");
+  // Address, index, prefix length, scope, flags, name.
+  const rows = lines.map((line) => line.split(" ").filter((word) => word !== ""));
+  const dynamic = rows.filter((row) => row[3] === "00" && (parseHex(row[4] ?? "") & IFA_F_PERMANENT) === 0);
+  return dynamic.map((row) => row[5] ?? "");
+}
+
+/** At 1, accept_ra holds only while forwarding is off. At 0, a network manager does the listening, whatever forwarding is. */
+function checkRouterAdvertisements(findings: Findings, host: HostSnapshot): void {
+  const defaults = host
+    .mainRoutes()
+    .filter(({ dst, type }) => dst.address.family === 6 && dst.length === 0 && type === RTN_UNICAST);
+  if (defaults.some((route) => route.protocol !== RTPROT_RA)) return;
+  for (const name of [...defaults.map((route) => host.linkAt(route.linkIndex)?.name ?? ""), ...autoconfiguredLinks()]) {
+    const path = `ipv6/conf/${name}/accept_ra`;
+    if (host.sysctl(path) !== "1") continue;
+    findings.warning(
+      "router-advertisements",
+      `IPv6 forwarding, which pods need, takes the host's default route on ${name} away`,
+      `${name} is configured by router advertisements, and ${sysctlName(path)} is 1, which ignores them while forwarding`,
+      fixText([bySysctl(path, "2")]),
+    );
+  }
+}
+
+export function checkHostSettings(areas: Areas, faults: FaultLog, snapshot: NetworkSnapshot): void {
+  const { subnets, network } = snapshot;
+  for (const family of FAMILIES) {
+    const isUsed = subnets.length === 0 ? family === 4 : subnets.some((subnet) => subnet.address.family === family);
+    if (!isUsed) continue;
+    faults.add(forwardingFault(snapshot, family, snapshot.gatewayLinkName()));
+    if (network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, snapshot, family);
+    if (family === 6) checkRouterAdvertisements(areas.get("routes").findings, snapshot.host);
+  }
+}

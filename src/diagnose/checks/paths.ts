@@ -1,0 +1,96 @@
+// Tracing a network's paths, and saying what came of it.
+import { protocolName } from "../../ip/protocol.ts";
+import type { Firewall } from "../firewall/firewall.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import { podName } from "../../node/snapshot/pods.ts";
+import type { End, Path, PathKind, Verdict } from "../paths/path.ts";
+import { noDefaultRouteFault } from "../paths/pod-faults.ts";
+import { type TracedPath, tracePaths } from "../paths/survey.ts";
+import type { Area, Areas } from "../../node/findings/areas.ts";
+import { counted, distinct, reasonOf, someOf } from "../../node/wording.ts";
+import type { Look } from "./churn.ts";
+import type { FaultLog } from "./fault-log.ts";
+
+/** A path's verdict, as the JSON has it. */
+export interface PathReport {
+  readonly kind: PathKind;
+  /** The local pod, or the sending one of two. Undefined on a node without pods. */
+  readonly pod: string | undefined;
+  readonly from: string;
+  readonly to: string;
+  /** Of a host port: "8080/tcp". */
+  readonly port: string | undefined;
+  readonly verdict: Verdict;
+  /** The id of the finding that says why it is cut. */
+  readonly finding: string | undefined;
+}
+
+function endText(end: End): string {
+  return end.peer?.subnet.text ?? end.address.text;
+}
+
+/** Many clusters have IPv6 only among themselves. */
+function isExpected(snapshot: NetworkSnapshot, path: Path): boolean {
+  const isSecondFamily = path.subnet.text !== snapshot.subnets.at(0)?.text;
+  return path.kind === "outside" && isSecondFamily && !snapshot.host.hasDefaultRoute(path.subnet.address.family);
+}
+
+/** Undefined if the firewall cannot be judged. */
+function traceThroughFirewall(
+  area: Area,
+  snapshot: NetworkSnapshot,
+  firewall: Firewall,
+  look: Look,
+): TracedPath[] | undefined {
+  if (snapshot.pods.length === 0 && snapshot.network.file.entryOfType("firewall") !== undefined) {
+    area.notes.push("left to the firewall plugin until there is a pod");
+    return undefined;
+  }
+  try {
+    const traced = tracePaths(snapshot, firewall, look.openPeers);
+    const unjudged = distinct(traced.map(({ outcome }) => outcome.unjudged ?? "")).filter((rule) => rule !== "");
+    if (unjudged.length > 0) area.notes.push(`cannot judge what happens where ${someOf(unjudged)}`);
+    else if (traced.length > 0) area.notes.push("judged at every hook of each path");
+    return traced;
+  } catch (error) {
+    area.findings.notChecked("the firewall", reasonOf(error));
+    return undefined;
+  }
+}
+
+export function checkPaths(
+  areas: Areas,
+  faults: FaultLog,
+  snapshot: NetworkSnapshot,
+  firewall: Firewall,
+  look: Look,
+): PathReport[] {
+  const { network } = snapshot;
+  if (!network.usesBridge() && !network.isRoutedByHost()) return [];
+  const judged = traceThroughFirewall(areas.get("firewall"), snapshot, firewall, look);
+  const traced = judged ?? tracePaths(snapshot, undefined, look.openPeers);
+  const family = snapshot.subnets.at(0)?.address.family;
+  if (family !== undefined && snapshot.isPrimary && network.isRoutedByHost() && !snapshot.givesDefaultRoute(family)) {
+    faults.add(noDefaultRouteFault(snapshot, family).asWarning());
+  }
+  if (traced.length > 0)
+    areas.get("routes").notes.push(`${counted(traced.length, "path")} of ${network.conf.name} traced`);
+
+  const reports: PathReport[] = [];
+  for (const { path, outcome } of traced) {
+    const fault = isExpected(snapshot, path) ? undefined : outcome.fault;
+    if (fault !== undefined) faults.addOn(path, fault);
+    const pod = path.from.pod ?? path.to.pod;
+    const forward = path.hostPort?.forward;
+    reports.push({
+      kind: path.kind,
+      pod: pod === undefined ? undefined : podName(pod),
+      from: endText(path.from),
+      to: endText(path.to),
+      port: forward === undefined ? undefined : `${forward.hostPort}/${protocolName(forward.protocol)}`,
+      verdict: judged === undefined && outcome.verdict === "open" ? "unknown" : outcome.verdict,
+      finding: fault?.id,
+    });
+  }
+  return reports;
+}

@@ -1,0 +1,221 @@
+// Every check, in order. It only reads.
+import type { Prefix } from "../ip/prefix.ts";
+import { type Area, type AreaName, Areas } from "../node/findings/areas.ts";
+import { type Findings, NOT_CHECKED } from "../node/findings/findings.ts";
+import { HostSnapshot } from "../node/snapshot/host.ts";
+import { NetworkSnapshot } from "../node/snapshot/network-snapshot.ts";
+import type { Pod } from "../node/snapshot/pods.ts";
+import { type ConfigFile, readConfDir, typeOf } from "../node/spec/conf-dir.ts";
+import type { Directories } from "../node/spec/directories.ts";
+import { type Network, networkOf, ownConfigs } from "../node/spec/network.ts";
+import type { KubernetesNode } from "../node/spec/node-list.ts";
+import { RuntimeCache } from "../node/spec/runtime-cache.ts";
+import { someOf } from "../node/wording.ts";
+import { sleep } from "../sys/poll.ts";
+import { checkBridge } from "./checks/bridge.ts";
+import { Census } from "./checks/census.ts";
+import { Look } from "./checks/churn.ts";
+import { checkAgainstNodes } from "./checks/cluster.ts";
+import { checkConfigFile } from "./checks/config-file.ts";
+import { checkConfigOrder, checkPresence } from "./checks/config-order.ts";
+import { checkEarlierPods } from "./checks/earlier-pods.ts";
+import { FaultLog } from "./checks/fault-log.ts";
+import { checkHostPorts, checkIfbs } from "./checks/host-ports.ts";
+import { checkHostSettings } from "./checks/host.ts";
+import { checkLeases } from "./checks/leases.ts";
+import { checkMtus } from "./checks/mtu.ts";
+import { checkMultus } from "./checks/multus.ts";
+import { checkNatExemptions } from "./checks/nat-exemptions.ts";
+import { checkOptionNames, checkOptionValues } from "./checks/options.ts";
+import { checkOverlay } from "./checks/overlay.ts";
+import { checkPaths, type PathReport } from "./checks/paths.ts";
+import { checkLoopback, checkOurBinary, checkPluginsExist } from "./checks/plugins.ts";
+import { checkSharedPodCidrs } from "./checks/pod-cidrs.ts";
+import { checkPods, checkPodSubnets } from "./checks/pods.ts";
+import { checkRouteOverlap } from "./checks/routes.ts";
+import { checkClusterCidr, checkSubnetAgainstOverlay, checkSubnetEnv } from "./checks/subnet.ts";
+import { Firewall } from "./firewall/firewall.ts";
+import { factsOf } from "./firewall/host-facts.ts";
+
+/** Long enough for a runtime to start the next plugin of a chain, or for flanneld to write a peer's next entry. */
+export const PAUSE_MS = 200;
+
+/** What the operator has told us of the cluster. Either list may be empty. */
+export interface ClusterView {
+  readonly cidrs: readonly Prefix[];
+  readonly nodes: readonly KubernetesNode[];
+}
+
+export const NO_CLUSTER_VIEW: ClusterView = { cidrs: [], nodes: [] };
+
+export class Diagnosis {
+  readonly files: readonly ConfigFile[];
+  readonly cluster: ClusterView;
+  readonly areas = new Areas();
+  readonly paths: PathReport[] = [];
+  readonly censuses: Census[] = [];
+  /** The name of the Node that this host is. */
+  nodeName: string | undefined = undefined;
+
+  constructor(files: readonly ConfigFile[], cluster: ClusterView) {
+    this.files = files;
+    this.cluster = cluster;
+  }
+
+  get findings(): Findings {
+    return this.areas.findings();
+  }
+}
+
+function checkOwnConfig(areas: Areas, directories: Directories, file: ConfigFile): Network | undefined {
+  const config = areas.get("config").findings;
+  const plugins = areas.get("plugins");
+  const subnet = areas.get("subnet");
+  checkConfigFile(config, file);
+  checkOptionNames(config, file);
+  checkSubnetEnv(subnet.findings, directories, file);
+  const network = networkOf(file, undefined);
+  checkOptionValues(config, file, network);
+  plugins.findings.attempt("the plugins", () => {
+    checkPluginsExist(plugins.findings, directories, file, network);
+    checkOurBinary(plugins.findings, directories, file);
+    plugins.notes.push(
+      file
+        .entries()
+        .map((entry) => typeOf(entry))
+        .join(", "),
+    );
+  });
+  for (const own of network?.subnets() ?? []) subnet.notes.push(own.text);
+  return network;
+}
+
+/** Returns the networks that are ours to look at. */
+function checkConfigs(areas: Areas, directories: Directories, files: readonly ConfigFile[]): Network[] {
+  const config = areas.get("config");
+  const plugins = areas.get("plugins").findings;
+  const own = ownConfigs(files);
+  checkPresence(config.findings, directories, files);
+  checkConfigOrder(config.findings, files);
+  const winner = files.at(0);
+  if (winner === undefined) return [];
+  const later = files.slice(1).map((file) => file.name);
+  config.notes.push(
+    `the runtime uses ${winner.path}${later.length === 0 ? "" : `, which comes before ${someOf(later)}`}`,
+  );
+  const isForeign = !own.some((file) => file.path === winner.path && !file.isDelegate());
+  if (isForeign) checkConfigFile(config.findings, winner);
+  plugins.attempt("the plugins", () => {
+    if (isForeign) checkPluginsExist(plugins, directories, winner, undefined);
+    checkLoopback(plugins, directories);
+  });
+  config.findings.attempt("Multus", () => {
+    checkMultus(config.findings, winner);
+  });
+  const networks: Network[] = [];
+  for (const file of own) {
+    const network = checkOwnConfig(areas, directories, file);
+    if (network !== undefined) networks.push(network);
+  }
+  return networks;
+}
+
+function checkNetwork(diagnosis: Diagnosis, snapshot: NetworkSnapshot, firewall: Firewall, look: Look): void {
+  const { areas } = diagnosis;
+  const { network, directories } = snapshot;
+  const faults = new FaultLog(snapshot);
+  const census = new Census(snapshot);
+  diagnosis.censuses.push(census);
+  const attempt = (name: AreaName, subject: string, check: (area: Area) => void): void => {
+    const area = areas.get(name);
+    area.findings.attempt(subject, () => {
+      check(area);
+    });
+  };
+  attempt("subnet", "the subnet", (area) => {
+    checkSubnetAgainstOverlay(area.findings, snapshot);
+  });
+  // With another node's subnet, the peers and every path would be wrong for that one reason.
+  const isSubnetWrong = areas.get("subnet").findings.has("subnet-conflict");
+  attempt("bridge", "the bridge and its pods", (area) => {
+    checkBridge(area, faults, snapshot);
+    if (!network.usesBridge() && !network.isRoutedByHost()) return;
+    if (!area.findings.has("old-bridge-address")) checkPodSubnets(faults, snapshot);
+    checkMtus(faults, snapshot);
+    checkPods(area, faults, snapshot);
+    checkIfbs(area.findings, snapshot, look);
+  });
+  attempt("overlay", "the overlay", (area) => {
+    const { nodes } = diagnosis.cluster;
+    if (nodes.length > 0 && snapshot.isPrimary && network.isFlannel)
+      diagnosis.nodeName = checkAgainstNodes(areas, snapshot, nodes)?.name;
+    if (!isSubnetWrong) checkOverlay(area, faults, snapshot, diagnosis.nodeName !== undefined);
+  });
+  attempt("host ports", "the host ports", (area) => {
+    snapshot.readHostPorts();
+    census.hostPorts = snapshot.hostPorts.published.length;
+    checkHostPorts(area, faults, snapshot, look);
+  });
+  attempt("routes", "the paths", (_area) => {
+    if (!isSubnetWrong) {
+      for (const path of checkPaths(areas, faults, snapshot, firewall, look)) diagnosis.paths.push(path);
+    }
+    // macvlan and ipvlan put pods on the host's own network on purpose.
+    if (!network.isRoutedByHost()) return;
+    checkHostSettings(areas, faults, snapshot);
+    if (!isSubnetWrong) checkRouteOverlap(faults, snapshot);
+  });
+  attempt("firewall", "the firewall", (area) => {
+    checkNatExemptions(area.findings, network, firewall);
+  });
+  faults.reportTo(areas, look);
+  attempt("leases", "the leases", (area) => {
+    census.ranges = checkLeases(area, directories, network, look);
+  });
+}
+
+function checkKernel(diagnosis: Diagnosis, directories: Directories, networks: readonly Network[], look: Look): void {
+  using host = new HostSnapshot();
+  using firewall = new Firewall(factsOf(host));
+  const cache = new RuntimeCache();
+  const pods: Pod[] = [];
+  networks.forEach((network, position) => {
+    using snapshot = new NetworkSnapshot(directories, host, network, position === 0, cache);
+    checkNetwork(diagnosis, snapshot, firewall, look);
+    pods.push(...snapshot.pods);
+  });
+  const winner = diagnosis.files.at(0);
+  // Behind Multus, or behind another winner, the runtime is meant to use other configs.
+  if (winner !== undefined && winner.isFlannel() && networks.every((network) => network.usesBridge())) {
+    const later = diagnosis.files.filter((file) => !file.isFlannel());
+    checkEarlierPods(diagnosis.areas.get("config").findings, host, cache, pods, later, look);
+  }
+}
+
+function lookOnce(directories: Directories, cluster: ClusterView, look: Look): Diagnosis {
+  const diagnosis = new Diagnosis(readConfDir(directories.conf), cluster);
+  const { areas } = diagnosis;
+  const networks = checkConfigs(areas, directories, diagnosis.files);
+  // Further networks are for second interfaces, and lie outside the cluster's on purpose.
+  checkClusterCidr(areas.get("subnet").findings, networks.at(0), cluster.cidrs);
+  checkSharedPodCidrs(areas.get("subnet").findings, cluster.nodes);
+  if (networks.length === 0) return diagnosis;
+  areas.get("routes").findings.attempt("the node", () => {
+    checkKernel(diagnosis, directories, networks, look);
+  });
+  return diagnosis;
+}
+
+/** Undefined if what it saw may have been a change under way. */
+function lookForSoundNode(directories: Directories, cluster: ClusterView, look: Look): Diagnosis | undefined {
+  const diagnosis = lookOnce(directories, cluster, look);
+  return look.sawAnything() || diagnosis.findings.has(NOT_CHECKED) ? undefined : diagnosis;
+}
+
+export function diagnose(directories: Directories, cluster: ClusterView): Diagnosis {
+  const first = new Look(undefined);
+  const settled = lookForSoundNode(directories, cluster, first);
+  if (settled !== undefined) return settled;
+  sleep(PAUSE_MS);
+  return lookOnce(directories, cluster, new Look(first));
+}

@@ -1,0 +1,286 @@
+// A rule in the words of iptables-save. iptables-nft's extensions are first put into the same words.
+import { parseAddress } from "../../ip/address.ts";
+import { parseDecimal } from "../../ip/digits.ts";
+import { parsePrefix } from "../../ip/prefix.ts";
+import { iptablesWords } from "../../rules/writer/parse.ts";
+import { type Field, Load } from "./load.ts";
+import { PROTOCOLS, TCP_FLAGS } from "./names.ts";
+import { isNeighbourDiscovery } from "./packet.ts";
+import type { Condition, FirewallRule } from "./rule.ts";
+import type { Trial } from "./trial.ts";
+
+interface Option {
+  /** The match that it belongs to, or "" before the first. */
+  readonly module: string;
+  readonly name: string;
+  readonly values: string[];
+  readonly isNegated: boolean;
+}
+
+/** They hold for one ordinary packet, whatever their options. */
+const PASSING_MATCHES: readonly string[] = ["comment", "limit", "nfacct"];
+/** They ask for an IPv6 extension header, which no packet of ours has. */
+const HEADER_MATCHES: readonly string[] = ["rt", "frag", "hbh", "dst", "ah", "mh", "srh"];
+/** They change nothing that a later rule or a route depends on. */
+const HARMLESS_TARGETS =
+  " AUDIT CHECKSUM CLASSIFY CONNSECMARK DSCP ECN IDLETIMER LED LOG NFLOG RATEEST SECMARK SET TCPMSS TCPOPTSTRIP TEE TOS TRACE ULOG ";
+
+/** Their value is free text, which iptables-save leaves unquoted even if it begins with a hyphen. */
+function takesText(option: string): boolean {
+  return option === "--comment" || option.endsWith("-prefix") || option === "-i" || option === "-o";
+}
+
+function optionsIn(words: readonly string[]): Option[] {
+  const options: Option[] = [];
+  let module = "";
+  let isNegated = false;
+  for (const word of words) {
+    const last = options.at(-1);
+    const awaitsText = last !== undefined && last.values.length === 0 && takesText(last.name);
+    if (word === "!" && !awaitsText) isNegated = true;
+    else if (word.startsWith("-") && !awaitsText) {
+      options.push({ module, name: word, values: [], isNegated });
+      isNegated = false;
+    } else if (last !== undefined) {
+      last.values.push(word);
+      if (last.name === "-m") module = word;
+    }
+  }
+  return options;
+}
+
+/** A number in decimal or after "0x". */
+function numberIn(text: string): number {
+  return Number(text) >>> 0;
+}
+
+interface MaskedValue {
+  readonly value: number;
+  readonly mask: number;
+}
+
+function maskedValueIn(text: string): MaskedValue {
+  const parts = text.split("/");
+  return { value: numberIn(parts[0] ?? "0"), mask: numberIn(parts[1] ?? "0xffffffff") };
+}
+
+/** `list` is like "22,8000:8999". */
+function listsPort(list: string, port: number): boolean {
+  return list.split(",").some((item) => {
+    const ends = item.split(":");
+    return port >= parseDecimal(ends[0] ?? "") && port <= parseDecimal(ends.at(-1) ?? "");
+  });
+}
+
+function matchesName(pattern: string, name: string | undefined): boolean {
+  return name !== undefined && (pattern.endsWith("+") ? name.startsWith(pattern.slice(0, -1)) : name === pattern);
+}
+
+function hasState(trial: Trial, states: readonly string[]): boolean {
+  if (states.includes(trial.state())) return true;
+  if (!trial.isTracked()) return false;
+  return (
+    (states.includes("dnat") && trial.packet.hasDestinationNat()) ||
+    (states.includes("snat") && trial.packet.hasSourceNat())
+  );
+}
+
+function hasMark(mark: number | undefined, wanted: MaskedValue): boolean | undefined {
+  return mark === undefined ? undefined : (mark & wanted.mask) >>> 0 === wanted.value;
+}
+
+function hasTcpFlags(trial: Trial, examined: string, wanted: string): boolean | undefined {
+  const mask = TCP_FLAGS.bitsOf(examined);
+  return mask === undefined ? undefined : (trial.tcpFlags() & mask) === TCP_FLAGS.bitsOf(wanted);
+}
+
+/** Undefined for an option that we do not know. */
+function conditionOf(option: Option): Condition | undefined {
+  const value = option.values[0] ?? "";
+  const listed = value.toLowerCase().split(",");
+  switch (option.name) {
+    case "-p": {
+      const protocol = PROTOCOLS.numberOf(value);
+      return protocol === undefined ? undefined : (trial) => trial.protocolNumber() === protocol;
+    }
+    case "-f":
+      return (_trial) => false;
+    case "--sport":
+    case "--sports":
+      return (trial) => listsPort(value, trial.packet.sourcePort);
+    case "--dport":
+    case "--dports":
+      return (trial) => listsPort(value, trial.packet.destinationPort);
+    case "--ports":
+      return (trial) => listsPort(value, trial.packet.sourcePort) || listsPort(value, trial.packet.destinationPort);
+    case "--tcp-flags":
+      return (trial) => hasTcpFlags(trial, value, option.values[1] ?? "");
+    case "--icmp-type":
+    case "--icmpv6-type":
+      return (trial) => ["any", `${trial.packet.icmpType}`, `${trial.packet.icmpType}/0`].includes(value);
+    case "--state":
+    case "--ctstate":
+      return (trial) => hasState(trial, listed);
+    case "--ctdir":
+      return (trial) => trial.isTracked() && trial.packet.isReply === (value === "REPLY");
+    case "--ctproto":
+      return (trial) => trial.isTracked() && trial.protocolNumber() === PROTOCOLS.numberOf(value);
+    case "--ctorigdstport":
+      return (trial) => trial.isTracked() && listsPort(value, trial.packet.original.destinationPort);
+    case "--mark": {
+      const wanted = maskedValueIn(value);
+      if (option.module === "mark") return (trial) => hasMark(trial.mark(), wanted);
+      return (trial) => (trial.isTracked() ? hasMark(trial.connectionMark(), wanted) : option.isNegated);
+    }
+    case "--src-type":
+      return (trial) => listed.includes(trial.addressType(trial.packet.source));
+    case "--dst-type":
+      return (trial) => listed.includes(trial.addressType(trial.packet.destination));
+    case "--pkt-type":
+      return (trial) =>
+        value === (trial.addressType(trial.packet.destination) === "multicast" ? "multicast" : "unicast");
+    case "--hl-eq":
+      return (trial) => (isNeighbourDiscovery(trial.packet) ? value === "255" : undefined);
+    case "--physdev-in":
+      return (trial) => matchesName(value, trial.scene.hop.incomingPort);
+    case "--physdev-out":
+      return (trial) => matchesName(value, trial.scene.hop.outgoingPort);
+    case "--physdev-is-in":
+      return (trial) => trial.scene.hop.incomingPort !== undefined;
+    case "--physdev-is-out":
+    case "--physdev-is-bridged":
+      return (trial) => trial.scene.hop.outgoingPort !== undefined;
+    default:
+      return undefined;
+  }
+}
+
+function addressFieldOf(option: string): Field | undefined {
+  if (option === "-s" || option === "--src-range") return "saddr";
+  if (option === "-d" || option === "--dst-range") return "daddr";
+  if (option === "--ctorigsrc") return "original saddr";
+  return option === "--ctorigdst" ? "original daddr" : undefined;
+}
+
+/** `text` is a prefix, an address, a range "first-last", or "address/mask". */
+function addAddressMatch(rule: FirewallRule, field: Field, text: string, isNegated: boolean): void {
+  const prefix = parsePrefix(text);
+  const ends = text.split(text.includes("/") ? "/" : "-");
+  const first = parseAddress(ends[0] ?? "");
+  const second = parseAddress(ends.at(-1) ?? "");
+  if (prefix !== undefined && prefix.address.family === rule.context.family)
+    rule.requirePrefix(field, prefix, isNegated);
+  else if (first === undefined || second === undefined) rule.requireUnknown();
+  else {
+    const load = new Load(field, "", first.bytes.length);
+    if (text.includes("/"))
+      rule.requireRange(load.withMask(second.bytes, Buffer.alloc(0)), first.bytes, first.bytes, isNegated);
+    else rule.requireRange(load, first.bytes, second.bytes, isNegated);
+  }
+}
+
+function addSetMatch(rule: FirewallRule, option: Option): void {
+  const lookup = rule.context.ipsets.lookup(option.values[0] ?? "", (option.values[1] ?? "").split(","), rule.context);
+  if (lookup === undefined) rule.requireUnknown();
+  else rule.require((trial) => lookup.has(trial), option.isNegated);
+}
+
+function addMatch(rule: FirewallRule, option: Option, all: readonly Option[]): void {
+  const { module, name, isNegated } = option;
+  const value = option.values[0] ?? "";
+  const addressField = addressFieldOf(name);
+  if (name === "-m") {
+    const has = (wanted: string): boolean => all.some((other) => other.name === wanted);
+    if (HEADER_MATCHES.includes(value) && rule.context.family === 6) rule.neverMatch();
+    else if (value === "rpfilter") {
+      const isStrict = !has("--loose");
+      rule.require((trial) => trial.hasReversePath(isStrict), has("--invert"));
+    } else if (
+      !["tcp", "udp", "sctp"].includes(value) &&
+      !all.some((other) => other.module === value && other.name !== "-m")
+    ) {
+      rule.requireUnknown();
+    }
+  } else if (PASSING_MATCHES.includes(module) || module === "rpfilter") return;
+  else if (addressField !== undefined) addAddressMatch(rule, addressField, value, isNegated);
+  else if (name === "-i" || name === "-o") {
+    const isWildcard = value.endsWith("+");
+    rule.requireInterface(name === "-i", isWildcard ? value.slice(0, -1) : value, isWildcard, isNegated);
+  } else if (name === "--match-set") addSetMatch(rule, option);
+  else {
+    const condition = conditionOf(option);
+    if (condition === undefined) rule.requireUnknown();
+    else rule.require(condition, isNegated);
+  }
+}
+
+/** `text` is "address", "address:port", "[address]:port" or ":port". Of a range of either, the first stands for all. */
+function addTranslation(rule: FirewallRule, isSource: boolean, text: string): void {
+  const hasPort = text.includes("]:") || text.split(":").length === 2;
+  const pieces = text.split(":");
+  const port = hasPort ? parseDecimal((pieces.pop() ?? "").split("-")[0] ?? "") : -1;
+  const written = pieces.join(":").split("[").join("").split("]").join("");
+  const address = parseAddress(written.split("-")[0] ?? "");
+  rule.perform((trial) => {
+    const unchanged = isSource ? trial.packet.source : trial.packet.destination;
+    trial.translate(isSource, text.startsWith(":") ? unchanged : address, port < 0 ? undefined : port);
+  });
+}
+
+function changedMark(mark: number | undefined, clear: number, flip: number | undefined): number | undefined {
+  return mark === undefined || flip === undefined ? undefined : (mark & ~clear) ^ flip;
+}
+
+/** MARK and CONNMARK. `valueOf` gives undefined for an option that is absent. */
+function addMarking(
+  rule: FirewallRule,
+  isOfConnection: boolean,
+  valueOf: (option: string) => string | undefined,
+): void {
+  const xmark = valueOf("--set-xmark");
+  const packetMask = numberIn(valueOf("--nfmask") ?? "0xffffffff");
+  const connectionMask = numberIn(valueOf("--ctmask") ?? "0xffffffff");
+  if (xmark !== undefined) {
+    const { value, mask } = maskedValueIn(xmark);
+    rule.setMark(isOfConnection, (trial) =>
+      changedMark(isOfConnection ? trial.connectionMark() : trial.mark(), mask, value),
+    );
+  } else if (valueOf("--save-mark") !== undefined) {
+    rule.setMark(true, (trial) =>
+      changedMark(trial.connectionMark(), connectionMask, changedMark(trial.mark(), ~packetMask, 0)),
+    );
+  } else if (valueOf("--restore-mark") !== undefined) {
+    rule.setMark(false, (trial) =>
+      trial.isTracked()
+        ? changedMark(trial.mark(), packetMask, changedMark(trial.connectionMark(), ~connectionMask, 0))
+        : trial.mark(),
+    );
+  } else rule.setMark(isOfConnection, (_trial) => undefined);
+}
+
+function addTarget(rule: FirewallRule, jump: Option, options: readonly Option[]): void {
+  const target = jump.values[0] ?? "";
+  const valueOf = (name: string): string | undefined =>
+    options.find((option) => option.name === name)?.values.join(" ");
+  if (jump.name === "-g") rule.decide("goto", target);
+  else if (target === "ACCEPT") rule.decide("accept", undefined);
+  else if (target === "DROP" || target === "REJECT") rule.decide("drop", undefined);
+  else if (target === "RETURN") rule.decide("return", undefined);
+  else if (target === "MARK" || target === "CONNMARK") addMarking(rule, target === "CONNMARK", valueOf);
+  else if (target === "MASQUERADE") rule.perform((trial) => trial.masquerade());
+  else if (target === "SNAT") addTranslation(rule, true, valueOf("--to-source") ?? "");
+  else if (target === "DNAT") addTranslation(rule, false, valueOf("--to-destination") ?? "");
+  else if (target === "NOTRACK" || (target === "CT" && valueOf("--notrack") !== undefined)) rule.stopTracking();
+  // Any other extension reads as a jump to a chain that does not exist, which cannot be judged.
+  else if (target !== "CT" && !HARMLESS_TARGETS.includes(` ${target} `)) rule.decide("jump", target);
+}
+
+/** `text` is a whole rule without "-A <chain>", or one match or target of it. */
+export function addIptablesWords(rule: FirewallRule, text: string): void {
+  const options = optionsIn(iptablesWords(text));
+  const jumpAt = options.findIndex((option) => option.name === "-j" || option.name === "-g");
+  const matches = jumpAt < 0 ? options : options.slice(0, jumpAt);
+  for (const option of matches) addMatch(rule, option, matches);
+  const jump = jumpAt < 0 ? undefined : options.at(jumpAt);
+  if (jump !== undefined) addTarget(rule, jump, options.slice(jumpAt + 1));
+}

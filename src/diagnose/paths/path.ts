@@ -1,0 +1,82 @@
+// A path is a connection between two ends, one of which is a pod of this node.
+import { Address, type Family } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import type { WantedPort } from "../../node/snapshot/host-ports.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import type { Peer } from "../../node/snapshot/overlay.ts";
+import type { Pod } from "../../node/snapshot/pods.ts";
+import type { Fault } from "./fault.ts";
+
+export type PathKind = "gateway" | "node" | "neighbour" | "to-peer" | "from-peer" | "outside" | "host-port";
+
+export type Verdict = "open" | "cut" | "unknown";
+
+export interface End {
+  readonly kind: "pod" | "host" | "peer" | "outside";
+  readonly address: Address;
+  /** The link by which the host should reach it. Undefined for the host, and wherever any uplink will do. */
+  readonly linkName: string | undefined;
+  /** Undefined also for the pod that a node without pods would start next. */
+  readonly pod: Pod | undefined;
+  readonly peer: Peer | undefined;
+}
+
+export interface Path {
+  readonly kind: PathKind;
+  /** The node's subnet that the pod is in. */
+  readonly subnet: Prefix;
+  /** The end that opens the connection. */
+  readonly from: End;
+  readonly to: End;
+  /** Of a path that is addressed to a port of the node, which leads on to the pod. */
+  readonly hostPort: WantedPort | undefined;
+}
+
+export interface Outcome {
+  readonly verdict: Verdict;
+  /** Undefined if the path is not cut, or is cut on purpose. */
+  readonly fault: Fault | undefined;
+  /** The firewall rule that could not be judged. */
+  readonly unjudged: string | undefined;
+}
+
+export const OPEN: Outcome = { verdict: "open", fault: undefined, unjudged: undefined };
+export const UNKNOWN: Outcome = { verdict: "unknown", fault: undefined, unjudged: undefined };
+
+export function cutBy(fault: Fault | undefined): Outcome {
+  return { verdict: "cut", fault, unjudged: undefined };
+}
+
+export function podEnd(snapshot: NetworkSnapshot, pod: Pod | undefined, address: Address): End {
+  // ptp gives each pod a route of its own.
+  const linkName = snapshot.network.usesBridge() ? snapshot.gatewayLinkName() : (pod?.port.link.name ?? "veth0");
+  return { kind: "pod", address, linkName, pod, peer: undefined };
+}
+
+export function hostEnd(address: Address): End {
+  return { kind: "host", address, linkName: undefined, pod: undefined, peer: undefined };
+}
+
+export function outsideEnd(address: Address): End {
+  return { kind: "outside", address, linkName: undefined, pod: undefined, peer: undefined };
+}
+
+/** The peer's first pod. In the whole network, the last address will do if the first is this node's. */
+export function peerEnd(peer: Peer, own: Prefix): End {
+  const first = peer.subnet.address.next().next();
+  const address = own.contains(first) ? peer.subnet.last().previous() : first;
+  return { kind: "peer", address, linkName: peer.tunnel?.link.name, pod: undefined, peer };
+}
+
+export function podsOn(path: Path): Pod[] {
+  const pods: Pod[] = [];
+  for (const { pod } of [path.from, path.to]) {
+    if (pod !== undefined) pods.push(pod);
+  }
+  return pods;
+}
+
+/** No packet is sent. The address is one for documentation, so that only a default route leads there. */
+export function internetAddress(family: Family): Address {
+  return new Address(Buffer.from(family === 4 ? "cb007101" : "20010db8ffff00000000000000000001", "hex"));
+}

@@ -1,0 +1,215 @@
+// Which paths are traced: each pod's own, and those between one sound pod and every peer.
+import type { Address, Family } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import type { Firewall } from "../firewall/firewall.ts";
+import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
+import type { Peer } from "../../node/snapshot/overlay.ts";
+import {
+  type End,
+  hostEnd,
+  internetAddress,
+  OPEN,
+  type Outcome,
+  outsideEnd,
+  type Path,
+  type PathKind,
+  peerEnd,
+  podEnd,
+} from "./path.ts";
+import { Tracer } from "./tracer.ts";
+
+export interface TracedPath {
+  readonly path: Path;
+  readonly outcome: Outcome;
+}
+
+/** What became of the two paths of a peer. */
+interface BothWays {
+  readonly to: Outcome;
+  readonly from: Outcome;
+}
+
+/** Some other host on the network of an uplink. */
+function lanAddress(snapshot: NetworkSnapshot, family: Family): Address | undefined {
+  const addresses = snapshot.uplinks().flatMap((link) => snapshot.host.addressesOn(link));
+  const own = addresses.find((prefix) => prefix.address.family === family && prefix.hostBits() > 1);
+  if (own === undefined) return undefined;
+  const first = own.first().next();
+  return first.equals(own.address) ? first.next() : first;
+}
+
+/** The paths of one of the node's subnets. */
+class Survey {
+  readonly traced: TracedPath[] = [];
+  readonly #snapshot: NetworkSnapshot;
+  readonly #tracer: Tracer;
+  readonly #firewall: Firewall | undefined;
+  readonly #subnet: Prefix;
+  readonly #openPeers: Set<string>;
+  /** By what the firewall can tell of a peer. */
+  readonly #judged = new Map<string, BothWays>();
+
+  constructor(
+    snapshot: NetworkSnapshot,
+    tracer: Tracer,
+    firewall: Firewall | undefined,
+    subnet: Prefix,
+    openPeers: Set<string>,
+  ) {
+    this.#snapshot = snapshot;
+    this.#tracer = tracer;
+    this.#firewall = firewall;
+    this.#subnet = subnet;
+    this.#openPeers = openPeers;
+  }
+
+  #path(kind: PathKind, from: End, to: End): Path {
+    return { kind, subnet: this.#subnet, from, to, hostPort: undefined };
+  }
+
+  #trace(kind: PathKind, from: End, to: End): Outcome {
+    const path = this.#path(kind, from, to);
+    const outcome = this.#tracer.trace(path, this.#firewall);
+    this.traced.push({ path, outcome });
+    return outcome;
+  }
+
+  /** On a node without pods, the two that would come next. */
+  #podEnds(): End[] {
+    const snapshot = this.#snapshot;
+    const subnet = this.#subnet;
+    const ends: End[] = [];
+    for (const pod of snapshot.pods) {
+      const own = pod.addresses.find((address) => address.network().text === subnet.text);
+      if (own !== undefined) ends.push(podEnd(snapshot, pod, own.address));
+    }
+    if (snapshot.pods.length > 0) return ends;
+    const first = snapshot.gatewayOf(subnet).address.next();
+    return [podEnd(snapshot, undefined, first), podEnd(snapshot, undefined, first.next())];
+  }
+
+  /** Where the plugin masquerades, a peer's pods come from the address of its tunnel. */
+  #asSender(end: End): End {
+    const { kind, linkName, pod, peer } = end;
+    const masquerades = this.#snapshot.network.delegate.root.peek("ipMasq").isTrue();
+    if (!masquerades || peer === undefined || peer.tunnel?.backend !== "vxlan") return end;
+    return { kind, address: peer.subnet.address, linkName, pod, peer };
+  }
+
+  #classOf(peer: Peer, end: End): string {
+    const firewall = this.#firewall;
+    if (firewall === undefined) return "";
+    const node = peer.nodeAddress;
+    return `${peer.route?.linkIndex ?? 0} ${firewall.classOf(end.address)} ${firewall.classOf(this.#asSender(end).address)} ${node === undefined ? "" : firewall.classOf(node)}`;
+  }
+
+  /** Routes are asked for every peer. The firewall is asked once for all the peers that none of its rules tells apart. */
+  #tracePeer(pod: End, peer: Peer): BothWays {
+    const end = peerEnd(peer, this.#subnet);
+    const outward = this.#path("to-peer", pod, end);
+    const isKnownOpen = this.#openPeers.has(peer.subnet.text);
+    const judged = isKnownOpen ? { to: OPEN, from: OPEN } : this.#judged.get(this.#classOf(peer, end));
+    if (judged !== undefined && (isKnownOpen || this.#tracer.trace(outward, undefined).verdict === "open")) {
+      this.traced.push({ path: outward, outcome: judged.to });
+      this.traced.push({ path: this.#path("from-peer", this.#asSender(end), pod), outcome: judged.from });
+      return judged;
+    }
+    const both = this.#traceBothWays(pod, end);
+    const holdsForOthers = (outcome: Outcome): boolean => (outcome.fault?.area ?? "firewall") === "firewall";
+    if (holdsForOthers(both.to) && holdsForOthers(both.from)) this.#judged.set(this.#classOf(peer, end), both);
+    return both;
+  }
+
+  #traceBothWays(pod: End, peer: End): BothWays {
+    return { to: this.#trace("to-peer", pod, peer), from: this.#trace("from-peer", this.#asSender(peer), pod) };
+  }
+
+  /** Every pod to the first peer, and the first pod that got there to every other. */
+  #tracePeers(pods: readonly End[]): void {
+    const subnet = this.#subnet;
+    const peers = this.#snapshot.peersIn(subnet.address.family);
+    const first = peers.at(0);
+    if (first === undefined) return;
+    let best: End | undefined;
+    let bestRank = -1;
+    for (const pod of pods) {
+      const { to, from } = this.#traceBothWays(pod, peerEnd(first, subnet));
+      const rank =
+        (to.verdict === "open" ? 1 : 0) + (from.verdict === "open" ? 1 : 0) + (to.fault?.pod === undefined ? 1 : 0);
+      if (rank <= bestRank) continue;
+      best = pod;
+      bestRank = rank;
+    }
+    const chosen = best;
+    if (chosen === undefined) return;
+    for (const peer of peers.slice(1)) {
+      const { to, from } = this.#tracePeer(chosen, peer);
+      if (this.#firewall !== undefined && to.verdict === "open" && from.verdict === "open")
+        this.#openPeers.add(peer.subnet.text);
+    }
+  }
+
+  /** No client can come to a port on a loopback address, or on one that the host does not have just now. */
+  #traceHostPorts(client: Address): void {
+    const snapshot = this.#snapshot;
+    const subnet = this.#subnet;
+    for (const hostPort of snapshot.hostPorts.wanted) {
+      const { target, hostIP } = hostPort.forward;
+      const isPublic =
+        hostIP === undefined ||
+        snapshot.host.addresses.some((own) => own.isGlobal && own.prefix.address.equals(hostIP));
+      if (!subnet.contains(target) || !isPublic) continue;
+      const path: Path = {
+        kind: "host-port",
+        subnet,
+        from: outsideEnd(client),
+        to: podEnd(snapshot, hostPort.pod, target),
+        hostPort,
+      };
+      this.traced.push({ path, outcome: this.#tracer.trace(path, this.#firewall) });
+    }
+  }
+
+  /** Without a default route, the node's own network is all the outside that there is. */
+  #outsideAddresses(): Address[] {
+    const family = this.#subnet.address.family;
+    if (this.#snapshot.uplinks().length === 0) return [];
+    const lan = this.#snapshot.host.hasDefaultRoute(family) ? undefined : lanAddress(this.#snapshot, family);
+    return lan === undefined ? [internetAddress(family)] : [internetAddress(family), lan];
+  }
+
+  run(): void {
+    const snapshot = this.#snapshot;
+    const ends = this.#podEnds();
+    const pods = snapshot.pods.length === 0 ? ends.slice(0, 1) : ends;
+    const isRouted = snapshot.network.isRoutedByHost();
+    const leadsOut = isRouted && snapshot.isPrimary;
+    const gateway = hostEnd(snapshot.gatewayOf(this.#subnet).address);
+    const node = leadsOut ? snapshot.nodeAddress(gateway.address.family) : undefined;
+    const outside: Address[] = leadsOut ? this.#outsideAddresses() : [];
+    pods.forEach((pod, position) => {
+      // Until there is a pod, there need be no gateway.
+      if (isRouted && pod.pod !== undefined) this.#trace("gateway", pod, gateway);
+      if (node !== undefined) this.#trace("node", pod, hostEnd(node));
+      if (ends.length > 1) this.#trace("neighbour", pod, ends[(position + 1) % ends.length] ?? pod);
+      for (const address of outside) this.#trace("outside", pod, outsideEnd(address));
+    });
+    if (leadsOut) this.#tracePeers(pods);
+    const client = outside.at(-1);
+    if (client !== undefined && node !== undefined && this.#firewall !== undefined) this.#traceHostPorts(client);
+  }
+}
+
+/** `openPeers` holds the subnets that an earlier look has found open both ways, and gains those that this one does. */
+export function tracePaths(
+  snapshot: NetworkSnapshot,
+  firewall: Firewall | undefined,
+  openPeers: Set<string>,
+): TracedPath[] {
+  const tracer = new Tracer(snapshot);
+  return snapshot.subnets.flatMap((subnet) => {
+    const survey = new Survey(snapshot, tracer, firewall, subnet, openPeers);
+    survey.run();
+    return survey.traced;
+  });
+}

@@ -1,0 +1,18 @@
+// A route, as configs and results give it.
+import type { Address } from "./address.ts";
+import type { Prefix } from "./prefix.ts";
+
+/** A route in a config or a result. Zero means unset, except for `table` and `scope`, where it is reported. */
+export interface Route {
+  readonly dst: Prefix;
+  readonly gw: Address | undefined;
+  readonly mtu: number;
+  readonly advmss: number;
+  readonly priority: number;
+  readonly table: number | undefined;
+  readonly scope: number | undefined;
+}
+
+export function plainRoute(dst: Prefix, gw: Address | undefined): Route {
+  return { dst, gw, mtu: 0, advmss: 0, priority: 0, table: undefined, scope: undefined };
+}

@@ -1,0 +1,63 @@
+// What doctor finds, and what install and uninstall warn of.
+import { reasonOf } from "../wording.ts";
+
+export const NOT_CHECKED = "not-checked";
+
+/** A problem stops pods from starting, gives them the wrong network, or cuts a path of running pods. */
+export type Severity = "problem" | "warning";
+
+export interface Finding {
+  readonly severity: Severity;
+  /** Stable, for scripts. docs/tool.md lists them. */
+  readonly id: string;
+  readonly summary: string;
+  readonly evidence: string;
+  readonly fix: string;
+  /** `flannelette repair` mends it. */
+  readonly isRepairable: boolean;
+}
+
+export class Findings {
+  readonly list: Finding[] = [];
+
+  add(finding: Finding): void {
+    // Two networks on one host may run into the same thing.
+    if (
+      !this.list.some(
+        (known) => known.id === finding.id && known.summary === finding.summary && known.evidence === finding.evidence,
+      )
+    ) {
+      this.list.push(finding);
+    }
+  }
+
+  problem(id: string, summary: string, evidence: string, fix: string): void {
+    this.add({ severity: "problem", id, summary, evidence, fix, isRepairable: false });
+  }
+
+  warning(id: string, summary: string, evidence: string, fix: string): void {
+    this.add({ severity: "warning", id, summary, evidence, fix, isRepairable: false });
+  }
+
+  notChecked(subject: string, reason: string): void {
+    const fix = "remove that cause; most checks need root, in the node's own network namespace";
+    this.warning(NOT_CHECKED, `${subject} could not be checked`, reason, fix);
+  }
+
+  /** A check that cannot look says so, and does not hide what the others find. */
+  attempt(subject: string, check: () => void): void {
+    try {
+      check();
+    } catch (error) {
+      this.notChecked(subject, reasonOf(error));
+    }
+  }
+
+  has(id: string): boolean {
+    return this.list.some((finding) => finding.id === id);
+  }
+
+  of(severity: Severity): Finding[] {
+    return this.list.filter((finding) => finding.severity === severity);
+  }
+}

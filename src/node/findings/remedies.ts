@@ -1,0 +1,64 @@
+// The fixes that several findings share. A fix is printed as its command, then its note as a shell comment.
+import { isIdentifier } from "../../cni/attachment.ts";
+import { hostName } from "../../sys/namespace.ts";
+import { type Directories, toolCommand } from "../spec/directories.ts";
+import { describePod, type Pod } from "../snapshot/pods.ts";
+import { distinct, shellWord, someOf } from "../wording.ts";
+
+export interface Remedy {
+  /** Runs as printed. Undefined where a person has to decide. */
+  readonly command: string | undefined;
+  readonly note: string | undefined;
+  readonly isRepair: boolean;
+}
+
+export function byCommand(command: string, note: string | undefined): Remedy {
+  return { command, note, isRepair: false };
+}
+
+export function byAdvice(note: string): Remedy {
+  return { command: undefined, note, isRepair: false };
+}
+
+export function byRepair(directories: Directories): Remedy {
+  return { command: toolCommand(directories, "repair"), note: undefined, isRepair: true };
+}
+
+export function byRestartingFlanneld(): Remedy {
+  const node = shellWord(hostName().toLowerCase());
+  return byCommand(
+    `kubectl -n kube-flannel delete pod -l app=flannel --field-selector spec.nodeName=${node}`,
+    "to restart flanneld on this node; under k3s or systemd, restart that service instead",
+  );
+}
+
+export function byRecreating(pod: Pod): Remedy {
+  const parts = (pod.name ?? "").split("/");
+  const namespace = parts[0] ?? "";
+  const name = parts.slice(1).join("/");
+  // Runtimes other than Kubernetes's name no namespace. A name that begins with a dash would be an option.
+  if (!isIdentifier(namespace) || !isIdentifier(name)) return byAdvice(`delete and recreate ${describePod(pod)}`);
+  return byCommand(`kubectl -n ${namespace} delete pod ${name}`, "to recreate the pod with a new network");
+}
+
+/** As sysctl(8) spells it, where a dot in an interface's name becomes a slash. */
+export function sysctlName(path: string): string {
+  const parts = path.split("/").map((part) => part.split(".").join("/"));
+  return `net.${parts.join(".")}`;
+}
+
+export function bySysctl(path: string, value: string): Remedy {
+  return byCommand(`sysctl -w ${shellWord(sysctlName(path))}=${value}`, "and put the same in a file in /etc/sysctl.d");
+}
+
+/** More would bury the report. What is left shows at the next run. */
+const COMMAND_LIMIT = 20;
+
+export function fixText(remedies: readonly Remedy[]): string {
+  const commands = distinct(remedies.map((remedy) => remedy.command ?? "")).filter((command) => command !== "");
+  const notes = distinct(remedies.map((remedy) => remedy.note ?? "")).filter((note) => note !== "");
+  if (commands.length > COMMAND_LIMIT)
+    notes.unshift(`run doctor again for the other ${commands.length - COMMAND_LIMIT}`);
+  const parts = [commands.slice(0, COMMAND_LIMIT).join("; "), someOf(notes)];
+  return parts.filter((part) => part !== "").join("  # ");
+}

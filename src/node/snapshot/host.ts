@@ -1,0 +1,135 @@
+// One look at the host's links, addresses, routes and neighbours, which every check then shares. It changes nothing.
+import { VethInventory } from "../../attachments/veths/inventory.ts";
+import type { Address, Family } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import { Nftables } from "../../netlink/nftables/connection.ts";
+import {
+  RT_TABLE_LOCAL,
+  RT_TABLE_MAIN,
+  RTN_BLACKHOLE,
+  RTN_PROHIBIT,
+  RTN_THROW,
+  RTN_UNICAST,
+  RTN_UNREACHABLE,
+} from "../../netlink/route/abi.ts";
+import { type LinkAddress, listAllAddresses } from "../../netlink/route/address.ts";
+import type { Link } from "../../netlink/route/link.ts";
+import { listNeighbours, type Neighbour } from "../../netlink/route/neighbour.ts";
+import { type RouteAnswer, routeTo } from "../../netlink/route/route-lookup.ts";
+import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
+import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
+import { HostTables } from "../../rules/writer/host-tables.ts";
+import { readSysctl } from "../../sys/sysctl.ts";
+import { shellWord } from "../wording.ts";
+
+function routeTypeName(type: number): string | undefined {
+  if (type === RTN_BLACKHOLE) return "blackhole";
+  if (type === RTN_UNREACHABLE) return "unreachable";
+  if (type === RTN_THROW) return "throw";
+  return type === RTN_PROHIBIT ? "prohibit" : undefined;
+}
+
+export class HostSnapshot {
+  /** Stays open, for route look-ups. */
+  readonly socket: Netlink;
+  readonly nft = new Nftables();
+  readonly tables = new HostTables(this.nft);
+  readonly inventory: VethInventory;
+  readonly addresses: readonly LinkAddress[];
+  /** Of every table but the local one. */
+  readonly routes: readonly KernelRoute[];
+  readonly neighbours: readonly Neighbour[];
+  readonly #linksByIndex = new Map<number, Link>();
+  readonly #linksByName = new Map<string, Link>();
+  readonly #neighboursByPlace = new Map<string, Neighbour>();
+  readonly #ownAddresses = new Set<string>();
+  readonly #addressesByLink = new Map<number, Prefix[]>();
+  readonly #sysctls = new Map<string, string>();
+
+  constructor() {
+    const socket = openNetlink(NETLINK_ROUTE);
+    this.socket = socket;
+    this.inventory = new VethInventory(socket, 0);
+    this.addresses = listAllAddresses(socket);
+    this.routes = listAllRoutes(socket).filter((route) => route.table !== RT_TABLE_LOCAL);
+    this.neighbours = [...listNeighbours(socket, 4), ...listNeighbours(socket, 6)];
+    for (const link of this.inventory.links) {
+      this.#linksByIndex.set(link.index, link);
+      this.#linksByName.set(link.name, link);
+    }
+    for (const entry of this.neighbours) this.#neighboursByPlace.set(`${entry.address.text}%${entry.linkIndex}`, entry);
+    for (const { prefix, linkIndex, isGlobal } of this.addresses) {
+      this.#ownAddresses.add(prefix.address.text);
+      if (isGlobal) this.#addressesByLink.set(linkIndex, [...(this.#addressesByLink.get(linkIndex) ?? []), prefix]);
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.nft.close();
+    this.socket.close();
+  }
+
+  linkAt(index: number): Link | undefined {
+    return this.#linksByIndex.get(index);
+  }
+
+  linkNamed(name: string): Link | undefined {
+    return this.#linksByName.get(name);
+  }
+
+  /** Apart from link-local ones. */
+  addressesOn(link: Link): Prefix[] {
+    return this.#addressesByLink.get(link.index) ?? [];
+  }
+
+  /** What masquerade picks: an address of the link, or failing that any of the host's. */
+  sourceAddressOn(linkName: string | undefined, family: Family): Address | undefined {
+    const index = this.linkNamed(linkName ?? "")?.index ?? 0;
+    const own = (this.#addressesByLink.get(index) ?? []).find((prefix) => prefix.address.family === family);
+    if (own !== undefined) return own.address;
+    return this.addresses.find((entry) => entry.isGlobal && entry.prefix.address.family === family)?.prefix.address;
+  }
+
+  hasAddress(address: Address): boolean {
+    return this.#ownAddresses.has(address.text);
+  }
+
+  neighbour(link: Link, address: Address): Neighbour | undefined {
+    return this.#neighboursByPlace.get(`${address.text}%${link.index}`);
+  }
+
+  mainRoutes(): KernelRoute[] {
+    return this.routes.filter((route) => route.table === RT_TABLE_MAIN);
+  }
+
+  /** A VPN makes its default route of two halves. */
+  hasDefaultRoute(family: Family): boolean {
+    return this.routes.some(
+      ({ dst, type }) => dst.length <= 1 && dst.address.family === family && type === RTN_UNICAST,
+    );
+  }
+
+  /** For a packet of the host's own. */
+  routeTo(destination: Address): RouteAnswer {
+    return routeTo(this.socket, destination);
+  }
+
+  /** As `ip route` spells it, so that it can follow `ip route del`. */
+  routeText(route: KernelRoute): string {
+    const { dst, gateway, table, type, metric } = route;
+    const link = type === RTN_UNICAST ? this.linkAt(route.linkIndex) : undefined;
+    const words = [routeTypeName(type) ?? "", dst.text];
+    if (gateway !== undefined) words.push(`via ${gateway.text}`);
+    if (link !== undefined) words.push(`dev ${shellWord(link.name)}`);
+    if (table !== RT_TABLE_MAIN) words.push(`table ${table}`);
+    if (metric !== 0) words.push(`metric ${metric}`);
+    return words.join(" ").trim();
+  }
+
+  /** Read once, on first use. */
+  sysctl(path: string): string | undefined {
+    const value = this.#sysctls.get(path) ?? readSysctl(path);
+    if (value !== undefined) this.#sysctls.set(path, value);
+    return value;
+  }
+}

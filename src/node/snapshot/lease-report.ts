@@ -1,0 +1,99 @@
+// A network's leases and their states, read without the lock or the index, so that looking changes nothing.
+import type { VethInventory } from "../../attachments/veths/inventory.ts";
+import type { RangeSet } from "../../config/range.ts";
+import type { LeaseState } from "../../ipam/liveness.ts";
+import { type Lease, type LeaseFiles, leaseFilesOf } from "../../ipam/store/lease-files.ts";
+import { type AttachmentRecord, readRecord } from "../../ipam/store/records.ts";
+import { readConfDir } from "../spec/conf-dir.ts";
+import { type Directories, toolCommand } from "../spec/directories.ts";
+import { type Network, networkOf, ownConfigs } from "../spec/network.ts";
+import { RuntimeCache } from "../spec/runtime-cache.ts";
+
+export interface LeaseReport {
+  readonly lease: Lease;
+  /** "namespace/name", or "" for a pod that has no name. */
+  readonly pod: string;
+  /** The host's end, or "". */
+  readonly veth: string;
+  readonly state: LeaseState;
+  /** Why the state is unknown. */
+  readonly doubt: string | undefined;
+}
+
+interface Snapshot {
+  readonly lease: Lease;
+  readonly identity: string;
+  readonly record: AttachmentRecord | undefined;
+}
+
+function snapshots(files: LeaseFiles): Snapshot[] {
+  const leases = files.readAll().sort((a, b) => a.address.compare(b.address));
+  return leases.map((lease) => ({
+    lease,
+    identity: files.identity(lease.address),
+    record: readRecord(files, lease.owner),
+  }));
+}
+
+function vethsByAddress(inventory: VethInventory): Map<string, string> {
+  const names = new Map<string, string>();
+  for (const { link, alias, addresses } of inventory.ports) {
+    for (const { address } of [...(alias?.addresses ?? []), ...addresses]) names.set(address.text, link.name);
+  }
+  return names;
+}
+
+/** In the order of their addresses. */
+export function reportLeases(network: Network): LeaseReport[] {
+  if (!network.hasLeases()) return [];
+  const files = leaseFilesOf(network.delegate);
+  // Files before the kernel: a pod gets its veth before its lease, so one that is being added is not taken for dead.
+  const before = snapshots(files);
+  using host = network.openHostNetwork();
+  const inventory = host.inventory();
+  const judge = host.judge(files, inventory.addressesInUse(host.bridge));
+  const veths = vethsByAddress(inventory);
+
+  const cache = new RuntimeCache();
+
+  const reports: LeaseReport[] = [];
+  for (const { lease, identity, record } of before) {
+    const { state, doubt } = judge.verdictOn(lease);
+    if (identity === "" || files.identity(lease.address) !== identity) continue; // a DEL has come in between
+    const veth = veths.get(lease.address.text) ?? inventory.vethOf(lease.owner, 0)?.link.name ?? "";
+    reports.push({ lease, pod: (record?.pod ?? "") || (cache.of(lease.owner)?.pod ?? ""), veth, state, doubt });
+  }
+  return reports;
+}
+
+export interface Usage {
+  readonly set: RangeSet;
+  readonly capacity: number;
+  readonly used: number;
+  readonly dead: number;
+  readonly unknown: number;
+}
+
+export function usageOf(network: Network, leases: readonly LeaseReport[]): Usage[] {
+  if (!network.hasLeases()) return [];
+  return network.sets.map((set): Usage => {
+    const inside = leases.filter((entry) => set.contains(entry.lease.address));
+    const count = (state: LeaseState): number => inside.filter((entry) => entry.state === state).length;
+    return { set, capacity: set.capacity(), used: inside.length, dead: count("dead"), unknown: count("unknown") };
+  });
+}
+
+/** For `leases` and `gc`, which have nothing to say without a config. */
+export function requireNetworks(directories: Directories): Network[] {
+  const advice = `\`${toolCommand(directories, "doctor")}\` tells more`;
+  const files = ownConfigs(readConfDir(directories.conf));
+  if (files.length === 0) throw new Error(`there is no flannel config in ${directories.conf}; ${advice}`);
+  const networks: Network[] = [];
+  for (const file of files) {
+    const network = networkOf(file, undefined);
+    if (network !== undefined) networks.push(network);
+  }
+  if (networks.length > 0) return networks;
+  const broken = files.map((file) => `${file.path}: ${file.failure || "it describes no usable network"}`);
+  throw new Error(`${broken.join("; ")}; ${advice}`);
+}

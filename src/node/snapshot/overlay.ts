@@ -1,0 +1,205 @@
+// What flanneld has told the kernel about other nodes. subnet.env does not name the backend, so devices and routes do.
+import type { Address, Family } from "../../ip/address.ts";
+import { Prefix } from "../../ip/prefix.ts";
+import { RTN_UNICAST } from "../../netlink/route/abi.ts";
+import type { Link } from "../../netlink/route/link.ts";
+import { type FdbEntry, listFdb, type Neighbour } from "../../netlink/route/neighbour.ts";
+import type { KernelRoute } from "../../netlink/route/route.ts";
+import { readTunnelSettings, type TunnelSettings } from "../../netlink/route/tunnel.ts";
+import { readWireguard, type WireguardRoute } from "../../netlink/wireguard.ts";
+import type { HostSnapshot } from "./host.ts";
+import type { Network } from "../spec/network.ts";
+
+export type Backend = "vxlan" | "host-gw" | "wireguard" | "ipip" | "udp";
+
+export interface Tunnel {
+  readonly backend: Backend;
+  readonly link: Link;
+  /** Of the pods whose packets it carries. */
+  readonly family: Family;
+  readonly settings: TunnelSettings;
+  readonly fdb: readonly FdbEntry[];
+  /** One route leads all packets into a WireGuard device, which has the list of nodes. */
+  readonly wireguardRoutes: readonly WireguardRoute[];
+}
+
+/** Another node, in one family. */
+export interface Peer {
+  /** Its pods' subnet. Where one route serves all nodes, as the UDP backend's does, it is the whole pod network. */
+  readonly subnet: Prefix;
+  readonly isWholeNetwork: boolean;
+  /** Undefined for host-gw. */
+  readonly tunnel: Tunnel | undefined;
+  /** Undefined if only a neighbour entry is left of the peer. */
+  readonly route: KernelRoute | undefined;
+  /** VXLAN's second and third step, after the route. */
+  readonly mac: string | undefined;
+  readonly fdbEntry: FdbEntry | undefined;
+  /** Where its packets are sent: the tunnel's far end, or host-gw's next hop. */
+  readonly nodeAddress: Address | undefined;
+}
+
+export interface Overlay {
+  readonly tunnels: readonly Tunnel[];
+  readonly peers: readonly Peer[];
+}
+
+export function backendOf(peer: Peer): Backend {
+  return peer.tunnel?.backend ?? "host-gw";
+}
+
+function backendOfDevice(link: Link): Backend | undefined {
+  if (!link.name.startsWith("flannel")) return undefined;
+  if (link.kind === "vxlan") return "vxlan";
+  if (link.kind === "wireguard") return "wireguard";
+  if (link.kind === "ipip") return "ipip";
+  return link.kind === "tun" ? "udp" : undefined;
+}
+
+function readTunnels(host: HostSnapshot): Tunnel[] {
+  const tunnels: Tunnel[] = [];
+  for (const link of host.inventory.links) {
+    const backend = backendOfDevice(link);
+    if (backend === undefined) continue;
+    const fdb: FdbEntry[] = backend === "vxlan" ? listFdb(host.socket, link.index) : [];
+    const family: Family = link.name.includes("-v6") ? 6 : 4;
+    if (backend === "wireguard") {
+      const { port, routes } = readWireguard(link.index);
+      const settings: TunnelSettings = { local: undefined, uplinkIndex: 0, vni: undefined, port };
+      tunnels.push({ backend, link, family, settings, fdb, wireguardRoutes: routes });
+    } else {
+      tunnels.push({
+        backend,
+        link,
+        family,
+        settings: readTunnelSettings(host.socket, link),
+        fdb,
+        wireguardRoutes: [],
+      });
+    }
+  }
+  return tunnels;
+}
+
+/** Finds the peers of one of the node's subnets. */
+class PeerSearch {
+  readonly #host: HostSnapshot;
+  readonly #tunnels: readonly Tunnel[];
+  readonly #own: Prefix;
+  readonly #networks: readonly Prefix[];
+  readonly #fdb = new Map<string, FdbEntry>();
+  readonly #peers = new Map<string, Peer>();
+
+  constructor(host: HostSnapshot, tunnels: readonly Tunnel[], own: Prefix, networks: readonly Prefix[]) {
+    this.#host = host;
+    this.#tunnels = tunnels;
+    this.#own = own;
+    this.#networks = networks;
+    for (const { link, fdb } of tunnels) {
+      for (const entry of fdb) this.#fdb.set(`${entry.mac}%${link.index}`, entry);
+    }
+  }
+
+  #tunnelAt(index: number): Tunnel | undefined {
+    return this.#tunnels.find((tunnel) => tunnel.link.index === index);
+  }
+
+  #peer(subnet: Prefix, tunnel: Tunnel | undefined, route: KernelRoute | undefined): Peer {
+    const isWholeNetwork = this.#networks.some((network) => network.text === subnet.text);
+    if (tunnel === undefined || tunnel.backend !== "vxlan") {
+      return {
+        subnet,
+        isWholeNetwork,
+        tunnel,
+        route,
+        mac: undefined,
+        fdbEntry: undefined,
+        nodeAddress: route?.gateway,
+      };
+    }
+    const entry = this.#host.neighbour(tunnel.link, route?.gateway ?? subnet.address);
+    const mac = entry?.mac;
+    const fdbEntry = mac === undefined ? undefined : this.#fdb.get(`${mac}%${tunnel.link.index}`);
+    return { subnet, isWholeNetwork, tunnel, route, mac, fdbEntry, nodeAddress: fdbEntry?.destination };
+  }
+
+  #addRouted(route: KernelRoute): void {
+    const tunnel = this.#tunnelAt(route.linkIndex);
+    // A route straight onto a link is a LAN's. A blackhole alone does not show that there is a node behind it.
+    const leadsToNode = route.gateway !== undefined;
+    const isPeer =
+      tunnel === undefined ? leadsToNode && route.dst.length === this.#own.length : route.dst.hostBits() > 0;
+    if (!isPeer || route.dst.overlaps(this.#own)) return;
+    if (tunnel !== undefined || !this.#peers.has(route.dst.text)) {
+      this.#peers.set(route.dst.text, this.#peer(route.dst, tunnel, route));
+    }
+  }
+
+  /** flanneld removes a peer's neighbour entry with its route, so an entry alone shows that the route was lost. */
+  #addUnrouted(entry: Neighbour): void {
+    const tunnel = this.#tunnelAt(entry.linkIndex);
+    if (tunnel === undefined || !entry.isPermanent || entry.address.family !== this.#own.address.family) return;
+    const subnet = new Prefix(entry.address, this.#own.length);
+    const routed = this.#peers.get(subnet.text);
+    if (routed?.tunnel !== undefined || subnet.hasHostBits() || subnet.overlaps(this.#own)) return;
+    if (!this.#networks.some((network) => network.covers(subnet))) return;
+    const peer = this.#peer(subnet, tunnel, undefined);
+    // After a change of backend, a route straight to the same node has replaced the one into the tunnel.
+    const direct = routed?.nodeAddress;
+    if (direct === undefined || direct.text !== peer.nodeAddress?.text) this.#peers.set(subnet.text, peer);
+  }
+
+  #addWireguardPeers(tunnel: Tunnel, routes: readonly KernelRoute[]): void {
+    const inward = routes.filter((route) => route.linkIndex === tunnel.link.index);
+    for (const { subnet, endpoint } of tunnel.wireguardRoutes) {
+      if (subnet.overlaps(this.#own) || !this.#networks.some((network) => network.covers(subnet))) continue;
+      const route = inward.find((candidate) => candidate.dst.covers(subnet));
+      // After a change of backend, the peer has a route that passes this device by.
+      if (this.#peers.get(subnet.text)?.route?.type === RTN_UNICAST) continue;
+      this.#peers.set(subnet.text, {
+        subnet,
+        isWholeNetwork: false,
+        tunnel,
+        route,
+        mac: undefined,
+        fdbEntry: undefined,
+        nodeAddress: endpoint,
+      });
+    }
+  }
+
+  run(): Peer[] {
+    const routes = this.#host
+      .mainRoutes()
+      .filter((route) => this.#networks.some((network) => network.covers(route.dst)));
+    for (const route of routes) this.#addRouted(route);
+    for (const entry of this.#host.neighbours) this.#addUnrouted(entry);
+    for (const tunnel of this.#tunnels) this.#addWireguardPeers(tunnel, routes);
+    const peers: Peer[] = [];
+    for (const peer of this.#peers.values()) peers.push(peer);
+    if (peers.length > 0) return peers;
+    return routes
+      .filter((route) => route.gateway !== undefined || this.#tunnelAt(route.linkIndex) !== undefined)
+      .map((route) => this.#peer(route.dst, this.#tunnelAt(route.linkIndex), route))
+      .filter((peer) => peer.isWholeNetwork && peer.tunnel?.backend !== "wireguard");
+  }
+}
+
+/** A plain bridge has no overlay, and neither has a flannel network without a usable subnet.env. */
+export function readOverlay(host: HostSnapshot, network: Network): Overlay {
+  const env = network.env;
+  if (env === undefined) return { tunnels: [], peers: [] };
+  const tunnels = readTunnels(host).filter((tunnel) => env.subnets.some((own) => own.address.family === tunnel.family));
+  const peers = env.subnets.flatMap((own) => {
+    const networks = env.networks.filter((whole) => whole.address.family === own.address.family);
+    return new PeerSearch(host, tunnels, own, networks).run();
+  });
+  return { tunnels, peers };
+}
+
+/** As findings name it: `the node 172.30.0.2 (10.244.2.0/24)`. */
+export function describePeer(peer: Peer): string {
+  const address = peer.nodeAddress;
+  if (peer.isWholeNetwork) return `the other nodes (${peer.subnet.text})`;
+  return address === undefined ? `the node of ${peer.subnet.text}` : `the node ${address.text} (${peer.subnet.text})`;
+}

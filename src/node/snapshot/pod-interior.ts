@@ -1,0 +1,76 @@
+// Looking inside pods' network namespaces, one at a time, so that a full node needs no more descriptors than an empty one.
+import { NamespaceFinder } from "../../attachments/veths/namespace-finder.ts";
+import { type Address, FAMILIES } from "../../ip/address.ts";
+import { type LinkAddress, listAddresses } from "../../netlink/route/address.ts";
+import { type Link, linkByIndex, NO_NAMESPACE } from "../../netlink/route/link.ts";
+import { listNeighbours, type Neighbour } from "../../netlink/route/neighbour.ts";
+import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
+import { type KernelRoute, listRoutes } from "../../netlink/route/route.ts";
+import type { Netlink } from "../../netlink/socket.ts";
+import type { Pod } from "./pods.ts";
+
+/** A pod's end of its veth, and what surrounds it. */
+export interface Interior {
+  readonly link: Link;
+  readonly addresses: readonly LinkAddress[];
+  readonly routes: readonly KernelRoute[];
+  readonly neighbours: readonly Neighbour[];
+}
+
+function readInterior(socket: Netlink, index: number): Interior | undefined {
+  const link = linkByIndex(socket, index);
+  // A pod that runs a virtual machine bridges its interface to the guest, which has the addresses and routes.
+  if (link === undefined || link.master !== 0) return undefined;
+  return {
+    link,
+    addresses: listAddresses(socket, index),
+    routes: listRoutes(socket).filter((route) => route.linkIndex === index),
+    neighbours: FAMILIES.flatMap((family) => listNeighbours(socket, family)).filter(
+      (entry) => entry.linkIndex === index,
+    ),
+  };
+}
+
+export class PodVisitor {
+  readonly #namespaces: NamespaceFinder;
+  readonly #interiors = new Map<number, Interior>();
+  #socket: Netlink | undefined;
+  /** The port of the pod that the socket is in. */
+  #visited = 0;
+
+  constructor(host: Netlink) {
+    this.#namespaces = new NamespaceFinder(host);
+  }
+
+  close(): void {
+    this.#socket?.close();
+    this.#socket = undefined;
+  }
+
+  #socketIn(pod: Pod): Netlink | undefined {
+    const port = pod.port.link;
+    if (port.index !== this.#visited) {
+      this.close();
+      this.#visited = port.index;
+      this.#socket = this.#namespaces.routeSocketIn(port.peerNamespace ?? NO_NAMESPACE);
+    }
+    return this.#socket;
+  }
+
+  /** Undefined where we cannot look. */
+  interiorOf(pod: Pod): Interior | undefined {
+    const known = this.#interiors.get(pod.port.link.index);
+    if (known !== undefined) return known;
+    const socket = this.#socketIn(pod);
+    const interior = socket === undefined ? undefined : readInterior(socket, pod.port.link.peerIndex);
+    if (interior !== undefined) this.#interiors.set(pod.port.link.index, interior);
+    return interior;
+  }
+
+  /** The route that the pod's own kernel tables give to a packet of the pod's. */
+  routeFrom(pod: Pod, source: Address, destination: Address): RouteAnswer | undefined {
+    const socket = this.#socketIn(pod);
+    if (socket === undefined) return undefined;
+    return lookUpRoute(socket, { source, destination, incomingIndex: 0, boundIndex: 0, mark: 0 });
+  }
+}

@@ -1,0 +1,84 @@
+// The pods of a network: each veth that leads to one, with what the alias, the leases and the runtime's cache say of it.
+import type { HostVeth } from "../../attachments/veths/inventory.ts";
+import type { Attachment } from "../../cni/attachment.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import { type Lease, leaseFilesOf } from "../../ipam/store/lease-files.ts";
+import { readRecord } from "../../ipam/store/records.ts";
+import type { Network } from "../spec/network.ts";
+import type { CachedAttachment, RuntimeCache } from "../spec/runtime-cache.ts";
+import type { HostSnapshot } from "./host.ts";
+
+export interface Pod {
+  /** The host's end of its veth, and the addresses that the far end has now. */
+  readonly port: HostVeth;
+  readonly owner: Attachment | undefined;
+  /** "namespace/name" */
+  readonly name: string | undefined;
+  /** Those that it was given. It may have lost them since. */
+  readonly addresses: readonly Prefix[];
+  readonly cached: CachedAttachment | undefined;
+}
+
+/** By as much of its id as crictl shows. */
+export function describeContainer(id: string): string {
+  return `container ${id.slice(0, 13)}`;
+}
+
+/** The most telling name that is known. */
+export function podName(pod: Pod): string {
+  const owner = pod.owner;
+  return pod.name ?? (owner === undefined ? pod.port.link.name : describeContainer(owner.containerId));
+}
+
+/** As findings name it: `shop/web-0 (10.244.1.2)`. */
+export function describePod(pod: Pod): string {
+  const address = pod.addresses.at(0);
+  return address === undefined ? podName(pod) : `${podName(pod)} (${address.address.text})`;
+}
+
+function cachedAddresses(cached: CachedAttachment): Prefix[] {
+  const { interfaces, ips } = cached.result;
+  const position = interfaces.findIndex((link) => link.sandbox !== "" && link.name === cached.owner.ifName);
+  return ips.filter((ip) => ip.interfaceIndex === position).map((ip) => ip.address);
+}
+
+/** Undefined for a veth that leads to no pod of this network, or to one whose ADD has not labelled it yet. */
+function podBehind(port: HostVeth, network: Network, isOnBridge: boolean, cache: RuntimeCache): Pod | undefined {
+  const files = network.hasLeases() ? leaseFilesOf(network.delegate) : undefined;
+  const alias = port.alias;
+  const labelled = alias?.owner;
+  if (labelled === undefined ? port.isOurs && alias === undefined : labelled.network !== network.conf.name)
+    return undefined;
+
+  const cachedByLink = cache.behind(port.link);
+  const isOwn = (prefix: Prefix): boolean => network.subnets().some((subnet) => subnet.contains(prefix.address));
+  const leaseOf = (prefix: Prefix): Lease | undefined => files?.read(prefix.address);
+  // A pod may add addresses of its own, such as a Service's.
+  let addresses = port.addresses.filter((prefix) => isOwn(prefix) || leaseOf(prefix) !== undefined);
+  if (alias !== undefined && alias.listsAddresses) addresses = [...alias.addresses];
+  else if (cachedByLink !== undefined) addresses = cachedAddresses(cachedByLink);
+
+  const first = addresses.at(0);
+  const holder = labelled ?? (first === undefined ? undefined : leaseOf(first)?.owner);
+  const isKnown = holder !== undefined && holder.containerId !== "";
+  if (!isKnown && !addresses.some((prefix) => isOwn(prefix)) && !(isOnBridge && addresses.length > 0)) return undefined;
+  const owner = isKnown ? holder : cachedByLink?.owner;
+  const cached = owner === undefined ? undefined : cache.of(owner);
+  const recorded = files === undefined || owner === undefined ? "" : (readRecord(files, owner)?.pod ?? "");
+  return { port, owner, name: recorded === "" ? cached?.pod : recorded, addresses, cached };
+}
+
+/** In the order in which they were added. A pod counts wherever its veth is attached, since it may have been moved. */
+export function readPods(host: HostSnapshot, network: Network, cache: RuntimeCache): Pod[] {
+  const bridgeIndex = host.linkNamed(network.bridge())?.index ?? -1;
+  const pods: Pod[] = [];
+  for (const port of host.inventory.ports) {
+    if (port.link.kind !== "veth" || port.link.peerNamespace === undefined) continue;
+    const isOnBridge = port.link.master === bridgeIndex;
+    // Canal's veths lead to addresses of flannel's subnet too, under names of their own.
+    if (!isOnBridge && !port.isOurs && !port.link.name.startsWith("veth")) continue;
+    const pod = podBehind(port, network, isOnBridge, cache);
+    if (pod !== undefined) pods.push(pod);
+  }
+  return pods.sort((a, b) => a.port.link.index - b.port.link.index);
+}

@@ -1,0 +1,154 @@
+// One network of the node, as the plugin would see it on the next ADD.
+import { type BridgeRole, delegateRole, standaloneRole } from "../../attachments/bridge/role.ts";
+import { HostNetwork } from "../../attachments/host-network.ts";
+import { SavedConfigs } from "../../attachments/saved-configs/saved-configs.ts";
+import { asNetConf, type NetConf } from "../../cni/call.ts";
+import type { Field } from "../../cni/config-field.ts";
+import { CniError } from "../../cni/errors.ts";
+import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../../cni/plugin-names.ts";
+import { type BridgeConfig, bridgeNameOf, parseBridgeConfig } from "../../config/bridge.ts";
+import {
+  dataDirOf,
+  DEFAULT_SUBNET_FILE,
+  delegateType,
+  renderDelegate,
+  renderForCleanup,
+} from "../../config/flannel.ts";
+import { setsIfValid } from "../../config/host-local.ts";
+import type { RangeSet } from "../../config/range.ts";
+import { loadSubnetEnv, type SubnetEnv } from "../../config/subnet-env.ts";
+import type { Prefix } from "../../ip/prefix.ts";
+import { jsonString } from "../../json/value.ts";
+import { type ConfigFile, typeOf, withDelegates } from "./conf-dir.ts";
+
+/** Undefined if the step refuses its input. Saying why is left to doctor's checks. */
+function unlessRefused<T>(step: () => T): T | undefined {
+  try {
+    return step();
+  } catch (error) {
+    if (error instanceof CniError) return undefined;
+    throw error;
+  }
+}
+
+/** What the runtime hands the plugin: its entry, under the list's name and version. */
+export function pluginConf(file: ConfigFile, entry: Field): NetConf {
+  if (!file.isList()) return asNetConf(entry.value);
+  const version = jsonString(file.version());
+  return asNetConf(entry.value.with("name", jsonString(file.networkName())).with("cniVersion", version));
+}
+
+export function subnetFileOf(entry: Field): string {
+  return entry.peek("subnetFile").stringOr(DEFAULT_SUBNET_FILE);
+}
+
+/** The entry that attaches pods, if it is of a type that our binary can be. */
+export function attachingEntry(file: ConfigFile): Field | undefined {
+  return file.entryOfType(FLANNEL) ?? file.entryOfType(BUILT_IN_DELEGATE);
+}
+
+export class Network {
+  readonly file: ConfigFile;
+  readonly entry: Field;
+  readonly conf: NetConf;
+  readonly isFlannel: boolean;
+  /** Undefined without a usable subnet.env, and for a plain bridge. */
+  readonly env: SubnetEnv | undefined;
+  /** The config of the plugin that does the work. Without `env`, flannel's has no ranges. */
+  readonly delegate: NetConf;
+  readonly sets: readonly RangeSet[];
+  readonly #delegateType: string;
+  readonly #bridge: string;
+
+  constructor(file: ConfigFile, entry: Field, conf: NetConf, env: SubnetEnv | undefined) {
+    const isFlannel = typeOf(entry) === FLANNEL;
+    const rendered = env === undefined ? undefined : unlessRefused(() => renderDelegate(conf, env));
+    const delegate = isFlannel ? (rendered ?? renderForCleanup(conf)) : conf;
+    this.file = file;
+    this.entry = entry;
+    this.conf = conf;
+    this.isFlannel = isFlannel;
+    this.env = env;
+    this.delegate = delegate;
+    this.sets = setsIfValid(delegate);
+    this.#delegateType = isFlannel ? delegateType(delegate) : BUILT_IN_DELEGATE;
+    this.#bridge = bridgeNameOf(delegate);
+  }
+
+  delegateType(): string {
+    return this.#delegateType;
+  }
+
+  ipamType(): string {
+    return typeOf(this.delegate.root.peek("ipam"));
+  }
+
+  usesBridge(): boolean {
+    return this.delegateType() === BUILT_IN_DELEGATE;
+  }
+
+  /** Whether pods' packets pass the host's routing and firewall, and no other plugin sees to those. */
+  isRoutedByHost(): boolean {
+    if (!this.usesBridge()) return this.delegateType() === "ptp";
+    return ["isGateway", "isDefaultGateway"].some((name) => this.delegate.root.peek(name).isTrue());
+  }
+
+  hasLeases(): boolean {
+    return this.ipamType() === BUILT_IN_IPAM;
+  }
+
+  bridge(): string {
+    return this.#bridge;
+  }
+
+  /** Where the operator writes one of bridge's options. */
+  optionPath(name: string): string {
+    return (this.isFlannel ? this.entry.peek("delegate") : this.entry).peek(name).path;
+  }
+
+  /** The file in which the operator writes the plugin's options. */
+  entryPath(): string {
+    return this.file.fileWith(typeOf(this.entry)).path;
+  }
+
+  /** Undefined for another delegate, and for options that the plugin refuses. */
+  bridgeConfig(): BridgeConfig | undefined {
+    return this.usesBridge()
+      ? unlessRefused(() => parseBridgeConfig(this.delegate, this.role().optionsPath))
+      : undefined;
+  }
+
+  subnets(): Prefix[] {
+    const env = this.env;
+    if (env !== undefined) return [...env.subnets];
+    return this.sets.flatMap((set) => set.ranges.map((range) => range.subnet));
+  }
+
+  role(): BridgeRole {
+    return this.isFlannel ? delegateRole(new SavedConfigs(dataDirOf(this.conf), undefined)) : standaloneRole();
+  }
+
+  openHostNetwork(): HostNetwork {
+    return new HostNetwork(this.delegate, this.role().savedConfigs);
+  }
+}
+
+/** `plannedEnv` stands in for a subnet.env that is not written yet. */
+export function networkOf(file: ConfigFile, plannedEnv: SubnetEnv | undefined): Network | undefined {
+  const entry = attachingEntry(file);
+  if (entry === undefined) return undefined;
+  const isFlannel = typeOf(entry) === FLANNEL;
+  const env = isFlannel ? (plannedEnv ?? unlessRefused(() => loadSubnetEnv(subnetFileOf(entry)))) : undefined;
+  return unlessRefused(() => new Network(file, entry, pluginConf(file, entry), env));
+}
+
+/**
+ * The files that describe our networks: the first flannel config of each network name. Only a node without any has a
+ * plain bridge in their place, since on the others that is a leftover, or podman's.
+ */
+export function ownConfigs(files: readonly ConfigFile[]): ConfigFile[] {
+  const flannel = withDelegates(files).filter((file) => file.isFlannel());
+  if (flannel.length === 0) return files.slice(0, 1).filter((file) => attachingEntry(file) !== undefined);
+  const name = (file: ConfigFile): string => file.networkName();
+  return flannel.filter((file, position) => flannel.findIndex((other) => name(other) === name(file)) === position);
+}

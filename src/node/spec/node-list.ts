@@ -1,0 +1,134 @@
+// The cluster's Node objects, from the output of `kubectl get nodes -o json`.
+import { quoted } from "../../cni/messages.ts";
+import { type Address, type Family, parseAddress } from "../../ip/address.ts";
+import { parseMac } from "../../ip/mac.ts";
+import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
+import { JsonSyntaxError, parseObjectIfWhole, parseSelected } from "../../json/parse.ts";
+import { type Json, JSON_NULL } from "../../json/value.ts";
+import { SystemError } from "../../sys/errno.ts";
+import { openFile } from "../../sys/file.ts";
+import { readStdin, readStream } from "../../sys/process.ts";
+import { UsageError } from "./directories.ts";
+
+/** A Node takes 10 to 20 kB, most of it the names of its images. */
+const SIZE_LIMIT = 256 * 1024 * 1024;
+const PATIENCE_MS = 120000;
+
+const READ_KEYS: readonly string[] = [
+  ...["kind", "items", "metadata", "name", "annotations"],
+  ...["spec", "podCIDR", "podCIDRs", "status", "addresses", "type", "address"],
+];
+const ANNOTATION = "flannel.alpha.coreos.com/";
+
+/** What a node's flanneld has told the others, in one family. */
+export interface Announcement {
+  readonly address: Address | undefined;
+  /** Of its VXLAN device. */
+  readonly mac: string | undefined;
+}
+
+function at(value: Json, key: string): Json {
+  return value.member(key) ?? JSON_NULL;
+}
+
+function textAt(value: Json, key: string): string | undefined {
+  const member = at(value, key);
+  return member.kind === "string" && member.text !== "" ? member.text : undefined;
+}
+
+function refusal(problem: string): UsageError {
+  return new UsageError(`--nodes ${problem}: give it the output of \`kubectl get nodes -o json\``);
+}
+
+function podCidrsOf(name: string, spec: Json): Prefix[] {
+  const listed = at(spec, "podCIDRs").items.map((item) => item.text);
+  const single = textAt(spec, "podCIDR");
+  if (listed.length === 0 && single !== undefined) listed.push(single);
+  return listed.map((text) => {
+    const prefix = parsePrefix(text);
+    if (prefix === undefined) throw refusal(`has the podCIDR ${quoted(text)} for ${quoted(name)}, which is no CIDR`);
+    return prefix.network();
+  });
+}
+
+export class KubernetesNode {
+  readonly name: string;
+  readonly podCidrs: readonly Prefix[];
+  /** flanneld's, such as "vxlan". Undefined until flanneld has run on that node. */
+  readonly backend: string | undefined;
+  /** In lower case: its name, and what its kubelet reports. */
+  readonly hostNames: string[] = [];
+  /** Those that its kubelet reports, and those that its flanneld announced. */
+  readonly addresses: Address[] = [];
+  readonly #annotations: Json;
+
+  constructor(name: string, item: Json) {
+    const annotations = at(at(item, "metadata"), "annotations");
+    this.name = name;
+    this.podCidrs = podCidrsOf(name, at(item, "spec"));
+    this.backend = textAt(annotations, `${ANNOTATION}backend-type`);
+    this.#annotations = annotations;
+    const announced = ["public-ip", "public-ipv6"].map((key) => textAt(annotations, ANNOTATION + key) ?? "");
+    const reported = at(at(item, "status"), "addresses").items.map((entry) => textAt(entry, "address") ?? "");
+    this.hostNames.push(name.toLowerCase());
+    for (const text of [...announced, ...reported]) {
+      const address = parseAddress(text);
+      if (address !== undefined) this.addresses.push(address);
+      else if (text !== "") this.hostNames.push(text.toLowerCase());
+    }
+  }
+
+  podCidrIn(family: Family): Prefix | undefined {
+    return this.podCidrs.find((cidr) => cidr.address.family === family);
+  }
+
+  announcement(family: Family): Announcement {
+    const annotation = (key: string): string => textAt(this.#annotations, ANNOTATION + key) ?? "";
+    const data = parseObjectIfWhole(Buffer.from(annotation(family === 4 ? "backend-data" : "backend-v6-data")));
+    return {
+      address: parseAddress(annotation(family === 4 ? "public-ip" : "public-ipv6")),
+      mac: parseMac(textAt(data ?? JSON_NULL, "VtepMAC") ?? ""),
+    };
+  }
+}
+
+/** The file may be a pipe, as with a shell's `<(kubectl …)`. */
+function readInput(path: string): Buffer {
+  try {
+    if (path === "-") return readStdin(SIZE_LIMIT, PATIENCE_MS);
+    using file = openFile(path, "read");
+    return readStream(file.fd, path, SIZE_LIMIT, PATIENCE_MS);
+  } catch (error) {
+    if (error instanceof SystemError) throw refusal(`cannot be read (${error.message})`);
+    throw error;
+  }
+}
+
+function parseList(bytes: Buffer): Json {
+  if (bytes.length === 0) throw refusal("is empty, as when kubectl has failed");
+  try {
+    return parseSelected(bytes, (key) => READ_KEYS.includes(key) || key.startsWith(ANNOTATION));
+  } catch (error) {
+    if (!(error instanceof JsonSyntaxError)) throw error;
+    const cause = bytes.includes(0) ? "it has NUL bytes, as a file saved as UTF-16 does" : error.message;
+    throw refusal(`is not JSON (${cause})`);
+  }
+}
+
+/** `path` is a file, or "-" for stdin. */
+export function readNodeList(path: string): KubernetesNode[] {
+  const list = parseList(readInput(path));
+  if (textAt(list, "kind") === "Node") throw refusal("holds one Node, and not the list of all");
+  const items = at(list, "items");
+  if (items.kind !== "list" || items.items.length === 0) throw refusal('has no Node under "items"');
+  const nodes: KubernetesNode[] = [];
+  for (const item of items.items) {
+    // The API server's own NodeList leaves the kind out of its items.
+    const kind = textAt(item, "kind") ?? "Node";
+    const name = textAt(at(item, "metadata"), "name");
+    if (kind !== "Node") throw refusal(`has a ${quoted(kind)} at items[${nodes.length}], and not a Node`);
+    if (name === undefined) throw refusal(`has no items[${nodes.length}].metadata.name`);
+    nodes.push(new KubernetesNode(name, item));
+  }
+  return nodes;
+}
