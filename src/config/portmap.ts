@@ -10,7 +10,7 @@ import { foldRuns, type PortMapping } from "./port-mapping.ts";
 
 /** How many mappings a pod may have, where a run of consecutive ports counts as one. It bounds a call's memory. */
 const RUN_LIMIT = 20000;
-const DEFAULT_MARK_BIT = 13;
+export const DEFAULT_MARK_BIT = 13;
 
 export const PORTMAP_OPTIONS = "snat masqAll markMasqBit externalSetMarkChain conditionsV4 conditionsV6 backend";
 

@@ -247,20 +247,19 @@ export class Payload {
   }
 }
 
-/**
- * Where `needle` stands at a multiple of four bytes, as every attribute and every payload does, or -1. It is ten times as
- * quick as `indexOf`.
- */
-export function indexOfAligned(data: Buffer, needle: Buffer): number {
-  const length = needle.length;
-  /* eslint-disable scriptc/no-byte-index -- Both loops stay within both lengths. */
-  for (let offset = 0; offset + length <= data.length; offset += 4) {
-    let matched = 0;
-    while (matched < length && data[offset + matched] === needle[matched]) matched++;
-    if (matched === length) return offset;
-  }
-  /* eslint-enable scriptc/no-byte-index */
-  return -1;
+/** Returns the length in the header of the attribute at `offset`, or 0 if `data` ends before that header does. */
+export function attributeLengthAt(data: Buffer, offset: number): number {
+  // eslint-disable-next-line scriptc/no-byte-index -- A long chain has thousands of attributes. The index is tested here.
+  return offset >= 0 && offset + NLA_HDRLEN <= data.length ? (data[offset] ?? 0) | ((data[offset + 1] ?? 0) << 8) : 0;
+}
+
+/** Whether `data` has the bytes of `needle` at `offset`. It allocates nothing, unlike `subarray` and `equals`. */
+export function hasBytesAt(data: Buffer, offset: number, needle: Buffer): boolean {
+  if (offset < 0 || offset + needle.length > data.length) return false;
+  let matched = 0;
+  // eslint-disable-next-line scriptc/no-byte-index -- The line above keeps both indexes in range.
+  while (matched < needle.length && data[offset + matched] === needle[matched]) matched++;
+  return matched === needle.length;
 }
 
 export function textBeforeNul(bytes: Buffer): string {

@@ -1,6 +1,7 @@
 // The constants of nftables that we use, under the kernel's names. A test compares them with its headers.
 
 // linux/netfilter.h
+export const NFPROTO_UNSPEC = 0;
 export const NFPROTO_INET = 1;
 export const NFPROTO_IPV4 = 2;
 export const NFPROTO_BRIDGE = 7;

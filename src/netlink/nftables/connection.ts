@@ -190,7 +190,7 @@ export class Nftables {
     }
   }
 
-  /** `family` is an NFPROTO_ number. */
+  /** Lists the tables of a family, which is an NFPROTO_ number, or those of all families for NFPROTO_UNSPEC. */
   tables(family: number): StoredTable[] {
     return this.#list("list nftables' tables", listAll(NFT_MSG_GETTABLE, family), true).map((body) =>
       decodeTable(body),

@@ -1,5 +1,5 @@
 // What nftables says about its tables, chains, rules and sets, whichever program made them.
-import { align, indexOfAligned, NLA_HDRLEN, Payload, textBeforeNul } from "../codec.ts";
+import { align, attributeLengthAt, hasBytesAt, NLA_HDRLEN, Payload, textBeforeNul } from "../codec.ts";
 import {
   NF_ACCEPT,
   NF_DROP,
@@ -104,6 +104,8 @@ export interface Hook {
 }
 
 export interface StoredTable {
+  /** An NFPROTO_ number. */
+  readonly family: number;
   readonly name: string;
   /** In hexadecimal. A table that is deleted and made again has another. */
   readonly handle: string;
@@ -320,6 +322,9 @@ function stringAttribute(type: number, text: string): Buffer {
   return attribute;
 }
 
+/** In a match, the name follows the headers of the list's element and of its data, and the attribute that says "match". */
+const MATCH_NAME_OFFSET = 20;
+
 /** Decodes each part when it is asked for: most callers want little of most rules, and a chain may have 10,000. */
 export class Rule {
   readonly #body: Buffer;
@@ -332,24 +337,46 @@ export class Rule {
     return new Payload(this.#body, NFGENMSG_SIZE);
   }
 
-  /** Whether the rule jumps to this chain, which must not be its own. It is much quicker than decoding the rule. */
-  jumpsTo(chain: string): boolean {
-    return indexOfAligned(this.#body, stringAttribute(NFTA_VERDICT_CHAIN, chain)) >= 0;
+  /** Returns the offset of the attribute that lists the rule's expressions, or the body's length if there is none. */
+  #expressionsOffset(): number {
+    const body = this.#body;
+    let offset = NFGENMSG_SIZE;
+    for (let length = attributeLengthAt(body, offset); length > 0; length = attributeLengthAt(body, offset)) {
+      if (body.readUInt8(offset + 2) === NFTA_RULE_EXPRESSIONS) return offset;
+      offset += align(length);
+    }
+    return body.length;
   }
 
-  /**
-   * The struct of the rule's iptables match of this name, found without decoding the other expressions. A set may have the
-   * same name, so the revision and the struct must follow it as they do in a match.
-   */
+  /** Whether the rule jumps to this chain. A verdict is a rule's last expression and ends with the chain, so nothing is decoded. */
+  jumpsTo(chain: string): boolean {
+    const attribute = stringAttribute(NFTA_VERDICT_CHAIN, chain);
+    const start = this.#expressionsOffset();
+    return hasBytesAt(this.#body, start + attributeLengthAt(this.#body, start) - align(attribute.length), attribute);
+  }
+
+  /** Returns the struct of the rule's iptables match of this name, without decoding the other expressions. */
   matchInfo(name: string): Buffer | undefined {
     const body = this.#body;
     const attribute = stringAttribute(NFTA_MATCH_NAME, name);
-    const start = indexOfAligned(body, attribute);
-    const info = start + align(attribute.length) + NLA_HDRLEN + 4;
-    if (start < 0 || info + NLA_HDRLEN > body.length) return undefined;
-    const end = info + body.readUInt16LE(info);
-    const isMatch = body.readUInt16LE(info + 2) === NFTA_MATCH_INFO && end <= body.length;
-    return isMatch ? body.subarray(info + NLA_HDRLEN, end) : undefined;
+    const start = this.#expressionsOffset();
+    const end = start + attributeLengthAt(body, start);
+    let offset = start + NLA_HDRLEN;
+    for (
+      let length = attributeLengthAt(body, offset);
+      length > 0 && offset < end;
+      length = attributeLengthAt(body, offset)
+    ) {
+      // The kernel sends a match's name, revision and struct in this order. A set may have the same name, but has no struct.
+      if (hasBytesAt(body, offset + MATCH_NAME_OFFSET, attribute)) {
+        const info = offset + MATCH_NAME_OFFSET + align(attribute.length) + NLA_HDRLEN + 4;
+        const size = attributeLengthAt(body, info);
+        if (size > 0 && info + size <= body.length && body.readUInt16LE(info + 2) === NFTA_MATCH_INFO)
+          return body.subarray(info + NLA_HDRLEN, info + size);
+      }
+      offset += align(length);
+    }
+    return undefined;
   }
 
   chain(): string {
@@ -386,7 +413,7 @@ export function decodeTable(body: Buffer): StoredTable {
   const attributes = new Payload(body, NFGENMSG_SIZE);
   const isDormant = (attributes.u32be(NFTA_TABLE_FLAGS, 0) & NFT_TABLE_F_DORMANT) !== 0;
   const handle = attributes.bytes(NFTA_TABLE_HANDLE).toString("hex");
-  return { name: attributes.string(NFTA_TABLE_NAME), handle, isDormant };
+  return { family: body.readUInt8(0), name: attributes.string(NFTA_TABLE_NAME), handle, isDormant };
 }
 
 function hookOf(chain: Payload): Hook | undefined {

@@ -60,11 +60,16 @@ function fillChain(edit: TableEdit, rules: readonly IptablesRule[], family: Fami
   for (const rule of rules) edit.append(rule);
 }
 
-/** A jump counts whatever it matches, since an administrator may have narrowed it on purpose. */
+/** Whether the table has a shared rule. A jump counts whatever it matches, since an administrator may have narrowed it. */
+function hasSharedRule(table: RuleTable, rule: IptablesRule): boolean {
+  const present = table.rules(rule.chain);
+  if (rule.target.startsWith("CNI-")) return present.some((stored) => stored.jumpsTo(rule.target));
+  if (rule.wantsSeal && present.some((stored) => stored.isSealed())) return true;
+  return present.some((stored) => stored.decode().effect() === rule.effect());
+}
+
 function missingSharedRules(table: RuleTable, options: PortOptions): IptablesRule[] {
-  return sharedRules(options).filter((rule) =>
-    rule.target.startsWith("CNI-") ? table.jumps(rule.chain, rule.target).length === 0 : !table.hasRule(rule),
-  );
+  return sharedRules(options).filter((rule) => !hasSharedRule(table, rule));
 }
 
 function planSharedRules(edit: TableEdit, table: RuleTable, options: PortOptions): void {

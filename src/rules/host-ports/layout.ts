@@ -11,6 +11,7 @@
 //
 // Jumps are appended, so of two pods that ask for one port the older has it, and the newer gets it when the older goes.
 import type { PortOptions } from "../../config/firewall-options.ts";
+import { DEFAULT_MARK_BIT } from "../../config/portmap.ts";
 import { Address, addressSize, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { IPPROTO_SCTP, IPPROTO_TCP, IPPROTO_UDP, PORT_MAX } from "../../ip/protocol.ts";
@@ -47,6 +48,9 @@ export function sharedRules(options: PortOptions): IptablesRule[] {
     mark.setsMarkBits = (1 << options.markBit) >>> 0;
     const masquerade = new IptablesRule(MASQUERADE_CHAIN, "MASQUERADE");
     masquerade.markBits = mark.setsMarkBits;
+    // Only the rules for the usual bit are sealed, so a seal tells a later ADD what they say without decoding them.
+    mark.wantsSeal = options.markBit === DEFAULT_MARK_BIT;
+    masquerade.wantsSeal = mark.wantsSeal;
     const jump = new IptablesRule("POSTROUTING", MASQUERADE_CHAIN);
     jump.comment = "CNI portfwd requiring masquerade";
     rules.push(mark, masquerade, jump);

@@ -2,13 +2,14 @@
 // compared with the live pods. It is one file for each host namespace, with two lines: the format and the boot, and then the
 // fingerprint that the rules had at that comparison. Without a ledger of this version, the comparison is simply made again.
 import { FAMILIES } from "../../ip/address.ts";
+import { NFPROTO_UNSPEC } from "../../netlink/nftables/abi.ts";
 import { nftFamily } from "../../netlink/nftables/expressions.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { overwrite, readTextIfPresent } from "../../sys/files.ts";
 import { bootId, ownNamespaceInode } from "../../sys/namespace.ts";
 import { TABLE_NAME } from "../own-table.ts";
 import type { HostTables } from "../writer/host-tables.ts";
-import { DISPATCH_CHAIN, MASQUERADE_CHAIN } from "./layout.ts";
+import { DISPATCH_CHAIN } from "./layout.ts";
 import { OLD_DISPATCH_CHAIN } from "./old-maps.ts";
 import { UPSTREAM_TABLE } from "./published.ts";
 import { HOST_PORT_DIRECTORY } from "./records.ts";
@@ -51,20 +52,21 @@ export function writeLedger(fingerprint: string): void {
 }
 
 /**
- * The handles of each table that holds host ports, and of two of its shared rules. The kernel never hands out a table's
+ * The handles of each table that holds host ports, and of its jumps from PREROUTING. The kernel never hands out a table's
  * handle twice, nor a rule's within a table. So the text changes when someone flushes the table or loads a saved copy.
  */
 export function fingerprintRules(host: HostTables, hasLegacyPorts: boolean): string {
   let text = "";
+  const tables = host.nft.tables(NFPROTO_UNSPEC);
   for (const family of FAMILIES) {
-    for (const { name, handle } of host.nft.tables(nftFamily(family))) {
+    for (const { name, handle } of tables.filter((table) => table.family === nftFamily(family))) {
       if (name === UPSTREAM_TABLE) text += ` ${family}:${handle}`;
       if (name !== "nat" && name !== TABLE_NAME) continue;
       const table = host.open(name === "nat" ? "iptables-nft" : "nftables", family, "nat");
       const entries = table.jumps("PREROUTING", DISPATCH_CHAIN);
       const hasOldMaps = name === TABLE_NAME && table.hasChain(OLD_DISPATCH_CHAIN);
       if (entries.length === 0 && !hasOldMaps) continue;
-      const rules = [...entries, ...table.rules(MASQUERADE_CHAIN)].map((rule) => rule.identity());
+      const rules = entries.map((rule) => rule.identity());
       text += ` ${family}:${handle}:${rules.join(",")}${hasOldMaps ? ":old" : ""}`;
     }
   }

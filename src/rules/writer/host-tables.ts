@@ -6,7 +6,7 @@ import { ipTable } from "../../netlink/nftables/table.ts";
 import { TABLE_NAME } from "../own-table.ts";
 import { LegacyTable } from "./legacy-table.ts";
 import { NetlinkTable } from "./netlink-table.ts";
-import { findIptablesProgram, findOnPath, hasLegacyTable, variantOf } from "./programs.ts";
+import { findIptablesProgram, findOnPath, hasLegacyTable, variantByName, variantOf } from "./programs.ts";
 import type { Backend, RuleTable } from "./rule-table.ts";
 
 /** The chains by which kubelet and kube-proxy show which variant of iptables they use. All are in the mangle table. */
@@ -62,8 +62,11 @@ export class HostTables {
 
   /** Decides as the node's other programs did. Returns "nftables" for a host that has no iptables and no rules of it. */
   #detect(): Backend {
-    if (this.#hasKubernetesChains("iptables-nft")) return "iptables-nft";
     const program = findOnPath("iptables");
+    // On most hosts nothing speaks for iptables-legacy, which spares the questions to nftables.
+    const isNamedNft = program !== undefined && variantByName(program) === "iptables-nft";
+    if (isNamedNft && !hasLegacyTable(4, "mangle")) return "iptables-nft";
+    if (this.#hasKubernetesChains("iptables-nft")) return "iptables-nft";
     const onPath = program === undefined ? undefined : variantOf(program);
     if (onPath === "iptables-legacy") return onPath;
     // Kubernetes may bring an iptables of its own. This look takes a program, but only on a host that has both variants.

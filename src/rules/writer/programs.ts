@@ -44,18 +44,15 @@ function scriptAt(path: string): string {
   return text.startsWith("#!") ? text : "";
 }
 
-/**
- * Which variant the program at `path` is. As a rule it is a link to a file whose name tells, or a script that runs one.
- * Only a wrapper that chooses for itself has to be started. Before 1.8, iptables had no variants and names none.
- */
-export function variantOf(path: string): Backend {
+/** Tells the variant of a program without starting it. As a rule it is a link to a file whose name tells, or a script that runs one. */
+export function variantByName(path: string): Backend | undefined {
   const file = realPath(path);
-  return (
-    variantNamedIn(basename(file)) ??
-    variantNamedIn(scriptAt(file)) ??
-    variantNamedIn(runFirewallProgram(path, ["--version"], "")) ??
-    "iptables-legacy"
-  );
+  return variantNamedIn(basename(file)) ?? variantNamedIn(scriptAt(file));
+}
+
+/** Tells the variant of a program, and starts a wrapper that chooses for itself. Before 1.8, iptables named no variant. */
+export function variantOf(path: string): Backend {
+  return variantByName(path) ?? variantNamedIn(runFirewallProgram(path, ["--version"], "")) ?? "iptables-legacy";
 }
 
 /**
