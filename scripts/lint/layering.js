@@ -19,10 +19,10 @@ const LAYERS = {
     ["sys"],
     ["version.ts"],
   ],
-  "src/tool": [["program.ts"], ["commands"], ["locate.ts", "metrics", "probe"], ["install", "repair"], ["*"]],
+  "src/tool": [["program.ts"], ["commands"], ["locate.ts", "metrics", "probe"], ["install"], ["*"]],
   "src/plugins": [["registry.ts"], ["flannel", "bridge", "host-local", "portmap", "loopback", "bandwidth"]],
   "src/diagnose": [["*"], ["checks"], ["paths"], ["firewall"]],
-  "src/node": [["parts"], ["findings"], ["snapshot"], ["spec"], ["*"]],
+  "src/node": [["compare.ts", "looks.ts"], ["parts"], ["findings"], ["spec"], ["snapshot"], ["*"]],
   "src/attachments": [
     ["bridge"],
     ["*"],

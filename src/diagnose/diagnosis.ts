@@ -1,44 +1,39 @@
-// Every check, in order. It only reads.
+// Diagnoses a node: its configs, its drifts, and the paths that its pods need. It only reads.
 import type { Prefix } from "../ip/prefix.ts";
+import { compareNetwork } from "../node/compare.ts";
 import { type Area, type AreaName, Areas } from "../node/findings/areas.ts";
 import { type Findings, NOT_CHECKED } from "../node/findings/findings.ts";
-import { HostSnapshot } from "../node/snapshot/host.ts";
-import { NetworkSnapshot } from "../node/snapshot/network-snapshot.ts";
-import type { Pod } from "../node/snapshot/pods.ts";
+import { type Look, lookUntilSure } from "../node/looks.ts";
+import { HostSnapshot } from "../node/snapshot/snapshot.ts";
 import { type ConfigFile, readConfDir, typeOf } from "../node/spec/conf-dir.ts";
 import type { Directories } from "../node/spec/directories.ts";
 import { type Network, networkOf, ownConfigs } from "../node/spec/network.ts";
 import type { KubernetesNode } from "../node/spec/node-list.ts";
+import { type NetworkSpec, readNodeSpec } from "../node/spec/node-spec.ts";
 import { RuntimeCache } from "../node/spec/runtime-cache.ts";
-import { someOf } from "../node/wording.ts";
-import { sleep } from "../sys/poll.ts";
-import { checkBridge } from "./checks/bridge.ts";
+import { counted, someOf } from "../node/wording.ts";
+import { checkBridge, checkPods } from "./checks/bridge.ts";
 import { Census } from "./checks/census.ts";
-import { Look } from "./checks/churn.ts";
 import { checkAgainstNodes } from "./checks/cluster.ts";
 import { checkConfigFile } from "./checks/config-file.ts";
 import { checkConfigOrder, checkPresence } from "./checks/config-order.ts";
+import { DriftLog } from "./checks/drift-log.ts";
 import { checkEarlierPods } from "./checks/earlier-pods.ts";
-import { FaultLog } from "./checks/fault-log.ts";
-import { checkHostPorts, checkIfbs } from "./checks/host-ports.ts";
 import { checkHostSettings } from "./checks/host.ts";
-import { checkLeases } from "./checks/leases.ts";
+import { checkRanges } from "./checks/leases.ts";
 import { checkMtus } from "./checks/mtu.ts";
 import { checkMultus } from "./checks/multus.ts";
 import { checkNatExemptions } from "./checks/nat-exemptions.ts";
-import { checkOptionNames, checkOptionValues } from "./checks/options.ts";
+import { checkChainedOptions, checkOptionNames, checkOptionValues } from "./checks/options.ts";
 import { checkOverlay } from "./checks/overlay.ts";
 import { checkPaths, type PathReport } from "./checks/paths.ts";
 import { checkLoopback, checkOurBinary, checkPluginsExist } from "./checks/plugins.ts";
 import { checkSharedPodCidrs } from "./checks/pod-cidrs.ts";
-import { checkPods, checkPodSubnets } from "./checks/pods.ts";
 import { checkRouteOverlap } from "./checks/routes.ts";
 import { checkClusterCidr, checkSubnetAgainstOverlay, checkSubnetEnv } from "./checks/subnet.ts";
 import { Firewall } from "./firewall/firewall.ts";
 import { factsOf } from "./firewall/host-facts.ts";
-
-/** Long enough for a runtime to start the next plugin of a chain, or for flanneld to write a peer's next entry. */
-export const PAUSE_MS = 200;
+import { NetworkView } from "./paths/network-view.ts";
 
 /** What the operator has told us of the cluster. Either list may be empty. */
 export interface ClusterView {
@@ -76,6 +71,7 @@ function checkOwnConfig(areas: Areas, directories: Directories, file: ConfigFile
   checkSubnetEnv(subnet.findings, directories, file);
   const network = networkOf(file, undefined);
   checkOptionValues(config, file, network);
+  checkChainedOptions(config, file);
   plugins.findings.attempt("the plugins", () => {
     checkPluginsExist(plugins.findings, directories, file, network);
     checkOurBinary(plugins.findings, directories, file);
@@ -104,7 +100,10 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
     `the runtime uses ${winner.path}${later.length === 0 ? "" : `, which comes before ${someOf(later)}`}`,
   );
   const isForeign = !own.some((file) => file.path === winner.path && !file.isDelegate());
-  if (isForeign) checkConfigFile(config.findings, winner);
+  if (isForeign) {
+    checkConfigFile(config.findings, winner);
+    checkChainedOptions(config.findings, winner);
+  }
   plugins.attempt("the plugins", () => {
     if (isForeign) checkPluginsExist(plugins, directories, winner, undefined);
     checkLoopback(plugins, directories);
@@ -120,11 +119,22 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
   return networks;
 }
 
-function checkNetwork(diagnosis: Diagnosis, snapshot: NetworkSnapshot, firewall: Firewall, look: Look): void {
+/** Compares one network with its wanted state, and then checks what has none: other programs' rules, routes and settings. */
+function checkNetwork(
+  diagnosis: Diagnosis,
+  spec: NetworkSpec,
+  host: HostSnapshot,
+  firewall: Firewall,
+  look: Look,
+): void {
   const { areas } = diagnosis;
-  const { network, directories } = snapshot;
-  const faults = new FaultLog(snapshot);
-  const census = new Census(snapshot);
+  const { network } = spec;
+  const drifts = compareNetwork(spec, host, (area, part, reason) => {
+    areas.get(area).findings.notChecked(part, reason);
+  });
+  const view = new NetworkView(spec, host, drifts);
+  const log = new DriftLog(view);
+  const census = new Census(spec);
   diagnosis.censuses.push(census);
   const attempt = (name: AreaName, subject: string, check: (area: Area) => void): void => {
     const area = areas.get(name);
@@ -133,57 +143,50 @@ function checkNetwork(diagnosis: Diagnosis, snapshot: NetworkSnapshot, firewall:
     });
   };
   attempt("subnet", "the subnet", (area) => {
-    checkSubnetAgainstOverlay(area.findings, snapshot);
+    checkSubnetAgainstOverlay(area.findings, view);
   });
   // With another node's subnet, the peers and every path would be wrong for that one reason.
   const isSubnetWrong = areas.get("subnet").findings.has("subnet-conflict");
+  for (const drift of drifts.list) if (!isSubnetWrong || drift.area !== "overlay") log.add(drift);
   attempt("bridge", "the bridge and its pods", (area) => {
-    checkBridge(area, faults, snapshot);
+    checkBridge(area, view);
     if (!network.usesBridge() && !network.isRoutedByHost()) return;
-    if (!area.findings.has("old-bridge-address")) checkPodSubnets(faults, snapshot);
-    checkMtus(faults, snapshot);
-    checkPods(area, faults, snapshot);
-    checkIfbs(area.findings, snapshot, look);
+    checkPods(area, log, view);
+    checkMtus(log, view);
   });
   attempt("overlay", "the overlay", (area) => {
     const { nodes } = diagnosis.cluster;
-    if (nodes.length > 0 && snapshot.isPrimary && network.isFlannel)
-      diagnosis.nodeName = checkAgainstNodes(areas, snapshot, nodes)?.name;
-    if (!isSubnetWrong) checkOverlay(area, faults, snapshot, diagnosis.nodeName !== undefined);
+    if (nodes.length > 0 && spec.isPrimary && network.isFlannel)
+      diagnosis.nodeName = checkAgainstNodes(areas, view, nodes)?.name;
+    if (!isSubnetWrong) checkOverlay(area, log, view, diagnosis.nodeName !== undefined);
   });
-  attempt("host ports", "the host ports", (area) => {
-    snapshot.readHostPorts();
-    census.hostPorts = snapshot.hostPorts.published.length;
-    checkHostPorts(area, faults, snapshot, look);
-  });
+  const ports = spec.hostPorts?.wanted.length;
+  if (ports !== undefined) areas.get("host ports").notes.push(ports === 0 ? "none" : counted(ports, "port"));
   attempt("routes", "the paths", (_area) => {
     if (!isSubnetWrong) {
-      for (const path of checkPaths(areas, faults, snapshot, firewall, look)) diagnosis.paths.push(path);
+      for (const path of checkPaths(areas, log, view, firewall, look)) diagnosis.paths.push(path);
     }
     // macvlan and ipvlan put pods on the host's own network on purpose.
     if (!network.isRoutedByHost()) return;
-    checkHostSettings(areas, faults, snapshot);
-    if (!isSubnetWrong) checkRouteOverlap(faults, snapshot);
+    checkHostSettings(areas, view);
+    if (!isSubnetWrong) checkRouteOverlap(log, view);
   });
   attempt("firewall", "the firewall", (area) => {
     checkNatExemptions(area.findings, network, firewall);
   });
-  faults.reportTo(areas, look);
+  log.reportTo(areas, look);
   attempt("leases", "the leases", (area) => {
-    census.ranges = checkLeases(area, directories, network, look);
+    census.ranges = checkRanges(area, spec);
   });
 }
 
 function checkKernel(diagnosis: Diagnosis, directories: Directories, networks: readonly Network[], look: Look): void {
   using host = new HostSnapshot();
   using firewall = new Firewall(factsOf(host));
-  const cache = new RuntimeCache();
-  const pods: Pod[] = [];
-  networks.forEach((network, position) => {
-    using snapshot = new NetworkSnapshot(directories, host, network, position === 0, cache);
-    checkNetwork(diagnosis, snapshot, firewall, look);
-    pods.push(...snapshot.pods);
-  });
+  const specs = readNodeSpec(directories, networks, host);
+  for (const spec of specs) checkNetwork(diagnosis, spec, host, firewall, look);
+  const pods = specs.flatMap((spec) => [...spec.pods]);
+  const cache = specs.at(0)?.cache ?? new RuntimeCache();
   const winner = diagnosis.files.at(0);
   // Behind Multus, or behind another winner, the runtime is meant to use other configs.
   if (winner !== undefined && winner.isFlannel() && networks.every((network) => network.usesBridge())) {
@@ -203,19 +206,16 @@ function lookOnce(directories: Directories, cluster: ClusterView, look: Look): D
   areas.get("routes").findings.attempt("the node", () => {
     checkKernel(diagnosis, directories, networks, look);
   });
+  if (diagnosis.findings.has(NOT_CHECKED)) look.needsRepeat = true;
+  if (look.skippedPods.size > 0) {
+    const evidence = `a plugin is adding or deleting ${someOf([...look.skippedPods])}`;
+    areas
+      .get("bridge")
+      .findings.warning("pods-skipped", "pods were not judged, since they keep changing", evidence, "run this again");
+  }
   return diagnosis;
 }
 
-/** Undefined if what it saw may have been a change under way. */
-function lookForSoundNode(directories: Directories, cluster: ClusterView, look: Look): Diagnosis | undefined {
-  const diagnosis = lookOnce(directories, cluster, look);
-  return look.sawAnything() || diagnosis.findings.has(NOT_CHECKED) ? undefined : diagnosis;
-}
-
 export function diagnose(directories: Directories, cluster: ClusterView): Diagnosis {
-  const first = new Look(undefined);
-  const settled = lookForSoundNode(directories, cluster, first);
-  if (settled !== undefined) return settled;
-  sleep(PAUSE_MS);
-  return lookOnce(directories, cluster, new Look(first));
+  return lookUntilSure((look) => lookOnce(directories, cluster, look));
 }

@@ -14,7 +14,7 @@ import { ENODEV } from "../../sys/errno.ts";
 import type { HostNetwork } from "../host-network.ts";
 import type { SavedConfigs } from "../saved-configs/saved-configs.ts";
 import { isVethOf, vethMac } from "../veths/identity.ts";
-import { addressesHeldBy, type HostVeth } from "../veths/inventory.ts";
+import { addressesHeldBy, type HostVeth, type VethInventory } from "../veths/inventory.ts";
 import { setPortVlans } from "./vlan.ts";
 
 /** A live pod of this network, and the options that it was added with. */
@@ -52,8 +52,7 @@ export function optionsOf(configs: SavedConfigs | undefined, owner: Attachment, 
  * This network's pods among the ports of its bridge and the veths that are on no bridge. A pod of a subnet that the node
  * no longer has is left out: deleting the bridge is how operators get rid of an old subnet. It only reads.
  */
-export function findPodPorts(host: HostNetwork, config: BridgeConfig): PodPort[] {
-  const inventory = host.inventory();
+export function findPodPorts(host: HostNetwork, inventory: VethInventory, config: BridgeConfig): PodPort[] {
   const subnets = setsIfValid(host.conf).flatMap((set) => set.ranges.map((range) => range.subnet));
   const renamed = inventory.ports.filter(
     (port) => port.isOurs && port.link.master === 0 && !port.link.name.startsWith("veth"),
@@ -81,7 +80,7 @@ export function reattach(socket: Netlink, bridge: Link, pod: PodPort): void {
 
 /** Returns the pods. One that the kernel refuses, or that has just been deleted, must not fail every ADD after it. */
 export function reattachAll(host: HostNetwork, config: BridgeConfig, bridge: Link): PodPort[] {
-  const pods = findPodPorts(host, config);
+  const pods = findPodPorts(host, host.inventory(), config);
   for (const pod of pods) {
     try {
       reattach(host.socket, bridge, pod);

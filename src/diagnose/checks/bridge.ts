@@ -1,22 +1,21 @@
 // The bridge itself: its kind, its room for ports, and an address that an earlier subnet left on it.
 import { bridgeFullAdvice, MAX_PORTS } from "../../attachments/bridge/device.ts";
 import { isSuperseded } from "../../attachments/bridge/gateway.ts";
-import { Prefix } from "../../ip/prefix.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import type { Area } from "../../node/findings/areas.ts";
+import { Drift } from "../../node/findings/drift.ts";
 import type { Findings } from "../../node/findings/findings.ts";
-import { byAdvice, byCommand, byRecreating, byRepair, fixText } from "../../node/findings/remedies.ts";
+import { byAdvice, byCommand, byRecreating, fixText } from "../../node/findings/remedies.ts";
+import { describePod } from "../../node/spec/pods.ts";
 import { counted, shellWord, someOf } from "../../node/wording.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import { describePod } from "../../node/snapshot/pods.ts";
-import { Fault } from "../paths/fault.ts";
-import { bridgeFault } from "../paths/link-faults.ts";
-import type { FaultLog } from "./fault-log.ts";
+import type { NetworkView } from "../paths/network-view.ts";
+import type { DriftLog } from "./drift-log.ts";
 
-function checkOldAddress(findings: Findings, snapshot: NetworkSnapshot, bridge: Link): void {
-  const { host, network } = snapshot;
-  const ranges = network.sets.flatMap((set) => [...set.ranges]);
-  const gateways = ranges.map((range) => new Prefix(range.gateway, range.subnet.length));
+function checkOldAddress(findings: Findings, view: NetworkView, bridge: Link): void {
+  const { host } = view;
+  const { network } = view.spec;
+  const gateways: readonly Prefix[] = network.sets.length === 0 ? [] : view.spec.gateways;
   const present = host.addressesOn(bridge);
   const isAmong = (prefix: Prefix, others: readonly Prefix[]): boolean =>
     others.some((other) => other.text === prefix.text);
@@ -28,7 +27,7 @@ function checkOldAddress(findings: Findings, snapshot: NetworkSnapshot, bridge: 
   );
   if (old.length === 0) return;
 
-  const pods = snapshot.podsOfOtherSubnets();
+  const pods = view.spec.podsOfOtherSubnets();
   const remedies = pods.map((pod) => byRecreating(pod));
   if (pods.length > 0 && network.isFlannel) {
     remedies.push(byAdvice("the next ADD then replaces the address (a drain would leave DaemonSet pods behind)"));
@@ -46,8 +45,9 @@ function checkOldAddress(findings: Findings, snapshot: NetworkSnapshot, bridge: 
   );
 }
 
-export function checkBridge(area: Area, faults: FaultLog, snapshot: NetworkSnapshot): void {
-  const { host, network, pods } = snapshot;
+export function checkBridge(area: Area, view: NetworkView): void {
+  const { host } = view;
+  const { network, pods } = view.spec;
   const { findings } = area;
   if (!network.usesBridge()) {
     area.notes.push(`${network.conf.name} uses ${network.delegateType()} instead`);
@@ -68,7 +68,7 @@ export function checkBridge(area: Area, faults: FaultLog, snapshot: NetworkSnaps
     );
     return;
   }
-  if (network.isRoutedByHost()) checkOldAddress(findings, snapshot, bridge);
+  if (network.isRoutedByHost()) checkOldAddress(findings, view, bridge);
   const ports = host.inventory.portsOf(bridge.name).length;
   if (ports >= MAX_PORTS) {
     findings.problem(
@@ -78,11 +78,15 @@ export function checkBridge(area: Area, faults: FaultLog, snapshot: NetworkSnaps
       bridgeFullAdvice(bridge.name),
     );
   }
-  if (pods.length === 0) return;
-  faults.add(bridgeFault(snapshot));
-  if (snapshot.config?.promiscMode === true && !bridge.isPromiscuous) {
-    const summary = "pods cannot reach themselves through a Service";
-    const evidence = `${bridge.name} is not promiscuous, although the config has promiscMode`;
-    faults.add(new Fault("bridge", "port-options", summary, evidence, byRepair(snapshot.directories)));
-  }
+}
+
+/** Reports the pods that are left in a subnet that the node no longer has, and counts those that could not be entered. */
+export function checkPods(area: Area, log: DriftLog, { spec, host }: NetworkView): void {
+  // Entering a pod takes the capability SYS_ADMIN, which a monitoring container goes without.
+  const unseen = spec.pods.filter((pod) => host.interiorOf(pod.port.link) === undefined).length;
+  if (unseen > 0) area.notes.push(`the inside of ${counted(unseen, "pod")} was not seen`);
+  if (area.findings.has("old-bridge-address")) return;
+  const summary = `pods are outside the node's subnet, ${someOf(spec.subnets.map((subnet) => subnet.text))}`;
+  for (const pod of spec.podsOfOtherSubnets())
+    log.add(new Drift("bridge", "stray-pods", summary, describePod(pod), byRecreating(pod)).in(pod));
 }

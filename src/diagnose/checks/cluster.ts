@@ -1,14 +1,14 @@
 // What shows only beside the cluster's Node objects: whether the overlay here agrees with what each node announced.
 import type { Prefix } from "../../ip/prefix.ts";
-import { hostName } from "../../sys/namespace.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import type { KubernetesNode } from "../../node/spec/node-list.ts";
-import { backendOf, type Peer } from "../../node/snapshot/overlay.ts";
-import { findOwnNode } from "../../node/snapshot/own-node.ts";
 import type { Areas } from "../../node/findings/areas.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { byRestartingFlanneld, fixText } from "../../node/findings/remedies.ts";
+import type { KubernetesNode } from "../../node/spec/node-list.ts";
+import { backendOf, type Peer } from "../../node/spec/overlay.ts";
+import { findOwnNode } from "../../node/spec/own-node.ts";
 import { counted, someOf } from "../../node/wording.ts";
+import { hostName } from "../../sys/namespace.ts";
+import type { NetworkView } from "../paths/network-view.ts";
 import { checkOwnPodCidr } from "./pod-cidrs.ts";
 
 /** With the others, such as `alloc`, a cloud's router knows the way to each node, and the host does not. */
@@ -32,19 +32,19 @@ function outdatedParts(node: KubernetesNode, peer: Peer): string[] {
 
 function checkPeers(
   findings: Findings,
-  snapshot: NetworkSnapshot,
+  view: NetworkView,
   subnet: Prefix,
   others: readonly KubernetesNode[],
   isKubeManaged: boolean,
 ): void {
   const family = subnet.address.family;
   const peers = new Map<string, Peer>();
-  for (const peer of snapshot.peersIn(family)) {
+  for (const peer of view.spec.peersIn(family)) {
     if (peer.isWholeNetwork) return;
     peers.set(peer.subnet.text, peer);
   }
   // Without a tunnel, only a subnet of this node's size is taken for a peer's.
-  const routes = snapshot.host.mainRoutes().filter((route) => route.gateway !== undefined);
+  const routes = view.host.mainRoutes().filter((route) => route.gateway !== undefined);
   const routed = new Set<string>(routes.map((route) => route.dst.text));
 
   const unrouted: string[] = [];
@@ -82,9 +82,9 @@ function checkPeers(
 }
 
 /** udev's MACAddressPolicy may give the device another MAC just after flanneld has announced the first. */
-function checkOwnMac(findings: Findings, snapshot: NetworkSnapshot, subnet: Prefix, own: KubernetesNode): void {
+function checkOwnMac(findings: Findings, view: NetworkView, subnet: Prefix, own: KubernetesNode): void {
   const family = subnet.address.family;
-  const tunnel = snapshot.tunnelFor(family);
+  const tunnel = view.spec.tunnelFor(family);
   const { mac } = own.announcement(family);
   if (tunnel === undefined || tunnel.backend !== "vxlan" || mac === undefined || mac === tunnel.link.mac) return;
   findings.problem(
@@ -98,10 +98,10 @@ function checkOwnMac(findings: Findings, snapshot: NetworkSnapshot, subnet: Pref
 /** Returns the Node that this host is. */
 export function checkAgainstNodes(
   areas: Areas,
-  snapshot: NetworkSnapshot,
+  view: NetworkView,
   nodes: readonly KubernetesNode[],
 ): KubernetesNode | undefined {
-  const own = findOwnNode(nodes, snapshot.host, snapshot.subnets);
+  const own = findOwnNode(nodes, view.host, view.spec.subnets);
   const subnetArea = areas.get("subnet");
   if (own === undefined) {
     subnetArea.findings.warning(
@@ -114,15 +114,15 @@ export function checkAgainstNodes(
   }
   subnetArea.notes.push(`this host is the Node ${own.name}`);
   const isKubeManaged = nodes.some((node) => node.backend !== undefined);
-  checkOwnPodCidr(subnetArea.findings, snapshot.network, own, isKubeManaged);
-  if (snapshot.network.env === undefined || !snapshot.network.isRoutedByHost()) return own;
+  checkOwnPodCidr(subnetArea.findings, view.spec.network, own, isKubeManaged);
+  if (view.spec.network.env === undefined || !view.spec.network.isRoutedByHost()) return own;
 
   const overlay = areas.get("overlay");
   const others = nodes.filter((node) => node.name !== own.name);
   overlay.notes.push(`compared with ${counted(others.length, "other Node")}`);
-  for (const subnet of snapshot.subnets) {
-    checkPeers(overlay.findings, snapshot, subnet, others, isKubeManaged);
-    checkOwnMac(overlay.findings, snapshot, subnet, own);
+  for (const subnet of view.spec.subnets) {
+    checkPeers(overlay.findings, view, subnet, others, isKubeManaged);
+    checkOwnMac(overlay.findings, view, subnet, own);
   }
   return own;
 }

@@ -1,14 +1,14 @@
 // Pods that another config set up, before flannel's came first.
 import { NO_NAMESPACE } from "../../netlink/route/link.ts";
 import type { ConfigFile } from "../../node/spec/conf-dir.ts";
-import type { HostSnapshot } from "../../node/snapshot/host.ts";
+import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
 import { networkOf } from "../../node/spec/network.ts";
-import { describePod, type Pod, readPods } from "../../node/snapshot/pods.ts";
+import { describePod, type Pod, readPods } from "../../node/spec/pods.ts";
 import type { RuntimeCache } from "../../node/spec/runtime-cache.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { byRecreating, fixText } from "../../node/findings/remedies.ts";
 import { someOf } from "../../node/wording.ts";
-import type { Look } from "./churn.ts";
+import type { Look } from "../../node/looks.ts";
 
 /** podman names a container's namespace after the container. */
 function isOfKubernetes(pod: Pod): boolean {
@@ -50,7 +50,7 @@ export function checkEarlierPods(
     const namespace = pod.port.link.peerNamespace ?? NO_NAMESPACE;
     const isNew = !known.has(namespace) && pod.addresses.length > 0;
     known.add(namespace);
-    return isNew && look.confirms(`earlier pod ${pod.port.link.name}`);
+    return isNew && look.recordSighting(`earlier pod ${pod.port.link.name}`);
   });
   if (pods.length === 0) return;
   const placed = pods.map(

@@ -1,16 +1,15 @@
 // The kernel settings that pod traffic depends on.
-import { FAMILIES, type Family } from "../../ip/address.ts";
+import type { Family } from "../../ip/address.ts";
 import { parseHex } from "../../ip/digits.ts";
 import { RTN_UNICAST, RTPROT_RA } from "../../netlink/route/abi.ts";
-import { readTextIfPresent } from "../../sys/files.ts";
-import { readSysctl } from "../../sys/sysctl.ts";
-import type { HostSnapshot } from "../../node/snapshot/host.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import { bridgeNetfilterSysctl, forwardingFault } from "../paths/link-faults.ts";
 import type { Areas } from "../../node/findings/areas.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
-import type { FaultLog } from "./fault-log.ts";
+import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import { readTextIfPresent } from "../../sys/files.ts";
+import { readSysctl } from "../../sys/sysctl.ts";
+import { bridgeNetfilterSysctl } from "../paths/link-drifts.ts";
+import type { NetworkView } from "../paths/network-view.ts";
 
 /** linux/if_addr.h */
 const IFA_F_PERMANENT = 0x80;
@@ -21,8 +20,9 @@ export function hasBridgeNetfilter(): boolean {
   return readSysctl(bridgeNetfilterSysctl(4)) !== undefined;
 }
 
-function checkBridgeNetfilter(findings: Findings, snapshot: NetworkSnapshot, family: Family): void {
-  const { host, network } = snapshot;
+function checkBridgeNetfilter(findings: Findings, view: NetworkView, family: Family): void {
+  const { host } = view;
+  const { network } = view.spec;
   const path = bridgeNetfilterSysctl(family);
   const value = host.sysctl(path);
   const summary = "bridged traffic bypasses iptables, so a Service fails when its pod is on the caller's node";
@@ -51,11 +51,11 @@ function autoconfiguredLinks(): string[] {
 
 /** At 1, accept_ra holds only while forwarding is off. At 0, a network manager does the listening, whatever forwarding is. */
 function checkRouterAdvertisements(findings: Findings, host: HostSnapshot): void {
-  const defaults = host
+  const dedrifts = host
     .mainRoutes()
     .filter(({ dst, type }) => dst.address.family === 6 && dst.length === 0 && type === RTN_UNICAST);
-  if (defaults.some((route) => route.protocol !== RTPROT_RA)) return;
-  for (const name of [...defaults.map((route) => host.linkAt(route.linkIndex)?.name ?? ""), ...autoconfiguredLinks()]) {
+  if (dedrifts.some((route) => route.protocol !== RTPROT_RA)) return;
+  for (const name of [...dedrifts.map((route) => host.linkAt(route.linkIndex)?.name ?? ""), ...autoconfiguredLinks()]) {
     const path = `ipv6/conf/${name}/accept_ra`;
     if (host.sysctl(path) !== "1") continue;
     findings.warning(
@@ -67,13 +67,9 @@ function checkRouterAdvertisements(findings: Findings, host: HostSnapshot): void
   }
 }
 
-export function checkHostSettings(areas: Areas, faults: FaultLog, snapshot: NetworkSnapshot): void {
-  const { subnets, network } = snapshot;
-  for (const family of FAMILIES) {
-    const isUsed = subnets.length === 0 ? family === 4 : subnets.some((subnet) => subnet.address.family === family);
-    if (!isUsed) continue;
-    faults.add(forwardingFault(snapshot, family, snapshot.gatewayLinkName()));
-    if (network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, snapshot, family);
-    if (family === 6) checkRouterAdvertisements(areas.get("routes").findings, snapshot.host);
+export function checkHostSettings(areas: Areas, view: NetworkView): void {
+  for (const family of view.spec.families()) {
+    if (view.spec.network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, view, family);
+    if (family === 6) checkRouterAdvertisements(areas.get("routes").findings, view.host);
   }
 }

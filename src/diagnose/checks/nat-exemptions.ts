@@ -2,7 +2,7 @@
 import { FAMILIES } from "../../ip/address.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import type { Network } from "../../node/spec/network.ts";
-import { quoteRule } from "../paths/firewall-faults.ts";
+import { quoteRule } from "../paths/firewall-drifts.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { someOf } from "../../node/wording.ts";
 

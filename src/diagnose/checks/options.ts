@@ -3,14 +3,17 @@
 import { equalsIgnoringCase, type Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
-import { BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL } from "../../cni/plugin-names.ts";
+import { BANDWIDTH, BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL, PORTMAP } from "../../cni/plugin-names.ts";
+import { parseLimits } from "../../config/bandwidth.ts";
 import { parseBridgeConfig } from "../../config/bridge.ts";
 import { parseFlannelConfig, renderDelegate } from "../../config/flannel.ts";
 import { parseIpamConfig, RANGE_OPTIONS } from "../../config/host-local.ts";
 import { optionNamesOf } from "../../config/plugins.ts";
+import { parsePortmapConfig } from "../../config/portmap.ts";
 import type { Findings } from "../../node/findings/findings.ts";
+import type { FindingId } from "../../node/findings/ids.ts";
 import { type ConfigFile, typeOf } from "../../node/spec/conf-dir.ts";
-import { attachingEntry, type Network, pluginConf } from "../../node/spec/network.ts";
+import { attachingEntry, type Network, pluginConf, unlessRefused } from "../../node/spec/network.ts";
 import { nearestName } from "./spelling.ts";
 
 function words(text: string): string[] {
@@ -52,7 +55,7 @@ class NameCheck {
     this.#file = file;
   }
 
-  #ignored(id: string, object: Field, key: string, reason: string, fix: string): void {
+  #ignored(id: FindingId, object: Field, key: string, reason: string, fix: string): void {
     const evidence = `${this.#file.path}: ${pathOf(object, key)} ${reason}`;
     this.#findings.warning(id, `the option ${quoted(key)} has no effect`, evidence, fix);
   }
@@ -106,6 +109,10 @@ class NameCheck {
     this.#keys(this.#file.root, LIST, [...FLANNEL_OWN, "ipam", "logFile"], home);
   }
 
+  chained(entry: Field): void {
+    this.#keys(entry, [...ANY_PLUGIN, ...optionNamesOf(typeOf(entry))]);
+  }
+
   plugin(entry: Field): void {
     const ipam = entry.peek("ipam");
     if (typeOf(entry) === FLANNEL) this.#flannel(entry);
@@ -127,18 +134,16 @@ function parseAsAddWould(network: Network): void {
   network.conf.root.get("logFile").string();
   if (network.isFlannel) parseFlannelConfig(network.conf);
   if (env !== undefined) renderDelegate(network.conf, env);
-  if (!network.usesBridge()) return;
-  parseBridgeConfig(network.delegate, network.role().optionsPath);
+  if (network.usesBridge()) parseBridgeConfig(network.delegate, network.role().optionsPath);
   if (network.hasLeases() && (env !== undefined || !network.isFlannel)) parseIpamConfig(network.delegate);
 }
 
-export function checkOptionValues(findings: Findings, file: ConfigFile, network: Network | undefined): void {
-  const entry = attachingEntry(file);
+/** Runs a plugin's parser, and reports its refusal. */
+function reportRefusal(findings: Findings, file: ConfigFile, entry: Field, parse: () => void): void {
   // A missing name, or a version that is no string, has been reported as unreadable.
-  if (entry === undefined || file.networkName() === "") return;
+  if (file.networkName() === "") return;
   try {
-    if (network === undefined) pluginConf(file, entry);
-    else parseAsAddWould(network);
+    parse();
   } catch (error) {
     if (!(error instanceof CniError)) throw error;
     const evidence = `${file.fileWith(typeOf(entry)).path}: ${error.message}`;
@@ -148,5 +153,31 @@ export function checkOptionValues(findings: Findings, file: ConfigFile, network:
       evidence,
       error.details || "correct the file",
     );
+  }
+}
+
+/** Checks the options of the plugin that attaches pods, and of its delegate and IPAM. */
+export function checkOptionValues(findings: Findings, file: ConfigFile, network: Network | undefined): void {
+  const entry = attachingEntry(file);
+  if (entry === undefined) return;
+  reportRefusal(findings, file, entry, () => {
+    if (network === undefined) pluginConf(file, entry);
+    else parseAsAddWould(network);
+  });
+}
+
+/** Checks the names and values of the options of portmap and bandwidth. */
+export function checkChainedOptions(findings: Findings, file: ConfigFile): void {
+  for (const entry of file.entries()) {
+    const type = typeOf(entry);
+    if (type !== PORTMAP && type !== BANDWIDTH) continue;
+    new NameCheck(findings, file.fileWith(type)).chained(entry);
+    if (unlessRefused(() => pluginConf(file, file.root)) === undefined) continue;
+    reportRefusal(findings, file, entry, () => {
+      const conf = pluginConf(file, entry);
+      conf.root.get("logFile").string();
+      if (type === PORTMAP) parsePortmapConfig(conf);
+      else parseLimits(conf);
+    });
   }
 }

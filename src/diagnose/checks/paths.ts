@@ -1,15 +1,15 @@
 // Tracing a network's paths, and saying what came of it.
 import { protocolName } from "../../ip/protocol.ts";
-import type { Firewall } from "../firewall/firewall.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import { podName } from "../../node/snapshot/pods.ts";
-import type { End, Path, PathKind, Verdict } from "../paths/path.ts";
-import { noDefaultRouteFault } from "../paths/pod-faults.ts";
-import { type TracedPath, tracePaths } from "../paths/survey.ts";
 import type { Area, Areas } from "../../node/findings/areas.ts";
+import type { Look } from "../../node/looks.ts";
+import { podName } from "../../node/spec/pods.ts";
 import { counted, distinct, reasonOf, someOf } from "../../node/wording.ts";
-import type { Look } from "./churn.ts";
-import type { FaultLog } from "./fault-log.ts";
+import type { Firewall } from "../firewall/firewall.ts";
+import { type TracedPath, tracePaths } from "../paths/choose-paths.ts";
+import type { NetworkView } from "../paths/network-view.ts";
+import type { End, Path, PathKind, Verdict } from "../paths/path.ts";
+import { noDefaultRouteDrift } from "../paths/pod-drifts.ts";
+import type { DriftLog } from "./drift-log.ts";
 
 /** A path's verdict, as the JSON has it. */
 export interface PathReport {
@@ -30,24 +30,19 @@ function endText(end: End): string {
 }
 
 /** Many clusters have IPv6 only among themselves. */
-function isExpected(snapshot: NetworkSnapshot, path: Path): boolean {
-  const isSecondFamily = path.subnet.text !== snapshot.subnets.at(0)?.text;
-  return path.kind === "outside" && isSecondFamily && !snapshot.host.hasDefaultRoute(path.subnet.address.family);
+function isExpected(view: NetworkView, path: Path): boolean {
+  const isSecondFamily = path.subnet.text !== view.spec.subnets.at(0)?.text;
+  return path.kind === "outside" && isSecondFamily && !view.host.hasDefaultRoute(path.subnet.address.family);
 }
 
 /** Undefined if the firewall cannot be judged. */
-function traceThroughFirewall(
-  area: Area,
-  snapshot: NetworkSnapshot,
-  firewall: Firewall,
-  look: Look,
-): TracedPath[] | undefined {
-  if (snapshot.pods.length === 0 && snapshot.network.file.entryOfType("firewall") !== undefined) {
+function traceThroughFirewall(area: Area, view: NetworkView, firewall: Firewall, look: Look): TracedPath[] | undefined {
+  if (view.spec.pods.length === 0 && view.spec.network.file.entryOfType("firewall") !== undefined) {
     area.notes.push("left to the firewall plugin until there is a pod");
     return undefined;
   }
   try {
-    const traced = tracePaths(snapshot, firewall, look.openPeers);
+    const traced = tracePaths(view, firewall, look.openPeers);
     const unjudged = distinct(traced.map(({ outcome }) => outcome.unjudged ?? "")).filter((rule) => rule !== "");
     if (unjudged.length > 0) area.notes.push(`cannot judge what happens where ${someOf(unjudged)}`);
     else if (traced.length > 0) area.notes.push("judged at every hook of each path");
@@ -60,26 +55,26 @@ function traceThroughFirewall(
 
 export function checkPaths(
   areas: Areas,
-  faults: FaultLog,
-  snapshot: NetworkSnapshot,
+  log: DriftLog,
+  view: NetworkView,
   firewall: Firewall,
   look: Look,
 ): PathReport[] {
-  const { network } = snapshot;
+  const { network } = view.spec;
   if (!network.usesBridge() && !network.isRoutedByHost()) return [];
-  const judged = traceThroughFirewall(areas.get("firewall"), snapshot, firewall, look);
-  const traced = judged ?? tracePaths(snapshot, undefined, look.openPeers);
-  const family = snapshot.subnets.at(0)?.address.family;
-  if (family !== undefined && snapshot.isPrimary && network.isRoutedByHost() && !snapshot.givesDefaultRoute(family)) {
-    faults.add(noDefaultRouteFault(snapshot, family).asWarning());
+  const judged = traceThroughFirewall(areas.get("firewall"), view, firewall, look);
+  const traced = judged ?? tracePaths(view, undefined, look.openPeers);
+  const family = view.spec.subnets.at(0)?.address.family;
+  if (family !== undefined && view.spec.isPrimary && network.isRoutedByHost() && !view.spec.givesDefaultRoute(family)) {
+    log.add(noDefaultRouteDrift(view, family).asWarning());
   }
   if (traced.length > 0)
     areas.get("routes").notes.push(`${counted(traced.length, "path")} of ${network.conf.name} traced`);
 
   const reports: PathReport[] = [];
   for (const { path, outcome } of traced) {
-    const fault = isExpected(snapshot, path) ? undefined : outcome.fault;
-    if (fault !== undefined) faults.addOn(path, fault);
+    const drift = isExpected(view, path) ? undefined : outcome.drift;
+    if (drift !== undefined) log.addOn(path, drift);
     const pod = path.from.pod ?? path.to.pod;
     const forward = path.hostPort?.forward;
     reports.push({
@@ -89,7 +84,7 @@ export function checkPaths(
       to: endText(path.to),
       port: forward === undefined ? undefined : `${forward.hostPort}/${protocolName(forward.protocol)}`,
       verdict: judged === undefined && outcome.verdict === "open" ? "unknown" : outcome.verdict,
-      finding: fault?.id,
+      finding: drift?.id,
     });
   }
   return reports;

@@ -1,15 +1,15 @@
 // subnet.env, and whether its network fits the cluster and the host.
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { FLANNEL } from "../../cni/plugin-names.ts";
-import type { Prefix } from "../../ip/prefix.ts";
 import { loadSubnetEnv, type SubnetEnv, subnetsOutsideNetworks } from "../../config/subnet-env.ts";
-import type { ConfigFile } from "../../node/spec/conf-dir.ts";
-import { type Directories, toolCommand } from "../../node/spec/directories.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import { type Network, subnetFileOf } from "../../node/spec/network.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { byAdvice, byRestartingFlanneld, fixText } from "../../node/findings/remedies.ts";
+import type { ConfigFile } from "../../node/spec/conf-dir.ts";
+import { type Directories, toolCommand } from "../../node/spec/directories.ts";
+import { type Network, subnetFileOf } from "../../node/spec/network.ts";
 import { someOf } from "../../node/wording.ts";
+import type { NetworkView } from "../paths/network-view.ts";
 import { hasBridgeNetfilter, LOAD_BRIDGE_NETFILTER } from "./host.ts";
 
 const NET_CONF = "the Network in flanneld's net-conf.json (ConfigMap kube-flannel-cfg)";
@@ -87,32 +87,32 @@ export function checkClusterCidr(findings: Findings, network: Network | undefine
 }
 
 /** What the kernel has from flanneld that cannot go with this subnet. */
-function contradictions(snapshot: NetworkSnapshot, subnet: Prefix): string[] {
-  const { host } = snapshot;
-  const link = snapshot.tunnelFor(subnet.address.family)?.link;
+function contradictions(view: NetworkView, subnet: Prefix): string[] {
+  const { host } = view;
+  const link = view.spec.tunnelFor(subnet.address.family)?.link;
   const found: string[] = [];
   const addresses: Prefix[] = link === undefined ? [] : host.addressesOn(link);
   if (link !== undefined && addresses.length > 0 && !addresses.some(({ address }) => address.equals(subnet.address))) {
     found.push(`flanneld gave ${link.name} the address ${someOf(addresses.map(({ address }) => address.text))}`);
   }
   // One route to the node's own subnet may be a leftover, and is judged as a route.
-  if (found.length === 0 && snapshot.podNetworkOf(subnet).text !== subnet.text) return [];
+  if (found.length === 0 && view.spec.podNetworkOf(subnet).text !== subnet.text) return [];
   const inside = host
     .mainRoutes()
     .filter(({ dst, gateway }) => gateway !== undefined && subnet.covers(dst) && dst.hostBits() > 0);
   return [...found, ...inside.map((route) => `"${host.routeText(route)}" leads to another node`)];
 }
 
-export function checkSubnetAgainstOverlay(findings: Findings, snapshot: NetworkSnapshot): void {
-  if (!snapshot.isPrimary || snapshot.network.env === undefined) return;
-  for (const subnet of snapshot.subnets) {
-    const found = contradictions(snapshot, subnet);
+export function checkSubnetAgainstOverlay(findings: Findings, view: NetworkView): void {
+  if (!view.spec.isPrimary || view.spec.network.env === undefined) return;
+  for (const subnet of view.spec.subnets) {
+    const found = contradictions(view, subnet);
     if (found.length === 0) continue;
-    const isWhole = snapshot.podNetworkOf(subnet).text === subnet.text;
+    const isWhole = view.spec.podNetworkOf(subnet).text === subnet.text;
     findings.problem(
       "subnet-conflict",
       `subnet.env gives this node ${isWhole ? "the whole pod network" : "another node's subnet"}, so pods get addresses that are used elsewhere`,
-      `${subnetFileOf(snapshot.network.entry)} has the subnet ${subnet.text}, but ${someOf(found)}`,
+      `${subnetFileOf(view.spec.network.entry)} has the subnet ${subnet.text}, but ${someOf(found)}`,
       fixText([byRestartingFlanneld(), byAdvice("which writes subnet.env anew")]),
     );
   }

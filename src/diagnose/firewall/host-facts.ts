@@ -1,4 +1,4 @@
-import type { HostSnapshot } from "../../node/snapshot/host.ts";
+import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
 import type { HostFacts } from "./packet.ts";
 
 /** Answers what the firewall's rules may ask about the host. */

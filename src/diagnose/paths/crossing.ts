@@ -1,19 +1,19 @@
 // One packet on its way across the host, from one end of a path to the other.
 import type { Address } from "../../ip/address.ts";
+import type { Drift } from "../../node/findings/drift.ts";
+import type { Tunnel } from "../../node/spec/overlay.ts";
 import type { Firewall, Judgement } from "../firewall/firewall.ts";
 import { type HookName, type Hop, neighbourDiscovery, type Packet } from "../firewall/packet.ts";
 import type { RuleRef } from "../firewall/rule-ref.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import type { Tunnel } from "../../node/snapshot/overlay.ts";
-import type { Fault } from "./fault.ts";
 import {
-  discoveryDropFault,
+  discoveryDropDrift,
   enforcesNetworkPolicy,
-  podDropFault,
+  podDropDrift,
   quoteRule,
-  tunnelDropFault,
-} from "./firewall-faults.ts";
-import { bridgeNetfilterSysctl } from "./link-faults.ts";
+  tunnelDropDrift,
+} from "./firewall-drifts.ts";
+import { bridgeNetfilterSysctl } from "./link-drifts.ts";
+import type { NetworkView } from "./network-view.ts";
 import { cutBy, type End, OPEN, type Outcome, type Path } from "./path.ts";
 
 /** A hook's place between two links. Bridge ports are left to `Crossing`, which knows the pods. */
@@ -44,12 +44,12 @@ export class Crossing {
   /** The last NAT rule that it met. */
   translatedBy: RuleRef | undefined;
   isTranslationUnsure = false;
-  readonly #snapshot: NetworkSnapshot;
+  readonly #view: NetworkView;
   /** Undefined follows only the routes. */
   readonly #firewall: Firewall | undefined;
 
-  constructor(snapshot: NetworkSnapshot, firewall: Firewall | undefined, path: Path, packet: Packet) {
-    this.#snapshot = snapshot;
+  constructor(view: NetworkView, firewall: Firewall | undefined, path: Path, packet: Packet) {
+    this.#view = view;
     this.#firewall = firewall;
     this.path = path;
     this.from = packet.isReply ? path.to : path.from;
@@ -62,16 +62,16 @@ export class Crossing {
     return outcome.verdict === "open";
   }
 
-  passes(fault: Fault | undefined): boolean {
-    return fault === undefined || this.meets(cutBy(fault));
+  passes(drift: Drift | undefined): boolean {
+    return drift === undefined || this.meets(cutBy(drift));
   }
 
   /** A rule that cannot be judged leaves a doubt, and the packet goes on, since a later step may be sure to cut it. */
-  #heeds(judgement: Judgement, blame: (rule: RuleRef) => Fault): boolean {
+  #heeds(judgement: Judgement, blame: (rule: RuleRef) => Drift): boolean {
     const rule = judgement.rule;
     if (judgement.verdict === "accept" || rule === undefined) return true;
     if (judgement.verdict === "drop") return this.meets(cutBy(enforcesNetworkPolicy(rule) ? undefined : blame(rule)));
-    this.outcome = { verdict: "unknown", fault: undefined, unjudged: quoteRule(rule) };
+    this.outcome = { verdict: "unknown", drift: undefined, unjudged: quoteRule(rule) };
     return true;
   }
 
@@ -81,7 +81,7 @@ export class Crossing {
     this.translatedBy = judgement.translatedBy ?? this.translatedBy;
     if (judgement.isTranslationUnsure) this.isTranslationUnsure = true;
     return this.#heeds(judgement, (rule) =>
-      podDropFault(rule, hook, packet, this.#snapshot.podNetworkOf(this.path.subnet)),
+      podDropDrift(rule, hook, packet, this.#view.spec.podNetworkOf(this.path.subnet)),
     );
   }
 
@@ -96,7 +96,7 @@ export class Crossing {
     const firewall = this.#firewall;
     if (firewall === undefined) return true;
     const isBridged = this.from.kind === "pod" && this.to.kind === "pod";
-    const seesPorts = this.#snapshot.host.sysctl(bridgeNetfilterSysctl(this.packet.source.family)) === "1";
+    const seesPorts = this.#view.host.sysctl(bridgeNetfilterSysctl(this.packet.source.family)) === "1";
     return this.#adopts(
       hook,
       firewall.trace(hook, this.packet, seesPorts ? this.#hop(links, isBridged) : withoutPorts(links)),
@@ -106,9 +106,9 @@ export class Crossing {
   /** The hook of that name in nftables' bridge family. */
   passesBridgeHook(hook: HookName, links: Links): boolean {
     const firewall = this.#firewall;
-    if (firewall === undefined || !this.#snapshot.network.usesBridge()) return true;
+    if (firewall === undefined || !this.#view.spec.network.usesBridge()) return true;
     const sender = this.from.pod;
-    const sourceMac = sender === undefined ? undefined : this.#snapshot.visitor.interiorOf(sender)?.link.mac;
+    const sourceMac = sender === undefined ? undefined : this.#view.host.interiorOf(sender.port.link)?.link.mac;
     return this.#adopts(hook, firewall.traceBridge(hook, this.packet, this.#hop(links, true), sourceMac));
   }
 
@@ -124,12 +124,12 @@ export class Crossing {
   }
 
   #overcomes(obstacle: Judgement | undefined): boolean {
-    return obstacle === undefined || this.#heeds(obstacle, (rule) => discoveryDropFault(rule));
+    return obstacle === undefined || this.#heeds(obstacle, (rule) => discoveryDropDrift(rule));
   }
 
   /** IPv6 finds a neighbour's MAC with packets that the host's firewall may drop. */
   discovers(neighbour: Address, link: string): boolean {
-    const host = this.#snapshot.host;
+    const host = this.#view.host;
     const own = neighbour.family === 6 ? host.sourceAddressOn(link, 6) : undefined;
     if (this.#firewall === undefined || own === undefined) return true;
     const isPod = this.from.kind === "pod" && this.from.address.equals(neighbour);
@@ -165,7 +165,7 @@ export class Crossing {
     let packet = outer;
     for (const hook of hooks) {
       const judgement = firewall.trace(hook, packet, hop);
-      if (!this.#heeds(judgement, (rule) => tunnelDropFault(rule, outer, tunnel))) return false;
+      if (!this.#heeds(judgement, (rule) => tunnelDropDrift(rule, outer, tunnel))) return false;
       packet = judgement.packet;
     }
     return true;

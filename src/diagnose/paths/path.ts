@@ -1,11 +1,11 @@
 // A path is a connection between two ends, one of which is a pod of this node.
 import { Address, type Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import type { WantedPort } from "../../node/snapshot/host-ports.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import type { Peer } from "../../node/snapshot/overlay.ts";
-import type { Pod } from "../../node/snapshot/pods.ts";
-import type { Fault } from "./fault.ts";
+import type { Drift } from "../../node/findings/drift.ts";
+import type { WantedPort } from "../../node/spec/host-ports.ts";
+import type { Peer } from "../../node/spec/overlay.ts";
+import type { Pod } from "../../node/spec/pods.ts";
+import type { NetworkView } from "./network-view.ts";
 
 export type PathKind = "gateway" | "node" | "neighbour" | "to-peer" | "from-peer" | "outside" | "host-port";
 
@@ -35,21 +35,21 @@ export interface Path {
 export interface Outcome {
   readonly verdict: Verdict;
   /** Undefined if the path is not cut, or is cut on purpose. */
-  readonly fault: Fault | undefined;
+  readonly drift: Drift | undefined;
   /** The firewall rule that could not be judged. */
   readonly unjudged: string | undefined;
 }
 
-export const OPEN: Outcome = { verdict: "open", fault: undefined, unjudged: undefined };
-export const UNKNOWN: Outcome = { verdict: "unknown", fault: undefined, unjudged: undefined };
+export const OPEN: Outcome = { verdict: "open", drift: undefined, unjudged: undefined };
+export const UNKNOWN: Outcome = { verdict: "unknown", drift: undefined, unjudged: undefined };
 
-export function cutBy(fault: Fault | undefined): Outcome {
-  return { verdict: "cut", fault, unjudged: undefined };
+export function cutBy(drift: Drift | undefined): Outcome {
+  return { verdict: "cut", drift, unjudged: undefined };
 }
 
-export function podEnd(snapshot: NetworkSnapshot, pod: Pod | undefined, address: Address): End {
+export function podEnd(view: NetworkView, pod: Pod | undefined, address: Address): End {
   // ptp gives each pod a route of its own.
-  const linkName = snapshot.network.usesBridge() ? snapshot.gatewayLinkName() : (pod?.port.link.name ?? "veth0");
+  const linkName = view.spec.network.usesBridge() ? view.spec.gatewayLinkName() : (pod?.port.link.name ?? "veth0");
   return { kind: "pod", address, linkName, pod, peer: undefined };
 }
 

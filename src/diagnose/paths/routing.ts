@@ -7,9 +7,9 @@ import { RT_TABLE_MAIN, RTN_THROW, RTN_UNICAST } from "../../netlink/route/abi.t
 import { listPolicyRules, type PolicyRule } from "../../netlink/route/policy-rule.ts";
 import type { RouteQuery } from "../../netlink/route/route-lookup.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
-import type { HostSnapshot } from "../../node/snapshot/host.ts";
+import { Drift } from "../../node/findings/drift.ts";
 import { byCommand } from "../../node/findings/remedies.ts";
-import { Fault } from "./fault.ts";
+import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
 
 /** The rule that decided, and the route that it led to. A blackhole rule leads to none. */
 interface Decision {
@@ -23,7 +23,7 @@ export interface WantedRoute {
   /** What follows the destination in `ip route`, if we know it. */
   readonly way: string | undefined;
   /** For when it is simply not there. */
-  readonly missing: Fault;
+  readonly missing: Drift;
 }
 
 function applies(rule: PolicyRule, query: RouteQuery, incoming: string): boolean {
@@ -47,7 +47,7 @@ function ruleText(rule: PolicyRule): string {
 
 export class RoutingExplainer {
   readonly #host: HostSnapshot;
-  /** By table and destination, the one with the lowest metric. It is filled at the first fault. */
+  /** By table and destination, the one with the lowest metric. It is filled at the first drift. */
   readonly #routes = new Map<string, KernelRoute>();
   #lengths: number[] = [];
   #rules: PolicyRule[] = [];
@@ -97,37 +97,37 @@ export class RoutingExplainer {
   }
 
   /** The rule stays, since it is somebody's: one before it lets the main table decide for these packets. */
-  #ruleFault(rule: PolicyRule, route: KernelRoute | undefined, query: RouteQuery, pods: Prefix): Fault {
+  #ruleDrift(rule: PolicyRule, route: KernelRoute | undefined, query: RouteQuery, pods: Prefix): Drift {
     const { source, destination } = query;
     let selector = `to ${pods.contains(destination) ? pods.text : destination.text}`;
     if (!pods.contains(destination) && source !== undefined && pods.contains(source)) selector = `from ${pods.text}`;
     const command = `ip -${destination.family} rule add priority ${Math.max(rule.priority - 1, 0)} ${selector} lookup main`;
     const leadsTo = route === undefined ? "" : `, which has ${this.#host.routeText(route)}`;
     const summary = "a routing rule takes pod traffic away from the main table";
-    return new Fault(
+    return new Drift(
       "routes",
       "wrong-route",
       summary,
       `ip rule has "${ruleText(rule)}"${leadsTo}`,
       byCommand(command, undefined),
-    );
+    ).because("rule");
   }
 
-  explain(query: RouteQuery, wanted: WantedRoute, pods: Prefix): Fault {
+  explain(query: RouteQuery, wanted: WantedRoute, pods: Prefix): Drift {
     const { rule, route } = this.#decide(query);
-    if (rule !== undefined) return this.#ruleFault(rule, route, query, pods);
+    if (rule !== undefined) return this.#ruleDrift(rule, route, query, pods);
     if (route === undefined || route.dst.length < wanted.dst.length) return wanted.missing;
     const text = this.#host.routeText(route);
     const way = wanted.way;
     const isReplaced = route.dst.text === wanted.dst.text && way !== undefined;
     const command = `ip route del ${text}${isReplaced ? `; ip route replace ${wanted.dst.text} ${way}` : ""}`;
     const evidence = `packets for ${wanted.dst.length === 0 ? "the outside" : wanted.dst.text} take the route "${text}"`;
-    return new Fault(
+    return new Drift(
       "routes",
       "wrong-route",
       "a route sends pod traffic the wrong way",
       evidence,
       byCommand(command, undefined),
-    );
+    ).about(text);
   }
 }

@@ -1,28 +1,23 @@
 // Follows a connection's first packet across the host, and then its reply, in the order of the kernel's own steps.
+import { forwardingSysctl } from "../../attachments/bridge/forwarding.ts";
 import { PORTMAP } from "../../cni/plugin-names.ts";
+import type { Family } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import { IPPROTO_TCP, IPPROTO_UDP } from "../../ip/protocol.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { lookUpRoute, type RouteAnswer, type RouteQuery } from "../../netlink/route/route-lookup.ts";
+import type { Drift } from "../../node/findings/drift.ts";
+import { linkForwardingDrift } from "../../node/parts/forwarding.ts";
+import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import { firstPacket, type HookName, type Packet, type Protocol, replyTo } from "../firewall/packet.ts";
-import type { HostSnapshot } from "../../node/snapshot/host.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
 import { arriving, Crossing, type Links } from "./crossing.ts";
-import type { Fault } from "./fault.ts";
-import { noMasqueradeFault, untrackedFault } from "./firewall-faults.ts";
-import { hiddenPortFault, lostPortFault } from "./host-port-faults.ts";
-import {
-  bridgeFault,
-  bridgeNetfilterSysctl,
-  forwardingFault,
-  gatewayFault,
-  nodeAddressFault,
-  uplinkFault,
-  usurpedAddressFault,
-} from "./link-faults.ts";
-import { tunnelFault, twinFault, vxlanEntryFault } from "./overlay-faults.ts";
+import { noMasqueradeDrift, untrackedDrift } from "./firewall-drifts.ts";
+import { hiddenPortDrift, untranslatedPortDrift } from "./host-port-drifts.ts";
+import { arpDrift, bridgeNetfilterSysctl, nodeAddressDrift, uplinkDrift, usurpedAddressDrift } from "./link-drifts.ts";
+import type { NetworkView } from "./network-view.ts";
 import { cutBy, type End, internetAddress, type Outcome, type Path, UNKNOWN } from "./path.ts";
-import { departureFrom, interfaceFault, isolationFault, pinnedNeighbourFault, portFault } from "./pod-faults.ts";
+import { departureFrom, isolationDrift, pinnedNeighbourDrift } from "./pod-drifts.ts";
 import { RoutingExplainer } from "./routing.ts";
 import { Underlay } from "./underlay.ts";
 import { wantedRouteTo } from "./wanted-routes.ts";
@@ -31,7 +26,7 @@ import { wantedRouteTo } from "./wanted-routes.ts";
 const POD_PORT = 8080;
 const HTTPS_PORT = 443;
 
-function openingPacket(snapshot: NetworkSnapshot, { from, to, hostPort }: Path): Packet {
+function openingPacket(view: NetworkView, { from, to, hostPort }: Path): Packet {
   const forward = hostPort?.forward;
   if (forward === undefined)
     return firstPacket(
@@ -42,7 +37,7 @@ function openingPacket(snapshot: NetworkSnapshot, { from, to, hostPort }: Path):
     );
   const protocol: Protocol =
     forward.protocol === IPPROTO_TCP ? "tcp" : forward.protocol === IPPROTO_UDP ? "udp" : "sctp";
-  const node = forward.hostIP ?? snapshot.nodeAddress(to.address.family) ?? to.address;
+  const node = forward.hostIP ?? view.nodeAddress(to.address.family) ?? to.address;
   return firstPacket(protocol, from.address, node, forward.hostPort);
 }
 
@@ -51,11 +46,11 @@ function isNextPod(end: End): boolean {
 }
 
 /** Whether the kernel's choice leads to this end. */
-function leadsTo(end: End, route: RouteAnswer, link: Link, snapshot: NetworkSnapshot): boolean {
+function leadsTo(end: End, route: RouteAnswer, link: Link, view: NetworkView): boolean {
   if (end.kind === "host" || route.isLocal) return end.kind === "host" && route.isLocal;
   if (end.kind === "pod") return link.name === end.linkName && route.gateway === undefined;
   const peer = end.peer;
-  if (peer === undefined) return link.name !== snapshot.gatewayLinkName() && !link.name.startsWith("flannel");
+  if (peer === undefined) return link.name !== view.spec.gatewayLinkName() && !link.name.startsWith("flannel");
   const own = peer.route;
   return (
     own !== undefined &&
@@ -65,59 +60,76 @@ function leadsTo(end: End, route: RouteAnswer, link: Link, snapshot: NetworkSnap
 }
 
 export class Tracer {
-  readonly #snapshot: NetworkSnapshot;
+  readonly #view: NetworkView;
   readonly #host: HostSnapshot;
   readonly #explainer: RoutingExplainer;
   readonly #underlay: Underlay;
   readonly #sound = new Set<string>();
 
-  constructor(snapshot: NetworkSnapshot) {
-    const explainer = new RoutingExplainer(snapshot.host);
-    this.#snapshot = snapshot;
-    this.#host = snapshot.host;
+  constructor(view: NetworkView) {
+    const explainer = new RoutingExplainer(view.host);
+    this.#view = view;
+    this.#host = view.host;
     this.#explainer = explainer;
-    this.#underlay = new Underlay(snapshot.host, explainer, snapshot.gatewayLinkName());
+    this.#underlay = new Underlay(view.host, explainer, view.spec.gatewayLinkName());
   }
 
-  /** Thousands of paths share one pod and one gateway. */
-  #unlessSound(part: string, examine: () => Fault | undefined): Fault | undefined {
-    if (this.#sound.has(part)) return undefined;
-    const fault = examine();
-    if (fault === undefined) this.#sound.add(part);
-    return fault;
+  /** Remembers what was found sound, since thousands of paths share one gateway and one uplink. */
+  #unlessSound(key: string, examine: () => Drift | undefined): Drift | undefined {
+    if (this.#sound.has(key)) return undefined;
+    const drift = examine();
+    if (drift === undefined) this.#sound.add(key);
+    return drift;
   }
 
-  #podFault(end: End): Fault | undefined {
-    const pod = end.pod;
-    if (pod === undefined) return undefined;
-    const snapshot = this.#snapshot;
-    return this.#unlessSound(
-      `${pod.port.link.name} ${end.address.text}`,
-      () => portFault(snapshot, pod) ?? bridgeFault(snapshot) ?? interfaceFault(snapshot, pod, end.address),
+  /** Returns the drift that cuts one end off, whatever the other is. */
+  #endDrift({ pod, peer, address }: End): Drift | undefined {
+    const { drifts, spec } = this.#view;
+    if (pod !== undefined) {
+      return (
+        drifts.findProblem(pod.port.link.name, ["detached-pods", "port-down", "pod-broken"]) ??
+        drifts.findProblem(spec.network.bridge(), ["bridge-down"]) ??
+        drifts.findProblem(address.text, ["pod-broken"])
+      );
+    }
+    if (peer === undefined) return undefined;
+    return (
+      drifts.findProblem(peer.subnet.text, ["duplicate-node-address"]) ??
+      drifts.findProblem(peer.tunnel?.link.name ?? "", ["tunnel-broken"])
     );
   }
 
-  #peerFault(end: End): Fault | undefined {
-    const peer = end.peer;
-    if (peer === undefined) return undefined;
-    const tunnel = peer.tunnel;
-    return twinFault(this.#host, peer) ?? (tunnel === undefined ? undefined : tunnelFault(this.#host, tunnel));
+  /** Returns what keeps the host from being the gateway of a subnet's pods. They may still reach each other. */
+  #gatewayDrift(subnet: Prefix): Drift | undefined {
+    const { drifts, spec, host } = this.#view;
+    const link = host.linkNamed(spec.gatewayLinkName());
+    if (!spec.network.usesBridge() || link === undefined) return undefined;
+    return drifts.findProblem(spec.gatewayOf(subnet).text, ["gateway-missing"]) ?? arpDrift(host, "bridge", link);
+  }
+
+  #forwardingDrift(family: Family, incoming: string): Drift | undefined {
+    const general = this.#view.drifts.find(forwardingSysctl(family), ["forwarding-off"]);
+    if (family === 6) return general;
+    // IPv4 goes by the switch of the link, which may have been turned on after the general one was turned off.
+    return this.#host.sysctl(`ipv4/conf/${incoming}/forwarding`) === "1"
+      ? undefined
+      : (general ?? linkForwardingDrift(this.#host, incoming));
   }
 
   #leavesPod(crossing: Crossing): boolean {
     const pod = crossing.from.pod;
     const { source, destination } = crossing.packet;
     return (
-      pod === undefined || crossing.meets(departureFrom(this.#snapshot, pod, source, destination, crossing.path.subnet))
+      pod === undefined || crossing.meets(departureFrom(this.#view, pod, source, destination, crossing.path.subnet))
     );
   }
 
   /** Between two pods the bridge forwards the frame. The IP hooks see it only through br_netfilter. */
   #isBridged(crossing: Crossing): boolean {
     const { from, to } = crossing;
-    const bridge = this.#snapshot.network.bridge();
+    const bridge = this.#view.spec.network.bridge();
     const inward = arriving(bridge);
-    const gateway = this.#snapshot.gatewayOf(crossing.path.subnet).address;
+    const gateway = this.#view.spec.gatewayOf(crossing.path.subnet).address;
     const through: Links = { incoming: bridge, outgoing: bridge, masqueradeAs: gateway };
     const meetsIpHooks = this.#host.sysctl(bridgeNetfilterSysctl(gateway.family)) === "1";
     const passes = (hook: HookName, links: Links): boolean =>
@@ -126,7 +138,7 @@ export class Tracer {
     if (sender !== undefined && sender.port.link.isolated && to.pod?.port.link.isolated === true) {
       return crossing.meets(
         cutBy(
-          this.#snapshot.configOf(sender)?.portIsolation === true ? undefined : isolationFault(this.#snapshot, sender),
+          this.#view.spec.configOf(sender)?.portIsolation === true ? undefined : isolationDrift(this.#view, sender),
         ),
       );
     }
@@ -136,8 +148,8 @@ export class Tracer {
 
   #misrouted(crossing: Crossing, query: RouteQuery, toward: End): boolean {
     const { subnet } = crossing.path;
-    const wanted = wantedRouteTo(this.#snapshot, toward, subnet);
-    return crossing.passes(this.#explainer.explain(query, wanted, this.#snapshot.podNetworkOf(subnet)));
+    const wanted = wantedRouteTo(this.#view, toward, subnet);
+    return crossing.passes(this.#explainer.explain(query, wanted, this.#view.spec.podNetworkOf(subnet)));
   }
 
   /** The link on which a packet from elsewhere arrives: the one that the host would answer on. */
@@ -167,8 +179,8 @@ export class Tracer {
     if (from.kind === "pod") {
       if (!crossing.passesBridgeHook("prerouting", links) || !crossing.passesBridgeHook("input", links)) return false;
     } else if (peer !== undefined && tunnel !== undefined) {
-      if (!this.#underlay.carries(crossing, peer, tunnel, this.#snapshot.podNetworkOf(path.subnet))) return false;
-    } else if (!crossing.passes(uplinkFault(this.#host, this.#host.linkNamed(incoming)))) {
+      if (!this.#underlay.carries(crossing, peer, tunnel, this.#view.spec.podNetworkOf(path.subnet))) return false;
+    } else if (!crossing.passes(uplinkDrift(this.#host, this.#host.linkNamed(incoming)))) {
       return false;
     }
     return (
@@ -193,12 +205,12 @@ export class Tracer {
     if (port === undefined) return isAimed || crossing.meets(UNKNOWN);
     if (isAimed && packet.destinationPort === port.forward.containerPort) return true;
     if (crossing.outcome.verdict === "unknown") return false;
-    if (translatedBy !== undefined) return crossing.passes(hiddenPortFault(this.#snapshot, port, packet, translatedBy));
+    if (translatedBy !== undefined) return crossing.passes(hiddenPortDrift(this.#view, port, packet, translatedBy));
     // Upstream's portmap can be told to serve only some clients.
-    const conditions = this.#snapshot.network.file.entryOfType(PORTMAP)?.peek(`conditionsV${packet.source.family}`);
+    const conditions = this.#view.spec.network.file.entryOfType(PORTMAP)?.peek(`conditionsV${packet.source.family}`);
     return conditions?.isPresent() === true
       ? crossing.meets(UNKNOWN)
-      : crossing.passes(lostPortFault(this.#snapshot, port));
+      : crossing.passes(untranslatedPortDrift(this.#view, port));
   }
 
   /** Asks the kernel, and sets `leftBy`. */
@@ -221,14 +233,14 @@ export class Tracer {
     };
     const route = lookUpRoute(host.socket, query);
     const link = host.linkAt(route.linkIndex);
-    if (link !== undefined && leadsTo(to, route, link, this.#snapshot)) {
+    if (link !== undefined && leadsTo(to, route, link, this.#view)) {
       crossing.leftBy = link.name;
       const router = to.kind === "outside" ? route.gateway : undefined;
       return router === undefined || crossing.discovers(router, link.name);
     }
     const usurped = route.isLocal ? packet.destination : packet.source;
     if (host.hasAddress(usurped) && (route.isLocal || from.kind !== "host"))
-      return crossing.passes(usurpedAddressFault(host, usurped));
+      return crossing.passes(usurpedAddressDrift(host, usurped));
     if (route.errno === 0 || (to.kind !== "host" && !this.#explainer.hasRoute(query)))
       return this.#misrouted(crossing, query, to);
     // There is a route, so rp_filter has refused the packet: the way back to its sender is wrong.
@@ -243,12 +255,12 @@ export class Tracer {
   }
 
   /** A host-gw peer answers by way of the node's address, and so does the outside after masquerade. */
-  #returnAddressFault(crossing: Crossing, links: Links): Fault | undefined {
+  #returnAddressDrift(crossing: Crossing, links: Links): Drift | undefined {
     const { from, to, packet, path } = crossing;
     const isMasqueraded = !packet.isReply && !packet.source.equals(from.address);
     if (to.peer === undefined && !isMasqueraded) return undefined;
     return this.#unlessSound(`node address for ${path.subnet.text}`, () =>
-      nodeAddressFault(this.#host, path.subnet, links.outgoing ?? ""),
+      nodeAddressDrift(this.#host, path.subnet, links.outgoing ?? ""),
     );
   }
 
@@ -260,9 +272,7 @@ export class Tracer {
     if (to.kind === "pod") {
       const pod = to.pod;
       const pinned =
-        pod === undefined || link === undefined
-          ? undefined
-          : pinnedNeighbourFault(this.#snapshot, pod, link, to.address);
+        pod === undefined || link === undefined ? undefined : pinnedNeighbourDrift(this.#view, pod, link, to.address);
       return (
         crossing.passes(pinned) &&
         crossing.passesBridgeHook("output", links) &&
@@ -272,27 +282,24 @@ export class Tracer {
     const peer = to.peer;
     const tunnel = peer?.tunnel;
     if (peer === undefined || tunnel === undefined)
-      return crossing.passes(uplinkFault(this.#host, link) ?? this.#returnAddressFault(crossing, links));
-    if (tunnel.backend === "vxlan" && !crossing.passes(vxlanEntryFault(peer, tunnel))) return false;
-    return this.#underlay.carries(crossing, peer, tunnel, this.#snapshot.podNetworkOf(path.subnet));
+      return crossing.passes(uplinkDrift(this.#host, link) ?? this.#returnAddressDrift(crossing, links));
+    if (!crossing.passes(this.#view.drifts.findProblem(peer.subnet.text, ["peer-broken"]))) return false;
+    return this.#underlay.carries(crossing, peer, tunnel, this.#view.spec.podNetworkOf(path.subnet));
   }
 
   #crosses(crossing: Crossing, returnsBy: string | undefined): boolean {
     const { from, to, path } = crossing;
-    const snapshot = this.#snapshot;
+    const view = this.#view;
     if (!this.#leavesPod(crossing)) return false;
-    if (from.kind === "pod" && to.kind === "pod" && snapshot.network.usesBridge()) return this.#isBridged(crossing);
+    if (from.kind === "pod" && to.kind === "pod" && view.spec.network.usesBridge()) return this.#isBridged(crossing);
     const { subnet } = path;
-    if (
-      snapshot.pods.length > 0 &&
-      !crossing.passes(this.#unlessSound(subnet.text, () => gatewayFault(snapshot, subnet)))
-    )
+    if (view.spec.pods.length > 0 && !crossing.passes(this.#unlessSound(subnet.text, () => this.#gatewayDrift(subnet))))
       return false;
 
     const incoming = from.kind === "host" ? undefined : this.#entrance(crossing, returnsBy);
     if (from.kind !== "host" && (incoming === undefined || !this.#enters(crossing, incoming))) return false;
     const isForwarded = incoming !== undefined && to.kind !== "host";
-    if (isForwarded && !crossing.passes(forwardingFault(snapshot, to.address.family, incoming))) return false;
+    if (isForwarded && !crossing.passes(this.#forwardingDrift(to.address.family, incoming))) return false;
     if (!this.#isRouted(crossing, incoming)) return false;
     if (to.kind === "host") return crossing.passesHook("input", arriving(incoming ?? "lo"));
 
@@ -307,17 +314,17 @@ export class Tracer {
     if (path.kind !== "outside" || !packet.source.equals(from.address)) return true;
     // A host on the node's own network may be exempt from NAT, and have a route to the pods.
     const isSure = !request.isTranslationUnsure && to.address.equals(internetAddress(to.address.family));
-    const fault = isSure ? noMasqueradeFault(this.#snapshot, from.pod) : undefined;
-    if (fault !== undefined) return request.passes(packet.state === "untracked" ? untrackedFault() : fault);
+    const drift = isSure ? noMasqueradeDrift(this.#view, from.pod) : undefined;
+    if (drift !== undefined) return request.passes(packet.state === "untracked" ? untrackedDrift() : drift);
     request.outcome = UNKNOWN;
     return true;
   }
 
   #connect(path: Path, first: Packet, firewall: Firewall | undefined): Outcome {
-    const request = new Crossing(this.#snapshot, firewall, path, first);
+    const request = new Crossing(this.#view, firewall, path, first);
     if (!this.#crosses(request, undefined)) return request.outcome;
     if (firewall !== undefined && !this.#canBeAnswered(request)) return request.outcome;
-    const reply = new Crossing(this.#snapshot, firewall, path, replyTo(request.packet));
+    const reply = new Crossing(this.#view, firewall, path, replyTo(request.packet));
     this.#crosses(reply, request.leftBy);
     if (reply.outcome.verdict !== "open") return reply.outcome;
     // A reply that escapes connection tracking keeps the pod's address, which the client may not know.
@@ -327,9 +334,9 @@ export class Tracer {
   /** Without a firewall, it follows only links and routes. */
   trace(path: Path, firewall: Firewall | undefined): Outcome {
     const { from, to } = path;
-    const fault = this.#podFault(from) ?? this.#podFault(to) ?? this.#peerFault(from) ?? this.#peerFault(to);
-    if (fault !== undefined) return cutBy(fault);
-    const outcome = this.#connect(path, openingPacket(this.#snapshot, path), firewall);
+    const drift = this.#endDrift(from) ?? this.#endDrift(to);
+    if (drift !== undefined) return cutBy(drift);
+    const outcome = this.#connect(path, openingPacket(this.#view, path), firewall);
     if (to.kind !== "host" || outcome.verdict === "open") return outcome;
     // A host may close its ports to pods on purpose. It is within reach if it answers a ping.
     const ignoresPings = to.address.family === 4 ? "ipv4/icmp_echo_ignore_all" : "ipv6/icmp/echo_ignore_all";

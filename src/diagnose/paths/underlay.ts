@@ -1,11 +1,11 @@
 // The way between this node and a peer's own address, which a tunnel's packets take.
 import type { Prefix } from "../../ip/prefix.ts";
 import { lookUpRoute, type RouteQuery } from "../../netlink/route/route-lookup.ts";
+import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Peer, Tunnel } from "../../node/spec/overlay.ts";
 import { firstPacket, type Protocol } from "../firewall/packet.ts";
-import type { HostSnapshot } from "../../node/snapshot/host.ts";
-import type { Peer, Tunnel } from "../../node/snapshot/overlay.ts";
 import { arriving, type Crossing, type Links } from "./crossing.ts";
-import { uplinkFault } from "./link-faults.ts";
+import { uplinkDrift } from "./link-drifts.ts";
 import type { RoutingExplainer } from "./routing.ts";
 import { wantedRouteToNode } from "./wanted-routes.ts";
 
@@ -29,7 +29,7 @@ export class Underlay {
     if (remote === undefined) return true;
     const { local, uplinkIndex, port } = tunnel.settings;
     const bound = host.linkAt(uplinkIndex);
-    if (uplinkIndex !== this.#soundUplink && !crossing.passes(uplinkFault(host, bound))) return false;
+    if (uplinkIndex !== this.#soundUplink && !crossing.passes(uplinkDrift(host, bound))) return false;
     this.#soundUplink = uplinkIndex;
 
     const isInbound = crossing.from.kind === "peer";

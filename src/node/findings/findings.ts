@@ -1,5 +1,6 @@
 // What doctor finds, and what install and uninstall warn of.
 import { reasonOf } from "../wording.ts";
+import type { FindingId } from "./ids.ts";
 
 export const NOT_CHECKED = "not-checked";
 
@@ -8,8 +9,7 @@ export type Severity = "problem" | "warning";
 
 export interface Finding {
   readonly severity: Severity;
-  /** Stable, for scripts. docs/tool.md lists them. */
-  readonly id: string;
+  readonly id: FindingId;
   readonly summary: string;
   readonly evidence: string;
   readonly fix: string;
@@ -31,11 +31,11 @@ export class Findings {
     }
   }
 
-  problem(id: string, summary: string, evidence: string, fix: string): void {
+  problem(id: FindingId, summary: string, evidence: string, fix: string): void {
     this.add({ severity: "problem", id, summary, evidence, fix, isRepairable: false });
   }
 
-  warning(id: string, summary: string, evidence: string, fix: string): void {
+  warning(id: FindingId, summary: string, evidence: string, fix: string): void {
     this.add({ severity: "warning", id, summary, evidence, fix, isRepairable: false });
   }
 
@@ -53,7 +53,7 @@ export class Findings {
     }
   }
 
-  has(id: string): boolean {
+  has(id: FindingId): boolean {
     return this.list.some((finding) => finding.id === id);
   }
 

@@ -1,27 +1,21 @@
 // The fixes that several findings share. A fix is printed as its command, then its note as a shell comment.
 import { isIdentifier } from "../../cni/attachment.ts";
 import { hostName } from "../../sys/namespace.ts";
-import { type Directories, toolCommand } from "../spec/directories.ts";
-import { describePod, type Pod } from "../snapshot/pods.ts";
+import { describePod, type Pod } from "../spec/pods.ts";
 import { distinct, shellWord, someOf } from "../wording.ts";
 
 export interface Remedy {
-  /** Runs as printed. Undefined where a person has to decide. */
+  /** A command that runs as printed, or undefined where a person has to decide. */
   readonly command: string | undefined;
   readonly note: string | undefined;
-  readonly isRepair: boolean;
 }
 
 export function byCommand(command: string, note: string | undefined): Remedy {
-  return { command, note, isRepair: false };
+  return { command, note };
 }
 
 export function byAdvice(note: string): Remedy {
-  return { command: undefined, note, isRepair: false };
-}
-
-export function byRepair(directories: Directories): Remedy {
-  return { command: toolCommand(directories, "repair"), note: undefined, isRepair: true };
+  return { command: undefined, note };
 }
 
 export function byRestartingFlanneld(): Remedy {
@@ -41,7 +35,7 @@ export function byRecreating(pod: Pod): Remedy {
   return byCommand(`kubectl -n ${namespace} delete pod ${name}`, "to recreate the pod with a new network");
 }
 
-/** As sysctl(8) spells it, where a dot in an interface's name becomes a slash. */
+/** Spells a path under /proc/sys/net as sysctl(8) does, where a dot in an interface's name becomes a slash. */
 export function sysctlName(path: string): string {
   const parts = path.split("/").map((part) => part.split(".").join("/"));
   return `net.${parts.join(".")}`;
@@ -51,7 +45,7 @@ export function bySysctl(path: string, value: string): Remedy {
   return byCommand(`sysctl -w ${shellWord(sysctlName(path))}=${value}`, "and put the same in a file in /etc/sysctl.d");
 }
 
-/** More would bury the report. What is left shows at the next run. */
+/** A fix lists at most this many commands, or they would bury the report. The rest show at the next run. */
 const COMMAND_LIMIT = 20;
 
 export function fixText(remedies: readonly Remedy[]): string {

@@ -1,21 +1,24 @@
-// Looking inside pods' network namespaces, one at a time, so that a full node needs no more descriptors than an empty one.
+// Looks inside pods' network namespaces, one at a time, so that a full node needs no more descriptors than an empty one.
 import { NamespaceFinder } from "../../attachments/veths/namespace-finder.ts";
 import { type Address, FAMILIES } from "../../ip/address.ts";
 import { type LinkAddress, listAddresses } from "../../netlink/route/address.ts";
 import { type Link, linkByIndex, NO_NAMESPACE } from "../../netlink/route/link.ts";
 import { listNeighbours, type Neighbour } from "../../netlink/route/neighbour.ts";
 import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
-import { type KernelRoute, listRoutes } from "../../netlink/route/route.ts";
+import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import type { Pod } from "./pods.ts";
 
 /** A pod's end of its veth, and what surrounds it. */
 export interface Interior {
   readonly link: Link;
   readonly addresses: readonly LinkAddress[];
+  /** The routes of all tables, since a later plugin may have moved them. */
   readonly routes: readonly KernelRoute[];
   readonly neighbours: readonly Neighbour[];
+  readonly isLoopbackUp: boolean;
 }
+
+const LOOPBACK_INDEX = 1;
 
 function readInterior(socket: Netlink, index: number): Interior | undefined {
   const link = linkByIndex(socket, index);
@@ -24,10 +27,11 @@ function readInterior(socket: Netlink, index: number): Interior | undefined {
   return {
     link,
     addresses: listAddresses(socket, index),
-    routes: listRoutes(socket).filter((route) => route.linkIndex === index),
+    routes: listAllRoutes(socket).filter((route) => route.linkIndex === index),
     neighbours: FAMILIES.flatMap((family) => listNeighbours(socket, family)).filter(
       (entry) => entry.linkIndex === index,
     ),
+    isLoopbackUp: linkByIndex(socket, LOOPBACK_INDEX)?.isUp === true,
   };
 }
 
@@ -35,7 +39,7 @@ export class PodVisitor {
   readonly #namespaces: NamespaceFinder;
   readonly #interiors = new Map<number, Interior>();
   #socket: Netlink | undefined;
-  /** The port of the pod that the socket is in. */
+  /** The index of the host veth whose pod the socket is in. */
   #visited = 0;
 
   constructor(host: Netlink) {
@@ -47,8 +51,7 @@ export class PodVisitor {
     this.#socket = undefined;
   }
 
-  #socketIn(pod: Pod): Netlink | undefined {
-    const port = pod.port.link;
+  #socketIn(port: Link): Netlink | undefined {
     if (port.index !== this.#visited) {
       this.close();
       this.#visited = port.index;
@@ -57,19 +60,19 @@ export class PodVisitor {
     return this.#socket;
   }
 
-  /** Undefined where we cannot look. */
-  interiorOf(pod: Pod): Interior | undefined {
-    const known = this.#interiors.get(pod.port.link.index);
+  /** Reads the pod behind a host veth. Returns undefined where we cannot look. */
+  interiorOf(port: Link): Interior | undefined {
+    const known = this.#interiors.get(port.index);
     if (known !== undefined) return known;
-    const socket = this.#socketIn(pod);
-    const interior = socket === undefined ? undefined : readInterior(socket, pod.port.link.peerIndex);
-    if (interior !== undefined) this.#interiors.set(pod.port.link.index, interior);
+    const socket = this.#socketIn(port);
+    const interior = socket === undefined ? undefined : readInterior(socket, port.peerIndex);
+    if (interior !== undefined) this.#interiors.set(port.index, interior);
     return interior;
   }
 
-  /** The route that the pod's own kernel tables give to a packet of the pod's. */
-  routeFrom(pod: Pod, source: Address, destination: Address): RouteAnswer | undefined {
-    const socket = this.#socketIn(pod);
+  /** Returns the route that the pod's own kernel tables give to a packet of the pod's. */
+  routeFrom(port: Link, source: Address, destination: Address): RouteAnswer | undefined {
+    const socket = this.#socketIn(port);
     if (socket === undefined) return undefined;
     return lookUpRoute(socket, { source, destination, incomingIndex: 0, boundIndex: 0, mark: 0 });
   }

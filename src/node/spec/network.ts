@@ -21,8 +21,8 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { jsonString } from "../../json/value.ts";
 import { type ConfigFile, typeOf, withDelegates } from "./conf-dir.ts";
 
-/** Undefined if the step refuses its input. Saying why is left to doctor's checks. */
-function unlessRefused<T>(step: () => T): T | undefined {
+/** Returns undefined if the step refuses its input. Saying why is left to doctor's checks. */
+export function unlessRefused<T>(step: () => T): T | undefined {
   try {
     return step();
   } catch (error) {

@@ -63,12 +63,14 @@ export class RuntimeCache {
   readonly #byOwner = new Map<string, CachedAttachment>();
   readonly #byHostLink = new Map<string, CachedAttachment>();
   readonly #podsByContainer = new Map<string, string>();
+  readonly #names = new Set<string>();
   #isRead = false;
 
   #read(): void {
     if (this.#isRead) return;
     this.#isRead = true;
     for (const name of entryNames()) {
+      this.#names.add(name);
       const entry = name.endsWith("-lo") ? undefined : readEntry(`${RESULT_CACHE_DIRECTORY}/${name}`);
       if (entry === undefined) continue;
       this.#byOwner.set(attachmentKey(entry.owner), entry);
@@ -84,6 +86,12 @@ export class RuntimeCache {
   of(owner: Attachment): CachedAttachment | undefined {
     this.#read();
     return this.#byOwner.get(attachmentKey(owner));
+  }
+
+  /** Whether the runtime has run the loopback plugin for the container. */
+  hasLoopback(containerId: string): boolean {
+    this.#read();
+    return this.#names.has(`cni-loopback-${containerId}-lo`);
   }
 
   podOf(containerId: string): string | undefined {

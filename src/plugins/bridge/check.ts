@@ -1,12 +1,13 @@
 // CHECK: does the pod still have what ADD promised? CRI-O fails a pod on any error here, and later plugins in a chain
 // change things on purpose. So another MAC or MTU, and routes in another table, are no difference. Nor is a default
 // route that the pod has replaced.
+import { compareAddress, compareBridge, comparePort, routesVia } from "../../attachments/bridge/compare.ts";
 import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import { gatewayLinkName } from "../../attachments/bridge/vlan-gateway.ts";
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { isMasqueradeWhole } from "../../attachments/masquerade.ts";
-import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { NFT_MASQUERADE, parseAlias } from "../../attachments/veths/alias.ts";
+import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
 import { runPlugin } from "../../cni/delegate.ts";
@@ -20,10 +21,9 @@ import type { Family } from "../../ip/address.ts";
 import type { Route } from "../../ip/route.ts";
 import { missingLease, requireLeases } from "../../ipam/lease-checks.ts";
 import { isLeasedTo } from "../../ipam/store/lease-files.ts";
-import { RTN_UNICAST } from "../../netlink/route/abi.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
-import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
+import { listAllRoutes } from "../../netlink/route/route.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { gatewaysOf, nextHopOf } from "./addressing.ts";
 
@@ -110,54 +110,53 @@ function requireInterface(socket: Netlink, name: string, kind: string): Link {
 
 function checkBridge(host: Netlink, config: BridgeConfig, promised: Promised): Link {
   const bridge = requireInterface(host, config.bridge, "bridge");
-  if (!bridge.isUp) throw differs(`Bridge interface ${bridge.name} is down`);
-  if (config.promiscMode && !bridge.isPromiscuous) {
+  const difference = compareBridge(bridge, config);
+  if (difference === "down") throw differs(`Bridge interface ${bridge.name} is down`);
+  if (difference === "not promiscuous") {
     throw differs(`Bridge interface ${bridge.name} configured Promisc Mode true doesn't match current state: false`);
   }
   if (!config.isGateway) return bridge;
   const holder = config.vlans.access === 0 ? bridge : requireInterface(host, gatewayLinkName(config), "");
-  const present = listAddresses(host, holder.index).map((entry) => entry.prefix.text);
-  const missing = gatewaysOf(promised.assigned).find((gateway) => !present.includes(gateway.text));
+  const present = listAddresses(host, holder.index);
+  const missing = gatewaysOf(promised.assigned).find((gateway) => compareAddress(present, gateway) === "missing");
   if (missing !== undefined) throw differs(`Bridge interface ${holder.name} lacks the gateway address ${missing.text}`);
   return bridge;
 }
 
-function checkFlag(port: Link, option: string, actual: boolean, configured: boolean): void {
-  if (actual !== configured) throw differs(`${option} is ${actual ? "on" : "off"} for bridge port ${port.name}`);
-}
-
 function checkPort(config: BridgeConfig, bridge: Link, port: Link): void {
-  if (port.master !== bridge.index) {
+  const difference = comparePort(port, bridge.index, config);
+  if (difference === undefined) return;
+  if (difference === "on no bridge" || difference === "on another bridge") {
     throw differs(`CNI veth created for bridge ${bridge.name} was not found: ${port.name} does not have it as master`);
   }
-  if (!port.isUp) throw differs(`bridge port ${port.name} is down`);
-  checkFlag(port, "hairpin", port.hairpin, config.hairpinMode);
-  checkFlag(port, "port isolation", port.isolated, config.portIsolation);
+  if (difference === "down") throw differs(`bridge port ${port.name} is down`);
+  const option = difference === "hairpin on" || difference === "hairpin off" ? "hairpin" : "port isolation";
+  throw differs(
+    `${option} is ${difference === "hairpin on" || difference === "isolated" ? "on" : "off"} for bridge port ${port.name}`,
+  );
 }
 
 function checkAddresses(pod: Netlink, podEnd: Link, promised: Promised): void {
-  const present = listAddresses(pod, podEnd.index).filter((entry) => !entry.isDuplicate);
-  const missing = promised.ips.find((ip) => !present.some((entry) => entry.prefix.text === ip.address.text));
+  const present = listAddresses(pod, podEnd.index);
+  const missing = promised.ips.find((ip) => compareAddress(present, ip.address) !== undefined);
   if (missing !== undefined) throw differs(`Failed to match addr ${missing.address.text} on interface ${podEnd.name}`);
 }
 
 function checkRoutes(pod: Netlink, podEnd: Link, promised: Promised): void {
   const everyRoute = listAllRoutes(pod);
-  const routes = everyRoute.filter((route) => route.type === RTN_UNICAST && route.linkIndex === podEnd.index);
   // A VPN sidecar puts its own way out in place of ours: a default route of any kind, or the two halves of one.
   const hasDefault = (family: Family): boolean =>
     everyRoute.some(({ dst }) => dst.length <= 1 && dst.address.family === family);
-  const leadingTo = (dst: string): KernelRoute[] => routes.filter((route) => route.dst.text === dst);
   for (const { address } of promised.assigned) {
     const subnet = address.network().text;
-    if (address.hostBits() === 0 || leadingTo(subnet).length > 0) continue;
+    if (address.hostBits() === 0 || routesVia(everyRoute, podEnd, address).length > 0) continue;
     throw differs(`Expected Route ${subnet} dev ${podEnd.name} not found in routing table`);
   }
   for (const route of promised.routes) {
     if (route.dst.length === 0 && hasDefault(route.dst.address.family)) continue;
     const dst = route.dst.network().text;
     const nextHop = nextHopOf(route, promised.assigned)?.text ?? "";
-    if (leadingTo(dst).some((found) => (found.gateway?.text ?? "") === nextHop)) continue;
+    if (routesVia(everyRoute, podEnd, route.dst).some((found) => (found.gateway?.text ?? "") === nextHop)) continue;
     const via = nextHop === "" ? "" : ` via ${nextHop}`;
     throw differs(`Expected Route ${dst}${via} dev ${podEnd.name} not found in routing table`);
   }

@@ -1,10 +1,9 @@
 // flannelette gc
 import { jsonBoolean, jsonList, jsonNumber, jsonStrings } from "../../json/value.ts";
 import type { Directories } from "../../node/spec/directories.ts";
-import { reportLeases, requireNetworks } from "../../node/snapshot/lease-report.ts";
-import { takeBack } from "../repair/leftovers.ts";
-import type { Report } from "../report.ts";
+import { reportLeases, requireNetworks, takeBack } from "../../node/spec/leases.ts";
 import { counted } from "../../node/wording.ts";
+import type { Report } from "../report.ts";
 import { doubtsOf, leaseJson, sayLeases } from "./leases.ts";
 
 export function gc(report: Report, directories: Directories, isDryRun: boolean): void {

@@ -6,7 +6,7 @@ import { checkNatExemptions } from "../../diagnose/checks/nat-exemptions.ts";
 import { Firewall } from "../../diagnose/firewall/firewall.ts";
 import { factsOf } from "../../diagnose/firewall/host-facts.ts";
 import { Findings } from "../../node/findings/findings.ts";
-import { HostSnapshot } from "../../node/snapshot/host.ts";
+import { HostSnapshot } from "../../node/snapshot/snapshot.ts";
 import { type ConfigFile, readConfDir, withDelegates } from "../../node/spec/conf-dir.ts";
 import { type Directories, UsageError } from "../../node/spec/directories.ts";
 import { networkOf, ownConfigs } from "../../node/spec/network.ts";

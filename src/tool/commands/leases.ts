@@ -4,14 +4,8 @@ import { type Json, JSON_NULL, jsonList, jsonNumber, jsonObject, jsonString } fr
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import type { Forward } from "../../rules/host-ports/mapping.ts";
 import type { Directories } from "../../node/spec/directories.ts";
-import { listPublishedPorts } from "../../node/snapshot/host-ports.ts";
-import {
-  type LeaseReport,
-  reportLeases,
-  requireNetworks,
-  type Usage,
-  usageOf,
-} from "../../node/snapshot/lease-report.ts";
+import { listPublishedPorts } from "../../node/spec/host-ports.ts";
+import { type LeaseReport, reportLeases, requireNetworks, type Usage, usageOf } from "../../node/spec/leases.ts";
 import type { Network } from "../../node/spec/network.ts";
 import { type Report, stringOrNull, tabulate } from "../report.ts";
 import { someOf } from "../../node/wording.ts";

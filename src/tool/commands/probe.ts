@@ -1,7 +1,7 @@
 // flannelette probe
 import { jsonList, jsonNumber, jsonString, jsonStrings } from "../../json/value.ts";
 import { type Directories, toolCommand } from "../../node/spec/directories.ts";
-import { requireNetworks } from "../../node/snapshot/lease-report.ts";
+import { requireNetworks } from "../../node/spec/leases.ts";
 import type { Network } from "../../node/spec/network.ts";
 import { type Endpoint, parseTarget } from "../options.ts";
 import { isFailure, type ProbeOutcome, type TargetKind } from "../probe/outcome.ts";

@@ -1,59 +1,76 @@
-// flannelette repair
-import type { HostNetwork } from "../../attachments/host-network.ts";
+// flannelette repair: applies the mends of the drifts that doctor reports.
 import { diagnose, NO_CLUSTER_VIEW } from "../../diagnose/diagnosis.ts";
 import { type Json, jsonBoolean, jsonList, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
+import { compareNetwork } from "../../node/compare.ts";
+import type { Mend } from "../../node/findings/drift.ts";
 import { Findings } from "../../node/findings/findings.ts";
+import { type Look, lookUntilSure } from "../../node/looks.ts";
+import { HostSnapshot } from "../../node/snapshot/snapshot.ts";
 import type { Directories } from "../../node/spec/directories.ts";
+import { requireNetworks } from "../../node/spec/leases.ts";
 import type { Network } from "../../node/spec/network.ts";
-import { counted, reasonOf } from "../../node/wording.ts";
+import { readNodeSpec } from "../../node/spec/node-spec.ts";
+import { counted } from "../../node/wording.ts";
 import { printFindings } from "../print-findings.ts";
-import type { Defect, Repair, RepairPlan } from "../repair/plan.ts";
-import { planRepairs } from "../repair/survey.ts";
 import type { Report } from "../report.ts";
 
-function defectJson(network: Network, defect: Defect): Json {
+/** What there is to mend in one network. */
+interface RepairPlan {
+  readonly network: Network;
+  readonly mends: readonly Mend[];
+  /** Says which parts could not be read, and why. */
+  readonly failures: readonly string[];
+}
+
+function planOnce(directories: Directories, look: Look): RepairPlan[] {
+  const networks = requireNetworks(directories);
+  using snapshot = new HostSnapshot();
+  return readNodeSpec(directories, networks, snapshot).map((spec): RepairPlan => {
+    const failures: string[] = [];
+    const drifts = compareNetwork(spec, snapshot, (_area, part, reason) => {
+      failures.push(`could not look at ${part}: ${reason}`);
+      look.needsRepeat = true;
+    });
+    const mends: Mend[] = [];
+    if (drifts.list.length > 0) look.readRunningCalls(spec.network);
+    for (const drift of drifts.list) {
+      const mend = drift.mend;
+      if (mend !== undefined && look.confirm(snapshot, drift, [])) mends.push(mend);
+    }
+    return { network: spec.network, mends, failures };
+  });
+}
+
+function changeJson(network: Network, mend: Mend): Json {
   return jsonObject()
-    .add("action", jsonString(defect.action))
-    .add("kind", jsonString(defect.kind))
+    .add("action", jsonString(mend.action))
+    .add("kind", jsonString(mend.kind))
     .add("network", jsonString(network.conf.name))
-    .add("subject", jsonString(defect.subject))
-    .add("state", jsonString(defect.state));
-}
-
-function nameOf(defect: Defect): string {
-  return `${defect.kind.split("-").join(" ")} ${defect.subject}`;
-}
-
-/** Returns why the step failed. */
-function failureOf(host: HostNetwork, step: Repair): string | undefined {
-  try {
-    step.mend(host);
-    return undefined;
-  } catch (error) {
-    const first = step.defects.at(0);
-    return `could not ${first === undefined ? "finish" : `${first.action} ${nameOf(first)}`}: ${reasonOf(error)}`;
-  }
+    .add("subject", jsonString(mend.thing))
+    .add("state", jsonString(mend.state));
 }
 
 /** Goes on after a step has failed, and returns the failures. */
 function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: Json): string[] {
-  const failures = [...plan.blindSpots];
+  const failures = [...plan.failures];
+  const reasons = new Set<string>();
   using host = plan.network.openHostNetwork();
-  for (const step of plan.repairs) {
-    const failure = isDryRun ? undefined : failureOf(host, step);
-    if (failure !== undefined) {
-      failures.push(failure);
-      continue;
-    }
-    for (const defect of step.defects) {
-      report.say(`${isDryRun ? `would ${defect.action}` : `${defect.action}d`} ${nameOf(defect)} (${defect.state})`);
-      changes.items.push(defectJson(plan.network, defect));
+  for (const mend of plan.mends) {
+    const name = `${mend.kind.split("-").join(" ")} ${mend.thing}`;
+    const reason = isDryRun ? undefined : mend.step.apply(host);
+    if (reason === undefined) {
+      report.say(`${isDryRun ? `would ${mend.action}` : `${mend.action}d`} ${name} (${mend.state})`);
+      changes.items.push(changeJson(plan.network, mend));
+    } else if (!reasons.has(reason)) {
+      // One step may fail for thousands of host ports.
+      reasons.add(reason);
+      failures.push(`could not ${mend.action} ${name}: ${reason}`);
     }
   }
   return failures;
 }
 
-/** What doctor finds now. A dry run leaves out what it would have mended. */
+/** Returns what doctor finds now. A dry run leaves out what it would have mended. */
 function remainingFindings(directories: Directories, isDryRun: boolean): Findings {
   const remaining = new Findings();
   for (const finding of diagnose(directories, NO_CLUSTER_VIEW).findings.list) {
@@ -66,7 +83,9 @@ export function repair(report: Report, directories: Directories, isDryRun: boole
   const changes = jsonList([]);
   report.set("dryRun", jsonBoolean(isDryRun));
   report.set("changes", changes);
-  const failures = planRepairs(directories).flatMap((plan) => carryOut(report, plan, isDryRun, changes));
+  const failures = lookUntilSure((look) => planOnce(directories, look)).flatMap((plan) =>
+    carryOut(report, plan, isDryRun, changes),
+  );
   report.set("failures", jsonStrings(failures));
   for (const failure of failures) report.say(failure, "bad");
 

@@ -17,7 +17,7 @@ import { deferInterruptions } from "../../sys/interruption.ts";
 import { createNamespace, type Namespace } from "../../sys/namespace.ts";
 import { typeOf } from "../../node/spec/conf-dir.ts";
 import type { Directories } from "../../node/spec/directories.ts";
-import { reportLeases } from "../../node/snapshot/lease-report.ts";
+import { reportLeases } from "../../node/spec/leases.ts";
 import { type Network, pluginConf } from "../../node/spec/network.ts";
 import { reasonOf } from "../../node/wording.ts";
 

@@ -1,9 +1,9 @@
 // Which paths are traced: each pod's own, and those between one sound pod and every peer.
 import type { Address, Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
+import type { Peer } from "../../node/spec/overlay.ts";
 import type { Firewall } from "../firewall/firewall.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import type { Peer } from "../../node/snapshot/overlay.ts";
+import type { NetworkView } from "./network-view.ts";
 import {
   type End,
   hostEnd,
@@ -30,8 +30,8 @@ interface BothWays {
 }
 
 /** Some other host on the network of an uplink. */
-function lanAddress(snapshot: NetworkSnapshot, family: Family): Address | undefined {
-  const addresses = snapshot.uplinks().flatMap((link) => snapshot.host.addressesOn(link));
+function lanAddress(view: NetworkView, family: Family): Address | undefined {
+  const addresses = view.uplinks().flatMap((link) => view.host.addressesOn(link));
   const own = addresses.find((prefix) => prefix.address.family === family && prefix.hostBits() > 1);
   if (own === undefined) return undefined;
   const first = own.first().next();
@@ -41,7 +41,7 @@ function lanAddress(snapshot: NetworkSnapshot, family: Family): Address | undefi
 /** The paths of one of the node's subnets. */
 class Survey {
   readonly traced: TracedPath[] = [];
-  readonly #snapshot: NetworkSnapshot;
+  readonly #view: NetworkView;
   readonly #tracer: Tracer;
   readonly #firewall: Firewall | undefined;
   readonly #subnet: Prefix;
@@ -50,13 +50,13 @@ class Survey {
   readonly #judged = new Map<string, BothWays>();
 
   constructor(
-    snapshot: NetworkSnapshot,
+    view: NetworkView,
     tracer: Tracer,
     firewall: Firewall | undefined,
     subnet: Prefix,
     openPeers: Set<string>,
   ) {
-    this.#snapshot = snapshot;
+    this.#view = view;
     this.#tracer = tracer;
     this.#firewall = firewall;
     this.#subnet = subnet;
@@ -76,22 +76,22 @@ class Survey {
 
   /** On a node without pods, the two that would come next. */
   #podEnds(): End[] {
-    const snapshot = this.#snapshot;
+    const view = this.#view;
     const subnet = this.#subnet;
     const ends: End[] = [];
-    for (const pod of snapshot.pods) {
+    for (const pod of view.spec.pods) {
       const own = pod.addresses.find((address) => address.network().text === subnet.text);
-      if (own !== undefined) ends.push(podEnd(snapshot, pod, own.address));
+      if (own !== undefined) ends.push(podEnd(view, pod, own.address));
     }
-    if (snapshot.pods.length > 0) return ends;
-    const first = snapshot.gatewayOf(subnet).address.next();
-    return [podEnd(snapshot, undefined, first), podEnd(snapshot, undefined, first.next())];
+    if (view.spec.pods.length > 0) return ends;
+    const first = view.spec.gatewayOf(subnet).address.next();
+    return [podEnd(view, undefined, first), podEnd(view, undefined, first.next())];
   }
 
   /** Where the plugin masquerades, a peer's pods come from the address of its tunnel. */
   #asSender(end: End): End {
     const { kind, linkName, pod, peer } = end;
-    const masquerades = this.#snapshot.network.delegate.root.peek("ipMasq").isTrue();
+    const masquerades = this.#view.spec.network.delegate.root.peek("ipMasq").isTrue();
     if (!masquerades || peer === undefined || peer.tunnel?.backend !== "vxlan") return end;
     return { kind, address: peer.subnet.address, linkName, pod, peer };
   }
@@ -115,7 +115,7 @@ class Survey {
       return judged;
     }
     const both = this.#traceBothWays(pod, end);
-    const holdsForOthers = (outcome: Outcome): boolean => (outcome.fault?.area ?? "firewall") === "firewall";
+    const holdsForOthers = (outcome: Outcome): boolean => (outcome.drift?.area ?? "firewall") === "firewall";
     if (holdsForOthers(both.to) && holdsForOthers(both.from)) this.#judged.set(this.#classOf(peer, end), both);
     return both;
   }
@@ -127,7 +127,7 @@ class Survey {
   /** Every pod to the first peer, and the first pod that got there to every other. */
   #tracePeers(pods: readonly End[]): void {
     const subnet = this.#subnet;
-    const peers = this.#snapshot.peersIn(subnet.address.family);
+    const peers = this.#view.spec.peersIn(subnet.address.family);
     const first = peers.at(0);
     if (first === undefined) return;
     let best: End | undefined;
@@ -135,7 +135,7 @@ class Survey {
     for (const pod of pods) {
       const { to, from } = this.#traceBothWays(pod, peerEnd(first, subnet));
       const rank =
-        (to.verdict === "open" ? 1 : 0) + (from.verdict === "open" ? 1 : 0) + (to.fault?.pod === undefined ? 1 : 0);
+        (to.verdict === "open" ? 1 : 0) + (from.verdict === "open" ? 1 : 0) + (to.drift?.pod === undefined ? 1 : 0);
       if (rank <= bestRank) continue;
       best = pod;
       bestRank = rank;
@@ -151,19 +151,18 @@ class Survey {
 
   /** No client can come to a port on a loopback address, or on one that the host does not have just now. */
   #traceHostPorts(client: Address): void {
-    const snapshot = this.#snapshot;
+    const view = this.#view;
     const subnet = this.#subnet;
-    for (const hostPort of snapshot.hostPorts.wanted) {
+    for (const hostPort of view.spec.hostPorts?.wanted ?? []) {
       const { target, hostIP } = hostPort.forward;
       const isPublic =
-        hostIP === undefined ||
-        snapshot.host.addresses.some((own) => own.isGlobal && own.prefix.address.equals(hostIP));
+        hostIP === undefined || view.host.addresses.some((own) => own.isGlobal && own.prefix.address.equals(hostIP));
       if (!subnet.contains(target) || !isPublic) continue;
       const path: Path = {
         kind: "host-port",
         subnet,
         from: outsideEnd(client),
-        to: podEnd(snapshot, hostPort.pod, target),
+        to: podEnd(view, hostPort.pod, target),
         hostPort,
       };
       this.traced.push({ path, outcome: this.#tracer.trace(path, this.#firewall) });
@@ -173,19 +172,19 @@ class Survey {
   /** Without a default route, the node's own network is all the outside that there is. */
   #outsideAddresses(): Address[] {
     const family = this.#subnet.address.family;
-    if (this.#snapshot.uplinks().length === 0) return [];
-    const lan = this.#snapshot.host.hasDefaultRoute(family) ? undefined : lanAddress(this.#snapshot, family);
+    if (this.#view.uplinks().length === 0) return [];
+    const lan = this.#view.host.hasDefaultRoute(family) ? undefined : lanAddress(this.#view, family);
     return lan === undefined ? [internetAddress(family)] : [internetAddress(family), lan];
   }
 
   run(): void {
-    const snapshot = this.#snapshot;
+    const view = this.#view;
     const ends = this.#podEnds();
-    const pods = snapshot.pods.length === 0 ? ends.slice(0, 1) : ends;
-    const isRouted = snapshot.network.isRoutedByHost();
-    const leadsOut = isRouted && snapshot.isPrimary;
-    const gateway = hostEnd(snapshot.gatewayOf(this.#subnet).address);
-    const node = leadsOut ? snapshot.nodeAddress(gateway.address.family) : undefined;
+    const pods = view.spec.pods.length === 0 ? ends.slice(0, 1) : ends;
+    const isRouted = view.spec.network.isRoutedByHost();
+    const leadsOut = isRouted && view.spec.isPrimary;
+    const gateway = hostEnd(view.spec.gatewayOf(this.#subnet).address);
+    const node = leadsOut ? view.nodeAddress(gateway.address.family) : undefined;
     const outside: Address[] = leadsOut ? this.#outsideAddresses() : [];
     pods.forEach((pod, position) => {
       // Until there is a pod, there need be no gateway.
@@ -201,14 +200,10 @@ class Survey {
 }
 
 /** `openPeers` holds the subnets that an earlier look has found open both ways, and gains those that this one does. */
-export function tracePaths(
-  snapshot: NetworkSnapshot,
-  firewall: Firewall | undefined,
-  openPeers: Set<string>,
-): TracedPath[] {
-  const tracer = new Tracer(snapshot);
-  return snapshot.subnets.flatMap((subnet) => {
-    const survey = new Survey(snapshot, tracer, firewall, subnet, openPeers);
+export function tracePaths(view: NetworkView, firewall: Firewall | undefined, openPeers: Set<string>): TracedPath[] {
+  const tracer = new Tracer(view);
+  return view.spec.subnets.flatMap((subnet) => {
+    const survey = new Survey(view, tracer, firewall, subnet, openPeers);
     survey.run();
     return survey.traced;
   });

@@ -1,8 +1,8 @@
 // Telling which of the cluster's Nodes this host is.
 import type { Prefix } from "../../ip/prefix.ts";
 import { hostName } from "../../sys/namespace.ts";
-import type { HostSnapshot } from "./host.ts";
-import type { KubernetesNode } from "../spec/node-list.ts";
+import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { KubernetesNode } from "./node-list.ts";
 
 function firstLabel(name: string): string {
   return name.split(".")[0] ?? "";

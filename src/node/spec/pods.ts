@@ -4,9 +4,9 @@ import type { Attachment } from "../../cni/attachment.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { type Lease, leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { readRecord } from "../../ipam/store/records.ts";
-import type { Network } from "../spec/network.ts";
-import type { CachedAttachment, RuntimeCache } from "../spec/runtime-cache.ts";
-import type { HostSnapshot } from "./host.ts";
+import type { Network } from "./network.ts";
+import type { CachedAttachment, RuntimeCache } from "./runtime-cache.ts";
+import type { HostSnapshot } from "../snapshot/snapshot.ts";
 
 export interface Pod {
   /** The host's end of its veth, and the addresses that the far end has now. */

@@ -7,8 +7,8 @@ import { type FdbEntry, listFdb, type Neighbour } from "../../netlink/route/neig
 import type { KernelRoute } from "../../netlink/route/route.ts";
 import { readTunnelSettings, type TunnelSettings } from "../../netlink/route/tunnel.ts";
 import { readWireguard, type WireguardRoute } from "../../netlink/wireguard.ts";
-import type { HostSnapshot } from "./host.ts";
-import type { Network } from "../spec/network.ts";
+import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Network } from "./network.ts";
 
 export type Backend = "vxlan" | "host-gw" | "wireguard" | "ipip" | "udp";
 

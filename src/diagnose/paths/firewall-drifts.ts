@@ -1,15 +1,16 @@
-// Putting the firewall's verdicts into words, with a command that lets the traffic through.
-import { isMasqueradeWhole } from "../../attachments/masquerade.ts";
+// Puts the firewall's verdicts into words, with a command that lets the traffic through.
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE } from "../../attachments/veths/alias.ts";
 import type { Prefix } from "../../ip/prefix.ts";
+import { Drift } from "../../node/findings/drift.ts";
+import type { FindingId } from "../../node/findings/ids.ts";
+import { byAdvice, byCommand, byRecreating, byRestartingFlanneld } from "../../node/findings/remedies.ts";
+import { lostMasqueradeDrift, UNMASQUERADED } from "../../node/parts/masquerade.ts";
+import type { Tunnel } from "../../node/spec/overlay.ts";
+import { describePod, type Pod } from "../../node/spec/pods.ts";
 import type { HookName, Packet, Protocol } from "../firewall/packet.ts";
 import type { RuleRef } from "../firewall/rule-ref.ts";
-import type { NetworkSnapshot } from "../../node/snapshot/network-snapshot.ts";
-import type { Tunnel } from "../../node/snapshot/overlay.ts";
-import { describePod, type Pod } from "../../node/snapshot/pods.ts";
 import { acceptCommand, type Allowance, deleteCommand, placeOf } from "./firewall-fixes.ts";
-import { byAdvice, byCommand, byRecreating, byRepair, byRestartingFlanneld } from "../../node/findings/remedies.ts";
-import { Fault } from "./fault.ts";
+import type { NetworkView } from "./network-view.ts";
 
 /** The chains in which kube-router (k3s's network policy), Calico and Cilium refuse what a NetworkPolicy forbids. */
 const POLICY_CHAINS: readonly string[] = ["KUBE-POD-FW-", "KUBE-NWPLCY-", "cali-", "CILIUM_"];
@@ -32,7 +33,7 @@ function allowingProtocol(protocol: Protocol, port: number | undefined): Allowan
 
 const KEEP = "and make the same change where the firewall is configured";
 
-export function podDropFault(rule: RuleRef, hook: HookName, packet: Packet, pods: Prefix): Fault {
+export function podDropDrift(rule: RuleRef, hook: HookName, packet: Packet, pods: Prefix): Drift {
   const family = pods.address.family;
   const from = acceptCommand(rule, family, allowing(pods, undefined));
   const to = acceptCommand(rule, family, allowing(undefined, pods));
@@ -43,11 +44,11 @@ export function podDropFault(rule: RuleRef, hook: HookName, packet: Packet, pods
   const isOutOfReach = rule.family === "bridge" || !(pods.contains(packet.source) || pods.contains(packet.destination));
   const remedy = byCommand((isOutOfReach ? deleteCommand(rule) : undefined) ?? command, KEEP);
   const summary = `the host's firewall drops pod traffic in chain ${rule.chain}`;
-  if (hook === "forward") return new Fault("firewall", "forward-drop", summary, quoteRule(rule), remedy);
-  return new Fault("firewall", "firewall-drop", summary, quoteRule(rule), remedy);
+  const id: FindingId = hook === "forward" ? "forward-drop" : "firewall-drop";
+  return new Drift("firewall", id, summary, quoteRule(rule), remedy).because(rule.chain);
 }
 
-export function tunnelDropFault(rule: RuleRef, packet: Packet, tunnel: Tunnel): Fault {
+export function tunnelDropDrift(rule: RuleRef, packet: Packet, tunnel: Tunnel): Drift {
   const port = tunnel.settings.port;
   const allowance = allowingProtocol(packet.protocol, port);
   const what = port === undefined ? "IP protocol 4" : `UDP port ${port}`;
@@ -56,12 +57,12 @@ export function tunnelDropFault(rule: RuleRef, packet: Packet, tunnel: Tunnel): 
     `${KEEP}, for the other nodes' addresses only`,
   );
   const summary = `the host's firewall drops ${what}, which carries ${tunnel.link.name}`;
-  return new Fault("firewall", "tunnel-blocked", summary, quoteRule(rule), remedy);
+  return new Drift("firewall", "tunnel-blocked", summary, quoteRule(rule), remedy).because(tunnel.link.name);
 }
 
-export function discoveryDropFault(rule: RuleRef): Fault {
+export function discoveryDropDrift(rule: RuleRef): Drift {
   const remedy = byCommand(acceptCommand(rule, 6, allowingProtocol("icmp", undefined)), KEEP);
-  return new Fault(
+  return new Drift(
     "firewall",
     "firewall-drop",
     "the host's firewall drops IPv6 neighbour discovery",
@@ -70,53 +71,37 @@ export function discoveryDropFault(rule: RuleRef): Fault {
   );
 }
 
-const UNMASQUERADED = "nothing masquerades pod traffic, so the outside cannot answer it";
-
-/** For a pod that the plugin masqueraded. */
-export function lostMasqueradeFault(snapshot: NetworkSnapshot, pod: Pod): Fault {
-  const isMendable = pod.owner !== undefined && snapshot.network.usesBridge();
-  const remedy = isMendable ? byRepair(snapshot.directories) : byRecreating(pod);
-  const evidence = `the plugin should masquerade ${describePod(pod)}, but has no rule for it`;
-  return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, remedy).in(pod);
-}
-
 /** NAT sees only tracked packets, so no masquerade rule would help. */
-export function untrackedFault(): Fault {
+export function untrackedDrift(): Drift {
   const evidence = "a rule with NOTRACK or notrack hides the pods' packets from connection tracking, and so from NAT";
   const advice = "leave the pod network out of that rule: `iptables-save -t raw` or `nft list ruleset` shows it";
-  return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice));
+  return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice));
 }
 
-function hasRulesInIptables(snapshot: NetworkSnapshot, pod: Pod): boolean {
-  const owner = pod.owner;
-  const alias = pod.port.alias;
-  if (owner === undefined || alias === undefined || !alias.rules.includes(IPTABLES_MASQUERADE)) return false;
-  return pod.addresses.every((address) => isMasqueradeWhole(snapshot.host.tables, owner, alias, address));
-}
-
-/** The pod has its rules, so repair would change nothing. */
-function exemptedFault(pod: Pod): Fault {
+/** Blames an exemption for a pod that has its rules, which repair could not help. */
+function exemptedDrift(pod: Pod): Drift {
   const evidence = `an earlier rule of the nat table keeps ${describePod(pod)} from its masquerade`;
   const advice =
     "narrow that rule, unless the outside has a route to the pods: `iptables -t nat -S POSTROUTING` shows it";
-  return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice)).in(pod);
+  return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice)).in(pod);
 }
 
-/** Undefined if nobody is meant to masquerade, or the next ADD will. */
-export function noMasqueradeFault(snapshot: NetworkSnapshot, pod: Pod | undefined): Fault | undefined {
-  const { network } = snapshot;
+/** Explains a packet that left with its pod's address. Returns undefined if nobody is meant to masquerade, or the next ADD will. */
+export function noMasqueradeDrift(view: NetworkView, pod: Pod | undefined): Drift | undefined {
+  const { network } = view.spec;
   if (network.delegate.root.peek("ipMasq").isTrue()) {
     if (pod === undefined) return undefined;
-    if (hasRulesInIptables(snapshot, pod)) return exemptedFault(pod);
+    const lost = view.drifts.find(pod.port.link.name, ["no-masquerade"]);
+    if (lost !== undefined) return lost;
     const rules = pod.port.alias?.rules;
-    if (rules === undefined || rules.includes(NFT_MASQUERADE) || rules.includes(IPTABLES_MASQUERADE)) {
-      return lostMasqueradeFault(snapshot, pod);
-    }
+    const hasRules = rules?.includes(IPTABLES_MASQUERADE) ?? view.spec.configOf(pod)?.masquerade !== "none";
+    if (hasRules || rules?.includes(NFT_MASQUERADE) === true)
+      return view.spec.network.usesBridge() ? exemptedDrift(pod) : lostMasqueradeDrift(pod, byRecreating(pod));
     const evidence = `${describePod(pod)} was added before the plugin had to masquerade`;
-    return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, byRecreating(pod)).in(pod);
+    return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byRecreating(pod)).in(pod);
   }
   if (network.env?.ipMasq !== true) return undefined;
   const evidence =
     "FLANNEL_IPMASQ=true leaves that to flanneld, and no rule of flanneld's translates the pods' addresses";
-  return new Fault("firewall", "no-masquerade", UNMASQUERADED, evidence, byRestartingFlanneld());
+  return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byRestartingFlanneld());
 }

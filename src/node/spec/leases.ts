@@ -1,13 +1,14 @@
 // A network's leases and their states, read without the lock or the index, so that looking changes nothing.
+import { reclaimDead } from "../../attachments/reclaim.ts";
 import type { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { RangeSet } from "../../config/range.ts";
 import type { LeaseState } from "../../ipam/liveness.ts";
 import { type Lease, type LeaseFiles, leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { type AttachmentRecord, readRecord } from "../../ipam/store/records.ts";
-import { readConfDir } from "../spec/conf-dir.ts";
-import { type Directories, toolCommand } from "../spec/directories.ts";
-import { type Network, networkOf, ownConfigs } from "../spec/network.ts";
-import { RuntimeCache } from "../spec/runtime-cache.ts";
+import { readConfDir } from "./conf-dir.ts";
+import { type Directories, toolCommand } from "./directories.ts";
+import { type Network, networkOf, ownConfigs } from "./network.ts";
+import { RuntimeCache } from "./runtime-cache.ts";
 
 export interface LeaseReport {
   readonly lease: Lease;
@@ -96,4 +97,13 @@ export function requireNetworks(directories: Directories): Network[] {
   if (networks.length > 0) return networks;
   const broken = files.map((file) => `${file.path}: ${file.failure || "it describes no usable network"}`);
   throw new Error(`${broken.join("; ")}; ${advice}`);
+}
+
+/** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */
+export function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
+  const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
+  using host = network.openHostNetwork();
+  const reclaimed = reclaimDead(host, (lease) => nominated.has(lease.address.text));
+  const taken = new Set<string>(reclaimed.map((lease) => lease.address.text));
+  return dead.filter((entry) => taken.has(entry.lease.address.text));
 }

@@ -1,4 +1,5 @@
-// One look at the host's links, addresses, routes and neighbours, which every check then shares. It changes nothing.
+// What the kernel holds at one moment, which all parts and checks share. Routes, neighbours, sysctls, rules and the inside of
+// pods are read on first use. It changes nothing.
 import { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { Address, Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
@@ -13,7 +14,7 @@ import {
   RTN_UNREACHABLE,
 } from "../../netlink/route/abi.ts";
 import { type LinkAddress, listAllAddresses } from "../../netlink/route/address.ts";
-import type { Link } from "../../netlink/route/link.ts";
+import { type Link, linkMessage } from "../../netlink/route/link.ts";
 import { listNeighbours, type Neighbour } from "../../netlink/route/neighbour.ts";
 import { type RouteAnswer, routeTo } from "../../netlink/route/route-lookup.ts";
 import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
@@ -21,6 +22,7 @@ import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.t
 import { HostTables } from "../../rules/writer/host-tables.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
 import { shellWord } from "../wording.ts";
+import { type Interior, PodVisitor } from "./pod-interior.ts";
 
 function routeTypeName(type: number): string | undefined {
   if (type === RTN_BLACKHOLE) return "blackhole";
@@ -30,34 +32,34 @@ function routeTypeName(type: number): string | undefined {
 }
 
 export class HostSnapshot {
-  /** Stays open, for route look-ups. */
+  /** The socket stays open, for route look-ups. */
   readonly socket: Netlink;
   readonly nft = new Nftables();
   readonly tables = new HostTables(this.nft);
   readonly inventory: VethInventory;
   readonly addresses: readonly LinkAddress[];
-  /** Of every table but the local one. */
-  readonly routes: readonly KernelRoute[];
-  readonly neighbours: readonly Neighbour[];
+  readonly visitor: PodVisitor;
   readonly #linksByIndex = new Map<number, Link>();
   readonly #linksByName = new Map<string, Link>();
-  readonly #neighboursByPlace = new Map<string, Neighbour>();
   readonly #ownAddresses = new Set<string>();
   readonly #addressesByLink = new Map<number, Prefix[]>();
   readonly #sysctls = new Map<string, string>();
+  readonly #vanished = new Map<number, boolean>();
+  #routes: KernelRoute[] | undefined = undefined;
+  #mainDestinations: Set<string> | undefined = undefined;
+  #neighbours: Neighbour[] | undefined = undefined;
+  readonly #neighboursByPlace = new Map<string, Neighbour>();
 
   constructor() {
     const socket = openNetlink(NETLINK_ROUTE);
     this.socket = socket;
     this.inventory = new VethInventory(socket, 0);
     this.addresses = listAllAddresses(socket);
-    this.routes = listAllRoutes(socket).filter((route) => route.table !== RT_TABLE_LOCAL);
-    this.neighbours = [...listNeighbours(socket, 4), ...listNeighbours(socket, 6)];
+    this.visitor = new PodVisitor(socket);
     for (const link of this.inventory.links) {
       this.#linksByIndex.set(link.index, link);
       this.#linksByName.set(link.name, link);
     }
-    for (const entry of this.neighbours) this.#neighboursByPlace.set(`${entry.address.text}%${entry.linkIndex}`, entry);
     for (const { prefix, linkIndex, isGlobal } of this.addresses) {
       this.#ownAddresses.add(prefix.address.text);
       if (isGlobal) this.#addressesByLink.set(linkIndex, [...(this.#addressesByLink.get(linkIndex) ?? []), prefix]);
@@ -65,8 +67,37 @@ export class HostSnapshot {
   }
 
   [Symbol.dispose](): void {
+    this.visitor.close();
     this.nft.close();
     this.socket.close();
+  }
+
+  /** The routes of every table but the local one. */
+  get routes(): readonly KernelRoute[] {
+    const routes = this.#routes ?? listAllRoutes(this.socket).filter((route) => route.table !== RT_TABLE_LOCAL);
+    this.#routes = routes;
+    return routes;
+  }
+
+  get neighbours(): readonly Neighbour[] {
+    const known = this.#neighbours;
+    if (known !== undefined) return known;
+    const entries = [...listNeighbours(this.socket, 4), ...listNeighbours(this.socket, 6)];
+    for (const entry of entries) this.#neighboursByPlace.set(`${entry.address.text}%${entry.linkIndex}`, entry);
+    this.#neighbours = entries;
+    return entries;
+  }
+
+  /** Reads the pod behind a host veth. Returns undefined where we cannot look. */
+  interiorOf(veth: Link): Interior | undefined {
+    return this.visitor.interiorOf(veth);
+  }
+
+  /** Whether a link has been deleted since the snapshot was taken. */
+  hasVanished(link: Link): boolean {
+    const isGone = this.#vanished.get(link.index) ?? linkMessage(this.socket, link.index) === undefined;
+    this.#vanished.set(link.index, isGone);
+    return isGone;
   }
 
   linkAt(index: number): Link | undefined {
@@ -77,12 +108,12 @@ export class HostSnapshot {
     return this.#linksByName.get(name);
   }
 
-  /** Apart from link-local ones. */
+  /** Returns a link's addresses, apart from link-local ones. */
   addressesOn(link: Link): Prefix[] {
     return this.#addressesByLink.get(link.index) ?? [];
   }
 
-  /** What masquerade picks: an address of the link, or failing that any of the host's. */
+  /** Returns the address that masquerade picks: an address of the link, or failing that any of the host's. */
   sourceAddressOn(linkName: string | undefined, family: Family): Address | undefined {
     const index = this.linkNamed(linkName ?? "")?.index ?? 0;
     const own = (this.#addressesByLink.get(index) ?? []).find((prefix) => prefix.address.family === family);
@@ -95,26 +126,33 @@ export class HostSnapshot {
   }
 
   neighbour(link: Link, address: Address): Neighbour | undefined {
-    return this.#neighboursByPlace.get(`${address.text}%${link.index}`);
+    return this.neighbours.length === 0 ? undefined : this.#neighboursByPlace.get(`${address.text}%${link.index}`);
   }
 
   mainRoutes(): KernelRoute[] {
     return this.routes.filter((route) => route.table === RT_TABLE_MAIN);
   }
 
-  /** A VPN makes its default route of two halves. */
+  /** Whether the main table has a route with exactly this destination. */
+  hasMainRoute(destination: string): boolean {
+    const all = this.#mainDestinations ?? new Set<string>(this.mainRoutes().map((route) => route.dst.text));
+    this.#mainDestinations = all;
+    return all.has(destination);
+  }
+
+  /** Whether the host has a way out. A VPN makes its default route of two halves. */
   hasDefaultRoute(family: Family): boolean {
     return this.routes.some(
       ({ dst, type }) => dst.length <= 1 && dst.address.family === family && type === RTN_UNICAST,
     );
   }
 
-  /** For a packet of the host's own. */
+  /** Asks the kernel how it would route a packet of the host's own. */
   routeTo(destination: Address): RouteAnswer {
     return routeTo(this.socket, destination);
   }
 
-  /** As `ip route` spells it, so that it can follow `ip route del`. */
+  /** Spells a route as `ip route` does, so that it can follow `ip route del`. */
   routeText(route: KernelRoute): string {
     const { dst, gateway, table, type, metric } = route;
     const link = type === RTN_UNICAST ? this.linkAt(route.linkIndex) : undefined;
@@ -126,7 +164,7 @@ export class HostSnapshot {
     return words.join(" ").trim();
   }
 
-  /** Read once, on first use. */
+  /** Reads a sysctl on first use, and remembers it. */
   sysctl(path: string): string | undefined {
     const value = this.#sysctls.get(path) ?? readSysctl(path);
     if (value !== undefined) this.#sysctls.set(path, value);

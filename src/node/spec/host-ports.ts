@@ -4,14 +4,13 @@ import { PORTMAP } from "../../cni/plugin-names.ts";
 import type { PortMapping } from "../../config/port-mapping.ts";
 import { mappingsIfValid } from "../../config/portmap.ts";
 import type { Family } from "../../ip/address.ts";
-import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { Claims, type Forward, forwardsTo } from "../../rules/host-ports/mapping.ts";
 import { listOldPorts } from "../../rules/host-ports/old-maps.ts";
 import { listAllPublished } from "../../rules/host-ports/published.ts";
 import { type HostPortRecord, listHostPortRecords } from "../../rules/host-ports/records.ts";
-import { HostTables } from "../../rules/writer/host-tables.ts";
+import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { findIptablesProgram, hasLegacyTable, iptablesName } from "../../rules/writer/programs.ts";
-import type { Network } from "../spec/network.ts";
+import type { Network } from "./network.ts";
 import type { Pod } from "./pods.ts";
 
 /** A forward in the kernel. */
@@ -32,8 +31,6 @@ export interface HostPorts {
   readonly wanted: readonly WantedPort[];
   readonly published: readonly PublishedPort[];
 }
-
-export const NO_HOST_PORTS: HostPorts = { wanted: [], published: [] };
 
 /** Every host port of the node, oldest first in each table. */
 export function listPublishedPorts(tables: HostTables): PublishedPort[] {
@@ -82,9 +79,9 @@ function requireLegacyInSight(family: Family): void {
     throw new Error(`the legacy nat table is in use, but ${iptablesName(family)}-legacy-save is missing`);
 }
 
-export function readHostPorts(nft: Nftables, network: Network, pods: readonly Pod[]): HostPorts {
+export function readHostPorts(tables: HostTables, network: Network, pods: readonly Pod[]): HostPorts {
   const isInSubnet = ({ target }: Forward): boolean => network.subnets().some((subnet) => subnet.contains(target));
-  const all = listPublishedPorts(new HostTables(nft));
+  const all = listPublishedPorts(tables);
   const published = all.filter((port) => port.network === network.conf.name || isInSubnet(port.forward));
   const records = new Map<string, HostPortRecord>();
   for (const record of listHostPortRecords()) records.set(attachmentKey(record.publication.owner), record);

@@ -1,0 +1,112 @@
+// Turns drifts into findings: one for each cause, with the paths that it cuts and the pods that it affects.
+import type { Areas } from "../../node/findings/areas.ts";
+import type { Drift } from "../../node/findings/drift.ts";
+import type { FindingId } from "../../node/findings/ids.ts";
+import { byCommand, fixText } from "../../node/findings/remedies.ts";
+import type { Look } from "../../node/looks.ts";
+import { toolCommand } from "../../node/spec/directories.ts";
+import { describePeer } from "../../node/spec/overlay.ts";
+import { describePod, type Pod } from "../../node/spec/pods.ts";
+import { distinct, someOf } from "../../node/wording.ts";
+import type { NetworkView } from "../paths/network-view.ts";
+import { type Path, type PathKind, podsOn } from "../paths/path.ts";
+
+interface Entry {
+  readonly drift: Drift;
+  readonly pods: readonly Pod[];
+  /** The path that it cuts, if it was found on one. */
+  readonly path: Path | undefined;
+}
+
+function pathPhrase(kind: PathKind): string {
+  switch (kind) {
+    case "gateway":
+      return "to the gateway";
+    case "node":
+      return "to the node";
+    case "neighbour":
+      return "between pods";
+    case "to-peer":
+      return "to other nodes";
+    case "from-peer":
+      return "from other nodes";
+    case "outside":
+      return "to the outside";
+    case "host-port":
+      return "to host ports";
+  }
+}
+
+function consequences(entries: readonly Entry[], evidence: string): string {
+  const kinds: string[] = [];
+  const pods: string[] = [];
+  const peers: string[] = [];
+  for (const entry of entries) {
+    const { path, drift } = entry;
+    if (path === undefined) continue;
+    kinds.push(pathPhrase(path.kind));
+    if (drift.pod !== undefined) continue;
+    for (const pod of entry.pods) pods.push(describePod(pod));
+    const peer = path.from.peer ?? path.to.peer;
+    if (peer !== undefined && drift.area !== "overlay") peers.push(describePeer(peer));
+  }
+  if (kinds.length === 0) return evidence;
+  const whose = [someOf(distinct(pods)), someOf(distinct(peers))].filter((names) => names !== "").join(" and ");
+  return `${evidence}; this cuts the paths ${distinct(kinds).join(", ")}${whose === "" ? "" : `, for ${whose}`}`;
+}
+
+export class DriftLog {
+  readonly #view: NetworkView;
+  readonly #entries: Entry[] = [];
+
+  constructor(view: NetworkView) {
+    this.#view = view;
+  }
+
+  add(drift: Drift): void {
+    const pod = drift.pod;
+    this.#entries.push({ drift, pods: pod === undefined ? [] : [pod], path: undefined });
+  }
+
+  addOn(path: Path, drift: Drift): void {
+    this.#entries.push({ drift, pods: podsOn(path), path });
+  }
+
+  has(id: FindingId, subject: string): boolean {
+    return this.#entries.some(({ drift }) => drift.id === id && drift.subject === subject);
+  }
+
+  #report(areas: Areas, entries: readonly Entry[]): void {
+    const { spec } = this.#view;
+    const drifts = entries.map((entry) => entry.drift);
+    const first = drifts.at(0);
+    if (first === undefined) return;
+    const byRepair = byCommand(toolCommand(spec.directories, "repair"), undefined);
+    // Without pods nothing is cut off yet.
+    const isProblem = spec.pods.length > 0 && drifts.some((drift) => !drift.isWarning);
+    areas.get(first.area).findings.add({
+      severity: isProblem ? "problem" : "warning",
+      id: first.id,
+      summary: first.summary,
+      evidence: consequences(entries, someOf(distinct(drifts.map((drift) => drift.evidence)))),
+      fix: fixText(drifts.map((drift) => drift.remedy ?? byRepair)),
+      isRepairable: first.mend !== undefined,
+    });
+  }
+
+  /** Makes one finding of the confirmed drifts of each cause. Those that repair mends are kept apart from the others. */
+  reportTo(areas: Areas, look: Look): void {
+    if (this.#entries.length === 0) return;
+    look.readRunningCalls(this.#view.spec.network);
+    const groups = new Map<string, Entry[]>();
+    for (const entry of this.#entries) {
+      const { drift, pods } = entry;
+      if (!look.confirm(this.#view.host, drift, pods)) continue;
+      const key = `${drift.area} ${drift.id} ${drift.cause} ${drift.mend === undefined}`;
+      const group = groups.get(key) ?? [];
+      group.push(entry);
+      groups.set(key, group);
+    }
+    for (const group of groups.values()) this.#report(areas, group);
+  }
+}

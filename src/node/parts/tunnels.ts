@@ -1,0 +1,61 @@
+// The part of the node that is the overlay's tunnel devices. They are flanneld's, so repair leaves them alone.
+import type { Prefix } from "../../ip/prefix.ts";
+import { Drift, type Drifts } from "../findings/drift.ts";
+import { byRestartingFlanneld } from "../findings/remedies.ts";
+import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { NetworkSpec } from "../spec/node-spec.ts";
+import type { Tunnel } from "../spec/overlay.ts";
+import { distinct, someOf } from "../wording.ts";
+
+function brokenTunnel(tunnel: Tunnel, cause: string, summary: string, evidence: string): Drift {
+  const name = tunnel.link.name;
+  return new Drift("overlay", "tunnel-broken", summary, evidence, byRestartingFlanneld())
+    .because(`${name} ${cause}`)
+    .about(name);
+}
+
+function deviceDrift(snapshot: HostSnapshot, tunnel: Tunnel): Drift | undefined {
+  const name = tunnel.link.name;
+  const { local, uplinkIndex } = tunnel.settings;
+  if (!tunnel.link.isUp) return brokenTunnel(tunnel, "down", `the tunnel ${name} is down`, `${name} is switched off`);
+  if (local === undefined || snapshot.hasAddress(local)) return undefined;
+  const uplink = snapshot.linkAt(uplinkIndex);
+  const now = uplink === undefined ? "" : someOf(snapshot.addressesOn(uplink).map((address) => address.address.text));
+  const evidence = `${name} sends from ${local.text}${uplink === undefined ? "" : `, and ${uplink.name} has ${now || "no address"}`}`;
+  return brokenTunnel(tunnel, "source", "the tunnel's address is no longer the node's", evidence);
+}
+
+/** A tunnel that goes down loses its routes and neighbours, but keeps its FDB. */
+function forgottenPeersDrift({ link, fdb }: Tunnel): Drift {
+  const nodes = someOf(distinct(fdb.map((entry) => entry.destination.text)));
+  const evidence = `${link.name} still has FDB entries for ${nodes}, but no route, as after it was set down and up`;
+  const drift = new Drift(
+    "overlay",
+    "peer-broken",
+    "the routes to the other nodes are gone",
+    evidence,
+    byRestartingFlanneld(),
+  );
+  return drift.because("all routes").about(link.name);
+}
+
+function compareSubnet(spec: NetworkSpec, snapshot: HostSnapshot, subnet: Prefix, drifts: Drifts): void {
+  const main = spec.tunnelFor(subnet.address.family);
+  const peers = spec.peersIn(subnet.address.family);
+  if (main !== undefined && main.link.isUp && snapshot.addressesOn(main.link).length === 0) {
+    const summary = "the tunnel has no address, so pods on other nodes may not answer this host";
+    drifts.add(brokenTunnel(main, "address", summary, `${main.link.name} lacks ${subnet.address.text}`).asWarning());
+  }
+  for (const tunnel of spec.overlay.tunnels) {
+    if (peers.some((peer) => peer.tunnel?.link.index === tunnel.link.index)) drifts.add(deviceDrift(snapshot, tunnel));
+  }
+  if (main === undefined || peers.length > 0) return;
+  // A broken tunnel that has never known a peer cuts nothing off.
+  const drift = deviceDrift(snapshot, main);
+  drifts.add(main.fdb.length === 0 ? drift?.asWarning() : drift);
+  if (main.fdb.length > 0) drifts.add(forgottenPeersDrift(main));
+}
+
+export function compareTunnels(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+  if (spec.hasOverlay()) for (const subnet of spec.subnets) compareSubnet(spec, snapshot, subnet, drifts);
+}
