@@ -9,7 +9,7 @@ import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import { STDIN_LIMIT } from "../../cni/input.ts";
 import { openLocked } from "../../cni/lock.ts";
 import { withContext } from "../../cni/steps.ts";
-import type { Undo } from "../../cni/undo.ts";
+import { Undo } from "../../cni/undo.ts";
 import { EFBIG, EROFS, errnoOf, SystemError } from "../../sys/errno.ts";
 import { type File, identityOf, openFile } from "../../sys/file.ts";
 import {

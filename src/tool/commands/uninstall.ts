@@ -84,7 +84,7 @@ function sayCleanUp(report: Report, cleanUp: readonly string[]): void {
 
 /** Whether one of our plugins may still run, or have host ports to answer for. */
 function isStillInUse(directories: Directories, findings: Findings): boolean {
-  if (["plugin-kept", "host-ports-kept", NOT_CHECKED].some((id) => findings.has(id))) return true;
+  if (findings.has("plugin-kept") || findings.has("host-ports-kept") || findings.has(NOT_CHECKED)) return true;
   return directories.bins.slice(1).some((bin) => PLUGINS.some((plugin) => isOursAt(`${bin}/${plugin.name}`)));
 }
 

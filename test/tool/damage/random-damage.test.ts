@@ -1,9 +1,11 @@
-// Damages a sound cluster at random, and compares doctor's verdict on every path with real connections.
+// Damages a sound cluster at random, and compares doctor's verdict on every path with real connections, and what it calls
+// repairable with what repair does.
 import { afterAll, expect, test } from "vitest";
 import type { Flanneld } from "../../../testbed/flanneld.ts";
 import { effort, SEED } from "../../support/effort.ts";
 import { Random } from "../../support/random.ts";
 import { SOUND_RULESETS } from "../../support/rulesets.ts";
+import { expectRepairToMatchDoctor } from "./agreement.ts";
 import { damagerOf } from "./damage.ts";
 import { newRig } from "./rig.ts";
 
@@ -56,6 +58,7 @@ test.for(CLUSTERS.map((cluster, position) => ({ cluster, position, name: Object.
           ),
           ...report.findings.map(({ severity, id, evidence }) => `  ${severity} ${id}: ${evidence}`),
         ].join("\n");
+        expectRepairToMatchDoctor(rig.one, report, account);
         if (isFalseAlarm) wrongs.push(account);
         if (isFalseAlarm || disagreements.length > 0) console.log(account);
       }
@@ -68,7 +71,6 @@ test.for(CLUSTERS.map((cluster, position) => ({ cluster, position, name: Object.
 
 afterAll(() => {
   console.log(`seed ${SEED}: ${JSON.stringify(tally)}`);
-  // A few dozen cases are too few to hold to the figure of 500.
-  expect(tally.agreed).toBeGreaterThanOrEqual((tally.cases * effort(85, 95)) / 100);
+  expect(tally.agreed).toBeGreaterThanOrEqual(tally.cases * 0.96);
   expect(tally.withCuts).toBeGreaterThan(tally.cases / 4);
 });

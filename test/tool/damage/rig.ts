@@ -16,6 +16,10 @@ const BRIEF_MS = 100;
 /** Long enough for a second SYN. */
 const PATIENT_MS = 1500;
 
+/** The findings that explain why doctor lists no path to a peer, and none to the node or the outside. */
+const LOST_PEER = ["no-overlay", "peer-broken", "tunnel-broken", "subnet-conflict"];
+const LOST_UPLINK = ["link-unusable", "no-default-route", "tunnel-broken", "subnet-conflict"];
+
 /** Listens, and for each line on stdin tries a list of connections together. */
 const AGENT = `
   net.createServer((socket) => socket.on("error", () => {}).resume())
@@ -138,8 +142,10 @@ export async function newRig(flanneld: Flanneld) {
         report.paths.map((path) => [`${path.kind} ${path.from} ${path.to}`, path.verdict]),
       );
       const verdictOf = (name: string) => verdicts.get(name) ?? "unlisted";
+      const explainsAbsence = (name: string) =>
+        report.findings.some(({ id }) => (/^(to|from)-peer /.test(name) ? LOST_PEER : LOST_UPLINK).includes(id));
       const saysCut = (name: string) =>
-        verdictOf(name) === "cut" || (verdictOf(name) === "unlisted" && report.findings.length > 0);
+        verdictOf(name) === "cut" || (verdictOf(name) === "unlisted" && explainsAbsence(name));
       const tried = await tryPaths((name) => !saysCut(name));
       const results = tried.map((path) => ({ ...path, verdict: verdictOf(path.name) }));
       const isAnyCut = results.some((path) => !path.passes);
