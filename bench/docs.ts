@@ -1,10 +1,10 @@
-// Puts a run's figures into the manual and the README.
+// Writes a run's figures into the docs: all of them into bench/README.md, and a selection into the manual and the README.
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CHECKOUT } from "../scripts/lib/paths.ts";
 import { chart } from "./chart.ts";
 import type { Report } from "./results.ts";
-import { headlines, tables } from "./tables.ts";
+import { manualFigures, readmeFigures, tables } from "./tables.ts";
 
 const FIGURES = /(<!-- figures:.*-->\n)[^]*(<!-- end of figures -->)/;
 
@@ -22,7 +22,8 @@ export function rewriteDocs(report: Report): void {
   writeFileSync(join(CHECKOUT, "docs/performance.svg"), chart(report));
   replaceFigures(
     "docs/performance.md",
-    `![Median times of flannelette and the peer](performance.svg)\n\n${tables(report)}`,
+    `![Median times of flannelette and the peer](performance.svg)\n\n${manualFigures(report)}`,
   );
-  replaceFigures("README.md", headlines(report));
+  replaceFigures("README.md", readmeFigures(report));
+  replaceFigures("bench/README.md", tables(report));
 }

@@ -2,17 +2,23 @@
 import type { Side } from "./contender.ts";
 import { advantage, figure, type Report, type Row, type Summary } from "./results.ts";
 
-/** The rows that the README shows. */
-const HEADLINES = [
-  "pod.add",
-  "pod.del",
-  "port.add",
-  "port.del",
+/** The rows that README.md shows. */
+const README_ROWS = ["pod.add", "pod.del", "port.add", "port.del", "ports.add"];
+
+/** The rows that docs/performance.md shows. */
+const MANUAL_ROWS = [
+  ...README_ROWS,
+  "masqpod.add",
+  "legacy.port.add",
+  "services.port.add",
   "limits.add",
-  "limits.del",
-  "ports.add",
+  "pidns.del",
+  "burst",
   "leases.large.cycle",
 ];
+
+/** The facts of the run that docs/performance.md names. */
+const MANUAL_FACTS = ["Command", "Hardware", "System"];
 
 /** All columns but the first are set to the right. */
 function table(head: readonly string[], body: readonly (readonly string[])[]): string {
@@ -63,22 +69,35 @@ function details(row: Row): string[] {
   ];
 }
 
+function factList(facts: readonly (readonly [string, string])[]): string {
+  return facts.map(([name, value]) => `- ${name}: ${value}`).join("\n");
+}
+
+/** Every figure of the run, for the terminal and bench/README.md. */
 export function tables({ setting, rows }: Report): string {
-  const facts = Object.entries(setting).map(([name, value]) => `- ${name}: ${value}`);
   const head = ["Work", "n", "Ours", "p99", "CPU", "Peak", "Floor", "Peer", "p99", "CPU", "Gain"];
   const newer = rows.filter((row) => row.newer !== undefined);
   const earlier = rows.filter((row) => row.earlier !== undefined);
   return [
-    facts.join("\n"),
+    factList(Object.entries(setting)),
     table(head, rows.map(details)),
     ...(newer.length > 0 ? ["### Against the newer peer", comparison(newer, "newer", "Newer peer")] : []),
     ...(earlier.length > 0 ? ["### Against the earlier build", comparison(earlier, "earlier", "Earlier")] : []),
   ].join("\n\n");
 }
 
-export function headlines({ rows, size }: Report): string {
-  const shown = rows.filter(({ id }) => HEADLINES.includes(id));
+function selection(rows: readonly Row[], ids: readonly string[]): string {
+  const shown = rows.filter(({ id }) => ids.includes(id));
+  return comparison(shown, "peer", "Upstream");
+}
+
+export function manualFigures({ setting, rows }: Report): string {
+  const facts = Object.entries(setting).filter(([name]) => MANUAL_FACTS.includes(name));
+  return `${selection(rows, MANUAL_ROWS)}\n\n${factList(facts)}`;
+}
+
+export function readmeFigures({ rows, size }: Report): string {
   const peak = Math.max(...rows.filter(({ id }) => id.startsWith("pod.")).map(({ ours }) => ours.peakBytes ?? 0));
   const footprint = `The file has ${megabytes(size)}, and a call for a plain pod takes ${megabytes(peak)} of memory.`;
-  return `${comparison(shown, "peer", "Peer")}\n\n${footprint}`;
+  return `${selection(rows, README_ROWS)}\n\n${footprint}`;
 }
