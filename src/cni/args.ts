@@ -3,7 +3,7 @@ import { equalsIgnoringCase } from "./config-field.ts";
 import { CniError, INVALID_ENVIRONMENT } from "./errors.ts";
 import { quoted } from "./messages.ts";
 
-/** The last value of a key, or "". */
+/** Returns the key's last value, or "". */
 export function argument(args: string, key: string): string {
   const pairs = `;${args};`;
   const marker = `;${key}=`;
@@ -39,12 +39,12 @@ export function validateArguments(args: string, knownKeys: readonly string[]): v
   throw argumentError(`unknown args [${pairs}]`, "remove them, or add IgnoreUnknown=1");
 }
 
-/** Names come from outside and end up in files, so they are cut to what Kubernetes allows. */
-const POD_NAME_MAX = 253;
+/** Names end up in files, so they are cut to the length that Kubernetes allows. */
+const MAX_NAME_LENGTH = 253;
 
-/** "namespace/name" under Kubernetes, "name" under podman, and otherwise "". */
+/** Returns "namespace/name" under Kubernetes, "name" under podman, and otherwise "". */
 export function podName(args: string): string {
-  const namespace = argument(args, "K8S_POD_NAMESPACE").slice(0, POD_NAME_MAX).toWellFormed();
-  const name = argument(args, "K8S_POD_NAME").slice(0, POD_NAME_MAX).toWellFormed();
+  const namespace = argument(args, "K8S_POD_NAMESPACE").slice(0, MAX_NAME_LENGTH).toWellFormed();
+  const name = argument(args, "K8S_POD_NAME").slice(0, MAX_NAME_LENGTH).toWellFormed();
   return namespace === "" || name === "" ? `${namespace}${name}` : `${namespace}/${name}`;
 }

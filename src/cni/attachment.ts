@@ -1,19 +1,20 @@
+// Attachments, and the rules for the names in them.
 import { parseHex } from "../ip/digits.ts";
 import { sha256 } from "../sys/digest.ts";
 import { NAME_MAX } from "../sys/files.ts";
 import { decodeText } from "../sys/outside-text.ts";
 
-/** One interface of one container on one network: the owner of a veth, leases and rules. */
+/** An attachment is one interface of one container on one network. It owns a veth, leases and rules. */
 export interface Attachment {
   readonly network: string;
   readonly containerId: string;
-  /** Empty where it is not known, as in the oldest lease files. */
+  /** The name is empty if it is not known, as in the oldest lease files. */
   readonly ifName: string;
 }
 
 export const IFNAME_MAX = 15;
 
-/** Tells the attachments of one network apart. Neither part can hold a colon. */
+/** Returns a key that is unique within a network. Neither part can hold a colon. */
 export function attachmentKey(attachment: Attachment): string {
   return `${attachment.containerId}:${attachment.ifName}`;
 }
@@ -22,12 +23,11 @@ export function sameAttachment(a: Attachment, b: Attachment): boolean {
   return a.containerId === b.containerId && a.ifName === b.ifName && a.network === b.network;
 }
 
-/** Ten hexadecimal digits that stand for an attachment in the kernel, where there is little room for names. */
+/** Returns ten hex digits that stand for an attachment in the kernel, where names must be short. */
 export function attachmentTag(attachment: Attachment): string {
   return sha256(`${attachment.network}:${attachmentKey(attachment)}`).toString("hex", 0, 5);
 }
 
-/** The same for a network. */
 export function networkTag(network: string): string {
   return sha256(network).toString("hex", 0, 5);
 }
@@ -42,7 +42,7 @@ export function distinctAttachments(attachments: readonly Attachment[]): Attachm
   });
 }
 
-/** The name itself, or its hash if it is too long for a file: container ids have no limit. */
+/** Returns the name, or its hash if it is too long for a file: container ids have no limit. */
 export function asFileName(name: string): string {
   return Buffer.byteLength(name) <= NAME_MAX ? name : `_${sha256(name).toString("hex")}`;
 }
@@ -55,7 +55,7 @@ function isPlain(code: number): boolean {
   return isAlphanumeric(code) || code === 0x5f || code === 0x2e || code === 0x2d;
 }
 
-/** The rule for container ids and network names, which makes them safe as file names. */
+/** Tests the rule for container ids and network names, which makes them safe as file names. */
 export function isIdentifier(text: string): boolean {
   const bytes = Buffer.from(text);
   for (const byte of bytes) {
@@ -67,7 +67,7 @@ export function isIdentifier(text: string): boolean {
 const WHITESPACE =
   " \t\n\v\f\r\u0085\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000";
 
-/** Why the kernel would refuse this name for an interface, or "" if it would not. */
+/** Returns why the kernel would refuse this name for an interface, or "" if it would not. */
 export function interfaceNameProblem(name: string): string {
   if (name === "") return "interface name is empty";
   if (Buffer.byteLength(name) > IFNAME_MAX) return "interface name is too long";
@@ -77,7 +77,7 @@ export function interfaceNameProblem(name: string): string {
       return "interface name contains / or : or whitespace characters";
     }
   }
-  // The kernel takes it for a template, and would pick a name of its own.
+  // The kernel takes a name with % for a template, and would fill in a number.
   return name.includes("%") ? "interface name contains %" : "";
 }
 
@@ -100,5 +100,5 @@ export function unescapeName(escaped: string): string {
   return decodeText(Buffer.concat(pieces));
 }
 
-/** Holds our own files, beside those that upstream names after networks and containers. Their names cannot begin with a dot. */
+/** This directory holds our files beside upstream's, whose names never begin with a dot. */
 export const OWN_DIRECTORY = ".flannelette";

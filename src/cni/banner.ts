@@ -1,10 +1,10 @@
-// What a plugin says of itself when it is run with no command.
+// The line that a plugin prints when it is run with no command.
 import { VERSION } from "../version.ts";
 
-/** The release of flannel's plugin, and of containernetworking/plugins, that we stand in for. */
+/** We stand in for this release of flannel's plugin and of containernetworking/plugins. */
 const UPSTREAM_VERSION = "v1.9.1";
 
-/** The tool of every release knows our binaries by this text, so it never changes. By holding it, the tool has it too. */
+/** Every release's tool recognises our binaries, the tool included, by this text. It must never change. */
 export const SIGNATURE = "CNI Plugin flannel version flannelette ";
 
 /** Nomad takes the first word that looks like a version, and judges by it what the plugin can do. */

@@ -1,4 +1,4 @@
-// The optional `logFile`: one JSON line for each call.
+// The optional `logFile` has a line of JSON for each call, with the keys that `logCall` writes.
 import { type Json, jsonNumber, jsonObject, jsonString, jsonStrings } from "../json/value.ts";
 import { compactJson } from "../json/write.ts";
 import { messageOf } from "../sys/errno.ts";
@@ -10,14 +10,14 @@ import type { CniError } from "./errors.ts";
 import { warn } from "./messages.ts";
 
 /** A log of this size moves to `<logFile>.1`, replacing the one before. */
-const LOG_LIMIT = 1024 * 1024;
-const TEXT_LIMIT = 2000;
+const MAX_LOG_BYTES = 1024 * 1024;
+const MAX_TEXT_LENGTH = 2000;
 
 function text(value: string): Json {
-  return jsonString(value.slice(0, TEXT_LIMIT).toWellFormed());
+  return jsonString(value.slice(0, MAX_TEXT_LENGTH).toWellFormed());
 }
 
-/** Whoever gets the lock moves the file, unless that has happened since it was opened. Nobody waits. */
+/** Renames the log, unless another call holds its lock or has renamed it already. Never waits. */
 function rotate(file: File, inode: number): void {
   if (file.lock(0) && statusIfPresent(file.path)?.inode === inode) rename(file.path, `${file.path}.1`);
 }
@@ -26,7 +26,7 @@ function append(path: string, line: Buffer, mayRotate: boolean): void {
   using file = openWithDirectories(path, "append", 0o600, 0o755);
   const status = file.status();
   if (!status.isRegular) throw new Error("it is not a regular file");
-  if (mayRotate && status.size + line.length > LOG_LIMIT) {
+  if (mayRotate && status.size + line.length > MAX_LOG_BYTES) {
     rotate(file, status.inode);
     append(path, line, false);
   } else {
@@ -34,7 +34,7 @@ function append(path: string, line: Buffer, mayRotate: boolean): void {
   }
 }
 
-/** Never throws: a log that cannot be written must not fail a pod. */
+/** Appends the call to the log. A failed write is only a warning, since it must not fail a pod. */
 export function logCall(
   verb: string,
   call: Call,

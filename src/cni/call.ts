@@ -17,17 +17,17 @@ export interface NetConf {
   readonly name: string;
   readonly version: string;
   readonly root: Field;
-  /** As received, for another plugin's stdin. */
+  /** The config is also kept as received, for another plugin's stdin. */
   readonly bytes: Buffer;
 }
 
 export interface Call {
-  /** What the runtime asked for. It stays GC in the DELs that a GC is broken down into. */
+  /** The verb is the runtime's, so it stays GC in the DELs that a GC is broken into. */
   readonly verb: string;
   readonly conf: NetConf;
   /** GC and STATUS know only the network. */
   readonly attachment: Attachment;
-  /** May be empty on DEL. */
+  /** The path may be empty on DEL. */
   readonly netns: string;
   readonly args: string;
   readonly pluginPath: readonly string[];
@@ -114,7 +114,7 @@ export function readCall(verb: string): Call {
   };
 }
 
-/** Given the host's own namespace, ADD and DEL would rewire the host. */
+/** Throws if CNI_NETNS is our own namespace, where ADD and DEL would rewire the host. */
 export function refuseOwnNamespace(netns: string): void {
   const override = environment("CNI_NETNS_OVERRIDE");
   if (netns === "" || override === "1" || equalsIgnoringCase(override, "true") || !isOwnNamespace(netns)) return;

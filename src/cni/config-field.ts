@@ -1,3 +1,4 @@
+// Typed access to a config's options.
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
@@ -18,7 +19,10 @@ function describe(value: Json): string {
   return value.kind === "string" ? `the string ${quoted(value.text)}` : excerpt(value.text);
 }
 
-/** A place in a config, read as Go reads it, with nothing coerced. Every refusal names the place. */
+/**
+ * A Field is one place in a config. As in Go, nothing is coerced, and an absent value reads as "", 0, false or empty.
+ * Every error names the place.
+ */
 export class Field {
   readonly path: string;
   readonly value: Json;
@@ -32,7 +36,7 @@ export class Field {
     return this.value.kind !== "null";
   }
 
-  /** An error for a value of the right type that cannot be used. */
+  /** Returns the error for a value of the right type that cannot be used. */
   invalid(problem: string, remedy: string): CniError {
     return new CniError(INVALID_CONFIG, problem, `${this.path}: ${remedy}`);
   }
@@ -42,7 +46,6 @@ export class Field {
     return new CniError(INVALID_CONFIG, problem, `make ${this.path} ${expected}, or leave it out`);
   }
 
-  /** The object here, or an empty one. */
   object(): Json {
     if (!this.isPresent()) return jsonObject();
     if (this.value.kind !== "object") throw this.#mustBe("an object");
@@ -54,12 +57,12 @@ export class Field {
     return this.peek(name);
   }
 
-  /** Like `get`, but anything other than an object simply has no members. */
+  /** Returns a member as `get` does, but treats a value that is no object as empty, and never throws. */
   peek(name: string): Field {
     return new Field(this.path === "" ? name : `${this.path}.${name}`, this.value.option(name) ?? JSON_NULL);
   }
 
-  /** The string here if it is a usable one, and otherwise `fallback`. For DEL, which must not fail on a bad config. */
+  /** Returns the string if it is usable, or else `fallback`. Never throws, since DEL must survive a bad config. */
   stringOr(fallback: string): string {
     const text = this.value.text;
     return this.value.kind === "string" && text !== "" && !isDamaged(text) ? text : fallback;
@@ -86,7 +89,6 @@ export class Field {
     return fields;
   }
 
-  /** Absent is empty. */
   string(): string {
     if (!this.isPresent()) return "";
     if (this.value.kind !== "string") throw this.#mustBe("a string");
@@ -100,13 +102,11 @@ export class Field {
     return texts;
   }
 
-  /** Absent is false. */
   boolean(): boolean {
     if (this.isPresent() && this.value.kind !== "boolean") throw this.#mustBe("true or false");
     return this.isTrue();
   }
 
-  /** Absent is 0. */
   integer(min: number, max: number): number {
     if (!this.isPresent()) return 0;
     const negative = this.value.text.startsWith("-");
@@ -116,7 +116,11 @@ export class Field {
     return number;
   }
 
-  /** Absent is 0. Above 2^53 the value is rounded. */
+  anyInteger(): number {
+    return this.integer(-Number.MAX_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
+  }
+
+  /** Values above 2^53 are rounded. */
   unsigned64(): number {
     if (!this.isPresent()) return 0;
     const text = this.value.text;
@@ -126,7 +130,6 @@ export class Field {
     return Number(text);
   }
 
-  /** Absent and empty are undefined. */
   address(): Address | undefined {
     const text = this.string();
     const address = parseAddress(text);

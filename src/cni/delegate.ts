@@ -20,23 +20,18 @@ const DELEGATE_TIMEOUT_MS = 120000;
 const START_ATTEMPTS = 6;
 const START_PAUSE_MS = 1000;
 
-/** `field` is where the config names it. */
+/** `field` is the option that names the plugin, for errors. */
 export function findPlugin(type: string, pluginPath: readonly string[], field: string = "type"): string {
   if (type === "") throw new CniError(INVALID_CONFIG, "no plugin name provided", `${field}: name the plugin to run`);
-  if (type.includes("/")) {
-    throw new CniError(
-      INVALID_CONFIG,
-      `invalid plugin name: ${type}`,
-      `${field}: give a file name in CNI_PATH, not a path`,
-    );
-  }
+  const remedy = `${field}: give a file name in CNI_PATH, not a path`;
+  if (type.includes("/")) throw new CniError(INVALID_CONFIG, `invalid plugin name: ${type}`, remedy);
   const path = findProgram(type, pluginPath);
   if (path !== undefined) return path;
   const problem = `failed to find plugin ${quoted(type)} in path [${pluginPath.join(" ")}]`;
   throw new CniError(INVALID_CONFIG, problem, `install it there, or correct ${field} in the config`);
 }
 
-/** scriptc has no name for ETXTBSY. */
+/** scriptc reports ETXTBSY as EUNKNOWN. */
 function isBeingWritten(outcome: Outcome): boolean {
   return !outcome.started && (outcome.failure.endsWith("ETXTBSY") || outcome.failure.endsWith("EUNKNOWN"));
 }
@@ -78,7 +73,7 @@ export function runPlugin(type: string, verb: string, call: Call): string {
   return outcome.stdout;
 }
 
-/** A plugin that is missing makes the network unavailable. */
+/** Passes STATUS on to a plugin. A missing plugin makes the network unavailable. */
 export function forwardStatus(type: string, call: Call): void {
   asNotAvailable(() => findPlugin(type, call.pluginPath));
   runPlugin(type, "STATUS", call);
@@ -95,7 +90,7 @@ export function parsePluginResult(type: string, output: string, call: Call): Res
   }
 }
 
-/** Another plugin may take a list that is missing or null for an empty one, and remove every pod. So it needs a list. */
+/** Passes GC on only if it has a list. Another plugin may take no list for an empty one, and remove every pod. */
 export function forwardGc(type: string, call: Call): void {
   if (validAttachments(call.conf) !== undefined) runPlugin(type, "GC", call);
 }

@@ -1,3 +1,4 @@
+// The errors that a plugin reports to the runtime.
 import { asError, SystemError } from "../sys/errno.ts";
 
 // The codes of the CNI specification.
@@ -13,9 +14,9 @@ export const NOT_AVAILABLE = 50;
 // From 100 up, codes are the plugin's own.
 export const ALREADY_ATTACHED = 100;
 export const CHECK_FAILED = 101;
-export const INTERNAL = 999;
+const INTERNAL = 999;
 
-/** A failure as the runtime sees it. `message` keeps upstream's phrase; `details` gives the cause and the remedy. */
+/** `message` keeps upstream's phrase; `details` gives the cause and the remedy. */
 export class CniError extends Error {
   readonly cniCode: number;
   readonly details: string;
@@ -26,18 +27,14 @@ export class CniError extends Error {
     this.details = details;
   }
 
-  /** Message and details on one line, as runtimes show them. */
+  /** Joins message and details as runtimes do. */
   text(): string {
     return this.details === "" ? this.message : `${this.message}; ${this.details}`;
   }
 }
 
-/** The error object of another plugin, which is passed up unchanged. */
+/** A DelegateError is another plugin's error, and is passed up unchanged. */
 export class DelegateError extends CniError {}
-
-export function isFromDelegate(error: Error): boolean {
-  return error instanceof DelegateError;
-}
 
 export function toCniError(thrown: unknown): CniError {
   const error = asError(thrown);

@@ -12,13 +12,13 @@ import { CniError, DECODING_FAILURE, IO_FAILURE } from "./errors.ts";
 export const STDIN_LIMIT = 8 * 1024 * 1024;
 const STDIN_TIMEOUT_MS = 30000;
 
-/** The members that DEL finds a pod by, in any of our plugins. */
+/** DEL finds a pod by these members, in any of our plugins. */
 const NEEDED_BY_DEL =
   "name cniVersion type logFile dataDir subnetFile bridge ipMasq ipMasqBackend prevResult " +
   "ipam ipam.type ipam.dataDir runtimeConfig runtimeConfig.portMappings " +
   "delegate delegate.type delegate.bridge delegate.ipMasq delegate.ipMasqBackend";
 
-export interface Input {
+interface Input {
   readonly json: Json;
   readonly bytes: Buffer;
 }
@@ -27,7 +27,7 @@ export function undecodable(problem: string, remedy: string): CniError {
   return new CniError(DECODING_FAILURE, `error unmarshall network config: ${problem}`, remedy);
 }
 
-/** A byte that is not UTF-8 becomes a character of three bytes, and the limit is on what we then hold. */
+/** Parses a config within the limits. A byte that is not UTF-8 counts as three, its size once decoded. */
 function parseWithinLimits(bytes: Buffer): Input {
   if (bytes.length > STDIN_LIMIT) throw new JsonLimitError(`more than the limit of ${STDIN_LIMIT} bytes`);
   if (bytes.length * 3 > STDIN_LIMIT && Buffer.byteLength(decodeText(bytes)) > STDIN_LIMIT)
@@ -52,8 +52,8 @@ export function parseInput(bytes: Buffer): Input {
 }
 
 /**
- * DEL abridges a config that is past the limits, and the other verbs refuse it. A runtime repeats the config of a refused
- * ADD in its DEL, and keeps the pod until that succeeds.
+ * Reads stdin. DEL abridges a config that is past the limits, and the other verbs refuse it. A runtime repeats the
+ * config of a refused ADD in its DEL, and keeps the pod until that succeeds.
  */
 export function readInput(verb: string): Input {
   return withCniErrors(() => {

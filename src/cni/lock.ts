@@ -1,3 +1,4 @@
+// File locks with a time limit.
 import type { File } from "../sys/file.ts";
 import { CniError, TRY_AGAIN_LATER } from "./errors.ts";
 
@@ -8,12 +9,11 @@ function lockTimeout(path: string): CniError {
   return new CniError(TRY_AGAIN_LATER, problem, "another process holds it: `lslocks` shows which");
 }
 
-/** Locks a file that is open already, until it is closed. */
 export function takeLock(file: File): void {
   if (!file.lock(performance.now() + LOCK_TIMEOUT_SECONDS * 1000)) throw lockTimeout(file.path);
 }
 
-/** Opens and locks a file. One that was removed during the wait excludes nobody, so it is opened anew. */
+/** Opens and locks a file. A file removed during the wait excludes nobody, so it is opened anew. */
 export function openLocked(open: () => File): File {
   const deadline = performance.now() + LOCK_TIMEOUT_SECONDS * 1000;
   for (;;) {

@@ -1,22 +1,21 @@
-// Outside text on its way into a message, and warnings.
+// Warnings, and the quoting of outside text in messages.
 import { writeStderr } from "../sys/process.ts";
 
-const EXCERPT_LIMIT = 200;
-const LINE_LIMIT = 2000;
+const MAX_EXCERPT_LENGTH = 200;
+const MAX_LINE_LENGTH = 2000;
 
-/** Outside text, short enough to stand in a message. */
 export function excerpt(text: string): string {
-  return text.length > EXCERPT_LIMIT ? `${text.slice(0, EXCERPT_LIMIT).toWellFormed()}...` : text;
+  return text.length > MAX_EXCERPT_LENGTH ? `${text.slice(0, MAX_EXCERPT_LENGTH).toWellFormed()}...` : text;
 }
 
 export function quoted(text: string): string {
   return JSON.stringify(excerpt(text));
 }
 
-/** A message on its way to the pod's events or a log: one line, of bounded length. The remedy is at the end, and stays. */
+/** Makes a message one line of bounded length. The middle is cut, because the remedy is at the end. */
 export function printable(text: string): string {
-  const half = LINE_LIMIT / 2;
-  const short = text.length > LINE_LIMIT ? `${text.slice(0, half)} ... ${text.slice(-half)}`.toWellFormed() : text;
+  const half = MAX_LINE_LENGTH / 2;
+  const short = text.length > MAX_LINE_LENGTH ? `${text.slice(0, half)} ... ${text.slice(-half)}`.toWellFormed() : text;
   let line = "";
   for (const character of short) {
     const code = character.charCodeAt(0);

@@ -2,17 +2,17 @@
 
 export const FLANNEL = "flannel";
 
-/** What flannel delegates to unless its config says otherwise. */
+/** flannel delegates to this plugin by default. */
 export const BUILT_IN_DELEGATE = "bridge";
 
-/** The IPAM plugin whose work bridge does in its own process. */
+/** bridge runs this IPAM plugin in its own process. */
 export const BUILT_IN_IPAM = "host-local";
 
 export const PORTMAP = "portmap";
 export const LOOPBACK = "loopback";
 export const BANDWIDTH = "bandwidth";
 
-/** Where the plugin that ours replaced is kept. */
+/** Returns where `install` keeps the plugin that it replaced. */
 export function keptPath(path: string): string {
   return `${path}.before-flannelette`;
 }

@@ -52,7 +52,7 @@ function parseIp(field: Field, addressKey: string): IpConfig {
   };
 }
 
-/** A result that names no version has `configVersion`. */
+/** `configVersion` applies if the result names no version. */
 export function parseResult(field: Field, configVersion: string): Result {
   const versionField = field.get("cniVersion");
   const version = versionField.string() || configVersion;
@@ -83,7 +83,7 @@ export function previousResult(conf: NetConf): Result | undefined {
   });
 }
 
-/** What the plugins before this one have done, in the config's version, for a plugin that cannot come first. */
+/** Returns prevResult in the config's version, and throws if there is none. */
 export function chainedResult(conf: NetConf): Result {
   const previous = previousResult(conf);
   if (previous === undefined) {

@@ -1,3 +1,4 @@
+// The result of an ADD, independent of the CNI version.
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
 import type { Route } from "../ip/route.ts";
@@ -5,7 +6,7 @@ import type { Route } from "../ip/route.ts";
 export interface Interface {
   readonly name: string;
   readonly mac: string;
-  /** Empty on the host. */
+  /** The sandbox is empty for an interface on the host. */
   readonly sandbox: string;
   /** Only other plugins fill in these three. */
   readonly mtu: number;
@@ -18,7 +19,7 @@ export const NO_INTERFACE = -1;
 export interface IpConfig {
   readonly address: Prefix;
   readonly gateway: Address | undefined;
-  /** A position in the result's interfaces, or NO_INTERFACE. */
+  /** The index is a position in the result's interfaces, or NO_INTERFACE. */
   readonly interfaceIndex: number;
 }
 
@@ -53,14 +54,16 @@ export function emptyResult(version: string): Result {
   return { version, interfaces: [], ips: [], routes: [], dns: noDns() };
 }
 
+function withInterface(ip: IpConfig, interfaceIndex: number): IpConfig {
+  return { address: ip.address, gateway: ip.gateway, interfaceIndex };
+}
+
 /** Appends our result to that of the plugins before us. */
 export function mergeResults(previous: Result | undefined, own: Result): Result {
   if (previous === undefined) return own;
-  const shifted = own.ips.map((ip): IpConfig => ({
-    address: ip.address,
-    gateway: ip.gateway,
-    interfaceIndex: ip.interfaceIndex < 0 ? NO_INTERFACE : ip.interfaceIndex + previous.interfaces.length,
-  }));
+  const shifted = own.ips.map((ip) =>
+    withInterface(ip, ip.interfaceIndex < 0 ? NO_INTERFACE : ip.interfaceIndex + previous.interfaces.length),
+  );
   return {
     version: own.version,
     interfaces: [...previous.interfaces, ...own.interfaces],
@@ -71,8 +74,8 @@ export function mergeResults(previous: Result | undefined, own: Result): Result 
 }
 
 /**
- * Nomad runs loopback ahead of us in one chain. The plugins after us take every address in the result for the pod's own,
- * and `firewall` would make rules for 127.0.0.1 that all pods share.
+ * Drops `lo` and its addresses, which Nomad's chain puts ahead of ours. Later plugins take every address for the pod's
+ * own, so `firewall` would make rules for 127.0.0.1 that all pods share.
  */
 function withoutLoopback(result: Result): Result {
   const position = result.interfaces.findIndex((entry) => entry.name === "lo");
@@ -80,16 +83,12 @@ function withoutLoopback(result: Result): Result {
     ip.interfaceIndex === NO_INTERFACE ? ip.address.address.isLoopback() : ip.interfaceIndex === position;
   const ips = result.ips
     .filter((ip) => !isLoopback(ip))
-    .map((ip): IpConfig => ({
-      address: ip.address,
-      gateway: ip.gateway,
-      interfaceIndex: position >= 0 && ip.interfaceIndex > position ? ip.interfaceIndex - 1 : ip.interfaceIndex,
-    }));
+    .map((ip) => (position >= 0 && ip.interfaceIndex > position ? withInterface(ip, ip.interfaceIndex - 1) : ip));
   const interfaces = result.interfaces.filter((_entry, index) => index !== position);
   return { version: result.version, interfaces, ips, routes: result.routes, dns: result.dns };
 }
 
-/** What a plugin that gives the pod an interface prints, after the plugins before it. */
+/** Returns what a plugin that adds an interface prints: prevResult without `lo`, and then its own result. */
 export function resultAfter(previous: Result | undefined, own: Result): Result {
   return previous === undefined ? own : mergeResults(withoutLoopback(previous), own);
 }

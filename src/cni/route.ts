@@ -1,3 +1,4 @@
+// Reading and writing the routes of a config or a result.
 import { UINT32_MAX } from "../ip/digits.ts";
 import type { Route } from "../ip/route.ts";
 import { type Json, jsonNumber, jsonObject, jsonString } from "../json/value.ts";

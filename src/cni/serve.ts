@@ -1,22 +1,22 @@
 // One run of a plugin, from the environment to the exit status. Nothing else writes to stdout.
-import { type Json, jsonNumber, jsonObject, jsonString, jsonStrings } from "../json/value.ts";
-import { compactJson, indentedJson } from "../json/write.ts";
+import { type Json, jsonNumber, jsonObject, jsonString } from "../json/value.ts";
+import { indentedJson } from "../json/write.ts";
 import { NAME_MAX } from "../sys/files.ts";
 import { environment } from "../sys/outside-text.ts";
 import { writeStderr, writeStdout } from "../sys/process.ts";
 import { logCall } from "./call-log.ts";
 import { type Call, readCall, refuseOwnNamespace } from "./call.ts";
-import { CniError, INVALID_ENVIRONMENT, isFromDelegate, toCniError } from "./errors.ts";
+import { CniError, DelegateError, INVALID_ENVIRONMENT, toCniError } from "./errors.ts";
 import { printable } from "./messages.ts";
 import { resultText } from "./result-print.ts";
 import type { Result } from "./result.ts";
 import { NEWEST_VERSION, requireVersionFor, SUPPORTED_VERSIONS } from "./versions.ts";
 
 export interface Plugin {
-  /** The line printed when it is run by hand. */
+  /** The plugin prints this line when it is run by hand. */
   readonly about: string;
   readonly add: (call: Call) => Result;
-  /** Returns the addresses that it gave back, for the log. */
+  /** Returns the freed addresses, for the log. */
   readonly del: (call: Call) => string[];
   readonly check: (call: Call) => void;
   readonly gc: (call: Call) => void;
@@ -54,14 +54,15 @@ function dispatch(plugin: Plugin, verb: string, call: Call): Reply {
   return { output: "", addresses: [] };
 }
 
-/** containerd counts a failed DEL as done if its text has one of these phrases, and then never tries again. */
+/** Rewords two phrases that make containerd count a failed DEL as done, and never try again. */
 function retryable(text: string): string {
   return text.split("no such file or directory").join("ENOENT").split("not found").join("missing");
 }
 
 function errorJson(verb: string, version: string, failure: CniError): Json {
+  const isFromDelegate = failure instanceof DelegateError;
   const worded = (text: string): string => {
-    if (isFromDelegate(failure)) return text;
+    if (isFromDelegate) return text;
     return printable(verb === "DEL" ? retryable(text) : text);
   };
   const json = jsonObject();
@@ -72,12 +73,6 @@ function errorJson(verb: string, version: string, failure: CniError): Json {
   return json;
 }
 
-function versionJson(): Json {
-  return jsonObject()
-    .add("cniVersion", jsonString(NEWEST_VERSION))
-    .add("supportedVersions", jsonStrings(SUPPORTED_VERSIONS));
-}
-
 /** Returns the exit status. */
 export function serve(plugin: Plugin): number {
   const startedAt = performance.now();
@@ -86,7 +81,10 @@ export function serve(plugin: Plugin): number {
     writeStderr(`${plugin.about}\nCNI protocol versions supported: ${SUPPORTED_VERSIONS.join(", ")}\n`);
     return 0;
   }
-  if (verb === "VERSION") return writeStdout(`${compactJson(versionJson())}\n`) ? 0 : 1;
+  if (verb === "VERSION") {
+    const reply = JSON.stringify({ cniVersion: NEWEST_VERSION, supportedVersions: SUPPORTED_VERSIONS });
+    return writeStdout(`${reply}\n`) ? 0 : 1;
+  }
 
   let call: Call | undefined;
   try {

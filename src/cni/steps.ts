@@ -13,7 +13,7 @@ export function withContext<T>(context: string, step: () => T): T {
   }
 }
 
-/** For STATUS: runs a step whose failure means that no pod can be added. */
+/** Runs a step of STATUS whose failure means that no pod can be added. */
 export function asNotAvailable<T>(step: () => T): T {
   try {
     return step();
@@ -23,7 +23,6 @@ export function asNotAvailable<T>(step: () => T): T {
   }
 }
 
-/** Runs a step whose failure is worth a warning, and no more. */
 export function bestEffort(what: string, step: () => void): void {
   try {
     step();

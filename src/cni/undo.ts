@@ -7,7 +7,7 @@ import type { Result } from "./result.ts";
  * Steps are undone in this order, which is DEL's and not the reverse of ADD's. An address must not be free while a link
  * still answers for it, and the saved config must outlast everything that a DEL would need it for.
  */
-export type UndoPhase = "pod" | "addresses" | "saved config";
+type UndoPhase = "pod" | "addresses" | "saved config";
 
 interface UndoStep {
   readonly phase: UndoPhase;
@@ -26,7 +26,7 @@ export class Undo {
     this.#steps = [];
   }
 
-  /** Stops at the first failure, so that the later phases' state is still there for the runtime's DEL. */
+  /** Undoes the steps, and stops at the first failure, so that the runtime's DEL still finds the later state. */
   run(): void {
     const phases: UndoPhase[] = ["pod", "addresses", "saved config"];
     try {

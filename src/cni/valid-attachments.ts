@@ -1,10 +1,10 @@
+// GC's list of the attachments to keep.
 import { type Attachment, attachmentKey } from "./attachment.ts";
 import type { NetConf } from "./call.ts";
 
-/** The second is how the specification spelt it at first. libcni sends both. */
+/** The specification first used the second key. libcni sends both. */
 export const VALID_ATTACHMENT_KEYS: readonly string[] = ["cni.dev/valid-attachments", "cni.dev/attachments"];
 
-/** The attachments that GC must keep. */
 export class ValidAttachments {
   readonly list: readonly Attachment[];
   readonly #keys = new Set<string>();
@@ -26,8 +26,9 @@ export class ValidAttachments {
 }
 
 /**
- * Undefined if the runtime sent no list. Null is no list: CRI-O sends it at each start to every config but its first,
- * so also to flannel's behind Multus, while that network's pods are running. Only [] says that nothing is valid.
+ * Returns undefined if the runtime sent no list. Null counts as none: CRI-O sends it at each start to every config but
+ * its first, so also to flannel's behind Multus, while that network's pods are running. Only [] says that nothing is
+ * valid.
  */
 export function validAttachments(conf: NetConf): ValidAttachments | undefined {
   const list: Attachment[] = [];

@@ -1,3 +1,4 @@
+// The versions of the CNI specification, and what each allows.
 import { parseDecimal } from "../ip/digits.ts";
 import { CniError, DECODING_FAILURE, INCOMPATIBLE_VERSION } from "./errors.ts";
 import { quoted } from "./messages.ts";
@@ -7,15 +8,14 @@ export const OLDEST_VERSION = "0.1.0";
 export const NEWEST_VERSION = "1.1.0";
 
 /** "legacy" has `ip4` and `ip6`; "versioned" has a list of `ips` that name their family; "current" drops the name. */
-export type ResultShape = "legacy" | "versioned" | "current";
+type ResultShape = "legacy" | "versioned" | "current";
 
 export function resultShape(version: string): ResultShape {
   if (version === "0.1.0" || version === "0.2.0") return "legacy";
   return version.startsWith("0.") ? "versioned" : "current";
 }
 
-/** A number that orders versions. */
-function rank(version: string): number {
+function sortKey(version: string): number {
   const parts = version.split(".");
   let value = 0;
   ["major", "minor", "micro"].forEach((name, position) => {
@@ -32,11 +32,11 @@ function rank(version: string): number {
 export function requireVersionFor(verb: string, version: string): void {
   if (verb !== "ADD" && verb !== "DEL") {
     const since = verb === "CHECK" ? "0.4.0" : "1.1.0";
-    if (rank(version) < rank(since)) {
+    if (sortKey(version) < sortKey(since)) {
       const remedy = `cniVersion is ${quoted(version)}, and ${verb} needs ${since} or later`;
       throw new CniError(INCOMPATIBLE_VERSION, `config version does not allow ${verb}`, remedy);
     }
-    if (rank(version) > rank(NEWEST_VERSION)) {
+    if (sortKey(version) > sortKey(NEWEST_VERSION)) {
       const remedy = `cniVersion is ${quoted(version)}, and the newest known is ${NEWEST_VERSION}`;
       throw new CniError(INCOMPATIBLE_VERSION, `plugin version does not allow ${verb}`, remedy);
     }

@@ -5,25 +5,22 @@ import { UINT32_MAX } from "../ip/digits.ts";
 
 export const BANDWIDTH_OPTIONS = "ingressRate ingressBurst egressRate egressBurst";
 
-/** In bits. The kernel holds a burst's bytes in 32 bits, and upstream refuses the very last value too. */
-const BURST_LIMIT = UINT32_MAX * 8;
+/** The kernel holds a burst's bytes in 32 bits, and upstream refuses the very last value too. */
+const BURST_LIMIT_BITS = UINT32_MAX * 8;
 
 /**
- * Kubernetes has no notion of burst, and upstream's plugin demands one. So each runtime sends a number of bits that
- * stands for "unset": these are those of cri-dockerd, containerd and CRI-O.
+ * Recognises the bursts that cri-dockerd, containerd and CRI-O send for "unset". Kubernetes has no burst, and
+ * upstream's plugin demands one.
  */
-function isPlaceholder(burst: number): boolean {
-  return burst === 0x7fffffff || burst === UINT32_MAX || burst === BURST_LIMIT - 1;
+function meansUnset(burst: number): boolean {
+  return burst === 0x7fffffff || burst === UINT32_MAX || burst === BURST_LIMIT_BITS - 1;
 }
 
 export interface Limit {
-  /** Bytes per second. */
+  /** The rate is in bytes per second, and the burst in bytes. */
   readonly rate: number;
-  /** Bytes. */
   readonly burst: number;
-  /** Whether `burst` is only a runtime's placeholder. */
   readonly isBurstUnset: boolean;
-  /** Where the burst stands in the config. */
   readonly burstPath: string;
 }
 
@@ -41,18 +38,18 @@ function parseLimit(section: Field, direction: string): Limit | undefined {
   if (burst === 0)
     throw burstField.invalid("if rate is set, burst must also be set", "give the bits that may be sent at once");
   if (rate === 0) throw rateField.invalid("if burst is set, rate must also be set", "give the rate in bits per second");
-  if (burst >= BURST_LIMIT)
-    throw burstField.invalid("burst cannot be more than 4GB", `give fewer than ${BURST_LIMIT} bits`);
+  if (burst >= BURST_LIMIT_BITS)
+    throw burstField.invalid("burst cannot be more than 4GB", `give fewer than ${BURST_LIMIT_BITS} bits`);
   if (rate < 8) throw rateField.invalid("rate is less than one byte per second", "give at least 8 bits per second");
   return {
     rate: Math.floor(rate / 8),
     burst: Math.floor(burst / 8),
-    isBurstUnset: isPlaceholder(burst),
+    isBurstUnset: meansUnset(burst),
     burstPath: burstField.path,
   };
 }
 
-/** Any of the options at the top level, even as 0, hides all that the runtime asks for. */
+/** Reads the limits. Any option at the top level, even 0, overrides all that the runtime asks for. */
 export function parseLimits(conf: NetConf): Limits {
   const isStatic = BANDWIDTH_OPTIONS.split(" ").some((name) => conf.root.get(name).isPresent());
   const section = isStatic ? conf.root : conf.root.get("runtimeConfig").get("bandwidth");

@@ -12,24 +12,25 @@ import { MAX_MTU, MIN_MTU } from "../ip/mtu.ts";
 import type { BackendRequest } from "./firewall-options.ts";
 import { parseVlans, type Vlans } from "./vlans.ts";
 
-/** The names that `parseBridgeConfig` reads, for doctor's check of their spelling. */
 export const BRIDGE_OPTIONS =
   "bridge isGateway isDefaultGateway forceAddress ipMasq ipMasqBackend mtu hairpinMode promiscMode portIsolation vlan vlanTrunk preserveDefaultVlan macspoofchk enabledad disableContainerInterface";
 
-/** The keys of CNI_ARGS that bridge and its IPAM read. */
+/** bridge and its IPAM read these keys of CNI_ARGS. */
 export const KNOWN_ARGUMENTS: readonly string[] = ["MAC", "IP"];
 
-export type MasqueradeBackend = "none" | BackendRequest;
+const DEFAULT_BRIDGE = "cni0";
+
+type MasqueradeBackend = "none" | BackendRequest;
 
 export interface BridgeConfig {
-  /** The options as written, for errors that come to light later. */
+  /** The options are kept as written, so that later errors can name them. */
   readonly options: Field;
   readonly bridge: string;
   readonly isGateway: boolean;
   readonly isDefaultGateway: boolean;
   readonly forceAddress: boolean;
   readonly masquerade: MasqueradeBackend;
-  /** 0 leaves it to the kernel. */
+  /** 0 leaves the MTU to the kernel. */
   readonly mtu: number;
   readonly hairpinMode: boolean;
   readonly promiscMode: boolean;
@@ -38,9 +39,9 @@ export interface BridgeConfig {
   readonly macSpoofCheck: boolean;
   readonly enableDad: boolean;
   readonly disableContainerInterface: boolean;
-  /** Empty for layer 2 only. */
+  /** The type is empty for a network without IPAM. */
   readonly ipamType: string;
-  /** If given, it replaces IPAM's. */
+  /** These settings, if given, replace IPAM's. */
   readonly dns: Dns | undefined;
 }
 
@@ -51,12 +52,12 @@ function parseBridgeName(field: Field): string {
   throw field.invalid(`failed to create bridge ${quoted(name)}: ${problem}`, "use a plain name of at most 15 bytes");
 }
 
-/** As IPAM, either would be handed this same config, and would run itself without end. */
+/** Recognises bridge and flannel. Run as IPAM, either would get this same config and run itself without end. */
 function isOwnMainPlugin(type: string): boolean {
   return type === BUILT_IN_DELEGATE || type === FLANNEL;
 }
 
-/** The IPAM plugin to run, if there is one. Never fails, for DEL. */
+/** Returns the external IPAM plugin, if any. Never throws, since DEL uses it. */
 export function externalIpamOf(conf: NetConf): string | undefined {
   const type = conf.root.peek("ipam").peek("type").stringOr(BUILT_IN_IPAM);
   return type === BUILT_IN_IPAM || isOwnMainPlugin(type) ? undefined : type;
@@ -74,7 +75,7 @@ function parseMtu(field: Field): number {
   throw field.invalid(`invalid MTU ${mtu}`, `use ${MIN_MTU} to ${MAX_MTU}, or 0 for the kernel's default`);
 }
 
-/** As upstream does, it looks at the backend only when rules are due. */
+/** Reads ipMasq and its backend. As upstream does, it accepts an unknown backend if nothing is masqueraded. */
 function parseMasquerade(options: Field, hasIpam: boolean): MasqueradeBackend {
   const field = options.get("ipMasqBackend");
   const backend = field.string();
@@ -136,7 +137,7 @@ export function parseBridgeConfig(conf: NetConf, optionsPath: string): BridgeCon
   return config;
 }
 
-/** The pod's MAC, from the strongest source that names one, or "" for a random one. */
+/** Returns the MAC from runtimeConfig, `args` or CNI_ARGS, in that order, or "" for a random one. */
 export function requestedMac(call: Call): string {
   const sources = [call.conf.root.get("runtimeConfig").get("mac"), call.conf.root.get("args").get("cni").get("mac")];
   const field = sources.filter((source) => source.string() !== "").shift();
@@ -150,9 +151,7 @@ export function requestedMac(call: Call): string {
   throw field.invalid(problem, remedy);
 }
 
-export const DEFAULT_BRIDGE = "cni0";
-
-/** Never fails, for DEL and for configs that are only looked at. */
+/** Returns the bridge's name, even from an invalid config. */
 export function bridgeNameOf(conf: NetConf): string {
   return conf.root.peek("bridge").stringOr(DEFAULT_BRIDGE);
 }

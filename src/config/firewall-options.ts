@@ -1,23 +1,23 @@
 // What a config says about the host's firewall.
 
-/** What a config says about the backend. "iptables" leaves the choice of variant to us. */
+/** "iptables" leaves the choice between its legacy and nft variants to us. */
 export type BackendRequest = "automatic" | "iptables" | "nftables";
 
-/** The longest name of an iptables chain. */
+/** iptables allows this many characters in a chain's name. */
 export const CHAIN_LENGTH = 28;
 
-/** Which clients of a port are masqueraded: none, those that could not be answered otherwise, or all. */
+/** "local" masquerades only the clients of a port that could not be answered otherwise. */
 export type Masquerade = "none" | "local" | "all";
 
-/** The options of portmap's config that shape the rules. */
+/** These options of portmap shape its rules. */
 export interface PortOptions {
   readonly masquerade: Masquerade;
-  /** The bit of the packet mark that asks for masquerade. */
+  /** This bit of the packet mark asks for masquerade. */
   readonly markBit: number;
-  /** Another program's chain that sets the mark instead, or "". */
+  /** This chain of another program sets the mark instead, unless the name is "". */
   readonly markChain: string;
   readonly backend: BackendRequest;
-  /** Words that a packet must match, in the language of the backend's program. */
+  /** A packet must match these conditions, which are in the syntax of iptables or nft. */
   readonly conditionsV4: readonly string[];
   readonly conditionsV6: readonly string[];
 }

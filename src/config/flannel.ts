@@ -12,10 +12,9 @@ import { loadSubnetEnv, type SubnetEnv } from "./subnet-env.ts";
 
 export const DEFAULT_SUBNET_FILE = "/run/flannel/subnet.env";
 export const DEFAULT_DATA_DIR = "/var/lib/cni/flannel";
-/** flannel's own options, for doctor's check of their spelling. */
 export const FLANNEL_OPTIONS = "subnetFile dataDir delegate";
 
-export interface FlannelConfig {
+interface FlannelConfig {
   readonly conf: NetConf;
   readonly subnetFile: string;
   readonly dataDir: string;
@@ -27,14 +26,13 @@ function parsePath(field: Field, fallback: string): string {
   throw field.invalid(`${field.path} is empty`, `name a path, or leave it out for ${fallback}`);
 }
 
-/** As upstream does, flannel looks for the keys of `delegate` and `ipam` in exact letter case. */
+/** Checks `delegate`. As in upstream, its keys match only in exact letter case. */
 function validateDelegate(delegate: Field): void {
   const options = delegate.object();
   const type = options.member("type");
   if (type !== undefined && type.kind !== "string") {
-    throw delegate
-      .get("type")
-      .invalid("'delegate' dictionary, if present, must have (string) 'type' field", "name a plugin");
+    const problem = "'delegate' dictionary, if present, must have (string) 'type' field";
+    throw delegate.get("type").invalid(problem, "name a plugin");
   }
   delegate.get("type").string();
   for (const key of ["name", "ipam"]) {
@@ -55,7 +53,7 @@ export function parseFlannelConfig(conf: NetConf): FlannelConfig {
   return config;
 }
 
-/** Never fails, for DEL. */
+/** Returns dataDir, even from an invalid config. */
 export function dataDirOf(conf: NetConf): string {
   return conf.root.peek("dataDir").stringOr(DEFAULT_DATA_DIR);
 }
@@ -76,7 +74,7 @@ function renderIpam(field: Field, env: SubnetEnv): Json {
   return sortKeys(ipam.add("ranges", jsonList(ranges)).add("routes", routes));
 }
 
-/** Byte for byte what upstream would hand its delegate. */
+/** Returns the delegate's config, byte for byte as upstream would write it. */
 export function renderDelegate(conf: NetConf, env: SubnetEnv): NetConf {
   const root = conf.root;
   const delegate = normaliseMembers(root.get("delegate").object());
@@ -90,7 +88,7 @@ export function renderDelegate(conf: NetConf, env: SubnetEnv): NetConf {
   return asNetConf(sortKeys(delegate));
 }
 
-/** Enough for the built-in bridge to find what a pod owns, whatever is wrong with the config. */
+/** Returns enough for the built-in bridge to find what a pod owns, even from an invalid config. */
 function renderWithoutSubnet(conf: NetConf): NetConf {
   // Anything but an object has no members.
   const delegate = normaliseMembers(conf.root.peek("delegate").value);
@@ -102,7 +100,7 @@ function renderWithoutSubnet(conf: NetConf): NetConf {
   return asNetConf(sortKeys(delegate));
 }
 
-/** For DEL and GC, which must work without subnet.env. */
+/** Returns the delegate's config for DEL and GC, which must work without subnet.env. */
 export function renderForCleanup(conf: NetConf): NetConf {
   try {
     return renderDelegate(conf, loadSubnetEnv(parseFlannelConfig(conf).subnetFile));
@@ -116,7 +114,7 @@ export function delegateType(delegate: NetConf): string {
   return delegate.root.value.member("type")?.text ?? BUILT_IN_DELEGATE;
 }
 
-/** The delegate's config for another verb: in the caller's version, with those of `keys` that the caller sent. */
+/** Returns the delegate's config in the version of `from`, with the values that `from` has for `keys`. */
 export function forwarded(delegate: NetConf, from: NetConf, keys: readonly string[]): NetConf {
   let json = delegate.root.value.with("cniVersion", jsonString(from.version));
   for (const key of keys) {

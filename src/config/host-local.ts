@@ -9,15 +9,16 @@ import type { Prefix } from "../ip/prefix.ts";
 import type { Route } from "../ip/route.ts";
 import { Range, RangeSet } from "./range.ts";
 
-/** Ranges are compared pair by pair, and each set costs every ADD a file. */
-export const MAX_RANGES = 1024;
+export const DEFAULT_LEASE_ROOT = "/var/lib/cni/networks";
 
-// The names that are read here, for doctor's check of their spelling.
+/** Ranges are compared pair by pair, and each set costs every ADD a file. */
+const MAX_RANGES = 1024;
+
 export const RANGE_OPTIONS = "subnet rangeStart rangeEnd gateway";
 export const HOST_LOCAL_OPTIONS = "type name ranges routes dataDir resolvConf";
 
 export interface IpamConfig {
-  /** The directory that holds a directory of leases for each network. */
+  /** dataDir holds a directory of leases for each network. */
   readonly dataDir: string;
   readonly network: string;
   readonly sets: readonly RangeSet[];
@@ -51,7 +52,7 @@ function parseRange(field: Field): Range {
   return new Range(subnet, start, end, field.get("gateway").address() ?? firstHost);
 }
 
-/** A range set as written: the older form has no list around its one range. */
+/** A WrittenSet is a range set before parsing. The older form has no list around its one range. */
 interface WrittenSet {
   readonly field: Field;
   readonly ranges: readonly Field[];
@@ -75,7 +76,7 @@ function parseSet(written: WrittenSet): RangeSet {
   return new RangeSet(ranges);
 }
 
-/** In the order that numbers them, which names their cursor files. */
+/** Lists the range sets in upstream's order, since a set's number names its cursor file. */
 function writtenSets(root: Field): WrittenSet[] {
   const ipam = root.get("ipam");
   const listed = (list: Field): WrittenSet[] => list.items().map((field) => ({ field, ranges: field.items() }));
@@ -116,7 +117,7 @@ export function parseIpamConfig(conf: NetConf): IpamConfig {
   };
 }
 
-/** For DEL and GC, which make do without them. */
+/** Returns the range sets, or none if they are invalid. DEL and GC can do without them. */
 export function setsIfValid(conf: NetConf): RangeSet[] {
   try {
     return parseSets(conf);
@@ -124,5 +125,3 @@ export function setsIfValid(conf: NetConf): RangeSet[] {
     return [];
   }
 }
-
-export const DEFAULT_LEASE_ROOT = "/var/lib/cni/networks";

@@ -14,7 +14,7 @@ export type Installation = "always" | "where-absent" | "all-names";
 
 export interface OwnPlugin {
   readonly name: string;
-  /** The names of the plugin's own options, separated by spaces. */
+  /** doctor checks a config's spelling against these names, which spaces separate. */
   readonly optionNames: string;
   readonly installation: Installation;
 }
@@ -28,7 +28,7 @@ export const PLUGINS: readonly OwnPlugin[] = [
   { name: BANDWIDTH, optionNames: BANDWIDTH_OPTIONS, installation: "where-absent" },
 ];
 
-/** Returns the names of a plugin's own options, or none if the plugin is not ours. */
+/** Returns no names if the plugin is not ours. */
 export function optionNamesOf(name: string): string[] {
   const names = PLUGINS.find((plugin) => plugin.name === name)?.optionNames ?? "";
   return names === "" ? [] : names.split(" ");

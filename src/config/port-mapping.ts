@@ -2,22 +2,21 @@
 import type { Address } from "../ip/address.ts";
 import { PORT_MAX } from "../ip/protocol.ts";
 
-/** One entry of `portMappings`, or a run of entries whose host ports and container ports both count up. */
+/** A mapping is one entry of `portMappings`, or a run of `count` entries in which both ports count up. */
 export interface PortMapping {
   readonly protocol: number;
-  /** Undefined means every local address. 0.0.0.0 and :: mean every one of that family. */
+  /** No hostIP means every local address. 0.0.0.0 and :: mean every one of that family. */
   readonly hostIP: Address | undefined;
   readonly hostPort: number;
   readonly containerPort: number;
-  /** How many ports the run has. */
   readonly count: number;
 }
 
 /**
- * A pod with more mappings than this has its runs of ports written as ranges. Upstream's CHECK looks for each port's own
- * rule, and so would fail such a pod, but it would need minutes to find out.
+ * Beyond this many mappings, runs of ports are written as ranges. Upstream's CHECK wants a rule for each port and would
+ * fail such a pod, but only after minutes.
  */
-const FOLDING_THRESHOLD = 2048;
+const MAX_UNFOLDED_MAPPINGS = 2048;
 
 function continues(run: PortMapping, next: PortMapping): boolean {
   const isSameKind = run.protocol === next.protocol && run.hostIP?.text === next.hostIP?.text;
@@ -26,9 +25,9 @@ function continues(run: PortMapping, next: PortMapping): boolean {
   );
 }
 
-/** Joins the mappings of a pod that has very many into runs. Those with a hostIP come first. */
+/** Joins consecutive ports into runs, if there are very many. Runs with a hostIP come first. */
 export function foldRuns(mappings: PortMapping[]): PortMapping[] {
-  if (mappings.length <= FOLDING_THRESHOLD) return mappings;
+  if (mappings.length <= MAX_UNFOLDED_MAPPINGS) return mappings;
   const hostIPs = new Map<string, number>();
   const rank = ({ protocol, hostIP, hostPort }: PortMapping): number => {
     if (hostIP !== undefined && !hostIPs.has(hostIP.text)) hostIPs.set(hostIP.text, hostIPs.size);

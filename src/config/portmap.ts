@@ -8,8 +8,8 @@ import { isPort, parseProtocol, PORT_MAX } from "../ip/protocol.ts";
 import { type BackendRequest, CHAIN_LENGTH, type Masquerade, type PortOptions } from "./firewall-options.ts";
 import { foldRuns, type PortMapping } from "./port-mapping.ts";
 
-/** How many mappings a pod may have, where a run of consecutive ports counts as one. It bounds a call's memory. */
-const RUN_LIMIT = 20000;
+/** This limit bounds a call's memory. A run of consecutive ports counts as one mapping. */
+const MAX_MAPPINGS = 20000;
 const DEFAULT_MARK_BIT = 13;
 
 export const PORTMAP_OPTIONS = "snat masqAll markMasqBit externalSetMarkChain conditionsV4 conditionsV6 backend";
@@ -19,12 +19,8 @@ export interface PortmapConfig {
   readonly options: PortOptions;
 }
 
-function anyInteger(field: Field): number {
-  return field.integer(-Number.MAX_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
-}
-
 function parsePort(field: Field, side: string): number {
-  const port = anyInteger(field);
+  const port = field.anyInteger();
   if (isPort(port)) return port;
   throw field.invalid(`Invalid ${side} port number: ${port}`, `use a port from 1 to ${PORT_MAX}`);
 }
@@ -43,12 +39,12 @@ function parseMappings(field: Field): PortMapping[] {
   const listed: PortMapping[] = [];
   field.forEachItem((item) => void listed.push(parseMapping(item)));
   const mappings = foldRuns(listed);
-  if (mappings.length <= RUN_LIMIT) return mappings;
-  const remedy = `list at most ${RUN_LIMIT} ports or runs of consecutive ports, or use the host's network`;
+  if (mappings.length <= MAX_MAPPINGS) return mappings;
+  const remedy = `list at most ${MAX_MAPPINGS} ports or runs of consecutive ports, or use the host's network`;
   throw field.invalid(`too many port mappings: ${mappings.length}`, remedy);
 }
 
-/** Whether the runtime has sent any mappings. It never fails, since DEL must not on a bad config. */
+/** Tells whether the runtime sent any mappings. Never throws, since DEL must survive a bad config. */
 export function hasMappings(conf: NetConf): boolean {
   const field = conf.root.peek("runtimeConfig").peek("portMappings");
   return field.value.kind === "list" ? field.value.items.length > 0 : field.isPresent();
@@ -66,7 +62,7 @@ export function mappingsIfValid(field: Field): PortMapping[] {
 function parseMarkBit(root: Field): number {
   const field = root.get("markMasqBit");
   if (!field.isPresent()) return DEFAULT_MARK_BIT;
-  const bit = anyInteger(field);
+  const bit = field.anyInteger();
   if (root.get("externalSetMarkChain").isPresent()) {
     throw field.invalid("Cannot specify externalSetMarkChain and markMasqBit", "remove one of the two");
   }
@@ -74,7 +70,7 @@ function parseMarkBit(root: Field): number {
   return bit;
 }
 
-/** An option that is written in the words of one backend's program. */
+/** A raw option is written in the syntax of iptables or of nft. */
 interface RawOption {
   readonly field: Field;
   readonly backend: string;
@@ -94,10 +90,10 @@ function rawOptions(root: Field): RawOption[] {
 }
 
 function validateBackend(field: Field, backend: string, options: readonly RawOption[]): void {
-  const strangers = options.filter((option) => option.backend !== backend);
-  const other = strangers.at(0)?.backend;
+  const foreign = options.filter((option) => option.backend !== backend);
+  const other = foreign.at(0)?.backend;
   if (other !== undefined) {
-    const keys = strangers.filter((option) => option.backend === other).map((option) => option.field.path);
+    const keys = foreign.filter((option) => option.backend === other).map((option) => option.field.path);
     const problem = `${excerpt(backend)} backend was requested but configuration contains ${other}-specific options`;
     throw field.invalid(`${problem} [${keys.join(" ")}]`, `make it "${other}", or remove those options`);
   }
@@ -106,7 +102,7 @@ function validateBackend(field: Field, backend: string, options: readonly RawOpt
   }
 }
 
-/** A line break would end the rule in either program's input. nft also has other signs that end or hide a rule. */
+/** Reads conditions, and refuses the characters that would end or hide a rule in the program's input. */
 function parseConditions(field: Field, backend: BackendRequest): string[] {
   const forbidden = backend === "nftables" ? ["\n", "\r", ";", "#"] : ["\n", "\r"];
   return field.items().map((item) => {
@@ -123,7 +119,7 @@ function parseMarkChain(field: Field): string {
   throw field.invalid(`invalid chain name ${quoted(name)}`, 'name a chain of the nat table, such as "KUBE-MARK-MASQ"');
 }
 
-/** Options that are written in the words of one backend's program choose that backend. */
+/** Reads `backend`. If it is absent, the syntax of the first raw option decides. */
 function parseBackend(root: Field): BackendRequest {
   const field = root.get("backend");
   const options = rawOptions(root);

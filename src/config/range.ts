@@ -1,7 +1,8 @@
+// The ranges of addresses that host-local hands out.
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
 
-/** The addresses from `start` to `end`, both included, of one subnet. The gateway is never handed out. */
+/** A range runs from `start` to `end`, both included, in one subnet. The gateway is never handed out. */
 export class Range {
   readonly subnet: Prefix;
   readonly start: Address;
@@ -27,7 +28,7 @@ export class Range {
     return this.contains(other.start) || other.contains(this.start);
   }
 
-  /** How many pods fit. Above 2^53 it is approximate. */
+  /** Counts the pods that fit, approximately above 2^53. */
   capacity(): number {
     let span = 0;
     for (let i = 0; i < this.start.bytes.length; i++) {
@@ -37,14 +38,13 @@ export class Range {
   }
 }
 
-/** A stretch of one range. */
-export interface Stretch {
+interface Subrange {
   readonly range: Range;
   readonly first: Address;
   readonly last: Address;
 }
 
-/** Ranges of one family. A pod gets one address from each set. */
+/** A set's ranges are of one family. A pod gets one address from each set. */
 export class RangeSet {
   readonly ranges: readonly Range[];
 
@@ -72,14 +72,14 @@ export class RangeSet {
     return this.ranges.reduce((sum, range) => sum + range.capacity(), 0);
   }
 
-  /** The whole set in round-robin order: from just after the cursor, around, and up to the cursor itself. */
-  lapAfter(cursor: Address | undefined): Stretch[] {
-    const whole = this.ranges.map((range): Stretch => ({ range, first: range.start, last: range.end }));
+  /** Returns the whole set in round-robin order: from just after the cursor, around, and up to the cursor itself. */
+  lapAfter(cursor: Address | undefined): Subrange[] {
+    const whole = this.ranges.map((range): Subrange => ({ range, first: range.start, last: range.end }));
     const range = cursor === undefined ? undefined : this.rangeOf(cursor);
     if (cursor === undefined || range === undefined) return whole;
     const position = this.ranges.findIndex((candidate) => candidate.contains(cursor));
-    const rest: Stretch[] = cursor.equals(range.end) ? [] : [{ range, first: cursor.next(), last: range.end }];
-    const beginning: Stretch = { range, first: range.start, last: cursor };
+    const rest: Subrange[] = cursor.equals(range.end) ? [] : [{ range, first: cursor.next(), last: range.end }];
+    const beginning: Subrange = { range, first: range.start, last: cursor };
     return [...rest, ...whole.slice(position + 1), ...whole.slice(0, position), beginning];
   }
 }

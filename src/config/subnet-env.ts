@@ -1,4 +1,5 @@
-// subnet.env, as flanneld writes it or as a person types it.
+// subnet.env, as flanneld writes it or a person types it: lines of KEY=value, with optional `export`, quotes and #
+// comments. A network may be a list with commas.
 import { CniError, INVALID_CONFIG, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { excerpt, quoted } from "../cni/messages.ts";
 import { parseDecimal } from "../ip/digits.ts";
@@ -22,12 +23,11 @@ const FLANNELD_ADVICE =
   "Kubernetes API server or etcd, and that the node has a pod CIDR inside flannel's network";
 
 export interface SubnetEnv {
-  /** The cluster's, IPv4 first, without host bits. */
+  /** The networks are the cluster's, and the subnets this node's. Both list IPv4 first, without host bits. */
   readonly networks: readonly Prefix[];
-  /** This node's, likewise. */
   readonly subnets: readonly Prefix[];
   readonly mtu: number;
-  /** Whether flanneld masquerades, so that the plugin need not. */
+  /** If flanneld masquerades, the plugin need not. */
   readonly ipMasq: boolean;
 }
 
@@ -45,20 +45,19 @@ class Setting {
   constructor(key: string, place: string, rest: string) {
     this.key = key;
     this.place = place;
-    if (!rest.startsWith("=")) throw refusal(place, key, 'there is no "="', `write ${key}=<value>`);
+    if (!rest.startsWith("=")) throw this.#invalid('there is no "="', `write ${key}=<value>`);
     const text = rest.slice(1).trim();
     const quote = text.startsWith('"') || text.startsWith("'") ? text.charAt(0) : "";
     const end = quote === "" ? `${text}#`.indexOf("#") : text.indexOf(quote, 1);
     const after = end < 0 ? "" : text.slice(end + quote.length).trim();
     if (end < 0 || (after !== "" && !after.startsWith("#"))) {
-      throw refusal(
-        place,
-        key,
-        `${quoted(text)} is not one quoted value`,
-        "remove the quotes, or close them at the end",
-      );
+      throw this.#invalid(`${quoted(text)} is not one quoted value`, "remove the quotes, or close them at the end");
     }
     this.value = text.slice(quote.length, end).trim();
+  }
+
+  #invalid(problem: string, remedy: string): CniError {
+    return loadError(INVALID_CONFIG, `${this.place}: ${this.key}: ${problem}`, remedy);
   }
 
   #prefix(text: string): Prefix {
@@ -66,14 +65,13 @@ class Setting {
     if (prefix !== undefined) return prefix.network();
     const example = this.key.includes("IPV6") ? "fd00:10:244:1::1/64" : "10.244.1.1/24";
     const remedy = `write an address and a prefix length, such as ${example}`;
-    throw refusal(this.place, this.key, `invalid CIDR address: ${excerpt(text)}`, remedy);
+    throw this.#invalid(`invalid CIDR address: ${excerpt(text)}`, remedy);
   }
 
   subnet(): Prefix {
     const subnet = this.#prefix(this.value);
     if (subnet.hostBits() >= 2) return subnet;
-    const problem = `Network ${subnet.text} too small to allocate from`;
-    throw refusal(this.place, this.key, problem, "use at least a /30, or a /126");
+    throw this.#invalid(`Network ${subnet.text} too small to allocate from`, "use at least a /30, or a /126");
   }
 
   distinctPrefixes(): Prefix[] {
@@ -89,7 +87,7 @@ class Setting {
     const mtu = parseDecimal(this.value);
     if (mtu === 0 || (mtu >= MIN_MTU && mtu <= MAX_MTU)) return mtu;
     const remedy = `write a number from ${MIN_MTU} to ${MAX_MTU}, such as 1450`;
-    throw refusal(this.place, this.key, `${quoted(this.value)} is not an MTU`, remedy);
+    throw this.#invalid(`${quoted(this.value)} is not an MTU`, remedy);
   }
 
   boolean(): boolean {
@@ -97,12 +95,8 @@ class Setting {
     if (["true", "yes", "on", "1"].includes(word)) return true;
     if (["false", "no", "off", "0"].includes(word)) return false;
     const remedy = "write true if flanneld masquerades pod traffic, and false if the plugin should";
-    throw refusal(this.place, this.key, `${quoted(this.value)} is neither true nor false`, remedy);
+    throw this.#invalid(`${quoted(this.value)} is neither true nor false`, remedy);
   }
-}
-
-function refusal(place: string, key: string, problem: string, remedy: string): CniError {
-  return loadError(INVALID_CONFIG, `${place}: ${key}: ${problem}`, remedy);
 }
 
 function withoutExport(line: string): string {
@@ -122,7 +116,7 @@ function leadingName(line: string): string {
   return line.slice(0, length);
 }
 
-/** The last line for each key that we know. Other lines, comments among them, are skipped. */
+/** Returns the last setting of each known key, and skips all other lines. */
 function readSettings(path: string, text: string): Map<string, Setting> {
   const keys = [NETWORK, IPV6_NETWORK, SUBNET, IPV6_SUBNET, MTU, IPMASQ];
   const settings = new Map<string, Setting>();
@@ -135,7 +129,7 @@ function readSettings(path: string, text: string): Map<string, Setting> {
   return settings;
 }
 
-/** A family that is not in use may have its keys with no value. */
+/** Returns the settings that have a value. An unused family may have keys with none. */
 function filledIn(settings: Map<string, Setting>, keys: readonly string[]): Setting[] {
   const found: Setting[] = [];
   for (const key of keys) {
@@ -179,7 +173,7 @@ function readFile(path: string): string {
   }
 }
 
-/** Always from the file. A remembered subnet may be another node's by now. */
+/** Reads the file at every call, since a remembered subnet may be another node's by now. */
 export function loadSubnetEnv(path: string): SubnetEnv {
   return parseSubnetEnv(path, readFile(path));
 }
@@ -188,5 +182,5 @@ export function subnetsOutsideNetworks(env: SubnetEnv): Prefix[] {
   return env.subnets.filter((subnet) => !env.networks.some((network) => network.covers(subnet)));
 }
 
-/** It lies among the configs, which outlast a reboot. Runtimes ignore its ending. */
+/** A static subnet file lies among the configs, which outlast a reboot. Runtimes ignore its extension. */
 export const STATIC_SUBNET_FILE = "flannel-subnet.env";

@@ -3,27 +3,23 @@ import type { Field } from "../cni/config-field.ts";
 
 const MAX_VLAN = 4094;
 
-export interface VlanRange {
+interface VlanRange {
   readonly first: number;
   readonly last: number;
 }
 
 export interface Vlans {
-  /** 0 for none. */
+  /** The access VLAN is 0 if there is none. */
   readonly access: number;
   readonly trunk: readonly VlanRange[];
-  /** Whether a new bridge filters by VLAN. An empty trunk is enough for that. */
+  /** A new bridge filters by VLAN if either option is set, even to an empty trunk. */
   readonly filters: boolean;
   readonly preservesDefault: boolean;
 }
 
-function anyInteger(field: Field): number {
-  return field.integer(-Number.MAX_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
-}
-
 function parseTrunkId(item: Field, name: string): number {
   const field = item.get(name);
-  const id = anyInteger(field);
+  const id = field.anyInteger();
   if (!field.isPresent() || (id >= 1 && id <= MAX_VLAN)) return id;
   throw field.invalid(`incorrect trunk ${name} parameter`, `use 1 to ${MAX_VLAN}`);
 }
@@ -47,7 +43,7 @@ function parseTrunkItem(item: Field): VlanRange[] {
 export function parseVlans(options: Field): Vlans {
   const vlan = options.get("vlan");
   const trunk = options.get("vlanTrunk");
-  const access = anyInteger(vlan);
+  const access = vlan.anyInteger();
   if (access < 0 || access > MAX_VLAN) {
     throw vlan.invalid(`invalid VLAN ID ${access} (must be between 0 and ${MAX_VLAN})`, "use 0 for no VLAN");
   }

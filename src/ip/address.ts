@@ -1,14 +1,15 @@
+// IPv4 and IPv6 addresses, and their text.
 import { formatHex, hexDigit } from "./digits.ts";
 
 export type Family = 4 | 6;
 
 export const FAMILIES: readonly Family[] = [4, 6];
 
-/** An IPv4 or IPv6 address. Its bytes, in network order, are never changed. */
+/** An address's bytes are in network order, and are never changed. */
 export class Address {
   readonly bytes: Buffer;
   readonly family: Family;
-  /** The canonical spelling (RFC 5952 for IPv6), which also names a lease file. */
+  /** The text is canonical (RFC 5952 for IPv6), and also names a lease file. */
   readonly text: string;
 
   constructor(bytes: Buffer) {
@@ -34,27 +35,26 @@ export class Address {
     return this.text.startsWith("127.") || this.text === "::1";
   }
 
-  /** Wraps around at the end of the family. */
   next(): Address {
-    return this.#step(1);
+    return new Address(stepBytes(this.bytes, 1));
   }
 
   previous(): Address {
-    return this.#step(-1);
-  }
-
-  #step(direction: number): Address {
-    const bytes = Buffer.from(this.bytes);
-    for (let i = bytes.length - 1; i >= 0; i--) {
-      const sum = bytes.readUInt8(i) + direction;
-      bytes.writeUInt8(sum & 0xff, i);
-      if (sum >= 0 && sum <= 0xff) break;
-    }
-    return new Address(bytes);
+    return new Address(stepBytes(this.bytes, -1));
   }
 }
 
-/** In bytes. */
+/** Adds 1 or -1 to a number in network order, and wraps around at either end. */
+export function stepBytes(number: Buffer, step: number): Buffer {
+  const bytes = Buffer.from(number);
+  for (let i = bytes.length - 1; i >= 0; i--) {
+    const sum = bytes.readUInt8(i) + step;
+    bytes.writeUInt8(sum & 0xff, i);
+    if (sum >= 0 && sum <= 0xff) break;
+  }
+  return bytes;
+}
+
 export function addressSize(family: Family): number {
   return family === 4 ? 4 : 16;
 }
@@ -67,7 +67,6 @@ function formatV4(bytes: Buffer): string {
   return `${bytes.readUInt8(0)}.${bytes.readUInt8(1)}.${bytes.readUInt8(2)}.${bytes.readUInt8(3)}`;
 }
 
-/** The groups from byte `start` up to byte `end`. */
 function formatGroups(bytes: Buffer, start: number, end: number): string {
   let text = "";
   for (let offset = start; offset < end; offset += 2) {
@@ -77,7 +76,7 @@ function formatGroups(bytes: Buffer, start: number, end: number): string {
   return text;
 }
 
-/** The first of the longest runs of zero groups becomes "::", if it has at least two. */
+/** Formats an IPv6 address. The first longest run of two or more zero groups becomes "::". */
 function formatV6(bytes: Buffer): string {
   let zeros = 0;
   let gapLength = 2;
@@ -119,7 +118,7 @@ function parseV4(text: string): Buffer | undefined {
   return bytes;
 }
 
-/** Reads the text in one pass, with no lists, since a rebuild of the lease index does so for every lease. */
+/** Parses IPv6 groups in one pass and with no lists, since a rebuild of the index does so for every lease. */
 function parseGroups(text: string): Buffer | undefined {
   const bytes = Buffer.alloc(16);
   let length = 0;
@@ -161,11 +160,11 @@ function parseV6(text: string): Buffer | undefined {
   return dotted === undefined ? undefined : parseGroups(`${parts.join(":")}:${formatGroups(dotted, 0, 4)}`);
 }
 
-const LONGEST_SPELLING = 45;
+const MAX_TEXT_LENGTH = 45;
 
-/** As in Go, an IPv4-mapped address (::ffff:10.0.0.1) is that IPv4 address. */
+/** Parses an address. As in Go, an IPv4-mapped address (::ffff:10.0.0.1) gives the IPv4 address. */
 export function parseAddress(text: string): Address | undefined {
-  if (text === "" || text.length > LONGEST_SPELLING) return undefined;
+  if (text === "" || text.length > MAX_TEXT_LENGTH) return undefined;
   const bytes = text.includes(":") ? parseV6(text) : parseV4(text);
   if (bytes === undefined) return undefined;
   const mayBeMapped = bytes.length === 16 && bytes.readUInt32BE(8) === 0xffff;

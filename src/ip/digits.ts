@@ -1,9 +1,9 @@
-// Strict readers of numbers. Number() and parseInt() accept signs, spaces, exponents and trailing rubbish.
+// Strict parsers of numbers, which return -1 for bad input. Number() and parseInt() accept signs, spaces, exponents and
+// trailing rubbish.
 
-/** The value of a hexadecimal digit's character code, or -1. */
-export function hexDigit(code: number): number {
-  if (code >= 0x30 && code <= 0x39) return code - 0x30;
-  const lower = code | 0x20;
+export function hexDigit(charCode: number): number {
+  if (charCode >= 0x30 && charCode <= 0x39) return charCode - 0x30;
+  const lower = charCode | 0x20;
   return lower >= 0x61 && lower <= 0x66 ? lower - 0x61 + 10 : -1;
 }
 
@@ -18,12 +18,10 @@ function parseDigits(text: string, base: number, maxDigits: number): number {
   return value;
 }
 
-/** Up to 15 decimal digits and nothing else, or -1. */
 export function parseDecimal(text: string): number {
   return parseDigits(text, 10, 15);
 }
 
-/** Up to 4 hexadecimal digits and nothing else, or -1. */
 export function parseHex(text: string): number {
   return parseDigits(text, 16, 4);
 }

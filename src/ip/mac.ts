@@ -24,7 +24,7 @@ export function parseMac(text: string): string | undefined {
   return formatMac(Buffer.from(groups.join(""), "hex"));
 }
 
-/** Whether the kernel lets an interface have it: not multicast, and not all zeros. */
+/** Tells whether the kernel lets an interface have the MAC: it is neither multicast nor all zeros. */
 export function isAssignableMac(mac: string): boolean {
   return mac !== ZERO_MAC && (macBytes(mac).readUInt8(0) & 1) === 0;
 }

@@ -1,7 +1,8 @@
+// CIDR prefixes.
 import { Address, parseAddress } from "./address.ts";
 import { parseDecimal } from "./digits.ts";
 
-/** A copy in which every bit after the first `length` is as in the byte `filler`. */
+/** Returns a copy in which every bit after the first `length` is as in the byte `filler`. */
 function withHostBits(address: Buffer, length: number, filler: number): Buffer {
   const bytes = Buffer.from(address);
   const edge = length >> 3;
@@ -11,7 +12,7 @@ function withHostBits(address: Buffer, length: number, filler: number): Buffer {
   return bytes.fill(filler, edge + 1);
 }
 
-/** An address with a prefix length. Host bits are kept: 10.244.1.2/24 is a pod's address, 10.244.1.0/24 its subnet. */
+/** A prefix keeps its host bits: 10.244.1.2/24 is a pod's address, and 10.244.1.0/24 its subnet. */
 export class Prefix {
   readonly address: Address;
   readonly length: number;
@@ -35,7 +36,6 @@ export class Prefix {
     return new Address(withHostBits(this.address.bytes, this.length, 0));
   }
 
-  /** For IPv4, the broadcast address. */
   last(): Address {
     return new Address(withHostBits(this.address.bytes, this.length, 0xff));
   }
@@ -44,7 +44,6 @@ export class Prefix {
     return !withHostBits(this.address.bytes, this.length, 0).equals(this.address.bytes);
   }
 
-  /** The same prefix without its host bits. */
   network(): Prefix {
     return this.hasHostBits() ? new Prefix(this.first(), this.length) : this;
   }

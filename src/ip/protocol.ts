@@ -15,12 +15,12 @@ export function isPort(number: number): boolean {
   return number >= 1 && number <= PORT_MAX;
 }
 
-/** In network order. */
+/** Encodes a port in network order. */
 export function portBytes(port: number): Buffer {
   return Buffer.from([port >> 8, port & 0xff]);
 }
 
-/** Takes a name in any letter case, or a number. */
+/** Parses TCP, UDP or SCTP, given by number or by name in any letter case. */
 export function parseProtocol(text: string): number | undefined {
   const name = text.toLowerCase();
   if (name === "tcp" || name === "6") return IPPROTO_TCP;
@@ -34,7 +34,6 @@ export function protocolName(protocol: number): string {
   return protocol === IPPROTO_SCTP ? "sctp" : `${protocol}`;
 }
 
-/** Such as "10.244.1.2:80" or "[fd00::2]:80". */
 export function endpoint(address: Address, port: number): string {
   return address.family === 4 ? `${address.text}:${port}` : `[${address.text}]:${port}`;
 }

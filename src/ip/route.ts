@@ -2,7 +2,7 @@
 import type { Address } from "./address.ts";
 import type { Prefix } from "./prefix.ts";
 
-/** A route in a config or a result. Zero means unset, except for `table` and `scope`, where it is reported. */
+/** Zero means unset, except in `table` and `scope`, where it is a value. */
 export interface Route {
   readonly dst: Prefix;
   readonly gw: Address | undefined;

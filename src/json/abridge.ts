@@ -15,23 +15,23 @@ import {
 } from "./bytes.ts";
 import { JsonSyntaxError, MAX_DEPTH } from "./parse.ts";
 
-/** The bytes that each needed member may take, and that all other members of the document share. */
-const ROOM = 16 * 1024;
-/** A key is copied before it is known to be needed, so one of this size is copied even when no room is left. */
-const KEY_ROOM = 64;
-const CHUNK_SIZE = 64 * 1024;
+/** Each needed member may take this many bytes. All other members together share as many. */
+const MEMBER_BYTES = 16 * 1024;
+/** A key up to this size is copied even when no room is left, since it may turn out to be needed. */
+const KEY_BYTES = 64;
+const CHUNK_BYTES = 64 * 1024;
 const BYTE_ORDER_MARK_START = 0xef;
 
-/** The path of a value that has no needed member inside it. */
+/** This path marks a value with no needed member inside it. */
 const UNNEEDED = "-";
 
 type Kept = "whole" | "part" | "nothing";
 
 class Abridger {
   readonly #readMore: (into: Buffer) => number;
-  /** The needed paths that have not been met yet. */
+  /** A path leaves this set once its member has been met. */
   readonly #needed = new Set<string>();
-  readonly #spare: Buffer = Buffer.alloc(CHUNK_SIZE);
+  readonly #buffer: Buffer = Buffer.alloc(CHUNK_BYTES);
   readonly #output: Buffer;
   #length = 0;
   #chunk: Buffer;
@@ -41,20 +41,20 @@ class Abridger {
     this.#chunk = start;
     this.#readMore = readMore;
     for (const path of neededPaths) this.#needed.add(path.toLowerCase());
-    this.#output = Buffer.alloc((neededPaths.length + 2) * (ROOM + KEY_ROOM));
+    this.#output = Buffer.alloc((neededPaths.length + 2) * (MEMBER_BYTES + KEY_BYTES));
   }
 
   document(): Buffer {
     if (this.#peek() === BYTE_ORDER_MARK_START) this.#position += 3;
     if (this.#peekToken() !== OPEN_OBJECT) throw new JsonSyntaxError("expected '{'");
-    this.#object("", ROOM, 1);
+    this.#object("", MEMBER_BYTES, 1);
     if (this.#peekToken() !== END) throw new JsonSyntaxError("expected the end of the input");
     return this.#output.subarray(0, this.#length);
   }
 
   #peek(): number {
     if (this.#position >= this.#chunk.length) {
-      this.#chunk = this.#spare.subarray(0, this.#readMore(this.#spare));
+      this.#chunk = this.#buffer.subarray(0, this.#readMore(this.#buffer));
       this.#position = 0;
     }
     const chunk = this.#chunk;
@@ -89,7 +89,6 @@ class Abridger {
     this.#output.writeUInt8(byte, this.#length++);
   }
 
-  /** Passes over the bytes of a string up to its next quote or escape, or to the end of the chunk. */
   #skipPlainText(): void {
     let count = 0;
     for (const byte of this.#chunk.subarray(this.#position)) {
@@ -106,7 +105,7 @@ class Abridger {
     let size = 0;
     let followsBackslash = false;
     for (let isOver = false; !isOver; size++) {
-      if (isString && size > Math.max(room, KEY_ROOM) && !followsBackslash) this.#skipPlainText();
+      if (isString && size > Math.max(room, KEY_BYTES) && !followsBackslash) this.#skipPlainText();
       const byte = this.#take();
       if (size < room) this.#put(byte);
       if (isString) {
@@ -122,7 +121,7 @@ class Abridger {
     return "nothing";
   }
 
-  /** Reads to the end of the list or object that it is in. It only counts brackets, so any depth will do. */
+  /** Skips the rest of the current list or object. Only brackets are counted, so depth has no limit. */
   #skipToClose(): void {
     let depth = 1;
     while (depth > 0) {
@@ -146,7 +145,7 @@ class Abridger {
     return "nothing";
   }
 
-  /** Keeps whole items only, since half an item could make a reader refuse the list. */
+  /** Copies a list's first items, and only whole ones, since half an item could make a reader refuse the list. */
   #list(room: number, depth: number): Kept {
     const start = this.#length;
     let kept: Kept = "whole";
@@ -169,13 +168,13 @@ class Abridger {
 
   /** Returns the path of the member whose key has just been copied to `keyStart`, if that member is needed. */
   #neededPath(parent: string, keyStart: number): string {
-    if (parent === UNNEEDED || this.#length - keyStart > KEY_ROOM) return UNNEEDED;
+    if (parent === UNNEEDED || this.#length - keyStart > KEY_BYTES) return UNNEEDED;
     const key = decodeText(this.#output.subarray(keyStart + 1, this.#length - 1)).toLowerCase();
     const path = parent === "" ? key : `${parent}.${key}`;
     return this.#needed.delete(path) ? path : UNNEEDED;
   }
 
-  /** A member that is not needed gets half of the room that is left, so that a large one leaves some for the next. */
+  /** Copies an object. An unneeded member gets half of the room left, so a large one leaves some for the next. */
   #object(path: string, room: number, depth: number): Kept {
     const start = this.#length;
     let kept: Kept = "whole";
@@ -187,12 +186,12 @@ class Abridger {
       const memberStart = this.#length;
       if (memberStart > start + 1) this.#put(COMMA);
       const keyStart = this.#length;
-      const hasKey = this.#scalar(Math.max(left >> 1, KEY_ROOM)) === "whole";
+      const hasKey = this.#scalar(Math.max(left >> 1, KEY_BYTES)) === "whole";
       const inner = hasKey ? this.#neededPath(path, keyStart) : UNNEEDED;
       this.#require(COLON);
       this.#put(COLON);
       const share = hasKey ? (left - (this.#length - memberStart)) >> 1 : 0;
-      const value = this.#value(inner, inner === UNNEEDED ? share : ROOM, depth);
+      const value = this.#value(inner, inner === UNNEEDED ? share : MEMBER_BYTES, depth);
       if (value === "nothing") this.#length = memberStart;
       if (value !== "whole") kept = "part";
       if (inner === UNNEEDED) left -= this.#length - memberStart;
@@ -205,8 +204,8 @@ class Abridger {
 }
 
 /**
- * The document is `start`, and then what `readMore` yields until it returns 0. `neededPaths`, such as `ipam` and
- * `ipam.type`, are the members that are kept whatever comes before them. Each must be listed with its parent.
+ * Abridges the document made of `start` and of what `readMore` yields until it returns 0. `neededPaths` names the
+ * members to keep wherever they stand, each with its parent: `ipam`, `ipam.type`.
  */
 export function abridge(start: Buffer, readMore: (into: Buffer) => number, neededPaths: readonly string[]): Buffer {
   return new Abridger(start, readMore, neededPaths).document();

@@ -1,5 +1,5 @@
-// JSON.parse will not do: it forgets how a number was spelt and which of two keys came last, and scriptc's takes
-// quadratic time. This reader checks a document's bytes and notes its values on a tape, in linear time and bounded memory.
+// The JSON parser checks a document and notes its values on a tape, in linear time and bounded memory. JSON.parse
+// forgets how a number was spelt and which of two keys came last, and takes quadratic time under scriptc.
 import { hexDigit } from "../ip/digits.ts";
 import {
   BACKSLASH,
@@ -24,7 +24,7 @@ export const MAX_DEPTH = 64;
 /** Lists and objects count as values too. */
 export const MAX_VALUES = 250000;
 
-/** A saved config also has what flannel added to it. */
+/** A saved config may have more values, because flannel adds some. */
 const MAX_STORED_VALUES = 270000;
 
 const PLUS = 0x2b;
@@ -43,14 +43,14 @@ function isDigit(byte: number): boolean {
   return byte >= ZERO && byte <= ZERO + 9;
 }
 
-/** Whether to keep a member. `depth` is 1 for those of the outermost object. */
+/** Decides whether to keep a member. `depth` is 1 in the outermost object. */
 type Selection = (key: string, depth: number) => boolean;
 
-class Reader {
+class JsonParser {
   readonly #bytes: Buffer;
   readonly #maxValues: number;
   readonly #tape: Tape;
-  /** Members that it does not select are checked and dropped, and do not count towards the limits. */
+  /** Unselected members are checked and dropped, and do not count towards the limits. */
   readonly #selection: Selection | undefined;
   #isDropping = false;
   #position = 0;
@@ -103,8 +103,7 @@ class Reader {
     return true;
   }
 
-  /** Puts the current line and column in front of a problem. */
-  #located(problem: string): string {
+  #withPosition(problem: string): string {
     let line = 1;
     let column = 1;
     for (const byte of this.#bytes.subarray(0, this.#position)) {
@@ -115,7 +114,7 @@ class Reader {
   }
 
   #error(problem: string): JsonSyntaxError {
-    return new JsonSyntaxError(this.#located(problem));
+    return new JsonSyntaxError(this.#withPosition(problem));
   }
 
   #expected(what: string): JsonSyntaxError {
@@ -133,7 +132,7 @@ class Reader {
   #value(depth: number): void {
     if (!this.#isDropping) this.#values++;
     if (this.#values > this.#maxValues)
-      throw new JsonLimitError(this.#located(`more than the limit of ${this.#maxValues} values`));
+      throw new JsonLimitError(this.#withPosition(`more than the limit of ${this.#maxValues} values`));
     const byte = this.#peekToken();
     const start = this.#position;
     if (byte === QUOTE) this.#string();
@@ -146,7 +145,7 @@ class Reader {
 
   #container(tag: number, depth: number): void {
     if (depth === MAX_DEPTH)
-      throw new JsonLimitError(this.#located(`nested deeper than the limit of ${MAX_DEPTH} levels`));
+      throw new JsonLimitError(this.#withPosition(`nested deeper than the limit of ${MAX_DEPTH} levels`));
     const entry = this.#isDropping ? -1 : this.#tape.append(tag, 0, 0);
     this.#position++;
     if (tag === OBJECT) this.#members(depth + 1);
@@ -239,28 +238,25 @@ class Reader {
 }
 
 export function parseJson(bytes: Buffer): Json {
-  return new Reader(bytes, MAX_VALUES, undefined).document();
+  return new JsonParser(bytes, MAX_VALUES, undefined).document();
 }
 
-/** Parses a document that this process has just written, and that is therefore small enough. */
+/** Parses a document that this process has just written, with no limit on its values. */
 export function parseOwn(bytes: Buffer): Json {
-  return new Reader(bytes, bytes.length, undefined).document();
+  return new JsonParser(bytes, bytes.length, undefined).document();
 }
 
-/** For a large document of which little is needed. At every level, only the members with a wanted key are kept. */
+/** Parses a large document, and keeps only the members with a wanted key, at every level. */
 export function parseSelected(bytes: Buffer, isWanted: (key: string) => boolean): Json {
-  return new Reader(bytes, MAX_STORED_VALUES, (key, _depth) => isWanted(key)).document();
+  return new JsonParser(bytes, MAX_STORED_VALUES, (key, _depth) => isWanted(key)).document();
 }
 
-/**
- * For files that may be torn: anything but a whole JSON object gives undefined. `onlyKeys` saves the memory
- * of all other members.
- */
+/** Parses an object, or returns undefined, as for a torn file. `onlyKeys` drops other members to save memory. */
 export function parseObjectIfWhole(bytes: Buffer, onlyKeys: readonly string[] = []): Json | undefined {
   const selection: Selection | undefined =
     onlyKeys.length === 0 ? undefined : (key, depth) => depth > 1 || onlyKeys.includes(key);
   try {
-    const value = new Reader(bytes, MAX_STORED_VALUES, selection).document();
+    const value = new JsonParser(bytes, MAX_STORED_VALUES, selection).document();
     return value.kind === "object" ? value : undefined;
   } catch (error) {
     if (error instanceof JsonSyntaxError) return undefined;

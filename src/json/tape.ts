@@ -4,28 +4,27 @@ import { hexDigit } from "../ip/digits.ts";
 import { decodeText } from "../sys/outside-text.ts";
 import { BACKSLASH, ESCAPE_LETTERS, ESCAPE_MEANINGS, LOWER_U } from "./bytes.ts";
 
-// The tag of an entry.
+// An entry has one of these tags.
 export const NULL = 0;
 export const BOOLEAN = 1;
 export const NUMBER = 2;
-/** A string of ASCII with no escape, which has as many characters as bytes. */
+/** A plain string is ASCII with no escape, so it has as many characters as bytes. */
 export const PLAIN_STRING = 3;
 export const UNICODE_STRING = 4;
 export const ESCAPED_STRING = 5;
 export const LIST = 6;
 export const OBJECT = 7;
 
-// The words of an entry. For a scalar, START and STOP enclose its bytes, without quotes. For a list or an object, STOP is
-// the entry after its last value.
+// An entry has three 32-bit words. For a scalar, START and STOP enclose its bytes, without quotes. For a list or an
+// object, STOP is the entry after its last value.
 const TAG = 0;
 const START = 1;
 const STOP = 2;
 const WORDS = 3;
 
-/** The bit that an ASCII letter has in lower case. */
-const LOWER_CASE = 0x20;
+const LOWER_CASE_BIT = 0x20;
 
-const FIRST_ENTRIES = 96;
+const INITIAL_ENTRIES = 96;
 
 /** Reads the four digits of a `\u` escape. */
 function codeUnitAt(content: Buffer, position: number): number {
@@ -44,7 +43,7 @@ function lowSurrogateAt(content: Buffer, position: number): number {
   return unit >= 0xdc00 && unit <= 0xdfff ? unit : 0;
 }
 
-/** Resolves escapes that the parser has checked. No escape is shorter than the UTF-8 it stands for, so the output fits. */
+/** Resolves escapes that the parser has checked. No escape is shorter than its UTF-8, so the output fits. */
 function unescaped(content: Buffer): Buffer {
   const output = Buffer.alloc(content.length);
   let length = 0;
@@ -82,7 +81,7 @@ export class Tape {
   #word(entry: number, offset: number): number {
     const words = this.#words;
     const index = entry * WORDS + offset;
-    // eslint-disable-next-line scriptc/no-byte-index -- Every look at a config comes this way. The index is tested here.
+    // eslint-disable-next-line scriptc/no-byte-index -- Every read of a config runs this. The index is tested here.
     return index >= 0 && index < words.length ? (words[index] ?? 0) : 0;
   }
 
@@ -97,7 +96,7 @@ export class Tape {
   append(tag: number, start: number, stop: number): number {
     const entry = this.#length++;
     if (entry * WORDS === this.#words.length) {
-      const larger = new Uint32Array((entry + (entry >> 1) + FIRST_ENTRIES) * WORDS);
+      const larger = new Uint32Array((entry + (entry >> 1) + INITIAL_ENTRIES) * WORDS);
       larger.set(this.#words);
       this.#words = larger;
     }
@@ -136,14 +135,14 @@ export class Tape {
   }
 
   /**
-   * Returns the first key from `from` on, before `stop`, that may be `name` in some letter case, or `stop`. It looks only at
-   * each key's size and first byte, which spares decoding nearly all of them.
+   * Returns the first key from `from` on, before `stop`, that may be `name` in some letter case, or `stop`. Only sizes
+   * and first bytes are compared, so few keys need decoding.
    */
   nextKeyLike(name: string, from: number, stop: number): number {
     const words = this.#words;
     const bytes = this.#bytes;
     const length = name.length;
-    const initial = length === 0 ? 0 : name.charCodeAt(0) | LOWER_CASE;
+    const initial = length === 0 ? 0 : name.charCodeAt(0) | LOWER_CASE_BIT;
     let key = from;
     /* eslint-disable scriptc/no-byte-index -- Every option is found this way. Each index is tested just before its use. */
     while (key >= 0 && key < stop && (key + 2) * WORDS <= words.length) {
@@ -154,7 +153,7 @@ export class Tape {
         // An escape takes six bytes for one character.
         if (size <= length * 6) return key;
       } else if (size === length && start < bytes.length) {
-        if (size === 0 || ((bytes[start] ?? 0) | LOWER_CASE) === initial) return key;
+        if (size === 0 || ((bytes[start] ?? 0) | LOWER_CASE_BIT) === initial) return key;
       }
       key = (words[at + WORDS + TAG] ?? 0) >= LIST ? (words[at + WORDS + STOP] ?? 0) : key + 2;
     }

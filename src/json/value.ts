@@ -1,34 +1,34 @@
+// JSON values, parsed or built by our code.
 import { BOOLEAN, LIST, NULL, NUMBER, OBJECT, Tape } from "./tape.ts";
 
 export type JsonKind = "null" | "boolean" | "number" | "string" | "list" | "object";
 
-// Shared by all values that have none of their own, and never added to.
+// All values without members share these, which must stay empty.
 const NO_KEYS: string[] = [];
 const NO_ITEMS: Json[] = [];
 const NO_ENTRIES: number[] = [];
 const NO_TAPE = new Tape(Buffer.alloc(0));
 
+/** A value with this entry number is on no tape. */
 const BUILT = -1;
 
 /**
- * A JSON value as it was written: numbers keep their text, and an object its order and repeated keys.
- *
- * A list or object that was parsed is only a place on its document's tape, and makes its members anew at each look. So
- * a large config costs memory only for the part that is in use. One that our code builds holds its members itself.
+ * A Json keeps a value as it was written: numbers keep their text, and an object its order and repeated keys.
+ * A parsed list or object is only a place on the tape, and makes its members anew at each access, so a large config
+ * costs memory only for the part in use. A built one holds its members.
  */
 export class Json {
   readonly kind: JsonKind;
-  /** A string's content, or the spelling of any other scalar. */
+  /** The text is a string's content, or the spelling of any other scalar. */
   readonly text: string;
-  /** Whether the writer sorts the keys and rounds the numbers in it. See `normalise`. */
   isNormalised = false;
   readonly #tape: Tape;
   readonly #entry: number;
-  /** The entries of the repeats that `option` has merged into this object. */
+  /** `option` merges later objects with the same key into this one. These are their entries. */
   #repeats: number[] = NO_ENTRIES;
   #keys: string[] = NO_KEYS;
   #items: Json[] = NO_ITEMS;
-  #holdsMembers = false;
+  #isLoaded = false;
 
   constructor(kind: JsonKind, text: string, tape: Tape, entry: number) {
     this.kind = kind;
@@ -37,30 +37,30 @@ export class Json {
     this.#entry = entry;
   }
 
-  #holdMembers(): void {
-    if (this.#holdsMembers || (this.kind !== "list" && this.kind !== "object")) return;
+  #loadMembers(): void {
+    if (this.#isLoaded || (this.kind !== "list" && this.kind !== "object")) return;
     const keys: string[] = this.kind === "object" ? [] : NO_KEYS;
     const items: Json[] = [];
     this.forEachItem((item) => void items.push(item));
     this.#forEachKeyEntry((key) => void keys.push(this.#tape.text(key)));
     this.#keys = keys;
     this.#items = items;
-    this.#holdsMembers = true;
+    this.#isLoaded = true;
   }
 
-  /** An object's keys, in step with `items`. */
+  /** Returns an object's keys, in the order of `items`. */
   get keys(): string[] {
-    this.#holdMembers();
+    this.#loadMembers();
     return this.#keys;
   }
 
-  /** A list's items, or an object's values. They stay in memory from now on, which `forEachItem` avoids. */
+  /** Returns a list's items or an object's values, and keeps them in memory, which `forEachItem` avoids. */
   get items(): Json[] {
-    this.#holdMembers();
+    this.#loadMembers();
     return this.#items;
   }
 
-  /** Visits the tape's entry for each key of a parsed object. The value's entry is the next. */
+  /** Visits each key's entry in a parsed object. The value's entry is the next. */
   #forEachKeyEntry(visit: (key: number) => void): void {
     if (this.kind !== "object" || this.#entry === BUILT) return;
     visitKeyEntries(this.#tape, this.#entry, visit);
@@ -75,18 +75,14 @@ export class Json {
       const stop = tape.after(this.#entry);
       for (let entry = this.#entry + 1; entry < stop; entry = tape.after(entry)) visit(valueAt(tape, entry));
     } else {
-      this.#forEachKeyEntry((key) => {
-        visit(valueAt(tape, key + 1));
-      });
+      this.#forEachKeyEntry((key) => visit(valueAt(tape, key + 1)));
     }
   }
 
   forEachMember(visit: (key: string, value: Json) => void): void {
     const tape = this.#tape;
     if (this.#entry !== BUILT) {
-      this.#forEachKeyEntry((key) => {
-        visit(tape.text(key), valueAt(tape, key + 1));
-      });
+      this.#forEachKeyEntry((key) => visit(tape.text(key), valueAt(tape, key + 1)));
       return;
     }
     for (let position = 0; position < this.#keys.length; position++) {
@@ -95,8 +91,8 @@ export class Json {
   }
 
   /**
-   * A member as Go reads it into a struct: the name matches in any letter case, the last spelling wins, repeated
-   * objects merge, and a null hides no earlier value.
+   * Returns a member as Go reads it into a struct: the name matches in any letter case, the last spelling wins,
+   * repeated objects merge, and a null hides no earlier value.
    */
   option(name: string): Json | undefined {
     if (this.kind !== "object") return undefined;
@@ -106,7 +102,7 @@ export class Json {
     return found.kind === "null" ? undefined : found;
   }
 
-  /** Goes on with `option` in one object of the tape. `earlier` is what the objects before it gave, or null. */
+  /** Searches one object of the tape for `option`. `earlier` is what the objects before it gave, or null. */
   #optionIn(object: number, name: string, earlier: Json): Json {
     const tape = this.#tape;
     const stop = tape.after(object);
@@ -127,12 +123,13 @@ export class Json {
     let found = JSON_NULL;
     this.forEachMember((key, value) => {
       if (value.kind === "null" || key.toLowerCase() !== wanted) return;
-      found = found.kind === "object" && value.kind === "object" ? addMembers(copyOf(found), value) : value;
+      found =
+        found.kind === "object" && value.kind === "object" ? addMembers(addMembers(jsonObject(), found), value) : value;
     });
     return found.kind === "null" ? undefined : found;
   }
 
-  /** The last member with exactly this key. */
+  /** Returns the last member with exactly this key. */
   member(key: string): Json | undefined {
     if (this.#entry === BUILT) {
       const position = this.#keys.includes(key) ? this.#keys.findLastIndex((name) => name === key) : -1;
@@ -151,7 +148,7 @@ export class Json {
     return this;
   }
 
-  /** A shallow copy of this object, in which `key` has this value, or none. */
+  /** Returns a shallow copy of this object, with `key` set to `value`, or removed. */
   with(key: string, value: Json | undefined): Json {
     const copy = jsonObject();
     this.forEachMember((name, item) => {
@@ -160,18 +157,18 @@ export class Json {
     return value === undefined ? copy : copy.add(key, value);
   }
 
-  /** Returns a second value with the same members, which it shares with this one. */
+  /** Returns a second value that shares this one's members. */
   view(): Json {
-    if (this.#entry === BUILT) this.#holdMembers();
+    if (this.#entry === BUILT) this.#loadMembers();
     const view = new Json(this.kind, this.text, this.#tape, this.#entry);
     view.#repeats = this.#repeats;
     view.#keys = this.#keys;
     view.#items = this.#items;
-    view.#holdsMembers = this.#holdsMembers;
+    view.#isLoaded = this.#isLoaded;
     return view;
   }
 
-  /** Whether both values come from the same place in one parsed document. */
+  /** Tells whether both values come from the same place in one parsed document. */
   isSameAs(other: Json): boolean {
     return this.#entry !== BUILT && this.#entry === other.#entry && this.#tape === other.#tape;
   }
@@ -193,7 +190,6 @@ function lastValueOf(tape: Tape, object: number, name: string, fallback: number)
   return found;
 }
 
-/** Returns the value that an entry of the tape stands for. */
 export function valueAt(tape: Tape, entry: number): Json {
   const tag = tape.tag(entry);
   if (tag === OBJECT) return new Json("object", "", tape, entry);
@@ -210,10 +206,6 @@ function built(kind: JsonKind, text: string): Json {
 function addMembers(object: Json, from: Json): Json {
   from.forEachMember((key, item) => void object.add(key, item));
   return object;
-}
-
-function copyOf(object: Json): Json {
-  return addMembers(jsonObject(), object);
 }
 
 export const JSON_NULL = built("null", "null");

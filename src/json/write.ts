@@ -3,21 +3,21 @@ import { resized, roomFor } from "../sys/file.ts";
 import { decodeText } from "../sys/outside-text.ts";
 import { type Json, JSON_NULL, jsonObject } from "./value.ts";
 
-/** Go's escapes can make a text six times as long. Past this size they are left out, which means the same to any reader. */
-const GO_ESCAPE_LIMIT = 512 * 1024;
+/** Larger output goes without Go's escapes, which can make it six times as long and do not change its meaning. */
+const MAX_ESCAPED_BYTES = 512 * 1024;
 
 function replaced(text: string, character: string, escape: string): string {
   return text.includes(character) ? text.split(character).join(escape) : text;
 }
 
-/** What Go escapes and JSON.stringify does not. These occur only inside strings, so one pass over the output will do. */
+/** Escapes what Go does and JSON.stringify does not. These characters occur only inside strings. */
 function withGoEscapes(json: string): string {
   const html = replaced(replaced(replaced(json, "<", "\\u003c"), ">", "\\u003e"), "&", "\\u0026");
   return replaced(replaced(html, "\u2028", "\\u2028"), "\u2029", "\\u2029");
 }
 
 /** Collects the output as bytes. Joining strings would hold several copies of a large document at once. */
-class Output {
+class JsonOutput {
   #buffer: Buffer = Buffer.alloc(1024);
   #length = 0;
 
@@ -33,12 +33,12 @@ class Output {
 }
 
 /** `newline` holds the current indentation, and is empty for compact output. */
-function write(output: Output, value: Json, newline: string, isInNormalised: boolean): void {
+function write(output: JsonOutput, value: Json, newline: string, isInNormalised: boolean): void {
   const isNormalised = isInNormalised || value.isNormalised;
   const isList = value.kind === "list";
   if (!isList && value.kind !== "object") {
     if (value.kind === "string") output.add(JSON.stringify(value.text));
-    else output.add(isNormalised && value.kind === "number" ? throughDouble(value.text) : value.text);
+    else output.add(isNormalised && value.kind === "number" ? roundedToDouble(value.text) : value.text);
     return;
   }
   const inner = newline === "" ? "" : `${newline}    `;
@@ -49,23 +49,18 @@ function write(output: Output, value: Json, newline: string, isInNormalised: boo
     write(output, item, inner, isNormalised);
     before = ",";
   };
-  const writeMember = (key: string, item: Json): void => {
-    writeItem(`${JSON.stringify(key)}${colon}`, item);
-  };
-  if (isList)
-    value.forEachItem((item) => {
-      writeItem("", item);
-    });
+  const writeMember = (key: string, item: Json): void => writeItem(`${JSON.stringify(key)}${colon}`, item);
+  if (isList) value.forEachItem((item) => writeItem("", item));
   else if (isNormalised) forEachSorted(value, writeMember);
   else value.forEachMember(writeMember);
   output.add(`${before === "," ? newline : before}${isList ? "]" : "}"}`);
 }
 
 function jsonBytes(value: Json, newline: string): Buffer {
-  const output = new Output();
+  const output = new JsonOutput();
   write(output, value, newline, false);
   const bytes = output.bytes();
-  return bytes.length > GO_ESCAPE_LIMIT ? bytes : Buffer.from(withGoEscapes(decodeText(bytes)));
+  return bytes.length > MAX_ESCAPED_BYTES ? bytes : Buffer.from(withGoEscapes(decodeText(bytes)));
 }
 
 export function compactJsonBytes(value: Json): Buffer {
@@ -80,7 +75,7 @@ export function indentedJson(value: Json): string {
   return decodeText(jsonBytes(value, "\n"));
 }
 
-/** A string that sorts as the key's UTF-8 does. Keys themselves sort by UTF-16 on Node, and by code point under scriptc. */
+/** Returns a string that sorts as the key's UTF-8 does. Node compares by UTF-16, and scriptc by code point. */
 function asBytes(key: string): string {
   return Buffer.byteLength(key) === key.length ? key : Buffer.from(key).toString("latin1");
 }
@@ -96,14 +91,14 @@ function forEachSorted(object: Json, visit: (key: string, value: Json) => void):
   for (const bytes of [...members.keys()].sort()) visit(fromBytes(bytes), members.get(bytes) ?? JSON_NULL);
 }
 
-/** Sorts an object's keys as Go does. Its members stay as they are. */
+/** Returns a copy with the top-level keys sorted as Go sorts them. */
 export function sortKeys(object: Json): Json {
   const sorted = jsonObject();
   forEachSorted(object, (key, value) => void sorted.add(key, value));
   return sorted;
 }
 
-function throughDouble(spelling: string): string {
+function roundedToDouble(spelling: string): string {
   const number = Number(spelling);
   return Number.isFinite(number) && `${number}` !== spelling ? `${number}` : spelling;
 }
