@@ -1,5 +1,5 @@
-// Handing out one address from each range set, in host-local's order. All of it runs under the lease lock. It never
-// takes a lease back: it says what is in the way, and the caller may clear that and try again.
+// Allocation hands out one address from each range set, in host-local's order, under the lease lock. It never reclaims
+// a lease: it reports an obstacle, which the caller may clear before it tries again.
 import type { Attachment } from "../cni/attachment.ts";
 import { ALREADY_ATTACHED, CniError, INVALID_CONFIG, TRY_AGAIN_LATER } from "../cni/errors.ts";
 import { type IpConfig, NO_INTERFACE } from "../cni/result.ts";
@@ -21,7 +21,7 @@ export interface Reservations {
 export interface AllocationRequest {
   readonly owner: Attachment;
   readonly sets: readonly RangeSet[];
-  /** Addresses that the caller asks for, at most one from each set. */
+  /** The caller may ask for at most one address from each set. */
   readonly requested: readonly Address[];
   /**
    * host-local lets an owner that has a lease ask for a further address. bridge sets this to refuse that, since the
@@ -30,19 +30,19 @@ export interface AllocationRequest {
   readonly isExclusive: boolean;
 }
 
-/** Why one of the range sets has no address to give. */
-export interface Obstacle {
+/** An obstacle says why one of the range sets has no address to give. */
+interface Obstacle {
   readonly code: number;
   readonly problem: string;
   readonly remedy: string;
-  /** Whether it would help to take this lease back. */
+  /** Tells whether reclaiming this lease would help. */
   readonly isInTheWay: (lease: Lease) => boolean;
 }
 
 export class Allocation {
-  /** An address for each set, up to the set that has an obstacle. */
+  /** Each set has an address here, up to the set that has an obstacle. */
   readonly ips: IpConfig[] = [];
-  /** Empty if there is an obstacle. */
+  /** No lease is written if there is an obstacle. */
   readonly written: WrittenLease[] = [];
   obstacle: Obstacle | undefined;
 }
@@ -53,9 +53,9 @@ export function ipConfigOf(address: Address, set: RangeSet): IpConfig {
   return { address: new Prefix(address, range.subnet.length), gateway: range.gateway, interfaceIndex: NO_INTERFACE };
 }
 
-/** The leases that the owner has already, and those of its container in the oldest format. */
+/** Returns the owner's leases and its container's bare ones. */
 export function earlierLeasesOf(store: LeaseStore, owner: Attachment): Lease[] {
-  // The bare ones are read first, because the index remembers the hash of the last owner, and ADD needs that again.
+  // The index caches the hash of the last owner asked for, and ADD needs this owner's again.
   const bare = store.bareLeasesOf(owner);
   return store.leasesOf(owner).concat(bare);
 }
@@ -65,7 +65,7 @@ function duplicate(held: Lease): Obstacle {
   return { code: ALREADY_ATTACHED, problem, remedy: "DEL the earlier attachment first", isInTheWay: (_lease) => false };
 }
 
-/** Of an address that the caller asks for. It counts as taken only after a fresh look at the files. */
+/** Returns the obstacle to a requested address. The address counts as taken only after a rebuild. */
 function obstacleTo(store: LeaseStore, set: RangeSet, address: Address): Obstacle | undefined {
   if (set.rangeOf(address)?.gateway.text === address.text) {
     const problem = `requested ip ${address.text} is subnet's gateway`;
@@ -101,7 +101,7 @@ function firstFreeAfter(store: LeaseStore, set: RangeSet, cursor: Address | unde
   return undefined;
 }
 
-/** Round robin. A set counts as full only after a fresh look at the files. */
+/** Returns the next free address in round-robin order. A set counts as full only after a rebuild. */
 function nextAddress(store: LeaseStore, set: RangeSet, setNumber: number): Address | undefined {
   const cursor = store.files.readCursor(setNumber);
   const free = firstFreeAfter(store, set, cursor);
@@ -115,13 +115,13 @@ function choose(store: LeaseStore, request: AllocationRequest, earlier: readonly
   const { sets, requested, isExclusive } = request;
   const allocation = new Allocation();
   for (const set of sets) {
-    const wish = requested.find((address) => set.contains(address));
+    const wanted = requested.find((address) => set.contains(address));
     const held = earlier.find((lease) => set.contains(lease.address) || (isExclusive && lease.owner.ifName !== ""));
-    if (held !== undefined && (wish === undefined || isExclusive)) allocation.obstacle = duplicate(held);
-    else if (wish !== undefined) allocation.obstacle = obstacleTo(store, set, wish);
+    if (held !== undefined && (wanted === undefined || isExclusive)) allocation.obstacle = duplicate(held);
+    else if (wanted !== undefined) allocation.obstacle = obstacleTo(store, set, wanted);
     if (allocation.obstacle !== undefined) break;
 
-    const address = wish ?? nextAddress(store, set, allocation.ips.length);
+    const address = wanted ?? nextAddress(store, set, allocation.ips.length);
     if (address === undefined) {
       allocation.obstacle = fullRange(set);
       break;
@@ -137,9 +137,9 @@ function advanceCursors(store: LeaseStore, allocation: Allocation): void {
 }
 
 /**
- * Returns the error for a caller that will not try again. As upstream does, it moves round robin on in the sets before
- * the obstacle. A caller that does try again must not, or those sets would skip an address.
- * `doubt` takes the place of the remedy, if the caller cannot tell whether the leases in the way are in use.
+ * Advances the cursors of the sets before the obstacle, as upstream does, and returns the error. A caller that will try
+ * again must not call this, or those sets would skip an address. `doubt` replaces the remedy, and says why the leases
+ * in the way cannot be proven dead.
  */
 export function giveUp(
   store: LeaseStore,
@@ -183,18 +183,18 @@ export function allocate(
 ): Allocation {
   for (;;) {
     const allocation = choose(store, request, earlier);
-    let isSettled = allocation.obstacle !== undefined;
+    let isDone = allocation.obstacle !== undefined;
     try {
-      if (!isSettled) isSettled = writeLeases(store, request.owner, allocation, reservations);
+      if (!isDone) isDone = writeLeases(store, request.owner, allocation, reservations);
     } finally {
-      if (!isSettled) releaseAllocation(store, request.owner, allocation);
+      if (!isDone) releaseAllocation(store, request.owner, allocation);
     }
-    if (isSettled) return allocation;
+    if (isDone) return allocation;
     reservations.releaseAll();
   }
 }
 
-/** For a caller that takes no lease back, and has no veth to reserve addresses on. An obstacle is thrown. */
+/** Allocates, or throws the obstacle. It serves callers that reclaim nothing and have no veth for reservations. */
 export function allocateOrRefuse(store: LeaseStore, request: AllocationRequest): Allocation {
   const none: Reservations = { reserve: (_address) => true, releaseAll: () => {} };
   const allocation = allocate(store, request, earlierLeasesOf(store, request.owner), none);

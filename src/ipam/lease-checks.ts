@@ -1,4 +1,4 @@
-// What CHECK and STATUS ask of the leases, under the names bridge and host-local alike.
+// The checks of leases that bridge and host-local share, for CHECK and STATUS.
 import type { Attachment } from "../cni/attachment.ts";
 import { CHECK_FAILED, CniError } from "../cni/errors.ts";
 import { warn } from "../cni/messages.ts";
@@ -18,7 +18,7 @@ export function requireLeases(store: LeaseStore, owner: Attachment): Lease[] {
   return leases;
 }
 
-/** For STATUS, where an error would evict the node's healthy pods. It takes no lock, since it is called often. */
+/** Only warns, since a failed STATUS would evict healthy pods. It takes no lock, since STATUS is called often. */
 export function warnOfFullRanges(config: IpamConfig): void {
   try {
     const leased = new LeaseFiles(config.dataDir, config.network).addresses();

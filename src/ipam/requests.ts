@@ -10,7 +10,7 @@ import type { RangeSet } from "../config/range.ts";
 
 const REMEDY = "write one address, such as 10.244.1.7 or 10.244.1.7/24";
 
-/** A prefix length is allowed, and ignored: the pod gets its subnet's. */
+/** Parses an address. A prefix length is ignored, since the pod gets its subnet's. */
 function parseRequest(text: string): Address | undefined {
   return text.includes("/") ? parsePrefix(text)?.address : parseAddress(text);
 }
@@ -20,10 +20,8 @@ function fromList(list: Field): Address[] {
     const text = item.string();
     const address = parseRequest(text);
     if (address !== undefined) return address;
-    throw item.invalid(
-      text === "" ? "cannot understand ip: it is empty" : `invalid IP address ${excerpt(text)}`,
-      REMEDY,
-    );
+    const problem = text === "" ? "cannot understand ip: it is empty" : `invalid IP address ${excerpt(text)}`;
+    throw item.invalid(problem, REMEDY);
   });
 }
 
@@ -32,15 +30,13 @@ function fromArguments(args: string): Address[] {
   const address = parseRequest(text);
   if (address !== undefined) return [address];
   if (text === "") return [];
-  throw argumentError(
-    `error parsing value of pair ${quoted(`IP=${text}`)}: invalid IP address ${excerpt(text)}`,
-    REMEDY,
-  );
+  const problem = `error parsing value of pair ${quoted(`IP=${text}`)}: invalid IP address ${excerpt(text)}`;
+  throw argumentError(problem, REMEDY);
 }
 
 /**
- * At most one address for each range set. Where two sources speak for the same set, runtimeConfig beats `args`, and
- * `args` beats CNI_ARGS, as the CNI conventions ask.
+ * Returns at most one address for each range set. Within a set, runtimeConfig beats `args`, and `args` beats CNI_ARGS,
+ * as the CNI conventions ask.
  */
 export function requestedAddresses(call: Call, sets: readonly RangeSet[]): Address[] {
   const root = call.conf.root;

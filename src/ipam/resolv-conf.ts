@@ -1,10 +1,11 @@
+// Reading the DNS settings from `ipam.resolvConf`.
 import { CniError, INVALID_CONFIG } from "../cni/errors.ts";
 import { type Dns, noDns } from "../cni/result.ts";
 import { messageOf } from "../sys/errno.ts";
 import { readText } from "../sys/files.ts";
 import { typedLines } from "../sys/hand-edited-text.ts";
 
-export const RESOLV_CONF_LIMIT = 64 * 1024;
+const MAX_FILE_BYTES = 64 * 1024;
 
 function parseResolvConf(text: string): Dns {
   const nameservers: string[] = [];
@@ -29,14 +30,11 @@ function parseResolvConf(text: string): Dns {
 export function readResolvConf(path: string): Dns {
   if (path === "") return noDns();
   try {
-    const text = readText(path, RESOLV_CONF_LIMIT);
+    const text = readText(path, MAX_FILE_BYTES);
     if (text.includes("\0")) throw new Error(`${path} has NUL bytes: save it as UTF-8, not UTF-16`);
     return parseResolvConf(text);
   } catch (error) {
-    throw new CniError(
-      INVALID_CONFIG,
-      messageOf(error),
-      "ipam.resolvConf: name a readable resolv.conf, or leave it out",
-    );
+    const remedy = "ipam.resolvConf: name a readable resolv.conf, or leave it out";
+    throw new CniError(INVALID_CONFIG, messageOf(error), remedy);
   }
 }

@@ -1,21 +1,21 @@
-// A sparse bitmap over fixed-width byte strings, such as addresses.
+// A sparse bitmap over "points": byte strings of a fixed width, such as addresses.
 //
-// It is a tree with 256 branches at each level. The node for a prefix has one bit for each possible next byte: at the
-// last level the bit says that the string is taken, and above it that everything below is taken. A node with no bits
-// is not stored. So memory follows the bits that are set, whatever the size of the space, and a search reads two nodes
-// for each byte of width at most, however many bits it has to skip.
+// The bitmap is a tree with 256 branches at each level. The node for a prefix has one bit for each possible next byte:
+// at the last level the bit says that the string is taken, and above it that everything below is taken. A node with no
+// bits is not stored. So memory follows the bits that are set, whatever the size of the space, and a search reads two
+// nodes for each byte of width at most, however many bits it has to skip.
 
 const NODE_BITS = 256;
 const NODE_BYTES = NODE_BITS / 8;
 
-/** Where nodes live. Values that go in or come out are the caller's to keep. */
+/** A table stores the nodes. It shares no buffer with its caller. */
 export abstract class KeyValueTable {
   abstract get(key: Buffer): Buffer | undefined;
   abstract set(key: Buffer, value: Buffer): void;
   abstract delete(key: Buffer): void;
 }
 
-/** The first clear bit at or after `from`, a word at a time, or -1. */
+/** Returns the first clear bit at or after `from`, or -1. */
 function firstClearBit(node: Buffer, from: number): number {
   for (let bit = from; bit < NODE_BITS; bit = (bit | 31) + 1) {
     const clear = ~node.readInt32LE((bit >> 5) * 4) & (-1 << (bit & 31));
@@ -25,13 +25,11 @@ function firstClearBit(node: Buffer, from: number): number {
 }
 
 function isEmpty(node: Buffer): boolean {
-  for (let offset = 0; offset < NODE_BYTES; offset += 4) {
-    if (node.readInt32LE(offset) !== 0) return false;
-  }
+  for (const byte of node) if (byte !== 0) return false;
   return true;
 }
 
-/** A node's key begins with the width, which keeps IPv4 and IPv6 apart. */
+/** Returns a node's key: the width, which keeps IPv4 and IPv6 apart, and then the prefix. */
 function nodeKey(point: Buffer, depth: number): Buffer {
   const key = Buffer.alloc(1 + depth);
   key.writeUInt8(point.length, 0);
@@ -45,12 +43,12 @@ function writeBit(node: Buffer, bit: number, isSet: boolean): void {
 }
 
 interface Leaf {
-  /** Any point that the leaf covers. */
+  /** Any point under the leaf serves as its key. */
   readonly point: Buffer;
   readonly node: Buffer;
 }
 
-/** Points collected in memory, so that `Bitmap.load` writes each node once, and not once for every point. */
+/** A batch collects points in memory, so that `Bitmap.load` writes each node only once. */
 export class PointBatch {
   readonly leaves = new Map<string, Leaf>();
 
@@ -97,7 +95,7 @@ export class Bitmap {
     }
   }
 
-  /** The change climbs for as long as it fills a node, or makes a full one no longer full. */
+  /** Writes a bit, and then the parent's for as long as a node becomes full or stops being full. */
   #write(point: Buffer, firstDepth: number, taken: boolean): void {
     for (let depth = firstDepth; depth >= 0; depth--) {
       const node = this.#node(point, depth);
@@ -109,12 +107,12 @@ export class Bitmap {
     }
   }
 
-  /** The lowest point from `first` to `last`, both included, that is not taken. */
+  /** Returns the lowest point from `first` to `last`, both included, that is not taken. */
   firstClear(first: Buffer, last: Buffer): Buffer | undefined {
     const point = Buffer.from(first);
     const leafDepth = point.length - 1;
 
-    // Up, to the first node with room at or after our place in it.
+    // Climb to the first node with room at or after our place in it.
     let depth = leafDepth;
     let bit = firstClearBit(this.#node(point, depth), point.readUInt8(depth));
     while (bit < 0) {
@@ -124,7 +122,7 @@ export class Bitmap {
     }
     point.writeUInt8(bit, depth);
 
-    // Down, along the lowest branch with room.
+    // Descend along the lowest branch with room.
     while (depth < leafDepth) {
       depth++;
       point.writeUInt8(firstClearBit(this.#node(point, depth), 0), depth);

@@ -1,9 +1,10 @@
 // A hash table in a file, read and written a page at a time.
 //
-// Page: checksum (u32), end of the entries (u16), then entries of key length (u8), value length (u8), key and value,
-// then zeros. A key lives in the page that its hash picks, and the table doubles when a page overflows. The checksum
-// covers the entries, the page's number and the table's generation, which is new whenever all pages are laid out
-// afresh. So a page that is torn, misplaced or left from an earlier layout is noticed when it is read.
+// A page has 1 KiB, little-endian: checksum (u32), end of the entries (u16), then entries of key length (u8), value
+// length (u8), key and value, then zeros. A key lives in the page that its hash picks, and the table doubles when a
+// page overflows. The checksum covers the entries, the page's number and the table's generation, which is new whenever
+// all pages are laid out afresh. So a page that is torn, misplaced or left from an earlier layout is noticed when it is
+// read.
 import { hash32 } from "../../sys/digest.ts";
 import type { File } from "../../sys/file.ts";
 import { KeyValueTable } from "./bitmap.ts";
@@ -20,7 +21,7 @@ const ENTRIES_PER_PAGE = 16;
 
 export class DamagedPage extends Error {}
 
-/** Covers all but the first word, where it is stored. Any change within one word changes it. */
+/** Sums all but the first word, where the sum is stored. Any change within one word changes the sum. */
 export function checksum(bytes: Buffer, seed: number): number {
   let sum = seed ^ 0x9e3779b9;
   for (let offset = 4; offset + 4 <= bytes.length; offset += 4) {
@@ -43,7 +44,7 @@ class Page {
     return 2 + this.bytes.readUInt8(offset) + this.bytes.readUInt8(offset + 1);
   }
 
-  /** The offset of the key's entry, or -1. */
+  /** Returns the offset of the key's entry, or -1. */
   #find(key: Buffer): number {
     const { bytes, end } = this;
     let offset = ENTRIES_OFFSET;
@@ -107,18 +108,14 @@ class Page {
   }
 }
 
-function newGeneration(): number {
-  return Math.floor(Math.random() * 0x100000000);
-}
-
 export class HashFile extends KeyValueTable {
-  /** A power of two. */
+  /** The count is a power of two. */
   pageCount: number;
   generation: number;
   readonly #file: File | undefined;
   #pages = new Map<number, Page>();
 
-  /** The table that `file` holds. Pages are read when they are first needed. */
+  /** Pages are read when they are first needed. */
   constructor(file: File | undefined, pageCount: number, generation: number) {
     super();
     this.#file = file;
@@ -128,7 +125,7 @@ export class HashFile extends KeyValueTable {
 
   #layOut(pageCount: number): void {
     this.pageCount = pageCount;
-    this.generation = newGeneration();
+    this.generation = Math.floor(Math.random() * 0x100000000);
     this.#pages = new Map<number, Page>();
     for (let number = 0; number < pageCount; number++) this.#pages.set(number, new Page());
   }
@@ -165,17 +162,13 @@ export class HashFile extends KeyValueTable {
     return this.#page(hash32(key, 0) & (this.pageCount - 1));
   }
 
-  /** Each page splits in two, so everything fits again. */
+  /** Doubles the table. Each page splits in two, so everything fits again. */
   #grow(): void {
     if (this.pageCount >= MAX_PAGES) throw new Error("the lease index has reached its largest size");
     const old: Page[] = [];
     for (let number = 0; number < this.pageCount; number++) old.push(this.#page(number));
     this.#layOut(this.pageCount * 2);
-    for (const page of old) {
-      page.forEach((key, value) => {
-        this.#pageFor(key).append(key, value);
-      });
-    }
+    for (const page of old) page.forEach((key, value) => void this.#pageFor(key).append(key, value));
   }
 
   get(key: Buffer): Buffer | undefined {

@@ -1,12 +1,14 @@
-// The index of a lease directory: which addresses are taken, and which ones each owner has. It is only a cache.
+// The index caches which addresses of a lease directory are taken, and which ones each owner has. Its file,
+// <dataDir>/.flannelette/<network>/index, has the header below in its first page, and then a table (hash-file.ts) with
+// the keys below. A damaged index, or one of another version, is rebuilt.
 //
-// It holds while the directory's inode and times are those in its header. After writing we set the modification time
-// to a stamp in the 1970s, so any later change, by anyone, moves it however coarse the filesystem's clock is. A
-// restored backup brings that stamp back, but nobody can set the change time. The order is pages, stamp, header: a kill
-// at any point leaves an index that does not hold.
+// The index is valid while the directory's inode and times are those in its header. After writing we set the
+// modification time to a stamp in the 1970s, so any later change moves it, however coarse the filesystem's clock is. A
+// restored backup brings that stamp back, but not the change time. The order is pages, stamp, header, so a kill at any
+// point leaves an invalid index.
 //
-// An index from another boot does not hold either, since a power cut can lose writes in any order. Nor does one from
-// another network namespace, whose writer could not see the addresses that pods hold without a lease.
+// An index from another boot is invalid too, since a power cut can lose writes in any order. So is one from another
+// network namespace, whose writer could not see the addresses that pods hold without a lease.
 import { type Attachment, attachmentKey } from "../../cni/attachment.ts";
 import { Address } from "../../ip/address.ts";
 import { sha256 } from "../../sys/digest.ts";
@@ -19,7 +21,7 @@ import { checksum, HashFile, MAX_PAGES } from "./hash-file.ts";
 
 const FORMAT = "flannelette index 1\n";
 
-// The header, little-endian.
+// The header's fields are little-endian, at these offsets.
 const CHECKSUM = 0;
 const FORMAT_AT = 4;
 const PAGE_COUNT = 24;
@@ -37,10 +39,10 @@ const HEADER_SIZE = 116;
 const FIRST_STAMP = 100000000;
 const STAMP_SPAN = 100000000;
 
-// The first byte of a key. The bitmap's keys begin with 4 or 16.
-const OWNER_KEY = 0;
-const HELD_BY_OTHER_KEY = 1;
-const HELD_LIST_KEY = 2;
+// A key's first byte gives its kind. The bitmap's keys begin with 4 or 16. Positions (u24) count from 0 with no gap.
+const OWNER_KEY = 0; // position, owner's hash -> address
+const HELD_BY_OTHER_KEY = 1; // address -> nothing
+const HELD_LIST_KEY = 2; // position -> address that is held by another, so that all can be listed
 
 const OWNER_HASH_SIZE = 8;
 
@@ -49,7 +51,6 @@ function hashOf(owner: Attachment): Buffer {
   return sha256(attachmentKey(owner));
 }
 
-/** An owner's addresses are stored under its hash and a position, from 0 up with no gap. */
 function ownerKey(hash: Buffer, position: number): Buffer {
   const key = Buffer.alloc(1 + 3 + OWNER_HASH_SIZE);
   key.writeUInt32LE(OWNER_KEY | (position << 8), 0);
@@ -61,14 +62,13 @@ function heldByOtherKey(address: Address): Buffer {
   return Buffer.concat([Buffer.from([HELD_BY_OTHER_KEY]), address.bytes]);
 }
 
-/** The addresses that are held by others are also listed by position, so that they can be found again. */
 function heldListKey(position: number): Buffer {
   const key = Buffer.alloc(4);
   key.writeUInt32LE(HELD_LIST_KEY | (position << 8), 0);
   return key;
 }
 
-/** Without its file, on a full or read-only disk, the index lives in memory for one call. */
+/** Opens the index's file. If a full or read-only disk prevents that, the index lives in memory for one call. */
 function openIfPossible(path: string): File | undefined {
   try {
     return openWithDirectories(path, "update-or-create", 0o600, 0o700);
@@ -100,7 +100,7 @@ export class LeaseIndex {
   readonly #file: File | undefined;
   readonly #header: Buffer;
   readonly #table: HashFile;
-  /** A call asks about the same owner several times in a row. */
+  /** The last hash is cached, since a call asks about one owner several times in a row. */
   #lastKey = "";
   #lastHash: Buffer = Buffer.alloc(0);
 
@@ -130,7 +130,7 @@ export class LeaseIndex {
     );
   }
 
-  /** The lease that an earlier call was creating when it died. */
+  /** Returns the lease that an earlier call was creating when it died. */
   interruptedLease(): Address | undefined {
     const length = this.#header.readUInt8(CREATING);
     if (length !== 4 && length !== 16) return undefined;
@@ -240,13 +240,13 @@ export class LeaseIndex {
     file.writeAt(header, 0);
   }
 
-  /** A lease is created empty and then filled. This note lets the next call remove it if we die in between. */
+  /** Notes a lease before it is created, so that the next call can remove it if a kill leaves it empty. */
   noteCreating(address: Address): void {
     const file = this.#file;
     if (file !== undefined) this.#writeHeader(file, 0, 0, 0, address.bytes);
   }
 
-  /** Returns false if it fails. That costs the next call a rebuild and nothing more, so DEL works on a full disk. */
+  /** Saves the index, or returns false. A failure only costs the next call a rebuild, so DEL works on a full disk. */
   save(directory: File): boolean {
     const file = this.#file;
     if (file === undefined) return false;

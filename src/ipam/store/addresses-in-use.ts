@@ -1,36 +1,35 @@
+// What the kernel says about the attached pods. The lease store is handed this, and opens no socket itself.
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Address } from "../../ip/address.ts";
 
 export interface HeldAddress {
   readonly address: Address;
-  /** Known if we made the veth, and gave it this address. */
+  /** The owner is known if we made the veth and gave it this address. */
   readonly owner: Attachment | undefined;
 }
 
-/** A port that we did not make, and that might lead to a pod. */
+/** A foreign port is one that we did not make, and that might lead to a pod. */
 export interface ForeignPort {
   readonly addresses: readonly Address[];
 }
 
-/** What the kernel says about who is attached. The lease store is handed this, and opens no socket itself. */
 export interface AddressesInUse {
-  /** False if pods may be missing from it. Nothing is then proven dead. */
+  /** An incomplete inventory may lack pods, so absence from it proves nothing. */
   readonly isComplete: boolean;
   readonly held: readonly HeldAddress[];
   readonly foreignPorts: readonly ForeignPort[];
-  /** `recordedIndex` is where the veth was made, or 0. It finds a veth that has been renamed. */
+  /** `recordedIndex` is the veth's interface index, or 0. It finds a veth that has been renamed. */
   readonly hasVeth: (owner: Attachment, recordedIndex: number) => boolean;
-  /** The opposite, asked of the kernel link by link. It gives proof even when the list of links was not whole. */
+  /** Asks the kernel for this one veth, and so gives proof even if the inventory is incomplete. */
   readonly isVethGone: (owner: Attachment, recordedIndex: number) => boolean;
-  /** Whether the network's bridge exists in the namespace that was looked at. */
   readonly hasBridge: boolean;
-  /** Whether another namespace that can be seen has the bridge too, and uses this lease directory. */
+  /** Tells whether another visible namespace has the bridge too, and uses this lease directory. */
   readonly isSharedWithAnotherHost: (leaseDirectory: string) => boolean;
-  /** Whether a host namespace of this boot, with the host name in its records, was this node's before it restarted. */
+  /** Tells whether a host namespace in this boot's records was this node's before it restarted. */
   readonly isFromBeforeRestart: (namespace: number, hostName: string) => boolean;
 }
 
-function nothingSeen(isComplete: boolean): AddressesInUse {
+function emptyInventory(isComplete: boolean): AddressesInUse {
   return {
     isComplete,
     held: [],
@@ -43,11 +42,11 @@ function nothingSeen(isComplete: boolean): AddressesInUse {
   };
 }
 
-/** A host with a bridge and no pods. */
+/** Describes a host with a bridge and no pods. */
 export function noAddressesInUse(): AddressesInUse {
-  return nothingSeen(true);
+  return emptyInventory(true);
 }
 
 export function failedLook(): AddressesInUse {
-  return nothingSeen(false);
+  return emptyInventory(false);
 }

@@ -1,8 +1,9 @@
-// host-local's lease directory, byte for byte. These files are the truth, and upstream may be using them too.
+// The lease directory, <dataDir>/<network>, is host-local's byte for byte. Its files are the truth, and upstream may be
+// using them too.
 //
-//   <address>              "<container id>\r\n<interface>", or the id alone from before plugins 0.8. Whatever the
-//                          file holds, its existence reserves the address.
-//   last_reserved_ip.<n>   where round robin stands in range set n
+//   <address>              "<container id>\r\n<interface>", or the id alone (a "bare" lease) from before plugins 0.8.
+//                          Whatever the file holds, its existence reserves the address.
+//   last_reserved_ip.<n>   the cursor: the address last handed out from range set n
 //   lock                   empty; held with flock(2) around every change
 import { type Attachment, isIdentifier, OWN_DIRECTORY } from "../../cni/attachment.ts";
 import type { NetConf } from "../../cni/call.ts";
@@ -22,8 +23,8 @@ import {
   statusIfPresent,
 } from "../../sys/files.ts";
 
-/** More than the environment can carry as a container id. */
-const LEASE_SIZE_LIMIT = 256 * 1024;
+/** No container id that fits in the environment makes a larger lease. */
+const MAX_LEASE_BYTES = 256 * 1024;
 
 const LINE_END = "\r\n";
 
@@ -34,23 +35,23 @@ export interface Lease {
   readonly isEmpty: boolean;
 }
 
-/** A lease in the oldest format counts for every interface of its container. */
+/** A bare lease counts for every interface of its container. */
 export function isLeasedTo(lease: Lease | undefined, owner: Attachment): boolean {
   if (lease === undefined || lease.owner.containerId !== owner.containerId) return false;
   return lease.owner.ifName === owner.ifName || lease.owner.ifName === "";
 }
 
-/** Something that is no lease or cursor at all reads as rubbish. */
+/** Reads a lease or a cursor. A directory or an oversized file reads as "?", which names nobody. */
 function readContent(path: string): string | undefined {
   try {
-    return readTextIfPresent(path, LEASE_SIZE_LIMIT);
+    return readTextIfPresent(path, MAX_LEASE_BYTES);
   } catch (error) {
     if (errnoOf(error) === EISDIR || errnoOf(error) === EFBIG) return "?";
     throw error;
   }
 }
 
-/** host-local spells an address in one way only, so a file with another spelling reserves nothing. */
+/** Parses a file's name. Only the canonical spelling reserves an address, as in host-local. */
 function addressNamed(name: string): Address | undefined {
   const address = parseAddress(name);
   return address !== undefined && address.text === name ? address : undefined;
@@ -69,7 +70,7 @@ export class LeaseFiles {
     this.ownPath = `${dataDir}/${OWN_DIRECTORY}/${network}`;
   }
 
-  /** Creates the directory if need be. Closing the file unlocks it. */
+  /** Takes the lease lock, and creates the directory if need be. Closing the file unlocks it. */
   lock(): File {
     return openLocked(() => openWithDirectories(`${this.path}/lock`, "read-or-create", 0o750, 0o755));
   }
@@ -82,7 +83,6 @@ export class LeaseFiles {
     return `${this.path}/${address.text}`;
   }
 
-  /** In no order, and not only those of leases. */
   names(): string[] {
     return listUnsorted(this.path);
   }
@@ -108,7 +108,6 @@ export class LeaseFiles {
     return { address, owner, isEmpty: content === "" };
   }
 
-  /** Undefined also if no lease can have that name. */
   readNamed(name: string): Lease | undefined {
     const address = addressNamed(name);
     return address === undefined ? undefined : this.read(address);
@@ -129,9 +128,8 @@ export class LeaseFiles {
 
   /** Returns the new file's identity, or "" if the address is taken. */
   create(address: Address, owner: Attachment): string {
-    return identityOf(
-      createExclusively(this.#pathOf(address), Buffer.from(`${owner.containerId}${LINE_END}${owner.ifName}`)),
-    );
+    const content = Buffer.from(`${owner.containerId}${LINE_END}${owner.ifName}`);
+    return identityOf(createExclusively(this.#pathOf(address), content));
   }
 
   remove(address: Address): void {
@@ -147,7 +145,7 @@ export class LeaseFiles {
   }
 }
 
-/** Never fails, because DEL needs nothing else from the config. */
+/** Returns a network's lease directory, even from an invalid config, since DEL needs no other option. */
 export function leaseFilesOf(conf: NetConf): LeaseFiles {
   return new LeaseFiles(conf.root.peek("ipam").peek("dataDir").stringOr(DEFAULT_LEASE_ROOT), conf.name);
 }

@@ -1,5 +1,11 @@
-// The record of an attachment: what is needed to prove, later, that its pod is gone. One line of JSON, written under
-// the lease lock after the leases. A record that is missing or damaged only makes that proof harder.
+// A record holds what is needed to prove later that an attachment's pod is gone. It is one line of JSON in
+// <dataDir>/.flannelette/<network>/attachments/<id>:<interface>, written after the leases and under their lock:
+//
+//   {"version":1,"kind":"bridge","container":"3f1c","interface":"eth0","pod":"shop/web-0","boot":"<boot id>",
+//    "hostNamespace":<inode>,"hostName":"worker-1","veth":<interface index>,
+//    "leases":[{"address":"10.244.1.2","file":"<inode>@<change time in ms>"}]}
+//
+// If a record is missing or damaged, its lease is judged like upstream's. A later version keeps the lease until DEL.
 import { asFileName, type Attachment, attachmentKey, isIdentifier } from "../../cni/attachment.ts";
 import { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
@@ -12,14 +18,14 @@ import { listDirectory, overwrite, readBytesIfPresent, removeIfPresent } from ".
 import type { LeaseFiles } from "./lease-files.ts";
 
 const FORMAT_VERSION = 1;
-const SIZE_LIMIT = 1024 * 1024;
+const MAX_RECORD_BYTES = 1024 * 1024;
 
-/** Under the name host-local we hand out addresses without seeing who uses them. "newer" is a later release's. */
-export type RecordKind = "bridge" | "host-local" | "newer";
+/** The kind is the plugin that wrote the record, or "newer" for a later format. host-local sees no veth. */
+type RecordKind = "bridge" | "host-local" | "newer";
 
 export interface WrittenLease {
   readonly address: Address;
-  /** Of the file that we wrote. After a rollback, upstream may have written another for the same owner. */
+  /** The identity tells our file from one that upstream wrote for the same owner after a rollback. */
   readonly identity: string;
 }
 
@@ -29,7 +35,7 @@ export interface AttachmentRecord {
   readonly pod: string;
   readonly bootId: string;
   readonly hostNamespace: number;
-  /** The node's name, or "" if the namespace has no mark in /run. Releases 0.1.0 and 0.2.0 neither write nor read it. */
+  /** The name is "", and not stored, if the namespace has no mark in /run. Releases 0.1.0 and 0.2.0 ignore it. */
   readonly hostName: string;
   readonly vethIndex: number;
   readonly leases: readonly WrittenLease[];
@@ -70,7 +76,7 @@ export function writeRecord(files: LeaseFiles, record: AttachmentRecord): void {
 
 function readJson(path: string): Json | undefined {
   try {
-    const bytes = readBytesIfPresent(path, SIZE_LIMIT);
+    const bytes = readBytesIfPresent(path, MAX_RECORD_BYTES);
     return bytes === undefined ? undefined : parseObjectIfWhole(bytes);
   } catch (error) {
     if (errnoOf(error) === EFBIG) return undefined;
@@ -111,7 +117,7 @@ export function removeRecord(files: LeaseFiles, owner: Attachment): void {
   removeIfPresent(pathOf(files, owner));
 }
 
-/** The owner of each record file, readable or not. */
+/** Returns the owner of each record file, readable or not. */
 export function recordedOwners(files: LeaseFiles): Attachment[] {
   const owners = listDirectory(directoryOf(files)).map((name): Attachment => {
     const json = name.includes(":") ? undefined : readJson(`${directoryOf(files)}/${name}`);

@@ -14,14 +14,13 @@ import { SubnetClaim } from "./subnet-claims.ts";
 
 export class LeaseStore {
   readonly files: LeaseFiles;
-  /** Whether the index has been rebuilt since the lock was taken. */
   wasRebuilt = false;
   readonly #directory: File;
   readonly #index: LeaseIndex;
   readonly #readAddressesInUse: () => AddressesInUse;
   #inUse: AddressesInUse | undefined;
   #hasChanged = false;
-  /** False from the start of a change until the index has followed it. */
+  /** The index is out of step from the start of a change until it has been updated. */
   #isInStep = true;
 
   constructor(files: LeaseFiles, directory: File, index: LeaseIndex, readAddressesInUse: () => AddressesInUse) {
@@ -31,7 +30,7 @@ export class LeaseStore {
     this.#readAddressesInUse = readAddressesInUse;
   }
 
-  /** One look is enough while we hold the lock: a pod gets its veth before its lease, and no lease can appear. */
+  /** Reads the kernel once. That is enough under the lock: a pod gets its veth before its lease. */
   addressesInUse(): AddressesInUse {
     const inUse = this.#inUse ?? this.#readAddressesInUse();
     this.#inUse = inUse;
@@ -90,22 +89,24 @@ export class LeaseStore {
     this.#isInStep = true;
   }
 
+  /** Rebuilds the index, at most once under this lock. */
   refresh(): void {
     if (!this.wasRebuilt) this.rebuild();
   }
 
-  #ask<T>(question: () => T): T {
+  /** Queries the index, and rebuilds it if a page is damaged. */
+  #query<T>(query: () => T): T {
     try {
-      return question();
+      return query();
     } catch (error) {
       if (!(error instanceof DamagedPage)) throw error;
     }
     this.rebuild();
-    return question();
+    return query();
   }
 
-  /** Brings the index up to a change that the files already have. */
-  #follow(update: () => void): void {
+  /** Updates the index after a change to the files. */
+  #update(update: () => void): void {
     this.#isInStep = false;
     try {
       update();
@@ -117,33 +118,29 @@ export class LeaseStore {
     this.#isInStep = true;
   }
 
-  /** Whether the kernel shows the address behind a veth. */
-  #isHeld(address: Address): boolean {
-    return this.addressesInUse().held.some((held) => held.address.equals(address));
-  }
-
-  /** Not seeing is no proof: this holds only if the look at the kernel was whole. */
+  /** Tells whether a complete inventory shows the address behind no veth. */
   isUnused(address: Address): boolean {
-    return this.addressesInUse().isComplete && !this.#isHeld(address);
+    const { isComplete, held } = this.addressesInUse();
+    return isComplete && !held.some((entry) => entry.address.equals(address));
   }
 
-  /** Whether the last rebuild saw the address on a veth that may not be its lease's owner's, and that may still be so. */
+  /** Tells whether the index has the address on a veth of a possibly different owner, which may still hold it. */
   isHeldByOther(address: Address): boolean {
-    return this.#ask(() => this.#index.isHeldByOther(address)) && !this.isUnused(address);
+    return this.#query(() => this.#index.isHeldByOther(address)) && !this.isUnused(address);
   }
 
   isTaken(address: Address): boolean {
-    return this.#ask(() => this.#index.bitmap.has(address.bytes));
+    return this.#query(() => this.#index.bitmap.has(address.bytes));
   }
 
   firstFree(first: Address, last: Address): Address | undefined {
-    const bytes = this.#ask(() => this.#index.bitmap.firstClear(first.bytes, last.bytes));
+    const bytes = this.#query(() => this.#index.bitmap.firstClear(first.bytes, last.bytes));
     return bytes === undefined ? undefined : new Address(bytes);
   }
 
-  /** The index only points the way: each lease is read, and must name the owner. */
+  /** Returns the owner's leases. Each file that the index names is read, and a mismatch causes a rebuild. */
   leasesOf(owner: Attachment): Lease[] {
-    const addresses = this.#ask(() => this.#index.addressesOf(owner));
+    const addresses = this.#query(() => this.#index.addressesOf(owner));
     const leases: Lease[] = [];
     for (const address of addresses) {
       const lease = this.files.read(address);
@@ -154,36 +151,32 @@ export class LeaseStore {
     return this.leasesOf(owner);
   }
 
-  /** Leases in the oldest format, which name the container and no interface. */
+  /** Returns the container's bare leases, which name no interface. */
   bareLeasesOf(owner: Attachment): Lease[] {
     return this.leasesOf({ network: owner.network, containerId: owner.containerId, ifName: "" });
   }
 
-  /** What host-local counts as an attachment's leases: its own, or failing that its container's bare ones. */
+  /** Returns what host-local counts as an attachment's leases: its own, or else its container's bare ones. */
   leasesClaimedBy(owner: Attachment): Lease[] {
     const own = this.leasesOf(owner);
     return own.length > 0 ? own : this.bareLeasesOf(owner);
   }
 
   /**
-   * Another network has handed out addresses from the subnet since this one did. Its pods show only in the kernel, so
-   * the lease files need not be read again. The claim is taken last, and only beside a saved index that knows those pods.
+   * Claims a subnet that another network used last. That network's pods show only in the kernel, so the lease files
+   * need not be read again. The claim is written last, and only once a saved index knows those pods.
    */
   #takeOver(claim: SubnetClaim): void {
     if (!this.addressesInUse().isComplete) this.refresh();
-    if (!this.wasRebuilt) {
-      this.#follow(() => {
-        this.#markHeldByOthers();
-      });
-    }
+    if (!this.wasRebuilt) this.#update(() => this.#markHeldByOthers());
     this.checkpoint();
     if (this.#hasChanged) claim.revoke();
     else claim.take();
   }
 
   /**
-   * Returns the identity of the new lease. It returns "" if the index did not know that the address is taken, by a
-   * file or by another network's pod, for which `reserve` returns false. The index knows afterwards.
+   * Creates a lease, and returns its file's identity. Returns "" if the index did not know that the address is taken,
+   * by a file or by another network's pod, for which `reserve` returns false. The index knows afterwards.
    */
   create(inSubnet: Prefix, owner: Attachment, reserve: (address: Prefix) => boolean): string {
     const address = inSubnet.address;
@@ -193,9 +186,7 @@ export class LeaseStore {
       if (this.isTaken(address)) return "";
     }
     if (!reserve(inSubnet)) {
-      this.#follow(() => {
-        this.#index.addHeldByOther(address);
-      });
+      this.#update(() => this.#index.addHeldByOther(address));
       return "";
     }
     this.#index.noteCreating(address);
@@ -203,24 +194,20 @@ export class LeaseStore {
     const identity = this.files.create(address, owner);
     if (identity === "") {
       this.refresh();
-      this.#follow(() => {
-        this.#index.bitmap.set(address.bytes);
-      });
+      this.#update(() => this.#index.bitmap.set(address.bytes));
     } else {
-      this.#follow(() => {
-        this.#index.add(address, owner, this.#index.addressesOf(owner).length);
-      });
+      this.#update(() => this.#index.add(address, owner, this.#index.addressesOf(owner).length));
     }
     return identity;
   }
 
   /**
-   * The lease must have been read under this lock. If the last rebuild saw the address on a veth that may not be this
-   * owner's, the kernel is asked again, and the address stays taken for as long as that veth has it.
+   * Removes a lease, which must have been read under this lock. If the last rebuild saw the address on a veth that may
+   * not be this owner's, the kernel is asked again, and the address stays taken for as long as that veth has it.
    */
   remove(lease: Lease): void {
     this.files.remove(lease.address);
-    this.#follow(() => {
+    this.#update(() => {
       if (this.#index.isHeldByOther(lease.address) && !this.isUnused(lease.address)) this.rebuild();
       else this.#index.remove(lease.address, lease.owner);
     });
@@ -270,7 +257,7 @@ function tryWithoutLockFile(
   return true;
 }
 
-/** For DEL and GC, which must not fail because a full or read-only disk cannot take the directory or its lock file. */
+/** Runs `work` for DEL or GC, even if a full or read-only disk cannot take the directory or its lock file. */
 export function withStoreForCleanup(
   files: LeaseFiles,
   readAddressesInUse: () => AddressesInUse,

@@ -1,5 +1,6 @@
-// Which network last handed out addresses from a subnet. An index knows only its own directory, so a network that is
-// renamed, and later renamed back, would not know of the pods that were added in between.
+// A claim names the network that last handed out addresses from a subnet. It is the line "flannelette subnet 1
+// <network>" in <dataDir>/.flannelette/.subnets/<address>_<length>; any other content names none. An index knows only
+// its own directory, so a network that is renamed and renamed back would miss the pods added in between.
 import { OWN_DIRECTORY } from "../../cni/attachment.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { SystemError } from "../../sys/errno.ts";
@@ -30,7 +31,7 @@ export class SubnetClaim {
     overwrite(this.#path, this.#text);
   }
 
-  /** Leaves it to no network, so that the next one to use the subnet looks at the kernel, whichever it is. */
+  /** Empties the claim, so that whichever network uses the subnet next asks the kernel. */
   revoke(): void {
     overwrite(this.#path, "");
   }
