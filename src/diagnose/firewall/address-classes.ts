@@ -1,15 +1,15 @@
-// Which addresses the rules read so far tell apart, so that one trace can stand for thousands of peers.
+// A class holds addresses that no rule read so far tells apart, so one trace can stand for thousands of peers.
 import type { Address } from "../../ip/address.ts";
 
-/** Sorts after every hexadecimal digit. */
+/** "~" sorts after every hex digit. */
 const JUST_AFTER = "~";
 
-/** Sorts as addresses do, with the families apart. */
+/** Returns text that sorts as addresses do, with the families apart. */
 function sortKey(address: Buffer): string {
   return `${address.length === 4 ? 4 : 6}${address.toString("hex")}`;
 }
 
-/** How many of the sorted `keys` are at most `key`. */
+/** Counts how many of the sorted `keys` are at most `key`. */
 export function countUpTo(keys: readonly string[], key: string): number {
   let low = 0;
   let high = keys.length;
@@ -36,7 +36,7 @@ export class AddressClasses {
     this.#edges.add(`${sortKey(last)}${JUST_AFTER}`);
   }
 
-  /** A rule looks at addresses in a way that ranges do not describe, such as through a mask with holes. */
+  /** Gives every address its own class, for a test that no range describes, such as a mask with holes. */
   noteIrregularTest(): void {
     this.#isEveryAddressApart = true;
   }

@@ -10,7 +10,7 @@ export function isAllZero(bytes: Buffer): boolean {
   return bytes.equals(Buffer.alloc(bytes.length));
 }
 
-/** Undefined for a mask with holes. */
+/** Returns undefined if the mask has holes. */
 export function prefixLengthOf(mask: Buffer): number | undefined {
   let length = 0;
   for (let i = 0; i < mask.length && length === i * 8; i++) length += Math.clz32(mask.readUInt8(i) ^ 0xff) - 24;
@@ -18,12 +18,12 @@ export function prefixLengthOf(mask: Buffer): number | undefined {
   return new Prefix(unspecifiedAddress(6), length).mask().equals(whole) ? length : undefined;
 }
 
-/** (bytes & mask) ^ flip. What `mask` or `flip` lacks counts as zeros. */
-export function masked(bytes: Buffer, mask: Buffer, flip: Buffer): Buffer {
+/** Returns (bytes & mask) ^ xor, at the length of `mask`. Missing bytes count as zeros. */
+export function masked(bytes: Buffer, mask: Buffer, xor: Buffer): Buffer {
   const result = Buffer.alloc(mask.length);
   for (let i = 0; i < mask.length; i++) {
     const kept = i < bytes.length ? bytes.readUInt8(i) & mask.readUInt8(i) : 0;
-    result.writeUInt8(i < flip.length ? kept ^ flip.readUInt8(i) : kept, i);
+    result.writeUInt8(i < xor.length ? kept ^ xor.readUInt8(i) : kept, i);
   }
   return result;
 }
@@ -38,18 +38,7 @@ export function isWithin(value: Buffer, first: Buffer, last: Buffer): boolean {
   return Buffer.compare(value, first) >= 0 && Buffer.compare(value, last) <= 0;
 }
 
-/** One less, as a number in network order. Zero wraps around. */
-export function predecessor(bytes: Buffer): Buffer {
-  const result = Buffer.from(bytes);
-  for (let i = result.length - 1; i >= 0; i--) {
-    const byte = result.readUInt8(i);
-    result.writeUInt8((byte - 1) & 0xff, i);
-    if (byte > 0) break;
-  }
-  return result;
-}
-
-/** Up to four bytes in host order. */
+/** Reads up to four bytes in host order. */
 export function hostNumber(bytes: Buffer): number {
   return Buffer.concat([bytes, Buffer.alloc(4)]).readUInt32LE(0);
 }

@@ -25,7 +25,7 @@ const IPV6_REJECTIONS = new Names(
     "icmp6-policy-fail=7 icmp6-reject-route=8",
 );
 
-/** An option for what we do not decode. No match knows it, so the rule counts as one that cannot be judged. */
+/** This option stands for what we do not decode. No match knows it, so the rule cannot be judged. */
 const UNDECODED = `--${OMISSION}`;
 
 export function negated(isNegated: boolean, words: string): string {
@@ -51,8 +51,7 @@ export function commentWords(comment: string): string {
   return `--comment ${isPlain ? comment : `"${escaped}"`}`;
 }
 
-/** The options of one extension, while they are read from its struct. */
-class Options {
+class OptionList {
   readonly words: string[] = [];
   readonly info: Buffer;
   readonly revision: number;
@@ -64,34 +63,32 @@ class Options {
     this.family = family;
   }
 
-  add(words: string): void {
-    this.words.push(words);
+  add(words: string, isNegated: boolean = false): void {
+    this.words.push(negated(isNegated, words));
   }
 
   /** Adds the words if `bit` is in `present`, after a "!" if it is in `inverted` too. */
   addIf(bit: number, present: number, inverted: number, words: string): void {
-    if ((present & bit) !== 0) this.add(negated((inverted & bit) !== 0, words));
+    if ((present & bit) !== 0) this.add(words, (inverted & bit) !== 0);
   }
 
   addPorts(option: string, offset: number, isNegated: boolean): void {
     const first = this.info.readUInt16LE(offset);
     const last = this.info.readUInt16LE(offset + 2);
-    if (first > 0 || last < 0xffff || isNegated)
-      this.add(negated(isNegated, `${option} ${portRangeText(first, last)}`));
+    if (first > 0 || last < 0xffff || isNegated) this.add(`${option} ${portRangeText(first, last)}`, isNegated);
   }
 
   address(offset: number): Address {
     return new Address(this.info.subarray(offset, offset + addressSize(this.family)));
   }
 
-  /** An address, and 16 bytes later its mask. */
+  /** Reads an address, and its mask 16 bytes later. */
   network(offset: number): string {
     const address = this.address(offset);
     const mask = this.address(offset + 16);
     const length = prefixLengthOf(mask.bytes);
-    return length === mask.bytes.length * 8
-      ? address.text
-      : `${address.text}/${length === undefined ? mask.text : `${length}`}`;
+    if (length === mask.bytes.length * 8) return address.text;
+    return `${address.text}/${length === undefined ? mask.text : `${length}`}`;
   }
 
   name(offset: number): string {
@@ -99,17 +96,17 @@ class Options {
   }
 }
 
-function readPorts(options: Options, isTcp: boolean): void {
+function readPorts(options: OptionList, isTcp: boolean): void {
   const info = options.info;
   const inverted = info.readUInt8(isTcp ? 11 : 8);
   options.addPorts("--sport", 0, (inverted & 1) !== 0);
   options.addPorts("--dport", 4, (inverted & 2) !== 0);
   if (!isTcp) return;
   if (info.readUInt8(8) !== 0) options.add(UNDECODED);
-  if (info.readUInt8(9) !== 0) options.addIf(4, 4, inverted, tcpFlagsWords(info.readUInt8(9), info.readUInt8(10)));
+  if (info.readUInt8(9) !== 0) options.add(tcpFlagsWords(info.readUInt8(9), info.readUInt8(10)), (inverted & 4) !== 0);
 }
 
-function readSctp(options: Options): void {
+function readSctp(options: OptionList): void {
   const present = options.info.readUInt32LE(284);
   const inverted = options.info.readUInt32LE(288);
   if ((present & 1) !== 0) options.addPorts("--sport", 4, (inverted & 1) !== 0);
@@ -117,7 +114,7 @@ function readSctp(options: Options): void {
   options.addIf(4, present, 0, UNDECODED);
 }
 
-function readMultiport(options: Options): void {
+function readMultiport(options: OptionList): void {
   const info = options.info;
   let list = "";
   for (let i = 0; i < info.readUInt8(1); i++) {
@@ -125,27 +122,25 @@ function readMultiport(options: Options): void {
     list += `${info.readUInt16LE(2 + 2 * i)}`;
   }
   const option = ["--sports", "--dports"][info.readUInt8(0)] ?? "--ports";
-  options.add(negated(info.readUInt8(47) !== 0, `${option} ${list}`));
+  options.add(`${option} ${list}`, info.readUInt8(47) !== 0);
 }
 
-function readIcmp(options: Options, option: string): void {
+function readIcmp(options: OptionList, option: string): void {
   const info = options.info;
   const type = info.readUInt8(0);
   const code = info.readUInt8(1) === 0 && info.readUInt8(2) === 0xff ? "" : `/${info.readUInt8(1)}`;
-  options.add(
-    negated(info.readUInt8(3) !== 0, `${option} ${type === 0xff && options.family === 4 ? "any" : `${type}${code}`}`),
-  );
+  options.add(`${option} ${type === 0xff && options.family === 4 ? "any" : `${type}${code}`}`, info.readUInt8(3) !== 0);
 }
 
 const CONNTRACK_FLAGS_OFFSET = 146;
-/** Says only that the rule was written as "-m state". */
+/** This flag says only that the rule was written as "-m state". */
 const CONNTRACK_STATE_ALIAS = 0x2000;
 
 function isStateAlias(info: Buffer): boolean {
   return (info.readUInt16LE(CONNTRACK_FLAGS_OFFSET) & CONNTRACK_STATE_ALIAS) !== 0;
 }
 
-function readConntrack(options: Options): void {
+function readConntrack(options: OptionList): void {
   const info = options.info;
   const present = info.readUInt16LE(CONNTRACK_FLAGS_OFFSET);
   const inverted = info.readUInt16LE(148);
@@ -154,12 +149,8 @@ function readConntrack(options: Options): void {
   options.addIf(0x2, present, inverted, `--ctproto ${info.readUInt16LE(136)}`);
   options.addIf(0x4, present, inverted, `--ctorigsrc ${options.network(0)}`);
   options.addIf(0x8, present, inverted, `--ctorigdst ${options.network(32)}`);
-  options.addIf(
-    0x200,
-    present,
-    inverted,
-    `--ctorigdstport ${portRangeText(info.readUInt16LE(140), info.readUInt16LE(156))}`,
-  );
+  const ports = portRangeText(info.readUInt16LE(140), info.readUInt16LE(156));
+  options.addIf(0x200, present, inverted, `--ctorigdstport ${ports}`);
   options.addIf(0x1000, present, 0, `--ctdir ${(inverted & 0x1000) === 0 ? "ORIGINAL" : "REPLY"}`);
   options.addIf(0xdf0, present, 0, UNDECODED);
 }
@@ -172,17 +163,17 @@ function addressTypesText(bits: number): string {
   return types.join(",");
 }
 
-function readAddressType(options: Options): void {
+function readAddressType(options: OptionList): void {
   const source = options.info.readUInt16LE(0);
   const destination = options.info.readUInt16LE(2);
   const flags = options.info.readUInt32LE(4);
-  if (source !== 0) options.addIf(1, 1, flags, `--src-type ${addressTypesText(source)}`);
-  if (destination !== 0) options.addIf(2, 2, flags, `--dst-type ${addressTypesText(destination)}`);
+  if (source !== 0) options.add(`--src-type ${addressTypesText(source)}`, (flags & 1) !== 0);
+  if (destination !== 0) options.add(`--dst-type ${addressTypesText(destination)}`, (flags & 2) !== 0);
   options.addIf(4, flags, 0, "--limit-iface-in");
   options.addIf(8, flags, 0, "--limit-iface-out");
 }
 
-function readPhysdev(options: Options): void {
+function readPhysdev(options: OptionList): void {
   const inverted = options.info.readUInt8(64);
   const present = options.info.readUInt8(65);
   options.addIf(0x08, present, inverted, "--physdev-is-in");
@@ -192,32 +183,32 @@ function readPhysdev(options: Options): void {
   options.addIf(0x04, present, inverted, "--physdev-is-bridged");
 }
 
-function readAddressRange(options: Options): void {
+function readAddressRange(options: OptionList): void {
   const flags = options.info.readUInt8(64);
   options.addIf(1, flags, flags >> 4, `--src-range ${options.address(0).text}-${options.address(16).text}`);
   options.addIf(2, flags, flags >> 4, `--dst-range ${options.address(32).text}-${options.address(48).text}`);
 }
 
-function readSet(options: Options): void {
+function readSet(options: OptionList): void {
   const info = options.info;
   const flags = info.readUInt8(3);
   const sides: string[] = [];
   for (let dimension = 1; dimension <= info.readUInt8(2); dimension++)
     sides.push((flags & (1 << dimension)) === 0 ? "dst" : "src");
-  options.addIf(1, 1, flags, `--match-set ${ipsetName(info.readUInt16LE(0)) ?? OMISSION} ${sides.join(",")}`);
-  // Counters and --return-nomatch.
+  options.add(`--match-set ${ipsetName(info.readUInt16LE(0)) ?? OMISSION} ${sides.join(",")}`, (flags & 1) !== 0);
+  // Counters and --return-nomatch are not decoded.
   if ((flags & 0x80) !== 0 || !isAllZero(info.subarray(8))) options.add(UNDECODED);
 }
 
-function readReversePath(options: Options): void {
+function readReversePath(options: OptionList): void {
   const flags = options.info.readUInt8(0);
   ["--loose", "--validmark", "--accept-local", "--invert"].forEach((option, bit) =>
     options.addIf(1 << bit, flags, 0, option),
   );
 }
 
-/** Older revisions, with other layouts, are what iptables used before it could write to nftables. */
-function readMatch(name: string, options: Options): void {
+/** Reads a match. Older revisions have other layouts, but predate iptables-nft. */
+function readMatch(name: string, options: OptionList): void {
   const { info, revision } = options;
   if (name === "comment") options.add(commentWords(textBeforeNul(info)));
   else if (name === "tcp" || name === "udp") readPorts(options, name === "tcp");
@@ -227,7 +218,7 @@ function readMatch(name: string, options: Options): void {
   else if (name === "icmp6") readIcmp(options, "--icmpv6-type");
   else if (name === "conntrack" && revision === 3) readConntrack(options);
   else if ((name === "mark" || name === "connmark") && revision === 1) {
-    options.add(negated(info.readUInt8(8) !== 0, `--mark ${markText(info.readUInt32LE(0), info.readUInt32LE(4))}`));
+    options.add(`--mark ${markText(info.readUInt32LE(0), info.readUInt32LE(4))}`, info.readUInt8(8) !== 0);
   } else if (name === "addrtype" && revision === 1) readAddressType(options);
   else if (name === "physdev") readPhysdev(options);
   else if (name === "iprange" && revision === 1) readAddressRange(options);
@@ -236,14 +227,12 @@ function readMatch(name: string, options: Options): void {
   else if (name === "hl" && info.readUInt8(0) === 0) options.add(`--hl-eq ${info.readUInt8(1)}`);
   else if (name === "pkttype") {
     const type = info.readUInt32LE(0);
-    options.add(
-      negated(info.readUInt32LE(4) !== 0, `--pkt-type ${type === 0 ? "unicast" : PACKET_TYPES.wordFor(type)}`),
-    );
+    options.add(`--pkt-type ${type === 0 ? "unicast" : PACKET_TYPES.wordFor(type)}`, info.readUInt32LE(4) !== 0);
   } else options.add(UNDECODED);
 }
 
-/** Revision 0 is IPv4's own struct, which begins with a count. Later ones are struct nf_nat_range. */
-function readNat(options: Options, option: string | undefined): void {
+/** Reads a NAT target. Revision 0 is IPv4's own struct, led by a count. Later ones are struct nf_nat_range. */
+function readNat(options: OptionList, option: string | undefined): void {
   const isOld = options.revision === 0 && options.family === 4;
   const flags = options.info.readUInt32LE(isOld ? 4 : 0);
   const portOffset = isOld ? 16 : 36;
@@ -266,7 +255,7 @@ function hexAt(info: Buffer, offset: number): string {
   return `0x${formatHex(info.readUInt32LE(offset))}`;
 }
 
-function readConnectionMarking(options: Options): void {
+function readConnectionMarking(options: OptionList): void {
   const info = options.info;
   const mode = info.readUInt8(options.revision === 1 ? 12 : 14);
   const masks = `--nfmask ${hexAt(info, 8)} --ctmask ${hexAt(info, 4)}`;
@@ -275,13 +264,11 @@ function readConnectionMarking(options: Options): void {
   else options.add(`${mode === 1 ? "--save-mark" : "--restore-mark"} ${masks}`);
 }
 
-function readTarget(name: string, options: Options): void {
+function readTarget(name: string, options: OptionList): void {
   const { info, revision } = options;
-  if (name === "REJECT") {
-    options.add(
-      `--reject-with ${(options.family === 4 ? IPV4_REJECTIONS : IPV6_REJECTIONS).wordFor(info.readUInt32LE(0))}`,
-    );
-  } else if (name === "MARK" && revision === 2) options.add(`--set-xmark ${hexAt(info, 0)}/${hexAt(info, 4)}`);
+  const rejections = options.family === 4 ? IPV4_REJECTIONS : IPV6_REJECTIONS;
+  if (name === "REJECT") options.add(`--reject-with ${rejections.wordFor(info.readUInt32LE(0))}`);
+  else if (name === "MARK" && revision === 2) options.add(`--set-xmark ${hexAt(info, 0)}/${hexAt(info, 4)}`);
   else if (name === "CONNMARK" && revision >= 1) readConnectionMarking(options);
   else if (name === "DNAT") readNat(options, "--to-destination");
   else if (name === "SNAT") readNat(options, "--to-source");
@@ -290,9 +277,8 @@ function readTarget(name: string, options: Options): void {
   else if (name !== "NOTRACK") options.add(UNDECODED);
 }
 
-/** `extension` is a "match" or a "target". */
 export function extensionWords(extension: Expression, family: Family): string {
-  const options = new Options(extension, family);
+  const options = new OptionList(extension, family);
   const name = extension.subject;
   if (extension.name === "target") readTarget(name, options);
   else readMatch(name, options);

@@ -12,17 +12,17 @@ import type { HookName, Hop, HostFacts, Packet } from "./packet.ts";
 import { nftFamilyName, type RuleRef } from "./rule-ref.ts";
 import type { RuleContext } from "./rule.ts";
 import { type BaseChain, FirewallTable, natPriority, translatesSource } from "./table.ts";
-import type { Scene } from "./trial.ts";
-import { type Branch, type DeadEnd, goSameWay, haveSameMarks, merge, Walk } from "./walk.ts";
+import type { HookState } from "./rule-run.ts";
+import { type Branch, type DeadEnd, haveSameDestinationAndState, haveSameMarks, merge, Walk } from "./walk.ts";
 
 export interface Judgement {
   readonly verdict: "accept" | "drop" | "unknown";
-  /** With its marks and its NAT. */
+  /** The packet has the marks and the NAT that the hook gave it. */
   readonly packet: Packet;
-  /** The rule or policy that drops, or the rule that could not be judged. */
+  /** This is the rule or policy that drops, or the rule that could not be judged. */
   readonly rule: RuleRef | undefined;
   readonly translatedBy: RuleRef | undefined;
-  /** Whether a rule that could not be judged has a say in the packet's new source. */
+  /** The translation is unsure if the new source depends on a rule that could not be judged. */
   readonly isTranslationUnsure: boolean;
 }
 
@@ -43,7 +43,7 @@ function chainsOn(hook: HookName, tables: readonly FirewallTable[]): HookedChain
       if (chain.hook === hook) chains.push({ table, chain });
     }
   }
-  // Of two chains with one priority, the younger comes first.
+  // Among chains with one priority, the newer runs first.
   chains.reverse();
   return chains.sort(
     (a, b) => effectivePriority(a.chain) - effectivePriority(b.chain) || a.chain.priority - b.chain.priority,
@@ -51,22 +51,18 @@ function chainsOn(hook: HookName, tables: readonly FirewallTable[]): HookedChain
 }
 
 function meetsNatChains(branch: Branch, hook: HookName): boolean {
-  const { state, isReply, isSourceSettled, isDestinationSettled } = branch.packet;
-  const isSettled = translatesSource(hook) ? isSourceSettled : isDestinationSettled;
-  return state === "new" && !isReply && !isSettled && branch.translatedBy === undefined;
+  const { state, isReply, isSourceNatDone, isDestinationNatDone } = branch.packet;
+  const isNatDone = translatesSource(hook) ? isSourceNatDone : isDestinationNatDone;
+  return state === "new" && !isReply && !isNatDone && branch.translatedBy === undefined;
 }
 
-/** A reply gets back the address that the connection's first packet had. */
+/** Gives a reply back the address that the connection's first packet had. */
 function withNatUndone(branch: Branch, hook: HookName): Branch {
   if (branch.packet.state !== "established") return branch;
   const packet = branch.packet.copy();
-  if (translatesSource(hook)) {
-    packet.source = packet.original.destination;
-    packet.sourcePort = packet.original.destinationPort;
-  } else {
-    packet.destination = packet.original.source;
-    packet.destinationPort = packet.original.sourcePort;
-  }
+  const original = packet.original;
+  if (translatesSource(hook)) packet.setEnd(true, original.destination, original.destinationPort);
+  else packet.setEnd(false, original.source, original.sourcePort);
   return { packet, doubt: branch.doubt, translatedBy: branch.translatedBy };
 }
 
@@ -87,16 +83,16 @@ function stopped(verdict: "drop" | "unknown", packet: Packet, rule: RuleRef | un
   return { verdict, packet, rule, translatedBy: undefined, isTranslationUnsure: verdict === "unknown" };
 }
 
-/** A verdict stands only if every branch comes to it. */
+/** Combines the branches. A verdict stands only if every branch comes to it. */
 function judge(entered: Packet, accepted: readonly Branch[], deadEnds: readonly DeadEnd[]): Judgement {
   const likely = accepted.find((branch) => branch.doubt === undefined) ?? accepted.at(0);
-  const outOfSight = deadEnds.find((end) => !end.isDrop);
+  const unfollowed = deadEnds.find((end) => !end.isDrop);
   const drop = deadEnds.find((end) => end.doubt === undefined) ?? deadEnds.at(0);
-  if (outOfSight !== undefined) return stopped("unknown", likely?.packet ?? entered, outOfSight.rule);
+  if (unfollowed !== undefined) return stopped("unknown", likely?.packet ?? entered, unfollowed.rule);
   if (likely === undefined) return stopped("drop", entered, drop?.rule);
   if (drop !== undefined) return stopped("unknown", likely.packet, drop.doubt ?? likely.doubt);
-  const astray = accepted.find((branch) => !goSameWay(branch.packet, likely.packet));
-  if (astray !== undefined) return stopped("unknown", likely.packet, astray.doubt);
+  const diverging = accepted.find((branch) => !haveSameDestinationAndState(branch.packet, likely.packet));
+  if (diverging !== undefined) return stopped("unknown", likely.packet, diverging.doubt);
 
   const packet = likely.packet.copy();
   if (!accepted.every((branch) => haveSameMarks(branch.packet, likely.packet))) packet.areMarksKnown = false;
@@ -118,10 +114,6 @@ export class Firewall {
   }
 
   [Symbol.dispose](): void {
-    this.close();
-  }
-
-  close(): void {
     this.#nft.close();
   }
 
@@ -161,9 +153,9 @@ export class Firewall {
       }
       const isEntry = hook === "prerouting" || hook === "output";
       const isBeforeConntrack = isEntry && effectivePriority(chain) < NF_IP_PRI_CONNTRACK;
-      const scene: Scene = { hop, host: this.#host, isOnBridge, sourceMac, isBeforeConntrack };
+      const hookState: HookState = { hop, host: this.#host, isOnBridge, sourceMac, isBeforeConntrack };
       const accepted: Branch[] = [];
-      const walk = new Walk(table, chain, scene, accepted, deadEnds);
+      const walk = new Walk(table, chain, hookState, accepted, deadEnds);
       for (const branch of branches) {
         if (!chain.isNat || meetsNatChains(branch, hook)) walk.start(branch);
         else merge(accepted, branch);
@@ -173,29 +165,29 @@ export class Firewall {
     return judge(packet, mustUndoNat ? branches.map((branch) => withNatUndone(branch, hook)) : branches, deadEnds);
   }
 
-  /** The caller routes the packet between hooks. Throws if iptables-legacy is in use and its program cannot be run. */
+  /** Runs one hook; the caller routes between hooks. Throws if iptables-legacy is in use and cannot be read. */
   trace(hook: HookName, packet: Packet, hop: Hop): Judgement {
     const judgement = this.#trace(hook, packet, hop, false, undefined);
     if (judgement.verdict !== "accept" || hook === "forward") return judgement;
-    if (translatesSource(hook)) judgement.packet.isSourceSettled = true;
-    else judgement.packet.isDestinationSettled = true;
+    if (translatesSource(hook)) judgement.packet.isSourceNatDone = true;
+    else judgement.packet.isDestinationNatDone = true;
     return judgement;
   }
 
-  /** The same for nftables' bridge family, which ebtables-nft writes to as well. */
+  /** Runs one hook of nftables' bridge family, which ebtables-nft writes to as well. */
   traceBridge(hook: HookName, packet: Packet, hop: Hop, sourceMac: string | undefined): Judgement {
     return this.#trace(hook, packet, hop, true, sourceMac);
   }
 
   /**
-   * Equal for two addresses that nothing read so far tells apart. So trace first, and then file the result under the
-   * class. What `HostFacts` says of an address is no part of its class.
+   * Returns a key that is equal for addresses that no rule read so far tells apart, so call it after tracing. The key
+   * ignores what `HostFacts` says of an address.
    */
   classOf(address: Address): string {
     return this.#classes.classOf(address);
   }
 
-  /** iptables' rules that would have kept upstream from masquerading some of the pods' traffic. */
+  /** Lists iptables' rules that would have kept upstream from masquerading some of the pods' traffic. */
   natExemptions(family: Family, subnet: Prefix | undefined, bridge: string): RuleRef[] {
     return this.#tablesFor(family, false)
       .filter((table) => table.source.backend !== "nftables" && table.source.name === "nat")

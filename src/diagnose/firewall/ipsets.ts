@@ -8,12 +8,12 @@ import { Load } from "./load.ts";
 import { joinKey, Members, SetLookup } from "./members.ts";
 import type { RuleContext } from "./rule.ts";
 
-/** The parts of a key, from a type such as "hash:ip,port,net". */
+/** Returns the parts of a key, from a type such as "hash:ip,port,net". */
 function dimensionsOf(set: Ipset): string[] {
   return set.type.slice(set.type.indexOf(":") + 1).split(",");
 }
 
-/** A bitmap of ports is for TCP and UDP alike. A hash has the protocol beside each port. */
+/** Tells whether a port comes with its protocol, as in a hash. A bitmap is for TCP and UDP alike. */
 function hasProtocol(set: Ipset): boolean {
   return set.type.startsWith("hash:");
 }
@@ -28,9 +28,8 @@ function elementOf(set: Ipset, dimensions: readonly string[], entry: IpsetEntry)
     first.push(...(prefix === undefined ? port : [prefix.first().bytes]));
     last.push(...(prefix === undefined ? port : [prefix.last().bytes]));
   }
-  const join = (parts: Buffer[]): Buffer => (parts.length === 1 ? Buffer.concat(parts) : joinKey(parts));
   const flags = entry.isException ? NFT_SET_ELEM_INTERVAL_END : 0;
-  return { key: join(first), keyEnd: join(last), flags, value: Buffer.alloc(0), verdict: undefined, comment: "" };
+  return { key: joinKey(first), keyEnd: joinKey(last), flags, value: Buffer.alloc(0), verdict: undefined, comment: "" };
 }
 
 function hostBitsOf(entry: IpsetEntry): number {
@@ -47,15 +46,13 @@ export class Ipsets {
     // The narrowest network decides, which is how a "nomatch" entry makes an exception.
     const entries = ipsetEntries(set.name).sort((a, b) => hostBitsOf(a) - hostBitsOf(b));
     const dimensions = dimensionsOf(set);
-    const members = new Members(
-      entries.map((entry) => elementOf(set, dimensions, entry)),
-      false,
-    );
+    const elements = entries.map((entry) => elementOf(set, dimensions, entry));
+    const members = new Members(elements, false);
     this.#members.set(set.name, members);
     return members;
   }
 
-  /** `sides` has "src" or "dst" for each part of the key. Undefined if we cannot read the set. */
+  /** Returns undefined if we cannot read the set. `sides` has "src" or "dst" for each part of the key. */
   lookup(name: string, sides: readonly string[], context: RuleContext): SetLookup | undefined {
     const set = this.#headers.get(name) ?? findIpset(name);
     if (set === undefined) return undefined;

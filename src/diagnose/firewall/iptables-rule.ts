@@ -1,31 +1,31 @@
-// A rule in the words of iptables-save. iptables-nft's extensions are first put into the same words.
+// Compiles a rule from the words of iptables-save. iptables-nft's extensions are first put into the same words.
 import { parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { parsePrefix } from "../../ip/prefix.ts";
 import { iptablesWords } from "../../rules/writer/parse.ts";
-import { type Field, Load } from "./load.ts";
+import { Load, type PacketField } from "./load.ts";
 import { PROTOCOLS, TCP_FLAGS } from "./names.ts";
 import { isNeighbourDiscovery } from "./packet.ts";
 import type { Condition, FirewallRule } from "./rule.ts";
-import type { Trial } from "./trial.ts";
+import type { RuleRun } from "./rule-run.ts";
 
 interface Option {
-  /** The match that it belongs to, or "" before the first. */
+  /** The option belongs to this match (-m), or to "" before the first. */
   readonly module: string;
   readonly name: string;
   readonly values: string[];
   readonly isNegated: boolean;
 }
 
-/** They hold for one ordinary packet, whatever their options. */
+/** These matches hold for one ordinary packet, whatever their options. */
 const PASSING_MATCHES: readonly string[] = ["comment", "limit", "nfacct"];
-/** They ask for an IPv6 extension header, which no packet of ours has. */
+/** These matches ask for an IPv6 extension header, which no packet of ours has. */
 const HEADER_MATCHES: readonly string[] = ["rt", "frag", "hbh", "dst", "ah", "mh", "srh"];
-/** They change nothing that a later rule or a route depends on. */
+/** These targets change nothing that a later rule or a route depends on. */
 const HARMLESS_TARGETS =
   " AUDIT CHECKSUM CLASSIFY CONNSECMARK DSCP ECN IDLETIMER LED LOG NFLOG RATEEST SECMARK SET TCPMSS TCPOPTSTRIP TEE TOS TRACE ULOG ";
 
-/** Their value is free text, which iptables-save leaves unquoted even if it begins with a hyphen. */
+/** Tells whether the value is free text, which iptables-save leaves unquoted even if it begins with a hyphen. */
 function takesText(option: string): boolean {
   return option === "--comment" || option.endsWith("-prefix") || option === "-i" || option === "-o";
 }
@@ -49,7 +49,7 @@ function optionsIn(words: readonly string[]): Option[] {
   return options;
 }
 
-/** A number in decimal or after "0x". */
+/** Parses a number in decimal or after "0x". */
 function numberIn(text: string): number {
   return Number(text) >>> 0;
 }
@@ -76,12 +76,12 @@ function matchesName(pattern: string, name: string | undefined): boolean {
   return name !== undefined && (pattern.endsWith("+") ? name.startsWith(pattern.slice(0, -1)) : name === pattern);
 }
 
-function hasState(trial: Trial, states: readonly string[]): boolean {
-  if (states.includes(trial.state())) return true;
-  if (!trial.isTracked()) return false;
+function hasState(run: RuleRun, states: readonly string[]): boolean {
+  if (states.includes(run.state())) return true;
+  if (!run.isTracked()) return false;
   return (
-    (states.includes("dnat") && trial.packet.hasDestinationNat()) ||
-    (states.includes("snat") && trial.packet.hasSourceNat())
+    (states.includes("dnat") && run.packet.hasDestinationNat()) ||
+    (states.includes("snat") && run.packet.hasSourceNat())
   );
 }
 
@@ -89,73 +89,71 @@ function hasMark(mark: number | undefined, wanted: MaskedValue): boolean | undef
   return mark === undefined ? undefined : (mark & wanted.mask) >>> 0 === wanted.value;
 }
 
-function hasTcpFlags(trial: Trial, examined: string, wanted: string): boolean | undefined {
+function hasTcpFlags(run: RuleRun, examined: string, wanted: string): boolean | undefined {
   const mask = TCP_FLAGS.bitsOf(examined);
-  return mask === undefined ? undefined : (trial.tcpFlags() & mask) === TCP_FLAGS.bitsOf(wanted);
+  return mask === undefined ? undefined : (run.tcpFlags() & mask) === TCP_FLAGS.bitsOf(wanted);
 }
 
-/** Undefined for an option that we do not know. */
-function conditionOf(option: Option): Condition | undefined {
+function conditionIfKnown(option: Option): Condition | undefined {
   const value = option.values[0] ?? "";
   const listed = value.toLowerCase().split(",");
   switch (option.name) {
     case "-p": {
       const protocol = PROTOCOLS.numberOf(value);
-      return protocol === undefined ? undefined : (trial) => trial.protocolNumber() === protocol;
+      return protocol === undefined ? undefined : (run) => run.protocolNumber() === protocol;
     }
     case "-f":
-      return (_trial) => false;
+      return (_run) => false;
     case "--sport":
     case "--sports":
-      return (trial) => listsPort(value, trial.packet.sourcePort);
+      return (run) => listsPort(value, run.packet.sourcePort);
     case "--dport":
     case "--dports":
-      return (trial) => listsPort(value, trial.packet.destinationPort);
+      return (run) => listsPort(value, run.packet.destinationPort);
     case "--ports":
-      return (trial) => listsPort(value, trial.packet.sourcePort) || listsPort(value, trial.packet.destinationPort);
+      return (run) => listsPort(value, run.packet.sourcePort) || listsPort(value, run.packet.destinationPort);
     case "--tcp-flags":
-      return (trial) => hasTcpFlags(trial, value, option.values[1] ?? "");
+      return (run) => hasTcpFlags(run, value, option.values[1] ?? "");
     case "--icmp-type":
     case "--icmpv6-type":
-      return (trial) => ["any", `${trial.packet.icmpType}`, `${trial.packet.icmpType}/0`].includes(value);
+      return (run) => ["any", `${run.packet.icmpType}`, `${run.packet.icmpType}/0`].includes(value);
     case "--state":
     case "--ctstate":
-      return (trial) => hasState(trial, listed);
+      return (run) => hasState(run, listed);
     case "--ctdir":
-      return (trial) => trial.isTracked() && trial.packet.isReply === (value === "REPLY");
+      return (run) => run.isTracked() && run.packet.isReply === (value === "REPLY");
     case "--ctproto":
-      return (trial) => trial.isTracked() && trial.protocolNumber() === PROTOCOLS.numberOf(value);
+      return (run) => run.isTracked() && run.protocolNumber() === PROTOCOLS.numberOf(value);
     case "--ctorigdstport":
-      return (trial) => trial.isTracked() && listsPort(value, trial.packet.original.destinationPort);
+      return (run) => run.isTracked() && listsPort(value, run.packet.original.destinationPort);
     case "--mark": {
       const wanted = maskedValueIn(value);
-      if (option.module === "mark") return (trial) => hasMark(trial.mark(), wanted);
-      return (trial) => (trial.isTracked() ? hasMark(trial.connectionMark(), wanted) : option.isNegated);
+      if (option.module === "mark") return (run) => hasMark(run.mark(), wanted);
+      return (run) => (run.isTracked() ? hasMark(run.connectionMark(), wanted) : option.isNegated);
     }
     case "--src-type":
-      return (trial) => listed.includes(trial.addressType(trial.packet.source));
+      return (run) => listed.includes(run.addressType(run.packet.source));
     case "--dst-type":
-      return (trial) => listed.includes(trial.addressType(trial.packet.destination));
+      return (run) => listed.includes(run.addressType(run.packet.destination));
     case "--pkt-type":
-      return (trial) =>
-        value === (trial.addressType(trial.packet.destination) === "multicast" ? "multicast" : "unicast");
+      return (run) => value === (run.addressType(run.packet.destination) === "multicast" ? "multicast" : "unicast");
     case "--hl-eq":
-      return (trial) => (isNeighbourDiscovery(trial.packet) ? value === "255" : undefined);
+      return (run) => (isNeighbourDiscovery(run.packet) ? value === "255" : undefined);
     case "--physdev-in":
-      return (trial) => matchesName(value, trial.scene.hop.incomingPort);
+      return (run) => matchesName(value, run.hookState.hop.incomingPort);
     case "--physdev-out":
-      return (trial) => matchesName(value, trial.scene.hop.outgoingPort);
+      return (run) => matchesName(value, run.hookState.hop.outgoingPort);
     case "--physdev-is-in":
-      return (trial) => trial.scene.hop.incomingPort !== undefined;
+      return (run) => run.hookState.hop.incomingPort !== undefined;
     case "--physdev-is-out":
     case "--physdev-is-bridged":
-      return (trial) => trial.scene.hop.outgoingPort !== undefined;
+      return (run) => run.hookState.hop.outgoingPort !== undefined;
     default:
       return undefined;
   }
 }
 
-function addressFieldOf(option: string): Field | undefined {
+function addressFieldOf(option: string): PacketField | undefined {
   if (option === "-s" || option === "--src-range") return "saddr";
   if (option === "-d" || option === "--dst-range") return "daddr";
   if (option === "--ctorigsrc") return "original saddr";
@@ -163,7 +161,7 @@ function addressFieldOf(option: string): Field | undefined {
 }
 
 /** `text` is a prefix, an address, a range "first-last", or "address/mask". */
-function addAddressMatch(rule: FirewallRule, field: Field, text: string, isNegated: boolean): void {
+function addAddressMatch(rule: FirewallRule, field: PacketField, text: string, isNegated: boolean): void {
   const prefix = parsePrefix(text);
   const ends = text.split(text.includes("/") ? "/" : "-");
   const first = parseAddress(ends[0] ?? "");
@@ -182,7 +180,7 @@ function addAddressMatch(rule: FirewallRule, field: Field, text: string, isNegat
 function addSetMatch(rule: FirewallRule, option: Option): void {
   const lookup = rule.context.ipsets.lookup(option.values[0] ?? "", (option.values[1] ?? "").split(","), rule.context);
   if (lookup === undefined) rule.requireUnknown();
-  else rule.require((trial) => lookup.has(trial), option.isNegated);
+  else rule.require((run) => lookup.has(run), option.isNegated);
 }
 
 function addMatch(rule: FirewallRule, option: Option, all: readonly Option[]): void {
@@ -191,16 +189,12 @@ function addMatch(rule: FirewallRule, option: Option, all: readonly Option[]): v
   const addressField = addressFieldOf(name);
   if (name === "-m") {
     const has = (wanted: string): boolean => all.some((other) => other.name === wanted);
+    const hasOptions = all.some((other) => other.module === value && other.name !== "-m");
     if (HEADER_MATCHES.includes(value) && rule.context.family === 6) rule.neverMatch();
     else if (value === "rpfilter") {
       const isStrict = !has("--loose");
-      rule.require((trial) => trial.hasReversePath(isStrict), has("--invert"));
-    } else if (
-      !["tcp", "udp", "sctp"].includes(value) &&
-      !all.some((other) => other.module === value && other.name !== "-m")
-    ) {
-      rule.requireUnknown();
-    }
+      rule.require((run) => run.hasReversePath(isStrict), has("--invert"));
+    } else if (!hasOptions && !["tcp", "udp", "sctp"].includes(value)) rule.requireUnknown();
   } else if (PASSING_MATCHES.includes(module) || module === "rpfilter") return;
   else if (addressField !== undefined) addAddressMatch(rule, addressField, value, isNegated);
   else if (name === "-i" || name === "-o") {
@@ -208,30 +202,30 @@ function addMatch(rule: FirewallRule, option: Option, all: readonly Option[]): v
     rule.requireInterface(name === "-i", isWildcard ? value.slice(0, -1) : value, isWildcard, isNegated);
   } else if (name === "--match-set") addSetMatch(rule, option);
   else {
-    const condition = conditionOf(option);
+    const condition = conditionIfKnown(option);
     if (condition === undefined) rule.requireUnknown();
     else rule.require(condition, isNegated);
   }
 }
 
-/** `text` is "address", "address:port", "[address]:port" or ":port". Of a range of either, the first stands for all. */
+/** `text` is "address", "address:port", "[address]:port" or ":port". A range counts as its first value. */
 function addTranslation(rule: FirewallRule, isSource: boolean, text: string): void {
   const hasPort = text.includes("]:") || text.split(":").length === 2;
   const pieces = text.split(":");
   const port = hasPort ? parseDecimal((pieces.pop() ?? "").split("-")[0] ?? "") : -1;
   const written = pieces.join(":").split("[").join("").split("]").join("");
   const address = parseAddress(written.split("-")[0] ?? "");
-  rule.perform((trial) => {
-    const unchanged = isSource ? trial.packet.source : trial.packet.destination;
-    trial.translate(isSource, text.startsWith(":") ? unchanged : address, port < 0 ? undefined : port);
+  rule.perform((run) => {
+    const unchanged = isSource ? run.packet.source : run.packet.destination;
+    run.translate(isSource, text.startsWith(":") ? unchanged : address, port < 0 ? undefined : port);
   });
 }
 
-function changedMark(mark: number | undefined, clear: number, flip: number | undefined): number | undefined {
-  return mark === undefined || flip === undefined ? undefined : (mark & ~clear) ^ flip;
+function changedMark(mark: number | undefined, clear: number, xor: number | undefined): number | undefined {
+  return mark === undefined || xor === undefined ? undefined : (mark & ~clear) ^ xor;
 }
 
-/** MARK and CONNMARK. `valueOf` gives undefined for an option that is absent. */
+/** Adds a MARK or CONNMARK target. `valueOf` gives undefined for an option that is absent. */
 function addMarking(
   rule: FirewallRule,
   isOfConnection: boolean,
@@ -242,20 +236,18 @@ function addMarking(
   const connectionMask = numberIn(valueOf("--ctmask") ?? "0xffffffff");
   if (xmark !== undefined) {
     const { value, mask } = maskedValueIn(xmark);
-    rule.setMark(isOfConnection, (trial) =>
-      changedMark(isOfConnection ? trial.connectionMark() : trial.mark(), mask, value),
-    );
+    rule.setMark(isOfConnection, (run) => changedMark(isOfConnection ? run.connectionMark() : run.mark(), mask, value));
   } else if (valueOf("--save-mark") !== undefined) {
-    rule.setMark(true, (trial) =>
-      changedMark(trial.connectionMark(), connectionMask, changedMark(trial.mark(), ~packetMask, 0)),
+    rule.setMark(true, (run) =>
+      changedMark(run.connectionMark(), connectionMask, changedMark(run.mark(), ~packetMask, 0)),
     );
   } else if (valueOf("--restore-mark") !== undefined) {
-    rule.setMark(false, (trial) =>
-      trial.isTracked()
-        ? changedMark(trial.mark(), packetMask, changedMark(trial.connectionMark(), ~connectionMask, 0))
-        : trial.mark(),
+    rule.setMark(false, (run) =>
+      run.isTracked()
+        ? changedMark(run.mark(), packetMask, changedMark(run.connectionMark(), ~connectionMask, 0))
+        : run.mark(),
     );
-  } else rule.setMark(isOfConnection, (_trial) => undefined);
+  } else rule.setMark(isOfConnection, (_run) => undefined);
 }
 
 function addTarget(rule: FirewallRule, jump: Option, options: readonly Option[]): void {
@@ -263,11 +255,11 @@ function addTarget(rule: FirewallRule, jump: Option, options: readonly Option[])
   const valueOf = (name: string): string | undefined =>
     options.find((option) => option.name === name)?.values.join(" ");
   if (jump.name === "-g") rule.decide("goto", target);
-  else if (target === "ACCEPT") rule.decide("accept", undefined);
-  else if (target === "DROP" || target === "REJECT") rule.decide("drop", undefined);
-  else if (target === "RETURN") rule.decide("return", undefined);
+  else if (target === "ACCEPT") rule.decide("accept");
+  else if (target === "DROP" || target === "REJECT") rule.decide("drop");
+  else if (target === "RETURN") rule.decide("return");
   else if (target === "MARK" || target === "CONNMARK") addMarking(rule, target === "CONNMARK", valueOf);
-  else if (target === "MASQUERADE") rule.perform((trial) => trial.masquerade());
+  else if (target === "MASQUERADE") rule.perform((run) => run.masquerade());
   else if (target === "SNAT") addTranslation(rule, true, valueOf("--to-source") ?? "");
   else if (target === "DNAT") addTranslation(rule, false, valueOf("--to-destination") ?? "");
   else if (target === "NOTRACK" || (target === "CT" && valueOf("--notrack") !== undefined)) rule.stopTracking();

@@ -14,7 +14,7 @@ import { type BaseChain, type ChainSource, natPriority, type SoleAddress, type T
 const TIMEOUT_MS = 30000;
 const NEWLINE = 0x0a;
 
-/** Unlike `iptables -S`, the save program makes no lock file. */
+/** Runs iptables-legacy-save, which unlike `iptables -S` makes no lock file. */
 function save(family: Family, table: string): Buffer {
   const program = findIptablesProgram(family, "legacy", "save");
   if (program === undefined)
@@ -24,7 +24,7 @@ function save(family: Family, table: string): Buffer {
   return Buffer.from(outcome.stdout);
 }
 
-/** The rest of each line in the first run of lines that begin with `start`. The other lines, maybe 100,000, stay bytes. */
+/** Returns what follows `start` in the first run of lines that begin with it. Other lines are not decoded. */
 function linesAfter(saved: Buffer, start: string): string[] {
   const marker = Buffer.from(`\n${start}`);
   const lines: string[] = [];
@@ -44,7 +44,7 @@ function priorityOf(table: string, hook: HookName): number {
   return table === "security" ? NF_IP_PRI_SECURITY : NF_IP_PRI_FILTER;
 }
 
-/** The save program prints -s and -d before all else. */
+/** Finds a whole address among -s and -d, which the save program prints first. */
 function soleAddressIn(line: string): SoleAddress | undefined {
   const words = line.split(" ", 4);
   for (let i = 0; words[i] === "-s" || words[i] === "-d"; i += 2) {
@@ -85,7 +85,7 @@ function readTable(name: string, context: RuleContext): TableSource {
   return { backend: "iptables-legacy", family, name, baseChains, readChain: (chain) => chainIn(saved, chain, context) };
 }
 
-/** Only the tables in use: asking for another would create it. */
+/** Reads only the tables in use, since asking for another would create it. */
 export function readLegacyTables(context: RuleContext): TableSource[] {
   const inUse = readTextIfPresent(`/proc/self/net/${nftFamilyName(context.family)}_tables_names`, 4096) ?? "";
   return inUse

@@ -6,51 +6,23 @@ import { nftFamily } from "../../netlink/nftables/expressions.ts";
 import { masked, reversedBytes } from "./bytes.ts";
 import { ADDRESS_TYPES, CONNECTION_STATUSES, NFT_STATES } from "./names.ts";
 import { isNeighbourDiscovery, type Packet, type Tuple } from "./packet.ts";
-import type { Trial } from "./trial.ts";
+import type { RuleRun } from "./rule-run.ts";
 
-export type Field =
-  | "saddr"
-  | "daddr"
-  | "sport"
-  | "dport"
-  | "original saddr"
-  | "original daddr"
-  | "original sport"
-  | "original dport"
-  | "reply saddr"
-  | "reply daddr"
-  | "reply sport"
-  | "reply dport"
-  | "l4proto"
-  | "nfproto"
-  | "ether type"
-  | "ether saddr"
-  | "hoplimit"
-  | "tcp flags"
-  | "icmp type"
-  | "iifname"
-  | "oifname"
-  | "ibrname"
-  | "obrname"
-  | "iif"
-  | "oif"
-  | "mark"
-  | "pkttype"
-  | "ct state"
-  | "ct status"
-  | "ct mark"
-  | "ct direction"
-  | "saddr type"
-  | "daddr type"
-  | "strict reverse path"
-  | "loose reverse path"
-  /** What is 0 in every packet that we trace: a fragment's offset, an ICMP code, the presence of an extension header. */
-  | "zero"
-  | "unknown";
+type TupleField = "saddr" | "daddr" | "sport" | "dport";
+type OriginalField = "original saddr" | "original daddr" | "original sport" | "original dport";
+type ReplyField = "reply saddr" | "reply daddr" | "reply sport" | "reply dport";
+type ConntrackField = "ct state" | "ct status" | "ct mark" | "ct direction" | OriginalField | ReplyField;
+type ProtocolField = "l4proto" | "ether type" | "ether saddr" | "hoplimit" | "tcp flags" | "icmp type";
+type MetaField = "nfproto" | "iifname" | "oifname" | "ibrname" | "obrname" | "iif" | "oif" | "mark" | "pkttype";
+type FibField = "saddr type" | "daddr type" | "strict reverse path" | "loose reverse path";
+
+/** "zero" stands for fields that are 0 in all our packets: fragment offset, ICMP code, extension header present. */
+export type PacketField = TupleField | ConntrackField | ProtocolField | MetaField | FibField | "zero" | "unknown";
 
 const INTERFACE_NAME_SIZE = 16;
 
-function hostOrder(value: number): Buffer {
+function hostU32(value: number | undefined): Buffer | undefined {
+  if (value === undefined) return undefined;
   const bytes = Buffer.alloc(4);
   bytes.writeUInt32LE(value >>> 0, 0);
   return bytes;
@@ -60,10 +32,6 @@ function nameBytes(name: string): Buffer {
   const bytes = Buffer.alloc(INTERFACE_NAME_SIZE);
   bytes.write(name, 0);
   return bytes;
-}
-
-function optionalNumberBytes(value: number | undefined): Buffer | undefined {
-  return value === undefined ? undefined : hostOrder(value);
 }
 
 function tupleField(tuple: Tuple, field: string): Buffer {
@@ -78,35 +46,35 @@ function statusOf(packet: Packet): number {
   return CONNECTION_STATUSES.bitsOf(words.join(",")) ?? 0;
 }
 
-function linkIndexBytes(trial: Trial, name: string): Buffer | undefined {
-  return optionalNumberBytes(name === "" ? 0 : trial.scene.host.linkIndex(name));
+function linkIndexBytes(run: RuleRun, name: string): Buffer | undefined {
+  return hostU32(name === "" ? 0 : run.hookState.host.linkIndex(name));
 }
 
-function readField(trial: Trial, field: Field): Buffer | undefined {
-  const packet = trial.packet;
-  const { hop, sourceMac } = trial.scene;
+function readField(run: RuleRun, field: PacketField): Buffer | undefined {
+  const packet = run.packet;
+  const { hop, sourceMac } = run.hookState;
   switch (field) {
     case "saddr":
       return packet.source.bytes;
     case "daddr":
       return packet.destination.bytes;
     case "l4proto":
-      return Buffer.from([trial.protocolNumber()]);
+      return Buffer.from([run.protocolNumber()]);
     case "iifname":
     case "oifname":
-      return nameBytes(trial.interfaceName(field === "iifname"));
+      return nameBytes(run.interfaceName(field === "iifname"));
     case "sport":
       return portBytes(packet.protocol === "icmp" ? packet.icmpType << 8 : packet.sourcePort);
     case "dport":
       return portBytes(packet.destinationPort);
     case "mark":
-      return optionalNumberBytes(trial.mark());
+      return hostU32(run.mark());
     case "ct state":
-      return optionalNumberBytes(NFT_STATES.numberOf(trial.state()));
+      return hostU32(NFT_STATES.numberOf(run.state()));
     case "ct status":
-      return hostOrder(statusOf(packet));
+      return hostU32(statusOf(packet));
     case "ct mark":
-      return optionalNumberBytes(trial.connectionMark());
+      return hostU32(run.connectionMark());
     case "ct direction":
       return Buffer.from([packet.isReply ? 1 : 0]);
     case "original saddr":
@@ -128,7 +96,7 @@ function readField(trial: Trial, field: Field): Buffer | undefined {
     case "hoplimit":
       return isNeighbourDiscovery(packet) ? Buffer.from([255]) : undefined;
     case "tcp flags":
-      return Buffer.from([trial.tcpFlags()]);
+      return Buffer.from([run.tcpFlags()]);
     case "icmp type":
       return Buffer.from([packet.icmpType]);
     case "ibrname":
@@ -136,17 +104,17 @@ function readField(trial: Trial, field: Field): Buffer | undefined {
       return nameBytes((field === "ibrname" ? hop.incoming : hop.outgoing) ?? "");
     case "iif":
     case "oif":
-      return linkIndexBytes(trial, trial.interfaceName(field === "iif"));
+      return linkIndexBytes(run, run.interfaceName(field === "iif"));
     case "pkttype":
-      return Buffer.from([trial.addressType(packet.destination) === "multicast" ? 2 : 0]);
+      return Buffer.from([run.addressType(packet.destination) === "multicast" ? 2 : 0]);
     case "saddr type":
     case "daddr type":
-      return optionalNumberBytes(
-        ADDRESS_TYPES.numberOf(trial.addressType(field === "saddr type" ? packet.source : packet.destination)),
+      return hostU32(
+        ADDRESS_TYPES.numberOf(run.addressType(field === "saddr type" ? packet.source : packet.destination)),
       );
     case "strict reverse path":
     case "loose reverse path":
-      return hostOrder(trial.hasReversePath(field === "strict reverse path") ? 1 : 0);
+      return hostU32(run.hasReversePath(field === "strict reverse path") ? 1 : 0);
     case "zero":
       return Buffer.alloc(4);
     case "unknown":
@@ -159,18 +127,18 @@ export function etherTypeOf(family: Family): Buffer {
 }
 
 export class Load {
-  readonly field: Field;
-  /** How nft spells it: "ip saddr", "meta mark". */
+  readonly field: PacketField;
+  /** The text is nft's spelling, such as "ip saddr". */
   readonly text: string;
-  /** It may be less than the field's: a prefix of whole bytes is compared by loading only those. */
+  /** The length may be less than the field's: nft loads only the whole bytes of a prefix. */
   readonly length: number;
-  /** Empty unless the rule masks what it loaded. */
+  /** The mask is empty unless the rule masks what it loaded. */
   mask: Buffer = Buffer.alloc(0);
-  flip: Buffer = Buffer.alloc(0);
+  xor: Buffer = Buffer.alloc(0);
   /** A number in host order is turned around before it is compared with a range. */
   isReversed = false;
 
-  constructor(field: Field, text: string, length: number) {
+  constructor(field: PacketField, text: string, length: number) {
     this.field = field;
     this.text = text;
     this.length = length;
@@ -180,15 +148,15 @@ export class Load {
     return this.field.endsWith("addr") && this.field !== "ether saddr";
   }
 
-  withMask(mask: Buffer, flip: Buffer): Load {
+  withMask(mask: Buffer, xor: Buffer): Load {
     const load = new Load(this.isReversed ? "unknown" : this.field, this.text, mask.length);
     const isMasked = this.mask.length > 0;
     load.mask = isMasked ? masked(this.mask, mask, Buffer.alloc(0)) : mask;
-    load.flip = isMasked ? masked(this.flip, mask, flip) : flip;
+    load.xor = isMasked ? masked(this.xor, mask, xor) : xor;
     return load;
   }
 
-  /** A wildcard is compared by only the first bytes of the name. */
+  /** Shortens the load, since a wildcard compares only the first bytes of a name. */
   cutTo(length: number): Load {
     return length < this.length && this.mask.length === 0 ? new Load(this.field, this.text, length) : this;
   }
@@ -196,17 +164,17 @@ export class Load {
   reversed(): Load {
     const load = new Load(this.field, this.text, this.length);
     load.mask = this.mask;
-    load.flip = this.flip;
+    load.xor = this.xor;
     load.isReversed = !this.isReversed;
     return load;
   }
 
-  /** Undefined if we cannot know. */
-  read(trial: Trial): Buffer | undefined {
-    const whole = readField(trial, this.field);
+  /** Returns undefined if the value is unknown. */
+  read(run: RuleRun): Buffer | undefined {
+    const whole = readField(run, this.field);
     if (whole === undefined) return undefined;
     const loaded = whole.length > this.length ? whole.subarray(0, this.length) : whole;
-    const value = this.mask.length === 0 ? loaded : masked(loaded, this.mask, this.flip);
+    const value = this.mask.length === 0 ? loaded : masked(loaded, this.mask, this.xor);
     return this.isReversed ? reversedBytes(value) : value;
   }
 }

@@ -1,22 +1,24 @@
 // The members of an nftables set or map, or of an ipset, arranged for looking up.
+import { stepBytes } from "../../ip/address.ts";
 import { align } from "../../netlink/codec.ts";
 import { NFT_SET_ELEM_INTERVAL_END } from "../../netlink/nftables/abi.ts";
 import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import { type AddressClasses, countUpTo } from "./address-classes.ts";
-import { isWithin, predecessor } from "./bytes.ts";
+import { isWithin } from "./bytes.ts";
 import type { Load } from "./load.ts";
-import type { Trial } from "./trial.ts";
+import type { RuleRun } from "./rule-run.ts";
 
 function isHole(element: StoredElement): boolean {
   return (element.flags & NFT_SET_ELEM_INTERVAL_END) !== 0;
 }
 
-/** Each part of a concatenated key fills whole registers of four bytes. */
+/** Joins the parts of a key. If there are several, each is padded to whole registers of four bytes. */
 export function joinKey(parts: readonly Buffer[]): Buffer {
+  if (parts.length === 1) return Buffer.concat(parts);
   return Buffer.concat(parts.flatMap((part) => [part, Buffer.alloc(align(part.length) - part.length)]));
 }
 
-function holds(element: StoredElement, parts: readonly Buffer[]): boolean {
+function isInRange(element: StoredElement, parts: readonly Buffer[]): boolean {
   let start = 0;
   for (const part of parts) {
     const end = start + part.length;
@@ -38,7 +40,7 @@ export class Members {
   readonly #edges: string[];
   readonly #notedOffsets = new Set<number>();
 
-  /** Of two ranges that hold a key, the earlier in `elements` counts. */
+  /** If two ranges hold a key, the earlier in `elements` counts. */
   constructor(elements: readonly StoredElement[], hasEdges: boolean) {
     this.elements = elements;
     this.#hasEdges = hasEdges;
@@ -61,25 +63,24 @@ export class Members {
   }
 
   find(parts: readonly Buffer[]): StoredElement | undefined {
-    const key = parts.length === 1 ? Buffer.concat(parts) : joinKey(parts);
-    const found = this.#exactOrEdge(key.toString("hex")) ?? this.#ranges.find((range) => holds(range, parts));
+    const found =
+      this.#exactOrEdge(joinKey(parts).toString("hex")) ?? this.#ranges.find((range) => isInRange(range, parts));
     // A catch-all element has no key.
     return found === undefined || isHole(found) ? this.#byKey.get("") : found;
   }
 
-  /** Each member's first and last key. */
-  spans(): Span[] {
+  keyRanges(): KeyRange[] {
     if (!this.#hasEdges)
       return this.elements.map(({ key, keyEnd }) => ({ first: key, last: keyEnd.length > 0 ? keyEnd : key }));
-    const spans: Span[] = [];
+    const keyRanges: KeyRange[] = [];
     this.#edges.forEach((edge, position) => {
       const start = this.#byKey.get(edge);
       if (start === undefined || isHole(start)) return;
       const next = this.#edges[position + 1];
       const beyond = next === undefined ? Buffer.alloc(start.key.length) : Buffer.from(next, "hex");
-      spans.push({ first: start.key, last: predecessor(beyond) });
+      keyRanges.push({ first: start.key, last: stepBytes(beyond, -1) });
     });
-    return spans;
+    return keyRanges;
   }
 
   /** Tells `classes` of the addresses among the members, as a rule with this key sees them. */
@@ -90,7 +91,7 @@ export class Members {
       if (load.isAddress() && load.mask.length > 0) classes.noteIrregularTest();
       if (load.isAddress() && !this.#notedOffsets.has(start)) {
         this.#notedOffsets.add(start);
-        for (const { first, last } of this.spans())
+        for (const { first, last } of this.keyRanges())
           classes.noteRange(first.subarray(start, end), last.subarray(start, end));
       }
       start = align(end);
@@ -98,17 +99,17 @@ export class Members {
   }
 }
 
-export interface Span {
+export interface KeyRange {
   readonly first: Buffer;
   readonly last: Buffer;
 }
 
-/** A set as one rule uses it. The members are read when a packet first gets that far. */
+/** A lookup is one rule's use of a set. The members are read when a packet first gets that far. */
 export class SetLookup {
   readonly key: readonly Load[];
   readonly #read: () => Members;
   readonly #classes: AddressClasses;
-  #members: Members | undefined = undefined;
+  #members: Members | undefined;
 
   constructor(key: readonly Load[], read: () => Members, classes: AddressClasses) {
     this.key = key;
@@ -125,22 +126,22 @@ export class SetLookup {
     return members;
   }
 
-  /** The parts of this packet's key, or undefined if we cannot know one of them. */
-  keyOf(trial: Trial): Buffer[] | undefined {
+  /** Returns undefined if any part of the key is unknown. */
+  keyOf(run: RuleRun): Buffer[] | undefined {
     const parts: Buffer[] = [];
     for (const load of this.key) {
-      const part = load.read(trial);
+      const part = load.read(run);
       if (part === undefined) return undefined;
       parts.push(part);
     }
     return parts;
   }
 
-  /** Undefined if we cannot tell. */
-  has(trial: Trial): boolean | undefined {
+  /** Returns undefined if the key is unknown. */
+  has(run: RuleRun): boolean | undefined {
     const members = this.members();
     if (members.elements.length === 0) return false;
-    const key = this.keyOf(trial);
+    const key = this.keyOf(run);
     return key === undefined ? undefined : members.find(key) !== undefined;
   }
 }

@@ -1,7 +1,7 @@
 // The words that nft and iptables have for the numbers in a rule.
 import { parseDecimal } from "../../ip/digits.ts";
 
-/** A list of words and their numbers, written as "tcp=6 udp=17". It is parsed when first used. */
+/** Maps words to numbers and back. The list, such as "tcp=6 udp=17", is parsed on first use. */
 export class Names {
   readonly #list: string;
   readonly #numbers = new Map<string, number>();
@@ -25,7 +25,7 @@ export class Names {
     return decimal >= 0 ? decimal : this.#entries().get(word.toLowerCase());
   }
 
-  /** The union of a list of flags with commas between. */
+  /** Returns the union of flags that commas separate. */
   bitsOf(words: string): number | undefined {
     let bits = 0;
     for (const word of words.split(",")) {
@@ -43,7 +43,6 @@ export class Names {
     return `${value}`;
   }
 
-  /** The flags in `bits`, in the order of the list. */
   wordsFor(bits: number): string {
     const words: string[] = [];
     for (const [word, bit] of this.#entries()) {

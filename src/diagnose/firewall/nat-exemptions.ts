@@ -5,7 +5,7 @@ import type { RuleRef } from "./rule-ref.ts";
 import type { FirewallRule } from "./rule.ts";
 import type { FirewallTable } from "./table.ts";
 
-/** Whether the rule can match what we masquerade: from a pod to a unicast address outside its subnet. */
+/** Tells whether the rule can match what we masquerade: from a pod to a unicast address outside its subnet. */
 function concernsPods(rule: FirewallRule, subnet: Prefix | undefined, bridge: string): boolean {
   // Upstream's chain for a pod accepts traffic to the pod's subnet, as our rule does.
   if (rule.outgoing === bridge || rule.outgoing === "lo" || (rule.decision?.chain ?? "").startsWith("CNI-"))
@@ -18,7 +18,9 @@ function concernsPods(rule: FirewallRule, subnet: Prefix | undefined, bridge: st
   });
 }
 
-/** A RETURN counts only in POSTROUTING itself: those of flanneld and kube-proxy, in their own chains, never held upstream back. */
+/**
+ * Lists the ACCEPTs reachable from POSTROUTING, and its own RETURNs. A RETURN elsewhere skips no rule of upstream's.
+ */
 export function exemptionsIn(table: FirewallTable, subnet: Prefix | undefined, bridge: string): RuleRef[] {
   const found: RuleRef[] = [];
   const base = table.source.baseChains.find((chain) => chain.hook === "postrouting");

@@ -40,7 +40,7 @@ import {
   NFTA_FIB_F_SADDR,
 } from "../../netlink/nftables/abi.ts";
 import type { Expression } from "../../netlink/nftables/decode.ts";
-import { type Field, Load } from "./load.ts";
+import { Load, type PacketField } from "./load.ts";
 import { PROTOCOLS } from "./names.ts";
 import { nftFamilyName, OMISSION } from "./rule-ref.ts";
 
@@ -49,7 +49,7 @@ interface HeaderField {
   readonly load: Load;
 }
 
-function at(offset: number, length: number, field: Field, text: string): HeaderField {
+function at(offset: number, length: number, field: PacketField, text: string): HeaderField {
   return { offset, load: new Load(field, text, length) };
 }
 
@@ -96,7 +96,7 @@ function headerOf(base: number, family: Family, protocol: number | undefined): H
   ];
 }
 
-/** nft loads neighbouring fields as one. `protocol` is what the rule has asked for so far. */
+/** Splits a payload into fields, since nft loads neighbours as one. `protocol` is what the rule has matched. */
 export function payloadLoads(payload: Expression, family: Family, protocol: number | undefined): Load[] {
   const end = payload.offset + payload.length;
   const loads: Load[] = [];
@@ -127,7 +127,7 @@ export function metaLoad(key: number): Load {
   return unknownLoad(key === NFT_META_SKUID ? "meta skuid" : `meta ${OMISSION}`, 4);
 }
 
-/** The kernel ends a rule that asks a connection for an address of the other family. */
+/** Tells whether a ct expression asks for the other family's address, at which the kernel ends the rule. */
 export function asksForOtherFamily(ct: Expression, family: Family): boolean {
   if (family === 4) return ct.key === NFT_CT_SRC_IP6 || ct.key === NFT_CT_DST_IP6;
   return ct.key === NFT_CT_SRC_IP || ct.key === NFT_CT_DST_IP;
@@ -147,25 +147,21 @@ export function conntrackLoad(ct: Expression, family: Family): Load {
   if (key === NFT_CT_PROTO_DST) return new Load(isReply ? "reply dport" : "original dport", `${tuple} proto-dst`, 2);
   const header = `${tuple} ${nftFamilyName(family)}`;
   const size = addressSize(family);
-  if (key === NFT_CT_SRC || key === (family === 4 ? NFT_CT_SRC_IP : NFT_CT_SRC_IP6)) {
+  if (key === NFT_CT_SRC || key === (family === 4 ? NFT_CT_SRC_IP : NFT_CT_SRC_IP6))
     return new Load(isReply ? "reply saddr" : "original saddr", `${header} saddr`, size);
-  }
-  if (key === NFT_CT_DST || key === (family === 4 ? NFT_CT_DST_IP : NFT_CT_DST_IP6)) {
+  if (key === NFT_CT_DST || key === (family === 4 ? NFT_CT_DST_IP : NFT_CT_DST_IP6))
     return new Load(isReply ? "reply daddr" : "original daddr", `${header} daddr`, size);
-  }
   return unknownLoad(`ct ${OMISSION}`, 4);
 }
 
-/** Of a look-up for the way back, we know only whether it finds a link. That is all that rules are seen to ask. */
+/** Describes a fib expression. A reverse path gives only whether there is a link, which is all that rules ask. */
 export function fibLoad(fib: Expression): Load {
   const has = (flag: number): boolean => (fib.flags & flag) !== 0;
   const isSource = has(NFTA_FIB_F_SADDR);
   const isByLink = has(NFTA_FIB_F_IIF) || has(NFTA_FIB_F_OIF);
   const link = isByLink ? (has(NFTA_FIB_F_IIF) ? " . iif" : " . oif") : "";
   const text = `fib ${isSource ? "saddr" : "daddr"}${has(NFTA_FIB_F_MARK) ? " . mark" : ""}${link}`;
-  if (fib.key === NFT_FIB_RESULT_ADDRTYPE) {
-    return new Load(isSource ? "saddr type" : "daddr type", `${text} type`, 4);
-  }
+  if (fib.key === NFT_FIB_RESULT_ADDRTYPE) return new Load(isSource ? "saddr type" : "daddr type", `${text} type`, 4);
   if (fib.key !== NFT_FIB_RESULT_OIF || !isSource || has(NFTA_FIB_F_OIF)) return unknownLoad(`${text} oif`, 4);
   return new Load(isByLink ? "strict reverse path" : "loose reverse path", `${text} oif`, 4);
 }

@@ -43,11 +43,11 @@ import { nftFamily } from "../../netlink/nftables/expressions.ts";
 import { allOnes, hostNumber } from "./bytes.ts";
 import { commentWords, extensionWords } from "./extension-words.ts";
 import { addIptablesWords } from "./iptables-rule.ts";
-import { etherTypeOf, type Field, Load } from "./load.ts";
+import { etherTypeOf, Load, type PacketField } from "./load.ts";
 import { type Members, SetLookup } from "./members.ts";
 import { PROTOCOLS } from "./names.ts";
 import { asksForOtherFamily, conntrackLoad, fibLoad, metaLoad, payloadLoads, unknownLoad } from "./nft-loads.ts";
-import { Content, loadedContent, Registers } from "./nft-registers.ts";
+import { loadedValue, Registers, soleLoad } from "./nft-registers.ts";
 import {
   type Comparison,
   constantText,
@@ -62,24 +62,23 @@ import {
 import { OMISSION } from "./rule-ref.ts";
 import { FirewallRule, type RuleContext } from "./rule.ts";
 import type { SoleAddress } from "./table.ts";
-import type { Decision, Trial } from "./trial.ts";
+import type { RuleDecision, RuleRun } from "./rule-run.ts";
 
-/** The table around a rule. */
-export interface RuleHome {
+export interface NftRuleScope {
   readonly context: RuleContext;
   readonly isIptables: boolean;
-  /** There, the extensions are those of ebtables, whose structs we do not know. */
+  /** In the bridge family the extensions are ebtables', whose structs we do not know. */
   readonly isBridge: boolean;
   readonly findSet: (name: string) => StoredSet | undefined;
   readonly membersOf: (set: StoredSet) => Members;
 }
 
-/** They neither test nor change anything that matters here. */
+/** These expressions neither test nor change anything that matters here. */
 const PASSIVE: readonly string[] = ["counter", "log", "last", "dup", "flow_offload"];
-/** They take the packet to where we cannot follow. */
+/** These expressions take the packet to where we cannot follow. */
 const DIVERTING: readonly string[] = ["queue", "redir", "tproxy", "synproxy", "fwd"];
 
-function decisionOf(verdict: StoredVerdict): Decision | undefined {
+function decisionOf(verdict: StoredVerdict): RuleDecision | undefined {
   const { code, chain } = verdict;
   if (code === NFT_CONTINUE || code === NFT_BREAK) return undefined;
   if (code === NFT_JUMP || code === NFT_GOTO) return { action: code === NFT_JUMP ? "jump" : "goto", chain };
@@ -87,48 +86,48 @@ function decisionOf(verdict: StoredVerdict): Decision | undefined {
   return { action: code === NF_ACCEPT ? "accept" : code === NF_DROP ? "drop" : "unknown", chain };
 }
 
-function decisionIn(element: StoredElement | undefined): Decision | undefined {
+function decisionIn(element: StoredElement | undefined): RuleDecision | undefined {
   const verdict = element?.verdict;
   return verdict === undefined ? undefined : decisionOf(verdict);
 }
 
-/** With a key that we do not know, any verdict of the map may be the one. */
-function followVerdictMap(trial: Trial, lookup: SetLookup): void {
+/** Applies a verdict map. If the key is unknown, every verdict of the map is possible. */
+function followVerdictMap(run: RuleRun, lookup: SetLookup): void {
   const members = lookup.members();
-  const key = lookup.keyOf(trial);
+  const key = lookup.keyOf(run);
   if (key !== undefined) {
     const decision = decisionIn(members.find(key));
-    if (decision !== undefined) trial.decisions.push(decision);
+    if (decision !== undefined) run.decisions.push(decision);
     return;
   }
-  trial.isDoubtful = true;
+  run.isDoubtful = true;
   const seen = new Set<string>();
   for (const element of members.elements) {
     const decision = decisionIn(element);
     if (decision === undefined || seen.has(nftVerdictText(decision))) continue;
     seen.add(nftVerdictText(decision));
-    trial.decisions.push(decision);
+    run.decisions.push(decision);
   }
 }
 
 class Compiler {
   readonly rule: FirewallRule;
-  readonly #home: RuleHome;
+  readonly #scope: NftRuleScope;
   readonly #family: Family;
   readonly #registers = new Registers();
   #phrases: string[] = [];
-  #protocol: number | undefined = undefined;
-  /** Set once the rule turns out to be for the other IP family, whose headers we would misread. */
+  #protocol: number | undefined;
+  /** Compiling stops once the rule turns out to be for the other IP family, whose headers we would misread. */
   isForOtherFamily = false;
 
-  constructor(home: RuleHome) {
-    this.rule = new FirewallRule(home.context);
-    this.#home = home;
-    this.#family = home.context.family;
+  constructor(scope: NftRuleScope) {
+    this.rule = new FirewallRule(scope.context);
+    this.#scope = scope;
+    this.#family = scope.context.family;
   }
 
-  #say(nftWords: string, iptablesWords: string): void {
-    const words = this.#home.isIptables ? iptablesWords : nftWords;
+  #addText(nftWords: string, iptablesWords: string = OMISSION): void {
+    const words = this.#scope.isIptables ? iptablesWords : nftWords;
     if (words !== "") this.#phrases.push(words);
   }
 
@@ -138,7 +137,7 @@ class Compiler {
   }
 
   text(comment: string): string {
-    if (!this.#home.isIptables)
+    if (!this.#scope.isIptables)
       return [...this.#phrases, ...(comment === "" ? [] : [`comment "${comment}"`])].join(" ");
     return joinIptablesPhrases([...(comment === "" ? [] : [`-m comment ${commentWords(comment)}`]), ...this.#phrases]);
   }
@@ -159,7 +158,7 @@ class Compiler {
       if (field === "ether type") this.isForOtherFamily = !first.equals(etherTypeOf(this.#family));
       if (field === "nfproto") this.isForOtherFamily = first.readUInt8(0) !== nftFamily(this.#family);
     }
-    const spell = this.#home.isIptables ? iptablesComparisonText : nftComparisonText;
+    const spell = this.#scope.isIptables ? iptablesComparisonText : nftComparisonText;
     this.#phrases.push(spell(comparison, this.#family));
   }
 
@@ -177,7 +176,7 @@ class Compiler {
     }
     // "Less than" is "not from there up", and "greater than" is "not up to there".
     this.#require({
-      load: content.load().cutTo(value.length),
+      load: soleLoad(content).cutTo(value.length),
       first: operator === NFT_CMP_LTE || operator === NFT_CMP_GT ? Buffer.alloc(value.length) : value,
       last: operator === NFT_CMP_GTE || operator === NFT_CMP_LT ? allOnes(value.length) : value,
       isNegated: operator === NFT_CMP_NEQ || operator === NFT_CMP_LT || operator === NFT_CMP_GT,
@@ -186,62 +185,56 @@ class Compiler {
 
   #lookUp(expression: Expression): void {
     const { subject: name, source, destination } = expression;
-    const set = this.#home.findSet(name);
+    const set = this.#scope.findSet(name);
     if (set === undefined || source === undefined) {
-      this.#say(`@${name}`, OMISSION);
+      this.#addText(`@${name}`);
       this.#registers.forget();
       this.rule.requireUnknown();
-      if (destination === NFT_REG_VERDICT) this.rule.decide("unknown", undefined);
+      if (destination === NFT_REG_VERDICT) this.rule.decide("unknown");
       return;
     }
-    const key = this.#registers.key(source, set.keyLength);
-    const lookup = new SetLookup(key, () => this.#home.membersOf(set), this.#home.context.classes);
+    const key = this.#registers.keyParts(source, set.keyLength);
+    const lookup = new SetLookup(key, () => this.#scope.membersOf(set), this.#scope.context.classes);
     const keyText = key.map((load) => loadText(load)).join(" . ");
     const setText = (suffixOf: (element: StoredElement) => string): string =>
       (set.flags & NFT_SET_ANONYMOUS) === 0 ? `@${name}` : membersText(lookup, suffixOf);
     if (destination === NFT_REG_VERDICT) {
-      this.rule.perform((trial) => followVerdictMap(trial, lookup));
+      this.rule.perform((run) => followVerdictMap(run, lookup));
       const members = setText((element) => {
         const decision = decisionIn(element);
         return ` : ${decision === undefined ? "continue" : nftVerdictText(decision)}`;
       });
-      this.#say(`${keyText} vmap ${members}`, OMISSION);
+      this.#addText(`${keyText} vmap ${members}`);
       return;
     }
     const isNegated = (expression.flags & NFT_LOOKUP_F_INV) !== 0;
-    this.rule.require((trial) => lookup.has(trial), isNegated);
+    this.rule.require((run) => lookup.has(run), isNegated);
     if (destination === undefined) {
-      this.#say(`${keyText}${isNegated ? " !=" : ""} ${setText((_element) => "")}`, OMISSION);
+      this.#addText(`${keyText}${isNegated ? " !=" : ""} ${setText((_element) => "")}`);
       return;
     }
-    const read = (trial: Trial): Buffer | undefined => {
-      const parts = lookup.keyOf(trial);
+    const read = (run: RuleRun): Buffer | undefined => {
+      const parts = lookup.keyOf(run);
       return parts === undefined ? undefined : lookup.members().find(parts)?.value;
     };
-    const spell = (field: Field): string =>
+    const spell = (field: PacketField): string =>
       `${keyText} map ${setText((element) => ` : ${constantText(field, element.value)}`)}`;
-    this.#registers.write(destination, new Content([], set.valueLength, read, spell));
+    this.#registers.write(destination, { loads: [], length: set.valueLength, read, spell });
   }
 
   #immediate(immediate: Expression): void {
     const { verdict, value } = immediate;
     if (verdict === undefined) {
-      const constant = new Content(
-        [],
-        value.length,
-        (_trial) => value,
-        (field) => constantText(field, value),
-      );
-      this.#registers.write(immediate.destination, constant);
+      const spell = (field: PacketField): string => constantText(field, value);
+      const read = (_run: RuleRun): Buffer | undefined => value;
+      this.#registers.write(immediate.destination, { loads: [], length: value.length, read, spell });
       return;
     }
     const decision = decisionOf(verdict);
     if (decision === undefined) return;
     this.rule.decide(decision.action, decision.chain);
-    this.#say(
-      nftVerdictText(decision),
-      `${decision.action === "goto" ? "-g" : "-j"} ${decision.chain ?? decision.action.toUpperCase()}`,
-    );
+    const target = decision.chain ?? decision.action.toUpperCase();
+    this.#addText(nftVerdictText(decision), `${decision.action === "goto" ? "-g" : "-j"} ${target}`);
   }
 
   #nat(nat: Expression): void {
@@ -252,45 +245,40 @@ class Compiler {
     const size = addressSize(this.#family);
     // In an inet table, a NAT for one family lets the other's packets pass.
     if (nat.family !== NFPROTO_INET && nat.family !== nftFamily(this.#family)) this.rule.neverMatch();
-    this.rule.perform((trial) => {
-      const unchanged = isSource ? trial.packet.source : trial.packet.destination;
-      const bytes = address === undefined ? unchanged.bytes : address.read(trial);
+    this.rule.perform((run) => {
+      const unchanged = isSource ? run.packet.source : run.packet.destination;
+      const bytes = address === undefined ? unchanged.bytes : address.read(run);
       const isKnown = bytes !== undefined && bytes.length >= size && (nat.flags & NF_NAT_RANGE_NETMAP) === 0;
-      trial.translate(
-        isSource,
-        isKnown ? new Address(bytes.subarray(0, size)) : undefined,
-        port?.read(trial)?.readUInt16BE(0),
-      );
+      const translated = isKnown ? new Address(bytes.subarray(0, size)) : undefined;
+      run.translate(isSource, translated, port?.read(run)?.readUInt16BE(0));
     });
     const host = address?.spell("daddr") ?? "";
     const service = port?.spell("dport") ?? OMISSION;
     const bracketed = size === 16 && !host.includes(" ") ? `[${host}]` : host;
     const separator = host.includes(" ") ? " : " : ":";
-    this.#say(
-      `${isSource ? "snat" : "dnat"} to ${service === OMISSION ? host : `${bracketed}${separator}${service}`}`,
-      OMISSION,
-    );
+    const target = service === OMISSION ? host : `${bracketed}${separator}${service}`;
+    this.#addText(`${isSource ? "snat" : "dnat"} to ${target}`);
   }
 
-  /** A meta or a ct that writes. */
+  /** Compiles a meta or ct expression that writes. */
   #assign(load: Load, register: number | undefined): void {
     const content = this.#registers.read(register);
     if (load.field.endsWith("mark")) {
-      this.rule.setMark(load.field === "ct mark", (trial) => {
-        const value = content.read(trial);
+      this.rule.setMark(load.field === "ct mark", (run) => {
+        const value = content.read(run);
         return value === undefined ? undefined : hostNumber(value);
       });
     }
-    this.#say(`${load.text} set ${content.spell(load.field)}`, OMISSION);
+    this.#addText(`${load.text} set ${content.spell(load.field)}`);
   }
 
   #access(expression: Expression, load: Load): void {
     const { name, source, destination } = expression;
     // A packet without a connection has a state, but the rule ends if it asks for more.
     if (name === "ct" && load.field !== "ct state" && source === undefined) {
-      this.rule.require((trial) => trial.isTracked(), false);
+      this.rule.require((run) => run.isTracked(), false);
     }
-    if (source === undefined) this.#registers.write(destination, loadedContent([load]));
+    if (source === undefined) this.#registers.write(destination, loadedValue([load]));
     else this.#assign(load, source);
   }
 
@@ -304,21 +292,21 @@ class Compiler {
       this.#hideImpliedTest(["meta nfproto ipv4", "meta nfproto ipv6", "meta protocol ip", "meta protocol ip6"]);
     }
     if (payload.source === undefined) {
-      this.#registers.write(payload.destination, loadedContent(loads));
+      this.#registers.write(payload.destination, loadedValue(loads));
       return;
     }
-    // NAT without connection tracking.
-    if (loads.some((load) => load.isAddress() || load.field.endsWith("port"))) this.rule.decide("unknown", undefined);
-    this.#say(`${loadedContent(loads).spell("unknown")} set ${OMISSION}`, OMISSION);
+    // Writing an address or a port is stateless NAT, which we do not follow.
+    if (loads.some((load) => load.isAddress() || load.field.endsWith("port"))) this.rule.decide("unknown");
+    this.#addText(`${loadedValue(loads).spell("unknown")} set ${OMISSION}`);
   }
 
   #extension(extension: Expression): void {
     const isTarget = extension.name === "target";
-    const words = this.#home.isBridge ? OMISSION : extensionWords(extension, this.#family);
-    if (!this.#home.isBridge) addIptablesWords(this.rule, words);
+    const words = this.#scope.isBridge ? OMISSION : extensionWords(extension, this.#family);
+    if (!this.#scope.isBridge) addIptablesWords(this.rule, words);
     else if (!isTarget) this.rule.requireUnknown();
-    else this.rule.decide("unknown", undefined);
-    this.#say(`xt ${extension.name} "${extension.subject}"`, words);
+    else this.rule.decide("unknown");
+    this.#addText(`xt ${extension.name} "${extension.subject}"`, words);
   }
 
   /** Our packets have no IPv6 extension header. What TCP options they have, we do not know. */
@@ -326,25 +314,25 @@ class Compiler {
     const isIpv6Header = exthdr.key === NFT_EXTHDR_OP_IPV6;
     if (isIpv6Header && (exthdr.flags & NFT_EXTHDR_F_PRESENT) === 0) this.rule.neverMatch();
     const load = new Load(isIpv6Header ? "zero" : "unknown", `exthdr ${OMISSION}`, exthdr.length);
-    this.#registers.write(exthdr.destination, loadedContent([load]));
+    this.#registers.write(exthdr.destination, loadedValue([load]));
   }
 
   #transform(expression: Expression): void {
-    const load = this.#registers.read(expression.source).load();
+    const load = soleLoad(this.#registers.read(expression.source));
     let result = unknownLoad(`${load.text} ${OMISSION}`, expression.length);
     if (expression.name === "byteorder" && expression.length === load.length) result = load.reversed();
     if (expression.name === "bitwise" && expression.value.length > 0)
       result = load.withMask(expression.value, expression.secondValue);
-    this.#registers.write(expression.destination, loadedContent([result]));
+    this.#registers.write(expression.destination, loadedValue([result]));
   }
 
-  /** A statement that needs no registers, or one that we do not know. */
+  /** Compiles a statement that needs no registers, or one that we do not know. */
   #statement(expression: Expression): void {
     const name = expression.name;
-    if (name === "reject") this.rule.decide("drop", undefined);
-    else if (name === "masq") this.rule.perform((trial) => trial.masquerade());
+    if (name === "reject") this.rule.decide("drop");
+    else if (name === "masq") this.rule.perform((run) => run.masquerade());
     else if (name === "notrack") this.rule.stopTracking();
-    else if (DIVERTING.includes(name)) this.rule.decide("unknown", undefined);
+    else if (DIVERTING.includes(name)) this.rule.decide("unknown");
     else if (name === "limit") {
       // One packet is under every limit.
       if ((expression.flags & NFT_LIMIT_F_INV) !== 0) this.rule.neverMatch();
@@ -356,7 +344,7 @@ class Compiler {
     }
     const isWhole = ["reject", "notrack", "counter", "log"].includes(name);
     const nftWords = name === "masq" ? "masquerade" : isWhole ? name : `${name} ${OMISSION}`;
-    this.#say(nftWords, name === "counter" ? "" : name === "limit" ? `-m limit ${OMISSION}` : OMISSION);
+    this.#addText(nftWords, name === "counter" ? "" : name === "limit" ? `-m limit ${OMISSION}` : OMISSION);
   }
 
   add(expression: Expression): void {
@@ -374,30 +362,21 @@ class Compiler {
     else if (name === "nat") this.#nat(expression);
     else if (name === "exthdr") this.#extensionHeader(expression);
     else if (name === "range") {
-      const load = this.#registers.read(expression.source).load();
-      this.#require({
-        load,
-        first: expression.value,
-        last: expression.secondValue,
-        isNegated: expression.key === NFT_RANGE_NEQ,
-      });
+      const load = soleLoad(this.#registers.read(expression.source));
+      const { value: first, secondValue: last, key } = expression;
+      this.#require({ load, first, last, isNegated: key === NFT_RANGE_NEQ });
     } else this.#statement(expression);
   }
 }
 
-/** nft writes a range as two comparisons, "from here up" and "up to there". This makes them one again. */
+/** Joins each pair of comparisons, >= and then <=, into the range that nft wrote them for. */
 function withRangesJoined(expressions: readonly Expression[]): Expression[] {
   const joined: Expression[] = [];
   for (const expression of expressions) {
     const last = joined.at(-1);
     const isUpperEnd = expression.name === "cmp" && expression.key === NFT_CMP_LTE;
-    if (
-      isUpperEnd &&
-      last !== undefined &&
-      last.name === "cmp" &&
-      last.key === NFT_CMP_GTE &&
-      last.source === expression.source
-    ) {
+    const followsLowerEnd = last !== undefined && last.name === "cmp" && last.key === NFT_CMP_GTE;
+    if (isUpperEnd && followsLowerEnd && last.source === expression.source) {
       const range = new Expression("range");
       range.source = last.source;
       range.key = NFT_RANGE_EQ;
@@ -409,8 +388,8 @@ function withRangesJoined(expressions: readonly Expression[]): Expression[] {
   return joined;
 }
 
-export function compileNftRule(stored: Rule, home: RuleHome): FirewallRule {
-  const compiler = new Compiler(home);
+export function compileNftRule(stored: Rule, scope: NftRuleScope): FirewallRule {
+  const compiler = new Compiler(scope);
   for (const expression of withRangesJoined(stored.expressions())) {
     if (!compiler.isForOtherFamily) compiler.add(expression);
   }
@@ -420,7 +399,7 @@ export function compileNftRule(stored: Rule, home: RuleHome): FirewallRule {
   return compiler.rule;
 }
 
-/** Looks for a test of a whole address among the plain tests that begin the rule, at far less cost than compiling it. */
+/** Finds a test of a whole address among the rule's first plain tests, far more cheaply than compiling it. */
 export function soleAddressOf(stored: Rule, family: Family): SoleAddress | undefined {
   const size = addressSize(family);
   const sourceOffset = family === 4 ? 12 : 8;

@@ -8,7 +8,7 @@ import { NFPROTO_IPV4 } from "../../netlink/nftables/abi.ts";
 import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import { allOnes, hostNumber, isAllZero, masked, prefixLengthOf, reversedBytes } from "./bytes.ts";
 import { markText, negated, portRangeText, tcpFlagsWords } from "./extension-words.ts";
-import { etherTypeOf, type Field, Load } from "./load.ts";
+import { etherTypeOf, Load, type PacketField } from "./load.ts";
 import type { SetLookup } from "./members.ts";
 import {
   ADDRESS_TYPES,
@@ -21,11 +21,11 @@ import {
   TCP_FLAGS,
 } from "./names.ts";
 import { OMISSION } from "./rule-ref.ts";
-import type { Decision } from "./trial.ts";
+import type { RuleDecision } from "./rule-run.ts";
 
-const MEMBERS_SHOWN = 8;
+const MAX_MEMBERS_SHOWN = 8;
 
-/** A load that is compared with a range of values, most often of one. */
+/** A comparison tests a load against a range, most often of one value. */
 export interface Comparison {
   readonly load: Load;
   readonly first: Buffer;
@@ -33,10 +33,10 @@ export interface Comparison {
   readonly isNegated: boolean;
 }
 
-/** The prefix that a comparison of an address asks for, if it is one. */
+/** Returns the prefix that a comparison of an address asks for, if it is one. */
 export function prefixOf(comparison: Comparison, family: Family): Prefix | undefined {
   const { load, first, last } = comparison;
-  if (!load.isAddress() || !first.equals(last) || !isAllZero(load.flip)) return undefined;
+  if (!load.isAddress() || !first.equals(last) || !isAllZero(load.xor)) return undefined;
   const length = load.mask.length === 0 ? first.length * 8 : prefixLengthOf(load.mask);
   if (length === undefined) return undefined;
   const bytes = Buffer.alloc(addressSize(family));
@@ -85,11 +85,11 @@ function rangeText(load: Load, first: Buffer, last: Buffer): string {
 export function loadText(load: Load): string {
   if (load.mask.length === 0) return load.text;
   const ones = allOnes(load.mask.length);
-  if (masked(load.mask, ones, load.flip).equals(ones)) return `${load.text} | ${valueText(load, load.flip)}`;
-  return `${load.text} & ${valueText(load, load.mask)}${isAllZero(load.flip) ? "" : ` ^ ${valueText(load, load.flip)}`}`;
+  if (masked(load.mask, ones, load.xor).equals(ones)) return `${load.text} | ${valueText(load, load.xor)}`;
+  return `${load.text} & ${valueText(load, load.mask)}${isAllZero(load.xor) ? "" : ` ^ ${valueText(load, load.xor)}`}`;
 }
 
-export function constantText(field: Field, value: Buffer): string {
+export function constantText(field: PacketField, value: Buffer): string {
   return valueText(new Load(field, "", value.length), value);
 }
 
@@ -109,15 +109,15 @@ export function nftComparisonText(comparison: Comparison, family: Family): strin
   return `${loadText(load)} ${isNegated ? "!=" : "=="} ${rangeText(load, first, last)}`;
 }
 
-export function nftVerdictText(decision: Decision): string {
+export function nftVerdictText(decision: RuleDecision): string {
   return decision.chain === undefined ? decision.action : `${decision.action} ${decision.chain}`;
 }
 
-/** The members of a set that has no name, as they stand in its rule. `suffixOf` spells what a map gives for a key. */
+/** Spells an anonymous set as it stands in its rule. `suffixOf` spells what a map gives for a key. */
 export function membersText(lookup: SetLookup, suffixOf: (element: StoredElement) => string): string {
   const members = lookup.members();
-  const spans = members.spans().sort((a, b) => Buffer.compare(a.first, b.first));
-  const texts = spans.slice(0, MEMBERS_SHOWN).map(({ first, last }) => {
+  const ranges = members.keyRanges().sort((a, b) => Buffer.compare(a.first, b.first));
+  const texts = ranges.slice(0, MAX_MEMBERS_SHOWN).map(({ first, last }) => {
     const parts: string[] = [];
     const key: Buffer[] = [];
     let start = 0;
@@ -130,34 +130,29 @@ export function membersText(lookup: SetLookup, suffixOf: (element: StoredElement
     const element = members.find(key);
     return `${parts.join(" . ")}${element === undefined ? "" : suffixOf(element)}`;
   });
-  return `{ ${texts.join(", ")}${spans.length > MEMBERS_SHOWN ? `, ${OMISSION}` : ""} }`;
+  return `{ ${texts.join(", ")}${ranges.length > MAX_MEMBERS_SHOWN ? `, ${OMISSION}` : ""} }`;
 }
 
-/** iptables-nft writes some matches as nftables' own expressions, and more of them with each version. */
+/** Spells a comparison as iptables would. Each version of iptables-nft writes more matches as such expressions. */
 export function iptablesComparisonText(comparison: Comparison, family: Family): string {
   const { load, first, last, isNegated } = comparison;
   const field = load.field;
   const prefix = prefixOf(comparison, family);
   const module = `-m ${load.text.split(" ")[0] ?? ""}`;
   const mask = load.mask.length === 0 ? 0xffffffff : hostNumber(load.mask);
-  if (prefix !== undefined) return negated(isNegated, `${field === "saddr" ? "-s" : "-d"} ${prefix.text}`);
-  if (load.isAddress())
-    return negated(
-      isNegated,
-      `${field === "saddr" ? "-s" : "-d"} ${valueText(load, first)}/${valueText(load, load.mask)}`,
-    );
+  const signed = (words: string): string => negated(isNegated, words);
+  const side = field === "saddr" ? "-s" : "-d";
+  if (prefix !== undefined) return signed(`${side} ${prefix.text}`);
+  if (load.isAddress()) return signed(`${side} ${valueText(load, first)}/${valueText(load, load.mask)}`);
   if (field === "iifname" || field === "oifname") {
-    return negated(
-      isNegated,
-      `${field === "iifname" ? "-i" : "-o"} ${textBeforeNul(first)}${first.includes(0) ? "" : "+"}`,
-    );
+    return signed(`${field === "iifname" ? "-i" : "-o"} ${textBeforeNul(first)}${first.includes(0) ? "" : "+"}`);
   }
-  if (field === "l4proto") return negated(isNegated, `-p ${valueText(load, first)}`);
+  if (field === "l4proto") return signed(`-p ${valueText(load, first)}`);
   if (field.endsWith("port") && first.length === 2) {
-    return `${module} ${negated(isNegated, `--${field} ${portRangeText(first.readUInt16BE(0), last.readUInt16BE(0))}`)}`;
+    return `${module} ${signed(`--${field} ${portRangeText(first.readUInt16BE(0), last.readUInt16BE(0))}`)}`;
   }
-  if (field === "tcp flags") return `${module} ${negated(isNegated, tcpFlagsWords(mask, hostNumber(first)))}`;
-  if (field === "mark") return `-m mark ${negated(isNegated, `--mark ${markText(hostNumber(first), mask)}`)}`;
+  if (field === "tcp flags") return `${module} ${signed(tcpFlagsWords(mask, hostNumber(first)))}`;
+  if (field === "mark") return `-m mark ${signed(`--mark ${markText(hostNumber(first), mask)}`)}`;
   return OMISSION;
 }
 

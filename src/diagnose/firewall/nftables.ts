@@ -11,7 +11,7 @@ import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { Rule, type StoredChain } from "../../netlink/nftables/decode.ts";
 import { Table } from "../../netlink/nftables/table.ts";
 import { Members } from "./members.ts";
-import { compileNftRule, type RuleHome, soleAddressOf } from "./nft-rule.ts";
+import { compileNftRule, type NftRuleScope, soleAddressOf } from "./nft-rule.ts";
 import { HOOK_NAMES } from "./packet.ts";
 import type { TableFamily } from "./rule-ref.ts";
 import type { RuleContext } from "./rule.ts";
@@ -27,16 +27,16 @@ function familyNumber(family: TableFamily): number {
 
 function baseChainsIn(chains: readonly StoredChain[], table: string): BaseChain[] {
   const found: BaseChain[] = [];
-  for (const { table: home, name, hook, dropsByDefault } of chains) {
+  for (const { table: tableName, name, hook, dropsByDefault } of chains) {
     // An inet table can also hook into one link's ingress, which we do not follow.
     const hookName = hook === undefined ? undefined : HOOK_NAMES.at(hook.number);
-    if (home !== table || hook === undefined || hookName === undefined) continue;
+    if (tableName !== table || hook === undefined || hookName === undefined) continue;
     found.push({ name, hook: hookName, priority: hook.priority, isNat: hook.type === "nat", dropsByDefault });
   }
   return found;
 }
 
-/** Nothing marks a table as iptables-nft's but its name and those of its base chains. */
+/** Recognises iptables-nft's tables by their names and those of their base chains, which is their only mark. */
 function isIptablesTable(family: TableFamily, name: string, baseChains: readonly BaseChain[]): boolean {
   const hasBuiltInChains = baseChains.every((chain) => chain.name === chain.hook.toUpperCase());
   return family.startsWith("ip") && IPTABLES_TABLES.includes(name) && hasBuiltInChains;
@@ -51,7 +51,7 @@ function tableSource(
 ): TableSource {
   const table = new Table(familyNumber(family), name);
   const sets = new Map<string, Members>();
-  const home: RuleHome = {
+  const scope: NftRuleScope = {
     context,
     isIptables: isIptablesTable(family, name, baseChains),
     isBridge: family === "bridge",
@@ -60,8 +60,8 @@ function tableSource(
       const known = sets.get(set.name);
       if (known !== undefined) return known;
       const elements = nft.elements(table, set.name);
-      const hasEdges = (set.flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT)) === NFT_SET_INTERVAL;
-      const members = new Members(elements, hasEdges && elements.every((element) => element.keyEnd.length === 0));
+      const isInterval = (set.flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT)) === NFT_SET_INTERVAL;
+      const members = new Members(elements, isInterval && elements.every((element) => element.keyEnd.length === 0));
       sets.set(set.name, members);
       return members;
     },
@@ -72,14 +72,13 @@ function tableSource(
     const ruleAt = (position: number): Rule => rules.at(position) ?? new Rule(Buffer.alloc(0));
     return {
       length: rules.length,
-      compile: (position) => compileNftRule(ruleAt(position), home),
+      compile: (position) => compileNftRule(ruleAt(position), scope),
       soleAddress: (position) => soleAddressOf(ruleAt(position), context.family),
     };
   };
-  return { backend: home.isIptables ? "iptables-nft" : "nftables", family, name, baseChains, readChain };
+  return { backend: scope.isIptables ? "iptables-nft" : "nftables", family, name, baseChains, readChain };
 }
 
-/** The tables of one nftables family that see packets. */
 export function readNftables(nft: Nftables, family: TableFamily, context: RuleContext): TableSource[] {
   const active = nft.tables(familyNumber(family)).filter((table) => !table.isDormant);
   const chains: StoredChain[] = active.length === 0 ? [] : nft.chains(familyNumber(family));

@@ -6,26 +6,25 @@ export type Protocol = "tcp" | "udp" | "sctp" | "icmp" | "ipip";
 
 export type HookName = "prerouting" | "input" | "forward" | "output" | "postrouting";
 
-/** In the order of the kernel's numbers, which are the same for IP and for bridges. */
+/** The hooks are in the order of the kernel's numbers, which IP and bridges share. */
 export const HOOK_NAMES: readonly HookName[] = ["prerouting", "input", "forward", "output", "postrouting"];
 
 export type ConnectionState = "new" | "established" | "untracked" | "invalid";
 
 export interface Hop {
-  /** As the IP layer sees them. For a bridged frame, both are the bridge. */
+  /** The IP layer sees these two interfaces. For a bridged frame, both are the bridge. */
   readonly incoming: string | undefined;
   readonly outgoing: string | undefined;
   readonly incomingPort: string | undefined;
   readonly outgoingPort: string | undefined;
-  /** The source that masquerading would give the packet. */
+  /** Masquerading would give the packet this source. */
   readonly masqueradeAs: Address | undefined;
 }
 
-/** What rules can ask about the host. */
 export interface HostFacts {
   readonly isLocal: (address: Address) => boolean;
   readonly linkIndex: (name: string) => number | undefined;
-  /** The link by which the host would send to an address. */
+  /** Returns the link by which the host would send to an address. */
   readonly routeLink: (address: Address) => string | undefined;
 }
 
@@ -45,7 +44,7 @@ function reversed(tuple: Tuple): Tuple {
   return { source: destination, destination: source, sourcePort: destinationPort, destinationPort: sourcePort };
 }
 
-/** A packet with what connection tracking knows of it. The tracer changes only copies, so a packet can be traced again. */
+/** A packet includes its conntrack state. The tracer changes only copies, so a packet can be traced again. */
 export class Packet {
   readonly protocol: Protocol;
   source: Address;
@@ -57,15 +56,15 @@ export class Packet {
   state: ConnectionState = "new";
   mark = 0;
   connectionMark = 0;
-  /** False once a rule that we could not judge may have changed either mark. */
+  /** The marks become unknown once a rule that we could not judge may have changed either. */
   areMarksKnown = true;
-  /** The connection's first packet, before any NAT. */
+  /** The original tuple is that of the connection's first packet, before any NAT. */
   original: Tuple;
-  /** A reply as it arrives, before any NAT is undone. */
-  #arrived: Tuple | undefined = undefined;
-  /** A connection meets the NAT chains once for each of its ends, even if it passes a hook twice. */
-  isSourceSettled = false;
-  isDestinationSettled = false;
+  /** A reply keeps here the tuple that it arrived with, before any NAT was undone. */
+  #arrived: Tuple | undefined;
+  /** NAT runs once for each end of a connection, even if the packet passes a hook twice. */
+  isSourceNatDone = false;
+  isDestinationNatDone = false;
 
   constructor(protocol: Protocol, tuple: Tuple) {
     this.protocol = protocol;
@@ -76,12 +75,23 @@ export class Packet {
     this.original = tuple;
   }
 
+  /** Sets the source or the destination. An undefined port stays as it is. */
+  setEnd(isSource: boolean, address: Address, port: number | undefined): void {
+    if (isSource) {
+      this.source = address;
+      this.sourcePort = port ?? this.sourcePort;
+    } else {
+      this.destination = address;
+      this.destinationPort = port ?? this.destinationPort;
+    }
+  }
+
   tuple(): Tuple {
     const { source, destination, sourcePort, destinationPort } = this;
     return { source, destination, sourcePort, destinationPort };
   }
 
-  /** What connection tracking expects a reply to look like, after the NAT so far. */
+  /** Returns the tuple that conntrack expects of a reply, after the NAT so far. */
   replyTuple(): Tuple {
     return this.#arrived ?? reversed(this.tuple());
   }
@@ -111,8 +121,8 @@ export class Packet {
     copy.isReply = this.isReply;
     copy.state = this.state;
     copy.mark = this.mark;
-    copy.isSourceSettled = this.isSourceSettled;
-    copy.isDestinationSettled = this.isDestinationSettled;
+    copy.isSourceNatDone = this.isSourceNatDone;
+    copy.isDestinationNatDone = this.isDestinationNatDone;
     return copy;
   }
 
@@ -128,7 +138,7 @@ export class Packet {
   }
 }
 
-/** The packet that opens a connection: a SYN, an echo request. `destinationPort` counts only where there are ports. */
+/** Returns the packet that opens a connection, such as a SYN. ICMP and IPIP ignore `destinationPort`. */
 export function firstPacket(
   protocol: Protocol,
   source: Address,
@@ -146,19 +156,18 @@ export function firstPacket(
   return packet;
 }
 
-/** The answer to a packet as it left its last hook. Tracing the answer undoes the connection's NAT. */
+/** Returns the reply to a packet as it left its last hook. Tracing the reply undoes the connection's NAT. */
 export function replyTo(delivered: Packet): Packet {
   return delivered.reply();
 }
 
-/** The multicast group in which a question for this address is asked. */
-function solicitedGroupOf(address: Address): Address {
+function solicitedNodeGroup(address: Address): Address {
   return new Address(Buffer.concat([Buffer.from("ff0200000000000000000001ff", "hex"), address.bytes.subarray(13)]));
 }
 
-/** IPv6 asks for a neighbour's MAC with packets that pass the IP hooks, as ARP's do not. */
+/** Returns a neighbour solicitation or advertisement. Unlike ARP, these pass the IP hooks. */
 export function neighbourDiscovery(source: Address, neighbour: Address, isAnswer: boolean): Packet {
-  const packet = firstPacket("icmp", source, isAnswer ? neighbour : solicitedGroupOf(neighbour), 0);
+  const packet = firstPacket("icmp", source, isAnswer ? neighbour : solicitedNodeGroup(neighbour), 0);
   packet.icmpType = isAnswer ? NEIGHBOUR_ADVERTISEMENT : NEIGHBOUR_SOLICITATION;
   packet.state = "untracked";
   return packet;

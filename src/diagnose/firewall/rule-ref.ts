@@ -2,27 +2,27 @@
 import type { Family } from "../../ip/address.ts";
 import type { HookName } from "./packet.ts";
 
-export type Backend = "iptables-legacy" | "iptables-nft" | "nftables";
+export type FirewallBackend = "iptables-legacy" | "iptables-nft" | "nftables";
 
 export type TableFamily = "ip" | "ip6" | "inet" | "bridge";
 
-/** Stands in a rule's text for a part that we cannot spell. */
+/** This marks a part of a rule's text that we cannot spell. */
 export const OMISSION = "...";
 
 export interface RuleRef {
-  readonly backend: Backend;
+  readonly backend: FirewallBackend;
   readonly family: TableFamily;
   readonly table: string;
   readonly chain: string;
-  /** The chain on the hook, from which the packet got to `chain`. */
+  /** The packet reached `chain` from this base chain. */
   readonly baseChain: string;
   readonly hook: HookName;
-  /** nftables' number for the rule. */
+  /** Only rules in nftables have a handle. */
   readonly handle: number | undefined;
-  /** From 1, or 0 for a policy. */
+  /** Rules count from 1, and a policy has 0. */
   readonly position: number;
   readonly isPolicy: boolean;
-  /** In the syntax of the program that made the table. */
+  /** The text is in the syntax of the program that made the table. */
   readonly text: string;
 }
 

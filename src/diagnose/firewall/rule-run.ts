@@ -1,4 +1,4 @@
-// One packet tried against one rule: what the rule can see, and what it has decided so far.
+// One run of a rule on a packet: what the rule can see, and what it has decided so far.
 import type { Address } from "../../ip/address.ts";
 import { IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_IPIP } from "../../ip/protocol.ts";
 import { multicastPrefix } from "../../rules/masquerade/nftables.ts";
@@ -6,16 +6,16 @@ import { PROTOCOLS, TCP_FLAGS } from "./names.ts";
 import { type ConnectionState, type Hop, type HostFacts, isNeighbourDiscovery, type Packet } from "./packet.ts";
 
 /** "translate" accepts, after NAT. "unknown" hands the packet to something that we cannot follow, such as a queue. */
-export type Action = "accept" | "drop" | "return" | "jump" | "goto" | "translate" | "unknown";
+export type RuleAction = "accept" | "drop" | "return" | "jump" | "goto" | "translate" | "unknown";
 
-export interface Decision {
-  readonly action: Action;
-  /** Of a jump or a goto. */
+export interface RuleDecision {
+  readonly action: RuleAction;
+  /** Only jump and goto have a chain. */
   readonly chain: string | undefined;
 }
 
-/** What is the same for every rule under one base chain. */
-export interface Scene {
+/** A HookState is what all rules under one base chain see alike. */
+export interface HookState {
   readonly hop: Hop;
   readonly host: HostFacts;
   /** In the bridge family, a rule's interfaces are the bridge's ports. */
@@ -24,21 +24,21 @@ export interface Scene {
   readonly isBeforeConntrack: boolean;
 }
 
-export class Trial {
-  readonly scene: Scene;
+export class RuleRun {
+  readonly hookState: HookState;
   packet: Packet;
-  /** Whether the rule has a condition that we could not judge, and took as met. */
+  /** A run is doubtful once it has taken a condition that we cannot judge as met. */
   isDoubtful = false;
-  /** Several, if a verdict map was asked for a key that we do not know. None, if the next rule's turn comes. */
-  readonly decisions: Decision[] = [];
+  /** There is no decision if the next rule is due, and several if a verdict map's key is unknown. */
+  readonly decisions: RuleDecision[] = [];
 
-  constructor(scene: Scene, packet: Packet) {
-    this.scene = scene;
+  constructor(hookState: HookState, packet: Packet) {
+    this.hookState = hookState;
     this.packet = packet;
   }
 
-  /** Returns whether the rule goes on after a condition with this answer. Undefined stands for "cannot tell". */
-  passes(answer: boolean | undefined): boolean {
+  /** Takes a condition's answer, undefined if unknown, and returns whether the rule goes on. */
+  applyAnswer(answer: boolean | undefined): boolean {
     if (answer === undefined) this.isDoubtful = true;
     return answer ?? true;
   }
@@ -50,36 +50,25 @@ export class Trial {
     return copy;
   }
 
-  decide(action: Action): void {
+  decide(action: RuleAction): void {
     this.decisions.push({ action, chain: undefined });
   }
 
   /** Gives the packet a new source or destination. An address that we do not know ends the trace as unknown. */
   translate(isSource: boolean, address: Address | undefined, port: number | undefined): void {
-    if (address === undefined) {
-      this.decide("unknown");
-      return;
-    }
-    const packet = this.changePacket();
-    if (isSource) {
-      packet.source = address;
-      packet.sourcePort = port ?? packet.sourcePort;
-    } else {
-      packet.destination = address;
-      packet.destinationPort = port ?? packet.destinationPort;
-    }
-    this.decide("translate");
+    if (address !== undefined) this.changePacket().setEnd(isSource, address, port);
+    this.decide(address === undefined ? "unknown" : "translate");
   }
 
   masquerade(): void {
-    this.translate(true, this.scene.hop.masqueradeAs ?? this.packet.source, undefined);
+    this.translate(true, this.hookState.hop.masqueradeAs ?? this.packet.source, undefined);
   }
 
   state(): ConnectionState {
     const state = this.packet.state;
-    // An untracked packet is so from the rule that says `notrack`; neighbour discovery, only once conntrack has seen it.
+    // `notrack` takes effect at once, but neighbour discovery is untracked only once conntrack has seen it.
     if (state === "untracked" && !isNeighbourDiscovery(this.packet)) return state;
-    return this.scene.isBeforeConntrack ? "invalid" : state;
+    return this.hookState.isBeforeConntrack ? "invalid" : state;
   }
 
   isTracked(): boolean {
@@ -105,22 +94,22 @@ export class Trial {
     return TCP_FLAGS.bitsOf(this.packet.isReply ? "syn,ack" : "syn") ?? 0;
   }
 
-  /** The empty name is what the kernel compares with when there is no such interface. */
+  /** Returns "" if there is no such interface, which is what the kernel compares with. */
   interfaceName(isIncoming: boolean): string {
-    const { hop, isOnBridge } = this.scene;
+    const { hop, isOnBridge } = this.hookState;
     if (isOnBridge) return (isIncoming ? hop.incomingPort : hop.outgoingPort) ?? "";
     return (isIncoming ? hop.incoming : hop.outgoing) ?? "";
   }
 
   addressType(address: Address): string {
     if (multicastPrefix(address.family).contains(address)) return "multicast";
-    return this.scene.host.isLocal(address) ? "local" : "unicast";
+    return this.hookState.host.isLocal(address) ? "local" : "unicast";
   }
 
-  /** Whether the host has a route back to the source: by the link that the packet came in on, if `isStrict`. */
+  /** Tells whether the host has a route back to the source: by the link that the packet came in on, if `isStrict`. */
   hasReversePath(isStrict: boolean): boolean {
-    const incoming = this.scene.hop.incoming;
-    const back = this.scene.host.routeLink(this.packet.source);
+    const incoming = this.hookState.hop.incoming;
+    const back = this.hookState.host.routeLink(this.packet.source);
     return incoming === "lo" || (back !== undefined && (!isStrict || back === incoming));
   }
 }

@@ -4,22 +4,21 @@ import type { Prefix } from "../../ip/prefix.ts";
 import type { AddressClasses } from "./address-classes.ts";
 import { isWithin } from "./bytes.ts";
 import type { Ipsets } from "./ipsets.ts";
-import { type Field, Load } from "./load.ts";
-import type { Action, Decision, Trial } from "./trial.ts";
+import { Load, type PacketField } from "./load.ts";
+import type { RuleAction, RuleDecision, RuleRun } from "./rule-run.ts";
 
-/** A condition or a statement. Returns whether the rule goes on. */
-export type Step = (trial: Trial) => boolean;
+/** A step is a condition or a statement, and returns whether the rule goes on. */
+export type RuleStep = (run: RuleRun) => boolean;
 
-/** Undefined stands for "cannot tell". */
-export type Condition = (trial: Trial) => boolean | undefined;
+/** A condition returns undefined if we cannot tell. */
+export type Condition = (run: RuleRun) => boolean | undefined;
 
-export interface AddressMatch {
+interface AddressMatch {
   readonly isSource: boolean;
   readonly prefix: Prefix;
   readonly isNegated: boolean;
 }
 
-/** What the rules of one firewall share while they are read. */
 export interface RuleContext {
   readonly family: Family;
   readonly classes: AddressClasses;
@@ -28,34 +27,34 @@ export interface RuleContext {
 
 export class FirewallRule {
   readonly context: RuleContext;
-  readonly #steps: Step[] = [];
-  /** Without the chain that iptables would put in front. */
+  readonly #steps: RuleStep[] = [];
+  /** The text lacks iptables' "-A <chain>". */
   text = "";
-  handle: number | undefined = undefined;
-  /** False for a rule that only counts or logs, whose conditions therefore do not matter. */
+  handle: number | undefined;
+  /** A rule that only counts or logs has no effect, so its conditions do not matter. */
   hasEffect = false;
-  // What follows describes the rule for those who ask about all packets instead of one.
+  // The next three fields summarise the rule for nat-exemptions.ts, which traces no packet.
   readonly addresses: AddressMatch[] = [];
-  outgoing: string | undefined = undefined;
-  decision: Decision | undefined = undefined;
+  outgoing: string | undefined;
+  decision: RuleDecision | undefined;
 
   constructor(context: RuleContext) {
     this.context = context;
   }
 
   require(condition: Condition, isNegated: boolean): void {
-    this.#steps.push((trial) => {
-      const answer = condition(trial);
-      return trial.passes(answer === undefined ? undefined : answer !== isNegated);
+    this.#steps.push((run) => {
+      const answer = condition(run);
+      return run.applyAnswer(answer === undefined ? undefined : answer !== isNegated);
     });
   }
 
   requireUnknown(): void {
-    this.#steps.push((trial) => trial.passes(undefined));
+    this.#steps.push((run) => run.applyAnswer(undefined));
   }
 
   neverMatch(): void {
-    this.#steps.push((_trial) => false);
+    this.#steps.push((_run) => false);
   }
 
   requireRange(load: Load, first: Buffer, last: Buffer, isNegated: boolean): void {
@@ -64,14 +63,14 @@ export class FirewallRule {
       if (isWhole) this.context.classes.noteRange(first, last);
       else this.context.classes.noteIrregularTest();
     }
-    this.require((trial) => {
-      const value = load.read(trial);
+    this.require((run) => {
+      const value = load.read(run);
       return value === undefined ? undefined : isWithin(value, first, last);
     }, isNegated);
   }
 
   /** `field` is one of the packet's addresses, or of its connection's. */
-  requirePrefix(field: Field, prefix: Prefix, isNegated: boolean): void {
+  requirePrefix(field: PacketField, prefix: Prefix, isNegated: boolean): void {
     if (field === "saddr" || field === "daddr") this.addresses.push({ isSource: field === "saddr", prefix, isNegated });
     const load = new Load(field, "", prefix.address.bytes.length);
     this.requireRange(load, prefix.first().bytes, prefix.last().bytes, isNegated);
@@ -79,35 +78,35 @@ export class FirewallRule {
 
   requireInterface(isIncoming: boolean, name: string, isWildcard: boolean, isNegated: boolean): void {
     if (!isIncoming && !isWildcard && !isNegated) this.outgoing = name;
-    this.require((trial) => {
-      const actual = trial.interfaceName(isIncoming);
+    this.require((run) => {
+      const actual = run.interfaceName(isIncoming);
       return isWildcard ? actual.startsWith(name) : actual === name;
     }, isNegated);
   }
 
-  /** A statement that changes the packet or decides on it. The rule ends with the first that decides. */
-  perform(statement: (trial: Trial) => void): void {
+  /** Adds a statement that changes the packet or decides on it. The rule ends with the first that decides. */
+  perform(statement: (run: RuleRun) => void): void {
     this.hasEffect = true;
-    this.#steps.push((trial) => {
-      statement(trial);
-      return trial.decisions.length === 0;
+    this.#steps.push((run) => {
+      statement(run);
+      return run.decisions.length === 0;
     });
   }
 
-  decide(action: Action, chain: string | undefined): void {
-    const decision: Decision = { action, chain };
+  decide(action: RuleAction, chain?: string): void {
+    const decision: RuleDecision = { action, chain };
     this.decision = decision;
-    this.perform((trial) => {
-      trial.decisions.push(decision);
+    this.perform((run) => {
+      run.decisions.push(decision);
     });
   }
 
   /** `value` gives undefined for a mark that we cannot work out. */
-  setMark(isOfConnection: boolean, value: (trial: Trial) => number | undefined): void {
-    this.perform((trial) => {
-      if (isOfConnection && !trial.isTracked()) return;
-      const mark = value(trial);
-      const packet = trial.changePacket();
+  setMark(isOfConnection: boolean, value: (run: RuleRun) => number | undefined): void {
+    this.perform((run) => {
+      if (isOfConnection && !run.isTracked()) return;
+      const mark = value(run);
+      const packet = run.changePacket();
       if (mark === undefined) packet.areMarksKnown = false;
       else if (isOfConnection) packet.connectionMark = mark >>> 0;
       else packet.mark = mark >>> 0;
@@ -115,14 +114,14 @@ export class FirewallRule {
   }
 
   stopTracking(): void {
-    this.perform((trial) => {
-      if (trial.scene.isBeforeConntrack) trial.changePacket().state = "untracked";
+    this.perform((run) => {
+      if (run.hookState.isBeforeConntrack) run.changePacket().state = "untracked";
     });
   }
 
-  tryOn(trial: Trial): void {
+  apply(run: RuleRun): void {
     for (const step of this.#steps) {
-      if (!step(trial)) return;
+      if (!step(run)) return;
     }
   }
 }

@@ -2,7 +2,7 @@
 import { NF_IP_PRI_NAT_DST, NF_IP_PRI_NAT_SRC } from "../../netlink/nftables/abi.ts";
 import type { AddressClasses } from "./address-classes.ts";
 import type { HookName, Packet } from "./packet.ts";
-import type { Backend, RuleRef, TableFamily } from "./rule-ref.ts";
+import type { FirewallBackend, RuleRef, TableFamily } from "./rule-ref.ts";
 import type { FirewallRule } from "./rule.ts";
 
 export interface BaseChain {
@@ -13,7 +13,7 @@ export interface BaseChain {
   readonly dropsByDefault: boolean;
 }
 
-/** NAT changes the source at these hooks, and the destination at prerouting and output. */
+/** Tells whether NAT at this hook changes the source. At prerouting and output it changes the destination. */
 export function translatesSource(hook: HookName): boolean {
   return hook === "input" || hook === "postrouting";
 }
@@ -22,20 +22,19 @@ export function natPriority(hook: HookName): number {
   return translatesSource(hook) ? NF_IP_PRI_NAT_SRC : NF_IP_PRI_NAT_DST;
 }
 
-/** The one address that a rule's packets must come from or go to. */
+/** A sole address is the only one that a rule's packets must come from or go to. */
 export interface SoleAddress {
   readonly isSource: boolean;
   readonly bytes: Buffer;
 }
 
-/** The rules of one chain as a backend holds them, by their position from 0. */
 export interface ChainSource {
   readonly length: number;
   readonly compile: (position: number) => FirewallRule;
   readonly soleAddress: (position: number) => SoleAddress | undefined;
 }
 
-/** kube-proxy has a rule for each Service in one chain, and network policy has several for each pod. */
+/** Chains this long are indexed by address. kube-proxy has a rule per Service, and network policy several per pod. */
 const INDEXED_FROM_LENGTH = 32;
 
 function indexKey(isSource: boolean, address: Buffer): string {
@@ -69,14 +68,12 @@ export class Chain {
   }
 
   rule(position: number): FirewallRule {
-    const known = this.#compiled.get(position);
-    if (known !== undefined) return known;
-    const rule = this.#source.compile(position);
+    const rule = this.#compiled.get(position) ?? this.#source.compile(position);
     this.#compiled.set(position, rule);
     return rule;
   }
 
-  /** In order, the positions of the rules that are not for other addresses than this packet's. */
+  /** Returns the positions of the rules that can match this packet's addresses, in order. */
   positionsFor(packet: Packet): number[] {
     if (this.#byAddress.size === 0) return this.#forAnyAddress;
     const from = this.#byAddress.get(indexKey(true, packet.source.bytes)) ?? [];
@@ -86,15 +83,14 @@ export class Chain {
 }
 
 export interface TableSource {
-  readonly backend: Backend;
+  readonly backend: FirewallBackend;
   readonly family: TableFamily;
   readonly name: string;
   readonly baseChains: readonly BaseChain[];
-  /** Undefined if there is no such chain. */
   readonly readChain: (name: string) => ChainSource | undefined;
 }
 
-/** A table as it bears on packets of one IP family. */
+/** A FirewallTable is a table as the packets of one IP family see it. */
 export class FirewallTable {
   readonly source: TableSource;
   readonly #classes: AddressClasses;
@@ -115,40 +111,20 @@ export class FirewallTable {
     return chain;
   }
 
+  #ref(base: BaseChain, chain: string, handle: number | undefined, position: number, text: string): RuleRef {
+    const { backend, family, name: table } = this.source;
+    const isPolicy = position === 0;
+    return { backend, family, table, chain, baseChain: base.name, hook: base.hook, handle, position, isPolicy, text };
+  }
+
   ruleRef(base: BaseChain, chain: Chain, position: number): RuleRef {
-    const { backend, family, name } = this.source;
     const rule = chain.rule(position);
-    const text = backend === "nftables" ? rule.text : `-A ${chain.name} ${rule.text}`;
-    const handle = rule.handle;
-    return {
-      backend,
-      family,
-      table: name,
-      chain: chain.name,
-      baseChain: base.name,
-      hook: base.hook,
-      handle,
-      position: position + 1,
-      isPolicy: false,
-      text,
-    };
+    const text = this.source.backend === "nftables" ? rule.text : `-A ${chain.name} ${rule.text}`;
+    return this.#ref(base, chain.name, rule.handle, position + 1, text);
   }
 
   dropPolicyRef(base: BaseChain): RuleRef {
-    const chain = base.name;
-    const { backend, family, name } = this.source;
-    const text = backend === "nftables" ? "policy drop" : `-P ${chain} DROP`;
-    return {
-      backend,
-      family,
-      table: name,
-      chain,
-      baseChain: chain,
-      hook: base.hook,
-      handle: undefined,
-      position: 0,
-      isPolicy: true,
-      text,
-    };
+    const text = this.source.backend === "nftables" ? "policy drop" : `-P ${base.name} DROP`;
+    return this.#ref(base, base.name, undefined, 0, text);
   }
 }

@@ -2,17 +2,17 @@
 import type { Packet } from "./packet.ts";
 import type { RuleRef } from "./rule-ref.ts";
 import type { BaseChain, Chain, FirewallTable } from "./table.ts";
-import { type Scene, Trial } from "./trial.ts";
+import { type HookState, RuleRun } from "./rule-run.ts";
 
-/** One of the things that may have become of the packet. */
+/** A branch is one possible outcome for the packet. */
 export interface Branch {
   readonly packet: Packet;
-  /** The last rule that this branch took to match without knowing. One branch has none: it took them all not to. */
+  /** The doubt is the last rule that this branch assumed to match. The branch that assumed no match has none. */
   readonly doubt: RuleRef | undefined;
   readonly translatedBy: RuleRef | undefined;
 }
 
-/** A branch that goes no further: the packet is dropped, or passes out of our sight. */
+/** A dead end is a branch whose packet is dropped, or cannot be followed. */
 export interface DeadEnd {
   readonly isDrop: boolean;
   readonly rule: RuleRef;
@@ -25,7 +25,7 @@ const MAX_BRANCHES = 32;
 /** Chains that each jump to the next several times take exponentially long, for the kernel too. */
 const MAX_RULES_TRIED = 100000;
 
-export function goSameWay(one: Packet, other: Packet): boolean {
+export function haveSameDestinationAndState(one: Packet, other: Packet): boolean {
   return (
     one.destination.equals(other.destination) &&
     one.destinationPort === other.destinationPort &&
@@ -41,14 +41,14 @@ export function haveSameMarks(one: Packet, other: Packet): boolean {
 
 function areAlike(one: Branch, other: Branch): boolean {
   return (
-    goSameWay(one.packet, other.packet) &&
+    haveSameDestinationAndState(one.packet, other.packet) &&
     haveSameMarks(one.packet, other.packet) &&
     one.packet.source.equals(other.packet.source) &&
     (one.translatedBy === undefined) === (other.translatedBy === undefined)
   );
 }
 
-/** Branches that meet again become one, so a doubt that made no difference is forgotten. */
+/** Adds a branch, or merges it with an equal one, so that a doubt that made no difference is forgotten. */
 export function merge(branches: Branch[], added: Branch): void {
   const position = branches.findIndex((branch) => areAlike(branch, added));
   if (position < 0) branches.push(added);
@@ -58,16 +58,16 @@ export function merge(branches: Branch[], added: Branch): void {
 export class Walk {
   readonly #table: FirewallTable;
   readonly #base: BaseChain;
-  readonly #scene: Scene;
+  readonly #hookState: HookState;
   readonly #accepted: Branch[];
   readonly #deadEnds: DeadEnd[];
   #rulesTried = 0;
 
   /** The walk adds its results to `accepted` and `deadEnds`. */
-  constructor(table: FirewallTable, base: BaseChain, scene: Scene, accepted: Branch[], deadEnds: DeadEnd[]) {
+  constructor(table: FirewallTable, base: BaseChain, hookState: HookState, accepted: Branch[], deadEnds: DeadEnd[]) {
     this.#table = table;
     this.#base = base;
-    this.#scene = scene;
+    this.#hookState = hookState;
     this.#accepted = accepted;
     this.#deadEnds = deadEnds;
   }
@@ -93,13 +93,13 @@ export class Walk {
       if (!rule.hasEffect) continue;
       const next: Branch[] = [];
       for (const branch of branches) {
-        const trial = new Trial(this.#scene, branch.packet);
-        rule.tryOn(trial);
+        const run = new RuleRun(this.#hookState, branch.packet);
+        rule.apply(run);
         this.#rulesTried++;
-        const isUntouched = trial.decisions.length === 0 && trial.packet === branch.packet;
-        if (isUntouched || trial.isDoubtful) merge(next, branch);
+        const isUntouched = run.decisions.length === 0 && run.packet === branch.packet;
+        if (isUntouched || run.isDoubtful) merge(next, branch);
         if (isUntouched) continue;
-        this.#follow(trial, this.#table.ruleRef(this.#base, chain, position), branch, depth, next, returned);
+        this.#follow(run, this.#table.ruleRef(this.#base, chain, position), branch, depth, next, returned);
       }
       branches = next;
       if (branches.length === 0) return;
@@ -108,16 +108,16 @@ export class Walk {
   }
 
   /** Carries out what a rule decided. `next` takes the branches that go on to the following rule. */
-  #follow(trial: Trial, rule: RuleRef, before: Branch, depth: number, next: Branch[], returned: Branch[]): void {
-    const packet = trial.packet;
-    const doubt = trial.isDoubtful ? rule : before.doubt;
+  #follow(run: RuleRun, rule: RuleRef, before: Branch, depth: number, next: Branch[], returned: Branch[]): void {
+    const packet = run.packet;
+    const doubt = run.isDoubtful ? rule : before.doubt;
     const branch: Branch = { packet, doubt, translatedBy: before.translatedBy };
     if (next.length > MAX_BRANCHES || depth > MAX_JUMPS || this.#rulesTried > MAX_RULES_TRIED) {
       this.#deadEnds.push({ isDrop: false, rule, doubt });
       return;
     }
-    if (trial.decisions.length === 0) merge(next, branch);
-    for (const { action, chain } of trial.decisions) {
+    if (run.decisions.length === 0) merge(next, branch);
+    for (const { action, chain } of run.decisions) {
       const target = chain === undefined ? undefined : this.#table.chain(chain);
       if (target !== undefined) this.#enter(target, branch, depth + 1, action === "goto" ? returned : next);
       else if (action === "accept") merge(this.#accepted, branch);
