@@ -16,7 +16,7 @@ export const NLA_HDRLEN = 4;
 
 const NLA_TYPE_MASK = 0x3fff;
 
-/** Above every attribute type that we read. */
+/** Every attribute type that we read is below this number. */
 const TYPE_LIMIT = 48;
 
 export function align(length: number): number {
@@ -42,7 +42,7 @@ export class Request {
     this.raw(header);
   }
 
-  /** Returns the offset of `size` zero bytes. It may replace the buffer. */
+  /** Appends `size` zero bytes and padding, and returns their offset. It may replace the buffer. */
   #reserve(size: number): number {
     const offset = this.#length;
     this.#length += align(size);
@@ -54,7 +54,7 @@ export class Request {
     return offset;
   }
 
-  /** Writes two bytes that have been reserved, the low one first. A rule has some 40 attributes, and this is the quick way. */
+  /** Writes a little-endian u16 by index, which is quicker than `writeUInt16LE`. A rule has some 40 attributes. */
   #put16(offset: number, value: number): void {
     const buffer = this.#buffer;
     if (value > 0xffff) throw new RangeError(`${value} does not fit into a netlink attribute's 16 bits`);
@@ -64,7 +64,7 @@ export class Request {
     /* eslint-enable scriptc/no-byte-index */
   }
 
-  /** Returns the offset of the payload. */
+  /** Appends an attribute, and returns the offset of its payload. */
   #attribute(type: number, size: number): number {
     const offset = this.#reserve(NLA_HDRLEN + size);
     this.#put16(offset, NLA_HDRLEN + size);
@@ -72,7 +72,6 @@ export class Request {
     return offset + NLA_HDRLEN;
   }
 
-  /** The length in bytes so far. */
   size(): number {
     return this.#length;
   }
@@ -106,7 +105,7 @@ export class Request {
     this.#buffer.writeUInt32LE(value >>> 0, offset);
   }
 
-  /** nftables takes its numbers in network order. */
+  /** Appends a number in network order, as nftables takes it. */
   u32be(type: number, value: number): void {
     const offset = this.#attribute(type, 4);
     if (value >= 0 && value <= 0xff) this.#put16(offset + 2, value << 8);
@@ -126,7 +125,7 @@ export class Request {
   }
 }
 
-/** Returns `data`, which must be long enough for a struct of this size. */
+/** Returns `data`, or throws if it is too short for a struct of this size. */
 export function withHeader(data: Buffer, size: number): Buffer {
   if (data.length < size) throw malformed(`${data.length} bytes where a header needs ${size}`);
   return data;
@@ -138,7 +137,7 @@ export class Payload {
   /** Where the attributes begin. */
   readonly #start: number;
   #walked: number;
-  /** For each type, one more than the offset where it was first seen, or 0. */
+  /** Maps each type to one more than the offset where it was first seen, or to 0. */
   readonly #offsets = new Uint32Array(TYPE_LIMIT);
 
   constructor(data: Buffer, start: number) {
@@ -147,7 +146,7 @@ export class Payload {
     this.#walked = start;
   }
 
-  /** The length of the attribute at `offset`, or 0 past the last. */
+  /** Returns the length of the attribute at `offset`, or 0 past the last. */
   #lengthAt(offset: number): number {
     if (offset + NLA_HDRLEN > this.#data.length) return 0;
     const length = this.#data.readUInt16LE(offset);
@@ -159,7 +158,7 @@ export class Payload {
     return this.#data.readUInt16LE(offset + 2) & NLA_TYPE_MASK;
   }
 
-  /** The offset of the first attribute of this type, or -1. It walks no further than it must, and never twice. */
+  /** Returns the offset of the first attribute of this type, or -1. It resumes where the last search stopped. */
   #seek(type: number): number {
     if (type < 0 || type >= TYPE_LIMIT) throw new RangeError(`attribute type ${type} is beyond TYPE_LIMIT`);
     const data = this.#data;
@@ -182,7 +181,7 @@ export class Payload {
     return this.#data.subarray(offset + NLA_HDRLEN, offset + this.#lengthAt(offset));
   }
 
-  /** The offset of a payload of at least `size` bytes, or -1 if there is no such attribute. */
+  /** Returns the offset of an attribute's payload, or -1 if it is absent. Throws if it has fewer than `size` bytes. */
   #sized(type: number, size: number): number {
     const offset = this.#seek(type);
     if (offset < 0) return -1;
@@ -194,7 +193,7 @@ export class Payload {
     return this.#seek(type) >= 0;
   }
 
-  /** Empty if absent. */
+  /** Returns an attribute's payload, which is empty if the attribute is absent. */
   bytes(type: number): Buffer {
     const offset = this.#seek(type);
     return offset < 0 ? Buffer.alloc(0) : this.#payloadAt(offset);
@@ -209,7 +208,7 @@ export class Payload {
     return new Payload(this.bytes(type), 0);
   }
 
-  /** Every attribute of this type, as nested attributes. */
+  /** Returns the nested attributes of every attribute of this type. */
   list(type: number): Payload[] {
     const items: Payload[] = [];
     let offset = this.#start;
@@ -235,7 +234,7 @@ export class Payload {
     return offset < 0 ? fallback : this.#data.readUInt32LE(offset);
   }
 
-  /** nftables sends its numbers in network order. */
+  /** Reads a number in network order, as nftables sends it. */
   u32be(type: number, fallback: number): number {
     const offset = this.#sized(type, 4);
     return offset < 0 ? fallback : this.#data.readUInt32BE(offset);

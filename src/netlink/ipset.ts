@@ -44,11 +44,11 @@ export interface Ipset {
 }
 
 export interface IpsetEntry {
-  /** None, one or two. */
+  /** The entry's addresses or networks: none, one or two. */
   readonly prefixes: Prefix[];
   readonly protocol: number;
   readonly port: number;
-  /** "nomatch" */
+  /** Whether the entry has the flag "nomatch". */
   readonly isException: boolean;
 }
 
@@ -58,7 +58,9 @@ function ipsetRequest(command: number, flags: number, version: number): Request 
   return request;
 }
 
-/** Undefined if the kernel refuses: the set has gone, or the kernel is too old for the question. */
+/**
+ * Returns the reply, or undefined if the kernel refuses: the set has gone, or the kernel is too old for the request.
+ */
 function ask(request: Request): Payload | undefined {
   using socket = openNetlink(NETLINK_NETFILTER);
   try {
@@ -70,7 +72,7 @@ function ask(request: Request): Payload | undefined {
   }
 }
 
-/** A rule holds only its set's index. Linux tells the name from 5.0 on. */
+/** Returns the name for the index by which a rule refers to a set. This needs Linux 5.0. */
 export function ipsetName(index: number): string | undefined {
   const request = ipsetRequest(IPSET_CMD_GET_BYINDEX, 0, IPSET_PROTOCOL);
   request.bytes(IPSET_ATTR_INDEX | NLA_F_NET_BYTEORDER, Buffer.from([index >> 8, index & 0xff]));
@@ -96,7 +98,7 @@ export function ipsetEntries(name: string): IpsetEntry[] {
   const request = ipsetRequest(IPSET_CMD_LIST, NLM_F_DUMP, IPSET_PROTOCOL_MIN);
   request.string(IPSET_ATTR_SETNAME, name);
   const entries: IpsetEntry[] = [];
-  // A set of addresses can be told to keep only their networks. Its first message says so.
+  // A set with the option "netmask" stores networks of that length. Only its first message has the option.
   let length = 128;
   for (const body of socket.dump(`read ipset ${name}`, request).bodies) {
     const message = new Payload(body, NFGENMSG_SIZE);

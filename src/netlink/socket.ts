@@ -15,7 +15,7 @@ export const NLM_F_ACK_TLVS = 0x200;
 export const NLMSGERR_ATTR_MSG = 1;
 
 const REPLY_TIMEOUT_MS = 10000;
-/** Their acknowledgements must fit in the socket's buffer. */
+/** The acknowledgements of this many requests fit in the socket's buffer. */
 const CHANGES_PER_DATAGRAM = 32;
 const DUMP_ATTEMPTS = 10;
 
@@ -36,7 +36,7 @@ export interface Dump {
   readonly isConsistent: boolean;
 }
 
-/** Of an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
+/** Returns the errno in an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
 function errnoIn(message: Message): number {
   return Math.min(-withHeader(message.body, 4).readInt32LE(0), UNKNOWN_ERRNO);
 }
@@ -54,6 +54,7 @@ export function checkStatus(operation: string, message: Message): void {
   throw new KernelError(operation, errno, explanation);
 }
 
+/** A netlink socket that matches replies to requests. Each `operation` is the text that an error begins with. */
 export class Netlink {
   readonly #transport: Transport;
   #sequence = 0;
@@ -93,8 +94,8 @@ export class Netlink {
   }
 
   /**
-   * Hands replies to `isLast` until it says so, or until the kernel refuses with `expected`. Replies to earlier
-   * requests, which failed midway, are dropped.
+   * Passes replies to `isLast` until it returns true, or until the kernel refuses with `expected`. Late replies to
+   * earlier requests are dropped.
    */
   #receive(operation: string, first: number, expected: number, isLast: (message: Message) => boolean): void {
     const deadline = performance.now() + REPLY_TIMEOUT_MS;
@@ -110,18 +111,20 @@ export class Netlink {
     }
   }
 
-  /** Waits for the acknowledgement of the request at position `acknowledged`, and throws the first refusal. */
+  /**
+   * Sends a batch, and waits until the request at position `acknowledged` is acknowledged. Throws the first refusal.
+   */
   execute(operation: string, requests: readonly Request[], acknowledged: number): void {
     const first = this.send(requests);
     this.#receive(operation, first, 0, (message) => message.sequence === first + acknowledged);
   }
 
-  /** The request must ask for an acknowledgement. */
+  /** Sends a request, which must have NLM_F_ACK, and waits for the acknowledgement. */
   change(operation: string, request: Request): void {
     this.changeWithEcho(operation, request);
   }
 
-  /** Also returns what the kernel echoed, if the request has NLM_F_ECHO. A refusal can still follow an echo. */
+  /** Works like `change`, and returns the echo of a request with NLM_F_ECHO. A refusal can still follow an echo. */
   changeWithEcho(operation: string, request: Request): Buffer | undefined {
     const echoes: Buffer[] = [];
     this.#receive(operation, this.#sendOne(request), 0, (message) => {
@@ -131,7 +134,7 @@ export class Netlink {
     return echoes.pop();
   }
 
-  /** Like `change`, but returns false instead of throwing `errno`. */
+  /** Works like `change`, but returns false instead of throwing `errno`. */
   changeUnless(errno: number, operation: string, request: Request): boolean {
     try {
       this.change(operation, request);
@@ -153,14 +156,14 @@ export class Netlink {
     }
   }
 
-  /** The one reply to a request, or undefined if the kernel answers with `absent`. */
+  /** Returns the one reply to a request, or undefined if the kernel answers with the errno `absent`. */
   get(operation: string, request: Request, absent: number): Buffer | undefined {
     const bodies: Buffer[] = [];
     this.#receive(operation, this.#sendOne(request), absent, (message) => bodies.push(message.body) > 0);
     return bodies.pop();
   }
 
-  /** A dump that may be too large to keep: `visit` gets each entry as it comes. Returns whether it was consistent. */
+  /** Passes each entry of a dump to `visit`, and keeps none. Returns whether the dump was consistent. */
   scan(operation: string, request: Request, visit: (body: Buffer) => void): boolean {
     let flags = 0;
     this.#receive(operation, this.#sendOne(request), 0, (message) => {
@@ -186,7 +189,7 @@ export class Netlink {
     return dump;
   }
 
-  /** The next events on a subscribed socket: none if some were lost, and undefined at the deadline. */
+  /** Returns the next events on a subscribed socket: none if some were lost, and undefined at the deadline. */
   nextEvents(deadline: number): Message[] | undefined {
     try {
       const datagram = performance.now() < deadline ? this.#transport.receive(deadline) : undefined;
@@ -197,7 +200,7 @@ export class Netlink {
     }
   }
 
-  /** On a subscribed socket: looks at `condition` now and after each event, for at most `timeoutMs`. */
+  /** Tests `condition` now and after each event on a subscribed socket, until it holds or the time is up. */
   waitUntil(timeoutMs: number, condition: () => boolean): boolean {
     const deadline = performance.now() + timeoutMs;
     while (!condition()) {
@@ -213,7 +216,7 @@ export function openNetlink(protocol: number): Netlink {
   return new Netlink(transport);
 }
 
-/** A socket of its own for rtnetlink events, so that they cannot crowd out replies. */
+/** Opens a separate socket for rtnetlink events, so that they cannot crowd out replies. */
 export function watchRouting(groups: number): Netlink {
   const transport = new KernelTransport(NETLINK_ROUTE);
   try {

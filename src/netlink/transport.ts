@@ -1,3 +1,4 @@
+// The system calls of a netlink socket.
 import { libc } from "#libc";
 import { checked, EAGAIN, EBADMSG, EINTR, lastErrno, SystemError } from "../sys/errno.ts";
 import { closeDescriptor } from "../sys/file.ts";

@@ -4,7 +4,7 @@ import { ipTable, type Table } from "../netlink/nftables/table.ts";
 
 export const TABLE_NAME = "flannelette";
 
-/** There is one for each family, because an inet table cannot do NAT before Linux 5.2. */
+/** Returns our table for a family. Each has its own, because an inet table cannot do NAT before Linux 5.2. */
 export function ownTable(family: Family): Table {
   return ipTable(family, TABLE_NAME);
 }

@@ -1,6 +1,7 @@
+// Selecting the attachments whose rules are to be removed.
 import type { Attachment } from "../cni/attachment.ts";
 
-/** Whose rules to remove. Make one with `onlyOwners` or `allOwnersExcept`. */
+/** Selects owners on one network. Make one with `onlyOwners` or `allOwnersExcept`. */
 export class OwnerFilter {
   readonly network: string;
   readonly owners: readonly Attachment[];
@@ -13,7 +14,7 @@ export class OwnerFilter {
     this.isAllBut = isAllBut;
   }
 
-  /** A test for rules that carry a hash of their network and one of their owner. */
+  /** Returns a test for rules that carry a hash of their network and a hash of their owner. */
   matcher(networkHash: string, hashOf: (owner: Attachment) => string): (network: string, owner: string) => boolean {
     const listed = new Set<string>(this.owners.map((owner) => hashOf(owner)));
     return (network, owner) => network === networkHash && listed.has(owner) !== this.isAllBut;
@@ -24,7 +25,7 @@ export function onlyOwners(network: string, owners: readonly Attachment[]): Owne
   return new OwnerFilter(network, owners, false);
 }
 
-/** For GC: everyone on the network whom the runtime did not list. */
+/** Selects every owner on the network that is not listed, as GC needs. */
 export function allOwnersExcept(network: string, owners: readonly Attachment[]): OwnerFilter {
   return new OwnerFilter(network, owners, true);
 }

@@ -16,7 +16,7 @@ const PRIORITY = -300;
 const CHAIN_PREFIX = "cni-br-iface-";
 
 export interface SpoofCheck {
-  /** "<container id>-<interface>". It does not name the network. */
+  /** The owner as "<container id>-<interface>". It does not name the network. */
   readonly reference: string;
   readonly veth: string;
   readonly handle: Buffer;
@@ -26,12 +26,12 @@ function natTable(): Table {
   return new Table(NFPROTO_BRIDGE, "nat");
 }
 
-/** Upstream's, unless the interface has a name that nft could not read back from a saved ruleset. */
+/** Returns upstream's reference, but escapes what nft could not read back from a saved ruleset. */
 function referenceOf(owner: Attachment): string {
   return `${owner.containerId}-${escapeName(owner.ifName).split("%").join("/")}`;
 }
 
-/** Either part may hold hyphens, so a reference can be read in several ways. */
+/** Lists every owner that the reference could mean, since both the container id and the interface may hold hyphens. */
 export function possibleOwners(check: SpoofCheck, network: string): Attachment[] {
   const parts = check.reference.split("-");
   const owners: Attachment[] = [];
@@ -89,7 +89,7 @@ function planSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: str
   ];
 }
 
-/** Replaces whatever an earlier attachment of the same owner left. */
+/** Adds the check, and replaces any that an earlier attachment of the same owner left. */
 export function enableSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: string): void {
   const operation = `set up macspoofchk for ${veth}`;
   // The plan relies on what it has just read, and a flush of the ruleset can take that away.
@@ -97,7 +97,7 @@ export function enableSpoofCheck(nft: Nftables, owner: Attachment, veth: string,
   nft.commitPlanned(operation, () => planSpoofCheck(nft, owner, veth, mac));
 }
 
-/** A check whose veth `isLive` stays: it is that of the same container and interface name on another network. */
+/** Removes the owners' checks. A check whose veth `isLive` stays: it serves the same names on another network. */
 export function removeSpoofChecks(
   nft: Nftables,
   owners: readonly Attachment[],

@@ -3,14 +3,14 @@ import { IFNAME_MAX } from "../cni/attachment.ts";
 import { CHAIN_LENGTH } from "../config/firewall-options.ts";
 import { sha512Hex } from "../sys/sha512.ts";
 
-/** Of each hash in the comment of an nftables masquerade rule. */
+/** The length of each hash in the comment of upstream's nftables masquerade rule. */
 export const COMMENT_HASH_LENGTH = 16;
 
-/** One call needs several names of the same container, and the hash is slow. */
+/** The last hash is cached, since one call needs several names for a container, and hashing is slow. */
 let lastHashed = "";
 let lastHash = "";
 
-/** Upstream hashes the network's name directly followed by the container id, and cuts the whole name to `length`. */
+/** Builds a name as upstream does: the prefix and the hash of network and container id, cut to `length`. */
 function hashedName(prefix: string, length: number, network: string, containerId: string): string {
   const text = `${network}${containerId}`;
   if (text !== lastHashed) lastHash = sha512Hex(text);
@@ -18,7 +18,7 @@ function hashedName(prefix: string, length: number, network: string, containerId
   return `${prefix}${lastHash}`.slice(0, length);
 }
 
-/** bridge's iptables chain for a container. */
+/** Returns the name of bridge's iptables chain for a container. */
 export function masqueradeChainOf(network: string, containerId: string): string {
   return hashedName("CNI-", CHAIN_LENGTH, network, containerId);
 }
@@ -30,14 +30,14 @@ export function isMasqueradeChain(name: string): boolean {
 
 export const IFB_PREFIX = "bwp";
 
-/** bandwidth's ifb device for a container. */
+/** Returns the name of bandwidth's ifb device for a container. */
 export function ifbNameOf(network: string, containerId: string): string {
   return hashedName(IFB_PREFIX, IFNAME_MAX, network, containerId);
 }
 
 export const DNAT_CHAIN_PREFIX = "CNI-DN-";
 
-/** portmap's iptables chain for a container. */
+/** Returns the name of portmap's iptables chain for a container. */
 export function dnatChainOf(network: string, containerId: string): string {
   return hashedName(DNAT_CHAIN_PREFIX, CHAIN_LENGTH, network, containerId);
 }

@@ -1,10 +1,11 @@
+// Hashes for tags, names and indexes.
 import { createHash } from "node:crypto";
 
 export function sha256(text: string): Buffer {
   return createHash("sha256").update(text).digest();
 }
 
-/** FNV-1a with a final avalanche: quick, and fixed for good, since files and interface names depend on it. */
+/** Computes FNV-1a with a final avalanche. The result must never change: files and interface names depend on it. */
 export function hash32(bytes: Buffer, seed: number): number {
   let hash = 0x811c9dc5 ^ seed;
   for (const byte of bytes) hash = Math.imul(hash ^ byte, 0x01000193);

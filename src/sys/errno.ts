@@ -1,3 +1,4 @@
+// Error numbers, and the error class for failed system calls.
 import { libc } from "#libc";
 
 // asm-generic/errno.h
@@ -36,10 +37,10 @@ export const EALREADY = 114;
 export const EINPROGRESS = 115;
 export const EDQUOT = 122;
 
-/** Stands for an error that has no number which we can find out. It is the highest that the kernel may return. */
+/** Stands for an error whose number we cannot find out. No errno of the kernel is higher. */
 export const UNKNOWN_ERRNO = 4095;
 
-/** The last one that libc has a text for. */
+/** The highest errno that libc has a text for. */
 const EHWPOISON = 133;
 
 interface Errno {
@@ -49,8 +50,8 @@ interface Errno {
 }
 
 /**
- * The names are those of `node:fs`. The texts are glibc's and Go's, which operators search for and musl words otherwise.
- * Built on demand, to keep it out of start-up.
+ * Lists errnos with the names that `node:fs` uses. The texts are glibc's and Go's, which operators search for; musl's
+ * differ. The list is built on demand, to keep start-up quick.
  */
 function knownErrnos(): Errno[] {
   const row = (number: number, name: string, text: string): Errno => ({ number, name, text });
@@ -106,7 +107,7 @@ function knownErrnos(): Errno[] {
   ];
 }
 
-// Allocated ahead, because allocating may overwrite errno.
+// These buffers are allocated ahead, because allocating may overwrite errno.
 const errnoFormat = Buffer.from("%m\0");
 const errnoOutput = Buffer.alloc(64);
 
@@ -137,13 +138,13 @@ export class SystemError extends Error {
   }
 }
 
-/** scriptc can test for a subclass of Error only once the value is typed as one. */
+/** Types a caught value as an Error. Only then can scriptc test it for a subclass. */
 export function asError(error: unknown): Error {
   if (error instanceof Error) return error;
   return new Error("unknown failure");
 }
 
-/** The errno of a `SystemError`, and 0 for anything else. */
+/** Returns the errno of a `SystemError`, and 0 for anything else. */
 export function errnoOf(error: unknown): number {
   const failure = asError(error);
   return failure instanceof SystemError ? failure.errno : 0;
@@ -153,13 +154,12 @@ export function messageOf(error: unknown): string {
   return asError(error).message;
 }
 
-/** For an errno without a name: scriptc says "E116", Node "Unknown system error -116", and glibc "Unknown error 524". */
+/** Reads an unnamed errno from scriptc's "E116", Node's "Unknown system error -116" or glibc's "Unknown error 524". */
 function numberAfter(prefix: string, text: string): number | undefined {
   const number = text.startsWith(prefix) ? Number(text.slice(prefix.length)) : 0;
   return number > 0 ? number : undefined;
 }
 
-/** An error of `node:fs`, as a `SystemError`. */
 export function fromNodeError(operation: string, error: unknown): SystemError {
   const code = error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : "";
   const errno =
@@ -170,13 +170,13 @@ export function fromNodeError(operation: string, error: unknown): SystemError {
 }
 
 /**
- * The errno of the libc call just made. FFI cannot read the variable, but printf's `%m` spells it out, and libc tells
- * which number has that text.
+ * Returns the errno of the libc call just made. FFI cannot read the variable, so this prints its text with `%m` and
+ * looks for the number that has that text.
  */
 export function lastErrno(): number {
   libc.snprintf(errnoOutput, errnoFormat);
   const text = textInOutput();
-  // The two that a healthy call meets.
+  // A healthy call meets only these two errors.
   if (text === "Resource temporarily unavailable") return EAGAIN;
   if (text === "No such file or directory") return ENOENT;
   // musl has one text for all the numbers that it does not know.

@@ -1,3 +1,4 @@
+// Open files, and the errors of file operations.
 import { closeSync, fstatSync, readSync, type Stats } from "node:fs";
 import { libc } from "#libc";
 import {
@@ -39,7 +40,7 @@ export function statusOf(stats: Stats): FileStatus {
   };
 }
 
-/** Tells a file from a later one of the same name and content, and from itself after a change. */
+/** Returns a text that differs once the file has been changed or replaced, even by the same content. */
 export function identityOf(status: FileStatus | undefined): string {
   return status === undefined ? "" : `${status.inode}@${Math.floor(status.changedMs)}`;
 }
@@ -75,7 +76,7 @@ function flagsFor(access: Access): number {
   }
 }
 
-/** O_NONBLOCK keeps a FIFO in a file's place from hanging the plugin. */
+/** Calls open(2). O_NONBLOCK keeps a FIFO in a file's place from hanging the plugin. */
 function openDescriptor(path: string, access: Access, mode: number): number {
   return libc.open(pathToOpen(path), flagsFor(access) | O_NONBLOCK | O_CLOEXEC, mode);
 }
@@ -94,15 +95,15 @@ export function meansAbsence(errno: number): boolean {
   return errno === ENOENT || errno === ENOTDIR || errno === ENAMETOOLONG;
 }
 
-/** Both builds begin the message with the code. */
+/** Whether an error of `node:fs` says that no file has the path. Both builds begin the message with the code. */
 function saysAbsent(error: Error): boolean {
   const message = error.message;
   return message.startsWith("ENOENT:") || message.startsWith("ENOTDIR:") || message.startsWith("ENAMETOOLONG:");
 }
 
 /**
- * Like `fileCall`, but a path that does not exist gives `absent`. It narrows the catch binding itself: scriptc keeps each
- * error that is passed as `unknown` in a list for good, so doing that once for each lease would take quadratic time.
+ * Works like `fileCall`, but returns `absent` if the path does not exist. It tests the catch binding itself: scriptc
+ * keeps every error that is passed as `unknown` in a list, which would take quadratic time over many leases.
  */
 export function fileCallOr<T>(absent: T, operation: string, path: string, call: () => T): T {
   try {
@@ -124,7 +125,7 @@ export function closeDescriptor(fd: number): void {
 const FIRST_READ_SIZE = 512;
 const LARGE_SIZE = 1024 * 1024;
 
-/** The size that a full buffer grows to: quickly while it is small, and then sparingly. */
+/** Returns the size that a full buffer grows to: fourfold while it is small, and then by a quarter. */
 export function roomFor(length: number): number {
   return length < LARGE_SIZE ? length * 4 : length + (length >> 2);
 }
@@ -136,8 +137,8 @@ export function resized(buffer: Buffer, size: number): Buffer {
 }
 
 /**
- * Collects what `read` yields until it returns 0. Throws EFBIG as soon as there are more than `limit` bytes. Once there
- * is much, it asks `expectedSize`, so as not to grow its buffer again and again.
+ * Collects what `read` yields until it returns 0, and throws EFBIG beyond `limit` bytes. A large input gets a buffer of
+ * `expectedSize`, to avoid growing it repeatedly.
  */
 export function readToEnd(
   path: string,
@@ -194,7 +195,7 @@ export class File {
     );
   }
 
-  /** A file opened to append ignores the position. */
+  /** Writes all of the bytes. A file that was opened to append ignores the position. */
   writeAt(bytes: Buffer, position: number): void {
     const operation = `write ${this.path}`;
     let written = 0;
@@ -231,7 +232,6 @@ export class File {
   }
 }
 
-/** `mode` applies to a file that this call creates. */
 export function openFile(path: string, access: Access, mode: number = 0o600): File {
   const fd = openDescriptor(path, access, mode);
   if (fd >= 0) return new File(fd, path);

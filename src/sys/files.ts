@@ -109,7 +109,7 @@ export function rename(from: string, to: string): void {
   });
 }
 
-/** `path` must be absolute. A name that is taken is left as it is. */
+/** Creates a link at `path`, which must be absolute, unless the name is taken. */
 export function ensureSymbolicLink(target: string, path: string): void {
   if (libc.symlinkat(Buffer.from(`${target}\0`), Buffer.from(`${path}\0`)) === 0) return;
   const errno = lastErrno();
@@ -120,12 +120,12 @@ export function realPath(path: string): string {
   return fileCall("resolve", path, () => resolvedPath(path));
 }
 
-/** Follows symbolic links. */
+/** Returns a file's status, following symbolic links. */
 export function statusIfPresent(path: string): FileStatus | undefined {
   return fileCallOr<FileStatus | undefined>(undefined, "stat", path, () => statusOf(statSync(pathToOpen(path))));
 }
 
-/** The names in a directory, in an order that differs between builds. A directory that does not exist is empty. */
+/** Lists a directory, in an order that differs between builds. A directory that does not exist is empty. */
 export function listUnsorted(path: string): string[] {
   // scriptc takes a failed read for the end of the directory, and only errno tells. Node throws.
   const watchesErrno = libc.presetErrno();

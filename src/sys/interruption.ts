@@ -1,4 +1,4 @@
-// Ctrl-C and its kin, for a command that has to tidy up before it ends.
+// Deferring Ctrl-C and similar signals, for a command that must clean up before it exits.
 import { libc } from "#libc";
 import { checked } from "./errno.ts";
 
@@ -12,8 +12,8 @@ const SET_SIZE = 128;
 const REQUESTS_TO_END: readonly number[] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
 /**
- * From now on these signals wait for `throwIfInterrupted`. Programs that we start inherit that, so the Ctrl-C that a
- * terminal sends to all of us does not cut a plugin short either.
+ * Blocks the signals, so that they take effect only in `throwIfInterrupted`. Child processes inherit the mask, so a
+ * terminal's Ctrl-C does not cut a plugin short either.
  */
 export function deferInterruptions(): void {
   for (const signal of REQUESTS_TO_END) checked(libc.sighold(signal), "block a signal");

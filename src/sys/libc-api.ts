@@ -1,11 +1,13 @@
+// The libc calls that `node:fs` does not offer. `#libc` is libc.native.ts or libc.node.ts, depending on the build.
+
 /**
- * The libc calls that `node:fs` does not offer. Each returns what C returns, and leaves errno for `lastErrno()`.
+ * Each call returns what C returns, and leaves errno for `lastErrno()`.
  *
  * A `Uint8Array` becomes two C arguments, its address and its length. Where C wants something else in the second
  * place, the comment says what the length stands for.
  */
 export interface Libc {
-  /** `openSync` cannot make a descriptor close-on-exec under scriptc. */
+  /** Replaces `openSync`, which cannot make a descriptor close-on-exec under scriptc. */
   readonly open: (path: string, flags: number, mode: number) => number;
   readonly socket: (domain: number, type: number, protocol: number) => number;
   readonly bind: (fd: number, address: Uint8Array) => number;

@@ -51,7 +51,7 @@ function disarm(signal: number): void {
   disarmed.add(signal);
 }
 
-/** flock has no timeout, so an alarm ends the wait. It repeats, since a stalled process may take the first too early. */
+/** Waits for the lock until an alarm interrupts flock. The alarm repeats, as a stalled process may get it too early. */
 function awaitFlock(fd: number): number {
   disarm(SIGALRM);
   cUalarm(ALARM_MICROSECONDS, ALARM_MICROSECONDS);
@@ -60,16 +60,16 @@ function awaitFlock(fd: number): number {
   return result;
 }
 
-/** A path that is cut off here is still too long for the kernel, which takes 4096 bytes. */
+/** The buffer for a path. A path that is cut off here is still too long for the kernel, which takes 4096 bytes. */
 const pathRoom = scratch.subarray(0, 8192);
 
-/** C takes the flags where FFI puts the length of the path, so the path goes into a view of just that length. */
+/** Calls open(2). FFI puts the path's length where C takes the flags, so the path goes in a view of that length. */
 function open(path: string, flags: number, mode: number): number {
   scratch.writeUInt8(0, pathRoom.write(path, 0));
   return cOpen(scratch.subarray(0, flags), mode);
 }
 
-/** A limit on file size must be an error that ADD can undo, not a signal that kills it. */
+/** Calls pwrite(2) with SIGXFSZ caught, so that a limit on file size is an error that ADD can undo. */
 function pwrite(fd: number, data: Uint8Array, position: number): number {
   disarm(SIGXFSZ);
   return cPwrite(fd, data, position);

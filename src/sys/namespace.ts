@@ -1,3 +1,4 @@
+// Network namespaces, and what identifies this host and boot.
 import { libc } from "#libc";
 import { checked, EINVAL, errnoOf, SystemError } from "./errno.ts";
 import { type File, type FileStatus, openFile } from "./file.ts";
@@ -13,7 +14,7 @@ const OWN_NAMESPACE = "/proc/self/ns/net";
 
 let ownNamespace: File | undefined;
 
-/** The namespace that this process started in. It stays open, since each walk through /proc is slow. */
+/** Returns the namespace that this process started in. It stays open, since each walk through /proc is slow. */
 function home(): File {
   const file = ownNamespace ?? openFile(OWN_NAMESPACE, "read");
   ownNamespace = file;
@@ -40,7 +41,7 @@ export class Namespace {
     this.file.close();
   }
 
-  /** Sockets and sysctls that `work` opens belong to this namespace. */
+  /** Runs `work` inside this namespace. The sockets and sysctls that it opens belong to the namespace. */
   enter<T>(work: () => T): T {
     const homeFd = home().fd;
     checked(libc.setns(this.file.fd, CLONE_NEWNET), "enter the pod's network namespace");
@@ -52,7 +53,7 @@ export class Namespace {
   }
 }
 
-/** For emulators such as qemu-user, which do not pass NS_GET_NSTYPE on. setns takes only a network namespace. */
+/** Tests for a network namespace by entering and leaving it. Emulators such as qemu-user lack NS_GET_NSTYPE. */
 function canEnter(file: File): boolean {
   const homeFd = home().fd;
   if (libc.setns(file.fd, CLONE_NEWNET) < 0) return false;
@@ -79,7 +80,7 @@ export function openNamespaceIfPresent(path: string): Namespace | undefined {
   }
 }
 
-/** A new namespace with no name and no process in it. It ends when it is closed, or when this process does. */
+/** Creates a namespace with no name and no process. It ends when it is closed, or when this process does. */
 export function createNamespace(): Namespace {
   const homeFd = home().fd;
   checked(libc.unshare(CLONE_NEWNET), "make a network namespace");
@@ -90,7 +91,7 @@ export function createNamespace(): Namespace {
   }
 }
 
-/** Tells apart the namespaces that exist at one time. The number of a namespace that has ended is used again. */
+/** Returns a number that no other existing namespace has. The kernel reuses it once the namespace has ended. */
 export function ownNamespaceInode(): number {
   return homeStatus().inode;
 }

@@ -1,5 +1,5 @@
-// The one door for text from outside. scriptc's strings must be valid UTF-8, or operations on them overrun the heap,
-// and its runtime does not check what it is handed. Everything here turns invalid bytes into U+FFFD.
+// All text from outside the process enters here, with invalid bytes replaced by U+FFFD. scriptc does not check its
+// strings, and operations on invalid UTF-8 overrun the heap.
 import { readdirSync, realpathSync } from "node:fs";
 import { spawn } from "#spawn";
 import type { Outcome } from "./spawn-api.ts";
@@ -19,7 +19,7 @@ export function isDamaged(text: string): boolean {
   return text.includes("\ufffd") || text.includes("\0");
 }
 
-/** An unset variable reads as empty. */
+/** Returns a variable's value, or "" if it is not set. */
 export function environment(name: string): string {
   // With `??` on the same line, scriptc copies the whole environment for each look-up.
   const value = process.env[name];
@@ -31,7 +31,7 @@ export function exportVariable(name: string, value: string): void {
   process.env[name] = value;
 }
 
-/** The path that this program was run under, then its arguments. */
+/** Returns the path that this program was run under, then its arguments. */
 export function commandLine(): string[] {
   return process.argv.slice(1).map((argument) => repaired(argument));
 }

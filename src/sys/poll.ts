@@ -1,9 +1,10 @@
+// Waiting for a descriptor, or for a time.
 import { libc } from "#libc";
 import { EINTR, lastErrno, SystemError } from "./errno.ts";
 
 const POLLIN = 1;
 
-/** Waits until a read would not block. The deadline is on the clock of `performance.now()`. */
+/** Waits until a read would not block. Returns false at the deadline, which is a time of `performance.now()`. */
 export function awaitReadable(fd: number, deadline: number): boolean {
   const pollfd = Buffer.alloc(8);
   pollfd.writeInt32LE(fd, 0);

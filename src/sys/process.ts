@@ -63,14 +63,15 @@ export function writeStderr(text: string): void {
   writeStream(STDERR, text);
 }
 
-/** The first regular file of that name in the directories, or undefined. */
+/** Returns the path of the first regular file of that name in the directories. */
 export function findProgram(name: string, directories: readonly string[]): string | undefined {
   for (const directory of directories) {
     const path = `${directory}/${name}`;
     try {
       if (directory !== "" && statusIfPresent(path)?.isRegular === true) return path;
     } catch (error) {
-      // A directory that we may not search holds nothing that we may run. A failing disk proves nothing, as execvp also has it.
+      // A directory that we may not search is skipped. An I/O error does not prove absence, so it is thrown, as in
+      // execvp.
       if (errnoOf(error) === EIO) throw error;
     }
   }
@@ -79,7 +80,7 @@ export function findProgram(name: string, directories: readonly string[]): strin
 
 /** Runs a program with `input` on its stdin. That replaces our own stdin, so it must have been read. */
 export function runWithInput(path: string, input: Buffer, timeoutMs: number, args: string[] = []): Outcome {
-  // An empty name, whose length, 1, is MFD_CLOEXEC.
+  // The name is empty. Its length, 1, is passed as the flag MFD_CLOEXEC.
   using memory = new File(checked(libc.memfdCreate(Buffer.alloc(1)), "memfd_create"), "a plugin's input");
   memory.writeAt(input, 0);
   checked(libc.dup2(memory.fd, STDIN), "dup2");
@@ -96,7 +97,7 @@ export function orphansAreReaped(): boolean {
 }
 
 /**
- * Runs `work` in a child that nobody waits for, and returns false if there can be none. The child shares every open
+ * Runs `work` in a child that nobody waits for. Returns false if this process cannot fork. The child shares every
  * descriptor but the standard streams, so the caller must hold no lock.
  */
 export function runDetached(work: () => void): boolean {

@@ -5,7 +5,7 @@ import { checked } from "./errno.ts";
 
 let isInOtherRoot = false;
 
-/** The path to give the kernel. /proc and /sys describe this process's own namespaces, so they never change roots. */
+/** Returns the path to give the kernel. /proc and /sys describe our own namespaces, so they stay in the old root. */
 export function pathToOpen(path: string): string {
   // The working directory stays at the original root, where a relative path starts.
   return isInOtherRoot && ["/proc/", "/sys/"].some((top) => `${path}/`.startsWith(top)) ? path.slice(1) : path;
@@ -15,7 +15,7 @@ function changeRoot(directory: string): void {
   checked(libc.chroot(Buffer.from(`${directory}\0`)), `chroot ${directory}`);
 }
 
-/** `directory` must be absolute. The working directory is lost, so make other paths absolute first. */
+/** Makes an absolute directory the root. The working directory is lost, so make other paths absolute first. */
 export function enterRoot(directory: string): void {
   process.chdir("/");
   changeRoot(directory);

@@ -6,7 +6,7 @@ const INITIAL_STATE =
   "6a09e667f3bcc908bb67ae8584caa73b3c6ef372fe94f82ba54ff53a5f1d36f1" +
   "510e527fade682d19b05688c2b3e6c1f1f83d9abfb41bd6b5be0cd19137e2179";
 
-/** Likewise of the cube roots of the first 80. */
+/** The first 64 bits of the fractional parts of the cube roots of the first 80 primes. */
 const ROUND_CONSTANTS =
   "428a2f98d728ae227137449123ef65cdb5c0fbcfec4d3b2fe9b5dba58189dbbc3956c25bf348b538" +
   "59f111f1b605d019923f82a4af194f9bab1c5ed5da6d8118d807aa98a303024212835b0145706fbe" +
@@ -40,7 +40,7 @@ function halvesOf(bytes: Buffer): Uint32Array {
   return halves;
 }
 
-/** One half of a word that is rotated right by fewer than 32 bits. For 32 more, swap `half` and `other`. */
+/** Returns one half of a word rotated right by fewer than 32 bits. For 32 more, swap `half` and `other`. */
 function rotate(half: number, other: number, bits: number): number {
   return (half >>> bits) | (other << (32 - bits));
 }
@@ -53,7 +53,7 @@ function bigSigma1(half: number, other: number): number {
   return (rotate(half, other, 14) ^ rotate(half, other, 18) ^ rotate(other, half, 9)) >>> 0;
 }
 
-/** The last term is a shift, not a rotation: `above` is what moves in, which is 0 for the high half. */
+/** Computes one half of σ0. Its last term is a shift: `above` holds the bits that move in, or 0 for the high half. */
 function smallSigma0(half: number, other: number, above: number): number {
   return (rotate(half, other, 1) ^ rotate(half, other, 8) ^ rotate(half, above, 7)) >>> 0;
 }
@@ -70,7 +70,7 @@ function majority(a: number, b: number, c: number): number {
   return ((a & b) | (c & (a | b))) >>> 0;
 }
 
-/** What a sum of low halves, each without sign, carries into the sum of the high ones. */
+/** Returns the carry from an unsigned sum of low halves into the sum of the high halves. */
 function carry(lowSum: number): number {
   return (lowSum / HALF) | 0;
 }

@@ -4,7 +4,7 @@
 export interface Outcome {
   /** The exit status, or -1 if the program did not exit by itself. */
   readonly status: number;
-  /** Why it did not: it could not be started, ran out of time or was killed. */
+  /** Why the program did not exit by itself: it could not be started, timed out or was killed. Otherwise "". */
   readonly failure: string;
   readonly started: boolean;
   readonly timedOut: boolean;

@@ -31,7 +31,7 @@ function runAndReport(path: string, args: string[], sharesStdin: boolean): Buffe
   return Buffer.concat([head, failure, stdout, Buffer.from(child.stderr)]);
 }
 
-/** Decoding makes the texts valid UTF-8. */
+/** Decodes the child's report, which also makes its texts valid UTF-8. */
 function decodeReport(report: Buffer): Outcome {
   const stdoutAt = REPORT_HEAD + report.readUInt32LE(8);
   const stderrAt = stdoutAt + report.readUInt32LE(12);
@@ -45,12 +45,12 @@ function decodeReport(report: Buffer): Outcome {
   };
 }
 
-/** The forked child's whole life. It leads a new process group, which the program inherits. */
+/** Runs `work` in the forked child, and exits. The child leads a new process group, which the program inherits. */
 function actAsChild(reader: number, writer: number, work: () => Buffer): void {
   let status = 1;
   try {
     libc.setpgid(0, 0);
-    // If the parent is killed, nobody must be left waiting for our copies of its locks and streams.
+    // The child dies with its parent, so that nobody waits for its copies of the parent's locks and streams.
     libc.prctl(PR_SET_PDEATHSIG, SIGKILL);
     libc.dup2(writer, STDOUT);
     libc.dup2(writer, STDERR);
@@ -63,14 +63,14 @@ function actAsChild(reader: number, writer: number, work: () => Buffer): void {
   }
 }
 
-/** A wait that fails leaves the status at 0: with SIGCHLD ignored, the kernel has reaped the child already. */
+/** Waits for the child and returns its status. That is 0 if SIGCHLD is ignored and the kernel has reaped the child. */
 function reap(pid: number): number {
   const status = Buffer.alloc(4);
   libc.waitpid(pid, status.subarray(0, 0));
   return status.readInt32LE(0);
 }
 
-/** Throws ETIMEDOUT at the deadline, after killing the child with all that it has started. */
+/** Returns what `work` yields in a forked child. At the deadline it kills the child's group and throws ETIMEDOUT. */
 function inChild(operation: string, deadline: number, work: () => Buffer): Buffer {
   const ends = Buffer.alloc(8);
   checked(libc.pipe(ends), operation);

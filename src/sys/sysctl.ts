@@ -2,7 +2,7 @@
 import { openFile } from "./file.ts";
 import { readText } from "./files.ts";
 
-/** Undefined if this kernel has no such setting, or hides it. */
+/** Returns undefined if this kernel has no such setting, or hides it. */
 export function readSysctl(name: string): string | undefined {
   try {
     return readText(`/proc/sys/net/${name}`, 256).trim();
@@ -16,12 +16,12 @@ function writeSysctl(name: string, value: string): void {
   file.writeAt(Buffer.from(value), 0);
 }
 
-/** It reads first: some writes spin on the kernel's network lock or visit every interface, even to change nothing. */
+/** Writes a value only if it differs. Some writes spin on the kernel's network lock or visit every interface. */
 export function ensureSysctl(name: string, value: string): void {
   if (readSysctl(name) !== value) writeSysctl(name, value);
 }
 
-/** For a setting that a pod can do without. Those of IPv6 are missing where it is switched off. */
+/** Writes a setting that a pod can do without, and ignores a failure. A host without IPv6 lacks IPv6's settings. */
 export function trySysctl(name: string, value: string): void {
   try {
     writeSysctl(name, value);

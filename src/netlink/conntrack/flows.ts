@@ -35,7 +35,7 @@ export interface Flow {
   /** Where the first packet was sent, before any translation. */
   readonly destination: Address;
   readonly destinationPort: number;
-  /** Where it went, after translation. */
+  /** Where the first packet went after translation. */
   readonly responder: Address;
   readonly responderPort: number;
 }
@@ -44,7 +44,7 @@ function flowRequest(type: number, flags: number, family: Family): Request {
   return new Request((NFNL_SUBSYS_CTNETLINK << 8) | type, flags, Buffer.from([addressFamily(family), 0, 0, 0]));
 }
 
-/** The kernel can filter by one port only. */
+/** Builds a dump request. The kernel can filter by one port only, so several ports get the whole protocol. */
 function listing(family: Family, protocol: number, ports: ReadonlySet<number>): Request {
   const onlyPort = ports.size === 1 ? [...ports].pop() : undefined;
   const request = flowRequest(IPCTNL_MSG_CT_GET, NLM_F_DUMP, family);
@@ -65,7 +65,7 @@ function portIn(transport: Payload, type: number): number {
   return bytes.length === 2 ? bytes.readUInt16BE(0) : 0;
 }
 
-/** Undefined unless it is one that was asked for: before Linux 5.8 the kernel ignores the filter. */
+/** Decodes a flow, or returns undefined if it was not asked for. Before Linux 5.8 the kernel ignores the filter. */
 function decodeFlow(entry: Payload, family: Family, protocol: number, ports: ReadonlySet<number>): Flow | undefined {
   const original = entry.nested(CTA_TUPLE_ORIG);
   const transport = original.nested(CTA_TUPLE_PROTO);
@@ -81,7 +81,7 @@ function decodeFlow(entry: Payload, family: Family, protocol: number, ports: Rea
   return { destination, destinationPort, responder, responderPort };
 }
 
-/** Without the tuple, this request would empty the table. The id spares a newer flow with the same tuple. */
+/** Builds a request to delete one flow. Without the tuple it would empty the table. The id spares a newer flow. */
 function deletion(entry: Payload, family: Family): Request {
   const request = flowRequest(IPCTNL_MSG_CT_DELETE, NLM_F_ACK, family);
   request.bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, entry.bytes(CTA_TUPLE_ORIG));
@@ -92,8 +92,8 @@ function deletion(entry: Payload, family: Family): Request {
 }
 
 /**
- * Makes the kernel forget the selected flows to any of `ports`, so that the next packet of each meets the NAT rules
- * afresh. The kernel walks its whole hash table for this, which takes milliseconds even when it is empty.
+ * Deletes the selected flows to any of `ports`, so that the next packet of each meets the NAT rules again. The kernel
+ * walks its whole hash table for this, which takes milliseconds even when it is empty.
  */
 export function forgetFlows(
   socket: Netlink,

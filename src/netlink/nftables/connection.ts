@@ -43,7 +43,7 @@ import {
 } from "./decode.ts";
 import type { Table } from "./table.ts";
 
-/** Whether this is how a kernel without nftables answers: to the socket, to a batch, or to a query. */
+/** Whether the error is one that a kernel without nftables gives: to the socket, to a batch, or to a query. */
 export function lacksNftables(error: unknown): boolean {
   return [EPROTONOSUPPORT, EOPNOTSUPP, EAFNOSUPPORT, EINVAL].includes(errnoOf(error));
 }
@@ -51,7 +51,7 @@ export function lacksNftables(error: unknown): boolean {
 const GET_GENERATION = (NFNL_SUBSYS_NFTABLES << 8) | NFT_MSG_GETGEN;
 export const PLAN_TIMEOUT_MS = 10000;
 
-/** Longer than most RCU grace periods. */
+/** How long a child keeps the socket open. Most RCU grace periods are shorter. */
 const GRACE_PERIOD_MS = 50;
 
 function isDeletion(change: Request): boolean {
@@ -71,7 +71,7 @@ function batchMarker(type: number): Request {
   return new Request(type, 0, Buffer.from([0, 0, 0, NFNL_SUBSYS_NFTABLES]));
 }
 
-/** The socket opens on first use. After a deletion, its last close waits for an RCU grace period. */
+/** A netfilter socket that opens on first use. After a deletion, its last close waits for an RCU grace period. */
 export class Nftables {
   #socket: Netlink | undefined;
   #closesSlowly = false;
@@ -80,14 +80,14 @@ export class Nftables {
     this.#socket?.close();
   }
 
-  /** The close also waits for what other processes have just deleted. This says that there is reason to expect that. */
+  /** Notes that other processes have probably just deleted something. Our close waits for their deletions too. */
   expectSlowClose(): void {
     this.#closesSlowly = true;
   }
 
   /**
-   * Leaves a slow last close to a child, where one can be left behind. The child outlasts the grace period before it
-   * exits, since a close that waits holds up every other change to nftables. The caller must hold no lock.
+   * Closes the socket, and leaves a slow last close to a detached child if orphans are reaped. The child sleeps through
+   * the grace period first, since a close that waits blocks all changes to nftables. The caller must hold no lock.
    */
   closePromptly(): void {
     if (this.#closesSlowly && orphansAreReaped()) {
@@ -98,7 +98,7 @@ export class Nftables {
     this.close();
   }
 
-  /** Connection tracking is reached through the same socket. */
+  /** Returns the socket, which also serves connection tracking. */
   socket(): Netlink {
     const socket = this.#socket ?? openNetlink(NETLINK_NETFILTER);
     this.#socket = socket;
@@ -127,13 +127,13 @@ export class Nftables {
     this.#send(operation, batchMarker(NFNL_MSG_BATCH_BEGIN), changes);
   }
 
-  /** The ruleset's generation, which each commit of any program moves on. It is empty on a kernel without nftables. */
+  /** Returns the ruleset's generation, which every commit of any program raises. It is empty without nftables. */
   generation(): Buffer {
     const body = this.#get("read nftables' generation", new Request(GET_GENERATION, 0, Buffer.alloc(NFGENMSG_SIZE)));
     return body === undefined ? Buffer.alloc(0) : new Payload(body, NFGENMSG_SIZE).bytes(NFTA_GEN_ID);
   }
 
-  /** Like `commit`, but the kernel answers ERESTART if the ruleset has changed since that generation. */
+  /** Commits, but the kernel answers ERESTART if the ruleset has changed since `generation`, unless that is empty. */
   commitAt(generation: Buffer, operation: string, changes: readonly Request[]): void {
     const begin = batchMarker(NFNL_MSG_BATCH_BEGIN);
     if (generation.length > 0) begin.bytes(NFNL_BATCH_GENID, generation);
@@ -141,8 +141,8 @@ export class Nftables {
   }
 
   /**
-   * Looks and changes as one step. The kernel refuses the changes if the ruleset has changed since `plan` began to read
-   * it, and `plan` is then asked again. Returns whether there was anything to change.
+   * Commits the changes that `plan` returns, and plans again if the ruleset has changed since `plan` began to read it.
+   * Returns whether there was anything to change.
    */
   commitPlanned(operation: string, plan: () => Request[]): boolean {
     const deadline = performance.now() + PLAN_TIMEOUT_MS;
@@ -158,7 +158,7 @@ export class Nftables {
     }
   }
 
-  /** Like `commit`, but returns false instead of throwing `errno`. */
+  /** Commits, but returns false instead of throwing `errno`. */
   commitUnless(errno: number, operation: string, changes: readonly Request[]): boolean {
     try {
       this.commit(operation, changes);
@@ -169,7 +169,7 @@ export class Nftables {
     }
   }
 
-  /** What does not exist lists as empty, even on a kernel without nftables. */
+  /** Returns the entries of a dump. There are none if the object is missing, or the kernel has no nftables. */
   #list(operation: string, request: Request, mustBeWhole: boolean): readonly Buffer[] {
     try {
       const dump = this.socket().dump(operation, request);
@@ -197,7 +197,7 @@ export class Nftables {
     );
   }
 
-  /** Of every table of the family. */
+  /** Lists the chains of all tables of a family. */
   chains(family: number): StoredChain[] {
     return this.#list("list nftables' chains", listAll(NFT_MSG_GETCHAIN, family), true).map((body) =>
       decodeChain(body),
@@ -216,7 +216,7 @@ export class Nftables {
     return this.#list(reading(table), table.listRules(chain), false).length > 0;
   }
 
-  /** Whether the chain holds one rule, which has our mark. */
+  /** Whether the chain holds exactly one rule, and that rule has our seal. */
   hasOnlyMarkedRule(table: Table, chain: string): boolean {
     const bodies = this.#list(reading(table), table.listRules(chain), false);
     return bodies.length === 1 && bodies.every((body) => new Rule(body).isMarked());

@@ -91,10 +91,10 @@ import {
 
 export const NFGENMSG_SIZE = 4;
 
-/** The kernel stores user data without reading it. This is the type under which the nft program keeps a comment there. */
+/** The type under which the nft program keeps a comment in user data. The kernel does not read user data. */
 export const USERDATA_COMMENT = 0;
 
-/** A type of our own. nft skips it when it lists a rule, so a ruleset that is saved and loaded again has lost it. */
+/** The type of our seal in user data. nft does not list it, so saving and loading the ruleset loses the seal. */
 export const USERDATA_MARK = 0xf1;
 
 export interface Hook {
@@ -107,7 +107,7 @@ export interface StoredTable {
   /** An NFPROTO_ number. */
   readonly family: number;
   readonly name: string;
-  /** In hexadecimal. A table that is deleted and made again has another. */
+  /** The handle in hexadecimal. A table that is deleted and made again has another. */
   readonly handle: string;
   /** The chains of a dormant table see no packets. */
   readonly isDormant: boolean;
@@ -125,12 +125,12 @@ export interface StoredSet {
   readonly name: string;
   readonly flags: number;
   readonly keyLength: number;
-  /** 0 unless it is a map. */
+  /** The length of a map's values, or 0 in a set. */
   readonly valueLength: number;
 }
 
 export interface StoredElement {
-  /** Empty in a set's catch-all element. */
+  /** The key, which is empty in a catch-all element. */
   readonly key: Buffer;
   /** The inclusive end of a range of concatenated keys; otherwise empty. */
   readonly keyEnd: Buffer;
@@ -144,7 +144,7 @@ export interface StoredElement {
 export interface StoredVerdict {
   /** NF_ACCEPT, NFT_JUMP and so on. */
   readonly code: number;
-  /** Of a jump or a goto. */
+  /** The chain that a jump or a goto leads to. */
   readonly chain: string | undefined;
 }
 
@@ -154,9 +154,9 @@ const NO_BYTES = Buffer.alloc(0);
 export class Expression {
   /** The kernel's name for the kind: "payload", "cmp", "nat", or "match" and "target" for iptables' extensions. */
   readonly name: string;
-  /** The register that it reads. For nat, the one with the address. */
+  /** The register that the expression reads. In a nat, that register holds the address. */
   source: number | undefined = undefined;
-  /** The register that it writes. */
+  /** The register that the expression writes. */
   destination: number | undefined = undefined;
   /** The register with the port of a nat. */
   portSource: number | undefined = undefined;
@@ -171,7 +171,7 @@ export class Expression {
   flags = 0;
   /** The set of a lookup, or the name of an iptables extension. */
   subject = "";
-  /** Of an iptables extension. It decides the layout of `value`. */
+  /** The revision of an iptables extension, which decides the layout of `value`. */
   revision = 0;
   /** The operand of a cmp or an immediate, the mask of a bitwise, the start of a range, or an extension's struct. */
   value: Buffer = NO_BYTES;
@@ -307,11 +307,11 @@ function decodeExpression(item: Payload): Expression {
   return expression;
 }
 
-/** One search goes through many rules, and need not encode its text for each. */
+/** The last result of `stringAttribute` is cached, since a search compares many rules with the same text. */
 let lastSought = "\0";
 let lastAttribute = NO_BYTES;
 
-/** The bytes of an attribute that holds this text. */
+/** Encodes an attribute that holds this text. */
 function stringAttribute(type: number, text: string): Buffer {
   if (text === lastSought && lastAttribute.readUInt8(2) === type) return lastAttribute;
   const attribute = Buffer.from(`\0\0\0\0${text}\0`);
@@ -322,10 +322,12 @@ function stringAttribute(type: number, text: string): Buffer {
   return attribute;
 }
 
-/** In a match, the name follows the headers of the list's element and of its data, and the attribute that says "match". */
+/** The offset of a match's name in its list element: after two headers and the attribute that says "match". */
 const MATCH_NAME_OFFSET = 20;
 
-/** Decodes each part when it is asked for: most callers want little of most rules, and a chain may have 10,000. */
+/**
+ * A rule in the kernel. Each part is decoded on demand, since callers want little, and a chain may have 10,000 rules.
+ */
 export class Rule {
   readonly #body: Buffer;
 
@@ -383,17 +385,17 @@ export class Rule {
     return this.#attributes().string(NFTA_RULE_CHAIN);
   }
 
-  /** Eight bytes in network order, as `Table.deleteRule` takes them. */
+  /** Returns the handle as `Table.deleteRule` takes it: eight bytes in network order. */
   handle(): Buffer {
     return this.#attributes().bytes(NFTA_RULE_HANDLE);
   }
 
-  /** As nft writes it. iptables-nft keeps its comments in a match named "comment" instead. */
+  /** Returns the comment that nft writes. iptables-nft keeps its comments in a match named "comment" instead. */
   comment(): string {
     return decodeComment(this.#attributes().bytes(NFTA_RULE_USERDATA));
   }
 
-  /** Whether `markRule` was applied to this very rule, and not to one that it is a reloaded copy of. */
+  /** Whether `sealRule` was applied to this rule. A reloaded copy has no seal. */
   isMarked(): boolean {
     return userdataOfType(this.#attributes().bytes(NFTA_RULE_USERDATA), USERDATA_MARK) !== undefined;
   }
@@ -404,7 +406,7 @@ export class Rule {
   }
 }
 
-/** The chain that a rule with these expressions jumps or goes to. */
+/** Returns the chain that a rule with these expressions jumps or goes to. */
 export function jumpTarget(expressions: readonly Expression[]): string | undefined {
   return expressions.at(-1)?.verdict?.chain;
 }

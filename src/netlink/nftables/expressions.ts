@@ -73,7 +73,7 @@ const IPV4_SOURCE_OFFSET = 12;
 const IPV4_DESTINATION_OFFSET = 16;
 const IPV6_SOURCE_OFFSET = 8;
 const IPV6_DESTINATION_OFFSET = 24;
-/** The same in TCP, UDP and SCTP. */
+/** The offset is the same in TCP, UDP and SCTP. */
 export const DESTINATION_PORT_OFFSET = 2;
 const IFNAMSIZ = 16;
 
@@ -89,7 +89,7 @@ export function nftFamily(family: Family): number {
   return family === 4 ? NFPROTO_IPV4 : NFPROTO_IPV6;
 }
 
-/** Marks, link indexes and the like lie in a register in host order. */
+/** Encodes a number in host order, as a register holds a mark or an address type. */
 function hostWord(value: number): Buffer {
   const bytes = Buffer.alloc(4);
   bytes.writeUInt32LE(value >>> 0, 0);
@@ -102,7 +102,7 @@ export function addData(request: Request, type: number, value: Buffer): void {
   });
 }
 
-/** Appends expressions to a rule. Each public method is one statement of nft's language. */
+/** Appends expressions to a rule. Each public method adds one statement, which its comment shows in nft's syntax. */
 export class RuleBody {
   readonly #request: Request;
 
@@ -223,7 +223,7 @@ export class RuleBody {
     this.#compareAddressType(NFTA_FIB_F_SADDR, NFT_CMP_NEQ);
   }
 
-  /** ip protocol tcp, or meta l4proto tcp. IPv4 has the first form because iptables before 1.8.8 knows no other. */
+  /** ip protocol tcp, or in IPv6 meta l4proto tcp. For IPv4, iptables before 1.8.8 reads only the first form. */
   protocolIs(family: Family, protocol: number): void {
     if (family === 4) this.#load(NFT_REG_1, NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET, 1);
     else this.#loadMeta(NFT_REG_1, NFT_META_L4PROTO);
@@ -287,7 +287,7 @@ export class RuleBody {
     });
   }
 
-  /** A match or a target of iptables, whose attributes have the same numbers. `info` is the extension's struct. */
+  /** Adds an iptables match or target. Both use the same attribute numbers. `info` is the extension's struct. */
   extension(kind: "match" | "target", name: string, revision: number, info: Buffer): void {
     this.#expression(kind, (request) => {
       request.string(NFTA_MATCH_NAME, name);

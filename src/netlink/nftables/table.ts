@@ -48,7 +48,7 @@ import {
 import { type Hook, USERDATA_COMMENT, USERDATA_MARK } from "./decode.ts";
 import { addData, nftFamily, RuleBody } from "./expressions.ts";
 
-// What the kernel stores for the nft program without reading it: its data types, and comments.
+// The nft program defines these data types and this limit in bytes. The kernel stores types and comments unread.
 const TYPE_IPV4_ADDR = 7;
 const TYPE_IPV6_ADDR = 8;
 export const COMMENT_MAX = 127;
@@ -63,7 +63,7 @@ function encodeComment(comment: string): Buffer {
   return Buffer.concat([Buffer.from([USERDATA_COMMENT, text.length + 1]), text, Buffer.alloc(1)]);
 }
 
-/** Gives a new rule without a comment a mark that does not survive saving and loading the ruleset. */
+/** Seals a new rule that has no comment. The seal is user data that saving and loading the ruleset loses. */
 export function markRule(rule: Request): void {
   rule.bytes(NFTA_RULE_USERDATA, Buffer.from([USERDATA_MARK, 1, 1]));
 }
@@ -76,7 +76,7 @@ export function declareProtocol(rule: Request, protocol: number): void {
   });
 }
 
-/** Each `ensure…` request succeeds if its object exists. */
+/** Builds the requests for one table. Each `ensure…` request also succeeds if its object exists. */
 export class Table {
   readonly family: number;
   readonly name: string;
@@ -216,7 +216,7 @@ export class Table {
     return this.#request(NFT_MSG_GETSET, NLM_F_DUMP, NFTA_SET_TABLE);
   }
 
-  /** An element that exists keeps its comment. */
+  /** Adds elements. An element that exists keeps its comment. */
   ensureElements(set: string, elements: readonly SetElement[]): Request {
     return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE, set, elements);
   }

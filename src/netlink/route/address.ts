@@ -39,7 +39,7 @@ export function addressFamily(family: Family): number {
   return family === 4 ? AF_INET : AF_INET6;
 }
 
-/** Undefined for a family other than IPv4 and IPv6, or bytes of the wrong size. */
+/** Decodes an address. Returns undefined for a family other than IPv4 and IPv6, or bytes of the wrong size. */
 export function addressOf(family: number, bytes: Buffer): Address | undefined {
   const fits = family === AF_INET ? bytes.length === 4 : family === AF_INET6 && bytes.length === 16;
   return fits ? new Address(bytes) : undefined;
@@ -62,7 +62,7 @@ function addressRequest(type: number, flags: number, index: number, prefix: Pref
   return request;
 }
 
-/** Without duplicate detection, an IPv6 address can be used at once. */
+/** Builds a request to add an address. Without duplicate detection, an IPv6 address can be used at once. */
 export function newAddress(index: number, prefix: Prefix, detectDuplicates: boolean): Request {
   const isV4 = prefix.address.family === 4;
   const addressFlags = isV4 || detectDuplicates ? 0 : IFA_F_NODAD;
@@ -109,7 +109,7 @@ function dumpAddresses(socket: Netlink, family: number, index: number, namespace
   return found;
 }
 
-/** A link that is gone has none. */
+/** Lists a link's addresses. A link that is gone has none. */
 export function listAddresses(socket: Netlink, index: number): LinkAddress[] {
   return dumpAddresses(socket, AF_UNSPEC, index, NO_NAMESPACE);
 }
@@ -118,7 +118,7 @@ export function listAllAddresses(socket: Netlink): LinkAddress[] {
   return listAddresses(socket, EVERY_LINK);
 }
 
-/** Asked for a family that it lacks, the kernel lists all the others. */
+/** Lists one family's addresses. It filters them itself, since a kernel that lacks the family lists all the others. */
 function dumpFamily(socket: Netlink, family: Family, index: number, namespace: number): LinkAddress[] {
   const addresses = dumpAddresses(socket, addressFamily(family), index, namespace);
   return addresses.filter((address) => address.prefix.address.family === family);
@@ -129,8 +129,8 @@ export function listAddressesOf(socket: Netlink, index: number, family: Family):
 }
 
 /**
- * The addresses of a link in another namespace, without entering it. Needs strict dumps. The kernel answers EINVAL for
- * a namespace that is being destroyed.
+ * Lists the addresses of a link in another namespace, without entering it. This needs strict dumps. The kernel answers
+ * EINVAL for a namespace that is being destroyed.
  */
 export function listAddressesIn(socket: Netlink, namespace: number, index: number, family: Family): LinkAddress[] {
   const addresses = dumpFamily(socket, family, index, namespace);

@@ -6,7 +6,7 @@ import { isLinkRunning } from "./link.ts";
 /** The kernel acts on a carrier within a second. */
 const CARRIER_TIMEOUT_MS = 2500;
 
-/** Usually the link is running by the time that we look, and no second socket is needed. */
+/** Waits until a link is running, and returns false at the timeout. It opens the event socket only if it must wait. */
 export function awaitRunning(socket: Netlink, index: number, watchLinks: () => Netlink): boolean {
   const isRunning = (): boolean => isLinkRunning(socket, index);
   if (isRunning()) return true;

@@ -1,3 +1,4 @@
+// Deleting links without waiting for the kernel's RCU grace period.
 import { randomBytes } from "node:crypto";
 import { ENODEV } from "../../sys/errno.ts";
 import { orphansAreReaped, runDetached } from "../../sys/process.ts";
@@ -7,7 +8,7 @@ import { AF_UNSPEC, RTM_DELLINK, RTMGRP_LINK } from "./abi.ts";
 import { deleteGroup, deleteLink, setGroup } from "./link-requests.ts";
 import { IFINFOMSG_SIZE, linkByIndex } from "./link.ts";
 
-/** If the child has not got there by then, we send the request ourselves. */
+/** How long the child has to delete the link, before we send the request ourselves. */
 const CHILD_PATIENCE_MS = 1000;
 
 const FIRST_SCRATCH_GROUP = 0x40000000;
@@ -16,7 +17,7 @@ export function deleteLinkIfPresent(socket: Netlink, index: number): void {
   socket.changeUnless(ENODEV, `delete link ${index}`, deleteLink(index));
 }
 
-/** The link's removal, or the answer to the child. A removal of family AF_BRIDGE comes while the link still exists. */
+/** Whether the event is the link's removal or the child's reply. An AF_BRIDGE removal comes while the link exists. */
 function endsTheWait(event: Message, index: number): boolean {
   if (event.type === NLMSG_ERROR) return true;
   if (event.type !== RTM_DELLINK || event.body.length < IFINFOMSG_SIZE) return false;
@@ -38,8 +39,8 @@ function deleteThroughChild(index: number): void {
 }
 
 /**
- * Returns as soon as the link is gone. The kernel then keeps the sender of the request for an RCU grace period more,
- * ten times as long, so a child sends it where one can be left behind. The caller must hold no lock.
+ * Deletes a link, and returns as soon as it is gone. The kernel blocks the sender ten times as long, for an RCU grace
+ * period, so a detached child sends the request if orphans are reaped. The caller must hold no lock.
  */
 export function deleteLinkPromptly(socket: Netlink, index: number): void {
   if (orphansAreReaped()) {
@@ -50,9 +51,8 @@ export function deleteLinkPromptly(socket: Netlink, index: number): void {
 }
 
 /**
- * Deletes any number of links with at most one wait. The kernel deletes a whole group for the price of one link, so
- * they are first put into one. Its number is random and high, so that no other link is in it.
- * The caller must hold no lock.
+ * Deletes any number of links with at most one wait, by moving them into a link group and deleting that. The group's
+ * number is random and high, so that no other link is in it. The caller must hold no lock.
  */
 export function deleteLinksPromptly(socket: Netlink, indexes: readonly number[]): void {
   if (indexes.length < 2) {

@@ -46,7 +46,7 @@ import { linkHeader } from "./link.ts";
 
 const CREATION = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
 
-/** An empty MAC and an MTU of 0 leave the choice to the kernel. */
+/** The settings of a new link. An empty MAC and an MTU of 0 leave the choice to the kernel. */
 export interface LinkSpec {
   readonly name: string;
   readonly mac: string;
@@ -76,14 +76,16 @@ export function newBridge(bridge: LinkSpec, filtersVlans: boolean): Request {
   return request;
 }
 
-/** Unless told, veth sets up a queue for each CPU and then drops all but one, which waits for RCU. */
+/**
+ * Asks for one queue each way. By default veth makes one for each CPU and then drops all but one, which waits for RCU.
+ */
 function describeVethEnd(request: Request, end: LinkSpec): void {
   describe(request, end);
   request.u32(IFLA_NUM_TX_QUEUES, 1);
   request.u32(IFLA_NUM_RX_QUEUES, 1);
 }
 
-/** A veth pair in one step: `port` up and on the bridge, `peer` down and in the namespace, if one is given. */
+/** Creates a veth pair in one step: `port` up and on the bridge, `peer` down and in the namespace, if one is given. */
 export function newVeth(port: LinkSpec, bridgeIndex: number, peer: LinkSpec, namespaceFd: number | undefined): Request {
   const request = new Request(RTM_NEWLINK, CREATION | NLM_F_ECHO, linkHeader(AF_UNSPEC, 0, IFF_UP));
   describeVethEnd(request, port);
@@ -112,7 +114,7 @@ export function newIfb(name: string, mtu: number): Request {
   return request;
 }
 
-/** For a link whose index is not known yet. */
+/** Sets the alias of a link whose index is not known yet. */
 export function setAliasByName(name: string, alias: string): Request {
   const request = change(0, 0);
   request.string(IFLA_IFNAME, name);
@@ -132,7 +134,7 @@ function alternativeNameRequest(type: number, index: number, name: string): Requ
   return request;
 }
 
-/** The kernel answers EEXIST if any link has the name, and EOPNOTSUPP before Linux 5.5. */
+/** Adds an altname. The kernel answers EEXIST if any link has the name, and EOPNOTSUPP before Linux 5.5. */
 export function addAlternativeName(index: number, name: string): Request {
   return alternativeNameRequest(RTM_NEWLINKPROP, index, name);
 }
@@ -145,7 +147,7 @@ export function setUp(index: number): Request {
   return change(index, IFF_UP);
 }
 
-/** Also sets the sysctl arp_notify, which is quicker this way, and works where /proc/sys is read-only. */
+/** Brings a link up and sets arp_notify. This is quicker than the sysctl, and works where /proc/sys is read-only. */
 export function setUpWithArpNotify(index: number): Request {
   const request = setUp(index);
   request.nested(IFLA_AF_SPEC, () => {
@@ -181,7 +183,7 @@ function addPortOptions(request: Request, fill: () => void): void {
   });
 }
 
-/** One request, since each change to a port has the bridge look at all the others. */
+/** Sets a port's alias and switches options on, in one request: each change makes the bridge visit all its ports. */
 export function describePort(index: number, alias: string, hairpin: boolean, isolated: boolean): Request {
   const request = change(index, 0);
   request.bytes(IFLA_IFALIAS, Buffer.from(alias)); // a final NUL would count against the limit
@@ -193,7 +195,7 @@ export function describePort(index: number, alias: string, hairpin: boolean, iso
   return request;
 }
 
-/** Brings a port up. Unlike `describePort`, it also switches off the options that are not asked for. */
+/** Brings a port up, and switches each option on or off. */
 export function resetPort(index: number, hairpin: boolean, isolated: boolean): Request {
   const request = setUp(index);
   addPortOptions(request, () => {

@@ -41,10 +41,10 @@ import {
 
 export const IFINFOMSG_SIZE = 16;
 
-/** The bytes that a link's alias can hold. */
+/** The longest alias of a link, in bytes. */
 export const ALIAS_MAX = 255;
 
-/** The id of a namespace that has none, because it is being destroyed. */
+/** Stands for a namespace that has no id, such as one that is being destroyed. */
 export const NO_NAMESPACE = -1;
 
 /** What is known of a link from the moment that it is made. */
@@ -62,28 +62,28 @@ export interface Link {
   readonly mtu: number;
   readonly alias: string;
   readonly isUp: boolean;
-  /** Up, with a carrier that the kernel has acted on. */
+  /** Whether the link is up, with a carrier that the kernel has acted on. */
   readonly isRunning: boolean;
-  /** Of a veth: both ends are up. */
+  /** A veth has a carrier when both ends are up. */
   readonly hasCarrier: boolean;
   readonly usesArp: boolean;
   readonly isPromiscuous: boolean;
-  /** 0 for none. */
+  /** The index of the link's bridge or other master, or 0. */
   readonly master: number;
-  /** A veth's peer, or 0 once that is being removed. */
+  /** The index of a veth's peer, or 0 once the peer is being removed. */
   readonly peerIndex: number;
-  /** Undefined if the peer is in the same namespace. */
+  /** The id of the peer's namespace, or undefined if both ends are in the same one. */
   readonly peerNamespace: number | undefined;
-  /** These three are of a bridge port. */
+  /** The next three fields apply to a bridge port. */
   readonly isForwarding: boolean;
   readonly hairpin: boolean;
   readonly isolated: boolean;
-  /** Of a bridge. */
+  /** The next two fields apply to a bridge. */
   readonly runsStp: boolean;
   readonly defaultVlan: number;
 }
 
-/** A struct ifinfomsg that turns `flagsOn` on and leaves other flags alone. */
+/** Builds a struct ifinfomsg that turns `flagsOn` on and leaves other flags alone. */
 export function linkHeader(family: number, index: number, flagsOn: number): Buffer {
   const header = Buffer.alloc(IFINFOMSG_SIZE);
   header.writeUInt8(family, 0);
@@ -160,8 +160,8 @@ export function linkByIndex(socket: Netlink, index: number): Link | undefined {
 }
 
 /**
- * Quicker than decoding the whole link. A bridge is made with a carrier, and its state stays unknown until the kernel
- * sees that change, which it may never do. A veth in that state is still waiting for the kernel.
+ * Whether a link carries packets, without decoding all of it. A new bridge has a carrier, but its state stays unknown
+ * until the carrier changes, which may never happen. A veth in that state is still waiting for the kernel.
  */
 export function isLinkRunning(socket: Netlink, index: number): boolean {
   const body = linkMessage(socket, index);
@@ -176,13 +176,13 @@ export interface LinkList {
   readonly isConsistent: boolean;
 }
 
-/** Costs time for each pod on the node, so the usual paths look links up instead. */
+/** Lists all links. That takes time for each pod on the node, so the usual paths look up single links instead. */
 export function listLinks(socket: Netlink): LinkList {
   const dump = socket.dump("list links", linkQuery(0, NLM_F_DUMP));
   return { links: dump.bodies.map((body) => decodeLink(body)), isConsistent: dump.isConsistent };
 }
 
-/** The kernel leaves out the other links, unless it does not know the kind. */
+/** Lists the links of one kind. The kernel filters the dump, unless it does not know the kind. */
 export function listLinksOfKind(socket: Netlink, kind: string): LinkList {
   const request = linkQuery(0, NLM_F_DUMP);
   request.nested(IFLA_LINKINFO, () => {
@@ -193,7 +193,7 @@ export function listLinksOfKind(socket: Netlink, kind: string): LinkList {
   return { links, isConsistent: dump.isConsistent };
 }
 
-/** The id by which this socket's namespace knows another, or NO_NAMESPACE. */
+/** Returns the id by which this socket's namespace knows another, or NO_NAMESPACE. */
 export function namespaceId(socket: Netlink, namespaceFd: number): number {
   const request = new Request(RTM_GETNSID, 0, Buffer.alloc(4));
   request.u32(NETNSA_FD, namespaceFd);

@@ -22,7 +22,7 @@ import { INGRESS_HANDLE, trafficControlHeader } from "./qdisc.ts";
 /** "incoming" is what a link receives, and "outgoing" what it sends. */
 export type Direction = "incoming" | "outgoing";
 
-/** Filters run in the order of their priorities, and bandwidth's redirect has 1. This number also marks a filter as ours. */
+/** Our filter's priority, which also identifies it. Lower numbers run first, and bandwidth's redirect has 1. */
 const PRIORITY = 127;
 const HANDLE = 127;
 
@@ -30,11 +30,11 @@ const HANDLE = 127;
 const LOAD_BYTE = 0x30;
 const JUMP_IF_EQUAL = 0x15;
 const RETURN = 0x06;
-/** A load at this offset reads the first byte of the IP header, whatever the link's own header is: SKF_NET_OFF. */
+/** The kernel's SKF_NET_OFF: a load at this offset reads the first byte of the IP header, on any kind of link. */
 const NETWORK_HEADER = -0x100000;
 const LOOPBACK_BYTE = 127;
 
-/** One struct sock_filter. A conditional jump that holds skips `skipped` instructions. */
+/** Encodes one struct sock_filter. A jump whose condition holds skips `skipped` instructions. */
 function instruction(code: number, skipped: number, operand: number): Buffer {
   const bytes = Buffer.alloc(8);
   bytes.writeUInt16LE(code, 0);
@@ -43,7 +43,7 @@ function instruction(code: number, skipped: number, operand: number): Buffer {
   return bytes;
 }
 
-/** Drops a packet if an address at one of the offsets begins with 127, and leaves any other to the next filter. */
+/** Builds a program that drops a packet if the byte at any offset is 127, and leaves others to the next filter. */
 function program(offsets: readonly number[]): Buffer {
   const instructions: Buffer[] = [];
   let remaining = offsets.length;
@@ -64,7 +64,7 @@ function filterRequest(type: number, flags: number, index: number, direction: Di
   return request;
 }
 
-/** `offsets` say which addresses of the IP header to test. The link needs a clsact qdisc. An earlier filter is replaced. */
+/** Adds or replaces the filter, for the addresses at these offsets of the IP header. The link needs a clsact qdisc. */
 export function newLoopbackFilter(index: number, direction: Direction, offsets: readonly number[]): Request {
   const code = program(offsets);
   const request = filterRequest(RTM_NEWTFILTER, NLM_F_ACK | NLM_F_CREATE, index, direction);

@@ -1,4 +1,4 @@
-// Neighbours, which give an address its MAC, and forwarding databases, which give a MAC its place.
+// Reading the neighbour table (ARP and NDP) and a VXLAN device's forwarding database (FDB).
 import type { Address, Family } from "../../ip/address.ts";
 import { formatMac } from "../../ip/mac.ts";
 import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
@@ -21,9 +21,9 @@ const NDMSG_SIZE = 12;
 export interface Neighbour {
   readonly linkIndex: number;
   readonly address: Address;
-  /** Undefined until the neighbour has answered. */
+  /** The MAC, or undefined until the neighbour has answered. */
   readonly mac: string | undefined;
-  /** Someone wrote the entry, and the kernel never corrects it. */
+  /** Whether the entry is static, so that the kernel never corrects it. */
   readonly isPermanent: boolean;
 }
 
@@ -31,17 +31,17 @@ export interface Neighbour {
 export interface FdbEntry {
   readonly mac: string;
   readonly destination: Address;
-  /** These two are present only where they differ from the device's. */
+  /** The port and the VNI are present only where they differ from the device's. */
   readonly port: number | undefined;
   readonly vni: number | undefined;
 }
 
-/** A port, which netlink carries in network order. */
+/** Reads a port attribute, which is in network order. */
 export function portIn(attributes: Payload, type: number): number | undefined {
   return attributes.has(type) ? withHeader(attributes.bytes(type), 2).readUInt16BE(0) : undefined;
 }
 
-/** Of every link. */
+/** Lists the neighbours on all links. */
 export function listNeighbours(socket: Netlink, family: Family): Neighbour[] {
   const header = Buffer.alloc(NDMSG_SIZE);
   header.writeUInt8(addressFamily(family), 0);

@@ -27,16 +27,16 @@ export interface PolicyRule {
   readonly incoming: string | undefined;
   readonly mark: number;
   readonly markMask: number;
-  /** It applies only to sockets that are bound to a link. */
+  /** Whether the rule applies only to sockets that are bound to a link. */
   readonly needsBoundLink: boolean;
-  /** The table's answer is ignored if its prefix is no longer than this. -1 for none. */
+  /** The rule's suppress_prefixlength, or -1: a route is ignored if its prefix is no longer than this. */
   readonly suppressedLength: number;
   readonly isInverted: boolean;
-  /** Undefined for a rule that decides by itself, such as a blackhole. */
+  /** The table to look in, or undefined for a rule that decides by itself, such as a blackhole. */
   readonly table: number | undefined;
 }
 
-/** A struct fib_rule_hdr is laid out as a struct rtmsg, with the action in place of the type. */
+/** Decodes a rule. Its struct fib_rule_hdr is laid out as a struct rtmsg, with the action in place of the type. */
 function decodePolicyRule(body: Buffer, family: Family): PolicyRule {
   const attributes = new Payload(body, RTMSG_SIZE);
   const prefix = (type: number, length: number): Prefix =>
@@ -55,7 +55,7 @@ function decodePolicyRule(body: Buffer, family: Family): PolicyRule {
   };
 }
 
-/** In the order that the kernel tries them. A kernel without policy routing has none. */
+/** Lists the rules in the order that the kernel tries them. A kernel without policy routing has none. */
 export function listPolicyRules(socket: Netlink, family: Family): PolicyRule[] {
   const dump = socket.dump("list routing rules", new Request(RTM_GETRULE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
   const rules: PolicyRule[] = [];

@@ -21,7 +21,7 @@ const TBF_LIMIT_OFFSET = 24;
 const TBF_BUFFER_OFFSET = 28;
 const TBF_RATE_OFFSET = 8;
 
-/** tc writes these as 1: and ffff:. */
+/** The handles that tc shows as "1:" and "ffff:". */
 export const ROOT_HANDLE = 0x10000;
 export const INGRESS_HANDLE = 0xffff0000;
 
@@ -29,7 +29,7 @@ export const UINT32_RANGE = 0x100000000;
 
 /** A tbf qdisc's parameters, in the kernel's units. */
 export interface TokenBucket {
-  /** Bytes per second. */
+  /** The rate in bytes per second. */
   readonly rate: number;
   /** The size of the bucket, as the time that it takes to fill, in ticks of 64 ns. */
   readonly buffer: number;
@@ -39,7 +39,7 @@ export interface TokenBucket {
   readonly size: number;
 }
 
-/** A struct tcmsg. */
+/** Builds a struct tcmsg. */
 export function trafficControlHeader(index: number, handle: number, parent: number, info: number): Buffer {
   const header = Buffer.alloc(TCMSG_SIZE);
   header.writeUInt32LE(index, 4);
@@ -56,7 +56,7 @@ function newQdisc(index: number, handle: number, parent: number, kind: string): 
   return request;
 }
 
-/** The kernel answers EEXIST if someone has already given the link a root qdisc. */
+/** Adds a tbf root qdisc. The kernel answers EEXIST if someone has already given the link a root qdisc. */
 export function newTokenBucket(index: number, bucket: TokenBucket): Request {
   const parameters = Buffer.alloc(TC_TBF_QOPT_SIZE);
   parameters.writeUInt32LE(Math.min(bucket.rate, UINT32_MAX), TBF_RATE_OFFSET);
@@ -79,7 +79,7 @@ export function newIngressQdisc(index: number): Request {
   return newQdisc(index, INGRESS_HANDLE, TC_H_INGRESS, "ingress");
 }
 
-/** A clsact qdisc takes the place of an ingress qdisc, and can also filter what the link sends. */
+/** Adds a clsact qdisc, which takes the place of an ingress qdisc and can also filter what the link sends. */
 export function newClsactQdisc(index: number): Request {
   return newQdisc(index, INGRESS_HANDLE, TC_H_INGRESS, "clsact");
 }
@@ -103,7 +103,7 @@ function decodeTokenBucket(options: Payload): TokenBucket {
   };
 }
 
-/** Undefined if the link's root qdisc is of another kind. The kernel lists the qdiscs of all links, whichever is asked for. */
+/** Returns the link's root qdisc, or undefined if that is not a tbf. */
 export function tokenBucketOf(socket: Netlink, index: number): TokenBucket | undefined {
   const request = new Request(RTM_GETQDISC, NLM_F_DUMP, trafficControlHeader(index, 0, 0, 0));
   for (const body of socket.dump("list qdiscs", request).bodies) {

@@ -1,4 +1,4 @@
-// A filter that hands everything a link receives to another link, to be sent from there. Only what is sent can be queued.
+// A tc filter that redirects all that a link receives to another link's egress, since only egress can be shaped.
 import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, withHeader } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
@@ -41,13 +41,13 @@ export interface Redirect {
   readonly target: number;
 }
 
-/** This parent names the incoming side of an ingress qdisc, and also that of a clsact qdisc that stands in its place. */
+/** Builds a request about an ingress filter. The parent handle fits both an ingress qdisc and a clsact qdisc. */
 function filterRequest(type: number, flags: number, index: number, handle: number, info: number): Request {
   return new Request(type, flags, trafficControlHeader(index, handle, INGRESS_HANDLE + TC_H_MIN_INGRESS, info));
 }
 
 export function newRedirect(index: number, target: number): Request {
-  // One key, whose empty mask matches every packet.
+  // The selector has one key, whose empty mask matches every packet.
   const selector = Buffer.alloc(TC_U32_SEL_SIZE + TC_U32_KEY_SIZE);
   selector.writeUInt8(TC_U32_TERMINAL, 0);
   selector.writeUInt8(1, 2);
@@ -92,7 +92,7 @@ function decodeRedirect(body: Buffer): Redirect | undefined {
   };
 }
 
-/** A link that is gone has none. */
+/** Lists a link's redirects. A link that is gone has none. */
 export function listRedirects(socket: Netlink, index: number): Redirect[] {
   const redirects: Redirect[] = [];
   for (const body of socket.dump("list filters", filterRequest(RTM_GETTFILTER, NLM_F_DUMP, index, 0, 0)).bodies) {

@@ -23,7 +23,7 @@ import { addressFamily, addressOf } from "./address.ts";
 import { RTMSG_SIZE } from "./route.ts";
 
 export interface RouteQuery {
-  /** Undefined lets the kernel choose one of the host's. */
+  /** The source address, or undefined to let the kernel choose one of the host's. */
   readonly source: Address | undefined;
   readonly destination: Address;
   /** The link that the packet arrives on, or 0 for a packet of the host's own. */
@@ -34,7 +34,7 @@ export interface RouteQuery {
 }
 
 export interface RouteAnswer {
-  /** Why the kernel would drop the packet, or 0. */
+  /** The errno for which the kernel would drop the packet, or 0. */
   readonly errno: number;
   /** The packet is for this host. */
   readonly isLocal: boolean;
@@ -43,7 +43,7 @@ export interface RouteAnswer {
   /** The address that the host would send from. */
   readonly preferredSource: Address | undefined;
   readonly table: number;
-  /** The route's own, or 0. */
+  /** The route's own MTU, or 0. */
   readonly mtu: number;
 }
 
@@ -90,7 +90,7 @@ export function lookUpRoute(socket: Netlink, query: RouteQuery): RouteAnswer {
   }
 }
 
-/** For a packet of the host's own. */
+/** Looks up the route of a packet that the host itself sends. */
 export function routeTo(socket: Netlink, destination: Address): RouteAnswer {
   return lookUpRoute(socket, { source: undefined, destination, incomingIndex: 0, boundIndex: 0, mark: 0 });
 }

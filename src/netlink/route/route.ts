@@ -1,3 +1,4 @@
+// Adding and listing routes.
 import { type Address, unspecifiedAddress } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import type { Route } from "../../ip/route.ts";
@@ -39,9 +40,9 @@ export interface KernelRoute {
   readonly gateway: Address | undefined;
   readonly linkIndex: number;
   readonly table: number;
-  /** RTN_* */
+  /** An RTN_* value. */
   readonly type: number;
-  /** RTPROT_*: who made it. */
+  /** An RTPROT_* value, which says who made the route. */
   readonly protocol: number;
   readonly metric: number;
 }
@@ -59,7 +60,7 @@ function routeRequest(dst: Prefix, protocol: number, scope: number): Request {
   return request;
 }
 
-/** The route that the kernel makes with an address, so alike that it also goes with that address. */
+/** Builds the route that the kernel adds with an address. It is identical, so it is also deleted with the address. */
 export function newConnectedRoute(index: number, address: Prefix): Request {
   const request = routeRequest(address.network(), RTPROT_KERNEL, RT_SCOPE_LINK);
   request.u32(RTA_OIF, index);
@@ -68,7 +69,7 @@ export function newConnectedRoute(index: number, address: Prefix): Request {
   return request;
 }
 
-/** Neither exclusive nor replacing, so that a second interface can add its own way to the same destination. */
+/** Builds a request that is neither exclusive nor replacing, so a second interface can route the same destination. */
 export function newRoute(index: number, route: Route, nextHop: Address | undefined): Request {
   const request = routeRequest(route.dst, RTPROT_BOOT, route.scope ?? RT_SCOPE_UNIVERSE);
   if (nextHop !== undefined) request.bytes(RTA_GATEWAY, nextHop.bytes);
@@ -84,7 +85,7 @@ export function newRoute(index: number, route: Route, nextHop: Address | undefin
   return request;
 }
 
-/** One entry for each next hop, and none for a route that is not IPv4 or IPv6. */
+/** Returns one entry for each next hop, and none for a route that is not IPv4 or IPv6. */
 export function decodeRoute(body: Buffer): KernelRoute[] {
   const attributes = new Payload(body, RTMSG_SIZE);
   const family = body.readUInt8(0);
@@ -113,7 +114,7 @@ export function decodeRoute(body: Buffer): KernelRoute[] {
   return routes;
 }
 
-/** Of both families and every table, local routes and blackholes included. */
+/** Lists the routes of both families and every table, local routes and blackholes included. */
 export function listAllRoutes(socket: Netlink): KernelRoute[] {
   const dump = socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
   return dump.bodies.flatMap((body) => decodeRoute(body));
@@ -128,7 +129,7 @@ export function forEachIpv6Route(socket: Netlink, visit: (route: KernelRoute) =>
   });
 }
 
-/** The unicast ones. */
+/** Lists the unicast routes. */
 export function listRoutes(socket: Netlink): KernelRoute[] {
   return listAllRoutes(socket).filter((route) => route.type === RTN_UNICAST);
 }

@@ -20,12 +20,12 @@ import { IFINFOMSG_SIZE, type Link, linkMessage } from "./link.ts";
 import { portIn } from "./neighbour.ts";
 
 export interface TunnelSettings {
-  /** The source of its outer packets. Undefined leaves that to the route. */
+  /** The source of the outer packets, or undefined if the route chooses it. */
   readonly local: Address | undefined;
-  /** The link that its outer packets must leave by, or 0 for any. */
+  /** The link that the outer packets must leave by, or 0 for any. */
   readonly uplinkIndex: number;
   readonly vni: number | undefined;
-  /** For UDP. */
+  /** VXLAN's UDP port. */
   readonly port: number | undefined;
 }
 
@@ -33,7 +33,9 @@ function specified(address: Address | undefined): Address | undefined {
   return address === undefined || address.isUnspecified() ? undefined : address;
 }
 
-/** Any kind but VXLAN and IPIP has none: WireGuard keeps its settings outside rtnetlink. */
+/**
+ * Reads the settings of a VXLAN or IPIP link. Other kinds have none here: WireGuard keeps its own outside rtnetlink.
+ */
 export function readTunnelSettings(socket: Netlink, link: Link): TunnelSettings {
   const body = linkMessage(socket, link.index) ?? Buffer.alloc(IFINFOMSG_SIZE);
   const data = new Payload(body, IFINFOMSG_SIZE).nested(IFLA_LINKINFO).nested(IFLA_INFO_DATA);

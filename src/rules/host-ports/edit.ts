@@ -21,10 +21,10 @@ import { type PublishedPorts, UPSTREAM_CHAINS } from "./published.ts";
 
 export type AddressTest = (address: Address) => boolean;
 
-/** The rules of a container's chain, sorted by whom they serve. */
+/** The rules of a container's chain, split into those that lead to a spared address and all others. */
 class ChainContent {
   readonly spared: IptablesRule[] = [];
-  /** The ports of `spared`. */
+  /** The host ports that the spared rules forward. */
   readonly sparedClaims = new Claims([]);
   /** The effects of all other rules, in their order. */
   readonly others: string[] = [];
@@ -48,6 +48,7 @@ class ChainContent {
     for (const rule of marking) this.others.push(rule.effect());
   }
 
+  /** Whether the spared rules still need this jump. */
   servesSpared(jump: IptablesRule, family: Family): boolean {
     if (this.spared.length === 0) return false;
     return jump.ports.length === 0 || jump.ports.some((range) => this.sparedClaims.touch(family, jump.protocol, range));
@@ -85,7 +86,7 @@ function planSharedRules(edit: TableEdit, table: RuleTable, options: PortOptions
   }
 }
 
-/** A jump that is as it should be stays where it is, and so keeps the container's place ahead of those that wait. */
+/** Plans the jumps to a container's chain. A correct jump is not moved, so the container keeps its priority. */
 function planJumps(
   edit: TableEdit,
   table: RuleTable,
@@ -186,7 +187,7 @@ function isReached(forward: Forward, jumps: readonly IptablesRule[]): boolean {
   return leadsThere(first) && leadsThere(last);
 }
 
-/** Says what keeps the ports of `address` from working, or returns undefined if nothing does. */
+/** Returns a description of what keeps the ports of `address` from working, or undefined if nothing does. */
 export function findDamage(ports: PublishedPorts, publication: Publication, address: Prefix): string | undefined {
   const { table, chain } = ports;
   const wanted = forwardsTo(publication.mappings, address.address);

@@ -1,5 +1,6 @@
-// Ending tracked flows when a host port changes hands. NAT rules see only a flow's first packet. A UDP flow lasts for as
-// long as its client keeps sending, and an SCTP client that connects again from the same port is taken for the old flow.
+// Deleting conntrack entries when a host port moves to another pod. NAT rules see only a flow's first packet. A UDP
+// flow lasts while its client keeps sending, and an SCTP client that reconnects from the same port matches its old
+// flow.
 import { bestEffort } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { IPPROTO_SCTP, IPPROTO_UDP, protocolName } from "../../ip/protocol.ts";
@@ -11,7 +12,7 @@ import { routeTo } from "../../netlink/route/route-lookup.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import type { Forward } from "./mapping.ts";
 
-/** kube-proxy's IPVS mode puts every Service's address on this link, which makes it an address of the host. */
+/** The link on which kube-proxy's IPVS mode puts every Service's address, which makes it a local address. */
 const SERVICE_LINK = "kube-ipvs0";
 
 type FlowTest = (flow: Flow, forward: Forward) => boolean;
@@ -53,7 +54,7 @@ function follows(flow: Flow, forward: Forward): boolean {
   );
 }
 
-/** Ends the flows that still follow forwards which were removed. */
+/** Ends the flows that were translated by these forwards, which have been removed. */
 export function endFlowsThrough(nft: Nftables, forwards: readonly Forward[]): void {
   endFlows(nft, forwards, (flow, forward) => follows(flow, forward));
 }
@@ -64,10 +65,9 @@ function serviceAddresses(routes: Netlink): string[] {
 }
 
 /**
- * Ends the flows that go past forwards which were added: those to the same ports of this node that lead anywhere else.
- * Flows to a Service stay, and so do those that follow `older`, which are ports of live pods that come first.
- * With `sparesTranslated`, any flow that a rule has sent elsewhere stays. After a flush, that rule may be gone while its
- * pod or Service still answers.
+ * Ends the flows that bypass new forwards: flows to the same ports of this node that lead anywhere else. Flows to a
+ * Service stay, and so do flows through `older`, the forwards of live pods that take precedence. With
+ * `sparesTranslated`, every translated flow stays: after a flush, its rule may be gone while its target still answers.
  */
 export function endFlowsAround(
   nft: Nftables,

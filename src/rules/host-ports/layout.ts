@@ -26,20 +26,20 @@ export const DISPATCH_CHAIN = "CNI-HOSTPORT-DNAT";
 export const MASQUERADE_CHAIN = "CNI-HOSTPORT-MASQ";
 export const MARK_CHAIN = "CNI-HOSTPORT-SETMARK";
 
-/** 127.0.0.0/8 or ::1/128. */
+/** Returns 127.0.0.0/8 or ::1/128. */
 export function loopbackPrefix(family: Family): Prefix {
   const bytes = Buffer.alloc(addressSize(family));
   bytes.writeUInt8(family === 4 ? 127 : 1, family === 4 ? 0 : 15);
   return new Prefix(new Address(bytes), family === 4 ? 8 : 128);
 }
 
-/** The chains that all pods share, as far as a pod with these options needs them. */
+/** Lists the chains that all pods share and that a pod with these options needs. */
 export function sharedChains(options: PortOptions): string[] {
   const marksItself = options.masquerade !== "none" && options.markChain === "";
   return marksItself ? [MARK_CHAIN, MASQUERADE_CHAIN, DISPATCH_CHAIN] : [DISPATCH_CHAIN];
 }
 
-/** The rules in those chains, and the jumps to them. */
+/** Lists the rules in the shared chains, and the jumps to those chains. */
 export function sharedRules(options: PortOptions): IptablesRule[] {
   const rules: IptablesRule[] = [];
   if (sharedChains(options).includes(MARK_CHAIN)) {
@@ -48,7 +48,7 @@ export function sharedRules(options: PortOptions): IptablesRule[] {
     mark.setsMarkBits = (1 << options.markBit) >>> 0;
     const masquerade = new IptablesRule(MASQUERADE_CHAIN, "MASQUERADE");
     masquerade.markBits = mark.setsMarkBits;
-    // Only the rules for the usual bit are sealed, so a seal tells a later ADD what they say without decoding them.
+    // Only the rules for the default bit are sealed, so a later ADD that finds the seal need not decode them.
     mark.wantsSeal = options.markBit === DEFAULT_MARK_BIT;
     masquerade.wantsSeal = mark.wantsSeal;
     const jump = new IptablesRule("POSTROUTING", MASQUERADE_CHAIN);
@@ -63,7 +63,7 @@ export function sharedRules(options: PortOptions): IptablesRule[] {
   return rules;
 }
 
-/** Splits the ranges into as many lists as multiport matches are needed. */
+/** Splits the ranges into lists that each fit one multiport match. */
 function multiportLists(ranges: readonly PortRange[]): PortRange[][] {
   const lists: PortRange[][] = [];
   let list: PortRange[] = [];
@@ -88,8 +88,8 @@ function spanOf(ranges: readonly PortRange[]): PortRange {
 }
 
 /**
- * The jumps to a container's chain. As upstream's do, they list the ports of all mappings, whatever their family. Our own
- * table has no multiport match, so there one jump spans all ports of a protocol, and the chain tells them apart.
+ * Builds the jumps to a container's chain. Like upstream's, they list the ports of all mappings, of either family. Our
+ * own table has no multiport match, so there one jump spans all ports of a protocol.
  */
 export function jumpRules(publication: Publication, family: Family, backend: Backend): IptablesRule[] {
   const { network, containerId } = publication.owner;
@@ -117,7 +117,7 @@ export function jumpRules(publication: Publication, family: Family, backend: Bac
   return jumps;
 }
 
-/** A forward for one host address goes ahead of an earlier one for all addresses, which would otherwise hide it. */
+/** Moves a forward for one host address ahead of an earlier forward for all addresses, which would hide it. */
 function inRuleOrder(forwards: readonly Forward[]): Forward[] {
   const ahead: Forward[] = [];
   const rest: Forward[] = [];
@@ -140,7 +140,7 @@ function portRule(chain: string, target: string, forward: Forward, ports: PortRa
   return rule;
 }
 
-/** A run that keeps its port numbers is one rule. Any other needs a rule for each port. */
+/** Adds a forward's DNAT rules: one for a run that keeps its port numbers, and otherwise one for each port. */
 function addTranslations(rules: IptablesRule[], chain: string, forward: Forward): void {
   const isOneRange = forward.count > 1 && forward.hostPort === forward.containerPort;
   for (let i = 0; i < (isOneRange ? 1 : forward.count); i++) {
@@ -152,7 +152,7 @@ function addTranslations(rules: IptablesRule[], chain: string, forward: Forward)
   }
 }
 
-/** The rules for one of the pod's addresses. Each translation follows the rules that mark its clients for masquerade. */
+/** Builds the rules for one pod address. Each DNAT rule follows the rules that mark its clients for masquerade. */
 export function translationRules(publication: Publication, address: Prefix): IptablesRule[] {
   const { owner, options } = publication;
   const chain = dnatChainOf(owner.network, owner.containerId);
@@ -175,9 +175,9 @@ export function translationRules(publication: Publication, address: Prefix): Ipt
 }
 
 /**
- * The rule that goes ahead of a chain's translations, if it needs one. Upstream has none, and its CHECK does not mind.
- * IPv6 cannot route ::1 to a pod, so such a connection is left to be refused, and a client of "localhost" then tries IPv4.
- * A port that is bound to 127.0.0.1 must not answer a neighbour who sends packets for that address.
+ * Builds the RETURN rule that goes ahead of a chain's translations, if one is needed. Upstream has none, and its CHECK
+ * does not mind. IPv6 cannot route ::1 to a pod, so such a connection is refused, and a client of "localhost" then
+ * tries IPv4. In IPv4, a port that is bound to 127.0.0.1 must not answer a neighbour who sends to that address.
  */
 export function loopbackExemption(translations: readonly IptablesRule[], family: Family): IptablesRule | undefined {
   const first = translations.at(0);
@@ -189,7 +189,7 @@ export function loopbackExemption(translations: readonly IptablesRule[], family:
   return rule;
 }
 
-/** What a DNAT rule forwards. Undefined for any other rule. */
+/** Returns what a DNAT rule forwards, or undefined for any other rule. */
 export function forwardOf(rule: IptablesRule): Forward | undefined {
   const target = rule.toAddress;
   const ports = rule.ports.at(0);

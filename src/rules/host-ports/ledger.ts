@@ -1,6 +1,18 @@
-// The ledger lets an ADD see quickly that nobody has flushed or reloaded the rules of host ports since they were last
-// compared with the live pods. It is one file for each host namespace, with two lines: the format and the boot, and then the
-// fingerprint that the rules had at that comparison. Without a ledger of this version, the comparison is simply made again.
+// The ledger lets an ADD see quickly that nobody has flushed or reloaded the host-port rules since they were last
+// compared with the live pods. It is the file /run/flannelette/portmap/.ledger-<inode of the host's network namespace>,
+// with two lines:
+//
+//   <format version, 2> <boot id>
+//   <fingerprint of the rules at that comparison>
+//
+// The fingerprint is "none", "unknown", or a list of these items, each after a space. Handles are in hexadecimal.
+//
+//   <4 or 6>:<table handle>:<handles of the jumps from PREROUTING, between commas>   iptables' nat table, or ours
+//   the same, and ":old"                                                             ours, with 0.2.0's maps
+//   <4 or 6>:<table handle>                                                          upstream's nftables table
+//   legacy                                                                           iptables-legacy has host ports
+//
+// A ledger that is missing, cut short, or of another version or boot reads as "unknown", which forces a comparison.
 import { FAMILIES } from "../../ip/address.ts";
 import { NFPROTO_UNSPEC } from "../../netlink/nftables/abi.ts";
 import { nftFamily } from "../../netlink/nftables/expressions.ts";
@@ -19,9 +31,9 @@ const SIZE_LIMIT = 1024 * 1024;
 
 /** The fingerprint of a host that has no rules of host ports at all. */
 export const NO_RULES = "none";
-/** Stands for a fingerprint that is not known. It equals that of no rules. */
+/** Stands for a fingerprint that is not known. No ruleset has this fingerprint. */
 export const UNKNOWN_RULES = "unknown";
-/** Ends the fingerprint if there are host ports in iptables-legacy, where only a program can tell whether they have changed. */
+/** The fingerprint's last item if iptables-legacy has host ports. Only iptables-save can tell if those have changed. */
 const LEGACY_MARK = " legacy";
 
 function ledgerPath(): string {
@@ -42,7 +54,7 @@ export function readLedger(): string {
   }
 }
 
-/** A ledger that cannot be written costs the next call time, and nothing else. */
+/** Stores a fingerprint. A failure is ignored, since it only costs the next call time. */
 export function writeLedger(fingerprint: string): void {
   try {
     overwrite(ledgerPath(), `${heading()}\n${fingerprint}\n`);
@@ -52,8 +64,8 @@ export function writeLedger(fingerprint: string): void {
 }
 
 /**
- * The handles of each table that holds host ports, and of its jumps from PREROUTING. The kernel never hands out a table's
- * handle twice, nor a rule's within a table. So the text changes when someone flushes the table or loads a saved copy.
+ * Returns the fingerprint of the present rules. The kernel never reuses a table's handle, nor a rule's within a table,
+ * so the fingerprint changes when someone flushes the table or loads a saved copy.
  */
 export function fingerprintRules(host: HostTables, hasLegacyPorts: boolean): string {
   let text = "";

@@ -31,8 +31,8 @@ export function isOpenToLocalhost(link: Link): boolean {
 }
 
 /**
- * The link on which the host reaches the pod directly: its veth, its bridge, or a link in its subnet. Undefined if the route
- * leads elsewhere, as it does to the uplink while the pod's bridge is gone.
+ * Returns the link on which the host reaches the pod directly: its veth, its bridge, or a link in its subnet. Returns
+ * undefined if the route leads elsewhere, as it does to the uplink while the pod's bridge is gone.
  */
 export function linkToPod(routes: Netlink, address: Address, vethIndex: number): Link | undefined {
   const route = routeTo(routes, address);
@@ -48,14 +48,17 @@ export function hasFilters(routes: Netlink, link: Link): boolean {
   return hasLoopbackFilter(routes, link.index, "outgoing");
 }
 
-/** The bridges that we have opened to 127.0.0.1. Their filters tell them from those that someone else has. */
+/** Lists the bridges on which we set route_localnet. Our filters tell them from bridges on which someone else did. */
 export function guardedBridges(routes: Netlink): Link[] {
   return listLinksOfKind(routes, "bridge").links.filter(
     (bridge) => isOpenToLocalhost(bridge) && hasFilters(routes, bridge),
   );
 }
 
-/** It does nothing if the kernel has no such filters, or if the link has a qdisc that takes none for what it sends. */
+/**
+ * Adds the tc filters, unless the kernel lacks them or the link has a plain ingress qdisc, which takes no egress
+ * filter.
+ */
 function addFilters(routes: Netlink, link: Link): void {
   const operation = `guard 127.0.0.1 on ${link.name}`;
   const source = sourceOffset(4);
@@ -70,7 +73,7 @@ function addFilters(routes: Netlink, link: Link): void {
   }
 }
 
-/** A pod's own veth goes with the pod, so one rule serves all veths whose names begin alike. */
+/** Builds the firewall rule for a link. Pods' veths come and go, so one rule covers all whose names begin alike. */
 function guardRule(link: Link): IptablesRule {
   const isPodsOwn = link.kind === "veth" && link.peerNamespace !== undefined;
   const rule = new IptablesRule("PREROUTING", "DROP");
@@ -94,7 +97,7 @@ function addRule(table: RuleTable, link: Link): void {
   });
 }
 
-/** `mangle` is IPv4's mangle table. `mayAddQdisc` is false if a later plugin would fail on a link that has a qdisc. */
+/** Adds both guards. `mangle` is IPv4's table. `mayAddQdisc` is false if a qdisc would make a later plugin fail. */
 export function guardLink(routes: Netlink, mangle: RuleTable, link: Link, mayAddQdisc: boolean): void {
   if ((link.kind === "bridge" || link.kind === "veth") && mayAddQdisc) addFilters(routes, link);
   bestEffort(`keep what is behind ${link.name} from 127.0.0.1`, () => {
@@ -102,7 +105,7 @@ export function guardLink(routes: Netlink, mangle: RuleTable, link: Link, mayAdd
   });
 }
 
-/** The link must have been guarded. */
+/** Sets route_localnet. Call `guardLink` first. */
 export function openToLocalhost(link: Link): void {
   ensureSysctl(settingOf(link), "1");
 }

@@ -1,13 +1,13 @@
-// What a host port is, as a runtime asks for it and as the kernel carries it out.
+// Forwards, which are port mappings with the pod's address filled in, and tests for overlap between them.
 import type { PortMapping } from "../../config/port-mapping.ts";
 import { type Address, type Family, unspecifiedAddress } from "../../ip/address.ts";
 import { endpoint, protocolName } from "../../ip/protocol.ts";
 import type { PortRange } from "../writer/rule.ts";
 
-/** A mapping in one family, with the pod's address filled in. */
+/** A run of `count` consecutive host ports that lead to as many ports of one pod address. */
 export interface Forward {
   readonly protocol: number;
-  /** Undefined means every local address of the target's family. */
+  /** The host address, or undefined for every local address of the target's family. */
   readonly hostIP: Address | undefined;
   readonly hostPort: number;
   readonly target: Address;
@@ -15,7 +15,7 @@ export interface Forward {
   readonly count: number;
 }
 
-/** The mappings that are for the target's family. */
+/** Returns the forwards for the mappings that apply to the target's family. */
 export function forwardsTo(mappings: readonly PortMapping[], target: Address): Forward[] {
   const forwards: Forward[] = [];
   for (const { protocol, hostIP, hostPort, containerPort, count } of mappings) {
@@ -40,7 +40,7 @@ class PortSets {
     for (let port = first; port <= last; port++) set.ports.add(port);
   }
 
-  /** How many ports of the range are in the key's set. */
+  /** Counts the ports of the range that are in the key's set. */
   count(key: string, range: PortRange): number {
     const set = this.#sets.get(key);
     if (set === undefined) return 0;
@@ -56,7 +56,7 @@ function claimKey(family: Family, protocol: number, hostIP: string): string {
   return `${family} ${protocol} ${hostIP}`;
 }
 
-/** The packets that some forwards claim, wherever they lead them. */
+/** The protocols, host addresses and host ports that some forwards take, whatever their targets. */
 export class Claims {
   readonly #ports = new PortSets();
 
@@ -79,14 +79,14 @@ export class Claims {
     return this.#ports.count(claimKey(family, protocol, ANY_ADDRESS), range) > 0;
   }
 
-  /** Whether these claim every packet that `forward` does. */
+  /** Whether the claims include every packet that `forward` takes. */
   cover(forward: Forward): boolean {
     return (
       this.#count(forward, "") === forward.count || this.#count(forward, forward.hostIP?.text ?? "") === forward.count
     );
   }
 
-  /** Whether these claim any packet that `forward` does. */
+  /** Whether the claims include any packet that `forward` takes. */
   overlap(forward: Forward): boolean {
     const hostIP = forward.hostIP;
     if (hostIP === undefined) return this.#count(forward, ANY_ADDRESS) > 0;
@@ -94,19 +94,19 @@ export class Claims {
   }
 }
 
-/** Equal for two forwards that do the same to the ports that they share. */
+/** Returns a key that is equal for two forwards if they translate their common ports alike. */
 function routeKey({ protocol, hostIP, hostPort, target, containerPort }: Forward): string {
   return `${protocol} ${hostIP?.text ?? ""} ${target.text} ${containerPort - hostPort}`;
 }
 
-/** Those of `wanted` that `found` do not carry out in full, however the ports are grouped into runs. */
+/** Returns the wanted forwards that `found` does not carry out in full, however the ports are grouped into runs. */
 export function forwardsMissing(wanted: readonly Forward[], found: readonly Forward[]): Forward[] {
   const present = new PortSets();
   for (const forward of found) present.add(routeKey(forward), hostPortsOf(forward));
   return wanted.filter((forward) => present.count(routeKey(forward), hostPortsOf(forward)) < forward.count);
 }
 
-/** Such as "tcp 0.0.0.0:8080 -> 10.244.1.2:80", or "udp 0.0.0.0:5000-5999 -> 10.244.1.2:5000-5999". */
+/** Returns a text such as "tcp 0.0.0.0:8080 -> 10.244.1.2:80" or "udp 0.0.0.0:5000-5999 -> 10.244.1.2:5000-5999". */
 export function describeForward(forward: Forward): string {
   const { hostPort, containerPort, count } = forward;
   const ports = (address: Address, first: number): string =>

@@ -1,10 +1,11 @@
-// Reading and removing the host ports that release 0.2.0 made. It kept them as elements of maps in our own table:
+// Reading and removing the host ports that release 0.2.0 made. It kept them in maps and sets in our own tables:
 //
-//   hostport-address, hostport-port      from protocol and host port to the pod's address, and to its port
+//   hostport-address, hostport-port      maps from a key to the pod's address, and to its port
 //   hostport-snat-<bit>-<subnet or all>  the keys whose clients from that subnet are masqueraded, by that bit of the mark
 //   hostip-…                             the same for ports with a hostIP, which begins the key
 //
-// An element of an address map has the comment "<tag> <network tag> <veth or /> <network> <interface> <container>".
+// A key ends with the protocol and the host port, each padded to four bytes. A subnet has "_" for ":". An element of an
+// address map has the comment "<tag> <network tag> <veth or /> <network> <interface> <container>".
 import { type Attachment, attachmentTag, unescapeName } from "../../cni/attachment.ts";
 import type { Masquerade } from "../../config/firewall-options.ts";
 import type { PortMapping } from "../../config/port-mapping.ts";
@@ -21,15 +22,14 @@ import { type Forward, forwardsTo } from "./mapping.ts";
 export const OLD_DISPATCH_CHAIN = "hostports";
 const OLD_GUARD_CHAIN = "localnet-guard";
 
-/** The protocol and the port, each padded to four bytes. They end every key. */
 const PORT_KEY_SIZE = 8;
 
-/** One attachment's elements. */
+/** The host ports of one attachment. */
 export class OldPorts {
   readonly tag: string;
   /** The name of the pod's host veth, or "". */
   readonly veth: string;
-  /** Undefined if the names were too long for the comment. */
+  /** The attachment, or undefined if its names were too long for the comment. */
   readonly owner: Attachment | undefined;
   readonly addresses: Prefix[] = [];
   readonly mappings: PortMapping[] = [];
@@ -48,7 +48,7 @@ export class OldPorts {
     this.owner = attachmentTag(named) === this.tag ? named : undefined;
   }
 
-  /** `marking` is the end of the name of the element's snat set, or "". An element of another shape is passed over. */
+  /** Adds one element, unless it is malformed. `marking` is the "<bit>-<subnet or all>" of its snat set, or "". */
   add(key: Buffer, address: Buffer, port: Buffer, marking: string): void {
     const at = key.length - PORT_KEY_SIZE;
     if ((address.length !== 4 && address.length !== 16) || (at !== 0 && at !== address.length) || port.length < 2)

@@ -1,4 +1,4 @@
-// All that one ADD of portmap asks for.
+// A publication is all that one ADD of portmap asks for: an attachment's host ports, and how to forward them.
 import type { Attachment } from "../../cni/attachment.ts";
 import type { PortOptions } from "../../config/firewall-options.ts";
 import type { PortMapping } from "../../config/port-mapping.ts";

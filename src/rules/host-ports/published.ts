@@ -12,7 +12,7 @@ import type { IptablesRule } from "../writer/rule.ts";
 import { DISPATCH_CHAIN, forwardOf, MARK_CHAIN } from "./layout.ts";
 import type { Forward } from "./mapping.ts";
 
-/** Upstream's nftables backend keeps all containers' rules in these chains, with the container's id as their comment. */
+/** The table and chains of upstream's nftables backend. Each rule has its container's id as its comment. */
 export const UPSTREAM_TABLE = "cni_hostport";
 export const UPSTREAM_CHAINS: readonly string[] = ["hostip_hostports", "hostports", "masquerading"];
 
@@ -21,7 +21,7 @@ export class PublishedPorts {
   readonly table: RuleTable;
   /** The container's chain, or "" in the table of upstream's nftables backend. */
   readonly chain: string;
-  /** Empty if the rules do not say: a comment has little room, and nft drops it when it saves iptables' tables. */
+  /** The names are "" if the rules do not say: a comment is short, and nft drops it when it saves iptables' tables. */
   network = "";
   containerId = "";
   readonly #forwards: Forward[] = [];
@@ -38,7 +38,7 @@ export class PublishedPorts {
     if (forward !== undefined) this.#forwards.push(forward);
   }
 
-  /** The container's chain is read on first use. */
+  /** Returns the forwards, and reads the container's chain on first use. */
   forwards(): Forward[] {
     if (this.#isRead) return this.#forwards;
     this.table.scan(this.chain, (stored) => {
@@ -48,7 +48,7 @@ export class PublishedPorts {
     return this.#forwards;
   }
 
-  /** The pod addresses that the ports lead to, each once. */
+  /** Returns the pod addresses that the ports lead to, each once. */
   targets(): Address[] {
     const targets: Address[] = [];
     for (const { target } of this.forwards()) {
@@ -63,7 +63,7 @@ export class PublishedPorts {
   }
 }
 
-/** The tables that may hold host ports of a family. Reading iptables-legacy takes a program, so the caller says whether to. */
+/** Lists the tables that may hold a family's host ports. iptables-legacy is optional, as reading it runs a program. */
 export function portTables(host: HostTables, family: Family, includesLegacy: boolean): RuleTable[] {
   const tables: RuleTable[] = [];
   for (const { name } of host.nft.tables(nftFamily(family))) {
@@ -94,7 +94,10 @@ function listInUpstreamTable(table: RuleTable): PublishedPorts[] {
   return [...containers.values()];
 }
 
-/** A jump's comment is `dnat name: "<network>" id: "<container>"`. Only the chain's name proves that it is whole. */
+/**
+ * Reads the owner from a jump's comment, `dnat name: "<network>" id: "<container>"`. A long comment may have been cut,
+ * so its id counts only if it agrees with the chain's name.
+ */
 function portsBehind(table: RuleTable, jump: IptablesRule): PublishedPorts {
   const ports = new PublishedPorts(table, jump.target);
   const words = jump.comment.split('"').join("").split(" ");
@@ -107,7 +110,9 @@ function portsBehind(table: RuleTable, jump: IptablesRule): PublishedPorts {
   return ports;
 }
 
-/** The containers behind the jumps that `isWanted` selects, oldest first. It does not apply to upstream's nftables backend. */
+/**
+ * Lists the ports behind the jumps that `isWanted` selects, oldest first. Upstream's nftables table is listed whole.
+ */
 export function listPublished(table: RuleTable, isWanted: (jump: StoredRule) => boolean): PublishedPorts[] {
   if (isUpstreamNftables(table)) return listInUpstreamTable(table);
   const containers = new Map<string, PublishedPorts>();

@@ -1,15 +1,16 @@
-// The record of an attachment's host ports, from which they are restored after a flush. It is one line of JSON, in a file
-// that is named by the attachment's tag. It lies in /run because it ends with the boot, as the rules do.
+// The record of an attachment's host ports, from which they are restored after a flush. It is one line of JSON in
+// /run/flannelette/portmap/<attachment's tag>. It lies in /run because it ends with the boot, as the rules do.
 //
 //   {"version":2,"boot":"dcef210b-…","hostNamespace":4026532438,"network":"cbr0","container":"3f1c…","interface":"eth0",
-//    "veth":3,"addresses":["10.244.1.2/24"],"masquerade":"local","markBit":13,"markChain":"","backend":"automatic",
-//    "conditionsV4":[],"conditionsV6":[],"addedAt":1798178333396,"closing":false,"mappings":"tcp 8080 80 * 1"}
+//   "veth":3,"addresses":["10.244.1.2/24"],"masquerade":"local","markBit":13,"markChain":"","backend":"automatic",
+//   "conditionsV4":[],"conditionsV6":[],"addedAt":1798178333396,"closing":false,"mappings":"tcp 8080 80 * 1"}
 //
-// Mappings stand between commas, and each is protocol, host port, container port, hostIP and the number of ports in the
-// run. Version 1 has a list of mappings without that number, and `namesBackend` for "backend":"nftables".
+// "hostNamespace" is an inode, "veth" a link index or 0, and "addedAt" is in milliseconds. "mappings" are separated by
+// commas, and each is protocol, host port, container port, hostIP or "*", and the number of consecutive ports. Version
+// 1 has a JSON list of mappings without that number, and "namesBackend":true for "backend":"nftables".
 //
-// Nothing depends on a record: /run may be full, and another runtime on the host may have a /run of its own. No lock guards
-// one either, so a reader may find it torn, and then takes it for unreadable.
+// A record may be missing: /run may be full, and another runtime on the host may have a /run of its own. It is written
+// in place without a lock, so a reader ignores what follows the first line, and treats a torn line as unreadable.
 import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
 import { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
@@ -42,13 +43,13 @@ const SIZE_LIMIT = 8 * 1024 * 1024;
 
 export interface HostPortRecord {
   readonly publication: Publication;
-  /** After a flush, pods get their ports back in this order, so that each port goes to the pod that had it. */
+  /** When the ports were added. A restore follows this order, so that each port goes to the pod that had it. */
   readonly addedAt: number;
-  /** A DEL has begun, so these ports are not to be restored. */
+  /** Whether a DEL has begun, so that the ports must not be restored. */
   readonly isClosing: boolean;
 }
 
-/** A rootless caller may see root's directory. It cannot enter it, and so has no files in it. */
+/** Returns `nothing` if `read` is denied. A rootless caller may see root's directory, but has no files in it. */
 export function ignoringEacces<T>(nothing: T, read: () => T): T {
   try {
     return read();
@@ -103,7 +104,7 @@ function formatRecord({ publication, addedAt, isClosing }: HostPortRecord): stri
   });
 }
 
-/** It writes again if `removeRecordUnlessReplaced` took the file away under it. */
+/** Writes a record, and writes it again if `removeRecordUnlessReplaced` removed the file meanwhile. */
 export function writeHostPortRecord(record: HostPortRecord): void {
   const path = pathOf(attachmentTag(record.publication.owner));
   const text = `${formatRecord(record)}\n`;
@@ -154,8 +155,8 @@ function decode(root: Field): HostPortRecord {
 }
 
 /**
- * An "unreadable" file is damaged, or of a later release. An "expired" one is of an earlier boot, where /run is a disk.
- * A "foreign" one describes the rules of another host namespace that shares this /run.
+ * An "unreadable" file is damaged, or from a later release. An "expired" one is from an earlier boot, on a host whose
+ * /run is a disk. A "foreign" one belongs to another host namespace that shares this /run.
  */
 type RecordState = "current" | "unreadable" | "expired" | "foreign";
 
@@ -163,7 +164,7 @@ type RecordState = "current" | "unreadable" | "expired" | "foreign";
 export interface RecordFile {
   readonly tag: string;
   readonly state: RecordState;
-  /** Only a current file has one. */
+  /** The record, if the state is "current". */
   readonly record: HostPortRecord | undefined;
 }
 
@@ -178,7 +179,7 @@ function unreadable(tag: string): RecordFile {
   return { tag, state: "unreadable", record: undefined };
 }
 
-/** Undefined if the content is that of a foreign file. */
+/** Parses a record file. Returns undefined for a foreign one. */
 export function parseRecordFile(tag: string, bytes: Buffer): RecordFile | undefined {
   try {
     // A kill between a write and its truncation leaves the end of an older line.
@@ -196,7 +197,7 @@ export function parseRecordFile(tag: string, bytes: Buffer): RecordFile | undefi
   }
 }
 
-/** Undefined if there is no such file, or only a foreign one. */
+/** Returns undefined if the file is missing, foreign, or closed to this caller. */
 export function readRecordFile(tag: string): RecordFile | undefined {
   try {
     const bytes = readBytesIfPresent(pathOf(tag), SIZE_LIMIT);
@@ -208,7 +209,7 @@ export function readRecordFile(tag: string): RecordFile | undefined {
   }
 }
 
-/** The owner's record, unless its DEL has begun. */
+/** Returns the owner's record, unless its DEL has begun. */
 export function openRecordOf(owner: Attachment): HostPortRecord | undefined {
   const record = readRecordFile(attachmentTag(owner))?.record;
   return record === undefined || record.isClosing ? undefined : record;
@@ -222,7 +223,7 @@ export function removeRecordFile(tag: string): void {
   removeIfPresent(pathOf(tag));
 }
 
-/** Empty if the file is too long to be a record. */
+/** Returns the file's bytes, or none if it is too long to be a record. */
 function contentOf(file: File): Buffer {
   return file.status().size > SIZE_LIMIT ? Buffer.alloc(0) : file.readAll(SIZE_LIMIT);
 }
@@ -234,7 +235,9 @@ function isReplacement(tag: string, bytes: Buffer, judged: HostPortRecord | unde
   return judged === undefined || judged.isClosing || !samePublication(judged.publication, record.publication);
 }
 
-/** Removes the file, and returns what it held at that instant. A name cannot be removed on a condition, so it is moved first. */
+/**
+ * Removes the file, and returns what it held at that instant. It is renamed first, so that no ADD opens it afterwards.
+ */
 function takeAway(tag: string): Buffer {
   const aside = `${HOST_PORT_DIRECTORY}/.removed`;
   try {
@@ -249,8 +252,8 @@ function takeAway(tag: string): Buffer {
 }
 
 /**
- * Removes the file that held `judged`, or no record at all, unless a new ADD has written it since. A dead pod may be added
- * again at any instant, so a record that turns out to be new after all is put back.
+ * Removes a record file, unless a new ADD has written it since the caller read `judged` from it. A dead pod may be
+ * added again at any instant, so a removed record that turns out to be new is put back.
  */
 export function removeRecordUnlessReplaced(tag: string, judged: HostPortRecord | undefined): void {
   const opened = openIfPresent(pathOf(tag), "read");
@@ -265,7 +268,7 @@ export function removeRecordUnlessReplaced(tag: string, judged: HostPortRecord |
   }
 }
 
-/** The files of this host namespace. */
+/** Lists the record files, apart from foreign ones. */
 export function listRecordFiles(): RecordFile[] {
   const files: RecordFile[] = [];
   for (const name of ignoringEacces<string[]>([], () => listDirectory(HOST_PORT_DIRECTORY))) {
@@ -275,7 +278,7 @@ export function listRecordFiles(): RecordFile[] {
   return files;
 }
 
-/** The records that can be read, oldest first, apart from any whose DEL has begun. */
+/** Lists the current records, oldest first, apart from any whose DEL has begun. */
 export function listHostPortRecords(): HostPortRecord[] {
   const records: HostPortRecord[] = [];
   for (const { record } of listRecordFiles()) {

@@ -20,12 +20,12 @@ export interface MasqueradeJump {
   readonly chain: string;
   /** The pod's address. Old releases of upstream jumped for the whole subnet. */
   readonly source: Prefix;
-  /** Empty where the comment does not name the container, or does not agree with the chain's name. */
+  /** The names from the rule's comment, or "" if the comment is missing or cut short. */
   readonly network: string;
   readonly containerId: string;
 }
 
-/** The comment is `name: "<network>" id: "<container>"`. */
+/** Decodes a jump, or returns undefined for another rule. A jump's comment is `name: "<network>" id: "<container>"`. */
 function jumpOf(stored: StoredRule): MasqueradeJump | undefined {
   const { target, source, comment } = stored.decode();
   if (source === undefined || !isMasqueradeChain(target)) return undefined;
@@ -35,7 +35,7 @@ function jumpOf(stored: StoredRule): MasqueradeJump | undefined {
   return { stored, chain: target, source, network, containerId: isWhole ? (parts[3] ?? "") : "" };
 }
 
-/** `mayBeWanted` spares the decoding of rules that are of no interest. */
+/** Lists the jumps to containers' chains. A rule that fails `mayBeWanted` is not decoded. */
 export function listMasqueradeJumps(table: RuleTable, mayBeWanted: (stored: StoredRule) => boolean): MasqueradeJump[] {
   const jumps: MasqueradeJump[] = [];
   for (const stored of table.rules(ENTRY_CHAIN)) {
@@ -50,7 +50,7 @@ export function hasSealedJump(table: RuleTable): boolean {
   return table.rules(ENTRY_CHAIN).some((stored) => stored.isSealed());
 }
 
-/** The rules of the container's chain, and then the jumps to it. */
+/** Builds the rules of the container's chain, and then the jumps to it. */
 function rulesOf(owner: Attachment, addresses: readonly Prefix[], family: Family): IptablesRule[] {
   const chain = masqueradeChainOf(owner.network, owner.containerId);
   const rules: IptablesRule[] = [];
@@ -70,7 +70,7 @@ function rulesOf(owner: Attachment, addresses: readonly Prefix[], family: Family
   return rules;
 }
 
-/** The rules that the table lacks for these addresses, which must be of its family. */
+/** Returns the rules that the table lacks for these addresses, which must be of its family. */
 export function missingMasqueradeRules(
   table: RuleTable,
   owner: Attachment,
@@ -84,7 +84,9 @@ export function missingMasqueradeRules(
   return wanted.filter((rule) => !present.has(rule.effect()));
 }
 
-/** Adds to `edit` what the addresses lack. With `seals`, the new jumps vouch for the whole table. */
+/**
+ * Adds to `edit` the rules that the addresses lack. With `seals`, new jumps get the seal that `hasSealedJump` tests.
+ */
 export function planIptablesMasquerade(
   edit: TableEdit,
   table: RuleTable,
@@ -104,7 +106,9 @@ export function planIptablesMasquerade(
   }
 }
 
-/** Adds to `edit` the removal of the doomed jumps to `chains`, and of each chain that has no jump left and is not kept. */
+/**
+ * Adds to `edit` the removal of the selected jumps to `chains`, and of each chain left unused and not in `keptChains`.
+ */
 export function planMasqueradeRemoval(
   edit: TableEdit,
   table: RuleTable,

@@ -1,6 +1,11 @@
-// Masquerade in tables of our own, for a host without iptables and for a config that asks for nftables. Each pod subnet has a set of pod addresses, and one rule:
+// Masquerade in our own tables, "ip flannelette" and "ip6 flannelette", for a host without iptables or a config that
+// asks for nftables. Each pod subnet has a set of pod addresses and a postrouting chain, both named "pods-<subnet>".
+// The name has "_" for ":", which nft could not read back from a saved ruleset. The chain has one rule:
 //
 //   ip saddr @pods-10.244.1.0/24 ip daddr != 10.244.1.0/24 ip daddr != 224.0.0.0/4 masquerade
+//
+// An element's comment is "<tag> <network tag> <network> <interface> <container>", or "<tag> unknown" if the names are
+// not known. The tags come first, because a comment is cut at 127 bytes. The names are only for people.
 import { type Attachment, attachmentTag, escapeName, networkTag } from "../../cni/attachment.ts";
 import { Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
@@ -12,7 +17,7 @@ import { EEXIST, ENOENT, errnoOf } from "../../sys/errno.ts";
 import { ownTable } from "../own-table.ts";
 import type { OwnerFilter } from "../owner-filter.ts";
 
-/** Of the sets and chains here. Host ports have others in the same tables. */
+/** Begins the names of these sets and chains. Host ports have others in the same tables. */
 const NAME_PREFIX = "pods-";
 
 const UNKNOWN_NETWORK = "unknown";
@@ -23,12 +28,10 @@ export function multicastPrefix(family: Family): Prefix {
   return new Prefix(new Address(bytes), family === 4 ? 4 : 8);
 }
 
-/** Of both the set and the chain. nft could not read a colon back from a saved ruleset. */
 export function masqueradeSetName(address: Prefix): string {
   return `${NAME_PREFIX}${address.network().text.split(":").join("_")}`;
 }
 
-/** The hashes come first, because a long comment is cut. The names are for people. */
 export function masqueradeComment(tag: string, owner: Attachment | undefined): string {
   if (owner === undefined) return `${tag} ${UNKNOWN_NETWORK}`;
   return `${tag} ${networkTag(owner.network)} ${owner.network} ${escapeName(owner.ifName)} ${owner.containerId}`;
@@ -42,14 +45,14 @@ function isTagged(element: StoredElement | undefined, tag: string): boolean {
   return element !== undefined && element.comment.startsWith(`${tag} `);
 }
 
-/** An element is deleted by its address, which may pass to another pod at any time. Hence the planned commit. */
+/** Deletes an element if it has this tag. The commit is planned, since another pod may take the address at any time. */
 export function removeMasqueradeElement(nft: Nftables, table: Table, set: string, key: Buffer, tag: string): boolean {
   return nft.commitPlanned(`remove a pod from ${set}`, () =>
     isTagged(nft.element(table, set, key), tag) ? [table.deleteElement(set, key)] : [],
   );
 }
 
-/** Returns whether every address had its element. */
+/** Deletes the elements with this tag. Returns whether every address had one. */
 export function removeMasqueradeElements(nft: Nftables, tag: string, addresses: readonly Prefix[]): boolean {
   const removed = addresses.filter((address) =>
     removeMasqueradeElement(
@@ -63,7 +66,9 @@ export function removeMasqueradeElements(nft: Nftables, tag: string, addresses: 
   return removed.length === addresses.length;
 }
 
-/** Makes the address the owner's in its set. Returns false if the set is gone. */
+/**
+ * Adds the address to its set for this owner, in place of any other owner's element. Returns false if the set is gone.
+ */
 export function claimMasqueradeElement(nft: Nftables, owner: Attachment, address: Prefix): boolean {
   const table = ownTable(address.address.family);
   const name = masqueradeSetName(address);
@@ -90,7 +95,7 @@ export function isMasqueraded(nft: Nftables, owner: Attachment, address: Prefix)
   return isTagged(element, attachmentTag(owner)) && hasRule(nft, address);
 }
 
-/** Costs the same however many pods there are. Returns whether every address was masqueraded. */
+/** Deletes the owner's elements, without listing the sets. Returns whether every address had one. */
 export function disableMasquerade(nft: Nftables, owner: Attachment, addresses: readonly Prefix[]): boolean {
   return removeMasqueradeElements(nft, attachmentTag(owner), addresses);
 }
@@ -104,7 +109,7 @@ export interface MasqueradeEntry {
   readonly networkHash: string;
 }
 
-/** Of every network on the node. */
+/** Lists the elements of all networks on the node. */
 export function listMasqueradeEntries(nft: Nftables): MasqueradeEntry[] {
   const entries: MasqueradeEntry[] = [];
   for (const family of FAMILIES) {
@@ -119,7 +124,7 @@ export function listMasqueradeEntries(nft: Nftables): MasqueradeEntry[] {
   return entries;
 }
 
-/** Finds elements by their comments. */
+/** Deletes the elements whose comments the filter selects. */
 export function sweepMasquerade(nft: Nftables, filter: OwnerFilter): void {
   const ownNetwork = networkTag(filter.network);
   const isSelected = filter.matcher(ownNetwork, (owner) => attachmentTag(owner));

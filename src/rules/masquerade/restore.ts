@@ -1,7 +1,7 @@
-// Making our masquerade tables, and making them again after the ruleset was flushed or an older one was loaded.
+// Creating our masquerade sets and rules, and restoring them after the ruleset was flushed or an older one was loaded.
 //
-// A subnet's rule is written in one batch with the elements of all of its pods, and gets a mark that a reloaded copy
-// lacks. So an ADD learns from one look at the rule whether the set can be trusted, however many pods there are.
+// A subnet's rule is written in one batch with the elements of all of its pods, and gets a seal that a reloaded copy
+// lacks. So an ADD learns from that one rule whether the set can be trusted, however many pods there are.
 import type { Attachment } from "../../cni/attachment.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import type { Address } from "../../ip/address.ts";
@@ -23,10 +23,10 @@ import {
   removeMasqueradeElements,
 } from "./nftables.ts";
 
-/** After iptables and kube-proxy (100) and firewalld (110). The first chain to translate a connection wins. */
+/** Our chains run after iptables and kube-proxy (100) and firewalld (110). The first chain to translate wins. */
 const PRIORITY = 120;
 
-/** A netlink attribute holds 64 KiB. A batch has room for all the pods that a bridge can have. */
+/** This many elements fit a netlink attribute's 64 KiB. A batch has room for all the pods that a bridge can have. */
 const ELEMENTS_PER_REQUEST = 200;
 
 /** How often we start again because the ruleset, or the list of pods, has changed under us. */
@@ -34,7 +34,7 @@ const ROUNDS = 4;
 
 export interface MasqueradedPod {
   readonly tag: string;
-  /** Undefined if the names were too long for the veth's alias. */
+  /** The attachment, or undefined if its names were too long for the veth's alias. */
   readonly owner: Attachment | undefined;
   readonly addresses: readonly Prefix[];
 }
@@ -64,7 +64,7 @@ function addElements(subnet: Prefix, pods: readonly MasqueradedPod[]): Request[]
   return requests;
 }
 
-/** The batch needs nothing to exist before it. So it fails with ENOENT only if the kernel lacks a part of nftables. */
+/** Writes a subnet's table, set and rule. ENOENT can only mean that the kernel lacks a part of nftables. */
 function buildSubnet(nft: Nftables, subnet: Prefix, wanted: MasqueradedPods): void {
   const family = subnet.address.family;
   const table = ownTable(family);
@@ -86,7 +86,7 @@ function buildSubnet(nft: Nftables, subnet: Prefix, wanted: MasqueradedPods): vo
   ]);
 }
 
-/** Those of `own` come last: should we die first, the next ADD still finds their rule missing, and starts again. */
+/** Lists the subnets, those of `own` last: if we die midway, the next ADD finds its rule missing and starts again. */
 function subnetsOf(pods: readonly MasqueradedPod[], own: readonly Prefix[]): Prefix[] {
   const subnets = new Map<string, Prefix>();
   for (const address of [...pods.flatMap((pod) => [...pod.addresses]), ...own]) {
@@ -96,7 +96,7 @@ function subnetsOf(pods: readonly MasqueradedPod[], own: readonly Prefix[]): Pre
   return [...subnets.values()];
 }
 
-/** The entries of pods that have gone, as a reloaded ruleset brings back. `entries` must have been read before `wanted`. */
+/** Returns the entries of deleted pods, which a reloaded ruleset brings back. Read `entries` before `wanted`. */
 export function staleMasqueradeEntries(
   entries: readonly MasqueradeEntry[],
   wanted: MasqueradedPods,
@@ -119,7 +119,10 @@ function absentFrom(others: readonly MasqueradedPod[], pods: readonly Masquerade
   return pods.filter((pod) => !tags.has(pod.tag));
 }
 
-/** A pod that was deleted while we wrote found no element to remove. One that was added may have lost its own to a flush. */
+/**
+ * Corrects the sets for pods that came or went while `written` was being written. A deleted pod found no element to
+ * remove, and an added pod may have lost its element to a flush.
+ */
 function catchUp(nft: Nftables, written: readonly MasqueradedPod[], look: () => MasqueradedPods, round: number): void {
   const now = look();
   if (!now.isComplete) return;
@@ -132,7 +135,7 @@ function catchUp(nft: Nftables, written: readonly MasqueradedPod[], look: () => 
   catchUp(nft, now.pods, look, round + 1);
 }
 
-/** Brings the tables in line with what `look` finds, and makes sure of the subnets of `own` too. */
+/** Brings the tables in line with the pods that `listPods` finds, and also writes the subnets of `own`. */
 export function restoreMasquerade(nft: Nftables, own: readonly Prefix[], look: () => MasqueradedPods): void {
   const entries = listMasqueradeEntries(nft);
   const wanted = look();
@@ -143,7 +146,7 @@ export function restoreMasquerade(nft: Nftables, own: readonly Prefix[], look: (
   catchUp(nft, wanted.pods, look, 1);
 }
 
-/** If the rule of one of the addresses is missing or a reloaded copy, the tables are restored for all pods first. */
+/** Masquerades the addresses. If a subnet's rule is missing or unsealed, all pods' masquerade is restored first. */
 export function enableMasquerade(
   nft: Nftables,
   owner: Attachment,

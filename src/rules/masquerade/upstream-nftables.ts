@@ -7,7 +7,7 @@ import type { OwnerFilter } from "../owner-filter.ts";
 import { COMMENT_HASH_LENGTH, commentHashOf } from "../upstream-names.ts";
 
 const CHAIN = "masq_checks";
-/** A comment begins "<hash of the network>-<hash of the owner>". The names after that may have been cut. */
+/** Deletes the rules that the filter selects. A rule's comment begins "<hash of the network>-<hash of the owner>". */
 export function sweepUpstreamMasquerade(nft: Nftables, filter: OwnerFilter): void {
   const table = new Table(NFPROTO_INET, "cni_plugins_masquerade");
   const rules = nft.rules(table, CHAIN);

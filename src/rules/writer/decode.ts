@@ -1,5 +1,5 @@
-// From the expressions of an nftables rule back to our model. It reads both forms that encode.ts writes, and also what
-// newer versions of iptables and nft make of the same rules.
+// Decoding an nftables rule into an `IptablesRule`. It reads both forms that encode.ts writes, and also what newer
+// versions of iptables and nft make of the same rules.
 import { Address, addressSize, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { PORT_MAX } from "../../ip/protocol.ts";
@@ -57,7 +57,7 @@ class RuleReader {
     return this.#load.name === "meta" && this.#load.key === key;
   }
 
-  /** A prefix that ends at a byte's edge may be compared by its first bytes alone, with no mask. */
+  /** Returns the prefix that a comparison tests. A whole number of bytes may be compared without a mask. */
   #prefix(value: Buffer): Prefix {
     const bytes = Buffer.alloc(addressSize(this.#family));
     value.copy(bytes);
@@ -75,7 +75,7 @@ class RuleReader {
     return true;
   }
 
-  /** Returns false if the model has no place for the comparison. */
+  /** Records a comparison in the rule. Returns false if the model cannot express it. */
   #compare(operator: number, value: Buffer): boolean {
     const rule = this.rule;
     const isEqual = operator === NFT_CMP_EQ;
@@ -104,7 +104,7 @@ class RuleReader {
     return true;
   }
 
-  /** A constant is a verdict, or the address or the port of the native dnat that follows it. */
+  /** Reads an immediate: a verdict, or the address or port of the native dnat that follows. */
   #readConstant({ verdict, value }: Expression): void {
     const rule = this.rule;
     if (verdict === undefined) {

@@ -1,11 +1,11 @@
-// From a rule to the expressions of nftables. There are two forms: the one that iptables-nft writes and reads, and nft's own.
+// Encoding an `IptablesRule` as nftables expressions, in the form that iptables-nft reads or in nft's native form.
 import type { Family } from "../../ip/address.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
 import { COMMENT_MAX } from "../../netlink/nftables/table.ts";
 import { matchesOf, targetOf } from "./extensions.ts";
 import type { IptablesRule } from "./rule.ts";
 
-/** The matches that both forms share. */
+/** Adds the matches that both forms share. */
 function addHeaderMatches(body: RuleBody, rule: IptablesRule, family: Family): void {
   const { source, destination, inInterface } = rule;
   if (inInterface.endsWith("+")) body.arrivedOnAny(inInterface.slice(0, -1));
@@ -24,7 +24,7 @@ function addVerdict(body: RuleBody, target: string): void {
   else body.jump(target);
 }
 
-/** iptables refuses a whole table in which it finds a native set, NAT or fib. So this form uses its extensions. */
+/** Encodes a rule with iptables' extensions. iptables refuses a whole table that has a native set, NAT or fib. */
 export function encodeForIptables(body: RuleBody, rule: IptablesRule, family: Family): void {
   addHeaderMatches(body, rule, family);
   for (const { name, revision, info } of matchesOf(rule)) body.extension("match", name, revision, info);
@@ -34,7 +34,7 @@ export function encodeForIptables(body: RuleBody, rule: IptablesRule, family: Fa
   else body.extension("target", target.name, target.revision, target.info);
 }
 
-/** This form needs none of iptables' kernel modules. The rule may have at most one range of ports. */
+/** Encodes a rule without iptables' kernel modules. The rule may have at most one range of ports. */
 export function encodeNatively(body: RuleBody, rule: IptablesRule, family: Family): void {
   addHeaderMatches(body, rule, family);
   if (rule.isToHost) body.destinationIsLocal();
@@ -48,7 +48,7 @@ export function encodeNatively(body: RuleBody, rule: IptablesRule, family: Famil
   else addVerdict(body, rule.target);
 }
 
-/** nft cannot load a saved ruleset that has a quotation mark inside a comment. */
+/** Returns the comment without quotation marks, with which nft could not load a saved ruleset. */
 export function nativeComment(rule: IptablesRule): string {
   return rule.comment.split('"').join("").slice(0, COMMENT_MAX);
 }

@@ -16,17 +16,17 @@ export interface Extension {
 const ADDRTYPE_LOCAL = 4;
 const ADDRTYPE_INVERT_SOURCE = 1;
 const MULTIPORT_DESTINATION = 1;
-/** Where the flags begin that say, for each port, whether it opens a range. */
+/** The offset of the flags that say, for each port, whether it begins a range. */
 const MULTIPORT_RANGE_FLAGS = 32;
 const MULTIPORT_INVERT = 47;
 const MULTIPORT_SIZE = 48;
 /** A multiport match has room for this many ports. A range takes two places. */
 export const MULTIPORT_PLACES = 15;
-/** The four tests of a chunk's flags. iptables marks an unused one with the chunk type 255. */
+/** The offsets of the four tests of a chunk's flags. iptables marks an unused one with the chunk type 255. */
 const SCTP_CHUNK_TESTS: readonly number[] = [268, 271, 274, 277];
 const SCTP_FLAGS = 284;
 const SCTP_MATCHES_DESTINATION = 2;
-/** struct nf_nat_range2: flags, two addresses of 16 bytes, and two ports in network order. */
+/** Offsets in struct nf_nat_range2, which has flags, two addresses of 16 bytes, and two ports in network order. */
 const NAT_ADDRESSES = 4;
 const NAT_PORTS = 36;
 
@@ -43,7 +43,7 @@ function addressTypeMatch(isAboutSource: boolean): Extension {
   return { name: "addrtype", revision: 1, info };
 }
 
-/** The match `mark` and the target MARK both begin with a value and a mask. */
+/** Builds the struct of the match "mark" or the target MARK. Both begin with a value and a mask. */
 function markInfo(bits: number, size: number): Buffer {
   const info = Buffer.alloc(size);
   info.writeUInt32LE(bits, 0);
@@ -51,7 +51,9 @@ function markInfo(bits: number, size: number): Buffer {
   return info;
 }
 
-/** The structs of tcp and udp begin with the source range, and that of sctp with the destination range. */
+/**
+ * Returns the offset of the destination ports. They come first for sctp, and after the source ports for tcp and udp.
+ */
 function destinationRangeOffset(name: string): number {
   return name === "sctp" ? 0 : 4;
 }
@@ -83,7 +85,7 @@ function multiportMatch(ranges: readonly PortRange[]): Extension {
   return { name: "multiport", revision: 1, info };
 }
 
-/** In the order of `IptablesRule.text()`. */
+/** Lists a rule's matches, in the order of `IptablesRule.text()`. */
 export function matchesOf(rule: IptablesRule): Extension[] {
   const matches: Extension[] = [];
   if (rule.isToHost) matches.push(addressTypeMatch(false));
@@ -105,14 +107,14 @@ function dnatTarget(address: Address, port: number): Extension {
   return { name: "DNAT", revision: 2, info };
 }
 
-/** IPv4's struct is a list with one empty range, and IPv6's is an empty range by itself. */
+/** Builds the MASQUERADE target. IPv4's struct is a list with one empty range, and IPv6's is an empty range. */
 function masqueradeTarget(family: Family): Extension {
   const info = Buffer.alloc(family === 4 ? 24 : 40);
   if (family === 4) info.writeUInt32LE(1, 0);
   return { name: "MASQUERADE", revision: 0, info };
 }
 
-/** Undefined if the rule ends in a verdict or a jump. */
+/** Returns a rule's target, or undefined if the rule ends in a verdict or a jump. */
 export function targetOf(rule: IptablesRule, family: Family): Extension | undefined {
   const address = rule.toAddress;
   if (address !== undefined) return dnatTarget(address, rule.toPort);
@@ -120,7 +122,9 @@ export function targetOf(rule: IptablesRule, family: Family): Extension | undefi
   return rule.target === "MARK" ? { name: "MARK", revision: 2, info: markInfo(rule.setsMarkBits, 8) } : undefined;
 }
 
-/** The ports in the struct of a multiport match. None if it is of another revision, or is not about destination ports. */
+/**
+ * Decodes a multiport match. Returns no ports if it is negated, of another revision, or not about destination ports.
+ */
 export function multiportRanges(info: Buffer): PortRange[] {
   const ranges: PortRange[] = [];
   if (info.length < MULTIPORT_SIZE || info.readUInt8(1) > MULTIPORT_PLACES) return ranges;

@@ -1,4 +1,4 @@
-// Which backend a host's firewall uses, and the way to its tables.
+// Detecting which backend a host's firewall uses, and opening its tables.
 import type { BackendRequest } from "../../config/firewall-options.ts";
 import { FAMILIES, type Family } from "../../ip/address.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
@@ -30,12 +30,12 @@ export class HostTables {
     return table;
   }
 
-  /** Makes the next question read iptables-legacy afresh. */
+  /** Drops what was read of iptables-legacy. */
   forget(): void {
     for (const table of this.#legacyTables) table.forget();
   }
 
-  /** `name` is that of one of iptables' tables. With the backend "nftables", our own table stands in for it. */
+  /** Opens one of iptables' tables over netlink. With the backend "nftables", our own table stands in for it. */
   inNftables(backend: Backend, family: Family, name: string): NetlinkTable {
     if (backend === "nftables") return new NetlinkTable(this.nft, backend, family, TABLE_NAME, name);
     return new NetlinkTable(this.nft, backend, family, name, "");
@@ -60,16 +60,16 @@ export class HostTables {
     return FAMILIES.some((family) => chains.some((chain) => this.nft.hasChain(ipTable(family, table), chain)));
   }
 
-  /** Decides as the node's other programs did. Returns "nftables" for a host that has no iptables and no rules of it. */
+  /** Detects the backend that the node's other programs use. Returns "nftables" if the host has no sign of iptables. */
   #detect(): Backend {
     const program = findOnPath("iptables");
-    // On most hosts nothing speaks for iptables-legacy, which spares the questions to nftables.
+    // Most hosts show no sign of iptables-legacy, and need no query to nftables.
     const isNamedNft = program !== undefined && variantByName(program) === "iptables-nft";
     if (isNamedNft && !hasLegacyTable(4, "mangle")) return "iptables-nft";
     if (this.#hasKubernetesChains("iptables-nft")) return "iptables-nft";
     const onPath = program === undefined ? undefined : variantOf(program);
     if (onPath === "iptables-legacy") return onPath;
-    // Kubernetes may bring an iptables of its own. This look takes a program, but only on a host that has both variants.
+    // Kubernetes may bring an iptables of its own. This test runs a program, but only on a host with both variants.
     if (this.canReadLegacy(4, "mangle") && this.#hasKubernetesChains("iptables-legacy")) return "iptables-legacy";
     if (onPath !== undefined) return onPath;
     if (this.#hasNftChain("nat", ["POSTROUTING", "PREROUTING"])) return "iptables-nft";
@@ -77,7 +77,7 @@ export class HostTables {
     return this.canReadLegacy(4, "nat") || this.canReadLegacy(4, "filter") ? "iptables-legacy" : "nftables";
   }
 
-  /** Where new rules go. */
+  /** Returns the backend for new rules. */
   backendFor(request: BackendRequest): Backend {
     if (request === "nftables") return "nftables";
     const variant = this.#variant ?? this.#detect();

@@ -14,11 +14,11 @@ import { RuleTable, type Step, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 const ATTEMPTS = 8;
-/** How iptables-restore refuses a change that no longer fits the table, such as deleting a rule that is gone. */
+/** The exit statuses with which iptables-restore refuses an outdated change, such as deleting a rule that is gone. */
 const CONFLICT_STATUSES: readonly number[] = [1, 2];
 
 class LegacyRule extends StoredRule {
-  /** What follows "-A ". */
+  /** The rule's line in iptables-save, without the "-A ". */
   readonly #line: string;
 
   constructor(line: string) {
@@ -53,7 +53,7 @@ function commandOf({ action, chain, rule, identity }: Step): string {
   return `${action === "create chain" ? "-N" : action === "flush chain" ? "-F" : "-X"} ${chain}`;
 }
 
-/** It reads the table on first use, and again after each of its own edits. */
+/** Caches the table from its first use until its next edit. */
 export class LegacyTable extends RuleTable {
   /** The lines of each chain. */
   readonly #chains = new Map<string, string[]>();
@@ -77,7 +77,7 @@ export class LegacyTable extends RuleTable {
     this.#isRead = true;
   }
 
-  /** Makes the next question read the table afresh. */
+  /** Drops the cache. */
   forget(): void {
     this.#isRead = false;
   }
@@ -111,7 +111,7 @@ export class LegacyTable extends RuleTable {
         restoreRules(this.family, "legacy", this.name, commands);
         return true;
       } catch (error) {
-        // The same commands twice over were refused for their own sake, and not because the table had changed.
+        // If the same commands are refused twice, the cause is not a concurrent change.
         const isConflict = error instanceof ProgramFailure && CONFLICT_STATUSES.includes(error.status);
         if (!isConflict || attempt === ATTEMPTS || commands.join("\n") === refused) throw error;
         refused = commands.join("\n");

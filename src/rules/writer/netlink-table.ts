@@ -24,7 +24,7 @@ import { findFirewallProgram, restoreRules, runFirewallProgram } from "./program
 import { type Backend, RuleTable, type Step, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
-/** A batch has to fit into a socket's buffer, which a process in a user namespace cannot enlarge. */
+/** The size at which a batch is sent. It must fit a socket's buffer, which a user namespace cannot enlarge. */
 const BATCH_BYTES = 128 * 1024;
 /** How often a plan is made again because something that it relied on has come or gone. */
 const CONFLICT_ATTEMPTS = 6;
@@ -34,7 +34,7 @@ const OWN_SNAT_PRIORITY = 95;
 
 const BUILT_IN_CHAINS: readonly string[] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
-/** Where a built-in chain of one of iptables' tables hooks in. The hooks' numbers are in the order of the list above. */
+/** Returns the hook of a built-in chain of iptables. A hook's number is its position in BUILT_IN_CHAINS. */
 function hookOf(table: string, chain: string, isOwn: boolean): Hook {
   const number = BUILT_IN_CHAINS.indexOf(chain);
   if (table === "mangle") {
@@ -87,7 +87,7 @@ export class UnsupportedRules extends CniError {}
 export class NetlinkTable extends RuleTable {
   readonly #nft: Nftables;
   readonly #table: Table;
-  /** In our own table, which stands in for all of iptables' tables, the name of the one that is meant. Otherwise "". */
+  /** The iptables table that our own table stands in for, such as "nat". It is "" in any other table. */
   readonly #standsFor: string;
 
   constructor(nft: Nftables, backend: Backend, family: Family, name: string, standsFor: string) {
@@ -97,7 +97,7 @@ export class NetlinkTable extends RuleTable {
     this.#standsFor = standsFor;
   }
 
-  /** In our own table, nat's PREROUTING is the chain "nat-prerouting". */
+  /** Returns a chain's name in the kernel. In our own table, nat's PREROUTING is "nat-prerouting". */
   #kernelName(chain: string): string {
     return this.#standsFor !== "" && BUILT_IN_CHAINS.includes(chain)
       ? `${this.#standsFor}-${chain.toLowerCase()}`
@@ -147,8 +147,8 @@ export class NetlinkTable extends RuleTable {
   }
 
   /**
-   * Requests for the table and the built-in chains that the steps need and that are missing. Declaring a base chain that
-   * exists would count as changing it, after which closing the socket waits.
+   * Returns requests for the missing table and built-in chains that the steps need. Declaring a base chain that exists
+   * would count as changing it, after which closing the socket waits.
    */
   #foundations(steps: readonly Step[]): Request[] {
     const needed = new Set<string>();
@@ -169,7 +169,7 @@ export class NetlinkTable extends RuleTable {
     return requests;
   }
 
-  /** The first batch is made only if the ruleset is still at `generation`, unless that is empty. */
+  /** Commits the steps in batches. The first fails if the ruleset has left `generation`, unless that is empty. */
   #commit(generation: Buffer, operation: string, steps: readonly Step[]): void {
     let batch = this.#foundations(steps);
     let size = 0;
@@ -225,8 +225,8 @@ export class NetlinkTable extends RuleTable {
       else if (rule === undefined || rule.wantsSeal || !(created.has(rule.chain) || created.has(rule.target)))
         isSelfContained = false;
     }
-    // An edit that only makes chains, fills them and leads to them is safe beside any other: of two such edits, the second finds the
-    // chain taken. It is not tied to a generation, so that a long one is not overtaken for ever by short ones.
+    // An edit that only creates chains, fills them and jumps to them needs no generation check: of two such edits, the
+    // second gets EEXIST. With the check, short edits could starve a long one.
     this.#commit(isSelfContained ? Buffer.alloc(0) : generation, operation, direct);
     if (withConditions.length > 0) this.#appendThroughProgram(withConditions);
     return edit.steps.length > 0;
@@ -241,9 +241,9 @@ export class NetlinkTable extends RuleTable {
       } catch (error) {
         const errno = errnoOf(error);
         if ((errno === ERESTART || errno === EAGAIN) && performance.now() < deadline) continue;
-        // ENOBUFS is what is left of more refusals than the socket can hold.
+        // ENOBUFS means that there were more refusals than the socket can hold.
         if ([ENOENT, EEXIST, EBUSY, ENOBUFS].includes(errno) && ++conflicts < CONFLICT_ATTEMPTS) continue;
-        // What is not found after so many fresh plans is a kind of expression or chain.
+        // An ENOENT that outlasts so many plans means that the kernel lacks a kind of expression or chain.
         if (errno !== ENOENT && (errno === EINVAL || !lacksNftables(error))) throw error;
         const modules = this.backend === "nftables" ? "nft_nat, nft_masq and nft_fib" : "nft_compat and xt_nat";
         throw new UnsupportedRules(IO_FAILURE, messageOf(error), `the kernel needs nf_tables with ${modules}`);

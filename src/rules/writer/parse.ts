@@ -1,4 +1,4 @@
-// From a line of iptables-save back to our model.
+// Parsing a line of iptables-save into an `IptablesRule`.
 import { parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { parsePrefix } from "../../ip/prefix.ts";
@@ -30,7 +30,7 @@ function parsePorts(list: string): PortRange[] {
   });
 }
 
-/** The bits of a "value/mask" whose value is its mask, or else 0. */
+/** Returns the bits of a "value/mask" whose value equals its mask, or else 0. */
 function parseBits(text: string): number {
   const parts = text.split("/");
   return parts[0] === parts[1] ? Number(parts[0] ?? "") >>> 0 : 0;
@@ -46,7 +46,7 @@ function readTranslation(rule: IptablesRule, text: string): void {
   rule.toPort = parseDecimal(parts.at(-1) ?? "");
 }
 
-/** Returns false if the model has no place for the option. A negated option begins with "!". */
+/** Records an option in the rule, or returns false if the model cannot express it. A negated option begins with "!". */
 function readOption(rule: IptablesRule, option: string, value: string): boolean {
   if (option === "-s") rule.source = parsePrefix(value);
   else if (option === "-d" || option === "!-d") {
@@ -70,7 +70,7 @@ function readOption(rule: IptablesRule, option: string, value: string): boolean 
   return true;
 }
 
-/** `line` is what follows "-A ", such as `CNI-DN-… -p tcp -m tcp --dport 8080 -j DNAT --to-destination 10.244.1.2:80`. */
+/** Parses what follows "-A ", such as `CNI-DN-… -p tcp -m tcp --dport 8080 -j DNAT --to-destination 10.244.1.2:80`. */
 export function parseRule(line: string): IptablesRule {
   const words = iptablesWords(line);
   const rule = new IptablesRule(words[0] ?? "", "");

@@ -12,10 +12,10 @@ import type { Backend } from "./rule-table.ts";
 const TIMEOUT_MS = 30000;
 const SCRIPT_LIMIT = 16 * 1024;
 const LOCK_WAIT_SECONDS = "20";
-/** A runtime may start DEL with another PATH than the one that the rules were made with. */
+/** Directories to search after PATH, since a runtime may give DEL another PATH than it gave ADD. */
 const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
 
-/** After a program has hung, further tries until this time fail at once. Each would add the whole timeout to the call. */
+/** The time until which runs fail at once, because a program has hung. Each would add a whole timeout to the call. */
 let hungUntil = 0;
 
 export function iptablesName(family: Family): string {
@@ -30,7 +30,7 @@ export function findFirewallProgram(name: string): string | undefined {
   return findOnPath(name) ?? findProgram(name, USUAL_DIRECTORIES);
 }
 
-/** The variant that a text names, if it names just one. */
+/** Returns the variant of iptables that a text names, if it names just one. */
 function variantNamedIn(text: string): Backend | undefined {
   const namesNft = text.includes("tables-nft") || text.includes("(nf_tables)");
   const namesLegacy = text.includes("tables-legacy") || text.includes("xtables-multi");
@@ -38,19 +38,19 @@ function variantNamedIn(text: string): Backend | undefined {
   return namesNft ? "iptables-nft" : "iptables-legacy";
 }
 
-/** The text of a short script, or "" for any other file. */
+/** Returns the text of a short script, or "" for any other file. */
 function scriptAt(path: string): string {
   const text = (statusIfPresent(path)?.size ?? 0) < SCRIPT_LIMIT ? readText(path, SCRIPT_LIMIT) : "";
   return text.startsWith("#!") ? text : "";
 }
 
-/** Tells the variant of a program without starting it. As a rule it is a link to a file whose name tells, or a script that runs one. */
+/** Tells a program's variant without running it, from the name of the file that it links to or from its script. */
 export function variantByName(path: string): Backend | undefined {
   const file = realPath(path);
   return variantNamedIn(basename(file)) ?? variantNamedIn(scriptAt(file));
 }
 
-/** Tells the variant of a program, and starts a wrapper that chooses for itself. Before 1.8, iptables named no variant. */
+/** Tells a program's variant, by running it if need be. Before 1.8, iptables was always legacy and did not say so. */
 export function variantOf(path: string): Backend {
   return variantByName(path) ?? variantNamedIn(runFirewallProgram(path, ["--version"], "")) ?? "iptables-legacy";
 }
@@ -78,7 +78,7 @@ export class ProgramFailure extends CniError {
   }
 }
 
-/** Returns what the program printed. An empty `input` leaves its stdin empty. */
+/** Runs a program with `input` on its stdin, and returns its stdout. Throws `ProgramFailure` unless it exits with 0. */
 export function runFirewallProgram(path: string, args: string[], input: string): string {
   if (performance.now() < hungUntil) throw new ProgramFailure(path, ranOutOfTime(TIMEOUT_MS));
   const outcome =

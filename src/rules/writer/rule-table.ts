@@ -2,21 +2,21 @@
 import type { Family } from "../../ip/address.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
-/** "nftables" is a table that only nft knows. Our own stands in for iptables' tables on a host that has no iptables. */
+/** Where rules are kept. "nftables" means native tables, such as our own, which iptables does not see. */
 export type Backend = "iptables-nft" | "iptables-legacy" | "nftables";
 
-/** A rule in a table. Decoding it takes long, so the quick tests let a caller pass over most rules of a long chain. */
+/** A rule in a table. `decode` is slow, so the other methods let a caller skip most rules of a long chain. */
 export abstract class StoredRule {
-  /** `chain` must not be the rule's own. */
+  /** Whether the rule jumps to `chain`, which must not be the rule's own chain. */
   abstract jumpsTo(chain: string): boolean;
-  /** The destination ports that the rule matches. None if it matches all, or if they cannot be read. */
+  /** Returns the destination ports that the rule matches: none if it matches all, or if they cannot be read. */
   abstract quickPorts(): PortRange[];
   /**
    * Whether we wrote this very rule with `wantsSeal`. A seal is lost when the ruleset is saved and loaded, so a sealed rule
    * proves that the table was neither flushed nor reloaded since. iptables-legacy has no seals.
    */
   abstract isSealed(): boolean;
-  /** What deletes the rule: its handle in nftables, and its line in iptables-legacy. */
+  /** Returns what identifies the rule for deletion: its handle in nftables, and its line in iptables-legacy. */
   abstract identity(): string;
   abstract decode(): IptablesRule;
 }
@@ -39,7 +39,7 @@ export class TableEdit {
     this.steps.push({ action, chain, rule, identity });
   }
 
-  /** If someone else makes the chain first, the plan is made again. */
+  /** Creates a chain. If someone else creates it first, the plan is made again. */
   createChain(chain: string): void {
     this.#add("create chain", chain, undefined, "");
   }
@@ -80,17 +80,17 @@ export abstract class RuleTable {
   }
 
   abstract hasChain(chain: string): boolean;
-  /** A chain that does not exist has no rules. */
+  /** Lists a chain's rules. A chain that does not exist has none. */
   abstract rules(chain: string): StoredRule[];
   /** Visits the rules of a chain that may be too long to hold in memory, and that nobody else is changing. */
   abstract scan(chain: string, visit: (rule: StoredRule) => void): void;
   /**
-   * Asks `plan` for the changes, and makes them. `plan` reads the table, and is asked again if another program gets in
-   * between. Returns whether anything changed. Only an edit of hundreds of rules can be seen half done.
+   * Makes the changes that `plan` adds to the edit, and plans again if another program changes the table first. Returns
+   * whether anything changed. Only an edit of hundreds of rules can be seen half done.
    */
   abstract edit(operation: string, plan: (edit: TableEdit) => void): boolean;
 
-  /** The rules of `chain` that jump to `target`. */
+  /** Lists the rules of `chain` that jump to `target`. */
   jumps(chain: string, target: string): StoredRule[] {
     return this.rules(chain).filter((stored) => stored.jumpsTo(target));
   }

@@ -22,7 +22,7 @@ function restoreWord(text: string): string {
   return `"${text.split("\\").join("\\\\").split('"').join('\\"')}"`;
 }
 
-/** A field that is left at its default matches every packet. */
+/** A rule's matches and target. A match that is left at its default accepts every packet. */
 export class IptablesRule {
   readonly chain: string;
   /** ACCEPT, DROP, RETURN, MASQUERADE, MARK, DNAT, or the chain to jump to. */
@@ -32,7 +32,7 @@ export class IptablesRule {
   destination: Prefix | undefined = undefined;
   /** Whether the rule matches what is outside `destination` instead. */
   negatesDestination = false;
-  /** A link's name, or the start of one and a "+". */
+  /** The input link's name, or a prefix of it followed by "+". */
   inInterface = "";
   protocol = 0;
   /** Destination ports. Without `usesMultiport` there is at most one range. */
@@ -45,7 +45,7 @@ export class IptablesRule {
   /** Matches packets whose mark has all of these bits. */
   markBits = 0;
   comment = "";
-  /** Further words from a config, which only the backend's own program can read. */
+  /** Further matches from a config, as words that only the backend's own program can read. */
   conditions: readonly string[] = [];
 
   /** The bits that a MARK target sets. */
@@ -56,7 +56,7 @@ export class IptablesRule {
 
   /** Asks for a seal on the rule, where the backend has them: see `StoredRule.isSealed`. */
   wantsSeal = false;
-  /** Set on a rule that was read back, if it has a match that this model cannot express. */
+  /** Whether a decoded rule has a match that this model cannot express. */
   hasUnknownMatch = false;
 
   constructor(chain: string, target: string) {
@@ -72,7 +72,7 @@ export class IptablesRule {
     return this.protocol === 0 ? text : `${text} -p ${protocolName(this.protocol)}`;
   }
 
-  /** `iptables --check` compares matches in their order, so they come in the order that upstream gives them. */
+  /** Returns the matches in upstream's order, since `iptables --check` compares them in order. */
   #matchWords(comment: string): string {
     let text = this.isToHost ? " -m addrtype --dst-type LOCAL" : "";
     if (this.isFromElsewhere) text += " -m addrtype ! --src-type LOCAL";
@@ -94,12 +94,14 @@ export class IptablesRule {
     return this.target === "MARK" ? ` -j MARK --set-xmark ${bits}/${bits}` : ` -j ${this.target}`;
   }
 
-  /** The words for iptables-restore, from the chain's name on. */
+  /** Returns the rule for iptables-restore, from the chain's name on. */
   text(): string {
     return `${this.chain}${this.#headerWords()}${this.#matchWords(this.comment)}${this.#targetWords()}`;
   }
 
-  /** Equal for two rules that do the same. It leaves the comment out, which is lost when nft saves iptables' tables. */
+  /**
+   * Returns a text that is equal for rules that do the same. It omits the comment, which nft drops when it saves rules.
+   */
   effect(): string {
     const unknown = this.hasUnknownMatch ? " ?" : "";
     const matches = this.#matchWords("")
