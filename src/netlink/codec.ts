@@ -3,7 +3,7 @@ import { EBADMSG, SystemError } from "../sys/errno.ts";
 import { decodeText } from "../sys/outside-text.ts";
 
 // linux/netlink.h
-export const NLM_F_REQUEST = 0x1;
+const NLM_F_REQUEST = 0x1;
 export const NLM_F_ACK = 0x4;
 export const NLM_F_ECHO = 0x8;
 export const NLM_F_DUMP = 0x300;
@@ -125,6 +125,11 @@ export class Request {
   }
 }
 
+/** Starts a request to a netfilter subsystem. Its header is a struct nfgenmsg. */
+export function netfilterRequest(subsystem: number, type: number, flags: number, family: number): Request {
+  return new Request((subsystem << 8) | type, flags, Buffer.from([family, 0, 0, 0]));
+}
+
 /** Returns `data`, or throws if it is too short for a struct of this size. */
 export function withHeader(data: Buffer, size: number): Buffer {
   if (data.length < size) throw malformed(`${data.length} bytes where a header needs ${size}`);
@@ -152,10 +157,6 @@ export class Payload {
     const length = this.#data.readUInt16LE(offset);
     if (length < NLA_HDRLEN || offset + length > this.#data.length) throw malformed(`an attribute of ${length} bytes`);
     return length;
-  }
-
-  #typeAt(offset: number): number {
-    return this.#data.readUInt16LE(offset + 2) & NLA_TYPE_MASK;
   }
 
   /** Returns the offset of the first attribute of this type, or -1. It resumes where the last search stopped. */
@@ -213,7 +214,8 @@ export class Payload {
     const items: Payload[] = [];
     let offset = this.#start;
     for (let length = this.#lengthAt(offset); length > 0; length = this.#lengthAt(offset)) {
-      if (this.#typeAt(offset) === type) items.push(new Payload(this.#payloadAt(offset), 0));
+      const found = this.#data.readUInt16LE(offset + 2) & NLA_TYPE_MASK;
+      if (found === type) items.push(new Payload(this.#payloadAt(offset), 0));
       offset += align(length);
     }
     return items;

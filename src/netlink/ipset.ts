@@ -2,7 +2,7 @@
 import { Address } from "../ip/address.ts";
 import { Prefix } from "../ip/prefix.ts";
 import { ENOENT } from "../sys/errno.ts";
-import { NLM_F_DUMP, Payload, Request } from "./codec.ts";
+import { netfilterRequest, NLM_F_DUMP, Payload, type Request } from "./codec.ts";
 import { NFPROTO_IPV4 } from "./nftables/abi.ts";
 import { NFGENMSG_SIZE } from "./nftables/decode.ts";
 import { KernelError, NETLINK_NETFILTER, openNetlink } from "./socket.ts";
@@ -53,7 +53,7 @@ export interface IpsetEntry {
 }
 
 function ipsetRequest(command: number, flags: number, version: number): Request {
-  const request = new Request((NFNL_SUBSYS_IPSET << 8) | command, flags, Buffer.from([NFPROTO_IPV4, 0, 0, 0]));
+  const request = netfilterRequest(NFNL_SUBSYS_IPSET, command, flags, NFPROTO_IPV4);
   request.u8(IPSET_ATTR_PROTOCOL, version);
   return request;
 }

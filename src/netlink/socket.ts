@@ -6,13 +6,13 @@ import { KernelTransport, type Transport } from "./transport.ts";
 // linux/netlink.h
 export const NETLINK_ROUTE = 0;
 export const NETLINK_NETFILTER = 12;
-export const NETLINK_EXT_ACK = 11;
+const NETLINK_EXT_ACK = 11;
 export const NETLINK_GET_STRICT_CHK = 12;
 export const NLMSG_ERROR = 2;
 export const NLMSG_DONE = 3;
 export const NLM_F_DUMP_INTR = 0x10;
-export const NLM_F_ACK_TLVS = 0x200;
-export const NLMSGERR_ATTR_MSG = 1;
+const NLM_F_ACK_TLVS = 0x200;
+const NLMSGERR_ATTR_MSG = 1;
 
 const REPLY_TIMEOUT_MS = 10000;
 /** The acknowledgements of this many requests fit in the socket's buffer. */

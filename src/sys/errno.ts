@@ -23,16 +23,13 @@ export const ENAMETOOLONG = 36;
 export const EXFULL = 54;
 export const EBADMSG = 74;
 export const ERESTART = 85;
-export const EMSGSIZE = 90;
 export const EPROTONOSUPPORT = 93;
 export const EOPNOTSUPP = 95;
 export const EAFNOSUPPORT = 97;
 export const EADDRNOTAVAIL = 99;
-export const ENETUNREACH = 101;
 export const ENOBUFS = 105;
 export const ETIMEDOUT = 110;
 export const ECONNREFUSED = 111;
-export const EHOSTUNREACH = 113;
 export const EALREADY = 114;
 export const EINPROGRESS = 115;
 export const EDQUOT = 122;
@@ -68,7 +65,7 @@ function knownErrnos(): Errno[] {
     row(EAGAIN, "EAGAIN", "resource temporarily unavailable"),
     row(12, "ENOMEM", "cannot allocate memory"),
     row(EACCES, "EACCES", "permission denied"),
-    row(16, "EBUSY", "device or resource busy"),
+    row(EBUSY, "EBUSY", "device or resource busy"),
     row(EEXIST, "EEXIST", "file exists"),
     row(18, "EXDEV", "invalid cross-device link"),
     row(ENODEV, "ENODEV", "no such device"),
@@ -93,16 +90,16 @@ function knownErrnos(): Errno[] {
     row(EXFULL, "EXFULL", "exchange full"),
     row(EBADMSG, "EBADMSG", "bad message"),
     row(75, "EOVERFLOW", "value too large for defined data type"),
-    row(EMSGSIZE, "EMSGSIZE", "message too long"),
+    row(90, "EMSGSIZE", "message too long"),
     row(EPROTONOSUPPORT, "EPROTONOSUPPORT", "protocol not supported"),
     row(EOPNOTSUPP, "ENOTSUP", "operation not supported"),
     row(EAFNOSUPPORT, "EAFNOSUPPORT", "address family not supported by protocol"),
     row(EADDRNOTAVAIL, "EADDRNOTAVAIL", "cannot assign requested address"),
     row(100, "ENETDOWN", "network is down"),
-    row(ENETUNREACH, "ENETUNREACH", "network is unreachable"),
+    row(101, "ENETUNREACH", "network is unreachable"),
     row(ENOBUFS, "ENOBUFS", "no buffer space available"),
     row(ETIMEDOUT, "ETIMEDOUT", "connection timed out"),
-    row(EHOSTUNREACH, "EHOSTUNREACH", "no route to host"),
+    row(113, "EHOSTUNREACH", "no route to host"),
     row(EDQUOT, "EDQUOT", "disk quota exceeded"),
   ];
 }

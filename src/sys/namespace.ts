@@ -29,6 +29,10 @@ function homeStatus(): FileStatus {
   return status;
 }
 
+function returnTo(hostFd: number): void {
+  checked(libc.setns(hostFd, CLONE_NEWNET), "return to the host's network namespace");
+}
+
 /** An open network namespace. */
 export class Namespace {
   readonly file: File;
@@ -43,21 +47,21 @@ export class Namespace {
 
   /** Runs `work` inside this namespace. The sockets and sysctls that it opens belong to the namespace. */
   enter<T>(work: () => T): T {
-    const homeFd = home().fd;
+    const hostFd = home().fd;
     checked(libc.setns(this.file.fd, CLONE_NEWNET), "enter the pod's network namespace");
     try {
       return work();
     } finally {
-      checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
+      returnTo(hostFd);
     }
   }
 }
 
 /** Tests for a network namespace by entering and leaving it. Emulators such as qemu-user lack NS_GET_NSTYPE. */
 function canEnter(file: File): boolean {
-  const homeFd = home().fd;
+  const hostFd = home().fd;
   if (libc.setns(file.fd, CLONE_NEWNET) < 0) return false;
-  checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
+  returnTo(hostFd);
   return true;
 }
 
@@ -82,12 +86,12 @@ export function openNamespaceIfPresent(path: string): Namespace | undefined {
 
 /** Creates a namespace with no name and no process. It ends when it is closed, or when this process does. */
 export function createNamespace(): Namespace {
-  const homeFd = home().fd;
+  const hostFd = home().fd;
   checked(libc.unshare(CLONE_NEWNET), "make a network namespace");
   try {
     return new Namespace(openFile(OWN_NAMESPACE, "read"));
   } finally {
-    checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
+    returnTo(hostFd);
   }
 }
 

@@ -2,7 +2,7 @@
 import type { Address, Family } from "../../ip/address.ts";
 import { portBytes } from "../../ip/protocol.ts";
 import { ENOENT } from "../../sys/errno.ts";
-import { NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, Payload, Request } from "../codec.ts";
+import { netfilterRequest, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, Payload, type Request } from "../codec.ts";
 import { NFGENMSG_SIZE } from "../nftables/decode.ts";
 import { addressFamily, addressOf } from "../route/address.ts";
 import type { Change, Netlink } from "../socket.ts";
@@ -40,14 +40,10 @@ export interface Flow {
   readonly responderPort: number;
 }
 
-function flowRequest(type: number, flags: number, family: Family): Request {
-  return new Request((NFNL_SUBSYS_CTNETLINK << 8) | type, flags, Buffer.from([addressFamily(family), 0, 0, 0]));
-}
-
 /** Builds a dump request. The kernel can filter by one port only, so several ports get the whole protocol. */
 function listing(family: Family, protocol: number, ports: ReadonlySet<number>): Request {
   const onlyPort = ports.size === 1 ? [...ports].pop() : undefined;
-  const request = flowRequest(IPCTNL_MSG_CT_GET, NLM_F_DUMP, family);
+  const request = netfilterRequest(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_GET, NLM_F_DUMP, addressFamily(family));
   request.nested(CTA_TUPLE_ORIG, () => {
     request.nested(CTA_TUPLE_PROTO, () => {
       request.u8(CTA_PROTO_NUM, protocol);
@@ -83,7 +79,7 @@ function decodeFlow(entry: Payload, family: Family, protocol: number, ports: Rea
 
 /** Builds a request to delete one flow. Without the tuple it would empty the table. The id spares a newer flow. */
 function deletion(entry: Payload, family: Family): Request {
-  const request = flowRequest(IPCTNL_MSG_CT_DELETE, NLM_F_ACK, family);
+  const request = netfilterRequest(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_DELETE, NLM_F_ACK, addressFamily(family));
   request.bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, entry.bytes(CTA_TUPLE_ORIG));
   for (const type of [CTA_ZONE, CTA_ID]) {
     if (entry.has(type)) request.bytes(type, entry.bytes(type));

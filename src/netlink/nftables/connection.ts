@@ -12,13 +12,14 @@ import {
 } from "../../sys/errno.ts";
 import { sleep } from "../../sys/poll.ts";
 import { orphansAreReaped, runDetached } from "../../sys/process.ts";
-import { NLM_F_DUMP, Payload, Request } from "../codec.ts";
+import { netfilterRequest, NLM_F_DUMP, Payload, Request } from "../codec.ts";
 import { KernelError, type Netlink, NETLINK_NETFILTER, openNetlink } from "../socket.ts";
 import {
   NFNL_BATCH_GENID,
   NFNL_MSG_BATCH_BEGIN,
   NFNL_MSG_BATCH_END,
   NFNL_SUBSYS_NFTABLES,
+  NFPROTO_UNSPEC,
   NFT_MSG_DELRULE,
   NFT_MSG_DELSETELEM,
   NFT_MSG_DELTABLE,
@@ -48,7 +49,6 @@ export function lacksNftables(error: unknown): boolean {
   return [EPROTONOSUPPORT, EOPNOTSUPP, EAFNOSUPPORT, EINVAL].includes(errnoOf(error));
 }
 
-const GET_GENERATION = (NFNL_SUBSYS_NFTABLES << 8) | NFT_MSG_GETGEN;
 export const PLAN_TIMEOUT_MS = 10000;
 
 /** How long a child keeps the socket open. Most RCU grace periods are shorter. */
@@ -63,8 +63,8 @@ function reading(table: Table): string {
   return `read nftables table ${table.name}`;
 }
 
-function listAll(type: number, family: number): Request {
-  return new Request((NFNL_SUBSYS_NFTABLES << 8) | type, NLM_F_DUMP, Buffer.from([family, 0, 0, 0]));
+function familyRequest(type: number, flags: number, family: number): Request {
+  return netfilterRequest(NFNL_SUBSYS_NFTABLES, type, flags, family);
 }
 
 function batchMarker(type: number): Request {
@@ -129,7 +129,7 @@ export class Nftables {
 
   /** Returns the ruleset's generation, which every commit of any program raises. It is empty without nftables. */
   generation(): Buffer {
-    const body = this.#get("read nftables' generation", new Request(GET_GENERATION, 0, Buffer.alloc(NFGENMSG_SIZE)));
+    const body = this.#get("read nftables' generation", familyRequest(NFT_MSG_GETGEN, 0, NFPROTO_UNSPEC));
     return body === undefined ? Buffer.alloc(0) : new Payload(body, NFGENMSG_SIZE).bytes(NFTA_GEN_ID);
   }
 
@@ -170,10 +170,10 @@ export class Nftables {
   }
 
   /** Returns the entries of a dump. There are none if the object is missing, or the kernel has no nftables. */
-  #list(operation: string, request: Request, mustBeWhole: boolean): readonly Buffer[] {
+  #list(operation: string, request: Request, mustBeConsistent: boolean): readonly Buffer[] {
     try {
       const dump = this.socket().dump(operation, request);
-      if (mustBeWhole && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
+      if (mustBeConsistent && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
       return dump.bodies;
     } catch (error) {
       if (errnoOf(error) === ENOENT || lacksNftables(error)) return [];
@@ -192,16 +192,14 @@ export class Nftables {
 
   /** Lists the tables of a family, which is an NFPROTO_ number, or those of all families for NFPROTO_UNSPEC. */
   tables(family: number): StoredTable[] {
-    return this.#list("list nftables' tables", listAll(NFT_MSG_GETTABLE, family), true).map((body) =>
-      decodeTable(body),
-    );
+    const request = familyRequest(NFT_MSG_GETTABLE, NLM_F_DUMP, family);
+    return this.#list("list nftables' tables", request, true).map((body) => decodeTable(body));
   }
 
   /** Lists the chains of all tables of a family. */
   chains(family: number): StoredChain[] {
-    return this.#list("list nftables' chains", listAll(NFT_MSG_GETCHAIN, family), true).map((body) =>
-      decodeChain(body),
-    );
+    const request = familyRequest(NFT_MSG_GETCHAIN, NLM_F_DUMP, family);
+    return this.#list("list nftables' chains", request, true).map((body) => decodeChain(body));
   }
 
   hasTable(table: Table): boolean {

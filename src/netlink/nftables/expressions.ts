@@ -120,18 +120,18 @@ export class RuleBody {
     });
   }
 
-  #load(register: number, base: number, offset: number, length: number): void {
+  #load(base: number, offset: number, length: number): void {
     this.#expression("payload", (request) => {
-      request.u32be(NFTA_PAYLOAD_DREG, register);
+      request.u32be(NFTA_PAYLOAD_DREG, NFT_REG_1);
       request.u32be(NFTA_PAYLOAD_BASE, base);
       request.u32be(NFTA_PAYLOAD_OFFSET, offset);
       request.u32be(NFTA_PAYLOAD_LEN, length);
     });
   }
 
-  #loadMeta(register: number, key: number): void {
+  #loadMeta(key: number): void {
     this.#expression("meta", (request) => {
-      request.u32be(NFTA_META_DREG, register);
+      request.u32be(NFTA_META_DREG, NFT_REG_1);
       request.u32be(NFTA_META_KEY, key);
     });
   }
@@ -156,7 +156,7 @@ export class RuleBody {
 
   #compareAddress(offset: number, operator: number, subnet: Prefix): void {
     const size = subnet.address.bytes.length;
-    this.#load(NFT_REG_1, NFT_PAYLOAD_NETWORK_HEADER, offset, size);
+    this.#load(NFT_PAYLOAD_NETWORK_HEADER, offset, size);
     if (subnet.hostBits() > 0) this.#bitwise(subnet.mask(), Buffer.alloc(size));
     this.#compare(operator, subnet.first().bytes);
   }
@@ -191,7 +191,7 @@ export class RuleBody {
 
   /** ip saddr @set */
   sourceIn(family: Family, set: string): void {
-    this.#load(NFT_REG_1, NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(family), addressSize(family));
+    this.#load(NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(family), addressSize(family));
     this.#expression("lookup", (request) => {
       request.string(NFTA_LOOKUP_SET, set);
       request.u32be(NFTA_LOOKUP_SREG, NFT_REG_1);
@@ -225,21 +225,21 @@ export class RuleBody {
 
   /** ip protocol tcp, or in IPv6 meta l4proto tcp. For IPv4, iptables before 1.8.8 reads only the first form. */
   protocolIs(family: Family, protocol: number): void {
-    if (family === 4) this.#load(NFT_REG_1, NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET, 1);
-    else this.#loadMeta(NFT_REG_1, NFT_META_L4PROTO);
+    if (family === 4) this.#load(NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET, 1);
+    else this.#loadMeta(NFT_META_L4PROTO);
     this.#compare(NFT_CMP_EQ, Buffer.from([protocol]));
   }
 
   /** th dport first-last */
   destinationPortIn(first: number, last: number): void {
-    this.#load(NFT_REG_1, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2);
+    this.#load(NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2);
     this.#compare(first === last ? NFT_CMP_EQ : NFT_CMP_GTE, portBytes(first));
     if (first !== last) this.#compare(NFT_CMP_LTE, portBytes(last));
   }
 
   /** iifname "name" */
   arrivedOn(name: string): void {
-    this.#loadMeta(NFT_REG_1, NFT_META_IIFNAME);
+    this.#loadMeta(NFT_META_IIFNAME);
     const padded = Buffer.alloc(IFNAMSIZ);
     padded.write(name, 0);
     this.#compare(NFT_CMP_EQ, padded);
@@ -247,27 +247,27 @@ export class RuleBody {
 
   /** iifname "start*" */
   arrivedOnAny(start: string): void {
-    this.#loadMeta(NFT_REG_1, NFT_META_IIFNAME);
+    this.#loadMeta(NFT_META_IIFNAME);
     this.#compare(NFT_CMP_EQ, Buffer.from(start));
   }
 
   /** ether saddr mac */
   sourceMacIs(mac: string): void {
     const bytes = macBytes(mac);
-    this.#load(NFT_REG_1, NFT_PAYLOAD_LL_HEADER, ETHER_SOURCE_OFFSET, bytes.length);
+    this.#load(NFT_PAYLOAD_LL_HEADER, ETHER_SOURCE_OFFSET, bytes.length);
     this.#compare(NFT_CMP_EQ, bytes);
   }
 
   /** meta mark & bits == bits */
   hasMarkBits(bits: number): void {
-    this.#loadMeta(NFT_REG_1, NFT_META_MARK);
+    this.#loadMeta(NFT_META_MARK);
     this.#bitwise(hostWord(bits), hostWord(0));
     this.#compare(NFT_CMP_EQ, hostWord(bits));
   }
 
   /** meta mark set meta mark | bits */
   setMarkBits(bits: number): void {
-    this.#loadMeta(NFT_REG_1, NFT_META_MARK);
+    this.#loadMeta(NFT_META_MARK);
     this.#bitwise(hostWord(~bits), hostWord(bits));
     this.#expression("meta", (request) => {
       request.u32be(NFTA_META_KEY, NFT_META_MARK);

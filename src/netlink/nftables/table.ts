@@ -1,6 +1,6 @@
 // Requests about one nftables table. None of these touches a socket.
 import { addressSize, type Family } from "../../ip/address.ts";
-import { NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Request } from "../codec.ts";
+import { netfilterRequest, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, type Request } from "../codec.ts";
 import {
   NFNL_SUBSYS_NFTABLES,
   NFT_MSG_DELCHAIN,
@@ -87,7 +87,7 @@ export class Table {
   }
 
   #request(type: number, flags: number, tableAttribute: number): Request {
-    const request = new Request((NFNL_SUBSYS_NFTABLES << 8) | type, flags, Buffer.from([this.family, 0, 0, 0]));
+    const request = netfilterRequest(NFNL_SUBSYS_NFTABLES, type, flags, this.family);
     request.string(tableAttribute, this.name);
     return request;
   }

@@ -136,18 +136,19 @@ function linkQuery(index: number, flags: number): Request {
   return request;
 }
 
-export function linkByName(socket: Netlink, name: string): Link | undefined {
+function linkByNameAttribute(socket: Netlink, type: number, name: string): Link | undefined {
   const request = linkQuery(0, 0);
-  request.string(IFLA_IFNAME, name);
+  request.string(type, name);
   const body = socket.get(`look up link ${name}`, request, ENODEV);
   return body === undefined ? undefined : decodeLink(body);
 }
 
+export function linkByName(socket: Netlink, name: string): Link | undefined {
+  return linkByNameAttribute(socket, IFLA_IFNAME, name);
+}
+
 export function linkByAlternativeName(socket: Netlink, name: string): Link | undefined {
-  const request = linkQuery(0, 0);
-  request.string(IFLA_ALT_IFNAME, name);
-  const body = socket.get(`look up link ${name}`, request, ENODEV);
-  return body === undefined ? undefined : decodeLink(body);
+  return linkByNameAttribute(socket, IFLA_ALT_IFNAME, name);
 }
 
 export function linkMessage(socket: Netlink, index: number): Buffer | undefined {

@@ -91,22 +91,27 @@ export function deleteQdisc(index: number, parent: number): Request {
 
 function decodeTokenBucket(options: Payload): TokenBucket {
   const parameters = withHeader(options.bytes(TCA_TBF_PARMS), TC_TBF_QOPT_SIZE);
-  const wide = options.has(TCA_TBF_RATE64) ? withHeader(options.bytes(TCA_TBF_RATE64), 8) : undefined;
+  let rate = parameters.readUInt32LE(TBF_RATE_OFFSET);
+  if (options.has(TCA_TBF_RATE64)) {
+    const wide = withHeader(options.bytes(TCA_TBF_RATE64), 8);
+    rate = wide.readUInt32LE(4) * UINT32_RANGE + wide.readUInt32LE(0);
+  }
   return {
-    rate:
-      wide === undefined
-        ? parameters.readUInt32LE(TBF_RATE_OFFSET)
-        : wide.readUInt32LE(4) * UINT32_RANGE + wide.readUInt32LE(0),
+    rate,
     buffer: parameters.readUInt32LE(TBF_BUFFER_OFFSET),
     limit: parameters.readUInt32LE(TBF_LIMIT_OFFSET),
     size: 0,
   };
 }
 
+/** Lists the qdiscs of all links: the kernel ignores the index in the request. */
+function dumpQdiscs(socket: Netlink, index: number): readonly Buffer[] {
+  return socket.dump("list qdiscs", new Request(RTM_GETQDISC, NLM_F_DUMP, trafficControlHeader(index, 0, 0, 0))).bodies;
+}
+
 /** Returns the link's root qdisc, or undefined if that is not a tbf. */
 export function tokenBucketOf(socket: Netlink, index: number): TokenBucket | undefined {
-  const request = new Request(RTM_GETQDISC, NLM_F_DUMP, trafficControlHeader(index, 0, 0, 0));
-  for (const body of socket.dump("list qdiscs", request).bodies) {
+  for (const body of dumpQdiscs(socket, index)) {
     const attributes = new Payload(body, TCMSG_SIZE);
     const isRoot = body.readUInt32LE(4) === index && body.readUInt32LE(12) === TC_H_ROOT;
     if (isRoot && attributes.string(TCA_KIND) === "tbf") return decodeTokenBucket(attributes.nested(TCA_OPTIONS));
@@ -115,10 +120,7 @@ export function tokenBucketOf(socket: Netlink, index: number): TokenBucket | und
 }
 
 export function hasClsactQdisc(socket: Netlink, index: number): boolean {
-  const request = new Request(RTM_GETQDISC, NLM_F_DUMP, trafficControlHeader(index, 0, 0, 0));
-  return socket
-    .dump("list qdiscs", request)
-    .bodies.some(
-      (body) => new Payload(body, TCMSG_SIZE).string(TCA_KIND) === "clsact" && body.readUInt32LE(4) === index,
-    );
+  return dumpQdiscs(socket, index).some(
+    (body) => new Payload(body, TCMSG_SIZE).string(TCA_KIND) === "clsact" && body.readUInt32LE(4) === index,
+  );
 }

@@ -76,11 +76,11 @@ export function endFlowsAround(
   older: readonly Forward[],
   sparesTranslated: boolean,
 ): void {
-  const isNodes = new Map<string, boolean>();
+  const answers = new Map<string, boolean>();
   const isNodeAddress = (address: Address): boolean => {
-    if (isNodes.size === 0) for (const text of serviceAddresses(routes)) isNodes.set(text, false);
-    const answer = isNodes.get(address.text) ?? routeTo(routes, address).isLocal;
-    isNodes.set(address.text, answer);
+    if (answers.size === 0) for (const text of serviceAddresses(routes)) answers.set(text, false);
+    const answer = answers.get(address.text) ?? routeTo(routes, address).isLocal;
+    answers.set(address.text, answer);
     return answer;
   };
   endFlows(

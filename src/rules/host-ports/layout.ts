@@ -23,7 +23,7 @@ import { Claims, type Forward, forwardsTo, hostPortsOf } from "./mapping.ts";
 import { conditionsFor, type Publication } from "./publication.ts";
 
 export const DISPATCH_CHAIN = "CNI-HOSTPORT-DNAT";
-export const MASQUERADE_CHAIN = "CNI-HOSTPORT-MASQ";
+const MASQUERADE_CHAIN = "CNI-HOSTPORT-MASQ";
 export const MARK_CHAIN = "CNI-HOSTPORT-SETMARK";
 
 /** Returns 127.0.0.0/8 or ::1/128. */

@@ -56,13 +56,8 @@ export class OldPorts {
     const target = new Address(address);
     const hostIP = at === 0 ? unspecifiedAddress(target.family) : new Address(key.subarray(0, at));
     const hostPort = key.readUInt16BE(at + 4);
-    this.mappings.push({
-      protocol: key.readUInt8(at),
-      hostIP,
-      hostPort,
-      containerPort: port.readUInt16BE(0),
-      count: 1,
-    });
+    const containerPort = port.readUInt16BE(0);
+    this.mappings.push({ protocol: key.readUInt8(at), hostIP, hostPort, containerPort, count: 1 });
     if (this.addresses.some((known) => known.address.equals(target))) return;
     const parts = marking.split("-");
     const clients = parsePrefix((parts[1] ?? "").split("_").join(":"));
@@ -82,7 +77,7 @@ export function hasOldMaps(nft: Nftables): boolean {
   return FAMILIES.some((family) => nft.hasChain(ownTable(family), OLD_DISPATCH_CHAIN));
 }
 
-function readScope(nft: Nftables, table: Table, scope: string, byTag: Map<string, OldPorts>): void {
+function readScope(nft: Nftables, table: Table, scope: string, byComment: Map<string, OldPorts>): void {
   const ports = new Map<string, StoredElement>();
   for (const element of nft.elements(table, `${scope}-port`)) ports.set(element.key.toString("hex"), element);
   const markings = new Map<string, string>();
@@ -93,19 +88,19 @@ function readScope(nft: Nftables, table: Table, scope: string, byTag: Map<string
   for (const { key, value, comment } of nft.elements(table, `${scope}-address`)) {
     const port = ports.get(key.toString("hex"));
     if (port === undefined) continue;
-    const owner = byTag.get(comment) ?? new OldPorts(comment);
-    byTag.set(comment, owner);
+    const owner = byComment.get(comment) ?? new OldPorts(comment);
+    byComment.set(comment, owner);
     owner.add(key, value, port.value, markings.get(key.toString("hex")) ?? "");
   }
 }
 
 export function listOldPorts(nft: Nftables): OldPorts[] {
-  const byTag = new Map<string, OldPorts>();
+  const byComment = new Map<string, OldPorts>();
   if (!hasOldMaps(nft)) return [];
   for (const family of FAMILIES) {
-    for (const scope of ["hostip", "hostport"]) readScope(nft, ownTable(family), scope, byTag);
+    for (const scope of ["hostip", "hostport"]) readScope(nft, ownTable(family), scope, byComment);
   }
-  return [...byTag.values()];
+  return [...byComment.values()];
 }
 
 /** Removes the chains, maps and sets, and the table too if it holds nothing else. */

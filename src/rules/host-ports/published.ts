@@ -75,10 +75,6 @@ export function portTables(host: HostTables, family: Family, includesLegacy: boo
   return tables;
 }
 
-export function isUpstreamNftables(table: RuleTable): boolean {
-  return table.name === UPSTREAM_TABLE;
-}
-
 function listInUpstreamTable(table: RuleTable): PublishedPorts[] {
   const containers = new Map<string, PublishedPorts>();
   for (const chain of UPSTREAM_CHAINS) {
@@ -102,11 +98,9 @@ function portsBehind(table: RuleTable, jump: IptablesRule): PublishedPorts {
   const ports = new PublishedPorts(table, jump.target);
   const words = jump.comment.split('"').join("").split(" ");
   if (words.length > 3) ports.network = words[2] ?? "";
-  if (
-    jump.comment.length < COMMENT_MAX ||
-    ports.isOf({ network: ports.network, containerId: words[4] ?? "", ifName: "" })
-  )
-    ports.containerId = words[4] ?? "";
+  const containerId = words[4] ?? "";
+  const isWhole = jump.comment.length < COMMENT_MAX || ports.isOf({ network: ports.network, containerId, ifName: "" });
+  if (isWhole) ports.containerId = containerId;
   return ports;
 }
 
@@ -114,7 +108,7 @@ function portsBehind(table: RuleTable, jump: IptablesRule): PublishedPorts {
  * Lists the ports behind the jumps that `isWanted` selects, oldest first. Upstream's nftables table is listed whole.
  */
 export function listPublished(table: RuleTable, isWanted: (jump: StoredRule) => boolean): PublishedPorts[] {
-  if (isUpstreamNftables(table)) return listInUpstreamTable(table);
+  if (table.name === UPSTREAM_TABLE) return listInUpstreamTable(table);
   const containers = new Map<string, PublishedPorts>();
   for (const stored of table.rules(DISPATCH_CHAIN)) {
     if (!isWanted(stored)) continue;
@@ -132,7 +126,7 @@ export function listAllPublished(host: HostTables, includesLegacy: boolean): Pub
 
 /** Finds a container's ports even if no jump leads to them. In iptables-nft, that costs the same however many there are. */
 export function findPublished(table: RuleTable, owner: Attachment): PublishedPorts | undefined {
-  if (isUpstreamNftables(table)) return listInUpstreamTable(table).find((ports) => ports.isOf(owner));
+  if (table.name === UPSTREAM_TABLE) return listInUpstreamTable(table).find((ports) => ports.isOf(owner));
   const ports = new PublishedPorts(table, dnatChainOf(owner.network, owner.containerId));
   ports.network = owner.network;
   ports.containerId = owner.containerId;

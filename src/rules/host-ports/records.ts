@@ -50,7 +50,7 @@ export interface HostPortRecord {
 }
 
 /** Returns `nothing` if `read` is denied. A rootless caller may see root's directory, but has no files in it. */
-export function ignoringEacces<T>(nothing: T, read: () => T): T {
+function ignoringEacces<T>(nothing: T, read: () => T): T {
   try {
     return read();
   } catch (error) {
@@ -136,16 +136,14 @@ function decodeMappings(field: Field): PortMapping[] {
 }
 
 function decode(root: Field): HostPortRecord {
+  const addresses = root.get("addresses").items();
   const publication: Publication = {
     owner: {
       network: root.get("network").string(),
       containerId: root.get("container").string(),
       ifName: root.get("interface").string(),
     },
-    addresses: root
-      .get("addresses")
-      .items()
-      .map((item) => item.prefix()),
+    addresses: addresses.map((item) => item.prefix()),
     vethIndex: root.get("veth").integer(0, UINT32_MAX),
     options: decodeOptions(root),
     mappings: decodeMappings(root.get("mappings")),

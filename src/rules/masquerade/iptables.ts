@@ -113,7 +113,7 @@ export function planMasqueradeRemoval(
   edit: TableEdit,
   table: RuleTable,
   chains: readonly string[],
-  isDoomed: (jump: MasqueradeJump) => boolean,
+  isSelected: (jump: MasqueradeJump) => boolean,
   keptChains: readonly string[],
 ): void {
   const unused = new Set<string>(chains.filter((chain) => table.hasChain(chain)));
@@ -122,7 +122,7 @@ export function planMasqueradeRemoval(
   const only = chains.length === 1 ? chains.at(0) : undefined;
   for (const jump of listMasqueradeJumps(table, (stored) => only === undefined || stored.jumpsTo(only))) {
     if (!sought.has(jump.chain)) continue;
-    if (isDoomed(jump)) edit.delete(ENTRY_CHAIN, jump.stored);
+    if (isSelected(jump)) edit.delete(ENTRY_CHAIN, jump.stored);
     else unused.delete(jump.chain);
   }
   for (const chain of unused) {

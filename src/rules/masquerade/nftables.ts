@@ -7,7 +7,7 @@
 // An element's comment is "<tag> <network tag> <network> <interface> <container>", or "<tag> unknown" if the names are
 // not known. The tags come first, because a comment is cut at 127 bytes. The names are only for people.
 import { type Attachment, attachmentTag, escapeName, networkTag } from "../../cni/attachment.ts";
-import { Address, FAMILIES, type Family } from "../../ip/address.ts";
+import { Address, addressSize, FAMILIES, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import type { Request } from "../../netlink/codec.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
@@ -20,10 +20,8 @@ import type { OwnerFilter } from "../owner-filter.ts";
 /** Begins the names of these sets and chains. Host ports have others in the same tables. */
 const NAME_PREFIX = "pods-";
 
-const UNKNOWN_NETWORK = "unknown";
-
 export function multicastPrefix(family: Family): Prefix {
-  const bytes = Buffer.alloc(family === 4 ? 4 : 16);
+  const bytes = Buffer.alloc(addressSize(family));
   bytes.writeUInt8(family === 4 ? 224 : 0xff, 0);
   return new Prefix(new Address(bytes), family === 4 ? 4 : 8);
 }
@@ -33,12 +31,8 @@ export function masqueradeSetName(address: Prefix): string {
 }
 
 export function masqueradeComment(tag: string, owner: Attachment | undefined): string {
-  if (owner === undefined) return `${tag} ${UNKNOWN_NETWORK}`;
+  if (owner === undefined) return `${tag} unknown`;
   return `${tag} ${networkTag(owner.network)} ${owner.network} ${escapeName(owner.ifName)} ${owner.containerId}`;
-}
-
-function hasRule(nft: Nftables, address: Prefix): boolean {
-  return nft.hasRules(ownTable(address.address.family), masqueradeSetName(address));
 }
 
 function isTagged(element: StoredElement | undefined, tag: string): boolean {
@@ -54,15 +48,10 @@ export function removeMasqueradeElement(nft: Nftables, table: Table, set: string
 
 /** Deletes the elements with this tag. Returns whether every address had one. */
 export function removeMasqueradeElements(nft: Nftables, tag: string, addresses: readonly Prefix[]): boolean {
-  const removed = addresses.filter((address) =>
-    removeMasqueradeElement(
-      nft,
-      ownTable(address.address.family),
-      masqueradeSetName(address),
-      address.address.bytes,
-      tag,
-    ),
-  );
+  const removed = addresses.filter((prefix) => {
+    const { family, bytes } = prefix.address;
+    return removeMasqueradeElement(nft, ownTable(family), masqueradeSetName(prefix), bytes, tag);
+  });
   return removed.length === addresses.length;
 }
 
@@ -91,8 +80,9 @@ export function claimMasqueradeElement(nft: Nftables, owner: Attachment, address
 }
 
 export function isMasqueraded(nft: Nftables, owner: Attachment, address: Prefix): boolean {
-  const element = nft.element(ownTable(address.address.family), masqueradeSetName(address), address.address.bytes);
-  return isTagged(element, attachmentTag(owner)) && hasRule(nft, address);
+  const table = ownTable(address.address.family);
+  const name = masqueradeSetName(address);
+  return isTagged(nft.element(table, name, address.address.bytes), attachmentTag(owner)) && nft.hasRules(table, name);
 }
 
 /** Deletes the owner's elements, without listing the sets. Returns whether every address had one. */

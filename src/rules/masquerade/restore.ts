@@ -123,8 +123,13 @@ function absentFrom(others: readonly MasqueradedPod[], pods: readonly Masquerade
  * Corrects the sets for pods that came or went while `written` was being written. A deleted pod found no element to
  * remove, and an added pod may have lost its element to a flush.
  */
-function catchUp(nft: Nftables, written: readonly MasqueradedPod[], look: () => MasqueradedPods, round: number): void {
-  const now = look();
+function catchUp(
+  nft: Nftables,
+  written: readonly MasqueradedPod[],
+  listPods: () => MasqueradedPods,
+  round: number,
+): void {
+  const now = listPods();
   if (!now.isComplete) return;
   for (const pod of absentFrom(now.pods, written)) removeMasqueradeElements(nft, pod.tag, pod.addresses);
   const newcomers = absentFrom(written, now.pods);
@@ -132,18 +137,18 @@ function catchUp(nft: Nftables, written: readonly MasqueradedPod[], look: () => 
   for (const subnet of subnetsOf(newcomers, [])) {
     nft.commitUnless(ENOENT, `restore masquerade for ${subnet.text}`, addElements(subnet, newcomers));
   }
-  catchUp(nft, now.pods, look, round + 1);
+  catchUp(nft, now.pods, listPods, round + 1);
 }
 
 /** Brings the tables in line with the pods that `listPods` finds, and also writes the subnets of `own`. */
-export function restoreMasquerade(nft: Nftables, own: readonly Prefix[], look: () => MasqueradedPods): void {
+export function restoreMasquerade(nft: Nftables, own: readonly Prefix[], listPods: () => MasqueradedPods): void {
   const entries = listMasqueradeEntries(nft);
-  const wanted = look();
+  const wanted = listPods();
   for (const { table, set, key, tag } of staleMasqueradeEntries(entries, wanted)) {
     removeMasqueradeElement(nft, table, set, key, tag);
   }
   for (const subnet of subnetsOf(wanted.pods, own)) buildSubnet(nft, subnet, wanted);
-  catchUp(nft, wanted.pods, look, 1);
+  catchUp(nft, wanted.pods, listPods, 1);
 }
 
 /** Masquerades the addresses. If a subnet's rule is missing or unsealed, all pods' masquerade is restored first. */
@@ -151,13 +156,13 @@ export function enableMasquerade(
   nft: Nftables,
   owner: Attachment,
   addresses: readonly Prefix[],
-  look: () => MasqueradedPods,
+  listPods: () => MasqueradedPods,
 ): void {
   for (let round = 0; round < ROUNDS; round++) {
     const isIntact = addresses.every((address) =>
       nft.hasOnlyMarkedRule(ownTable(address.address.family), masqueradeSetName(address)),
     );
-    if (!isIntact) restoreMasquerade(nft, addresses, look);
+    if (!isIntact) restoreMasquerade(nft, addresses, listPods);
     if (addresses.every((address) => claimMasqueradeElement(nft, owner, address))) return;
   }
   const remedy = "something keeps flushing the nftables ruleset: `nft monitor` shows which process";

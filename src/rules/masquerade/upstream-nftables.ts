@@ -7,6 +7,7 @@ import type { OwnerFilter } from "../owner-filter.ts";
 import { COMMENT_HASH_LENGTH, commentHashOf } from "../upstream-names.ts";
 
 const CHAIN = "masq_checks";
+
 /** Deletes the rules that the filter selects. A rule's comment begins "<hash of the network>-<hash of the owner>". */
 export function sweepUpstreamMasquerade(nft: Nftables, filter: OwnerFilter): void {
   const table = new Table(NFPROTO_INET, "cni_plugins_masquerade");
@@ -17,13 +18,9 @@ export function sweepUpstreamMasquerade(nft: Nftables, filter: OwnerFilter): voi
   );
   for (const rule of rules) {
     const comment = rule.comment();
-    if (
-      !isSelected(
-        comment.slice(0, COMMENT_HASH_LENGTH),
-        comment.slice(COMMENT_HASH_LENGTH + 1, 2 * COMMENT_HASH_LENGTH + 1),
-      )
-    )
-      continue;
+    const networkHash = comment.slice(0, COMMENT_HASH_LENGTH);
+    const ownerHash = comment.slice(COMMENT_HASH_LENGTH + 1, 2 * COMMENT_HASH_LENGTH + 1);
+    if (!isSelected(networkHash, ownerHash)) continue;
     nft.commitUnless(ENOENT, "remove upstream's masquerade rule", [table.deleteRule(CHAIN, rule.handle())]);
   }
 }

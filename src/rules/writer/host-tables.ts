@@ -35,15 +35,11 @@ export class HostTables {
     for (const table of this.#legacyTables) table.forget();
   }
 
-  /** Opens one of iptables' tables over netlink. With the backend "nftables", our own table stands in for it. */
-  inNftables(backend: Backend, family: Family, name: string): NetlinkTable {
-    if (backend === "nftables") return new NetlinkTable(this.nft, backend, family, TABLE_NAME, name);
-    return new NetlinkTable(this.nft, backend, family, name, "");
-  }
-
+  /** Opens one of iptables' tables. With the backend "nftables", our own table stands in for it. */
   open(backend: Backend, family: Family, name: string): RuleTable {
     if (backend === "iptables-legacy") return this.#legacy(family, name);
-    return this.inNftables(backend, family, name);
+    if (backend === "nftables") return new NetlinkTable(this.nft, backend, family, TABLE_NAME, name);
+    return new NetlinkTable(this.nft, backend, family, name, "");
   }
 
   /** Whether iptables-legacy has this table, and the program is there to read it. */

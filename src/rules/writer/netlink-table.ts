@@ -190,12 +190,8 @@ export class NetlinkTable extends RuleTable {
   /** Appends the rules that have conditions. Only nft and iptables can turn those words into expressions. */
   #appendThroughProgram(rules: readonly IptablesRule[]): void {
     if (this.backend !== "nftables") {
-      restoreRules(
-        this.family,
-        "nft",
-        this.name,
-        rules.map((rule) => `-A ${rule.text()}`),
-      );
+      const lines = rules.map((rule) => `-A ${rule.text()}`);
+      restoreRules(this.family, "nft", this.name, lines);
       return;
     }
     const program = findFirewallProgram("nft");

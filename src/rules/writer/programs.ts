@@ -96,11 +96,8 @@ export function missingProgram(name: string): CniError {
 export function restoreRules(family: Family, variant: string, table: string, commands: readonly string[]): void {
   const program = findIptablesProgram(family, variant, "restore");
   if (program === undefined) throw missingProgram(`${iptablesName(family)}-restore`);
-  runFirewallProgram(
-    program,
-    ["--noflush", "--wait", LOCK_WAIT_SECONDS],
-    `*${table}\n${commands.join("\n")}\nCOMMIT\n`,
-  );
+  const input = `*${table}\n${commands.join("\n")}\nCOMMIT\n`;
+  runFirewallProgram(program, ["--noflush", "--wait", LOCK_WAIT_SECONDS], input);
 }
 
 /** Whether iptables-legacy has this table in our network namespace. Only its program can tell what is in it. */
