@@ -131,7 +131,7 @@ export function netfilterRequest(subsystem: number, type: number, flags: number,
 }
 
 /** Returns `data`, or throws if it is too short for a struct of this size. */
-export function withHeader(data: Buffer, size: number): Buffer {
+export function requireSize(data: Buffer, size: number): Buffer {
   if (data.length < size) throw malformed(`${data.length} bytes where a header needs ${size}`);
   return data;
 }
@@ -141,14 +141,14 @@ export class Payload {
   readonly #data: Buffer;
   /** Where the attributes begin. */
   readonly #start: number;
-  #walked: number;
+  #searchedTo: number;
   /** Maps each type to one more than the offset where it was first seen, or to 0. */
   readonly #offsets = new Uint32Array(TYPE_LIMIT);
 
   constructor(data: Buffer, start: number) {
-    this.#data = withHeader(data, start);
+    this.#data = requireSize(data, start);
     this.#start = start;
-    this.#walked = start;
+    this.#searchedTo = start;
   }
 
   /** Returns the length of the attribute at `offset`, or 0 past the last. */
@@ -164,7 +164,7 @@ export class Payload {
     if (type < 0 || type >= TYPE_LIMIT) throw new RangeError(`attribute type ${type} is beyond TYPE_LIMIT`);
     const data = this.#data;
     const offsets = this.#offsets;
-    let offset = this.#walked;
+    let offset = this.#searchedTo;
     /* eslint-disable scriptc/no-byte-index -- A link has some 100 attributes. Each index is tested just before its use. */
     while (offsets[type] === 0 && offset + NLA_HDRLEN <= data.length) {
       const length = (data[offset] ?? 0) | ((data[offset + 1] ?? 0) << 8);
@@ -173,7 +173,7 @@ export class Payload {
       if (found < TYPE_LIMIT && offsets[found] === 0) offsets[found] = offset + 1;
       offset += align(length);
     }
-    this.#walked = offset;
+    this.#searchedTo = offset;
     return (offsets[type] ?? 0) - 1;
     /* eslint-enable scriptc/no-byte-index */
   }

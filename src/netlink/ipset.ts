@@ -61,7 +61,7 @@ function ipsetRequest(command: number, flags: number, version: number): Request 
 /**
  * Returns the reply, or undefined if the kernel refuses: the set has gone, or the kernel is too old for the request.
  */
-function ask(request: Request): Payload | undefined {
+function query(request: Request): Payload | undefined {
   using socket = openNetlink(NETLINK_NETFILTER);
   try {
     const body = socket.get("read an ipset", request, ENOENT);
@@ -76,13 +76,13 @@ function ask(request: Request): Payload | undefined {
 export function ipsetName(index: number): string | undefined {
   const request = ipsetRequest(IPSET_CMD_GET_BYINDEX, 0, IPSET_PROTOCOL);
   request.bytes(IPSET_ATTR_INDEX | NLA_F_NET_BYTEORDER, Buffer.from([index >> 8, index & 0xff]));
-  return ask(request)?.string(IPSET_ATTR_SETNAME);
+  return query(request)?.string(IPSET_ATTR_SETNAME);
 }
 
 export function findIpset(name: string): Ipset | undefined {
   const request = ipsetRequest(IPSET_CMD_HEADER, 0, IPSET_PROTOCOL_MIN);
   request.string(IPSET_ATTR_SETNAME, name);
-  const header = ask(request);
+  const header = query(request);
   return header === undefined ? undefined : { name, type: header.string(IPSET_ATTR_TYPENAME) };
 }
 

@@ -1,6 +1,6 @@
 // Requests and their replies, synchronously.
 import { ENOBUFS, errnoOf, ETIMEDOUT, SystemError, UNKNOWN_ERRNO } from "../sys/errno.ts";
-import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request, withHeader } from "./codec.ts";
+import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request, requireSize } from "./codec.ts";
 import { KernelTransport, type Transport } from "./transport.ts";
 
 // linux/netlink.h
@@ -38,7 +38,7 @@ export interface Dump {
 
 /** Returns the errno in an NLMSG_ERROR or NLMSG_DONE. Zero is an acknowledgement. */
 function errnoIn(message: Message): number {
-  return Math.min(-withHeader(message.body, 4).readInt32LE(0), UNKNOWN_ERRNO);
+  return Math.min(-requireSize(message.body, 4).readInt32LE(0), UNKNOWN_ERRNO);
 }
 
 /** Throws the error in an NLMSG_ERROR or NLMSG_DONE. */
@@ -48,7 +48,7 @@ export function checkStatus(operation: string, message: Message): void {
   let explanation = "";
   if ((message.flags & NLM_F_ACK_TLVS) !== 0) {
     // An error repeats the whole request before it explains itself.
-    const echoed = message.type === NLMSG_ERROR ? withHeader(message.body, 4 + NLMSG_HDRLEN).readUInt16LE(4) : 0;
+    const echoed = message.type === NLMSG_ERROR ? requireSize(message.body, 4 + NLMSG_HDRLEN).readUInt16LE(4) : 0;
     explanation = new Payload(message.body, 4 + align(echoed)).string(NLMSGERR_ATTR_MSG);
   }
   throw new KernelError(operation, errno, explanation);

@@ -80,7 +80,7 @@ function planSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: str
       rule.jump(macChain);
     }),
     table.appendRule(macChain, comment, (rule) => {
-      rule.sourceMacIs(mac);
+      rule.matchSourceMac(mac);
       rule.return();
     }),
     table.appendRule(macChain, comment, (rule) => {

@@ -43,17 +43,17 @@ const SIGXFSZ = 25;
 
 const ALARM_MICROSECONDS = 500000;
 
-const disarmed = new Set<number>();
+const caughtSignals = new Set<number>();
 
 /** Makes a signal interrupt the call under way, and do no more. Unlike signal(), sigset() does not restart the call. */
-function disarm(signal: number): void {
-  if (!disarmed.has(signal)) cSigset(signal, (_signal: number): void => {});
-  disarmed.add(signal);
+function catchSignal(signal: number): void {
+  if (!caughtSignals.has(signal)) cSigset(signal, (_signal: number): void => {});
+  caughtSignals.add(signal);
 }
 
 /** Waits for the lock until an alarm interrupts flock. The alarm repeats, as a stalled process may get it too early. */
 function awaitFlock(fd: number): number {
-  disarm(SIGALRM);
+  catchSignal(SIGALRM);
   cUalarm(ALARM_MICROSECONDS, ALARM_MICROSECONDS);
   const result = cFlock(fd, LOCK_EX);
   cUalarm(0, 0);
@@ -61,17 +61,17 @@ function awaitFlock(fd: number): number {
 }
 
 /** The buffer for a path. A path that is cut off here is still too long for the kernel, which takes 4096 bytes. */
-const pathRoom = scratch.subarray(0, 8192);
+const pathBuffer = scratch.subarray(0, 8192);
 
 /** Calls open(2). FFI puts the path's length where C takes the flags, so the path goes in a view of that length. */
 function open(path: string, flags: number, mode: number): number {
-  scratch.writeUInt8(0, pathRoom.write(path, 0));
+  scratch.writeUInt8(0, pathBuffer.write(path, 0));
   return cOpen(scratch.subarray(0, flags), mode);
 }
 
 /** Calls pwrite(2) with SIGXFSZ caught, so that a limit on file size is an error that ADD can undo. */
 function pwrite(fd: number, data: Uint8Array, position: number): number {
-  disarm(SIGXFSZ);
+  catchSignal(SIGXFSZ);
   return cPwrite(fd, data, position);
 }
 

@@ -15,7 +15,7 @@ const OWN_NAMESPACE = "/proc/self/ns/net";
 let ownNamespace: File | undefined;
 
 /** Returns the namespace that this process started in. It stays open, since each walk through /proc is slow. */
-function home(): File {
+function hostNamespace(): File {
   const file = ownNamespace ?? openFile(OWN_NAMESPACE, "read");
   ownNamespace = file;
   return file;
@@ -23,8 +23,8 @@ function home(): File {
 
 let ownStatus: FileStatus | undefined;
 
-function homeStatus(): FileStatus {
-  const status = ownStatus ?? home().status();
+function hostStatus(): FileStatus {
+  const status = ownStatus ?? hostNamespace().status();
   ownStatus = status;
   return status;
 }
@@ -47,7 +47,7 @@ export class Namespace {
 
   /** Runs `work` inside this namespace. The sockets and sysctls that it opens belong to the namespace. */
   enter<T>(work: () => T): T {
-    const hostFd = home().fd;
+    const hostFd = hostNamespace().fd;
     checked(libc.setns(this.file.fd, CLONE_NEWNET), "enter the pod's network namespace");
     try {
       return work();
@@ -58,8 +58,8 @@ export class Namespace {
 }
 
 /** Tests for a network namespace by entering and leaving it. Emulators such as qemu-user lack NS_GET_NSTYPE. */
-function canEnter(file: File): boolean {
-  const hostFd = home().fd;
+function tryEntering(file: File): boolean {
+  const hostFd = hostNamespace().fd;
   if (libc.setns(file.fd, CLONE_NEWNET) < 0) return false;
   returnTo(hostFd);
   return true;
@@ -69,7 +69,7 @@ function canEnter(file: File): boolean {
 export function openNamespace(path: string): Namespace {
   const file = openFile(path, "read");
   const type = libc.ioctl(file.fd, NS_GET_NSTYPE);
-  if (type === CLONE_NEWNET || (type < 0 && canEnter(file))) return new Namespace(file);
+  if (type === CLONE_NEWNET || (type < 0 && tryEntering(file))) return new Namespace(file);
   file.close();
   throw new SystemError(`open ${path}`, EINVAL, "not a network namespace");
 }
@@ -86,7 +86,7 @@ export function openNamespaceIfPresent(path: string): Namespace | undefined {
 
 /** Creates a namespace with no name and no process. It ends when it is closed, or when this process does. */
 export function createNamespace(): Namespace {
-  const hostFd = home().fd;
+  const hostFd = hostNamespace().fd;
   checked(libc.unshare(CLONE_NEWNET), "make a network namespace");
   try {
     return new Namespace(openFile(OWN_NAMESPACE, "read"));
@@ -97,13 +97,13 @@ export function createNamespace(): Namespace {
 
 /** Returns a number that no other existing namespace has. The kernel reuses it once the namespace has ended. */
 export function ownNamespaceInode(): number {
-  return homeStatus().inode;
+  return hostStatus().inode;
 }
 
 export function isOwnNamespace(path: string): boolean {
   try {
     const other = statusIfPresent(path);
-    const own = homeStatus();
+    const own = hostStatus();
     return other !== undefined && other.device === own.device && other.inode === own.inode;
   } catch {
     return false;

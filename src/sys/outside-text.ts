@@ -10,7 +10,7 @@ export function decodeText(bytes: Buffer): string {
   return bytes.toString("utf8");
 }
 
-function repaired(text: string): string {
+function toValidUtf8(text: string): string {
   return decodeText(Buffer.from(text));
 }
 
@@ -23,7 +23,7 @@ export function isDamaged(text: string): boolean {
 export function environment(name: string): string {
   // With `??` on the same line, scriptc copies the whole environment for each look-up.
   const value = process.env[name];
-  return value === undefined ? "" : repaired(value);
+  return value === undefined ? "" : toValidUtf8(value);
 }
 
 /** Sets a variable for the programs that this process runs. */
@@ -33,19 +33,19 @@ export function exportVariable(name: string, value: string): void {
 
 /** Returns the path that this program was run under, then its arguments. */
 export function commandLine(): string[] {
-  return process.argv.slice(1).map((argument) => repaired(argument));
+  return process.argv.slice(1).map((argument) => toValidUtf8(argument));
 }
 
 export function executablePath(): string {
-  return repaired(process.execPath);
+  return toValidUtf8(process.execPath);
 }
 
 export function directoryNames(path: string): string[] {
-  return readdirSync(path).map((name) => repaired(name));
+  return readdirSync(path).map((name) => toValidUtf8(name));
 }
 
 export function resolvedPath(path: string): string {
-  return repaired(realpathSync(path));
+  return toValidUtf8(realpathSync(path));
 }
 
 /**

@@ -11,7 +11,7 @@ import { awaitReadable, sleep } from "./poll.ts";
 /** linux/proc_ns.h */
 const PROC_PID_INIT_INO = 0xeffffffc;
 
-const WRITE_PATIENCE_MS = 5000;
+const WRITE_TIMEOUT_MS = 5000;
 
 /** Returns a function that reads the next piece of a descriptor that may be a pipe. It gives 0 from the end on. */
 export function streamReader(fd: number, name: string, timeoutMs: number): (into: Buffer) => number {
@@ -39,7 +39,7 @@ export function readStdin(limit: number, timeoutMs: number): Buffer {
 
 function writeStream(fd: number, text: string): boolean {
   const bytes = Buffer.from(text);
-  const deadline = performance.now() + WRITE_PATIENCE_MS;
+  const deadline = performance.now() + WRITE_TIMEOUT_MS;
   let written = 0;
   while (written < bytes.length) {
     const from = written;

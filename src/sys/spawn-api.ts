@@ -12,9 +12,9 @@ export interface Outcome {
   readonly stderr: string;
 }
 
-export const OUTPUT_LIMIT = 256 * 1024 * 1024;
+export const MAX_OUTPUT_BYTES = 256 * 1024 * 1024;
 
-export function ranOutOfTime(timeoutMs: number): Outcome {
+export function timeoutResult(timeoutMs: number): Outcome {
   const failure = `timed out after ${timeoutMs / 1000} s`;
   return { status: -1, failure, started: true, timedOut: true, stdout: "", stderr: "" };
 }

@@ -8,7 +8,7 @@ import { checked, ECHILD, errnoOf, ETIMEDOUT, messageOf, SystemError } from "./e
 import { closeDescriptor, File, fileCall, readToEnd } from "./file.ts";
 import { SIGKILL, STDERR, STDOUT } from "./libc-api.ts";
 import { awaitReadable } from "./poll.ts";
-import { type Outcome, OUTPUT_LIMIT, ranOutOfTime } from "./spawn-api.ts";
+import { type Outcome, MAX_OUTPUT_BYTES, timeoutResult } from "./spawn-api.ts";
 
 const PR_SET_PDEATHSIG = 1;
 
@@ -84,7 +84,7 @@ function inChild(operation: string, deadline: number, work: () => Buffer): Buffe
   libc.setpgid(pid, pid); // the child may not have run yet
   let report: Buffer;
   try {
-    report = readToEnd("its output", OUTPUT_LIMIT, (into, _position) => {
+    report = readToEnd("its output", MAX_OUTPUT_BYTES, (into, _position) => {
       if (!awaitReadable(reader.fd, deadline)) throw new SystemError(operation, ETIMEDOUT, "");
       return fileCall("read", "its output", () => readSync(reader.fd, into, 0, into.length, null));
     });
@@ -102,7 +102,7 @@ export function spawn(path: string, args: string[], timeoutMs: number, sharesStd
     const deadline = performance.now() + timeoutMs;
     return decodeReport(inChild(`run ${path}`, deadline, () => runAndReport(path, args, sharesStdin)));
   } catch (error) {
-    if (errnoOf(error) === ETIMEDOUT) return ranOutOfTime(timeoutMs);
+    if (errnoOf(error) === ETIMEDOUT) return timeoutResult(timeoutMs);
     return { status: -1, failure: messageOf(error), started: false, timedOut: false, stdout: "", stderr: "" };
   }
 }

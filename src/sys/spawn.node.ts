@@ -2,7 +2,7 @@
 import { spawnSync, type SpawnSyncOptionsWithBufferEncoding } from "node:child_process";
 import { libc } from "#libc";
 import { SIGKILL } from "./libc-api.ts";
-import { type Outcome, OUTPUT_LIMIT, ranOutOfTime } from "./spawn-api.ts";
+import { type Outcome, MAX_OUTPUT_BYTES, timeoutResult } from "./spawn-api.ts";
 
 export function spawn(path: string, args: string[], timeoutMs: number, sharesStdin: boolean): Outcome {
   // `detached` gives the program a process group of its own. Node's types leave it out for spawnSync.
@@ -11,12 +11,12 @@ export function spawn(path: string, args: string[], timeoutMs: number, sharesStd
     stdio: [sharesStdin ? "inherit" : "ignore", "pipe", "pipe"],
     timeout: timeoutMs,
     killSignal: SIGKILL,
-    maxBuffer: OUTPUT_LIMIT,
+    maxBuffer: MAX_OUTPUT_BYTES,
   };
   const { pid, status, signal, error, stdout, stderr } = spawnSync(path, args, options);
   if (error?.message.endsWith("ETIMEDOUT") === true) {
     libc.kill(-pid, SIGKILL);
-    return ranOutOfTime(timeoutMs);
+    return timeoutResult(timeoutMs);
   }
   const started = status !== null || signal !== null;
   return {

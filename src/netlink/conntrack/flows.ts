@@ -41,7 +41,7 @@ export interface Flow {
 }
 
 /** Builds a dump request. The kernel can filter by one port only, so several ports get the whole protocol. */
-function listing(family: Family, protocol: number, ports: ReadonlySet<number>): Request {
+function dumpRequest(family: Family, protocol: number, ports: ReadonlySet<number>): Request {
   const onlyPort = ports.size === 1 ? [...ports].pop() : undefined;
   const request = netfilterRequest(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_GET, NLM_F_DUMP, addressFamily(family));
   request.nested(CTA_TUPLE_ORIG, () => {
@@ -78,7 +78,7 @@ function decodeFlow(entry: Payload, family: Family, protocol: number, ports: Rea
 }
 
 /** Builds a request to delete one flow. Without the tuple it would empty the table. The id spares a newer flow. */
-function deletion(entry: Payload, family: Family): Request {
+function deleteRequest(entry: Payload, family: Family): Request {
   const request = netfilterRequest(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_DELETE, NLM_F_ACK, addressFamily(family));
   request.bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, entry.bytes(CTA_TUPLE_ORIG));
   for (const type of [CTA_ZONE, CTA_ID]) {
@@ -91,7 +91,7 @@ function deletion(entry: Payload, family: Family): Request {
  * Deletes the selected flows to any of `ports`, so that the next packet of each meets the NAT rules again. The kernel
  * walks its whole hash table for this, which takes milliseconds even when it is empty.
  */
-export function forgetFlows(
+export function deleteFlows(
   socket: Netlink,
   family: Family,
   protocol: number,
@@ -99,11 +99,15 @@ export function forgetFlows(
   isSelected: (flow: Flow) => boolean,
 ): void {
   const deletions: Change[] = [];
-  socket.scan("list tracked connections", listing(family, protocol, ports), (body) => {
+  socket.scan("list tracked connections", dumpRequest(family, protocol, ports), (body) => {
     const entry = new Payload(body, NFGENMSG_SIZE);
     const flow = decodeFlow(entry, family, protocol, ports);
     if (flow === undefined || !isSelected(flow)) return;
-    deletions.push({ operation: "delete a tracked connection", request: deletion(entry, family), harmless: ENOENT });
+    deletions.push({
+      operation: "delete a tracked connection",
+      request: deleteRequest(entry, family),
+      harmless: ENOENT,
+    });
   });
   socket.changeAll(deletions);
 }

@@ -59,7 +59,7 @@ function isDeletion(change: Request): boolean {
   return type === NFT_MSG_DELSETELEM || type === NFT_MSG_DELRULE || type === NFT_MSG_DELTABLE;
 }
 
-function reading(table: Table): string {
+function readOperation(table: Table): string {
   return `read nftables table ${table.name}`;
 }
 
@@ -203,25 +203,27 @@ export class Nftables {
   }
 
   hasTable(table: Table): boolean {
-    return this.#get(reading(table), table.get()) !== undefined;
+    return this.#get(readOperation(table), table.get()) !== undefined;
   }
 
   hasChain(table: Table, chain: string): boolean {
-    return Buffer.byteLength(chain) < NFT_NAME_MAXLEN && this.#get(reading(table), table.getChain(chain)) !== undefined;
+    return (
+      Buffer.byteLength(chain) < NFT_NAME_MAXLEN && this.#get(readOperation(table), table.getChain(chain)) !== undefined
+    );
   }
 
   hasRules(table: Table, chain: string): boolean {
-    return this.#list(reading(table), table.listRules(chain), false).length > 0;
+    return this.#list(readOperation(table), table.listRules(chain), false).length > 0;
   }
 
   /** Whether the chain holds exactly one rule, and that rule has our seal. */
-  hasOnlyMarkedRule(table: Table, chain: string): boolean {
-    const bodies = this.#list(reading(table), table.listRules(chain), false);
-    return bodies.length === 1 && bodies.every((body) => new Rule(body).isMarked());
+  hasOnlySealedRule(table: Table, chain: string): boolean {
+    const bodies = this.#list(readOperation(table), table.listRules(chain), false);
+    return bodies.length === 1 && bodies.every((body) => new Rule(body).isSealed());
   }
 
   rules(table: Table, chain: string): Rule[] {
-    return this.#list(reading(table), table.listRules(chain), true).map((body) => new Rule(body));
+    return this.#list(readOperation(table), table.listRules(chain), true).map((body) => new Rule(body));
   }
 
   /**
@@ -230,7 +232,7 @@ export class Nftables {
    */
   scanRules(table: Table, chain: string, visit: (rule: Rule) => void): void {
     try {
-      this.socket().scan(reading(table), table.listRules(chain), (body) => {
+      this.socket().scan(readOperation(table), table.listRules(chain), (body) => {
         visit(new Rule(body));
       });
     } catch (error) {
@@ -239,20 +241,20 @@ export class Nftables {
   }
 
   setNames(table: Table): string[] {
-    return this.#list(reading(table), table.listSets(), true).map((body) => decodeSetName(body));
+    return this.#list(readOperation(table), table.listSets(), true).map((body) => decodeSetName(body));
   }
 
   set(table: Table, name: string): StoredSet | undefined {
-    const body = this.#get(reading(table), table.getSet(name));
+    const body = this.#get(readOperation(table), table.getSet(name));
     return body === undefined ? undefined : decodeSet(body);
   }
 
   elements(table: Table, set: string): StoredElement[] {
-    return this.#list(reading(table), table.listElements(set), true).flatMap((body) => decodeElements(body));
+    return this.#list(readOperation(table), table.listElements(set), true).flatMap((body) => decodeElements(body));
   }
 
   element(table: Table, set: string, key: Buffer): StoredElement | undefined {
-    const body = this.#get(reading(table), table.getElement(set, key));
+    const body = this.#get(readOperation(table), table.getElement(set, key));
     return body === undefined ? undefined : decodeElements(body).pop();
   }
 }

@@ -95,7 +95,7 @@ export const NFGENMSG_SIZE = 4;
 export const USERDATA_COMMENT = 0;
 
 /** The type of our seal in user data. nft does not list it, so saving and loading the ruleset loses the seal. */
-export const USERDATA_MARK = 0xf1;
+export const USERDATA_SEAL = 0xf1;
 
 export interface Hook {
   readonly type: string;
@@ -396,8 +396,8 @@ export class Rule {
   }
 
   /** Whether `sealRule` was applied to this rule. A reloaded copy has no seal. */
-  isMarked(): boolean {
-    return userdataOfType(this.#attributes().bytes(NFTA_RULE_USERDATA), USERDATA_MARK) !== undefined;
+  isSealed(): boolean {
+    return userdataOfType(this.#attributes().bytes(NFTA_RULE_USERDATA), USERDATA_SEAL) !== undefined;
   }
 
   expressions(): Expression[] {

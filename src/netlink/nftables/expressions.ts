@@ -190,7 +190,7 @@ export class RuleBody {
   }
 
   /** ip saddr @set */
-  sourceIn(family: Family, set: string): void {
+  matchSourceSet(family: Family, set: string): void {
     this.#load(NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(family), addressSize(family));
     this.#expression("lookup", (request) => {
       request.string(NFTA_LOOKUP_SET, set);
@@ -199,39 +199,39 @@ export class RuleBody {
   }
 
   /** ip saddr subnet */
-  sourceInside(subnet: Prefix): void {
+  matchSource(subnet: Prefix): void {
     this.#compareAddress(sourceOffset(subnet.address.family), NFT_CMP_EQ, subnet);
   }
 
   /** ip daddr subnet */
-  destinationInside(subnet: Prefix): void {
+  matchDestination(subnet: Prefix): void {
     this.#compareAddress(destinationOffset(subnet.address.family), NFT_CMP_EQ, subnet);
   }
 
   /** ip daddr != subnet */
-  destinationOutside(subnet: Prefix): void {
+  excludeDestination(subnet: Prefix): void {
     this.#compareAddress(destinationOffset(subnet.address.family), NFT_CMP_NEQ, subnet);
   }
 
   /** fib daddr type local */
-  destinationIsLocal(): void {
+  matchLocalDestination(): void {
     this.#compareAddressType(NFTA_FIB_F_DADDR, NFT_CMP_EQ);
   }
 
   /** fib saddr type != local */
-  sourceIsForeign(): void {
+  excludeLocalSource(): void {
     this.#compareAddressType(NFTA_FIB_F_SADDR, NFT_CMP_NEQ);
   }
 
   /** ip protocol tcp, or in IPv6 meta l4proto tcp. For IPv4, iptables before 1.8.8 reads only the first form. */
-  protocolIs(family: Family, protocol: number): void {
+  matchProtocol(family: Family, protocol: number): void {
     if (family === 4) this.#load(NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET, 1);
     else this.#loadMeta(NFT_META_L4PROTO);
     this.#compare(NFT_CMP_EQ, Buffer.from([protocol]));
   }
 
   /** th dport first-last */
-  destinationPortIn(first: number, last: number): void {
+  matchPorts(first: number, last: number): void {
     this.#load(NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2);
     this.#compare(first === last ? NFT_CMP_EQ : NFT_CMP_GTE, portBytes(first));
     if (first !== last) this.#compare(NFT_CMP_LTE, portBytes(last));
@@ -246,20 +246,20 @@ export class RuleBody {
   }
 
   /** iifname "start*" */
-  arrivedOnAny(start: string): void {
+  matchInputPrefix(start: string): void {
     this.#loadMeta(NFT_META_IIFNAME);
     this.#compare(NFT_CMP_EQ, Buffer.from(start));
   }
 
   /** ether saddr mac */
-  sourceMacIs(mac: string): void {
+  matchSourceMac(mac: string): void {
     const bytes = macBytes(mac);
     this.#load(NFT_PAYLOAD_LL_HEADER, ETHER_SOURCE_OFFSET, bytes.length);
     this.#compare(NFT_CMP_EQ, bytes);
   }
 
   /** meta mark & bits == bits */
-  hasMarkBits(bits: number): void {
+  matchMarkBits(bits: number): void {
     this.#loadMeta(NFT_META_MARK);
     this.#bitwise(hostWord(bits), hostWord(0));
     this.#compare(NFT_CMP_EQ, hostWord(bits));
@@ -276,7 +276,7 @@ export class RuleBody {
   }
 
   /** dnat to address:port. Port 0 leaves the packet's port as it is. */
-  translateDestination(address: Address, port: number): void {
+  dnat(address: Address, port: number): void {
     this.#constant(NFT_REG_1, address.bytes);
     if (port !== 0) this.#constant(NFT_REG_2, portBytes(port));
     this.#expression("nat", (request) => {

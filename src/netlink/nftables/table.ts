@@ -45,13 +45,13 @@ import {
   NFTA_SET_TABLE,
   NFTA_TABLE_NAME,
 } from "./abi.ts";
-import { type Hook, USERDATA_COMMENT, USERDATA_MARK } from "./decode.ts";
+import { type Hook, USERDATA_COMMENT, USERDATA_SEAL } from "./decode.ts";
 import { addData, nftFamily, RuleBody } from "./expressions.ts";
 
 // The nft program defines these data types and this limit in bytes. The kernel stores types and comments unread.
 const TYPE_IPV4_ADDR = 7;
 const TYPE_IPV6_ADDR = 8;
-export const COMMENT_MAX = 127;
+export const MAX_NFT_COMMENT_BYTES = 127;
 
 export interface SetElement {
   readonly key: Buffer;
@@ -59,13 +59,13 @@ export interface SetElement {
 }
 
 function encodeComment(comment: string): Buffer {
-  const text = Buffer.from(comment).subarray(0, COMMENT_MAX);
+  const text = Buffer.from(comment).subarray(0, MAX_NFT_COMMENT_BYTES);
   return Buffer.concat([Buffer.from([USERDATA_COMMENT, text.length + 1]), text, Buffer.alloc(1)]);
 }
 
 /** Seals a new rule that has no comment. The seal is user data that saving and loading the ruleset loses. */
-export function markRule(rule: Request): void {
-  rule.bytes(NFTA_RULE_USERDATA, Buffer.from([USERDATA_MARK, 1, 1]));
+export function sealRule(rule: Request): void {
+  rule.bytes(NFTA_RULE_USERDATA, Buffer.from([USERDATA_SEAL, 1, 1]));
 }
 
 /** Tells the iptables extensions of a new rule which protocol it matches. The kernel refuses a port match without that. */

@@ -9,7 +9,7 @@ import { deleteGroup, deleteLink, setGroup } from "./link-requests.ts";
 import { IFINFOMSG_SIZE, linkByIndex } from "./link.ts";
 
 /** How long the child has to delete the link, before we send the request ourselves. */
-const CHILD_PATIENCE_MS = 1000;
+const CHILD_TIMEOUT_MS = 1000;
 
 const FIRST_SCRATCH_GROUP = 0x40000000;
 
@@ -18,7 +18,7 @@ export function deleteLinkIfPresent(socket: Netlink, index: number): void {
 }
 
 /** Whether the event is the link's removal or the child's reply. An AF_BRIDGE removal comes while the link exists. */
-function endsTheWait(event: Message, index: number): boolean {
+function isDeletionDone(event: Message, index: number): boolean {
   if (event.type === NLMSG_ERROR) return true;
   if (event.type !== RTM_DELLINK || event.body.length < IFINFOMSG_SIZE) return false;
   return event.body.readUInt8(0) === AF_UNSPEC && event.body.readUInt32LE(4) === index;
@@ -28,12 +28,12 @@ function deleteThroughChild(index: number): void {
   using watch = watchRouting(RTMGRP_LINK);
   const request = deleteLink(index);
   if (!runDetached(() => void watch.send([request]))) return;
-  const deadline = performance.now() + CHILD_PATIENCE_MS;
+  const deadline = performance.now() + CHILD_TIMEOUT_MS;
   for (;;) {
     const events = watch.nextEvents(deadline);
     if (events === undefined || events.length === 0) return;
     for (const event of events) {
-      if (endsTheWait(event, index)) return;
+      if (isDeletionDone(event, index)) return;
     }
   }
 }

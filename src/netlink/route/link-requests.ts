@@ -53,19 +53,19 @@ export interface LinkSpec {
   readonly mtu: number;
 }
 
-function describe(request: Request, link: LinkSpec): void {
+function addLinkSpec(request: Request, link: LinkSpec): void {
   request.string(IFLA_IFNAME, link.name);
   if (link.mac !== "") request.bytes(IFLA_ADDRESS, macBytes(link.mac));
   if (link.mtu !== 0) request.u32(IFLA_MTU, link.mtu);
 }
 
-function change(index: number, flagsOn: number): Request {
+function changeLink(index: number, flagsOn: number): Request {
   return new Request(RTM_NEWLINK, NLM_F_ACK, linkHeader(AF_UNSPEC, index, flagsOn));
 }
 
 export function newBridge(bridge: LinkSpec, filtersVlans: boolean): Request {
   const request = new Request(RTM_NEWLINK, CREATION, linkHeader(AF_UNSPEC, 0, 0));
-  describe(request, bridge);
+  addLinkSpec(request, bridge);
   request.nested(IFLA_LINKINFO, () => {
     request.string(IFLA_INFO_KIND, "bridge");
     if (!filtersVlans) return;
@@ -79,8 +79,8 @@ export function newBridge(bridge: LinkSpec, filtersVlans: boolean): Request {
 /**
  * Asks for one queue each way. By default veth makes one for each CPU and then drops all but one, which waits for RCU.
  */
-function describeVethEnd(request: Request, end: LinkSpec): void {
-  describe(request, end);
+function addVethEnd(request: Request, end: LinkSpec): void {
+  addLinkSpec(request, end);
   request.u32(IFLA_NUM_TX_QUEUES, 1);
   request.u32(IFLA_NUM_RX_QUEUES, 1);
 }
@@ -88,7 +88,7 @@ function describeVethEnd(request: Request, end: LinkSpec): void {
 /** Creates a veth pair in one step: `port` up and on the bridge, `peer` down and in the namespace, if one is given. */
 export function newVeth(port: LinkSpec, bridgeIndex: number, peer: LinkSpec, namespaceFd: number | undefined): Request {
   const request = new Request(RTM_NEWLINK, CREATION | NLM_F_ECHO, linkHeader(AF_UNSPEC, 0, IFF_UP));
-  describeVethEnd(request, port);
+  addVethEnd(request, port);
   request.u32(IFLA_TXQLEN, 0);
   request.u32(IFLA_MASTER, bridgeIndex);
   request.nested(IFLA_LINKINFO, () => {
@@ -96,7 +96,7 @@ export function newVeth(port: LinkSpec, bridgeIndex: number, peer: LinkSpec, nam
     request.nested(IFLA_INFO_DATA, () => {
       request.nested(VETH_INFO_PEER, () => {
         request.raw(linkHeader(AF_UNSPEC, 0, 0));
-        describeVethEnd(request, peer);
+        addVethEnd(request, peer);
         if (namespaceFd !== undefined) request.u32(IFLA_NET_NS_FD, namespaceFd);
       });
     });
@@ -106,7 +106,7 @@ export function newVeth(port: LinkSpec, bridgeIndex: number, peer: LinkSpec, nam
 
 export function newIfb(name: string, mtu: number): Request {
   const request = new Request(RTM_NEWLINK, CREATION, linkHeader(AF_UNSPEC, 0, 0));
-  describe(request, { name, mac: "", mtu });
+  addLinkSpec(request, { name, mac: "", mtu });
   request.u32(IFLA_TXQLEN, 0);
   request.nested(IFLA_LINKINFO, () => {
     request.string(IFLA_INFO_KIND, "ifb");
@@ -116,7 +116,7 @@ export function newIfb(name: string, mtu: number): Request {
 
 /** Sets the alias of a link whose index is not known yet. */
 export function setAliasByName(name: string, alias: string): Request {
-  const request = change(0, 0);
+  const request = changeLink(0, 0);
   request.string(IFLA_IFNAME, name);
   request.bytes(IFLA_IFALIAS, Buffer.from(alias));
   return request;
@@ -144,7 +144,7 @@ export function deleteAlternativeName(index: number, name: string): Request {
 }
 
 export function setUp(index: number): Request {
-  return change(index, IFF_UP);
+  return changeLink(index, IFF_UP);
 }
 
 /** Brings a link up and sets arp_notify. This is quicker than the sysctl, and works where /proc/sys is read-only. */
@@ -161,17 +161,17 @@ export function setUpWithArpNotify(index: number): Request {
 }
 
 export function setPromiscuous(index: number): Request {
-  return change(index, IFF_PROMISC);
+  return changeLink(index, IFF_PROMISC);
 }
 
 export function setMaster(index: number, bridgeIndex: number): Request {
-  const request = change(index, 0);
+  const request = changeLink(index, 0);
   request.u32(IFLA_MASTER, bridgeIndex);
   return request;
 }
 
 export function setMac(index: number, mac: string): Request {
-  const request = change(index, 0);
+  const request = changeLink(index, 0);
   request.bytes(IFLA_ADDRESS, macBytes(mac));
   return request;
 }
@@ -185,7 +185,7 @@ function addPortOptions(request: Request, fill: () => void): void {
 
 /** Sets a port's alias and switches options on, in one request: each change makes the bridge visit all its ports. */
 export function describePort(index: number, alias: string, hairpin: boolean, isolated: boolean): Request {
-  const request = change(index, 0);
+  const request = changeLink(index, 0);
   request.bytes(IFLA_IFALIAS, Buffer.from(alias)); // a final NUL would count against the limit
   if (!hairpin && !isolated) return request;
   addPortOptions(request, () => {
@@ -210,7 +210,7 @@ export function deleteLink(index: number): Request {
 }
 
 export function setGroup(index: number, group: number): Request {
-  const request = change(index, 0);
+  const request = changeLink(index, 0);
   request.u32(IFLA_GROUP, group);
   return request;
 }

@@ -1,7 +1,7 @@
 // Reading links.
 import { formatMac } from "../../ip/mac.ts";
 import { ENODEV, SystemError } from "../../sys/errno.ts";
-import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
+import { NLM_F_DUMP, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   AF_UNSPEC,
@@ -94,7 +94,7 @@ export function linkHeader(family: number, index: number, flagsOn: number): Buff
 }
 
 export function linkIndexOf(body: Buffer): number {
-  return withHeader(body, IFINFOMSG_SIZE).readUInt32LE(4);
+  return requireSize(body, IFINFOMSG_SIZE).readUInt32LE(4);
 }
 
 export function decodeLink(body: Buffer): Link {

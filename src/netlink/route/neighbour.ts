@@ -1,7 +1,7 @@
 // Reading the neighbour table (ARP and NDP) and a VXLAN device's forwarding database (FDB).
 import type { Address, Family } from "../../ip/address.ts";
 import { formatMac } from "../../ip/mac.ts";
-import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
+import { NLM_F_DUMP, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   AF_BRIDGE,
@@ -38,7 +38,7 @@ export interface FdbEntry {
 
 /** Reads a port attribute, which is in network order. */
 export function portIn(attributes: Payload, type: number): number | undefined {
-  return attributes.has(type) ? withHeader(attributes.bytes(type), 2).readUInt16BE(0) : undefined;
+  return attributes.has(type) ? requireSize(attributes.bytes(type), 2).readUInt16BE(0) : undefined;
 }
 
 /** Lists the neighbours on all links. */

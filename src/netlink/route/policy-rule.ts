@@ -1,7 +1,7 @@
 // The rules that choose a routing table, as `ip rule` lists them.
 import { type Family, unspecifiedAddress } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
-import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
+import { NLM_F_DUMP, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   FIB_RULE_INVERT,
@@ -60,7 +60,8 @@ export function listPolicyRules(socket: Netlink, family: Family): PolicyRule[] {
   const dump = socket.dump("list routing rules", new Request(RTM_GETRULE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
   const rules: PolicyRule[] = [];
   for (const body of dump.bodies) {
-    if (withHeader(body, RTMSG_SIZE).readUInt8(0) === addressFamily(family)) rules.push(decodePolicyRule(body, family));
+    if (requireSize(body, RTMSG_SIZE).readUInt8(0) === addressFamily(family))
+      rules.push(decodePolicyRule(body, family));
   }
   return rules;
 }

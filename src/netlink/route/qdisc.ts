@@ -1,6 +1,6 @@
 // Queueing disciplines: a token bucket at the root of a link, and the ingress qdisc that filters hang from.
 import { UINT32_MAX } from "../../ip/digits.ts";
-import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, withHeader } from "../codec.ts";
+import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   RTM_DELQDISC,
@@ -90,10 +90,10 @@ export function deleteQdisc(index: number, parent: number): Request {
 }
 
 function decodeTokenBucket(options: Payload): TokenBucket {
-  const parameters = withHeader(options.bytes(TCA_TBF_PARMS), TC_TBF_QOPT_SIZE);
+  const parameters = requireSize(options.bytes(TCA_TBF_PARMS), TC_TBF_QOPT_SIZE);
   let rate = parameters.readUInt32LE(TBF_RATE_OFFSET);
   if (options.has(TCA_TBF_RATE64)) {
-    const wide = withHeader(options.bytes(TCA_TBF_RATE64), 8);
+    const wide = requireSize(options.bytes(TCA_TBF_RATE64), 8);
     rate = wide.readUInt32LE(4) * UINT32_RANGE + wide.readUInt32LE(0);
   }
   return {

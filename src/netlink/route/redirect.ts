@@ -1,5 +1,5 @@
 // A tc filter that redirects all that a link receives to another link's egress, since only egress can be shaped.
-import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, withHeader } from "../codec.ts";
+import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   ETH_P_ALL,
@@ -83,7 +83,7 @@ function decodeRedirect(body: Buffer): Redirect | undefined {
   if (attributes.string(TCA_KIND) !== "u32") return undefined;
   const action = attributes.nested(TCA_OPTIONS).nested(TCA_U32_ACT).nested(FIRST_ACTION);
   if (action.string(TCA_ACT_KIND) !== "mirred") return undefined;
-  const mirred = withHeader(action.nested(TCA_ACT_OPTIONS).bytes(TCA_MIRRED_PARMS), TC_MIRRED_SIZE);
+  const mirred = requireSize(action.nested(TCA_ACT_OPTIONS).bytes(TCA_MIRRED_PARMS), TC_MIRRED_SIZE);
   if (mirred.readUInt32LE(MIRRED_DIRECTION_OFFSET) !== TCA_EGRESS_REDIR) return undefined;
   return {
     handle: body.readUInt32LE(8),

@@ -51,7 +51,10 @@ class ChainContent {
   /** Whether the spared rules still need this jump. */
   servesSpared(jump: IptablesRule, family: Family): boolean {
     if (this.spared.length === 0) return false;
-    return jump.ports.length === 0 || jump.ports.some((range) => this.sparedClaims.touch(family, jump.protocol, range));
+    return (
+      jump.ports.length === 0 ||
+      jump.ports.some((range) => this.sparedClaims.overlapRange(family, jump.protocol, range))
+    );
   }
 }
 

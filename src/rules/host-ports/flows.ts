@@ -4,7 +4,7 @@
 import { bestEffort } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { IPPROTO_SCTP, IPPROTO_UDP, protocolName } from "../../ip/protocol.ts";
-import { type Flow, forgetFlows } from "../../netlink/conntrack/flows.ts";
+import { type Flow, deleteFlows } from "../../netlink/conntrack/flows.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { linkByName } from "../../netlink/route/link.ts";
@@ -33,7 +33,7 @@ function endFlowsOf(nft: Nftables, family: Family, protocol: number, all: readon
     flow.destinationPort < hostPort + count &&
     (hostIP?.equals(flow.destination) ?? true);
   bestEffort(`end the ${protocolName(protocol).toUpperCase()} flows of a host port`, () => {
-    forgetFlows(nft.socket(), family, protocol, ports, (flow) =>
+    deleteFlows(nft.socket(), family, protocol, ports, (flow) =>
       forwards.some((forward) => isFor(flow, forward) && isStale(flow, forward)),
     );
   });
@@ -47,7 +47,7 @@ function endFlows(nft: Nftables, forwards: readonly Forward[], isStale: FlowTest
 }
 
 /** Whether the flow was translated by this forward. One that was sent straight to the pod was not. */
-function follows(flow: Flow, forward: Forward): boolean {
+function isTranslatedBy(flow: Flow, forward: Forward): boolean {
   const port = forward.containerPort + flow.destinationPort - forward.hostPort;
   return (
     flow.responder.equals(forward.target) && flow.responderPort === port && !flow.destination.equals(forward.target)
@@ -56,7 +56,7 @@ function follows(flow: Flow, forward: Forward): boolean {
 
 /** Ends the flows that were translated by these forwards, which have been removed. */
 export function endFlowsThrough(nft: Nftables, forwards: readonly Forward[]): void {
-  endFlows(nft, forwards, (flow, forward) => follows(flow, forward));
+  endFlows(nft, forwards, (flow, forward) => isTranslatedBy(flow, forward));
 }
 
 function serviceAddresses(routes: Netlink): string[] {
@@ -88,8 +88,8 @@ export function endFlowsAround(
     forwards,
     (flow, forward) =>
       (!sparesTranslated || flow.responder.equals(flow.destination)) &&
-      !follows(flow, forward) &&
-      !older.some((other) => follows(flow, other)) &&
+      !isTranslatedBy(flow, forward) &&
+      !older.some((other) => isTranslatedBy(flow, other)) &&
       isNodeAddress(flow.destination),
   );
 }

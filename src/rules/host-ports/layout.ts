@@ -185,7 +185,7 @@ export function loopbackExemption(translations: readonly IptablesRule[], family:
   if (first === undefined || !isNeeded) return undefined;
   const rule = new IptablesRule(first.chain, "RETURN");
   rule.destination = loopbackPrefix(family);
-  rule.isFromElsewhere = family === 4;
+  rule.isFromOtherHost = family === 4;
   return rule;
 }
 

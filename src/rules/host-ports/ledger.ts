@@ -27,14 +27,14 @@ import { UPSTREAM_TABLE } from "./published.ts";
 import { HOST_PORT_DIRECTORY } from "./records.ts";
 
 const FORMAT_VERSION = 2;
-const SIZE_LIMIT = 1024 * 1024;
+const MAX_LEDGER_BYTES = 1024 * 1024;
 
 /** The fingerprint of a host that has no rules of host ports at all. */
 export const NO_RULES = "none";
 /** Stands for a fingerprint that is not known. No ruleset has this fingerprint. */
 export const UNKNOWN_RULES = "unknown";
 /** The fingerprint's last item if iptables-legacy has host ports. Only iptables-save can tell if those have changed. */
-const LEGACY_MARK = " legacy";
+const LEGACY_SUFFIX = " legacy";
 
 function ledgerPath(): string {
   return `${HOST_PORT_DIRECTORY}/.ledger-${ownNamespaceInode()}`;
@@ -46,7 +46,7 @@ function heading(): string {
 
 export function readLedger(): string {
   try {
-    const lines = (readTextIfPresent(ledgerPath(), SIZE_LIMIT) ?? "").split("\n");
+    const lines = (readTextIfPresent(ledgerPath(), MAX_LEDGER_BYTES) ?? "").split("\n");
     return lines.length > 2 && lines[0] === heading() ? (lines[1] ?? "") : UNKNOWN_RULES;
   } catch (error) {
     if (error instanceof SystemError) return UNKNOWN_RULES;
@@ -82,10 +82,10 @@ export function fingerprintRules(host: HostTables, hasLegacyPorts: boolean): str
       text += ` ${family}:${handle}:${rules.join(",")}${hasOldMaps ? ":old" : ""}`;
     }
   }
-  if (hasLegacyPorts) text += LEGACY_MARK;
+  if (hasLegacyPorts) text += LEGACY_SUFFIX;
   return text === "" ? NO_RULES : text;
 }
 
 export function mentionsLegacy(fingerprint: string): boolean {
-  return fingerprint.endsWith(LEGACY_MARK);
+  return fingerprint.endsWith(LEGACY_SUFFIX);
 }

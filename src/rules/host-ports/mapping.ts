@@ -75,7 +75,7 @@ export class Claims {
   }
 
   /** Whether any port of the range is claimed, on whatever address. */
-  touch(family: Family, protocol: number, range: PortRange): boolean {
+  overlapRange(family: Family, protocol: number, range: PortRange): boolean {
     return this.#ports.count(claimKey(family, protocol, ANY_ADDRESS), range) > 0;
   }
 
@@ -95,15 +95,15 @@ export class Claims {
 }
 
 /** Returns a key that is equal for two forwards if they translate their common ports alike. */
-function routeKey({ protocol, hostIP, hostPort, target, containerPort }: Forward): string {
+function translationKey({ protocol, hostIP, hostPort, target, containerPort }: Forward): string {
   return `${protocol} ${hostIP?.text ?? ""} ${target.text} ${containerPort - hostPort}`;
 }
 
 /** Returns the wanted forwards that `found` does not carry out in full, however the ports are grouped into runs. */
 export function forwardsMissing(wanted: readonly Forward[], found: readonly Forward[]): Forward[] {
   const present = new PortSets();
-  for (const forward of found) present.add(routeKey(forward), hostPortsOf(forward));
-  return wanted.filter((forward) => present.count(routeKey(forward), hostPortsOf(forward)) < forward.count);
+  for (const forward of found) present.add(translationKey(forward), hostPortsOf(forward));
+  return wanted.filter((forward) => present.count(translationKey(forward), hostPortsOf(forward)) < forward.count);
 }
 
 /** Returns a text such as "tcp 0.0.0.0:8080 -> 10.244.1.2:80" or "udp 0.0.0.0:5000-5999 -> 10.244.1.2:5000-5999". */

@@ -2,7 +2,7 @@
 import type { Attachment } from "../../cni/attachment.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { nftFamily } from "../../netlink/nftables/expressions.ts";
-import { COMMENT_MAX } from "../../netlink/nftables/table.ts";
+import { MAX_NFT_COMMENT_BYTES } from "../../netlink/nftables/table.ts";
 import { TABLE_NAME } from "../own-table.ts";
 import { DNAT_CHAIN_PREFIX, dnatChainOf } from "../upstream-names.ts";
 import type { HostTables } from "../writer/host-tables.ts";
@@ -99,7 +99,8 @@ function portsBehind(table: RuleTable, jump: IptablesRule): PublishedPorts {
   const words = jump.comment.split('"').join("").split(" ");
   if (words.length > 3) ports.network = words[2] ?? "";
   const containerId = words[4] ?? "";
-  const isWhole = jump.comment.length < COMMENT_MAX || ports.isOf({ network: ports.network, containerId, ifName: "" });
+  const isWhole =
+    jump.comment.length < MAX_NFT_COMMENT_BYTES || ports.isOf({ network: ports.network, containerId, ifName: "" });
   if (isWhole) ports.containerId = containerId;
   return ports;
 }

@@ -39,7 +39,7 @@ import type { Publication } from "./publication.ts";
 export const HOST_PORT_DIRECTORY = "/run/flannelette/portmap";
 
 const FORMAT_VERSION = 2;
-const SIZE_LIMIT = 8 * 1024 * 1024;
+const MAX_RECORD_BYTES = 8 * 1024 * 1024;
 
 export interface HostPortRecord {
   readonly publication: Publication;
@@ -198,7 +198,7 @@ export function parseRecordFile(tag: string, bytes: Buffer): RecordFile | undefi
 /** Returns undefined if the file is missing, foreign, or closed to this caller. */
 export function readRecordFile(tag: string): RecordFile | undefined {
   try {
-    const bytes = readBytesIfPresent(pathOf(tag), SIZE_LIMIT);
+    const bytes = readBytesIfPresent(pathOf(tag), MAX_RECORD_BYTES);
     return bytes === undefined ? undefined : parseRecordFile(tag, bytes);
   } catch (error) {
     if (errnoOf(error) === EFBIG) return unreadable(tag);
@@ -223,7 +223,7 @@ export function removeRecordFile(tag: string): void {
 
 /** Returns the file's bytes, or none if it is too long to be a record. */
 function contentOf(file: File): Buffer {
-  return file.status().size > SIZE_LIMIT ? Buffer.alloc(0) : file.readAll(SIZE_LIMIT);
+  return file.status().size > MAX_RECORD_BYTES ? Buffer.alloc(0) : file.readAll(MAX_RECORD_BYTES);
 }
 
 /** Whether the bytes are the record of an ADD that came after `judged` was read. */
@@ -236,7 +236,7 @@ function isReplacement(tag: string, bytes: Buffer, judged: HostPortRecord | unde
 /**
  * Removes the file, and returns what it held at that instant. It is renamed first, so that no ADD opens it afterwards.
  */
-function takeAway(tag: string): Buffer {
+function removeAndRead(tag: string): Buffer {
   const aside = `${HOST_PORT_DIRECTORY}/.removed`;
   try {
     rename(pathOf(tag), aside);
@@ -261,7 +261,7 @@ export function removeRecordUnlessReplaced(tag: string, judged: HostPortRecord |
   // A runtime sends no ADD while the pod's own DEL runs. This test is much quicker than parsing the record.
   if (decodeText(bytes.subarray(0, bytes.indexOf(0x0a) + 1)).includes('"closing":true')) removeRecordFile(tag);
   else if (!isReplacement(tag, bytes, judged)) {
-    const taken = takeAway(tag);
+    const taken = removeAndRead(tag);
     if (isReplacement(tag, taken, judged)) createExclusively(pathOf(tag), taken);
   }
 }

@@ -9,7 +9,7 @@ import type { Prefix } from "../../ip/prefix.ts";
 import type { Request } from "../../netlink/codec.ts";
 import { NF_INET_POST_ROUTING } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
-import { markRule, type SetElement } from "../../netlink/nftables/table.ts";
+import { sealRule, type SetElement } from "../../netlink/nftables/table.ts";
 import { ENOENT } from "../../sys/errno.ts";
 import { ownTable, TABLE_NAME } from "../own-table.ts";
 import {
@@ -30,7 +30,7 @@ const PRIORITY = 120;
 const ELEMENTS_PER_REQUEST = 200;
 
 /** How often we start again because the ruleset, or the list of pods, has changed under us. */
-const ROUNDS = 4;
+const MAX_ROUNDS = 4;
 
 export interface MasqueradedPod {
   readonly tag: string;
@@ -70,12 +70,12 @@ function buildSubnet(nft: Nftables, subnet: Prefix, wanted: MasqueradedPods): vo
   const table = ownTable(family);
   const name = masqueradeSetName(subnet);
   const rule = table.appendRule(name, "", (body) => {
-    body.sourceIn(family, name);
-    body.destinationOutside(subnet);
-    body.destinationOutside(multicastPrefix(family));
+    body.matchSourceSet(family, name);
+    body.excludeDestination(subnet);
+    body.excludeDestination(multicastPrefix(family));
     body.masquerade();
   });
-  if (wanted.isComplete) markRule(rule);
+  if (wanted.isComplete) sealRule(rule);
   nft.commit(`set up masquerade for ${subnet.text}`, [
     table.ensure(),
     table.ensureAddressSet(name, family),
@@ -123,7 +123,7 @@ function absentFrom(others: readonly MasqueradedPod[], pods: readonly Masquerade
  * Corrects the sets for pods that came or went while `written` was being written. A deleted pod found no element to
  * remove, and an added pod may have lost its element to a flush.
  */
-function catchUp(
+function applyConcurrentChanges(
   nft: Nftables,
   written: readonly MasqueradedPod[],
   listPods: () => MasqueradedPods,
@@ -133,11 +133,11 @@ function catchUp(
   if (!now.isComplete) return;
   for (const pod of absentFrom(now.pods, written)) removeMasqueradeElements(nft, pod.tag, pod.addresses);
   const newcomers = absentFrom(written, now.pods);
-  if (newcomers.length === 0 || round === ROUNDS) return;
+  if (newcomers.length === 0 || round === MAX_ROUNDS) return;
   for (const subnet of subnetsOf(newcomers, [])) {
     nft.commitUnless(ENOENT, `restore masquerade for ${subnet.text}`, addElements(subnet, newcomers));
   }
-  catchUp(nft, now.pods, listPods, round + 1);
+  applyConcurrentChanges(nft, now.pods, listPods, round + 1);
 }
 
 /** Brings the tables in line with the pods that `listPods` finds, and also writes the subnets of `own`. */
@@ -148,7 +148,7 @@ export function restoreMasquerade(nft: Nftables, own: readonly Prefix[], listPod
     removeMasqueradeElement(nft, table, set, key, tag);
   }
   for (const subnet of subnetsOf(wanted.pods, own)) buildSubnet(nft, subnet, wanted);
-  catchUp(nft, wanted.pods, listPods, 1);
+  applyConcurrentChanges(nft, wanted.pods, listPods, 1);
 }
 
 /** Masquerades the addresses. If a subnet's rule is missing or unsealed, all pods' masquerade is restored first. */
@@ -158,9 +158,9 @@ export function enableMasquerade(
   addresses: readonly Prefix[],
   listPods: () => MasqueradedPods,
 ): void {
-  for (let round = 0; round < ROUNDS; round++) {
+  for (let round = 0; round < MAX_ROUNDS; round++) {
     const isIntact = addresses.every((address) =>
-      nft.hasOnlyMarkedRule(ownTable(address.address.family), masqueradeSetName(address)),
+      nft.hasOnlySealedRule(ownTable(address.address.family), masqueradeSetName(address)),
     );
     if (!isIntact) restoreMasquerade(nft, addresses, listPods);
     if (addresses.every((address) => claimMasqueradeElement(nft, owner, address))) return;

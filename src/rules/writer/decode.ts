@@ -89,7 +89,7 @@ class RuleReader {
       rule.negatesDestination = !isEqual;
     } else if (this.#load.name === "fib" && value.readUInt8(0) === RTN_LOCAL) {
       if (this.#load.flags === NFTA_FIB_F_DADDR && isEqual) rule.isToHost = true;
-      else if (this.#load.flags === NFTA_FIB_F_SADDR && !isEqual) rule.isFromElsewhere = true;
+      else if (this.#load.flags === NFTA_FIB_F_SADDR && !isEqual) rule.isFromOtherHost = true;
       else return false;
     } else if (!isEqual) return false;
     else if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(this.#family))) rule.source = this.#prefix(value);

@@ -1,20 +1,20 @@
 // Encoding an `IptablesRule` as nftables expressions, in the form that iptables-nft reads or in nft's native form.
 import type { Family } from "../../ip/address.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
-import { COMMENT_MAX } from "../../netlink/nftables/table.ts";
+import { MAX_NFT_COMMENT_BYTES } from "../../netlink/nftables/table.ts";
 import { matchesOf, targetOf } from "./extensions.ts";
 import type { IptablesRule } from "./rule.ts";
 
 /** Adds the matches that both forms share. */
 function addHeaderMatches(body: RuleBody, rule: IptablesRule, family: Family): void {
   const { source, destination, inInterface } = rule;
-  if (inInterface.endsWith("+")) body.arrivedOnAny(inInterface.slice(0, -1));
+  if (inInterface.endsWith("+")) body.matchInputPrefix(inInterface.slice(0, -1));
   else if (inInterface !== "") body.arrivedOn(inInterface);
-  if (rule.protocol !== 0) body.protocolIs(family, rule.protocol);
-  if (source !== undefined) body.sourceInside(source);
+  if (rule.protocol !== 0) body.matchProtocol(family, rule.protocol);
+  if (source !== undefined) body.matchSource(source);
   if (destination === undefined) return;
-  if (rule.negatesDestination) body.destinationOutside(destination);
-  else body.destinationInside(destination);
+  if (rule.negatesDestination) body.excludeDestination(destination);
+  else body.matchDestination(destination);
 }
 
 function addVerdict(body: RuleBody, target: string): void {
@@ -37,12 +37,12 @@ export function encodeForIptables(body: RuleBody, rule: IptablesRule, family: Fa
 /** Encodes a rule without iptables' kernel modules. The rule may have at most one range of ports. */
 export function encodeNatively(body: RuleBody, rule: IptablesRule, family: Family): void {
   addHeaderMatches(body, rule, family);
-  if (rule.isToHost) body.destinationIsLocal();
-  if (rule.isFromElsewhere) body.sourceIsForeign();
-  if (rule.markBits !== 0) body.hasMarkBits(rule.markBits);
-  for (const { first, last } of rule.ports) body.destinationPortIn(first, last);
+  if (rule.isToHost) body.matchLocalDestination();
+  if (rule.isFromOtherHost) body.excludeLocalSource();
+  if (rule.markBits !== 0) body.matchMarkBits(rule.markBits);
+  for (const { first, last } of rule.ports) body.matchPorts(first, last);
   const address = rule.toAddress;
-  if (address !== undefined) body.translateDestination(address, rule.toPort);
+  if (address !== undefined) body.dnat(address, rule.toPort);
   else if (rule.target === "MASQUERADE") body.masquerade();
   else if (rule.target === "MARK") body.setMarkBits(rule.setsMarkBits);
   else addVerdict(body, rule.target);
@@ -50,5 +50,5 @@ export function encodeNatively(body: RuleBody, rule: IptablesRule, family: Famil
 
 /** Returns the comment without quotation marks, with which nft could not load a saved ruleset. */
 export function nativeComment(rule: IptablesRule): string {
-  return rule.comment.split('"').join("").slice(0, COMMENT_MAX);
+  return rule.comment.split('"').join("").slice(0, MAX_NFT_COMMENT_BYTES);
 }

@@ -89,7 +89,7 @@ function multiportMatch(ranges: readonly PortRange[]): Extension {
 export function matchesOf(rule: IptablesRule): Extension[] {
   const matches: Extension[] = [];
   if (rule.isToHost) matches.push(addressTypeMatch(false));
-  if (rule.isFromElsewhere) matches.push(addressTypeMatch(true));
+  if (rule.isFromOtherHost) matches.push(addressTypeMatch(true));
   if (rule.markBits !== 0) matches.push({ name: "mark", revision: 1, info: markInfo(rule.markBits, 16) });
   if (!rule.usesMultiport) for (const range of rule.ports) matches.push(portMatch(rule.protocol, range));
   if (rule.comment !== "") matches.push(commentMatch(rule.comment));
@@ -149,7 +149,7 @@ export function readMatch(rule: IptablesRule, name: string, info: Buffer): void 
     rule.ports = multiportRanges(info);
   } else if (name === "mark" && info.equals(markInfo(info.readUInt32LE(0), 16))) rule.markBits = info.readUInt32LE(0);
   else if (name === "addrtype" && info.equals(addressTypeMatch(false).info)) rule.isToHost = true;
-  else if (name === "addrtype" && info.equals(addressTypeMatch(true).info)) rule.isFromElsewhere = true;
+  else if (name === "addrtype" && info.equals(addressTypeMatch(true).info)) rule.isFromOtherHost = true;
   else rule.hasUnknownMatch = true;
 }
 

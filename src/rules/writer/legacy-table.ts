@@ -10,7 +10,7 @@ import {
   restoreRules,
   runFirewallProgram,
 } from "./programs.ts";
-import { RuleTable, type Step, StoredRule, TableEdit } from "./rule-table.ts";
+import { RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 const ATTEMPTS = 8;
@@ -47,7 +47,7 @@ class LegacyRule extends StoredRule {
   }
 }
 
-function commandOf({ action, chain, rule, identity }: Step): string {
+function commandOf({ action, chain, rule, identity }: EditStep): string {
   if (rule !== undefined) return `${action === "insert" ? "-I" : "-A"} ${rule.text()}`;
   if (action === "delete") return `-D ${identity}`;
   return `${action === "create chain" ? "-N" : action === "flush chain" ? "-F" : "-X"} ${chain}`;

@@ -15,13 +15,13 @@ import {
 import { lacksNftables, type Nftables, PLAN_TIMEOUT_MS } from "../../netlink/nftables/connection.ts";
 import type { Hook, Rule } from "../../netlink/nftables/decode.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
-import { declareProtocol, ipTable, markRule, type Table } from "../../netlink/nftables/table.ts";
+import { declareProtocol, ipTable, sealRule, type Table } from "../../netlink/nftables/table.ts";
 import { EAGAIN, EBUSY, EEXIST, EINVAL, ENOBUFS, ENOENT, ERESTART, errnoOf, messageOf } from "../../sys/errno.ts";
 import { decodeRule } from "./decode.ts";
 import { encodeForIptables, encodeNatively, nativeComment } from "./encode.ts";
 import { multiportRanges } from "./extensions.ts";
 import { findFirewallProgram, restoreRules, runFirewallProgram } from "./programs.ts";
-import { type Backend, RuleTable, type Step, StoredRule, TableEdit } from "./rule-table.ts";
+import { type Backend, RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 /** The size at which a batch is sent. It must fit a socket's buffer, which a user namespace cannot enlarge. */
@@ -69,7 +69,7 @@ class NetlinkRule extends StoredRule {
   }
 
   isSealed(): boolean {
-    return this.#rule.isMarked();
+    return this.#rule.isSealed();
   }
 
   identity(): string {
@@ -134,11 +134,11 @@ export class NetlinkTable extends RuleTable {
       ? this.#table.insertRule(chain, comment, fill)
       : this.#table.appendRule(chain, comment, fill);
     if (!isNative && rule.protocol !== 0) declareProtocol(request, rule.protocol);
-    if (rule.wantsSeal && comment === "") markRule(request);
+    if (rule.wantsSeal && comment === "") sealRule(request);
     return request;
   }
 
-  #encode({ action, chain, rule, identity }: Step): Request {
+  #encode({ action, chain, rule, identity }: EditStep): Request {
     if (rule !== undefined) return this.#newRule(rule, action === "insert");
     if (action === "create chain") return this.#table.createChain(chain);
     if (action === "flush chain") return this.#table.flushChain(chain);
@@ -150,7 +150,7 @@ export class NetlinkTable extends RuleTable {
    * Returns requests for the missing table and built-in chains that the steps need. Declaring a base chain that exists
    * would count as changing it, after which closing the socket waits.
    */
-  #foundations(steps: readonly Step[]): Request[] {
+  #missingBaseChains(steps: readonly EditStep[]): Request[] {
     const needed = new Set<string>();
     const missing: string[] = [];
     let createsChain = false;
@@ -170,8 +170,8 @@ export class NetlinkTable extends RuleTable {
   }
 
   /** Commits the steps in batches. The first fails if the ruleset has left `generation`, unless that is empty. */
-  #commit(generation: Buffer, operation: string, steps: readonly Step[]): void {
-    let batch = this.#foundations(steps);
+  #commit(generation: Buffer, operation: string, steps: readonly EditStep[]): void {
+    let batch = this.#missingBaseChains(steps);
     let size = 0;
     let condition = generation;
     for (const step of steps) {
@@ -209,7 +209,7 @@ export class NetlinkTable extends RuleTable {
     const generation = this.#nft.generation();
     const edit = new TableEdit();
     plan(edit);
-    const direct: Step[] = [];
+    const direct: EditStep[] = [];
     const withConditions: IptablesRule[] = [];
     const created = new Set<string>();
     let isSelfContained = true;

@@ -60,7 +60,7 @@ function readOption(rule: IptablesRule, option: string, value: string): boolean 
     rule.ports = ports;
     rule.usesMultiport = option === "--dports";
   } else if (option === "--dst-type" && value === "LOCAL") rule.isToHost = true;
-  else if (option === "!--src-type" && value === "LOCAL") rule.isFromElsewhere = true;
+  else if (option === "!--src-type" && value === "LOCAL") rule.isFromOtherHost = true;
   else if (option === "--mark" && parseBits(value) !== 0) rule.markBits = parseBits(value);
   else if (option === "--comment") rule.comment = unquoted(value);
   else if (option === "-j") rule.target = value;

@@ -6,11 +6,11 @@ import { EACCES, errnoOf } from "../../sys/errno.ts";
 import { readText, readTextIfPresent, realPath, statusIfPresent } from "../../sys/files.ts";
 import { environment, type Outcome, runProgram } from "../../sys/outside-text.ts";
 import { findProgram, runWithInput } from "../../sys/process.ts";
-import { ranOutOfTime } from "../../sys/spawn-api.ts";
+import { timeoutResult } from "../../sys/spawn-api.ts";
 import type { Backend } from "./rule-table.ts";
 
 const TIMEOUT_MS = 30000;
-const SCRIPT_LIMIT = 16 * 1024;
+const MAX_SCRIPT_BYTES = 16 * 1024;
 const LOCK_WAIT_SECONDS = "20";
 /** Directories to search after PATH, since a runtime may give DEL another PATH than it gave ADD. */
 const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
@@ -40,7 +40,7 @@ function variantNamedIn(text: string): Backend | undefined {
 
 /** Returns the text of a short script, or "" for any other file. */
 function scriptAt(path: string): string {
-  const text = (statusIfPresent(path)?.size ?? 0) < SCRIPT_LIMIT ? readText(path, SCRIPT_LIMIT) : "";
+  const text = (statusIfPresent(path)?.size ?? 0) < MAX_SCRIPT_BYTES ? readText(path, MAX_SCRIPT_BYTES) : "";
   return text.startsWith("#!") ? text : "";
 }
 
@@ -80,7 +80,7 @@ export class ProgramFailure extends CniError {
 
 /** Runs a program with `input` on its stdin, and returns its stdout. Throws `ProgramFailure` unless it exits with 0. */
 export function runFirewallProgram(path: string, args: string[], input: string): string {
-  if (performance.now() < hungUntil) throw new ProgramFailure(path, ranOutOfTime(TIMEOUT_MS));
+  if (performance.now() < hungUntil) throw new ProgramFailure(path, timeoutResult(TIMEOUT_MS));
   const outcome =
     input === "" ? runProgram(path, args, TIMEOUT_MS) : runWithInput(path, Buffer.from(input), TIMEOUT_MS, args);
   if (outcome.timedOut) hungUntil = performance.now() + TIMEOUT_MS;

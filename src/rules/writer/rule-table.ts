@@ -21,11 +21,11 @@ export abstract class StoredRule {
   abstract decode(): IptablesRule;
 }
 
-export type Action = "create chain" | "flush chain" | "delete chain" | "append" | "insert" | "delete";
+export type EditAction = "create chain" | "flush chain" | "delete chain" | "append" | "insert" | "delete";
 
 /** One change to a table. "append" and "insert" have a rule, and "delete" has the identity of one. */
-export interface Step {
-  readonly action: Action;
+export interface EditStep {
+  readonly action: EditAction;
   readonly chain: string;
   readonly rule: IptablesRule | undefined;
   readonly identity: string;
@@ -33,9 +33,9 @@ export interface Step {
 
 /** The changes that a plan wants, in order. Built-in chains are made when a rule needs them. */
 export class TableEdit {
-  readonly steps: Step[] = [];
+  readonly steps: EditStep[] = [];
 
-  #add(action: Action, chain: string, rule: IptablesRule | undefined, identity: string): void {
+  #add(action: EditAction, chain: string, rule: IptablesRule | undefined, identity: string): void {
     this.steps.push({ action, chain, rule, identity });
   }
 

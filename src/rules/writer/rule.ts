@@ -41,7 +41,7 @@ export class IptablesRule {
   /** Matches packets to any address of this host. */
   isToHost = false;
   /** Matches packets from any address that is not this host's. */
-  isFromElsewhere = false;
+  isFromOtherHost = false;
   /** Matches packets whose mark has all of these bits. */
   markBits = 0;
   comment = "";
@@ -75,7 +75,7 @@ export class IptablesRule {
   /** Returns the matches in upstream's order, since `iptables --check` compares them in order. */
   #matchWords(comment: string): string {
     let text = this.isToHost ? " -m addrtype --dst-type LOCAL" : "";
-    if (this.isFromElsewhere) text += " -m addrtype ! --src-type LOCAL";
+    if (this.isFromOtherHost) text += " -m addrtype ! --src-type LOCAL";
     if (this.markBits !== 0) text += ` -m mark --mark 0x${formatHex(this.markBits)}/0x${formatHex(this.markBits)}`;
     const ports = this.ports.map((range) => portText(range)).join(",");
     if (ports !== "" && !this.usesMultiport) text += ` -m ${protocolName(this.protocol)} --dport ${ports}`;
