@@ -1,11 +1,10 @@
 // Reading ipsets.
 import { Address } from "../ip/address.ts";
 import { Prefix } from "../ip/prefix.ts";
-import { ENOENT } from "../sys/errno.ts";
 import { netfilterRequest, NLM_F_DUMP, Payload, type Request } from "./codec.ts";
 import { NFPROTO_IPV4 } from "./nftables/abi.ts";
 import { NFGENMSG_SIZE } from "./nftables/decode.ts";
-import { KernelError, NETLINK_NETFILTER, openNetlink } from "./socket.ts";
+import { NETLINK_NETFILTER, openNetlink } from "./socket.ts";
 
 // linux/netfilter/nfnetlink.h
 const NFNL_SUBSYS_IPSET = 6;
@@ -63,13 +62,8 @@ function ipsetRequest(command: number, flags: number, version: number): Request 
  */
 function query(request: Request): Payload | undefined {
   using socket = openNetlink(NETLINK_NETFILTER);
-  try {
-    const body = socket.get("read an ipset", request, ENOENT);
-    return body === undefined ? undefined : new Payload(body, NFGENMSG_SIZE);
-  } catch (error) {
-    if (error instanceof KernelError) return undefined;
-    throw error;
-  }
+  const body = socket.tryGet("read an ipset", request);
+  return body === undefined ? undefined : new Payload(body, NFGENMSG_SIZE);
 }
 
 /** Returns the name for the index by which a rule refers to a set. This needs Linux 5.0. */

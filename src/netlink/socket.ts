@@ -1,5 +1,5 @@
 // Requests and their replies, synchronously.
-import { ENOBUFS, errnoOf, ETIMEDOUT, SystemError, UNKNOWN_ERRNO } from "../sys/errno.ts";
+import { ENOBUFS, ENOENT, errnoOf, ETIMEDOUT, SystemError, UNKNOWN_ERRNO } from "../sys/errno.ts";
 import { align, decodeMessages, type Message, NLMSG_HDRLEN, Payload, type Request, requireSize } from "./codec.ts";
 import { KernelTransport, type Transport } from "./transport.ts";
 
@@ -32,7 +32,7 @@ export interface Change {
 
 export interface Dump {
   readonly bodies: readonly Buffer[];
-  /** False if the list kept changing while it was read, so that entries may be missing. */
+  /** Whether the list stood still while it was read. If not, entries may be missing. */
   readonly isConsistent: boolean;
 }
 
@@ -163,6 +163,16 @@ export class Netlink {
     return bodies.pop();
   }
 
+  /** Returns the one reply to a request, or undefined if the kernel refuses for any reason. */
+  tryGet(operation: string, request: Request): Buffer | undefined {
+    try {
+      return this.get(operation, request, ENOENT);
+    } catch (error) {
+      if (error instanceof KernelError) return undefined;
+      throw error;
+    }
+  }
+
   /** Passes each entry of a dump to `visit`, and keeps none. Returns whether the dump was consistent. */
   scan(operation: string, request: Request, visit: (body: Buffer) => void): boolean {
     let flags = 0;
@@ -175,18 +185,13 @@ export class Netlink {
     return (flags & NLM_F_DUMP_INTR) === 0;
   }
 
-  #dumpOnce(operation: string, request: Request): Dump {
-    const bodies: Buffer[] = [];
-    const isConsistent = this.scan(operation, request, (body) => void bodies.push(body));
-    return { bodies, isConsistent };
-  }
-
+  /** Reads a whole dump, and starts again a few times if it is inconsistent. */
   dump(operation: string, request: Request): Dump {
-    let dump = this.#dumpOnce(operation, request);
-    for (let attempt = 1; attempt < DUMP_ATTEMPTS && !dump.isConsistent; attempt++) {
-      dump = this.#dumpOnce(operation, request);
+    for (let attempt = 1; ; attempt++) {
+      const bodies: Buffer[] = [];
+      const isConsistent = this.scan(operation, request, (body) => void bodies.push(body));
+      if (isConsistent || attempt === DUMP_ATTEMPTS) return { bodies, isConsistent };
     }
-    return dump;
   }
 
   /** Returns the next events on a subscribed socket: none if some were lost, and undefined at the deadline. */

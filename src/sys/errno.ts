@@ -125,7 +125,6 @@ function errnoText(errno: number): string {
   return errno > EHWPOISON || text === libcText(UNKNOWN_ERRNO) ? `errno ${errno}` : text.toLowerCase();
 }
 
-/** A system call or a kernel request that failed. */
 export class SystemError extends Error {
   readonly errno: number;
 

@@ -33,7 +33,6 @@ function returnTo(hostFd: number): void {
   checked(libc.setns(hostFd, CLONE_NEWNET), "return to the host's network namespace");
 }
 
-/** An open network namespace. */
 export class Namespace {
   readonly file: File;
 

@@ -1,6 +1,5 @@
 // What `#spawn` offers: spawn.native.ts in the scriptc build, spawn.node.ts in the Node build.
 
-/** How a program's run ended. */
 export interface Outcome {
   /** The exit status, or -1 if the program did not exit by itself. */
   readonly status: number;

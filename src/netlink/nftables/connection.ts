@@ -22,6 +22,7 @@ import {
   decodeSetName,
   decodeTable,
   NFGENMSG_SIZE,
+  NO_BYTES,
   Rule,
   type StoredChain,
   type StoredElement,
@@ -100,30 +101,26 @@ export class Nftables {
     }
   }
 
-  #send(operation: string, begin: Request, changes: readonly Request[]): void {
-    const last = changes.at(-1);
-    if (last === undefined) return;
-    last.askForAcknowledgement();
-    if (changes.some((change) => isDeletion(change))) this.#closesSlowly = true;
-    this.socket().execute(operation, [begin, ...changes, batchMarker(abi.NFNL_MSG_BATCH_END)], changes.length);
-  }
-
   /** Makes all of the changes, or none. */
   commit(operation: string, changes: readonly Request[]): void {
-    this.#send(operation, batchMarker(abi.NFNL_MSG_BATCH_BEGIN), changes);
+    this.commitAt(NO_BYTES, operation, changes);
   }
 
   /** Returns the ruleset's generation, which every commit of any program raises. It is empty without nftables. */
   generation(): Buffer {
     const body = this.#get("read nftables' generation", familyRequest(abi.NFT_MSG_GETGEN, 0, abi.NFPROTO_UNSPEC));
-    return body === undefined ? Buffer.alloc(0) : new Payload(body, NFGENMSG_SIZE).bytes(abi.NFTA_GEN_ID);
+    return body === undefined ? NO_BYTES : new Payload(body, NFGENMSG_SIZE).bytes(abi.NFTA_GEN_ID);
   }
 
   /** Commits, but the kernel answers ERESTART if the ruleset has changed since `generation`, unless that is empty. */
   commitAt(generation: Buffer, operation: string, changes: readonly Request[]): void {
+    const last = changes.at(-1);
+    if (last === undefined) return;
+    last.askForAcknowledgement();
+    if (changes.some((change) => isDeletion(change))) this.#closesSlowly = true;
     const begin = batchMarker(abi.NFNL_MSG_BATCH_BEGIN);
     if (generation.length > 0) begin.bytes(abi.NFNL_BATCH_GENID, generation);
-    this.#send(operation, begin, changes);
+    this.socket().execute(operation, [begin, ...changes, batchMarker(abi.NFNL_MSG_BATCH_END)], changes.length);
   }
 
   /**
@@ -203,7 +200,6 @@ export class Nftables {
     return this.#list(readOperation(table), table.listRules(chain), false).length > 0;
   }
 
-  /** Whether the chain holds exactly one rule, and that rule has our seal. */
   hasOnlySealedRule(table: Table, chain: string): boolean {
     const bodies = this.#list(readOperation(table), table.listRules(chain), false);
     return bodies.length === 1 && bodies.every((body) => new Rule(body).isSealed());

@@ -29,7 +29,7 @@ export interface StoredTable {
 export interface StoredChain {
   readonly table: string;
   readonly name: string;
-  /** Only a base chain has a hook and a policy. */
+  /** A chain has a hook and a policy only if it is a base chain. */
   readonly hook: Hook | undefined;
   readonly dropsByDefault: boolean;
 }
@@ -61,7 +61,7 @@ export interface StoredVerdict {
   readonly chain: string | undefined;
 }
 
-const NO_BYTES = Buffer.alloc(0);
+export const NO_BYTES = Buffer.alloc(0);
 
 /** One step of a rule. Every kind has this one shape, and leaves the fields that it has no use for at their defaults. */
 export class Expression {

@@ -13,7 +13,7 @@ export const ALIAS_MAX = 255;
 /** Stands for a namespace that has no id, such as one that is being destroyed. */
 export const NO_NAMESPACE = -1;
 
-/** What is known of a link from the moment that it is made. */
+/** The fields of a link that are known as soon as it is made. */
 export interface NamedLink {
   readonly index: number;
   readonly name: string;

@@ -1,11 +1,9 @@
 // A traffic-control filter that drops IPv4 packets with an address in 127.0.0.0/8. It is a classic BPF program.
-import { ENOENT } from "../../sys/errno.ts";
 import { NLM_F_ACK, NLM_F_CREATE, Request } from "../codec.ts";
-import { KernelError, type Netlink } from "../socket.ts";
+import type { Netlink } from "../socket.ts";
 import * as abi from "./abi.ts";
 import { INGRESS_HANDLE, trafficControlHeader } from "./qdisc.ts";
 
-/** "incoming" is what a link receives, and "outgoing" what it sends. */
 export type Direction = "incoming" | "outgoing";
 
 /** Our filter's priority, which also identifies it. Lower numbers run first, and bandwidth's redirect has 1. */
@@ -63,11 +61,6 @@ export function newLoopbackFilter(index: number, direction: Direction, offsets: 
 }
 
 export function hasLoopbackFilter(socket: Netlink, index: number, direction: Direction): boolean {
-  try {
-    return socket.get("look up a filter", filterRequest(abi.RTM_GETTFILTER, 0, index, direction), ENOENT) !== undefined;
-  } catch (error) {
-    // The kernel has several ways to say that the link has no such qdisc or filter.
-    if (error instanceof KernelError) return false;
-    throw error;
-  }
+  // The kernel has several ways to say that the link has no such qdisc or filter.
+  return socket.tryGet("look up a filter", filterRequest(abi.RTM_GETTFILTER, 0, index, direction)) !== undefined;
 }

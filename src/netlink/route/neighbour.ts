@@ -31,7 +31,6 @@ export function portIn(attributes: Payload, type: number): number | undefined {
   return attributes.has(type) ? requireSize(attributes.bytes(type), 2).readUInt16BE(0) : undefined;
 }
 
-/** Lists the neighbours on all links. */
 export function listNeighbours(socket: Netlink, family: Family): Neighbour[] {
   const header = Buffer.alloc(NDMSG_SIZE);
   header.writeUInt8(addressFamily(family), 0);

@@ -28,7 +28,6 @@ export interface TokenBucket {
   readonly size: number;
 }
 
-/** Builds a struct tcmsg. */
 export function trafficControlHeader(index: number, handle: number, parent: number, info: number): Buffer {
   const header = Buffer.alloc(TCMSG_SIZE);
   header.writeUInt32LE(index, 4);

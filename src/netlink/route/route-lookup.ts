@@ -22,7 +22,6 @@ export interface RouteQuery {
 export interface RouteAnswer {
   /** The errno for which the kernel would drop the packet, or 0. */
   readonly errno: number;
-  /** The packet is for this host. */
   readonly isLocal: boolean;
   readonly linkIndex: number;
   readonly gateway: Address | undefined;

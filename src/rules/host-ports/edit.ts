@@ -24,7 +24,6 @@ export type AddressTest = (address: Address) => boolean;
 /** The rules of a container's chain, split into those that lead to a spared address and all others. */
 class ChainContent {
   readonly spared: IptablesRule[] = [];
-  /** The host ports that the spared rules forward. */
   readonly sparedClaims = new Claims([]);
   /** The effects of all other rules, in their order. */
   readonly others: string[] = [];

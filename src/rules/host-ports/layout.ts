@@ -26,7 +26,6 @@ export const DISPATCH_CHAIN = "CNI-HOSTPORT-DNAT";
 const MASQUERADE_CHAIN = "CNI-HOSTPORT-MASQ";
 export const MARK_CHAIN = "CNI-HOSTPORT-SETMARK";
 
-/** Returns 127.0.0.0/8 or ::1/128. */
 export function loopbackPrefix(family: Family): Prefix {
   const bytes = Buffer.alloc(addressSize(family));
   bytes.writeUInt8(family === 4 ? 127 : 1, family === 4 ? 0 : 15);

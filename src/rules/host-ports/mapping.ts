@@ -30,7 +30,6 @@ export function hostPortsOf(forward: Forward): PortRange {
   return { first: forward.hostPort, last: forward.hostPort + forward.count - 1 };
 }
 
-/** Sets of ports, each under a key. */
 class PortSets {
   readonly #sets = new Map<string, { readonly ports: Set<number> }>();
 
@@ -40,7 +39,6 @@ class PortSets {
     for (let port = first; port <= last; port++) set.ports.add(port);
   }
 
-  /** Counts the ports of the range that are in the key's set. */
   count(key: string, range: PortRange): number {
     const set = this.#sets.get(key);
     if (set === undefined) return 0;

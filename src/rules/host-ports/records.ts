@@ -158,7 +158,6 @@ function decode(root: Field): HostPortRecord {
  */
 type RecordState = "current" | "unreadable" | "expired" | "foreign";
 
-/** A file in the directory of records. */
 export interface RecordFile {
   readonly tag: string;
   readonly state: RecordState;

@@ -44,7 +44,7 @@ export interface MasqueradedPods {
   readonly pods: readonly MasqueradedPod[];
   /** Addresses behind veths without our alias. Someone may have changed that alias, so their elements stay. */
   readonly undecided: readonly Address[];
-  /** False if pods may be missing. */
+  /** Whether the list is sure to have every pod. */
   readonly isComplete: boolean;
 }
 

@@ -73,7 +73,7 @@ export class HostTables {
     return this.canReadLegacy(4, "nat") || this.canReadLegacy(4, "filter") ? "iptables-legacy" : "nftables";
   }
 
-  /** Returns the backend for new rules. */
+  /** Returns the backend that new rules go to. */
   backendFor(request: BackendRequest): Backend {
     if (request === "nftables") return "nftables";
     const variant = this.#variant ?? this.#detect();

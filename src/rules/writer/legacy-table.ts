@@ -55,8 +55,7 @@ function commandOf({ action, chain, rule, identity }: EditStep): string {
 
 /** Caches the table from its first use until its next edit. */
 export class LegacyTable extends RuleTable {
-  /** The lines of each chain. */
-  readonly #chains = new Map<string, string[]>();
+  readonly #linesByChain = new Map<string, string[]>();
   #isRead = false;
 
   constructor(family: Family, name: string) {
@@ -67,24 +66,23 @@ export class LegacyTable extends RuleTable {
     if (this.#isRead) return;
     const program = findIptablesProgram(this.family, "legacy", "save");
     if (program === undefined) throw missingProgram(`${iptablesName(this.family)}-save`);
-    this.#chains.clear();
+    this.#linesByChain.clear();
     // A table that nobody has used yet is empty.
     const saved = hasLegacyTable(this.family, this.name) ? runFirewallProgram(program, ["-t", this.name], "") : "";
     for (const line of saved.split("\n")) {
-      if (line.startsWith(":")) this.#chains.set(line.slice(1, line.indexOf(" ")), []);
-      else if (line.startsWith("-A ")) this.#chains.get(line.slice(3, line.indexOf(" ", 3)))?.push(line.slice(3));
+      if (line.startsWith(":")) this.#linesByChain.set(line.slice(1, line.indexOf(" ")), []);
+      else if (line.startsWith("-A ")) this.#linesByChain.get(line.slice(3, line.indexOf(" ", 3)))?.push(line.slice(3));
     }
     this.#isRead = true;
   }
 
-  /** Drops the cache. */
   forget(): void {
     this.#isRead = false;
   }
 
   hasChain(chain: string): boolean {
     this.#read();
-    return this.#chains.has(chain);
+    return this.#linesByChain.has(chain);
   }
 
   rules(chain: string): StoredRule[] {
@@ -95,7 +93,7 @@ export class LegacyTable extends RuleTable {
 
   scan(chain: string, visit: (rule: StoredRule) => void): void {
     this.#read();
-    const lines: string[] = this.#chains.get(chain) ?? [];
+    const lines: string[] = this.#linesByChain.get(chain) ?? [];
     for (const line of lines) visit(new LegacyRule(line));
   }
 

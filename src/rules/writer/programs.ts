@@ -67,7 +67,6 @@ export function findIptablesProgram(family: Family, variant: string, verb: strin
   return plain !== undefined && variantOf(plain) === `iptables-${variant}` ? plain : undefined;
 }
 
-/** A program of the firewall has ended with an error. */
 export class ProgramFailure extends CniError {
   /** The exit status, or -1 if the program did not end by itself. */
   readonly status: number;

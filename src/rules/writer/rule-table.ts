@@ -90,7 +90,6 @@ export abstract class RuleTable {
    */
   abstract edit(operation: string, plan: (edit: TableEdit) => void): boolean;
 
-  /** Lists the rules of `chain` that jump to `target`. */
   jumps(chain: string, target: string): StoredRule[] {
     return this.rules(chain).filter((stored) => stored.jumpsTo(target));
   }
