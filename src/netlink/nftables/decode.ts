@@ -294,10 +294,6 @@ export class Rule {
     return undefined;
   }
 
-  chain(): string {
-    return this.#attributes().string(abi.NFTA_RULE_CHAIN);
-  }
-
   /** Returns the handle as `Table.deleteRule` takes it: eight bytes in network order. */
   handle(): Buffer {
     return this.#attributes().bytes(abi.NFTA_RULE_HANDLE);

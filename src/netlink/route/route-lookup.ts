@@ -27,9 +27,6 @@ export interface RouteAnswer {
   readonly gateway: Address | undefined;
   /** The address that the host would send from. */
   readonly preferredSource: Address | undefined;
-  readonly table: number;
-  /** The route's own MTU, or 0. */
-  readonly mtu: number;
 }
 
 function encodeQuery(query: RouteQuery): Request {
@@ -39,7 +36,7 @@ function encodeQuery(query: RouteQuery): Request {
   header.writeUInt8(addressFamily(destination.family), 0);
   header.writeUInt8(bits, 1);
   header.writeUInt8(source === undefined ? 0 : bits, 2);
-  // IPv6 names the table unasked, and refuses the flag.
+  // IPv6 refuses this flag.
   header.writeUInt32LE(destination.family === 4 ? abi.RTM_F_LOOKUP_TABLE : 0, 8);
   const request = new Request(abi.RTM_GETROUTE, 0, header);
   request.bytes(abi.RTA_DST, destination.bytes);
@@ -51,7 +48,7 @@ function encodeQuery(query: RouteQuery): Request {
 }
 
 function refusal(errno: number): RouteAnswer {
-  return { errno, isLocal: false, linkIndex: 0, gateway: undefined, preferredSource: undefined, table: 0, mtu: 0 };
+  return { errno, isLocal: false, linkIndex: 0, gateway: undefined, preferredSource: undefined };
 }
 
 export function lookUpRoute(socket: Netlink, query: RouteQuery): RouteAnswer {
@@ -66,8 +63,6 @@ export function lookUpRoute(socket: Netlink, query: RouteQuery): RouteAnswer {
       linkIndex: attributes.u32(abi.RTA_OIF, 0),
       gateway: addressOf(family, attributes.bytes(abi.RTA_GATEWAY)),
       preferredSource: addressOf(family, attributes.bytes(abi.RTA_PREFSRC)),
-      table: attributes.u32(abi.RTA_TABLE, body.readUInt8(4)),
-      mtu: attributes.nested(abi.RTA_METRICS).u32(abi.RTAX_MTU, 0),
     };
   } catch (error) {
     if (error instanceof KernelError) return refusal(error.errno);
