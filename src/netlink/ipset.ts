@@ -1,11 +1,10 @@
 // Reading ipsets.
 import { Address } from "../ip/address.ts";
 import { Prefix } from "../ip/prefix.ts";
-import { ENOENT } from "../sys/errno.ts";
-import { NLM_F_DUMP, Payload, Request } from "./codec.ts";
+import { netfilterRequest, NLM_F_DUMP, Payload, type Request } from "./codec.ts";
 import { NFPROTO_IPV4 } from "./nftables/abi.ts";
 import { NFGENMSG_SIZE } from "./nftables/decode.ts";
-import { KernelError, NETLINK_NETFILTER, openNetlink } from "./socket.ts";
+import { NETLINK_NETFILTER, openNetlink } from "./socket.ts";
 
 // linux/netfilter/nfnetlink.h
 const NFNL_SUBSYS_IPSET = 6;
@@ -44,43 +43,40 @@ export interface Ipset {
 }
 
 export interface IpsetEntry {
-  /** None, one or two. */
+  /** The entry's addresses or networks: none, one or two. */
   readonly prefixes: Prefix[];
   readonly protocol: number;
   readonly port: number;
-  /** "nomatch" */
+  /** Whether the entry has the flag "nomatch". */
   readonly isException: boolean;
 }
 
 function ipsetRequest(command: number, flags: number, version: number): Request {
-  const request = new Request((NFNL_SUBSYS_IPSET << 8) | command, flags, Buffer.from([NFPROTO_IPV4, 0, 0, 0]));
+  const request = netfilterRequest(NFNL_SUBSYS_IPSET, command, flags, NFPROTO_IPV4);
   request.u8(IPSET_ATTR_PROTOCOL, version);
   return request;
 }
 
-/** Undefined if the kernel refuses: the set has gone, or the kernel is too old for the question. */
-function ask(request: Request): Payload | undefined {
+/**
+ * Returns the reply, or undefined if the kernel refuses: the set has gone, or the kernel is too old for the request.
+ */
+function query(request: Request): Payload | undefined {
   using socket = openNetlink(NETLINK_NETFILTER);
-  try {
-    const body = socket.get("read an ipset", request, ENOENT);
-    return body === undefined ? undefined : new Payload(body, NFGENMSG_SIZE);
-  } catch (error) {
-    if (error instanceof KernelError) return undefined;
-    throw error;
-  }
+  const body = socket.tryGet("read an ipset", request);
+  return body === undefined ? undefined : new Payload(body, NFGENMSG_SIZE);
 }
 
-/** A rule holds only its set's index. Linux tells the name from 5.0 on. */
+/** Returns the name for the index by which a rule refers to a set. This needs Linux 5.0. */
 export function ipsetName(index: number): string | undefined {
   const request = ipsetRequest(IPSET_CMD_GET_BYINDEX, 0, IPSET_PROTOCOL);
   request.bytes(IPSET_ATTR_INDEX | NLA_F_NET_BYTEORDER, Buffer.from([index >> 8, index & 0xff]));
-  return ask(request)?.string(IPSET_ATTR_SETNAME);
+  return query(request)?.string(IPSET_ATTR_SETNAME);
 }
 
 export function findIpset(name: string): Ipset | undefined {
   const request = ipsetRequest(IPSET_CMD_HEADER, 0, IPSET_PROTOCOL_MIN);
   request.string(IPSET_ATTR_SETNAME, name);
-  const header = ask(request);
+  const header = query(request);
   return header === undefined ? undefined : { name, type: header.string(IPSET_ATTR_TYPENAME) };
 }
 
@@ -96,7 +92,7 @@ export function ipsetEntries(name: string): IpsetEntry[] {
   const request = ipsetRequest(IPSET_CMD_LIST, NLM_F_DUMP, IPSET_PROTOCOL_MIN);
   request.string(IPSET_ATTR_SETNAME, name);
   const entries: IpsetEntry[] = [];
-  // A set of addresses can be told to keep only their networks. Its first message says so.
+  // A set with the option "netmask" stores networks of that length. Only its first message has the option.
   let length = 128;
   for (const body of socket.dump(`read ipset ${name}`, request).bodies) {
     const message = new Payload(body, NFGENMSG_SIZE);

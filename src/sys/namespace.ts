@@ -1,3 +1,4 @@
+// Network namespaces, and what identifies this host and boot.
 import { libc } from "#libc";
 import { checked, EINVAL, errnoOf, SystemError } from "./errno.ts";
 import { type File, type FileStatus, openFile } from "./file.ts";
@@ -13,8 +14,8 @@ const OWN_NAMESPACE = "/proc/self/ns/net";
 
 let ownNamespace: File | undefined;
 
-/** The namespace that this process started in. It stays open, since each walk through /proc is slow. */
-function home(): File {
+/** Returns the namespace that this process started in. It stays open, since each walk through /proc is slow. */
+function hostNamespace(): File {
   const file = ownNamespace ?? openFile(OWN_NAMESPACE, "read");
   ownNamespace = file;
   return file;
@@ -22,13 +23,16 @@ function home(): File {
 
 let ownStatus: FileStatus | undefined;
 
-function homeStatus(): FileStatus {
-  const status = ownStatus ?? home().status();
+function hostStatus(): FileStatus {
+  const status = ownStatus ?? hostNamespace().status();
   ownStatus = status;
   return status;
 }
 
-/** An open network namespace. */
+function returnTo(hostFd: number): void {
+  checked(libc.setns(hostFd, CLONE_NEWNET), "return to the host's network namespace");
+}
+
 export class Namespace {
   readonly file: File;
 
@@ -40,23 +44,23 @@ export class Namespace {
     this.file.close();
   }
 
-  /** Sockets and sysctls that `work` opens belong to this namespace. */
+  /** Runs `work` inside this namespace. The sockets and sysctls that it opens belong to the namespace. */
   enter<T>(work: () => T): T {
-    const homeFd = home().fd;
+    const hostFd = hostNamespace().fd;
     checked(libc.setns(this.file.fd, CLONE_NEWNET), "enter the pod's network namespace");
     try {
       return work();
     } finally {
-      checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
+      returnTo(hostFd);
     }
   }
 }
 
-/** For emulators such as qemu-user, which do not pass NS_GET_NSTYPE on. setns takes only a network namespace. */
-function canEnter(file: File): boolean {
-  const homeFd = home().fd;
+/** Tests for a network namespace by entering and leaving it. Emulators such as qemu-user lack NS_GET_NSTYPE. */
+function tryEntering(file: File): boolean {
+  const hostFd = hostNamespace().fd;
   if (libc.setns(file.fd, CLONE_NEWNET) < 0) return false;
-  checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
+  returnTo(hostFd);
   return true;
 }
 
@@ -64,7 +68,7 @@ function canEnter(file: File): boolean {
 export function openNamespace(path: string): Namespace {
   const file = openFile(path, "read");
   const type = libc.ioctl(file.fd, NS_GET_NSTYPE);
-  if (type === CLONE_NEWNET || (type < 0 && canEnter(file))) return new Namespace(file);
+  if (type === CLONE_NEWNET || (type < 0 && tryEntering(file))) return new Namespace(file);
   file.close();
   throw new SystemError(`open ${path}`, EINVAL, "not a network namespace");
 }
@@ -79,26 +83,26 @@ export function openNamespaceIfPresent(path: string): Namespace | undefined {
   }
 }
 
-/** A new namespace with no name and no process in it. It ends when it is closed, or when this process does. */
+/** Creates a namespace with no name and no process. It ends when it is closed, or when this process does. */
 export function createNamespace(): Namespace {
-  const homeFd = home().fd;
+  const hostFd = hostNamespace().fd;
   checked(libc.unshare(CLONE_NEWNET), "make a network namespace");
   try {
     return new Namespace(openFile(OWN_NAMESPACE, "read"));
   } finally {
-    checked(libc.setns(homeFd, CLONE_NEWNET), "return to the host's network namespace");
+    returnTo(hostFd);
   }
 }
 
-/** Tells apart the namespaces that exist at one time. The number of a namespace that has ended is used again. */
+/** Returns a number that no other existing namespace has. The kernel reuses it once the namespace has ended. */
 export function ownNamespaceInode(): number {
-  return homeStatus().inode;
+  return hostStatus().inode;
 }
 
 export function isOwnNamespace(path: string): boolean {
   try {
     const other = statusIfPresent(path);
-    const own = homeStatus();
+    const own = hostStatus();
     return other !== undefined && other.device === own.device && other.inode === own.inode;
   } catch {
     return false;

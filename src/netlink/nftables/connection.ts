@@ -12,22 +12,9 @@ import {
 } from "../../sys/errno.ts";
 import { sleep } from "../../sys/poll.ts";
 import { orphansAreReaped, runDetached } from "../../sys/process.ts";
-import { NLM_F_DUMP, Payload, Request } from "../codec.ts";
+import { netfilterRequest, NLM_F_DUMP, Payload, Request } from "../codec.ts";
 import { KernelError, type Netlink, NETLINK_NETFILTER, openNetlink } from "../socket.ts";
-import {
-  NFNL_BATCH_GENID,
-  NFNL_MSG_BATCH_BEGIN,
-  NFNL_MSG_BATCH_END,
-  NFNL_SUBSYS_NFTABLES,
-  NFT_MSG_DELRULE,
-  NFT_MSG_DELSETELEM,
-  NFT_MSG_DELTABLE,
-  NFT_MSG_GETCHAIN,
-  NFT_MSG_GETGEN,
-  NFT_MSG_GETTABLE,
-  NFT_NAME_MAXLEN,
-  NFTA_GEN_ID,
-} from "./abi.ts";
+import * as abi from "./abi.ts";
 import {
   decodeChain,
   decodeElements,
@@ -35,6 +22,7 @@ import {
   decodeSetName,
   decodeTable,
   NFGENMSG_SIZE,
+  NO_BYTES,
   Rule,
   type StoredChain,
   type StoredElement,
@@ -43,35 +31,34 @@ import {
 } from "./decode.ts";
 import type { Table } from "./table.ts";
 
-/** Whether this is how a kernel without nftables answers: to the socket, to a batch, or to a query. */
+/** Whether the error is one that a kernel without nftables gives: to the socket, to a batch, or to a query. */
 export function lacksNftables(error: unknown): boolean {
   return [EPROTONOSUPPORT, EOPNOTSUPP, EAFNOSUPPORT, EINVAL].includes(errnoOf(error));
 }
 
-const GET_GENERATION = (NFNL_SUBSYS_NFTABLES << 8) | NFT_MSG_GETGEN;
 export const PLAN_TIMEOUT_MS = 10000;
 
-/** Longer than most RCU grace periods. */
+/** How long a child keeps the socket open. Most RCU grace periods are shorter. */
 const GRACE_PERIOD_MS = 50;
 
 function isDeletion(change: Request): boolean {
   const type = change.type & 0xff;
-  return type === NFT_MSG_DELSETELEM || type === NFT_MSG_DELRULE || type === NFT_MSG_DELTABLE;
+  return type === abi.NFT_MSG_DELSETELEM || type === abi.NFT_MSG_DELRULE || type === abi.NFT_MSG_DELTABLE;
 }
 
-function reading(table: Table): string {
+function readOperation(table: Table): string {
   return `read nftables table ${table.name}`;
 }
 
-function listAll(type: number, family: number): Request {
-  return new Request((NFNL_SUBSYS_NFTABLES << 8) | type, NLM_F_DUMP, Buffer.from([family, 0, 0, 0]));
+function familyRequest(type: number, flags: number, family: number): Request {
+  return netfilterRequest(abi.NFNL_SUBSYS_NFTABLES, type, flags, family);
 }
 
 function batchMarker(type: number): Request {
-  return new Request(type, 0, Buffer.from([0, 0, 0, NFNL_SUBSYS_NFTABLES]));
+  return new Request(type, 0, Buffer.from([0, 0, 0, abi.NFNL_SUBSYS_NFTABLES]));
 }
 
-/** The socket opens on first use. After a deletion, its last close waits for an RCU grace period. */
+/** A netfilter socket that opens on first use. After a deletion, its last close waits for an RCU grace period. */
 export class Nftables {
   #socket: Netlink | undefined;
   #closesSlowly = false;
@@ -80,14 +67,14 @@ export class Nftables {
     this.#socket?.close();
   }
 
-  /** The close also waits for what other processes have just deleted. This says that there is reason to expect that. */
+  /** Notes that other processes have probably just deleted something. Our close waits for their deletions too. */
   expectSlowClose(): void {
     this.#closesSlowly = true;
   }
 
   /**
-   * Leaves a slow last close to a child, where one can be left behind. The child outlasts the grace period before it
-   * exits, since a close that waits holds up every other change to nftables. The caller must hold no lock.
+   * Closes the socket, and leaves a slow last close to a detached child if orphans are reaped. The child sleeps through
+   * the grace period first, since a close that waits blocks all changes to nftables. The caller must hold no lock.
    */
   closePromptly(): void {
     if (this.#closesSlowly && orphansAreReaped()) {
@@ -98,7 +85,7 @@ export class Nftables {
     this.close();
   }
 
-  /** Connection tracking is reached through the same socket. */
+  /** Returns the socket, which also serves connection tracking. */
   socket(): Netlink {
     const socket = this.#socket ?? openNetlink(NETLINK_NETFILTER);
     this.#socket = socket;
@@ -114,35 +101,31 @@ export class Nftables {
     }
   }
 
-  #send(operation: string, begin: Request, changes: readonly Request[]): void {
+  /** Makes all of the changes, or none. */
+  commit(operation: string, changes: readonly Request[]): void {
+    this.commitAt(NO_BYTES, operation, changes);
+  }
+
+  /** Returns the ruleset's generation, which every commit of any program raises. It is empty without nftables. */
+  generation(): Buffer {
+    const body = this.#get("read nftables' generation", familyRequest(abi.NFT_MSG_GETGEN, 0, abi.NFPROTO_UNSPEC));
+    return body === undefined ? NO_BYTES : new Payload(body, NFGENMSG_SIZE).bytes(abi.NFTA_GEN_ID);
+  }
+
+  /** Commits, but the kernel answers ERESTART if the ruleset has changed since `generation`, unless that is empty. */
+  commitAt(generation: Buffer, operation: string, changes: readonly Request[]): void {
     const last = changes.at(-1);
     if (last === undefined) return;
     last.askForAcknowledgement();
     if (changes.some((change) => isDeletion(change))) this.#closesSlowly = true;
-    this.socket().execute(operation, [begin, ...changes, batchMarker(NFNL_MSG_BATCH_END)], changes.length);
-  }
-
-  /** Makes all of the changes, or none. */
-  commit(operation: string, changes: readonly Request[]): void {
-    this.#send(operation, batchMarker(NFNL_MSG_BATCH_BEGIN), changes);
-  }
-
-  /** The ruleset's generation, which each commit of any program moves on. It is empty on a kernel without nftables. */
-  generation(): Buffer {
-    const body = this.#get("read nftables' generation", new Request(GET_GENERATION, 0, Buffer.alloc(NFGENMSG_SIZE)));
-    return body === undefined ? Buffer.alloc(0) : new Payload(body, NFGENMSG_SIZE).bytes(NFTA_GEN_ID);
-  }
-
-  /** Like `commit`, but the kernel answers ERESTART if the ruleset has changed since that generation. */
-  commitAt(generation: Buffer, operation: string, changes: readonly Request[]): void {
-    const begin = batchMarker(NFNL_MSG_BATCH_BEGIN);
-    if (generation.length > 0) begin.bytes(NFNL_BATCH_GENID, generation);
-    this.#send(operation, begin, changes);
+    const begin = batchMarker(abi.NFNL_MSG_BATCH_BEGIN);
+    if (generation.length > 0) begin.bytes(abi.NFNL_BATCH_GENID, generation);
+    this.socket().execute(operation, [begin, ...changes, batchMarker(abi.NFNL_MSG_BATCH_END)], changes.length);
   }
 
   /**
-   * Looks and changes as one step. The kernel refuses the changes if the ruleset has changed since `plan` began to read
-   * it, and `plan` is then asked again. Returns whether there was anything to change.
+   * Commits the changes that `plan` returns, and plans again if the ruleset has changed since `plan` began to read it.
+   * Returns whether there was anything to change.
    */
   commitPlanned(operation: string, plan: () => Request[]): boolean {
     const deadline = performance.now() + PLAN_TIMEOUT_MS;
@@ -158,7 +141,7 @@ export class Nftables {
     }
   }
 
-  /** Like `commit`, but returns false instead of throwing `errno`. */
+  /** Commits, but returns false instead of throwing `errno`. */
   commitUnless(errno: number, operation: string, changes: readonly Request[]): boolean {
     try {
       this.commit(operation, changes);
@@ -169,11 +152,11 @@ export class Nftables {
     }
   }
 
-  /** What does not exist lists as empty, even on a kernel without nftables. */
-  #list(operation: string, request: Request, mustBeWhole: boolean): readonly Buffer[] {
+  /** Returns the entries of a dump. There are none if the object is missing, or the kernel has no nftables. */
+  #list(operation: string, request: Request, mustBeConsistent: boolean): readonly Buffer[] {
     try {
       const dump = this.socket().dump(operation, request);
-      if (mustBeWhole && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
+      if (mustBeConsistent && !dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
       return dump.bodies;
     } catch (error) {
       if (errnoOf(error) === ENOENT || lacksNftables(error)) return [];
@@ -192,38 +175,38 @@ export class Nftables {
 
   /** Lists the tables of a family, which is an NFPROTO_ number, or those of all families for NFPROTO_UNSPEC. */
   tables(family: number): StoredTable[] {
-    return this.#list("list nftables' tables", listAll(NFT_MSG_GETTABLE, family), true).map((body) =>
-      decodeTable(body),
-    );
+    const request = familyRequest(abi.NFT_MSG_GETTABLE, NLM_F_DUMP, family);
+    return this.#list("list nftables' tables", request, true).map((body) => decodeTable(body));
   }
 
-  /** Of every table of the family. */
+  /** Lists the chains of all tables of a family. */
   chains(family: number): StoredChain[] {
-    return this.#list("list nftables' chains", listAll(NFT_MSG_GETCHAIN, family), true).map((body) =>
-      decodeChain(body),
-    );
+    const request = familyRequest(abi.NFT_MSG_GETCHAIN, NLM_F_DUMP, family);
+    return this.#list("list nftables' chains", request, true).map((body) => decodeChain(body));
   }
 
   hasTable(table: Table): boolean {
-    return this.#get(reading(table), table.get()) !== undefined;
+    return this.#get(readOperation(table), table.get()) !== undefined;
   }
 
   hasChain(table: Table, chain: string): boolean {
-    return Buffer.byteLength(chain) < NFT_NAME_MAXLEN && this.#get(reading(table), table.getChain(chain)) !== undefined;
+    return (
+      Buffer.byteLength(chain) < abi.NFT_NAME_MAXLEN &&
+      this.#get(readOperation(table), table.getChain(chain)) !== undefined
+    );
   }
 
   hasRules(table: Table, chain: string): boolean {
-    return this.#list(reading(table), table.listRules(chain), false).length > 0;
+    return this.#list(readOperation(table), table.listRules(chain), false).length > 0;
   }
 
-  /** Whether the chain holds one rule, which has our mark. */
-  hasOnlyMarkedRule(table: Table, chain: string): boolean {
-    const bodies = this.#list(reading(table), table.listRules(chain), false);
-    return bodies.length === 1 && bodies.every((body) => new Rule(body).isMarked());
+  hasOnlySealedRule(table: Table, chain: string): boolean {
+    const bodies = this.#list(readOperation(table), table.listRules(chain), false);
+    return bodies.length === 1 && bodies.every((body) => new Rule(body).isSealed());
   }
 
   rules(table: Table, chain: string): Rule[] {
-    return this.#list(reading(table), table.listRules(chain), true).map((body) => new Rule(body));
+    return this.#list(readOperation(table), table.listRules(chain), true).map((body) => new Rule(body));
   }
 
   /**
@@ -232,7 +215,7 @@ export class Nftables {
    */
   scanRules(table: Table, chain: string, visit: (rule: Rule) => void): void {
     try {
-      this.socket().scan(reading(table), table.listRules(chain), (body) => {
+      this.socket().scan(readOperation(table), table.listRules(chain), (body) => {
         visit(new Rule(body));
       });
     } catch (error) {
@@ -241,20 +224,20 @@ export class Nftables {
   }
 
   setNames(table: Table): string[] {
-    return this.#list(reading(table), table.listSets(), true).map((body) => decodeSetName(body));
+    return this.#list(readOperation(table), table.listSets(), true).map((body) => decodeSetName(body));
   }
 
   set(table: Table, name: string): StoredSet | undefined {
-    const body = this.#get(reading(table), table.getSet(name));
+    const body = this.#get(readOperation(table), table.getSet(name));
     return body === undefined ? undefined : decodeSet(body);
   }
 
   elements(table: Table, set: string): StoredElement[] {
-    return this.#list(reading(table), table.listElements(set), true).flatMap((body) => decodeElements(body));
+    return this.#list(readOperation(table), table.listElements(set), true).flatMap((body) => decodeElements(body));
   }
 
   element(table: Table, set: string, key: Buffer): StoredElement | undefined {
-    const body = this.#get(reading(table), table.getElement(set, key));
+    const body = this.#get(readOperation(table), table.getElement(set, key));
     return body === undefined ? undefined : decodeElements(body).pop();
   }
 }

@@ -1,53 +1,19 @@
 // Reading links.
 import { formatMac } from "../../ip/mac.ts";
 import { ENODEV, SystemError } from "../../sys/errno.ts";
-import { NLM_F_DUMP, Payload, Request, withHeader } from "../codec.ts";
+import { NLM_F_DUMP, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
-import {
-  AF_UNSPEC,
-  BR_STATE_FORWARDING,
-  IF_OPER_UNKNOWN,
-  IF_OPER_UP,
-  IFF_LOWER_UP,
-  IFF_NOARP,
-  IFF_PROMISC,
-  IFF_UP,
-  IFLA_ADDRESS,
-  IFLA_ALT_IFNAME,
-  IFLA_BR_STP_STATE,
-  IFLA_BR_VLAN_DEFAULT_PVID,
-  IFLA_BRPORT_ISOLATED,
-  IFLA_BRPORT_MODE,
-  IFLA_BRPORT_STATE,
-  IFLA_EXT_MASK,
-  IFLA_IFALIAS,
-  IFLA_IFNAME,
-  IFLA_INFO_DATA,
-  IFLA_INFO_KIND,
-  IFLA_INFO_SLAVE_DATA,
-  IFLA_INFO_SLAVE_KIND,
-  IFLA_LINK,
-  IFLA_LINK_NETNSID,
-  IFLA_LINKINFO,
-  IFLA_MASTER,
-  IFLA_MTU,
-  IFLA_OPERSTATE,
-  NETNSA_FD,
-  NETNSA_NSID,
-  RTEXT_FILTER_SKIP_STATS,
-  RTM_GETLINK,
-  RTM_GETNSID,
-} from "./abi.ts";
+import * as abi from "./abi.ts";
 
 export const IFINFOMSG_SIZE = 16;
 
-/** The bytes that a link's alias can hold. */
+/** The longest alias of a link, in bytes. */
 export const ALIAS_MAX = 255;
 
-/** The id of a namespace that has none, because it is being destroyed. */
+/** Stands for a namespace that has no id, such as one that is being destroyed. */
 export const NO_NAMESPACE = -1;
 
-/** What is known of a link from the moment that it is made. */
+/** The fields of a link that are known as soon as it is made. */
 export interface NamedLink {
   readonly index: number;
   readonly name: string;
@@ -62,28 +28,28 @@ export interface Link {
   readonly mtu: number;
   readonly alias: string;
   readonly isUp: boolean;
-  /** Up, with a carrier that the kernel has acted on. */
+  /** Whether the link is up, with a carrier that the kernel has acted on. */
   readonly isRunning: boolean;
-  /** Of a veth: both ends are up. */
+  /** A veth has a carrier when both ends are up. */
   readonly hasCarrier: boolean;
   readonly usesArp: boolean;
   readonly isPromiscuous: boolean;
-  /** 0 for none. */
+  /** The index of the link's bridge or other master, or 0. */
   readonly master: number;
-  /** A veth's peer, or 0 once that is being removed. */
+  /** The index of a veth's peer, or 0 once the peer is being removed. */
   readonly peerIndex: number;
-  /** Undefined if the peer is in the same namespace. */
+  /** The id of the peer's namespace, or undefined if both ends are in the same one. */
   readonly peerNamespace: number | undefined;
-  /** These three are of a bridge port. */
+  /** The next three fields apply to a bridge port. */
   readonly isForwarding: boolean;
   readonly hairpin: boolean;
   readonly isolated: boolean;
-  /** Of a bridge. */
+  /** The next two fields apply to a bridge. */
   readonly runsStp: boolean;
   readonly defaultVlan: number;
 }
 
-/** A struct ifinfomsg that turns `flagsOn` on and leaves other flags alone. */
+/** Builds a struct ifinfomsg that turns `flagsOn` on and leaves other flags alone. */
 export function linkHeader(family: number, index: number, flagsOn: number): Buffer {
   const header = Buffer.alloc(IFINFOMSG_SIZE);
   header.writeUInt8(family, 0);
@@ -94,60 +60,63 @@ export function linkHeader(family: number, index: number, flagsOn: number): Buff
 }
 
 export function linkIndexOf(body: Buffer): number {
-  return withHeader(body, IFINFOMSG_SIZE).readUInt32LE(4);
+  return requireSize(body, IFINFOMSG_SIZE).readUInt32LE(4);
 }
 
 export function decodeLink(body: Buffer): Link {
   const attributes = new Payload(body, IFINFOMSG_SIZE);
   const index = body.readUInt32LE(4);
   const flags = body.readUInt32LE(8);
-  const info = attributes.nested(IFLA_LINKINFO);
-  const kind = info.string(IFLA_INFO_KIND);
+  const info = attributes.nested(abi.IFLA_LINKINFO);
+  const kind = info.string(abi.IFLA_INFO_KIND);
   const none = new Payload(Buffer.alloc(0), 0);
-  const bridge = kind === "bridge" ? info.nested(IFLA_INFO_DATA) : none;
-  const port = info.string(IFLA_INFO_SLAVE_KIND) === "bridge" ? info.nested(IFLA_INFO_SLAVE_DATA) : none;
+  const bridge = kind === "bridge" ? info.nested(abi.IFLA_INFO_DATA) : none;
+  const port = info.string(abi.IFLA_INFO_SLAVE_KIND) === "bridge" ? info.nested(abi.IFLA_INFO_SLAVE_DATA) : none;
   return {
     index,
-    name: attributes.string(IFLA_IFNAME),
+    name: attributes.string(abi.IFLA_IFNAME),
     kind,
-    mac: formatMac(attributes.bytes(IFLA_ADDRESS)),
-    mtu: attributes.u32(IFLA_MTU, 0),
-    alias: attributes.string(IFLA_IFALIAS),
-    isUp: (flags & IFF_UP) !== 0,
-    isRunning: attributes.u8(IFLA_OPERSTATE, 0) === IF_OPER_UP,
-    hasCarrier: (flags & IFF_LOWER_UP) !== 0,
-    usesArp: (flags & IFF_NOARP) === 0,
-    isPromiscuous: (flags & IFF_PROMISC) !== 0,
-    master: attributes.u32(IFLA_MASTER, 0),
+    mac: formatMac(attributes.bytes(abi.IFLA_ADDRESS)),
+    mtu: attributes.u32(abi.IFLA_MTU, 0),
+    alias: attributes.string(abi.IFLA_IFALIAS),
+    isUp: (flags & abi.IFF_UP) !== 0,
+    isRunning: attributes.u8(abi.IFLA_OPERSTATE, 0) === abi.IF_OPER_UP,
+    hasCarrier: (flags & abi.IFF_LOWER_UP) !== 0,
+    usesArp: (flags & abi.IFF_NOARP) === 0,
+    isPromiscuous: (flags & abi.IFF_PROMISC) !== 0,
+    master: attributes.u32(abi.IFLA_MASTER, 0),
     // Older kernels leave the peer out when its index happens to be ours.
-    peerIndex: attributes.u32(IFLA_LINK, index),
-    peerNamespace: attributes.has(IFLA_LINK_NETNSID) ? attributes.s32(IFLA_LINK_NETNSID, NO_NAMESPACE) : undefined,
-    isForwarding: port.u8(IFLA_BRPORT_STATE, 0) === BR_STATE_FORWARDING,
-    hairpin: port.u8(IFLA_BRPORT_MODE, 0) !== 0,
-    isolated: port.u8(IFLA_BRPORT_ISOLATED, 0) !== 0,
-    runsStp: bridge.u32(IFLA_BR_STP_STATE, 0) !== 0,
-    defaultVlan: bridge.u16(IFLA_BR_VLAN_DEFAULT_PVID, 1),
+    peerIndex: attributes.u32(abi.IFLA_LINK, index),
+    peerNamespace: attributes.has(abi.IFLA_LINK_NETNSID)
+      ? attributes.s32(abi.IFLA_LINK_NETNSID, NO_NAMESPACE)
+      : undefined,
+    isForwarding: port.u8(abi.IFLA_BRPORT_STATE, 0) === abi.BR_STATE_FORWARDING,
+    hairpin: port.u8(abi.IFLA_BRPORT_MODE, 0) !== 0,
+    isolated: port.u8(abi.IFLA_BRPORT_ISOLATED, 0) !== 0,
+    runsStp: bridge.u32(abi.IFLA_BR_STP_STATE, 0) !== 0,
+    defaultVlan: bridge.u16(abi.IFLA_BR_VLAN_DEFAULT_PVID, 1),
   };
 }
 
 function linkQuery(index: number, flags: number): Request {
-  const request = new Request(RTM_GETLINK, flags, linkHeader(AF_UNSPEC, index, 0));
-  request.u32(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+  const request = new Request(abi.RTM_GETLINK, flags, linkHeader(abi.AF_UNSPEC, index, 0));
+  request.u32(abi.IFLA_EXT_MASK, abi.RTEXT_FILTER_SKIP_STATS);
   return request;
 }
 
-export function linkByName(socket: Netlink, name: string): Link | undefined {
+function linkByNameAttribute(socket: Netlink, type: number, name: string): Link | undefined {
   const request = linkQuery(0, 0);
-  request.string(IFLA_IFNAME, name);
+  request.string(type, name);
   const body = socket.get(`look up link ${name}`, request, ENODEV);
   return body === undefined ? undefined : decodeLink(body);
 }
 
+export function linkByName(socket: Netlink, name: string): Link | undefined {
+  return linkByNameAttribute(socket, abi.IFLA_IFNAME, name);
+}
+
 export function linkByAlternativeName(socket: Netlink, name: string): Link | undefined {
-  const request = linkQuery(0, 0);
-  request.string(IFLA_ALT_IFNAME, name);
-  const body = socket.get(`look up link ${name}`, request, ENODEV);
-  return body === undefined ? undefined : decodeLink(body);
+  return linkByNameAttribute(socket, abi.IFLA_ALT_IFNAME, name);
 }
 
 export function linkMessage(socket: Netlink, index: number): Buffer | undefined {
@@ -160,15 +129,15 @@ export function linkByIndex(socket: Netlink, index: number): Link | undefined {
 }
 
 /**
- * Quicker than decoding the whole link. A bridge is made with a carrier, and its state stays unknown until the kernel
- * sees that change, which it may never do. A veth in that state is still waiting for the kernel.
+ * Whether a link carries packets, without decoding all of it. A new bridge has a carrier, but its state stays unknown
+ * until the carrier changes, which may never happen. A veth in that state is still waiting for the kernel.
  */
 export function isLinkRunning(socket: Netlink, index: number): boolean {
   const body = linkMessage(socket, index);
   if (body === undefined) return false;
-  const state = new Payload(body, IFINFOMSG_SIZE).u8(IFLA_OPERSTATE, IF_OPER_UNKNOWN);
-  if (state !== IF_OPER_UNKNOWN) return state === IF_OPER_UP;
-  return (body.readUInt32LE(8) & IFF_LOWER_UP) !== 0 && decodeLink(body).kind === "bridge";
+  const state = new Payload(body, IFINFOMSG_SIZE).u8(abi.IFLA_OPERSTATE, abi.IF_OPER_UNKNOWN);
+  if (state !== abi.IF_OPER_UNKNOWN) return state === abi.IF_OPER_UP;
+  return (body.readUInt32LE(8) & abi.IFF_LOWER_UP) !== 0 && decodeLink(body).kind === "bridge";
 }
 
 export interface LinkList {
@@ -176,29 +145,29 @@ export interface LinkList {
   readonly isConsistent: boolean;
 }
 
-/** Costs time for each pod on the node, so the usual paths look links up instead. */
+/** Lists all links. That takes time for each pod on the node, so the usual paths look up single links instead. */
 export function listLinks(socket: Netlink): LinkList {
   const dump = socket.dump("list links", linkQuery(0, NLM_F_DUMP));
   return { links: dump.bodies.map((body) => decodeLink(body)), isConsistent: dump.isConsistent };
 }
 
-/** The kernel leaves out the other links, unless it does not know the kind. */
+/** Lists the links of one kind. The kernel filters the dump, unless it does not know the kind. */
 export function listLinksOfKind(socket: Netlink, kind: string): LinkList {
   const request = linkQuery(0, NLM_F_DUMP);
-  request.nested(IFLA_LINKINFO, () => {
-    request.string(IFLA_INFO_KIND, kind);
+  request.nested(abi.IFLA_LINKINFO, () => {
+    request.string(abi.IFLA_INFO_KIND, kind);
   });
   const dump = socket.dump(`list ${kind} links`, request);
   const links = dump.bodies.map((body) => decodeLink(body)).filter((link) => link.kind === kind);
   return { links, isConsistent: dump.isConsistent };
 }
 
-/** The id by which this socket's namespace knows another, or NO_NAMESPACE. */
+/** Returns the id by which this socket's namespace knows another, or NO_NAMESPACE. */
 export function namespaceId(socket: Netlink, namespaceFd: number): number {
-  const request = new Request(RTM_GETNSID, 0, Buffer.alloc(4));
-  request.u32(NETNSA_FD, namespaceFd);
+  const request = new Request(abi.RTM_GETNSID, 0, Buffer.alloc(4));
+  request.u32(abi.NETNSA_FD, namespaceFd);
   const body = socket.get("look up a namespace's id", request, ENODEV);
-  return body === undefined ? NO_NAMESPACE : new Payload(body, 4).s32(NETNSA_NSID, NO_NAMESPACE);
+  return body === undefined ? NO_NAMESPACE : new Payload(body, 4).s32(abi.NETNSA_NSID, NO_NAMESPACE);
 }
 
 export function requireLink(socket: Netlink, name: string): Link {

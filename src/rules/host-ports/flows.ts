@@ -1,9 +1,10 @@
-// Ending tracked flows when a host port changes hands. NAT rules see only a flow's first packet. A UDP flow lasts for as
-// long as its client keeps sending, and an SCTP client that connects again from the same port is taken for the old flow.
+// Deleting conntrack entries when a host port moves to another pod. NAT rules see only a flow's first packet. A UDP
+// flow lasts while its client keeps sending, and an SCTP client that reconnects from the same port matches its old
+// flow.
 import { bestEffort } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { IPPROTO_SCTP, IPPROTO_UDP, protocolName } from "../../ip/protocol.ts";
-import { type Flow, forgetFlows } from "../../netlink/conntrack/flows.ts";
+import { type Flow, deleteFlows } from "../../netlink/conntrack/flows.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { linkByName } from "../../netlink/route/link.ts";
@@ -11,7 +12,7 @@ import { routeTo } from "../../netlink/route/route-lookup.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import type { Forward } from "./mapping.ts";
 
-/** kube-proxy's IPVS mode puts every Service's address on this link, which makes it an address of the host. */
+/** The link on which kube-proxy's IPVS mode puts every Service's address, which makes it a local address. */
 const SERVICE_LINK = "kube-ipvs0";
 
 type FlowTest = (flow: Flow, forward: Forward) => boolean;
@@ -32,7 +33,7 @@ function endFlowsOf(nft: Nftables, family: Family, protocol: number, all: readon
     flow.destinationPort < hostPort + count &&
     (hostIP?.equals(flow.destination) ?? true);
   bestEffort(`end the ${protocolName(protocol).toUpperCase()} flows of a host port`, () => {
-    forgetFlows(nft.socket(), family, protocol, ports, (flow) =>
+    deleteFlows(nft.socket(), family, protocol, ports, (flow) =>
       forwards.some((forward) => isFor(flow, forward) && isStale(flow, forward)),
     );
   });
@@ -46,16 +47,16 @@ function endFlows(nft: Nftables, forwards: readonly Forward[], isStale: FlowTest
 }
 
 /** Whether the flow was translated by this forward. One that was sent straight to the pod was not. */
-function follows(flow: Flow, forward: Forward): boolean {
+function isTranslatedBy(flow: Flow, forward: Forward): boolean {
   const port = forward.containerPort + flow.destinationPort - forward.hostPort;
   return (
     flow.responder.equals(forward.target) && flow.responderPort === port && !flow.destination.equals(forward.target)
   );
 }
 
-/** Ends the flows that still follow forwards which were removed. */
+/** Ends the flows that were translated by these forwards, which have been removed. */
 export function endFlowsThrough(nft: Nftables, forwards: readonly Forward[]): void {
-  endFlows(nft, forwards, (flow, forward) => follows(flow, forward));
+  endFlows(nft, forwards, (flow, forward) => isTranslatedBy(flow, forward));
 }
 
 function serviceAddresses(routes: Netlink): string[] {
@@ -64,10 +65,9 @@ function serviceAddresses(routes: Netlink): string[] {
 }
 
 /**
- * Ends the flows that go past forwards which were added: those to the same ports of this node that lead anywhere else.
- * Flows to a Service stay, and so do those that follow `older`, which are ports of live pods that come first.
- * With `sparesTranslated`, any flow that a rule has sent elsewhere stays. After a flush, that rule may be gone while its
- * pod or Service still answers.
+ * Ends the flows that bypass new forwards: flows to the same ports of this node that lead anywhere else. Flows to a
+ * Service stay, and so do flows through `older`, the forwards of live pods that take precedence. With
+ * `sparesTranslated`, every translated flow stays: after a flush, its rule may be gone while its target still answers.
  */
 export function endFlowsAround(
   nft: Nftables,
@@ -76,11 +76,11 @@ export function endFlowsAround(
   older: readonly Forward[],
   sparesTranslated: boolean,
 ): void {
-  const isNodes = new Map<string, boolean>();
+  const answers = new Map<string, boolean>();
   const isNodeAddress = (address: Address): boolean => {
-    if (isNodes.size === 0) for (const text of serviceAddresses(routes)) isNodes.set(text, false);
-    const answer = isNodes.get(address.text) ?? routeTo(routes, address).isLocal;
-    isNodes.set(address.text, answer);
+    if (answers.size === 0) for (const text of serviceAddresses(routes)) answers.set(text, false);
+    const answer = answers.get(address.text) ?? routeTo(routes, address).isLocal;
+    answers.set(address.text, answer);
     return answer;
   };
   endFlows(
@@ -88,8 +88,8 @@ export function endFlowsAround(
     forwards,
     (flow, forward) =>
       (!sparesTranslated || flow.responder.equals(flow.destination)) &&
-      !follows(flow, forward) &&
-      !older.some((other) => follows(flow, other)) &&
+      !isTranslatedBy(flow, forward) &&
+      !older.some((other) => isTranslatedBy(flow, other)) &&
       isNodeAddress(flow.destination),
   );
 }

@@ -1,10 +1,11 @@
-// Reading and removing the host ports that release 0.2.0 made. It kept them as elements of maps in our own table:
+// Reading and removing the host ports that release 0.2.0 made. It kept them in maps and sets in our own tables:
 //
-//   hostport-address, hostport-port      from protocol and host port to the pod's address, and to its port
+//   hostport-address, hostport-port      maps from a key to the pod's address, and to its port
 //   hostport-snat-<bit>-<subnet or all>  the keys whose clients from that subnet are masqueraded, by that bit of the mark
 //   hostip-…                             the same for ports with a hostIP, which begins the key
 //
-// An element of an address map has the comment "<tag> <network tag> <veth or /> <network> <interface> <container>".
+// A key ends with the protocol and the host port, each padded to four bytes. A subnet has "_" for ":". An element of an
+// address map has the comment "<tag> <network tag> <veth or /> <network> <interface> <container>".
 import { type Attachment, attachmentTag, unescapeName } from "../../cni/attachment.ts";
 import type { Masquerade } from "../../config/firewall-options.ts";
 import type { PortMapping } from "../../config/port-mapping.ts";
@@ -21,15 +22,14 @@ import { type Forward, forwardsTo } from "./mapping.ts";
 export const OLD_DISPATCH_CHAIN = "hostports";
 const OLD_GUARD_CHAIN = "localnet-guard";
 
-/** The protocol and the port, each padded to four bytes. They end every key. */
 const PORT_KEY_SIZE = 8;
 
-/** One attachment's elements. */
+/** The host ports of one attachment. */
 export class OldPorts {
   readonly tag: string;
   /** The name of the pod's host veth, or "". */
   readonly veth: string;
-  /** Undefined if the names were too long for the comment. */
+  /** The attachment, or undefined if its names were too long for the comment. */
   readonly owner: Attachment | undefined;
   readonly addresses: Prefix[] = [];
   readonly mappings: PortMapping[] = [];
@@ -48,7 +48,7 @@ export class OldPorts {
     this.owner = attachmentTag(named) === this.tag ? named : undefined;
   }
 
-  /** `marking` is the end of the name of the element's snat set, or "". An element of another shape is passed over. */
+  /** Adds one element, unless it is malformed. `marking` is the "<bit>-<subnet or all>" of its snat set, or "". */
   add(key: Buffer, address: Buffer, port: Buffer, marking: string): void {
     const at = key.length - PORT_KEY_SIZE;
     if ((address.length !== 4 && address.length !== 16) || (at !== 0 && at !== address.length) || port.length < 2)
@@ -56,13 +56,8 @@ export class OldPorts {
     const target = new Address(address);
     const hostIP = at === 0 ? unspecifiedAddress(target.family) : new Address(key.subarray(0, at));
     const hostPort = key.readUInt16BE(at + 4);
-    this.mappings.push({
-      protocol: key.readUInt8(at),
-      hostIP,
-      hostPort,
-      containerPort: port.readUInt16BE(0),
-      count: 1,
-    });
+    const containerPort = port.readUInt16BE(0);
+    this.mappings.push({ protocol: key.readUInt8(at), hostIP, hostPort, containerPort, count: 1 });
     if (this.addresses.some((known) => known.address.equals(target))) return;
     const parts = marking.split("-");
     const clients = parsePrefix((parts[1] ?? "").split("_").join(":"));
@@ -82,7 +77,7 @@ export function hasOldMaps(nft: Nftables): boolean {
   return FAMILIES.some((family) => nft.hasChain(ownTable(family), OLD_DISPATCH_CHAIN));
 }
 
-function readScope(nft: Nftables, table: Table, scope: string, byTag: Map<string, OldPorts>): void {
+function readScope(nft: Nftables, table: Table, scope: string, byComment: Map<string, OldPorts>): void {
   const ports = new Map<string, StoredElement>();
   for (const element of nft.elements(table, `${scope}-port`)) ports.set(element.key.toString("hex"), element);
   const markings = new Map<string, string>();
@@ -93,19 +88,19 @@ function readScope(nft: Nftables, table: Table, scope: string, byTag: Map<string
   for (const { key, value, comment } of nft.elements(table, `${scope}-address`)) {
     const port = ports.get(key.toString("hex"));
     if (port === undefined) continue;
-    const owner = byTag.get(comment) ?? new OldPorts(comment);
-    byTag.set(comment, owner);
+    const owner = byComment.get(comment) ?? new OldPorts(comment);
+    byComment.set(comment, owner);
     owner.add(key, value, port.value, markings.get(key.toString("hex")) ?? "");
   }
 }
 
 export function listOldPorts(nft: Nftables): OldPorts[] {
-  const byTag = new Map<string, OldPorts>();
+  const byComment = new Map<string, OldPorts>();
   if (!hasOldMaps(nft)) return [];
   for (const family of FAMILIES) {
-    for (const scope of ["hostip", "hostport"]) readScope(nft, ownTable(family), scope, byTag);
+    for (const scope of ["hostip", "hostport"]) readScope(nft, ownTable(family), scope, byComment);
   }
-  return [...byTag.values()];
+  return [...byComment.values()];
 }
 
 /** Removes the chains, maps and sets, and the table too if it holds nothing else. */

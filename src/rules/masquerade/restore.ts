@@ -1,7 +1,7 @@
-// Making our masquerade tables, and making them again after the ruleset was flushed or an older one was loaded.
+// Creating our masquerade sets and rules, and restoring them after the ruleset was flushed or an older one was loaded.
 //
-// A subnet's rule is written in one batch with the elements of all of its pods, and gets a mark that a reloaded copy
-// lacks. So an ADD learns from one look at the rule whether the set can be trusted, however many pods there are.
+// A subnet's rule is written in one batch with the elements of all of its pods, and gets a seal that a reloaded copy
+// lacks. So an ADD learns from that one rule whether the set can be trusted, however many pods there are.
 import type { Attachment } from "../../cni/attachment.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import type { Address } from "../../ip/address.ts";
@@ -9,7 +9,7 @@ import type { Prefix } from "../../ip/prefix.ts";
 import type { Request } from "../../netlink/codec.ts";
 import { NF_INET_POST_ROUTING } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
-import { markRule, type SetElement } from "../../netlink/nftables/table.ts";
+import { sealRule, type SetElement } from "../../netlink/nftables/table.ts";
 import { ENOENT } from "../../sys/errno.ts";
 import { ownTable, TABLE_NAME } from "../own-table.ts";
 import {
@@ -23,18 +23,18 @@ import {
   removeMasqueradeElements,
 } from "./nftables.ts";
 
-/** After iptables and kube-proxy (100) and firewalld (110). The first chain to translate a connection wins. */
+/** Our chains run after iptables and kube-proxy (100) and firewalld (110). The first chain to translate wins. */
 const PRIORITY = 120;
 
-/** A netlink attribute holds 64 KiB. A batch has room for all the pods that a bridge can have. */
+/** This many elements fit a netlink attribute's 64 KiB. A batch has room for all the pods that a bridge can have. */
 const ELEMENTS_PER_REQUEST = 200;
 
 /** How often we start again because the ruleset, or the list of pods, has changed under us. */
-const ROUNDS = 4;
+const MAX_ROUNDS = 4;
 
 export interface MasqueradedPod {
   readonly tag: string;
-  /** Undefined if the names were too long for the veth's alias. */
+  /** The attachment, or undefined if its names were too long for the veth's alias. */
   readonly owner: Attachment | undefined;
   readonly addresses: readonly Prefix[];
 }
@@ -44,7 +44,7 @@ export interface MasqueradedPods {
   readonly pods: readonly MasqueradedPod[];
   /** Addresses behind veths without our alias. Someone may have changed that alias, so their elements stay. */
   readonly undecided: readonly Address[];
-  /** False if pods may be missing. */
+  /** Whether the list is sure to have every pod. */
   readonly isComplete: boolean;
 }
 
@@ -64,18 +64,18 @@ function addElements(subnet: Prefix, pods: readonly MasqueradedPod[]): Request[]
   return requests;
 }
 
-/** The batch needs nothing to exist before it. So it fails with ENOENT only if the kernel lacks a part of nftables. */
+/** Writes a subnet's table, set and rule. ENOENT can only mean that the kernel lacks a part of nftables. */
 function buildSubnet(nft: Nftables, subnet: Prefix, wanted: MasqueradedPods): void {
   const family = subnet.address.family;
   const table = ownTable(family);
   const name = masqueradeSetName(subnet);
   const rule = table.appendRule(name, "", (body) => {
-    body.sourceIn(family, name);
-    body.destinationOutside(subnet);
-    body.destinationOutside(multicastPrefix(family));
+    body.matchSourceSet(family, name);
+    body.excludeDestination(subnet);
+    body.excludeDestination(multicastPrefix(family));
     body.masquerade();
   });
-  if (wanted.isComplete) markRule(rule);
+  if (wanted.isComplete) sealRule(rule);
   nft.commit(`set up masquerade for ${subnet.text}`, [
     table.ensure(),
     table.ensureAddressSet(name, family),
@@ -86,7 +86,7 @@ function buildSubnet(nft: Nftables, subnet: Prefix, wanted: MasqueradedPods): vo
   ]);
 }
 
-/** Those of `own` come last: should we die first, the next ADD still finds their rule missing, and starts again. */
+/** Lists the subnets, those of `own` last: if we die midway, the next ADD finds its rule missing and starts again. */
 function subnetsOf(pods: readonly MasqueradedPod[], own: readonly Prefix[]): Prefix[] {
   const subnets = new Map<string, Prefix>();
   for (const address of [...pods.flatMap((pod) => [...pod.addresses]), ...own]) {
@@ -96,7 +96,7 @@ function subnetsOf(pods: readonly MasqueradedPod[], own: readonly Prefix[]): Pre
   return [...subnets.values()];
 }
 
-/** The entries of pods that have gone, as a reloaded ruleset brings back. `entries` must have been read before `wanted`. */
+/** Returns the entries of deleted pods, which a reloaded ruleset brings back. Read `entries` before `wanted`. */
 export function staleMasqueradeEntries(
   entries: readonly MasqueradeEntry[],
   wanted: MasqueradedPods,
@@ -119,42 +119,50 @@ function absentFrom(others: readonly MasqueradedPod[], pods: readonly Masquerade
   return pods.filter((pod) => !tags.has(pod.tag));
 }
 
-/** A pod that was deleted while we wrote found no element to remove. One that was added may have lost its own to a flush. */
-function catchUp(nft: Nftables, written: readonly MasqueradedPod[], look: () => MasqueradedPods, round: number): void {
-  const now = look();
+/**
+ * Corrects the sets for pods that came or went while `written` was being written. A deleted pod found no element to
+ * remove, and an added pod may have lost its element to a flush.
+ */
+function applyConcurrentChanges(
+  nft: Nftables,
+  written: readonly MasqueradedPod[],
+  listPods: () => MasqueradedPods,
+  round: number,
+): void {
+  const now = listPods();
   if (!now.isComplete) return;
   for (const pod of absentFrom(now.pods, written)) removeMasqueradeElements(nft, pod.tag, pod.addresses);
   const newcomers = absentFrom(written, now.pods);
-  if (newcomers.length === 0 || round === ROUNDS) return;
+  if (newcomers.length === 0 || round === MAX_ROUNDS) return;
   for (const subnet of subnetsOf(newcomers, [])) {
     nft.commitUnless(ENOENT, `restore masquerade for ${subnet.text}`, addElements(subnet, newcomers));
   }
-  catchUp(nft, now.pods, look, round + 1);
+  applyConcurrentChanges(nft, now.pods, listPods, round + 1);
 }
 
-/** Brings the tables in line with what `look` finds, and makes sure of the subnets of `own` too. */
-export function restoreMasquerade(nft: Nftables, own: readonly Prefix[], look: () => MasqueradedPods): void {
+/** Brings the tables in line with the pods that `listPods` finds, and also writes the subnets of `own`. */
+export function restoreMasquerade(nft: Nftables, own: readonly Prefix[], listPods: () => MasqueradedPods): void {
   const entries = listMasqueradeEntries(nft);
-  const wanted = look();
+  const wanted = listPods();
   for (const { table, set, key, tag } of staleMasqueradeEntries(entries, wanted)) {
     removeMasqueradeElement(nft, table, set, key, tag);
   }
   for (const subnet of subnetsOf(wanted.pods, own)) buildSubnet(nft, subnet, wanted);
-  catchUp(nft, wanted.pods, look, 1);
+  applyConcurrentChanges(nft, wanted.pods, listPods, 1);
 }
 
-/** If the rule of one of the addresses is missing or a reloaded copy, the tables are restored for all pods first. */
+/** Masquerades the addresses. If a subnet's rule is missing or unsealed, all pods' masquerade is restored first. */
 export function enableMasquerade(
   nft: Nftables,
   owner: Attachment,
   addresses: readonly Prefix[],
-  look: () => MasqueradedPods,
+  listPods: () => MasqueradedPods,
 ): void {
-  for (let round = 0; round < ROUNDS; round++) {
+  for (let round = 0; round < MAX_ROUNDS; round++) {
     const isIntact = addresses.every((address) =>
-      nft.hasOnlyMarkedRule(ownTable(address.address.family), masqueradeSetName(address)),
+      nft.hasOnlySealedRule(ownTable(address.address.family), masqueradeSetName(address)),
     );
-    if (!isIntact) restoreMasquerade(nft, addresses, look);
+    if (!isIntact) restoreMasquerade(nft, addresses, listPods);
     if (addresses.every((address) => claimMasqueradeElement(nft, owner, address))) return;
   }
   const remedy = "something keeps flushing the nftables ruleset: `nft monitor` shows which process";

@@ -10,15 +10,15 @@ import {
   restoreRules,
   runFirewallProgram,
 } from "./programs.ts";
-import { RuleTable, type Step, StoredRule, TableEdit } from "./rule-table.ts";
+import { RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 const ATTEMPTS = 8;
-/** How iptables-restore refuses a change that no longer fits the table, such as deleting a rule that is gone. */
+/** The exit statuses with which iptables-restore refuses an outdated change, such as deleting a rule that is gone. */
 const CONFLICT_STATUSES: readonly number[] = [1, 2];
 
 class LegacyRule extends StoredRule {
-  /** What follows "-A ". */
+  /** The rule's line in iptables-save, without the "-A ". */
   readonly #line: string;
 
   constructor(line: string) {
@@ -47,16 +47,15 @@ class LegacyRule extends StoredRule {
   }
 }
 
-function commandOf({ action, chain, rule, identity }: Step): string {
+function commandOf({ action, chain, rule, identity }: EditStep): string {
   if (rule !== undefined) return `${action === "insert" ? "-I" : "-A"} ${rule.text()}`;
   if (action === "delete") return `-D ${identity}`;
   return `${action === "create chain" ? "-N" : action === "flush chain" ? "-F" : "-X"} ${chain}`;
 }
 
-/** It reads the table on first use, and again after each of its own edits. */
+/** Caches the table from its first use until its next edit. */
 export class LegacyTable extends RuleTable {
-  /** The lines of each chain. */
-  readonly #chains = new Map<string, string[]>();
+  readonly #linesByChain = new Map<string, string[]>();
   #isRead = false;
 
   constructor(family: Family, name: string) {
@@ -67,24 +66,23 @@ export class LegacyTable extends RuleTable {
     if (this.#isRead) return;
     const program = findIptablesProgram(this.family, "legacy", "save");
     if (program === undefined) throw missingProgram(`${iptablesName(this.family)}-save`);
-    this.#chains.clear();
+    this.#linesByChain.clear();
     // A table that nobody has used yet is empty.
     const saved = hasLegacyTable(this.family, this.name) ? runFirewallProgram(program, ["-t", this.name], "") : "";
     for (const line of saved.split("\n")) {
-      if (line.startsWith(":")) this.#chains.set(line.slice(1, line.indexOf(" ")), []);
-      else if (line.startsWith("-A ")) this.#chains.get(line.slice(3, line.indexOf(" ", 3)))?.push(line.slice(3));
+      if (line.startsWith(":")) this.#linesByChain.set(line.slice(1, line.indexOf(" ")), []);
+      else if (line.startsWith("-A ")) this.#linesByChain.get(line.slice(3, line.indexOf(" ", 3)))?.push(line.slice(3));
     }
     this.#isRead = true;
   }
 
-  /** Makes the next question read the table afresh. */
   forget(): void {
     this.#isRead = false;
   }
 
   hasChain(chain: string): boolean {
     this.#read();
-    return this.#chains.has(chain);
+    return this.#linesByChain.has(chain);
   }
 
   rules(chain: string): StoredRule[] {
@@ -95,7 +93,7 @@ export class LegacyTable extends RuleTable {
 
   scan(chain: string, visit: (rule: StoredRule) => void): void {
     this.#read();
-    const lines: string[] = this.#chains.get(chain) ?? [];
+    const lines: string[] = this.#linesByChain.get(chain) ?? [];
     for (const line of lines) visit(new LegacyRule(line));
   }
 
@@ -111,7 +109,7 @@ export class LegacyTable extends RuleTable {
         restoreRules(this.family, "legacy", this.name, commands);
         return true;
       } catch (error) {
-        // The same commands twice over were refused for their own sake, and not because the table had changed.
+        // If the same commands are refused twice, the cause is not a concurrent change.
         const isConflict = error instanceof ProgramFailure && CONFLICT_STATUSES.includes(error.status);
         if (!isConflict || attempt === ATTEMPTS || commands.join("\n") === refused) throw error;
         refused = commands.join("\n");

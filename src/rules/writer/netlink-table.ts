@@ -3,28 +3,20 @@ import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import type { Family } from "../../ip/address.ts";
 import { protocolName } from "../../ip/protocol.ts";
 import type { Request } from "../../netlink/codec.ts";
-import {
-  NF_INET_LOCAL_OUT,
-  NF_INET_PRE_ROUTING,
-  NF_IP_PRI_FILTER,
-  NF_IP_PRI_MANGLE,
-  NF_IP_PRI_NAT_DST,
-  NF_IP_PRI_NAT_SRC,
-  NF_IP_PRI_RAW,
-} from "../../netlink/nftables/abi.ts";
+import * as abi from "../../netlink/nftables/abi.ts";
 import { lacksNftables, type Nftables, PLAN_TIMEOUT_MS } from "../../netlink/nftables/connection.ts";
 import type { Hook, Rule } from "../../netlink/nftables/decode.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
-import { declareProtocol, ipTable, markRule, type Table } from "../../netlink/nftables/table.ts";
+import { declareProtocol, ipTable, sealRule, type Table } from "../../netlink/nftables/table.ts";
 import { EAGAIN, EBUSY, EEXIST, EINVAL, ENOBUFS, ENOENT, ERESTART, errnoOf, messageOf } from "../../sys/errno.ts";
 import { decodeRule } from "./decode.ts";
 import { encodeForIptables, encodeNatively, nativeComment } from "./encode.ts";
 import { multiportRanges } from "./extensions.ts";
 import { findFirewallProgram, restoreRules, runFirewallProgram } from "./programs.ts";
-import { type Backend, RuleTable, type Step, StoredRule, TableEdit } from "./rule-table.ts";
+import { type Backend, RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
-/** A batch has to fit into a socket's buffer, which a process in a user namespace cannot enlarge. */
+/** The size at which a batch is sent. It must fit a socket's buffer, which a user namespace cannot enlarge. */
 const BATCH_BYTES = 128 * 1024;
 /** How often a plan is made again because something that it relied on has come or gone. */
 const CONFLICT_ATTEMPTS = 6;
@@ -34,17 +26,18 @@ const OWN_SNAT_PRIORITY = 95;
 
 const BUILT_IN_CHAINS: readonly string[] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
-/** Where a built-in chain of one of iptables' tables hooks in. The hooks' numbers are in the order of the list above. */
+/** Returns the hook of a built-in chain of iptables. A hook's number is its position in BUILT_IN_CHAINS. */
 function hookOf(table: string, chain: string, isOwn: boolean): Hook {
   const number = BUILT_IN_CHAINS.indexOf(chain);
   if (table === "mangle") {
-    return { type: number === NF_INET_LOCAL_OUT ? "route" : "filter", number, priority: NF_IP_PRI_MANGLE };
+    return { type: number === abi.NF_INET_LOCAL_OUT ? "route" : "filter", number, priority: abi.NF_IP_PRI_MANGLE };
   }
-  if (table !== "nat") return { type: "filter", number, priority: table === "raw" ? NF_IP_PRI_RAW : NF_IP_PRI_FILTER };
-  if (number === NF_INET_PRE_ROUTING || number === NF_INET_LOCAL_OUT) {
-    return { type: "nat", number, priority: isOwn ? OWN_DNAT_PRIORITY : NF_IP_PRI_NAT_DST };
+  if (table !== "nat")
+    return { type: "filter", number, priority: table === "raw" ? abi.NF_IP_PRI_RAW : abi.NF_IP_PRI_FILTER };
+  if (number === abi.NF_INET_PRE_ROUTING || number === abi.NF_INET_LOCAL_OUT) {
+    return { type: "nat", number, priority: isOwn ? OWN_DNAT_PRIORITY : abi.NF_IP_PRI_NAT_DST };
   }
-  return { type: "nat", number, priority: isOwn ? OWN_SNAT_PRIORITY : NF_IP_PRI_NAT_SRC };
+  return { type: "nat", number, priority: isOwn ? OWN_SNAT_PRIORITY : abi.NF_IP_PRI_NAT_SRC };
 }
 
 class NetlinkRule extends StoredRule {
@@ -69,7 +62,7 @@ class NetlinkRule extends StoredRule {
   }
 
   isSealed(): boolean {
-    return this.#rule.isMarked();
+    return this.#rule.isSealed();
   }
 
   identity(): string {
@@ -87,7 +80,7 @@ export class UnsupportedRules extends CniError {}
 export class NetlinkTable extends RuleTable {
   readonly #nft: Nftables;
   readonly #table: Table;
-  /** In our own table, which stands in for all of iptables' tables, the name of the one that is meant. Otherwise "". */
+  /** The iptables table that our own table stands in for, such as "nat". It is "" in any other table. */
   readonly #standsFor: string;
 
   constructor(nft: Nftables, backend: Backend, family: Family, name: string, standsFor: string) {
@@ -97,7 +90,7 @@ export class NetlinkTable extends RuleTable {
     this.#standsFor = standsFor;
   }
 
-  /** In our own table, nat's PREROUTING is the chain "nat-prerouting". */
+  /** Returns a chain's name in the kernel. In our own table, nat's PREROUTING is "nat-prerouting". */
   #kernelName(chain: string): string {
     return this.#standsFor !== "" && BUILT_IN_CHAINS.includes(chain)
       ? `${this.#standsFor}-${chain.toLowerCase()}`
@@ -134,11 +127,11 @@ export class NetlinkTable extends RuleTable {
       ? this.#table.insertRule(chain, comment, fill)
       : this.#table.appendRule(chain, comment, fill);
     if (!isNative && rule.protocol !== 0) declareProtocol(request, rule.protocol);
-    if (rule.wantsSeal && comment === "") markRule(request);
+    if (rule.wantsSeal && comment === "") sealRule(request);
     return request;
   }
 
-  #encode({ action, chain, rule, identity }: Step): Request {
+  #encode({ action, chain, rule, identity }: EditStep): Request {
     if (rule !== undefined) return this.#newRule(rule, action === "insert");
     if (action === "create chain") return this.#table.createChain(chain);
     if (action === "flush chain") return this.#table.flushChain(chain);
@@ -147,10 +140,10 @@ export class NetlinkTable extends RuleTable {
   }
 
   /**
-   * Requests for the table and the built-in chains that the steps need and that are missing. Declaring a base chain that
-   * exists would count as changing it, after which closing the socket waits.
+   * Returns requests for the missing table and built-in chains that the steps need. Declaring a base chain that exists
+   * would count as changing it, after which closing the socket waits.
    */
-  #foundations(steps: readonly Step[]): Request[] {
+  #missingBaseChains(steps: readonly EditStep[]): Request[] {
     const needed = new Set<string>();
     const missing: string[] = [];
     let createsChain = false;
@@ -169,9 +162,9 @@ export class NetlinkTable extends RuleTable {
     return requests;
   }
 
-  /** The first batch is made only if the ruleset is still at `generation`, unless that is empty. */
-  #commit(generation: Buffer, operation: string, steps: readonly Step[]): void {
-    let batch = this.#foundations(steps);
+  /** Commits the steps in batches. The first fails if the ruleset has left `generation`, unless that is empty. */
+  #commit(generation: Buffer, operation: string, steps: readonly EditStep[]): void {
+    let batch = this.#missingBaseChains(steps);
     let size = 0;
     let condition = generation;
     for (const step of steps) {
@@ -190,12 +183,8 @@ export class NetlinkTable extends RuleTable {
   /** Appends the rules that have conditions. Only nft and iptables can turn those words into expressions. */
   #appendThroughProgram(rules: readonly IptablesRule[]): void {
     if (this.backend !== "nftables") {
-      restoreRules(
-        this.family,
-        "nft",
-        this.name,
-        rules.map((rule) => `-A ${rule.text()}`),
-      );
+      const lines = rules.map((rule) => `-A ${rule.text()}`);
+      restoreRules(this.family, "nft", this.name, lines);
       return;
     }
     const program = findFirewallProgram("nft");
@@ -213,7 +202,7 @@ export class NetlinkTable extends RuleTable {
     const generation = this.#nft.generation();
     const edit = new TableEdit();
     plan(edit);
-    const direct: Step[] = [];
+    const direct: EditStep[] = [];
     const withConditions: IptablesRule[] = [];
     const created = new Set<string>();
     let isSelfContained = true;
@@ -225,8 +214,8 @@ export class NetlinkTable extends RuleTable {
       else if (rule === undefined || rule.wantsSeal || !(created.has(rule.chain) || created.has(rule.target)))
         isSelfContained = false;
     }
-    // An edit that only makes chains, fills them and leads to them is safe beside any other: of two such edits, the second finds the
-    // chain taken. It is not tied to a generation, so that a long one is not overtaken for ever by short ones.
+    // An edit that only creates chains, fills them and jumps to them needs no generation check: of two such edits, the
+    // second gets EEXIST. With the check, short edits could starve a long one.
     this.#commit(isSelfContained ? Buffer.alloc(0) : generation, operation, direct);
     if (withConditions.length > 0) this.#appendThroughProgram(withConditions);
     return edit.steps.length > 0;
@@ -241,9 +230,9 @@ export class NetlinkTable extends RuleTable {
       } catch (error) {
         const errno = errnoOf(error);
         if ((errno === ERESTART || errno === EAGAIN) && performance.now() < deadline) continue;
-        // ENOBUFS is what is left of more refusals than the socket can hold.
+        // ENOBUFS means that there were more refusals than the socket can hold.
         if ([ENOENT, EEXIST, EBUSY, ENOBUFS].includes(errno) && ++conflicts < CONFLICT_ATTEMPTS) continue;
-        // What is not found after so many fresh plans is a kind of expression or chain.
+        // An ENOENT that outlasts so many plans means that the kernel lacks a kind of expression or chain.
         if (errno !== ENOENT && (errno === EINVAL || !lacksNftables(error))) throw error;
         const modules = this.backend === "nftables" ? "nft_nat, nft_masq and nft_fib" : "nft_compat and xt_nat";
         throw new UnsupportedRules(IO_FAILURE, messageOf(error), `the kernel needs nf_tables with ${modules}`);

@@ -6,16 +6,16 @@ import { EACCES, errnoOf } from "../../sys/errno.ts";
 import { readText, readTextIfPresent, realPath, statusIfPresent } from "../../sys/files.ts";
 import { environment, type Outcome, runProgram } from "../../sys/outside-text.ts";
 import { findProgram, runWithInput } from "../../sys/process.ts";
-import { ranOutOfTime } from "../../sys/spawn-api.ts";
+import { timeoutResult } from "../../sys/spawn-api.ts";
 import type { Backend } from "./rule-table.ts";
 
 const TIMEOUT_MS = 30000;
-const SCRIPT_LIMIT = 16 * 1024;
+const MAX_SCRIPT_BYTES = 16 * 1024;
 const LOCK_WAIT_SECONDS = "20";
-/** A runtime may start DEL with another PATH than the one that the rules were made with. */
+/** Directories to search after PATH, since a runtime may give DEL another PATH than it gave ADD. */
 const USUAL_DIRECTORIES: readonly string[] = ["/usr/sbin", "/sbin"];
 
-/** After a program has hung, further tries until this time fail at once. Each would add the whole timeout to the call. */
+/** The time until which runs fail at once, because a program has hung. Each would add a whole timeout to the call. */
 let hungUntil = 0;
 
 export function iptablesName(family: Family): string {
@@ -30,7 +30,7 @@ export function findFirewallProgram(name: string): string | undefined {
   return findOnPath(name) ?? findProgram(name, USUAL_DIRECTORIES);
 }
 
-/** The variant that a text names, if it names just one. */
+/** Returns the variant of iptables that a text names, if it names just one. */
 function variantNamedIn(text: string): Backend | undefined {
   const namesNft = text.includes("tables-nft") || text.includes("(nf_tables)");
   const namesLegacy = text.includes("tables-legacy") || text.includes("xtables-multi");
@@ -38,19 +38,19 @@ function variantNamedIn(text: string): Backend | undefined {
   return namesNft ? "iptables-nft" : "iptables-legacy";
 }
 
-/** The text of a short script, or "" for any other file. */
+/** Returns the text of a short script, or "" for any other file. */
 function scriptAt(path: string): string {
-  const text = (statusIfPresent(path)?.size ?? 0) < SCRIPT_LIMIT ? readText(path, SCRIPT_LIMIT) : "";
+  const text = (statusIfPresent(path)?.size ?? 0) < MAX_SCRIPT_BYTES ? readText(path, MAX_SCRIPT_BYTES) : "";
   return text.startsWith("#!") ? text : "";
 }
 
-/** Tells the variant of a program without starting it. As a rule it is a link to a file whose name tells, or a script that runs one. */
+/** Tells a program's variant without running it, from the name of the file that it links to or from its script. */
 export function variantByName(path: string): Backend | undefined {
   const file = realPath(path);
   return variantNamedIn(basename(file)) ?? variantNamedIn(scriptAt(file));
 }
 
-/** Tells the variant of a program, and starts a wrapper that chooses for itself. Before 1.8, iptables named no variant. */
+/** Tells a program's variant, by running it if need be. Before 1.8, iptables was always legacy and did not say so. */
 export function variantOf(path: string): Backend {
   return variantByName(path) ?? variantNamedIn(runFirewallProgram(path, ["--version"], "")) ?? "iptables-legacy";
 }
@@ -67,7 +67,6 @@ export function findIptablesProgram(family: Family, variant: string, verb: strin
   return plain !== undefined && variantOf(plain) === `iptables-${variant}` ? plain : undefined;
 }
 
-/** A program of the firewall has ended with an error. */
 export class ProgramFailure extends CniError {
   /** The exit status, or -1 if the program did not end by itself. */
   readonly status: number;
@@ -78,9 +77,9 @@ export class ProgramFailure extends CniError {
   }
 }
 
-/** Returns what the program printed. An empty `input` leaves its stdin empty. */
+/** Runs a program with `input` on its stdin, and returns its stdout. Throws `ProgramFailure` unless it exits with 0. */
 export function runFirewallProgram(path: string, args: string[], input: string): string {
-  if (performance.now() < hungUntil) throw new ProgramFailure(path, ranOutOfTime(TIMEOUT_MS));
+  if (performance.now() < hungUntil) throw new ProgramFailure(path, timeoutResult(TIMEOUT_MS));
   const outcome =
     input === "" ? runProgram(path, args, TIMEOUT_MS) : runWithInput(path, Buffer.from(input), TIMEOUT_MS, args);
   if (outcome.timedOut) hungUntil = performance.now() + TIMEOUT_MS;
@@ -96,11 +95,8 @@ export function missingProgram(name: string): CniError {
 export function restoreRules(family: Family, variant: string, table: string, commands: readonly string[]): void {
   const program = findIptablesProgram(family, variant, "restore");
   if (program === undefined) throw missingProgram(`${iptablesName(family)}-restore`);
-  runFirewallProgram(
-    program,
-    ["--noflush", "--wait", LOCK_WAIT_SECONDS],
-    `*${table}\n${commands.join("\n")}\nCOMMIT\n`,
-  );
+  const input = `*${table}\n${commands.join("\n")}\nCOMMIT\n`;
+  runFirewallProgram(program, ["--noflush", "--wait", LOCK_WAIT_SECONDS], input);
 }
 
 /** Whether iptables-legacy has this table in our network namespace. Only its program can tell what is in it. */
