@@ -1,4 +1,4 @@
-// The result of an attachment's ADD, as libcni caches it for the runtime until the attachment's DEL has succeeded.
+// Reads the result of an ADD from libcni's cache, which keeps it until the attachment's DEL has succeeded.
 import type { Attachment } from "../cni/attachment.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
 import type { Json } from "../json/value.ts";
@@ -7,7 +7,7 @@ import { readBytes } from "../sys/files.ts";
 
 export const RESULT_CACHE_DIRECTORY = "/var/lib/cni/results";
 
-/** An entry also holds the config and the pod's port mappings. */
+/** The limit is high because an entry also holds the config and the pod's port mappings. */
 export const MAX_CACHE_ENTRY_BYTES = 16 * 1024 * 1024;
 
 function readResult(owner: Attachment): Json | undefined {

@@ -1,5 +1,5 @@
-// Finding the links of an attachment when its veth is not simply there under its name: upstream added the pod, or
-// the namespace is gone, or someone renamed the veth. Deleting the wrong link cuts off a live pod, so doubt means no.
+// Finds an attachment's veth when it is not under its usual name, because upstream added the pod or someone renamed the
+// veth. Deleting the wrong link cuts off a live pod, so a doubtful link is never returned.
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import type { Prefix } from "../ip/prefix.ts";
@@ -19,7 +19,7 @@ import { hostEndOf, routeSocketIn } from "./veths/pod-namespace.ts";
 import { isOurVeth, isVethOf, vethMac } from "./veths/identity.ts";
 import type { VethInventory } from "./veths/inventory.ts";
 
-export interface FoundLink {
+interface FoundLink {
   readonly link: Link;
   readonly addresses: readonly Address[];
 }
@@ -29,15 +29,15 @@ function isLeasedToAnother(files: LeaseFiles, address: Address, owner: Attachmen
   return lease !== undefined && lease.owner.containerId !== "" && !isLeasedTo(lease, owner);
 }
 
-/** Without subnet.env the config has no ranges, and the bridge's own addresses must tell. */
+/** Returns the configured subnets. Without subnet.env there are none, and the bridge's own addresses are used. */
 function subnetsOf(host: HostNetwork, bridgeIndex: number): Prefix[] {
   const configured = setsIfValid(host.conf).flatMap((set) => set.ranges.map((range) => range.subnet));
   if (configured.length > 0 || bridgeIndex === 0) return configured;
   return listAddresses(host.socket, bridgeIndex).map((entry) => entry.prefix);
 }
 
-/** Whether some lease other than the owner's has no holder in sight, and so may belong to a port that shows no address. */
-function hasUnseenHolder(host: HostNetwork, files: LeaseFiles, owner: Attachment): boolean {
+/** Whether another owner's lease matches no veth and no record, and so may belong to a port without an address. */
+function hasUnmatchedLease(host: HostNetwork, files: LeaseFiles, owner: Attachment): boolean {
   const held = new Set<string>(host.readAddressesInUse().held.map((entry) => entry.address.text));
   return files.readAll().some((lease) => {
     if (isLeasedTo(lease, owner) || held.has(lease.address.text)) return false;
@@ -47,11 +47,11 @@ function hasUnseenHolder(host: HostNetwork, files: LeaseFiles, owner: Attachment
 }
 
 /**
- * Whether an interface that shows none of the owner's leases is nobody else's either: the leases were wiped, or
- * upstream's ADD failed and left its veth, or a virtual machine has taken the address over.
+ * Whether an interface that has none of the owner's leased addresses is nobody else's either. That happens when the
+ * leases were wiped, upstream's ADD failed and left its veth, or a virtual machine took the address over.
  */
 function isUnclaimed(host: HostNetwork, files: LeaseFiles, owner: Attachment, found: FoundLink): boolean {
-  if (found.addresses.length === 0) return !hasUnseenHolder(host, files, owner);
+  if (found.addresses.length === 0) return !hasUnmatchedLease(host, files, owner);
   const subnets = subnetsOf(host, found.link.master);
   return found.addresses.every((address) => subnets.some((subnet) => subnet.contains(address)));
 }
@@ -75,7 +75,7 @@ function findIn(host: HostNetwork, owner: Attachment, namespace: Namespace): Fou
   return isOnOurBridge && isUnclaimed(host, files, owner, found) ? found : undefined;
 }
 
-/** DEL must end whatever CNI_NETNS names, so here every failure to open it means that there is no namespace. */
+/** Opens the pod's namespace. Every failure counts as "no namespace", since DEL must succeed for any CNI_NETNS. */
 function openIfUsable(netns: string): Namespace | undefined {
   try {
     return netns === "" ? undefined : openNamespace(netns);
@@ -85,7 +85,7 @@ function openIfUsable(netns: string): Namespace | undefined {
   }
 }
 
-/** The interface in the pod, unless it is another attachment's: a runtime also sends DEL after "already exists". */
+/** Finds the veth from inside the pod, unless it is another attachment's: DEL also follows "already exists". */
 export function findThroughNamespace(host: HostNetwork, owner: Attachment, netns: string): FoundLink | undefined {
   const opened = openIfUsable(netns);
   if (opened === undefined) return undefined;
@@ -113,9 +113,9 @@ export function findThroughLeases(
   if (record !== undefined && record.bootId === bootId() && record.hostNamespace === ownNamespaceInode()) {
     const link = linkByIndex(host.socket, record.vethIndex);
     if (link !== undefined && isVethOf(link, owner, vethMac(owner))) return link;
-    // Its name, MAC and alias may all have been changed. But the index may also have passed to another pod's veth.
-    const isDisguised = link !== undefined && link.kind === "veth" && !isOurVeth(link);
-    if (link !== undefined && isDisguised && showsOnlyOwner(new PeerReader(host.socket).read(link).addresses))
+    // Someone may have changed the veth's name, MAC and alias. But its index may also be another pod's by now.
+    const isUnmarked = link !== undefined && link.kind === "veth" && !isOurVeth(link);
+    if (link !== undefined && isUnmarked && showsOnlyOwner(new PeerReader(host.socket).read(link).addresses))
       return link;
   }
   const isRecorded = (address: Address): boolean => record !== undefined && recordMatches(files, record, address);

@@ -1,3 +1,4 @@
+// Gives a call its view of one network on the host.
 import type { Attachment } from "../cni/attachment.ts";
 import type { NetConf } from "../cni/call.ts";
 import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../cni/plugin-names.ts";
@@ -17,23 +18,23 @@ import type { SavedConfigs } from "./saved-configs/saved-configs.ts";
 import { noKnownOwners } from "./veths/address-holders.ts";
 import { findNewVethOf } from "./veths/identity.ts";
 import { VethInventory } from "./veths/inventory.ts";
-import { PeerReader } from "./veths/peer-addresses.ts";
+import { isLiveVeth } from "./veths/peer-addresses.ts";
 
-/** One network's bridge and leases on the host, and the sockets that reach them. No config is too broken to give one. */
+/** One network's bridge and leases, and the sockets that reach them. The constructor accepts even a broken config. */
 export class HostNetwork {
-  /** bridge's config. Under flannel, that is the one rendered for the delegate. */
+  /** The config of bridge. Under flannel, that is the one rendered for the delegate. */
   readonly conf: NetConf;
-  /** Undefined for a bridge with no flannel above it, which saves no configs. */
+  /** Only flannel saves configs, so a standalone bridge has none. */
   readonly savedConfigs: SavedConfigs | undefined;
   readonly bridge: string;
-  /** Undefined unless the IPAM is our own. */
+  /** The lease files, if the IPAM is our own. */
   readonly files: LeaseFiles | undefined;
   readonly socket: Netlink;
   readonly nft = new Nftables();
   readonly tables = new HostTables(this.nft);
-  /** The veth that this process has made, if it is an ADD. It is no sign that an earlier pod of the same owner lives. */
+  /** The veth that this ADD has made, or 0. It is no sign that an earlier pod of the same owner lives. */
   newVethIndex = 0;
-  /** Whether the lease index had to be rebuilt, which is the sign that another program has been at the leases. */
+  /** Whether the lease index had to be rebuilt, which shows that another program has changed the leases. */
   hasRebuiltIndex = false;
 
   constructor(conf: NetConf, savedConfigs: SavedConfigs | undefined) {
@@ -49,7 +50,6 @@ export class HostNetwork {
     this.socket.close();
   }
 
-  /** This host as the code for host ports needs it. */
   portHost(): PortHost {
     return { tables: this.tables, routes: this.socket, knownOwner: noKnownOwners() };
   }
@@ -63,13 +63,12 @@ export class HostNetwork {
   }
 
   /**
-   * A teardown holds no lock for most of its time, so a slow one may be overtaken by a new ADD of the same owner. This
-   * is that ADD's veth. From the moment it exists, whatever names the owner may be the new pod's.
+   * Finds the veth of a new ADD of the owner, which can overtake a teardown because that mostly holds no lock. Once
+   * this veth exists, whatever names the owner may be the new pod's.
    */
   newVethOf(owner: Attachment): Link | undefined {
     const veth = findNewVethOf(this.socket, owner);
-    if (veth === undefined || veth.index === this.newVethIndex) return undefined;
-    return new PeerReader(this.socket).read(veth).isDying ? undefined : veth;
+    return isLiveVeth(this.socket, veth, this.newVethIndex) ? veth : undefined;
   }
 
   isBack(owner: Attachment): boolean {
@@ -88,7 +87,7 @@ export class HostNetwork {
     return configs.some((conf) => delegateType(conf) !== BUILT_IN_DELEGATE || bridgeNameOf(conf) !== this.bridge);
   }
 
-  /** Runs `work` under the lease lock, which every other call of the network waits for. It must start no program. */
+  /** Runs `work` under the lease lock. Every other call of the network waits, so `work` must start no program. */
   withLeases<T>(files: LeaseFiles, work: (store: LeaseStore) => T): T {
     return withLeaseStore(
       files,
@@ -101,7 +100,7 @@ export class HostNetwork {
     );
   }
 
-  /** The same for DEL and GC. `work` is skipped if the IPAM is not our own, or if no store exists or can be made. */
+  /** Runs a clean-up under the lease lock. It is skipped if the IPAM is not ours, or no store exists or can be made. */
   withLeasesForCleanup(work: (store: LeaseStore) => void): void {
     const files = this.files;
     if (files === undefined) return;

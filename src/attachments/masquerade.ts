@@ -1,4 +1,4 @@
-// Masquerading a pod, through iptables or through our own table, and restoring all pods' masquerade after a flush.
+// Masquerades a pod, through iptables or our own nftables table, and restores all pods' masquerade after a flush.
 import { type Attachment, attachmentTag, sameAttachment } from "../cni/attachment.ts";
 import type { NetConf } from "../cni/call.ts";
 import { type Address, FAMILIES, type Family } from "../ip/address.ts";
@@ -8,7 +8,6 @@ import { readRecord } from "../ipam/store/records.ts";
 import { linkByIndex } from "../netlink/route/link.ts";
 import {
   hasSealedJump,
-  listMasqueradeJumps,
   type MasqueradeJump,
   missingMasqueradeRules,
   planIptablesMasquerade,
@@ -27,13 +26,13 @@ import type { HostTables } from "../rules/writer/host-tables.ts";
 import { hasLegacyTable } from "../rules/writer/programs.ts";
 import type { Backend, RuleTable, TableEdit } from "../rules/writer/rule-table.ts";
 import type { HostNetwork } from "./host-network.ts";
-import { planJumpRemoval, removeJumps, staleJumps } from "./stale-masquerade.ts";
+import { allJumps, planJumpRemoval, removeJumps, staleJumps } from "./stale-masquerade.ts";
 import { AddressHolders, noKnownOwners } from "./veths/address-holders.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "./veths/alias.ts";
 import { tagOfVeth } from "./veths/identity.ts";
-import type { HostVeth, VethInventory } from "./veths/inventory.ts";
+import type { VethInventory } from "./veths/inventory.ts";
 
-/** The pods of every network on the node whose alias announces masquerade through our own table. */
+/** Lists the pods, of all networks, whose alias says that our own table masquerades them. */
 export function masqueradedPods(inventory: VethInventory): MasqueradedPods {
   const pods: MasqueradedPod[] = [];
   const undecided: Address[] = [];
@@ -53,16 +52,16 @@ function inFamily(addresses: readonly Prefix[], family: Family): Prefix[] {
   return addresses.filter((address) => address.address.family === family);
 }
 
-/** Whether a pod with this alias has all of its masquerade. */
+/** Whether the address has every masquerade rule that the pod's alias lists. */
 export function isMasqueradeWhole(tables: HostTables, owner: Attachment, alias: VethAlias, address: Prefix): boolean {
   if (alias.rules.includes(NFT_MASQUERADE)) return isMasqueraded(tables.nft, owner, address);
   if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
   const family = address.address.family;
-  const isWholeIn = (backend: Backend): boolean =>
+  const isCompleteIn = (backend: Backend): boolean =>
     missingMasqueradeRules(tables.open(backend, family, "nat"), owner, [address]).length === 0;
-  // Without the program, rules in iptables-legacy cannot be seen, and not seeing is no proof.
-  if (isWholeIn("iptables-nft")) return true;
-  return hasLegacyTable(family, "nat") && (!tables.canReadLegacy(family, "nat") || isWholeIn("iptables-legacy"));
+  if (isCompleteIn("iptables-nft")) return true;
+  // Without the iptables-legacy program its rules cannot be read, so they count as present.
+  return hasLegacyTable(family, "nat") && (!tables.canReadLegacy(family, "nat") || isCompleteIn("iptables-legacy"));
 }
 
 /** The addresses of one container that share a chain. */
@@ -71,37 +70,34 @@ interface MasqueradedContainer {
   readonly addresses: Prefix[];
 }
 
-/** What it takes to make a table agree with the live pods, after a flush or a reload. */
+/** Plans the changes that make an iptables table match the live pods, after a flush or a reload. */
 class TableHealing {
   readonly inventory: VethInventory;
-  /** The veths of the other pods that were given rules. */
+  /** The veth indexes of the pods whose rules were put back. */
   readonly restoredVeths: number[] = [];
   readonly #table: RuleTable;
   readonly #stale: MasqueradeJump[];
-  readonly #ports: HostVeth[];
 
   constructor(host: HostNetwork, table: RuleTable) {
-    const jumps = listMasqueradeJumps(table, (_stored) => true);
+    const jumps = allJumps(table);
     const holders = new AddressHolders(host.socket, noKnownOwners());
     this.#table = table;
     this.#stale = staleJumps(jumps, holders);
-    this.#ports = holders.inventory().ports.filter((port) => port.alias?.rules.includes(IPTABLES_MASQUERADE) === true);
     this.inventory = holders.inventory();
   }
 
-  /** Adds to `edit` the changes for all pods, and the rules of the newcomer. */
-  plan(edit: TableEdit, newcomer: Attachment, addresses: readonly Prefix[]): void {
+  /** Adds to `edit` the changes for all pods, and the rules of the pod that is being added. */
+  plan(edit: TableEdit, newOwner: Attachment, addresses: readonly Prefix[]): void {
     const table = this.#table;
-    const present = new Set<string>();
-    for (const { chain, source } of listMasqueradeJumps(table, (_stored) => true))
-      present.add(`${chain} ${source.address.text}`);
+    const present = new Set<string>(allJumps(table).map(({ chain, source }) => `${chain} ${source.address.text}`));
     const containers = new Map<string, MasqueradedContainer>();
-    const ownChain = masqueradeChainOf(newcomer.network, newcomer.containerId);
-    const own: MasqueradedContainer = { owner: newcomer, addresses: [...addresses] };
+    const ownChain = masqueradeChainOf(newOwner.network, newOwner.containerId);
+    const own: MasqueradedContainer = { owner: newOwner, addresses: [...addresses] };
     containers.set(ownChain, own);
-    for (const { link, alias } of this.#ports) {
+    for (const { link, alias } of this.inventory.ports) {
       const owner = alias?.owner;
-      if (alias === undefined || owner === undefined || sameAttachment(owner, newcomer)) continue;
+      if (alias === undefined || owner === undefined || !alias.rules.includes(IPTABLES_MASQUERADE)) continue;
+      if (sameAttachment(owner, newOwner)) continue;
       const chain = masqueradeChainOf(owner.network, owner.containerId);
       for (const address of inFamily(alias.addresses, table.family)) {
         if (present.has(`${chain} ${address.address.text}`)) continue;
@@ -112,19 +108,18 @@ class TableHealing {
       }
     }
     planJumpRemoval(edit, table, this.#stale, [...containers.keys()]);
-    // A long edit takes several batches. The seal is in the last, so that a call which is killed before it vouches for nothing.
+    // The sealed jump goes last. A long edit takes several batches, and a killed call must leave no seal.
     containers.delete(ownChain);
     for (const other of containers.values()) planIptablesMasquerade(edit, table, other.owner, other.addresses, false);
-    planIptablesMasquerade(edit, table, newcomer, own.addresses, this.inventory.isComplete);
+    planIptablesMasquerade(edit, table, newOwner, own.addresses, this.inventory.isComplete);
   }
 }
 
 function removeStaleJumps(host: HostNetwork, table: RuleTable): void {
-  const jumps = listMasqueradeJumps(table, (_stored) => true);
-  removeJumps(table, staleJumps(jumps, new AddressHolders(host.socket, noKnownOwners())));
+  removeJumps(table, staleJumps(allJumps(table), new AddressHolders(host.socket, noKnownOwners())));
 }
 
-/** Unless a seal vouches for the table, the same edit heals it for all pods. Returns the pods, if it had to look at them. */
+/** Adds a pod's rules. If no jump is sealed, it also heals the table for all pods, and returns the inventory. */
 function masqueradeInTable(
   host: HostNetwork,
   table: RuleTable,
@@ -137,7 +132,7 @@ function masqueradeInTable(
       planIptablesMasquerade(edit, table, owner, addresses, true);
       return;
     }
-    // Looking at every pod takes long, so a plan that is made again does not look again.
+    // The edit may be planned several times, but the slow inventory is taken only once.
     if (healings.length === 0) healings.push(new TableHealing(host, table));
     for (const healing of healings) healing.plan(edit, owner, addresses);
   });
@@ -147,7 +142,7 @@ function masqueradeInTable(
   return healings.at(0)?.inventory;
 }
 
-/** Returns all pods if their rules had to be looked at too, as they do on the first ADD after a flush or an upgrade. */
+/** Masquerades a pod. Returns the inventory if all pods' rules had to be healed, as after a flush or an upgrade. */
 export function masqueradeThroughIptables(
   host: HostNetwork,
   backend: Backend,
@@ -162,19 +157,19 @@ export function masqueradeThroughIptables(
   return seen;
 }
 
-/** Returns the same as `masqueradeThroughIptables`. */
+/** Masquerades a pod. Returns the inventory if all pods' rules had to be healed. */
 export function masqueradeThroughOwnTable(
   host: HostNetwork,
   owner: Attachment,
   addresses: readonly Prefix[],
 ): VethInventory | undefined {
-  const looks: VethInventory[] = [];
+  const inventories: VethInventory[] = [];
   enableMasquerade(host.nft, owner, addresses, () => {
     const inventory = host.inventory();
-    looks.push(inventory);
+    inventories.push(inventory);
     return masqueradedPods(inventory);
   });
-  return looks.at(-1);
+  return inventories.at(-1);
 }
 
 function lacksMasquerade(host: HostNetwork, alias: VethAlias | undefined, rule: string): boolean {
@@ -183,13 +178,13 @@ function lacksMasquerade(host: HostNetwork, alias: VethAlias | undefined, rule: 
   return !alias.addresses.every((address) => isMasqueradeWhole(host.tables, owner, alias, address));
 }
 
-/** For an ADD that has healed iptables. The same flush may have hit older pods, whose masquerade is in our own table. */
+/** Heals our own table after iptables was healed, since the same flush may have hit both. */
 export function restoreOwnTable(host: HostNetwork, seen: VethInventory): void {
   if (seen.ports.some((port) => lacksMasquerade(host, port.alias, NFT_MASQUERADE)))
     restoreMasquerade(host.nft, [], () => masqueradedPods(host.inventory()));
 }
 
-/** For an ADD that has healed our own table. A flush may have taken the only sign that the host uses iptables. */
+/** Heals iptables after our own table was healed. The flush may have erased every sign that the host uses iptables. */
 export function restoreIptables(host: HostNetwork, seen: VethInventory): void {
   for (const { link, alias } of seen.ports) {
     const owner = alias?.owner;
@@ -201,7 +196,7 @@ export function restoreIptables(host: HostNetwork, seen: VethInventory): void {
   }
 }
 
-/** Installs the masquerade that a live pod's alias announces. It can be repeated. */
+/** Installs whatever is missing of the masquerade that a live pod's alias lists. */
 export function masqueradeAgain(host: HostNetwork, owner: Attachment, alias: VethAlias): void {
   if (alias.rules.includes(NFT_MASQUERADE)) masqueradeThroughOwnTable(host, owner, alias.addresses);
   if (alias.rules.includes(IPTABLES_MASQUERADE)) {
@@ -218,7 +213,7 @@ export function sweepIptablesMasquerade(
 ): void {
   const listed = filter.owners.map((owner) => masqueradeChainOf(owner.network, owner.containerId));
   const unlisted = (table: RuleTable): string[] =>
-    listMasqueradeJumps(table, (_stored) => true)
+    allJumps(table)
       .filter(
         ({ chain, network, containerId }) =>
           network === filter.network && chain === masqueradeChainOf(network, containerId),
@@ -226,9 +221,9 @@ export function sweepIptablesMasquerade(
       .map((jump) => jump.chain)
       .filter((chain) => !listed.includes(chain));
   const sweep = (table: RuleTable): boolean =>
-    table.edit("remove masquerade", (edit) => {
-      planMasqueradeRemoval(edit, table, filter.isAllBut ? unlisted(table) : listed, (jump) => !isSpared(jump), []);
-    });
+    table.edit("remove masquerade", (edit) =>
+      planMasqueradeRemoval(edit, table, filter.isAllBut ? unlisted(table) : listed, (jump) => !isSpared(jump), []),
+    );
   let isDone = false;
   for (const family of FAMILIES) {
     // A single pod that was found here is not in iptables-legacy too.
@@ -240,20 +235,15 @@ export function sweepIptablesMasquerade(
   }
 }
 
-/** Upstream uses iptables whenever it can, and so do we, unless the config asks for nftables. */
-function mayUseIptables(conf: NetConf): boolean {
-  return conf.root.peek("ipMasq").isTrue() && conf.root.peek("ipMasqBackend").stringOr("") !== "nftables";
-}
-
 /**
- * For a pod whose alias is gone: goes by the config that it was added with. `addresses` are those that are leased to it,
- * and `hasTrace` says that it has a link or a lease. A pod with no saved config and no record may have had any config.
+ * Whether a pod that has no alias may have rules in iptables, going by the config that it was added with. Without a
+ * saved config or a record, that may have been any config.
  */
 export function mayHaveIptablesMasquerade(
   host: HostNetwork,
   owner: Attachment,
-  addresses: readonly Address[],
-  hasTrace: boolean,
+  leased: readonly Address[],
+  hasLinkOrLease: boolean,
 ): boolean {
   const files = host.files;
   const record = files === undefined ? undefined : readRecord(files, owner);
@@ -261,11 +251,11 @@ export function mayHaveIptablesMasquerade(
     files !== undefined &&
     record !== undefined &&
     record.kind === "bridge" &&
-    addresses.every((address) => recordMatches(files, record, address));
-  // Upstream's older releases do not know ipMasqBackend.
-  const mayHaveUsed = (conf: NetConf): boolean =>
-    wasAddedByUs ? mayUseIptables(conf) : conf.root.peek("ipMasq").isTrue();
+    leased.every((address) => recordMatches(files, record, address));
+  // We use iptables whenever we can, unless ipMasqBackend says nftables. Upstream's older releases ignore that option.
+  const mayHaveUsed = ({ root }: NetConf): boolean =>
+    root.peek("ipMasq").isTrue() && !(wasAddedByUs && root.peek("ipMasqBackend").stringOr("") === "nftables");
   const saved: NetConf[] = host.savedConfigs?.allConfigs(owner) ?? [];
   if (saved.length > 0) return saved.some((conf) => mayHaveUsed(conf));
-  return (hasTrace && !wasAddedByUs) || mayHaveUsed(host.conf);
+  return (hasLinkOrLease && !wasAddedByUs) || mayHaveUsed(host.conf);
 }

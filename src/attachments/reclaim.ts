@@ -1,5 +1,5 @@
-// Taking back what dead pods left. They are judged under the lease lock, and torn down after it has been released.
-// Their leases hold their addresses until then.
+// Reclaims what dead pods left. The pods are judged under the lease lock, and torn down after it has been released.
+// Until then, their leases keep their addresses from other pods.
 import { type Attachment, attachmentKey, distinctAttachments, sameAttachment } from "../cni/attachment.ts";
 import { bestEffort } from "../cni/steps.ts";
 import { FAMILIES } from "../ip/address.ts";
@@ -16,17 +16,22 @@ interface DeadPod {
   readonly owner: Attachment;
   readonly leases: Lease[];
   /** Whether the owner has no other lease that may be live. Only then are its rules and records removed too. */
-  readonly isWhole: boolean;
+  readonly isAllDead: boolean;
   /** Whether removing its rules may take the program of iptables-legacy. */
   readonly needsIptables: boolean;
 }
 
-function deadPod(host: HostNetwork, owner: Attachment, leases: Lease[], isWhole: boolean): DeadPod {
+function deadPod(host: HostNetwork, owner: Attachment, leases: Lease[], isAllDead: boolean): DeadPod {
   const addresses = leases.map((lease) => lease.address);
-  return { owner, leases, isWhole, needsIptables: isWhole && mayHaveIptablesMasquerade(host, owner, addresses, true) };
+  return {
+    owner,
+    leases,
+    isAllDead,
+    needsIptables: isAllDead && mayHaveIptablesMasquerade(host, owner, addresses, true),
+  };
 }
 
-/** The selected leases that are proven dead, with their owners' other dead leases. */
+/** Finds the dead leases of every owner that has a selected lease. */
 function findDeadPods(host: HostNetwork, store: LeaseStore, isSelected: (lease: Lease) => boolean): DeadPod[] {
   const byOwner = new Map<string, Lease[]>();
   const selectedOwners: Attachment[] = [];
@@ -51,30 +56,28 @@ function findDeadPods(host: HostNetwork, store: LeaseStore, isSelected: (lease: 
   return pods;
 }
 
-/** Another call may free a lease and give its address out before we have the lock again. So each file is told by its identity. */
-function remainsOfDead(files: LeaseFiles, pods: readonly DeadPod[]): Remains {
-  const remains = new Remains(
-    "dead",
-    pods.filter((pod) => pod.isWhole).map((pod) => pod.owner),
-  );
+/** Plans a teardown. It notes each lease file's identity, since another call may reuse the address meanwhile. */
+function planForDead(files: LeaseFiles, pods: readonly DeadPod[]): Remains {
+  const owners = pods.filter((pod) => pod.isAllDead).map((pod) => pod.owner);
+  const plan = new Remains("dead", owners);
   const leases = pods.flatMap((pod) => pod.leases);
   const identities = new Map<string, string>();
   for (const { address } of leases) {
-    remains.addresses.push(address);
+    plan.addresses.push(address);
     identities.set(address.text, files.identity(address));
   }
-  remains.mayHaveIptablesMasquerade = pods.some((pod) => pod.needsIptables);
-  remains.pickLeases = (_store) =>
+  plan.mayHaveIptablesMasquerade = pods.some((pod) => pod.needsIptables);
+  plan.pickLeases = (_store) =>
     leases.filter(({ address, owner }) => {
       const now = files.identity(address) === (identities.get(address.text) ?? "") ? files.read(address) : undefined;
       return now !== undefined && sameAttachment(now.owner, owner);
     });
-  return remains;
+  return plan;
 }
 
 /**
- * What an ADD should tear down to make room, or undefined if none of the selected leases is proven dead. Pods whose rules
- * may be in iptables-legacy are taken only if there are no others, since its program can be slow or locked.
+ * Plans the teardown that makes room for an ADD, if a selected lease is proven dead. Pods whose rules may be in
+ * iptables-legacy are taken only if there are no others, since its program can be slow or locked.
  */
 export function findRoom(
   host: HostNetwork,
@@ -86,10 +89,10 @@ export function findRoom(
   const quick = FAMILIES.some((family) => hasLegacyTable(family, "nat"))
     ? pods.filter((pod) => !pod.needsIptables)
     : pods;
-  return remainsOfDead(store.files, quick.length > 0 ? quick : pods);
+  return planForDead(store.files, quick.length > 0 ? quick : pods);
 }
 
-/** For an ADD that finds no room: why some of the selected leases are neither live nor dead, if that is so. */
+/** Explains why some selected leases cannot be proven dead, for the error of an ADD that finds no address. */
 export function describeDoubt(
   host: HostNetwork,
   store: LeaseStore,
@@ -111,7 +114,7 @@ export function describeDoubt(
   return `${leases}, but that cannot be proven, because ${[...doubts].join(", and ")}: \`flannelette leases\` lists them`;
 }
 
-/** Owners that have a record and no lease, and whose veth is gone. */
+/** Finds the owners that have a record, but no lease and no veth. */
 function findLeaseless(host: HostNetwork, store: LeaseStore): Attachment[] {
   const leaseless = recordedOwners(store.files).filter((owner) => store.leasesOf(owner).length === 0);
   if (leaseless.length === 0) return leaseless;
@@ -124,31 +127,33 @@ function findLeaseless(host: HostNetwork, store: LeaseStore): Attachment[] {
   });
 }
 
+/** Runs `find` under the lease lock, and then tears its pods down. Returns the freed leases. */
+function reclaim(host: HostNetwork, find: (store: LeaseStore) => DeadPod[]): Lease[] {
+  const plans: Remains[] = [];
+  host.withLeasesForCleanup((store) => {
+    const pods = find(store);
+    if (pods.length > 0) plans.push(planForDead(store.files, pods));
+  });
+  return plans.flatMap((plan) => teardown(host, plan));
+}
+
 /**
- * After a rollback, upstream deletes our pods and their leases, but knows nothing of our records and rules. So a call
- * that has had to rebuild the index looks for such owners. A failure here does not fail that call.
+ * Removes the records and rules of our pods that upstream deleted after a rollback, since it knows nothing of them.
+ * Only a call that had to rebuild the lease index looks for them, and a failure does not fail that call.
  */
 export function removeLeaselessOwners(host: HostNetwork): void {
   if (!host.hasRebuiltIndex) return;
   bestEffort("remove what deleted pods left", () => {
-    const found: Remains[] = [];
-    host.withLeasesForCleanup((store) => {
-      const pods = findLeaseless(host, store).map((owner) => deadPod(host, owner, [], true));
-      if (pods.length > 0) found.push(remainsOfDead(store.files, pods));
-    });
-    for (const remains of found) teardown(host, remains);
+    reclaim(host, (store) => findLeaseless(host, store).map((owner) => deadPod(host, owner, [], true)));
   });
 }
 
-/** Takes back the selected leases that are proven dead, and returns them. It is safe beside running ADDs. */
+/** Reclaims the selected leases that are proven dead, and returns them. It is safe beside running ADDs. */
 export function reclaimDead(host: HostNetwork, isSelected: (lease: Lease) => boolean): Lease[] {
-  const found: Remains[] = [];
-  host.withLeasesForCleanup((store) => {
+  const reclaimed = reclaim(host, (store) => {
     store.refresh();
-    const pods = findDeadPods(host, store, isSelected);
-    if (pods.length > 0) found.push(remainsOfDead(store.files, pods));
+    return findDeadPods(host, store, isSelected);
   });
-  const reclaimed = found.flatMap((remains) => teardown(host, remains));
   removeLeaselessOwners(host);
   return reclaimed;
 }

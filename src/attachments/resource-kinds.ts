@@ -1,9 +1,9 @@
-// Everything that a pod can have on the host besides its link, leases and records. teardown.ts goes through this list,
-// so a kind that is added here is removed by DEL, reclaim and GC alike.
+// Lists the kinds of resource that a pod can have on the host besides its link, leases and records. DEL, reclaim and GC
+// all remove a kind that is added here.
 import { type Attachment, attachmentTag } from "../cni/attachment.ts";
 import { runAll } from "../cni/steps.ts";
 import type { Address } from "../ip/address.ts";
-import { type Link, linkByIndex, linkByName } from "../netlink/route/link.ts";
+import { linkByIndex, linkByName } from "../netlink/route/link.ts";
 import { hasRecordFile } from "../rules/host-ports/records.ts";
 import type { MasqueradeJump } from "../rules/masquerade/iptables.ts";
 import { disableMasquerade, sweepMasquerade } from "../rules/masquerade/nftables.ts";
@@ -15,11 +15,11 @@ import type { HostNetwork } from "./host-network.ts";
 import { migrateOldPorts } from "./host-ports/migrate.ts";
 import { restorePorts, wantedNow } from "./host-ports/publish.ts";
 import { findEverywhere, type SparedPorts, withdrawPorts } from "./host-ports/withdraw.ts";
-import { mayHaveIfb, removeIfbs } from "./shaping/ifb.ts";
 import { sweepIptablesMasquerade } from "./masquerade.ts";
-import { PeerReader } from "./veths/peer-addresses.ts";
+import { mayHaveIfb, removeIfbs } from "./shaping/ifb.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veths/alias.ts";
 import { lazyInventory, type VethInventory } from "./veths/inventory.ts";
+import { isLiveVeth } from "./veths/peer-addresses.ts";
 
 /**
  * Why a pod is torn down. With "unlisted" (GC's list leaves it out) and "dead" (it is proven gone), no runtime will
@@ -28,12 +28,12 @@ import { lazyInventory, type VethInventory } from "./veths/inventory.ts";
 export type Occasion = "failed ADD" | "DEL" | "unlisted" | "dead";
 
 /** What a kind is asked to remove. The owners' links are gone by then, and no lock is held. */
-export interface Removal {
-  readonly occasion: Occasion;
+interface Removal {
+  readonly reason: Occasion;
   readonly filter: OwnerFilter;
-  /** Addresses that are known to have been the owners'. */
+  /** The addresses that the owners are known to have had. */
   readonly addresses: readonly Address[];
-  /** Only the iptables program can look into iptables-legacy, so it is asked about masquerade only with a reason. */
+  /** Whether to search iptables-legacy for masquerade, which runs a program. */
   readonly mayHaveIptablesMasquerade: boolean;
 }
 
@@ -41,10 +41,10 @@ export interface ResourceKind {
   /** Whether a later plugin of the chain makes it. A failed ADD leaves such kinds alone: they are an earlier pod's. */
   readonly isChained: boolean;
   /**
-   * The quick way, for a veth with our alias. It is called before the link is deleted, and its cost must not grow with
-   * the number of pods. It returns true if the owner has nothing of this kind, or nothing any more.
+   * Removes the resource of a veth that has our alias, if that is possible at a cost that does not grow with the number
+   * of pods. It runs before the link is deleted. Returns false if `remove` must run too.
    */
-  readonly settleByAlias: (host: HostNetwork, owner: Attachment, alias: VethAlias) => boolean;
+  readonly tryFastRemove: (host: HostNetwork, owner: Attachment, alias: VethAlias) => boolean;
   /** Searches for everything of this kind that the filter selects, and removes it. It can be repeated. */
   readonly remove: (host: HostNetwork, removal: Removal) => void;
 }
@@ -52,28 +52,24 @@ export interface ResourceKind {
 function nftablesMasquerade(): ResourceKind {
   return {
     isChained: false,
-    // If an element is missing, an ADD that restores a flushed ruleset may still add it, as long as it sees the link.
-    settleByAlias: (host, owner, alias) =>
+    // A missing element needs the search: an ADD that restores a flushed ruleset adds it while the link exists.
+    tryFastRemove: (host, owner, alias) =>
       !alias.rules.includes(NFT_MASQUERADE) || disableMasquerade(host.nft, owner, alias.addresses),
-    remove: (host, removal) => {
-      sweepMasquerade(host.nft, removal.filter);
-    },
+    remove: (host, removal) => sweepMasquerade(host.nft, removal.filter),
   };
 }
 
 function upstreamNftablesMasquerade(): ResourceKind {
   return {
     isChained: false,
-    settleByAlias: (_host, _owner, _alias) => true,
-    remove: (host, removal) => {
-      sweepUpstreamMasquerade(host.nft, removal.filter);
-    },
+    tryFastRemove: (_host, _owner, _alias) => true,
+    remove: (host, removal) => sweepUpstreamMasquerade(host.nft, removal.filter),
   };
 }
 
 /**
- * The owners of the veths that have this address now. Upstream's veths have no alias, so for a single one the lease
- * tells. Where nothing tells, the list holds an owner with an empty container id, which stands for anyone.
+ * Lists the owners of the veths that have this address now. Upstream's veths have no alias, so a sole holder's owner is
+ * read from the lease. An owner that stays unknown has an empty container id, and may be anyone.
  */
 function ownersOfHolders(host: HostNetwork, inventory: VethInventory, address: Address): Attachment[] {
   const anyone: Attachment = { network: host.conf.name, containerId: "", ifName: "" };
@@ -87,7 +83,7 @@ function iptablesMasquerade(): ResourceKind {
   return {
     isChained: false,
     // The rules go after the link, or an ADD that heals the table could put them back.
-    settleByAlias: (host, _owner, alias) => {
+    tryFastRemove: (host, _owner, alias) => {
       if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
       host.nft.openEarly();
       return false;
@@ -107,21 +103,15 @@ function iptablesMasquerade(): ResourceKind {
   };
 }
 
-function isLive(host: HostNetwork, link: Link | undefined): boolean {
-  return link !== undefined && link.index !== host.newVethIndex && !new PeerReader(host.socket).read(link).isDying;
-}
-
-function isLiveVeth(host: HostNetwork, name: string): boolean {
-  return name !== "" && isLive(host, linkByName(host.socket, name));
-}
-
 function spoofCheck(): ResourceKind {
   return {
     isChained: false,
-    settleByAlias: (_host, _owner, alias) => !alias.rules.includes(SPOOF_CHECK),
+    tryFastRemove: (_host, _owner, alias) => !alias.rules.includes(SPOOF_CHECK),
     // These rules name no network, so they can be removed only for owners that are named.
     remove: (host, { filter }) => {
-      if (!filter.isAllBut) removeSpoofChecks(host.nft, filter.owners, (name) => isLiveVeth(host, name));
+      const isLive = (name: string): boolean =>
+        name !== "" && isLiveVeth(host.socket, linkByName(host.socket, name), host.newVethIndex);
+      if (!filter.isAllBut) removeSpoofChecks(host.nft, filter.owners, isLive);
     },
   };
 }
@@ -129,21 +119,19 @@ function spoofCheck(): ResourceKind {
 function ifbDevice(): ResourceKind {
   return {
     isChained: true,
-    // bandwidth's own DEL has usually removed it by now, but not if the conflist has lost that plugin since the ADD.
-    settleByAlias: (host, owner, _alias) => !mayHaveIfb(host.socket, owner),
-    remove: (host, removal) => {
-      removeIfbs(host.socket, removal.filter);
-    },
+    // bandwidth's DEL has usually removed the device, unless the conflist has lost that plugin since the ADD.
+    tryFastRemove: (host, owner, _alias) => !mayHaveIfb(host.socket, owner),
+    remove: (host, removal) => removeIfbs(host.socket, removal.filter),
   };
 }
 
 function hostPorts(): ResourceKind {
   return {
     isChained: true,
-    // portmap's own DEL has usually been here. But upstream's removes nothing if the runtime sends it no mappings.
-    settleByAlias: (host, owner, _alias) =>
+    // portmap's DEL has usually removed them, but upstream's does nothing if the runtime sends it no mappings.
+    tryFastRemove: (host, owner, _alias) =>
       !hasRecordFile(attachmentTag(owner)) && findEverywhere(host.tables, [owner], false).length === 0,
-    remove: (host, { occasion, filter, addresses }) => {
+    remove: (host, { reason, filter, addresses }) => {
       const inventory = lazyInventory(host.socket, host.newVethIndex);
       // The rules name only the container. A port stays if the container still has its address, on another interface or
       // because it has been added again. It also stays if the holder cannot be told, unless the address is being freed.
@@ -156,9 +144,9 @@ function hostPorts(): ResourceKind {
       withdrawPorts(host.portHost(), {
         filter,
         // On DEL, portmap has been called with the mappings, and has looked into iptables-legacy itself.
-        mayBeInLegacy: occasion !== "DEL",
+        mayBeInLegacy: reason !== "DEL",
         isSpared,
-        isAddedAgain: (vethIndex) => isLive(host, linkByIndex(host.socket, vethIndex)),
+        isAddedAgain: (index) => isLiveVeth(host.socket, linkByIndex(host.socket, index), host.newVethIndex),
       });
       if (filter.isAllBut) return;
       // A new ADD may have overtaken us, and found the rules as it wanted them just before we removed them.
@@ -181,13 +169,11 @@ export function resourceKinds(): ResourceKind[] {
   ];
 }
 
-/** Goes on after a kind has failed, and then throws the first failure. */
+/** Removes every kind even if one fails, and then throws the first failure. */
 export function removeResources(host: HostNetwork, kinds: readonly ResourceKind[], removal: Removal): void {
   const steps: (() => void)[] = [];
   for (const kind of kinds) {
-    steps.push(() => {
-      kind.remove(host, removal);
-    });
+    steps.push(() => kind.remove(host, removal));
   }
   runAll(steps);
 }

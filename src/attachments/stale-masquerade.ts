@@ -6,14 +6,18 @@ import type { HostTables } from "../rules/writer/host-tables.ts";
 import type { RuleTable, TableEdit } from "../rules/writer/rule-table.ts";
 import type { AddressHolders } from "./veths/address-holders.ts";
 
-/** The nat tables of iptables that exist for a family. Reading iptables-legacy takes a program. */
+/** Opens a family's nat tables. iptables-legacy is optional, because reading it runs a program. */
 export function iptablesNatTables(tables: HostTables, family: Family, includesLegacy: boolean): RuleTable[] {
   const found = [tables.open("iptables-nft", family, "nat")];
   if (includesLegacy && tables.canReadLegacy(family, "nat")) found.push(tables.open("iptables-legacy", family, "nat"));
   return found;
 }
 
-/** The jumps for addresses that their containers no longer have. A jump for a whole subnet cannot be judged. */
+export function allJumps(table: RuleTable): MasqueradeJump[] {
+  return listMasqueradeJumps(table, (_stored) => true);
+}
+
+/** Picks the jumps whose container no longer has their address. A jump for a whole subnet cannot be judged. */
 export function staleJumps(jumps: readonly MasqueradeJump[], holders: AddressHolders): MasqueradeJump[] {
   return jumps.filter(
     ({ source, chain }) =>
@@ -22,29 +26,27 @@ export function staleJumps(jumps: readonly MasqueradeJump[], holders: AddressHol
   );
 }
 
-/** A chain goes with its last jump, unless it is among `keptChains`. */
+/** Adds to `edit` the removal of the jumps, and of each chain that loses its last jump and is not in `keptChains`. */
 export function planJumpRemoval(
   edit: TableEdit,
   table: RuleTable,
   jumps: readonly MasqueradeJump[],
   keptChains: readonly string[],
 ): void {
-  const doomed = new Set<string>(jumps.map(({ chain, source }) => `${chain} ${source.text}`));
+  const keys = new Set<string>(jumps.map(({ chain, source }) => `${chain} ${source.text}`));
   const chains = [...new Set<string>(jumps.map((jump) => jump.chain))];
-  planMasqueradeRemoval(edit, table, chains, ({ chain, source }) => doomed.has(`${chain} ${source.text}`), keptChains);
+  planMasqueradeRemoval(edit, table, chains, ({ chain, source }) => keys.has(`${chain} ${source.text}`), keptChains);
 }
 
 export function removeJumps(table: RuleTable, jumps: readonly MasqueradeJump[]): void {
-  table.edit("remove the masquerade of pods that are gone", (edit) => {
-    planJumpRemoval(edit, table, jumps, []);
-  });
+  table.edit("remove the masquerade of pods that are gone", (edit) => planJumpRemoval(edit, table, jumps, []));
 }
 
 /** Removes the masquerade of pods that are gone, in all of iptables' tables. Loading a saved ruleset can bring it back. */
 export function removeStaleMasquerade(tables: HostTables, holders: AddressHolders): void {
   const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family, true));
   // All rules are read before `holders` looks at the veths.
-  const found = natTables.map((table) => ({ table, jumps: listMasqueradeJumps(table, (_stored) => true) }));
+  const found = natTables.map((table) => ({ table, jumps: allJumps(table) }));
   for (const { table, jumps } of found) {
     const stale = staleJumps(jumps, holders);
     if (stale.length > 0) removeJumps(table, stale);

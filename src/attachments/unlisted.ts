@@ -1,18 +1,18 @@
-// Removing everything of a network that is not on the list that a runtime sends with GC.
+// Removes everything of a network that is missing from the list that a runtime sends with GC.
 import { type Attachment, distinctAttachments } from "../cni/attachment.ts";
 import type { ValidAttachments } from "../cni/valid-attachments.ts";
 import { recordedOwners } from "../ipam/store/records.ts";
 import { allOwnersExcept } from "../rules/owner-filter.ts";
 import { listSpoofChecks, possibleOwners } from "../rules/spoof-check.ts";
-import { searchForRemains, Traces } from "./find-remains.ts";
 import type { HostNetwork } from "./host-network.ts";
+import { searchForRemains, Traces } from "./plan-teardown.ts";
 import { removeResources, resourceKinds } from "./resource-kinds.ts";
 import { teardown } from "./teardown.ts";
 import { findVethOf, isVethName, vethMac } from "./veths/identity.ts";
 
 /**
- * A spoof check names "<id>-<interface>" and no network, and both parts may hold hyphens. It also names its veth, whose
- * name derives from the owner. So each way to read it is tried, and the one that gives that name is the owner.
+ * Lists the owners of this network's spoof checks. A check names only "<id>-<interface>", and both parts may hold
+ * hyphens. So each split is tried, and the owner is the one from which the check's veth name derives.
  */
 function spoofCheckOwners(host: HostNetwork): Attachment[] {
   return listSpoofChecks(host.nft).flatMap((check) =>
@@ -20,7 +20,7 @@ function spoofCheckOwners(host: HostNetwork): Attachment[] {
   );
 }
 
-/** Everyone of this network who has left a trace. */
+/** Lists every owner of this network that has a spoof check, veth, lease or record. */
 function knownOwners(host: HostNetwork): Attachment[] {
   const owners = spoofCheckOwners(host);
   for (const { alias } of host.inventory().ports) {
@@ -37,12 +37,12 @@ function knownOwners(host: HostNetwork): Attachment[] {
 
 export function removeUnlisted(host: HostNetwork, valid: ValidAttachments): void {
   const unlisted = knownOwners(host).filter((owner) => !valid.includes(owner));
-  const traces = unlisted.map((owner) => new Traces(host, owner, findVethOf(host.socket, owner), ""));
-  if (traces.length > 0) teardown(host, searchForRemains(host, "unlisted", traces));
-  // Rules can outlast every other trace of their owner.
+  const found = unlisted.map((owner) => new Traces(host, owner, findVethOf(host.socket, owner), ""));
+  if (found.length > 0) teardown(host, searchForRemains(host, "unlisted", found));
+  // Rules can outlast everything else of their owner.
   const filter = allOwnersExcept(host.conf.name, valid.list);
   removeResources(host, resourceKinds(), {
-    occasion: "unlisted",
+    reason: "unlisted",
     filter,
     addresses: [],
     mayHaveIptablesMasquerade: true,

@@ -15,7 +15,7 @@ function builtInDelegate(type: string, savedConfigs: SavedConfigs): Plugin | und
   return type === BUILT_IN_DELEGATE ? bridgePlugin(delegateRole(savedConfigs)) : undefined;
 }
 
-/** Makes the verbs of one plugin only, so that its start does not pay for another's. Any unknown name means flannel. */
+/** Builds only the named plugin, so that its start does not pay for the others. Any unknown name means flannel. */
 export function pluginNamed(name: string): Plugin {
   if (name === BUILT_IN_DELEGATE) return bridgePlugin(standaloneRole());
   if (name === BUILT_IN_IPAM) return hostLocalPlugin();

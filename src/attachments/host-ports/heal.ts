@@ -1,5 +1,5 @@
-// Finding and mending what a flush, a reloaded ruleset or a vanished pod has done to the host ports. It reads every rule and
-// record, so an ADD does it only when the ledger says that the rules have been disturbed.
+// Finds and repairs what a flush, a reloaded ruleset or a vanished pod has done to the host ports. That reads every
+// rule and record, so an ADD does it only when the rules differ from the ledger's fingerprint.
 import { attachmentTag } from "../../cni/attachment.ts";
 import { bestEffort, runAll } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
@@ -33,11 +33,11 @@ import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
 import { findEverywhere } from "./withdraw.ts";
 
-/** How often the rules are compared again because they were disturbed during the comparison. */
-const ROUNDS = 3;
+/** How often the comparison may run while the rules keep changing under it. */
+const MAX_HEAL_ROUNDS = 3;
 
 /** Ports of a container that lead to an address which it no longer has. */
-export interface DeadPorts {
+interface DeadPorts {
   readonly ports: PublishedPorts;
   readonly targets: readonly Address[];
 }
@@ -48,11 +48,11 @@ export interface DamagedPorts {
   readonly problem: string;
 }
 
-/** How the kernel differs from what live pods have asked for. Making one changes nothing, and takes no lock. */
+/** How the kernel's rules differ from what live pods asked for. Comparing changes nothing, and takes no lock. */
 export class PortComparison {
   readonly published: readonly PublishedPorts[];
   readonly dead: DeadPorts[] = [];
-  /** Oldest first. */
+  /** The oldest pod comes first. */
   readonly damaged: DamagedPorts[] = [];
   readonly live: Publication[] = [];
   /** The tags of records whose pods are gone. */
@@ -82,13 +82,13 @@ export class PortComparison {
   }
 }
 
-export interface Damage {
+interface PortDamage {
   readonly family: Family;
   readonly problem: string;
 }
 
 /** Says what is wrong with a publication's rules, if anything is. `published` must hold its container's ports. */
-export function describeDamage(published: readonly PublishedPorts[], publication: Publication): Damage | undefined {
+export function describeDamage(published: readonly PublishedPorts[], publication: Publication): PortDamage | undefined {
   const { network, containerId } = publication.owner;
   const chain = dnatChainOf(network, containerId);
   for (const address of publication.addresses) {
@@ -106,30 +106,26 @@ export function describeDamage(published: readonly PublishedPorts[], publication
   return undefined;
 }
 
-/** A flush of rules alone leaves a dead pod's chain and flows, to which no jump leads. Only its record names them. */
+/** Removes a dead pod's chain and flows when a flush has deleted the jump to them. Only its record names them. */
 function removeUnreachable(host: PortHost, publication: Publication): void {
   const unreachable = findEverywhere(host.tables, [publication.owner], true).filter(
     (ports) => ports.chain !== "" && ports.table.jumps(DISPATCH_CHAIN, ports.chain).length === 0,
   );
-  const isAnothers = (target: Address): boolean => !publication.addresses.some(({ address }) => address.equals(target));
-  removeForfeitedPorts(host, unreachable, (_ports, target) => isAnothers(target));
+  const isOwn = (target: Address): boolean => publication.addresses.some(({ address }) => address.equals(target));
+  removeForfeitedPorts(host, unreachable, (_ports, target) => !isOwn(target));
   endFlowsThrough(host.tables.nft, forwardsOf(publication));
 }
 
-/** A container's chain in the other family goes with it if that has no translations, and so no address to be judged by. */
-export function removeDeadPorts(host: PortHost, comparison: PortComparison): void {
-  const doomed = new Set<string>();
-  const chains = new Set<string>();
+/** Removes dead pods' ports and records. A chain of the other family goes too if it has no address to be judged by. */
+function removeDeadPorts(host: PortHost, comparison: PortComparison): void {
+  const keyOf = (ports: PublishedPorts): string => `${ports.chain} ${ports.containerId}`;
+  const chains = new Set<string>(comparison.dead.map(({ ports }) => keyOf(ports)));
+  const dead = new Set<string>();
   for (const { ports, targets } of comparison.dead) {
-    chains.add(`${ports.chain} ${ports.containerId}`);
-    for (const target of targets) doomed.add(`${ports.chain} ${ports.containerId} ${target.text}`);
+    for (const target of targets) dead.add(`${keyOf(ports)} ${target.text}`);
   }
-  const affected = comparison.published.filter((ports) => chains.has(`${ports.chain} ${ports.containerId}`));
-  removeForfeitedPorts(
-    host,
-    affected,
-    (ports, target) => !doomed.has(`${ports.chain} ${ports.containerId} ${target.text}`),
-  );
+  const affected = comparison.published.filter((ports) => chains.has(keyOf(ports)));
+  removeForfeitedPorts(host, affected, (ports, target) => !dead.has(`${keyOf(ports)} ${target.text}`));
   for (const tag of comparison.obsoleteTags) {
     const record = readRecordFile(tag)?.record;
     if (record !== undefined && !hasEnded(host.routes, record.publication)) continue;
@@ -138,7 +134,7 @@ export function removeDeadPorts(host: PortHost, comparison: PortComparison): voi
   }
 }
 
-/** A bridge stays open to 127.0.0.1 after its last host port has gone, and so needs its firewall rule back too. */
+/** Restores the rules that guard 127.0.0.1. A bridge needs one even after its last host port has gone. */
 function restoreGuards(host: PortHost, live: readonly Publication[]): void {
   const backend = host.tables.backendFor(live.at(0)?.options.backend ?? "automatic");
   for (const publication of live) openLocalhost(host, backend, publication, true);
@@ -153,7 +149,7 @@ function hasLegacyPorts(tables: HostTables): boolean {
   );
 }
 
-/** NO_RULES ends all comparing, so it must not stand while an ADD is under way, which has a record before it has rules. */
+/** Writes the ledger. NO_RULES stops all comparing, so it must not stand while an ADD has a record and no rules yet. */
 function noteHealed(fingerprint: string): void {
   const isPremature = (): boolean => fingerprint === NO_RULES && listRecordFiles().length > 0;
   if (isPremature()) return;
@@ -165,24 +161,16 @@ function noteHealed(fingerprint: string): void {
 export function healHostPorts(host: PortHost): void {
   migrateOldPorts(host);
   const tables = host.tables;
-  for (let round = 0; round < ROUNDS; round++) {
+  for (let round = 0; round < MAX_HEAL_ROUNDS; round++) {
     const before = fingerprintRules(tables, hasLegacyPorts(tables));
     const ledger = readLedger();
     const comparison = new PortComparison(host);
     removeDeadPorts(host, comparison);
     const steps: (() => void)[] = [];
-    for (const damaged of comparison.damaged) {
-      steps.push(() => {
-        restorePorts(host, damaged.publication);
-      });
-    }
-    if (ledger !== before || steps.length > 0) {
-      steps.push(() => {
-        restoreGuards(host, comparison.live);
-      });
-    }
+    for (const damaged of comparison.damaged) steps.push(() => restorePorts(host, damaged.publication));
+    if (ledger !== before || steps.length > 0) steps.push(() => restoreGuards(host, comparison.live));
     runAll(steps);
-    // A pod that is not masqueraded never looks at those rules, and may have been given the address in one.
+    // An ADD without masquerade never reads those rules, but its pod may have been given the address in a stale one.
     if (ledger !== before) removeStaleMasquerade(tables, new AddressHolders(host.routes, host.knownOwner));
     if (fingerprintRules(tables, hasLegacyPorts(tables)) !== before) continue;
     if (before !== ledger) noteHealed(before);
@@ -191,7 +179,7 @@ export function healHostPorts(host: PortHost): void {
 }
 
 /** Whether the rules may have been flushed or reloaded since they were last healed. On most nodes it only reads the ledger. */
-function mayBeDisturbed(tables: HostTables, suspectsLegacy: boolean): boolean {
+function mayHaveChanged(tables: HostTables, suspectsLegacy: boolean): boolean {
   const ledger = readLedger();
   if (ledger === NO_RULES) return false;
   if (ledger === UNKNOWN_RULES || (suspectsLegacy && mentionsLegacy(ledger))) return true;
@@ -199,11 +187,11 @@ function mayBeDisturbed(tables: HostTables, suspectsLegacy: boolean): boolean {
 }
 
 /**
- * Every ADD calls this, since a reloaded ruleset may lead a deleted pod's port to the new pod's address. With
- * `suspectsLegacy` it also reads iptables-legacy if that has had host ports. A failure here does not fail the ADD.
+ * Heals the host ports if the rules may have changed. Every ADD calls it, since a reloaded ruleset may lead a deleted
+ * pod's port to the new pod. `suspectsLegacy` forces that if iptables-legacy has had host ports. A failure only warns.
  */
 export function healIfDisturbed(tables: HostTables, suspectsLegacy: boolean, openHost: () => PortHost): void {
   bestEffort("put the host ports of other pods right", () => {
-    if (mayBeDisturbed(tables, suspectsLegacy)) healHostPorts(openHost());
+    if (mayHaveChanged(tables, suspectsLegacy)) healHostPorts(openHost());
   });
 }

@@ -1,5 +1,5 @@
-// Moving the host ports that release 0.2.0 made to where ports go now. The new rules are made before the old ones go, so one
-// of the two serves a port at every instant, and connections that are open keep their translation.
+// Moves host ports from the nftables maps of release 0.2.0 to today's rules. The new rules are made before the maps go,
+// so a port is served at every instant, and open connections keep their translation.
 import type { Attachment } from "../../cni/attachment.ts";
 import type { PortOptions } from "../../config/firewall-options.ts";
 import { foldRuns } from "../../config/port-mapping.ts";
@@ -14,10 +14,10 @@ import { parseAlias } from "../veths/alias.ts";
 import { hasEnded, type PortHost } from "./port-host.ts";
 import { publishAgain, restorePorts, takeBack } from "./publish.ts";
 
-/** WSL 2 brings its host's 127.0.0.1 in on this link, and has opened it for that. */
+/** WSL 2 opens this link to 127.0.0.1 on purpose, for traffic from Windows. */
 const WSL_LOOPBACK = "loopback0";
 
-/** Rebuilds what the ADD asked for from its elements, for a pod whose record is lost or is in another runtime's /run. */
+/** Rebuilds a publication from the maps, for a pod whose record is lost or is in another runtime's /run. */
 function publicationFrom(routes: Netlink, old: OldPorts): Publication | undefined {
   const veth = old.veth === "" ? undefined : linkByName(routes, old.veth);
   if (old.veth !== "" && veth === undefined) return undefined;
@@ -36,7 +36,7 @@ function publicationFrom(routes: Netlink, old: OldPorts): Publication | undefine
   return { owner, addresses, vethIndex: veth?.index ?? 0, options, mappings: foldRuns(old.mappings) };
 }
 
-/** The pods that have ports in the old maps, and that are not proven dead. */
+/** Lists the pods that have ports in the old maps, and are not proven dead. */
 export function oldPublications(host: PortHost): Publication[] {
   const publications: Publication[] = [];
   for (const old of listOldPorts(host.tables.nft)) {
@@ -48,7 +48,7 @@ export function oldPublications(host: PortHost): Publication[] {
   return publications;
 }
 
-/** The old rules guarded 127.0.0.1 on every link, and that release could open the uplink by mistake. */
+/** Guards every link that is open to 127.0.0.1. The old rules guarded all links, and 0.2.0 could open the uplink. */
 function guardOpenLinks(host: PortHost): void {
   const mangle = host.tables.open(host.tables.backendFor("automatic"), 4, "mangle");
   for (const link of listLinks(host.routes).links) {

@@ -1,4 +1,4 @@
-// What the code in this folder needs of the host, and how it tells a dead pod's host ports from a live one's.
+// Defines what this folder needs of the host, and tells a dead pod's host ports from a live pod's.
 import type { Address } from "../../ip/address.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
@@ -7,7 +7,7 @@ import type { PublishedPorts } from "../../rules/host-ports/published.ts";
 import type { HostPortRecord } from "../../rules/host-ports/records.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { AddressHolders, type KnownOwners } from "../veths/address-holders.ts";
-import { PeerReader } from "../veths/peer-addresses.ts";
+import { isLiveVeth } from "../veths/peer-addresses.ts";
 
 /** The sockets and tables of one call. The caller owns the sockets. */
 export interface PortHost {
@@ -16,18 +16,18 @@ export interface PortHost {
   readonly knownOwner: KnownOwners;
 }
 
-/** Whether the pod of a publication is proven dead. One that has no veth never is. */
+/** Whether the pod of a publication is proven dead. Without a recorded veth there is no proof. */
 export function hasEnded(routes: Netlink, publication: Publication): boolean {
   if (publication.vethIndex === 0) return false;
   const veth = linkByIndex(routes, publication.vethIndex);
-  return veth === undefined || veth.kind !== "veth" || new PeerReader(routes).read(veth).isDying;
+  return veth === undefined || veth.kind !== "veth" || !isLiveVeth(routes, veth);
 }
 
 /** Judges ports by their record if they have one, and otherwise by who has their address. A missing record proves nothing. */
 export class PortJudge {
   readonly #host: PortHost;
   readonly #holders: AddressHolders;
-  /** By the address that they lead to. */
+  /** The recorded publications, by pod address. */
   readonly #publications = new Map<string, Publication[]>();
 
   constructor(host: PortHost, records: readonly HostPortRecord[]) {
@@ -49,7 +49,7 @@ export class PortJudge {
     return recorded.every((publication) => hasEnded(this.#host.routes, publication));
   }
 
-  /** The addresses of dead pods that a container's ports lead to. */
+  /** Lists the addresses of dead pods that a container's ports lead to. */
   deadTargets(ports: PublishedPorts): Address[] {
     return ports.targets().filter((target) => this.isDead(ports, target));
   }

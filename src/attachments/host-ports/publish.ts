@@ -1,4 +1,4 @@
-// Publishing a pod's host ports. A port belongs to its live holder: a newcomer waits behind it, and a dead holder forfeits.
+// Publishes a pod's host ports. A live pod keeps its port, and a later pod's rules wait behind it. A dead pod loses it.
 import type { Attachment } from "../../cni/attachment.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
@@ -30,11 +30,10 @@ import type { Backend, RuleTable, StoredRule } from "../../rules/writer/rule-tab
 import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { findEverywhere, removePorts, type SparedPorts } from "./withdraw.ts";
 
-/** How often a restore follows a record that keeps changing. */
-const RESTORE_ROUNDS = 3;
+/** How often a restore starts again because the pod's record has changed. */
+const MAX_RESTORE_ROUNDS = 3;
 
-/** What the caller knows beyond the publication. */
-export interface PublishContext {
+interface PublishContext {
   /** Whether another interface of the container has this address, so that its ports must stay. */
   readonly isSibling: AddressTest;
   /** False if a plugin that comes later in the chain would fail on a veth that has a qdisc. */
@@ -43,11 +42,11 @@ export interface PublishContext {
   readonly isRestoring: boolean;
 }
 
-function reachesInto(forwards: readonly Forward[], first: number, last: number): boolean {
+function overlapsRange(forwards: readonly Forward[], first: number, last: number): boolean {
   return forwards.some(({ hostPort, count }) => hostPort <= last && first < hostPort + count);
 }
 
-/** The containers that have asked for some of these ports, oldest first in each table. */
+/** Finds the containers that have rules for some of these ports, oldest first in each table. */
 function findClaimants(tables: readonly RuleTable[], forwards: readonly Forward[]): PublishedPorts[] {
   const claims = new Claims(forwards);
   const wanted = new Set<number>();
@@ -57,7 +56,7 @@ function findClaimants(tables: readonly RuleTable[], forwards: readonly Forward[
   const mayClaim = (stored: StoredRule): boolean => {
     const ranges = stored.quickPorts();
     for (const { first, last } of ranges) {
-      if (first === last ? wanted.has(first) : reachesInto(forwards, first, last)) return true;
+      if (first === last ? wanted.has(first) : overlapsRange(forwards, first, last)) return true;
     }
     return ranges.length === 0;
   };
@@ -66,7 +65,10 @@ function findClaimants(tables: readonly RuleTable[], forwards: readonly Forward[
     .filter((ports) => ports.forwards().some((forward) => claims.overlap(forward)));
 }
 
-/** Leaves out the owner, and those that wait behind it for the ports which it has already. */
+/**
+ * Picks the claimants that get the ports before the owner: all others, except those behind its complete rules in a
+ * table.
+ */
 function rivalsAhead(
   claimants: readonly PublishedPorts[],
   owner: Attachment,
@@ -111,8 +113,8 @@ function evictDead(host: PortHost, claimants: PublishedPorts[], owner: Attachmen
 }
 
 /**
- * Rules keep their order only within a table, and our own table runs after all others. So a newcomer goes where its live
- * rival is, unless its options tie it to a backend.
+ * Chooses where a pod's rules go. They follow a live rival's, unless options tie them to a backend, because rules keep
+ * their order only within a table and our own table runs after all others.
  */
 function chooseBackend(tables: HostTables, options: PortOptions, rivals: readonly PublishedPorts[]): Backend {
   const usual = tables.backendFor(options.backend);
@@ -124,14 +126,11 @@ function chooseBackend(tables: HostTables, options: PortOptions, rivals: readonl
 function requireMarkChain(table: RuleTable, { masquerade, markChain }: PortOptions): void {
   if (masquerade === "none" || markChain === "" || table.hasChain(markChain)) return;
   const problem = `chain ${quoted(markChain)} does not exist in IPv${table.family}'s ${table.describe()}`;
-  throw new CniError(
-    TRY_AGAIN_LATER,
-    problem,
-    "externalSetMarkChain: start the program that makes it, or remove the option",
-  );
+  const remedy = "externalSetMarkChain: start the program that makes it, or remove the option";
+  throw new CniError(TRY_AGAIN_LATER, problem, remedy);
 }
 
-/** Returns the table. A kernel that has nftables may lack the modules of iptables, and our own table then has to do. */
+/** Writes the rules, and returns their table. It falls back to our own table if the kernel lacks iptables' modules. */
 function writeInto(
   tables: HostTables,
   backend: Backend,
@@ -163,19 +162,14 @@ export function openLocalhost(host: PortHost, backend: Backend, publication: Pub
   openToLocalhost(link);
 }
 
-/** Returns the ports that live rivals hold. */
+/** Publishes the ports of one address. Returns descriptions of those that live rivals hold. */
 function publishAddress(host: PortHost, publication: Publication, address: Prefix, context: PublishContext): string[] {
   const { owner, options } = publication;
   const forwards = forwardsTo(publication.mappings, address.address);
   const tables = portTables(host.tables, address.address.family, true);
   const rivals = rivalsAhead(evictDead(host, findClaimants(tables, forwards), owner), owner, forwards);
-  const table = writeInto(
-    host.tables,
-    chooseBackend(host.tables, options, rivals),
-    publication,
-    address,
-    context.isSibling,
-  );
+  const backend = chooseBackend(host.tables, options, rivals);
+  const table = writeInto(host.tables, backend, publication, address, context.isSibling);
 
   const earlier: PublishedPorts[] = [];
   for (const other of tables) {
@@ -186,13 +180,8 @@ function publishAddress(host: PortHost, publication: Publication, address: Prefi
   removePorts(host, earlier, (_ports, target) => !target.equals(address.address) && context.isSibling(target));
 
   if (address.address.family === 4) openLocalhost(host, table.backend, publication, context.mayAddQdisc);
-  endFlowsAround(
-    host.tables.nft,
-    host.routes,
-    forwards,
-    rivals.flatMap((ports) => ports.forwards()),
-    context.isRestoring,
-  );
+  const held = rivals.flatMap((ports) => ports.forwards());
+  endFlowsAround(host.tables.nft, host.routes, forwards, held, context.isRestoring);
   if (rivals.length === 0) return [];
   const claims = new Claims(forwards);
   return rivals.flatMap((ports) =>
@@ -220,19 +209,17 @@ export function takeBack(host: PortHost, { owner, addresses }: Publication): voi
   removePorts(host, findEverywhere(host.tables, [owner], true), (_ports, target) => !isOwn(target));
 }
 
-/** What the owner's record asks for, unless its DEL has begun or its pod is gone. */
+/** Returns what the owner's record asks for, unless its DEL has begun or its pod is gone. */
 export function wantedNow(host: PortHost, owner: Attachment): Publication | undefined {
   const record = openRecordOf(owner);
   return record === undefined || hasEnded(host.routes, record.publication) ? undefined : record.publication;
 }
 
-/** Returns false if the pod no longer wants what was written, which is then taken back. That holds after a failure too. */
+/** Publishes the ports. If the record has changed by then, it removes them and returns false, even after a failure. */
 function restoreOnce(host: PortHost, publication: Publication): boolean {
   let isWanted = true;
   runAll([
-    () => {
-      publishAgain(host, publication);
-    },
+    () => publishAgain(host, publication),
     () => {
       const wanted = wantedNow(host, publication.owner);
       if (wanted !== undefined && samePublication(wanted, publication)) return;
@@ -249,7 +236,7 @@ function restoreOnce(host: PortHost, publication: Publication): boolean {
  */
 export function restorePorts(host: PortHost, publication: Publication): void {
   if (restoreOnce(host, publication)) return;
-  for (let round = 0; round < RESTORE_ROUNDS; round++) {
+  for (let round = 0; round < MAX_RESTORE_ROUNDS; round++) {
     const wanted = wantedNow(host, publication.owner);
     if (wanted === undefined || restoreOnce(host, wanted)) return;
   }

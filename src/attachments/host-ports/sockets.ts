@@ -1,10 +1,10 @@
+// Holds the sockets of one portmap call. Each opens on first use, since most pods have no host port.
 import type { KnownOwners } from "../veths/address-holders.ts";
 import type { PortHost } from "./port-host.ts";
 import { Nftables } from "../../netlink/nftables/connection.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { HostTables } from "../../rules/writer/host-tables.ts";
 
-/** The sockets of one call. Each opens on first use, since most pods have no host port. */
 export class Sockets {
   readonly nft = new Nftables();
   readonly tables = new HostTables(this.nft);

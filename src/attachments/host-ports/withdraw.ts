@@ -1,5 +1,5 @@
-// Removing host ports, whichever portmap made them. A record is closed first, so that nobody restores its ports meanwhile.
-// Then go the rules and the flows, and last the record, so that a call which is killed can be repeated.
+// Removes host ports, whichever portmap made them. The record is closed first, so that nobody restores the ports
+// meanwhile. The rules and flows go next, and the record last, so that a call which is killed can be repeated.
 import { type Attachment, attachmentTag } from "../../cni/attachment.ts";
 import { type Address, FAMILIES } from "../../ip/address.ts";
 import { planRemoval } from "../../rules/host-ports/edit.ts";
@@ -52,7 +52,7 @@ export function removePorts(host: PortHost, all: readonly PublishedPorts[], isSp
   endFlowsThrough(host.tables.nft, removed);
 }
 
-/** A container's ports in every table. iptables-legacy is read only if `includesLegacy`, and nftables has none of them. */
+/** Finds the owners' ports in all tables. iptables-legacy is skipped if a single owner's were found in nftables. */
 export function findEverywhere(
   tables: HostTables,
   owners: readonly Attachment[],
@@ -76,15 +76,15 @@ export function findEverywhere(
 }
 
 /** Whose ports to remove. */
-export interface Withdrawal {
+interface Withdrawal {
   readonly filter: OwnerFilter;
   /** Whether an owner that has no record may have ports in iptables-legacy. */
   readonly mayBeInLegacy: boolean;
-  /** Asked about ports that no record explains. They may be those of another interface of the container. */
+  /** Decides on ports that match no record. They may be those of another interface of the container. */
   readonly isSpared: SparedPorts;
   /**
-   * Asked about the veth in a record, by a caller that has deleted the owners' links: whether it shows that the owner has
-   * been added again. Undefined for portmap, whose DEL comes while the veth is there.
+   * Whether a record's veth shows that its owner has been added again. Only a caller that has deleted the owners' links
+   * can tell, so portmap passes undefined.
    */
   readonly isAddedAgain: ((vethIndex: number) => boolean) | undefined;
 }
@@ -102,13 +102,13 @@ function selectRecordFiles(filter: OwnerFilter): RecordFile[] {
   return files;
 }
 
-/** The ports of the network's containers that the filter does not list. Upstream's nftables backend names no network. */
+/** Lists the network's ports whose container is not in the filter. Upstream's nftables backend names no network. */
 function listUnlisted(tables: HostTables, filter: OwnerFilter): PublishedPorts[] {
   const listed = new Set<string>(filter.owners.map((owner) => dnatChainOf(owner.network, owner.containerId)));
   return listAllPublished(tables, true).filter((ports) => ports.network === filter.network && !listed.has(ports.chain));
 }
 
-/** If the disk refuses, the record is removed at once. A retry then has less to go by. */
+/** Marks the record as closing. If the write fails, the record is removed, and a retry has less to go by. */
 function closeRecord(tag: string, { publication, addedAt }: HostPortRecord): void {
   try {
     writeHostPortRecord({ publication, addedAt, isClosing: true });
@@ -148,11 +148,11 @@ export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
       if (!owners.some((owner) => ports.isOf(owner))) found.push(ports);
     }
   }
-  const explains = (publication: Publication, ports: PublishedPorts, target: Address): boolean =>
+  const matches = (publication: Publication, ports: PublishedPorts, target: Address): boolean =>
     publication.addresses.some(({ address }) => address.equals(target)) && ports.isOf(publication.owner);
   removePorts(host, found, (ports, target) => {
-    if (kept.some((publication) => explains(publication, ports, target))) return true;
-    return !closed.some((publication) => explains(publication, ports, target)) && withdrawal.isSpared(ports, target);
+    if (kept.some((publication) => matches(publication, ports, target))) return true;
+    return !closed.some((publication) => matches(publication, ports, target)) && withdrawal.isSpared(ports, target);
   });
   // Flows outlast their rules, which a flush or a call that was killed may have removed.
   for (const publication of closed) {

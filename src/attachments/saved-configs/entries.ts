@@ -1,9 +1,10 @@
-// Our own file of a container's saved configs, one line of JSON for each attachment:
+// Encodes and decodes our file of a container's saved configs, which has one line of JSON for each:
 //
 //   {"version":1,"container":"…","interface":"eth0","checksum":123,"config":{…}}
 //
-// A line is added with one write, and removed by overwriting it with spaces, which needs no room on the disk. Any line
-// that does not parse or does not match its checksum is ignored.
+// "config" comes last. The checksum is `hash32` of its bytes, seeded with the hash of "<container>:<interface>".
+// A line is added with one write, and removed by overwriting it with spaces, which needs no room on the disk. A line
+// that does not parse or does not match its checksum is ignored. A line of a higher version is kept.
 import { type Attachment, isIdentifier } from "../../cni/attachment.ts";
 import { type NetConf, netConfOf } from "../../cni/call.ts";
 import { CniError } from "../../cni/errors.ts";
@@ -16,10 +17,10 @@ const NEWLINE = 0x0a;
 const CLOSING_BRACE = 0x7d;
 const CONFIG_KEY = ',"config":';
 
-/** A parsed config can take six times its size, so those of a larger file are parsed anew for each use. */
-const KEEP_PARSED_LIMIT = 64 * 1024;
+/** The configs of a larger file are parsed anew for each use, since a parsed config can take six times its size. */
+const MAX_KEPT_PARSED_BYTES = 64 * 1024;
 
-/** Enough of a config to tell whose it is. */
+/** The keys that are enough to tell whose a config is. */
 export const NAME_AND_TYPE: readonly string[] = ["name", "type"];
 
 export interface SavedEntry {
@@ -27,7 +28,7 @@ export interface SavedEntry {
   /** The config as it was saved. */
   readonly bytes: Buffer;
   readonly config: () => NetConf;
-  /** Where its line is in the file, without the newline. */
+  /** Where the entry's line is in the file, without the newline. */
   readonly start: number;
   readonly end: number;
 }
@@ -54,7 +55,7 @@ export function encodeEntry(owner: Attachment, config: NetConf): Buffer {
   return Buffer.concat([Buffer.from(`${head.slice(0, -1)}${CONFIG_KEY}`), config.bytes, Buffer.from("}\n")]);
 }
 
-/** Undefined unless the bytes are a whole config that names its network. */
+/** Parses a saved config. Returns undefined unless it is complete, and has a name and a type. */
 export function decodeConfig(bytes: Buffer, onlyKeys: readonly string[] = []): NetConf | undefined {
   const json = parseObjectIfWhole(bytes, onlyKeys);
   try {
@@ -65,11 +66,11 @@ export function decodeConfig(bytes: Buffer, onlyKeys: readonly string[] = []): N
   }
 }
 
-function parsingAgain(bytes: Buffer): () => NetConf {
+function lazyConfig(bytes: Buffer): () => NetConf {
   return () => netConfOf(parseObjectIfWhole(bytes) ?? JSON_NULL, bytes);
 }
 
-/** Returns undefined for anything but a sound line of our version. */
+/** Decodes a line, if it is intact and of our version. */
 function decodeEntry(file: Buffer, start: number, end: number): SavedEntry | undefined {
   const line = file.subarray(start, end);
   const keyAt = line.indexOf(Buffer.from(CONFIG_KEY));
@@ -79,13 +80,13 @@ function decodeEntry(file: Buffer, start: number, end: number): SavedEntry | und
   const containerId = head.member("container")?.text ?? "";
   const ifName = head.member("interface")?.text ?? "";
   const bytes = line.subarray(keyAt + CONFIG_KEY.length, line.length - 1);
-  const isSound =
+  const isIntact =
     isIdentifier(containerId) && head.member("checksum")?.text === `${checksumOf(containerId, ifName, bytes)}`;
-  const isLarge = file.length > KEEP_PARSED_LIMIT;
-  const parsed = isSound ? decodeConfig(bytes, isLarge ? NAME_AND_TYPE : []) : undefined;
+  const isLarge = file.length > MAX_KEPT_PARSED_BYTES;
+  const parsed = isIntact ? decodeConfig(bytes, isLarge ? NAME_AND_TYPE : []) : undefined;
   if (parsed === undefined) return undefined;
   const owner: Attachment = { network: parsed.name, containerId, ifName };
-  return { owner, bytes, config: isLarge ? parsingAgain(bytes) : () => parsed, start, end };
+  return { owner, bytes, config: isLarge ? lazyConfig(bytes) : () => parsed, start, end };
 }
 
 function isFromLaterRelease(line: Buffer): boolean {

@@ -1,8 +1,8 @@
-// What ADD handed the delegate, kept for DEL, since the config and the subnet may change in between.
+// Saves the config that ADD gave flannel's delegate, for DEL: the node's config and subnet may change in between.
 //
-//   <dataDir>/<id>                upstream's file. It has room for one config, and we keep the container's first there,
-//                                 so that upstream can delete the pod after a rollback.
-//   <dataDir>/.flannelette/<id>   ours, with a line for each attachment. Its lock guards both files.
+//   <dataDir>/<id>                upstream's file, which holds one config as plain JSON. We keep the container's first
+//                                 there, so that upstream can delete the pod after a rollback.
+//   <dataDir>/.flannelette/<id>   ours, with a line for each config (see entries.ts). Its lock guards both files.
 import { asFileName, type Attachment, isIdentifier, OWN_DIRECTORY, sameAttachment } from "../../cni/attachment.ts";
 import type { Call, NetConf } from "../../cni/call.ts";
 import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
@@ -32,19 +32,18 @@ import {
   type SavedEntry,
 } from "./entries.ts";
 
-/** Of what is read. Release 0.1.0 wrote files up to this size. */
-const SIZE_LIMIT = 8 * STDIN_LIMIT;
-/** Of what is written for one container. */
-const CONTAINER_LIMIT = 2 * STDIN_LIMIT;
+/** Release 0.1.0 wrote files up to this size. */
+const MAX_READ_BYTES = 8 * STDIN_LIMIT;
+const MAX_WRITE_BYTES = 2 * STDIN_LIMIT;
 const SPACE = 0x20;
 
-/** What one call of `save` made, and so what undoing it may remove. */
-export interface Saving {
+/** What one save made, and so what undoing it may remove. */
+interface SaveOutcome {
   readonly addedEntry: boolean;
   readonly createdUpstreamFile: boolean;
 }
 
-/** A missing or absurd file is empty. */
+/** Reads a file. A missing or oversized one counts as empty. */
 function contentOf(read: () => Buffer | undefined): Buffer {
   try {
     return read() ?? Buffer.alloc(0);
@@ -55,8 +54,8 @@ function contentOf(read: () => Buffer | undefined): Buffer {
 }
 
 function requireRoom(size: number): void {
-  if (size <= CONTAINER_LIMIT) return;
-  const problem = `the configs of this container would take ${size} bytes, and the limit is ${CONTAINER_LIMIT}`;
+  if (size <= MAX_WRITE_BYTES) return;
+  const problem = `the configs of this container would take ${size} bytes, and the limit is ${MAX_WRITE_BYTES}`;
   throw new CniError(INVALID_CONFIG, problem, "make the config or the pod's annotations smaller");
 }
 
@@ -69,11 +68,11 @@ function isFor(entry: SavedEntry, owner: Attachment, config: NetConf): boolean {
 }
 
 export class SavedConfigs {
-  /** Whether the last `save` found nothing saved for its container in upstream's file, nor its config in ours. */
+  /** Whether the last save created upstream's file and added an entry to ours. */
   wasFirstSave = false;
   readonly #dataDir: string;
   readonly #current: Attachment | undefined;
-  /** DEL reads the same file twice, the second time under its lock, and need decode it only once. */
+  /** The last file that was decoded. DEL reads the same file twice, the second time under its lock. */
   #lastRead: Buffer = Buffer.alloc(0);
   #lastDecoded: SavedEntries = decodeEntries(Buffer.alloc(0));
 
@@ -92,7 +91,7 @@ export class SavedConfigs {
   }
 
   #upstreamBytes(containerId: string): Buffer {
-    return contentOf(() => readBytesIfPresent(this.#upstreamPath(containerId), SIZE_LIMIT));
+    return contentOf(() => readBytesIfPresent(this.#upstreamPath(containerId), MAX_READ_BYTES));
   }
 
   #entriesOf(read: () => Buffer | undefined): SavedEntries {
@@ -104,23 +103,23 @@ export class SavedConfigs {
   }
 
   #entriesAt(path: string): SavedEntries {
-    return this.#entriesOf(() => readBytesIfPresent(path, SIZE_LIMIT));
+    return this.#entriesOf(() => readBytesIfPresent(path, MAX_READ_BYTES));
   }
 
-  /** Oldest first. There are several if the owner was added again, with another config, and no DEL in between. */
+  /** Lists the owner's configs in our file, oldest first. Repeated ADDs with different configs leave several. */
   ownConfigs(owner: Attachment): NetConf[] {
     const { entries } = this.#entriesAt(this.#ownPath(owner.containerId));
     return entries.filter((entry) => sameAttachment(entry.owner, owner)).map((entry) => entry.config());
   }
 
-  /** What upstream's file holds, if it is of the owner's network and differs from all of `known`. */
+  /** Returns the config in upstream's file, if it is of the owner's network and differs from all of `known`. */
   upstreamConfig(owner: Attachment, known: readonly NetConf[]): NetConf | undefined {
     const bytes = this.#upstreamBytes(owner.containerId);
     const config = known.some((other) => other.bytes.equals(bytes)) ? undefined : decodeConfig(bytes);
     return config !== undefined && config.name === owner.network ? config : undefined;
   }
 
-  /** What was saved for the same container and interface under another network's name. */
+  /** Lists the configs of the same container and interface under other networks' names. */
   configsUnderOtherNames(owner: Attachment): NetConf[] {
     const { entries } = this.#entriesAt(this.#ownPath(owner.containerId));
     const configs = entries.filter((entry) => entry.owner.ifName === owner.ifName).map((entry) => entry.config());
@@ -137,14 +136,14 @@ export class SavedConfigs {
 
   ownersIn(network: string): Attachment[] {
     const directory = `${this.#dataDir}/${OWN_DIRECTORY}`;
-    // With one directory for both, the lease stores' own files are here too.
+    // If the IPAM has the same dataDir, the lease stores' directories are here too.
     const paths = listDirectory(directory).map((name) => `${directory}/${name}`);
     const files = paths.filter((path) => statusIfPresent(path)?.isRegular === true);
     const owners = files.flatMap((path) => this.#entriesAt(path).entries.map((entry) => entry.owner));
     return owners.filter((owner) => owner.network === network);
   }
 
-  /** Containers whose file has no entry, and so names no network: their ADD was killed before it wrote one. */
+  /** Lists the containers whose file of ours is empty, and so names no network, because their ADD was killed. */
   blankContainers(): string[] {
     const names = listDirectory(`${this.#dataDir}/${OWN_DIRECTORY}`).filter((name) => isIdentifier(name));
     return names.filter((name) => {
@@ -153,7 +152,7 @@ export class SavedConfigs {
     });
   }
 
-  /** Containers that have upstream's file, of any network. */
+  /** Lists the containers that have upstream's file, of any network. */
   upstreamContainers(): string[] {
     const names = listDirectory(this.#dataDir).filter((name) => isIdentifier(name));
     return names.filter((name) => statusIfPresent(this.#upstreamPath(name))?.isRegular === true);
@@ -164,27 +163,29 @@ export class SavedConfigs {
     try {
       return openLocked(() => openWithDirectories(path, "update-or-create", 0o600, 0o700));
     } catch (error) {
-      // Not after a timeout, when the file is its holder's.
+      // After a timeout, which is no SystemError, the file belongs to the lock's holder.
       if (error instanceof SystemError) removeIfEmpty(path);
       throw error;
     }
   }
 
-  /** Changes whenever an ADD of the container succeeds. Empty if it has no file of ours. */
+  /** Returns a text that changes whenever an ADD of the container succeeds, or "" if it has no file of ours. */
   revisionOf(containerId: string): string {
     return identityOf(statusIfPresent(this.#ownPath(containerId)));
   }
 
-  /** Adds to what is there and replaces nothing: this ADD may be a repeat that fails, while the first lives. */
-  save(owner: Attachment, config: NetConf): Saving {
+  /** Adds a config and replaces none, since this ADD may be a repeat that fails while the first pod lives. */
+  #save(owner: Attachment, config: NetConf): SaveOutcome {
     using file = this.#lockToSave(owner.containerId);
     let end = -1;
     try {
-      const saved = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
+      const saved = this.#entriesOf(() => file.readAll(MAX_READ_BYTES));
       const addedEntry = !saved.entries.some((entry) => isFor(entry, owner, config));
       end = saved.end;
-      if (addedEntry) requireRoom(end + config.bytes.length);
-      if (addedEntry) file.writeAt(encodeEntry(owner, config), end);
+      if (addedEntry) {
+        requireRoom(end + config.bytes.length);
+        file.writeAt(encodeEntry(owner, config), end);
+      }
       const created = createExclusively(this.#upstreamPath(owner.containerId), config.bytes);
       this.wasFirstSave = addedEntry && created !== undefined;
       return { addedEntry, createdUpstreamFile: created !== undefined };
@@ -195,11 +196,11 @@ export class SavedConfigs {
     }
   }
 
-  /** After an ADD has succeeded over what an earlier one of the same owner left. */
+  /** Makes the config the current one, after an ADD has succeeded where files of its container existed already. */
   replace(owner: Attachment, config: NetConf): void {
-    this.save(owner, config);
+    this.#save(owner, config);
     using file = this.#lockToSave(owner.containerId);
-    const { entries } = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
+    const { entries } = this.#entriesOf(() => file.readAll(MAX_READ_BYTES));
     file.truncate(file.status().size); // a new revision, for a DEL that this ADD has overtaken
     const bytes = this.#upstreamBytes(owner.containerId);
     const current = decodeConfig(bytes, NAME_AND_TYPE);
@@ -208,67 +209,50 @@ export class SavedConfigs {
     overwrite(this.#upstreamPath(owner.containerId), decodeText(config.bytes));
   }
 
-  undo(owner: Attachment, config: NetConf, saving: Saving): void {
-    this.#remove(
-      owner,
-      (entry) => saving.addedEntry && isFor(entry, owner, config),
-      saving.createdUpstreamFile,
-      (_file) => false,
-    );
+  /** Saves the call's config before the call changes anything, for the DEL that follows a kill. */
+  saveFor({ attachment, conf }: Call, undo: Undo): void {
+    const outcome = withContext("failed to save the delegate's config", () => this.#save(attachment, conf));
+    const isAdded = (entry: SavedEntry): boolean => outcome.addedEntry && isFor(entry, attachment, conf);
+    undo.add("saved config", () => this.#remove(attachment, isAdded, outcome.createdUpstreamFile, (_file) => false));
   }
 
-  /** Saves the call's config before its first change, for the DEL that follows a kill. */
-  saveFor(call: Call, undo: Undo): void {
-    const saving = withContext("failed to save the delegate's config", () => this.save(call.attachment, call.conf));
-    undo.add("saved config", () => {
-      this.undo(call.attachment, call.conf, saving);
-    });
-  }
-
-  /** Drops the config of a dead owner, unless this very call uses it for a new pod of the same name. */
+  /** Removes the configs of a dead owner, unless this very call is about a new pod of the same name. */
   forget(owner: Attachment): void {
     const current = this.#current;
-    if (current !== undefined && sameAttachment(owner, current)) return;
-    this.#remove(
-      owner,
-      (entry) => sameAttachment(entry.owner, owner),
-      true,
-      (_file) => false,
-    );
+    if (current === undefined || !sameAttachment(owner, current)) this.#removeOwner(owner, (_file) => false);
   }
 
   /**
-   * For the end of a DEL that began at `revision`. A new ADD may have overtaken it, and the config is then that pod's.
-   * So if the file has changed, `isInUse` decides, under the lock. An ADD still under way saves its config again at its end.
+   * Removes the owner's configs at the end of a DEL that began at `revision`. If the file has changed, a new ADD may own
+   * them, and `isInUse` decides under the lock. An ADD that is still under way saves its config again at its end.
    */
   forgetDeleted(owner: Attachment, revision: string, isInUse: () => boolean): void {
-    this.#remove(
-      owner,
-      (entry) => sameAttachment(entry.owner, owner),
-      true,
-      (file) => identityOf(file.status()) !== revision && isInUse(),
-    );
+    this.#removeOwner(owner, (file) => identityOf(file.status()) !== revision && isInUse());
+  }
+
+  #removeOwner(owner: Attachment, isKept: (file: File) => boolean): void {
+    this.#remove(owner, (entry) => sameAttachment(entry.owner, owner), true, isKept);
   }
 
   /** Removes upstream's file if it is the owner's, or hands it on to the container's next attachment. */
-  #vacateUpstreamFile(owner: Attachment, gone: readonly SavedEntry[], staying: readonly SavedEntry[]): void {
+  #releaseUpstreamFile(owner: Attachment, gone: readonly SavedEntry[], staying: readonly SavedEntry[]): void {
     const bytes = this.#upstreamBytes(owner.containerId);
     if (staying.some((entry) => entry.bytes.equals(bytes))) return;
     const isOwners = gone.some((entry) => entry.bytes.equals(bytes));
     if (!isOwners && (decodeConfig(bytes, NAME_AND_TYPE)?.name ?? owner.network) !== owner.network) return;
     const path = this.#upstreamPath(owner.containerId);
-    const heir = staying.at(0);
+    const next = staying.at(0);
     try {
-      if (heir !== undefined) overwrite(path, decodeText(heir.bytes));
+      if (next !== undefined) overwrite(path, decodeText(next.bytes));
     } catch (error) {
       // Only a rollback needs the file, and that is no reason to fail DEL on a full disk.
       if (!(error instanceof SystemError)) throw error;
       removeIfPresent(path);
     }
-    if (heir === undefined) removeIfPresent(path);
+    if (next === undefined) removeIfPresent(path);
   }
 
-  /** Returns undefined also on a read-only disk, if the file has no entry to remove. */
+  /** Locks our file. Returns undefined if it is missing, or is on a read-only disk and has no entry to remove. */
   #lockIfPresent(containerId: string, isGone: (entry: SavedEntry) => boolean): File | undefined {
     const path = this.#ownPath(containerId);
     try {
@@ -289,15 +273,15 @@ export class SavedConfigs {
     const locked = this.#lockIfPresent(owner.containerId, isGone);
     if (locked === undefined) {
       if (withUpstreamFile)
-        this.#vacateUpstreamFile(owner, [], this.#entriesAt(this.#ownPath(owner.containerId)).entries);
+        this.#releaseUpstreamFile(owner, [], this.#entriesAt(this.#ownPath(owner.containerId)).entries);
       return;
     }
     using file = locked;
     if (isKept(file)) return;
-    const saved = this.#entriesOf(() => file.readAll(SIZE_LIMIT));
+    const saved = this.#entriesOf(() => file.readAll(MAX_READ_BYTES));
     const gone = saved.entries.filter((entry) => isGone(entry));
     const staying = saved.entries.filter((entry) => !isGone(entry));
-    if (withUpstreamFile) this.#vacateUpstreamFile(owner, gone, staying);
+    if (withUpstreamFile) this.#releaseUpstreamFile(owner, gone, staying);
     if (staying.length === 0 && !saved.hasNewerLines) removeIfPresent(file.path);
     else for (const { start, end } of gone) file.writeAt(Buffer.alloc(end - start).fill(SPACE), start);
   }

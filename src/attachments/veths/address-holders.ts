@@ -1,5 +1,5 @@
-// Whether the container that a rule was made for still has the rule's address. A rule outlives its pod when no DEL comes, and
-// a saved ruleset can bring it back. This asks only the kernel, so it also judges the pods of other runtimes and plugins.
+// Tells whether a rule's container still has the rule's address. A rule outlives its pod when no DEL comes, and a saved
+// ruleset can bring it back. Only the kernel is asked, so this also works for other runtimes' and plugins' pods.
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
@@ -14,7 +14,7 @@ export type KnownOwners = (address: Address) => Attachment | undefined;
 export class AddressHolders {
   readonly #routes: Netlink;
   readonly #knownOwner: KnownOwners;
-  /** Taken on first use, and so after the rules were read: a pod gets its veth before its rules. */
+  /** The inventory is taken on first use, and so after the rules were read: a pod gets its veth before its rules. */
   readonly inventory: () => VethInventory;
 
   constructor(routes: Netlink, knownOwner: KnownOwners) {
@@ -51,7 +51,6 @@ export class AddressHolders {
   }
 }
 
-/** For a caller that knows of just one pod. */
 export function onlyKnownOwner(owner: Attachment, addresses: readonly Prefix[]): KnownOwners {
   return (address) => (addresses.some((own) => own.address.equals(address)) ? owner : undefined);
 }

@@ -11,11 +11,13 @@ import { addAlternativeName, deleteAlternativeName, setAliasByIndex } from "../.
 import { type Link, linkByAlternativeName, listLinksOfKind } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { EEXIST, EOPNOTSUPP, SystemError } from "../../sys/errno.ts";
-import { PeerReader } from "./peer-addresses.ts";
 import { formatAlias, parseAlias } from "./alias.ts";
 import { isOurVeth } from "./identity.ts";
+import { isLiveVeth } from "./peer-addresses.ts";
 
-/** Every message about a link lists its names, and other programs have small buffers. Further addresses are only leased. */
+/**
+ * Further addresses are only leased. Every message about a link lists its names, and some readers have small buffers.
+ */
 const MAX_RESERVATIONS = 16;
 
 function nameOf(address: Address): string {
@@ -28,7 +30,7 @@ export class AddressReservations {
   readonly #owner: Attachment;
   readonly #vethIndex: number;
   #reserved: Prefix[] = [];
-  /** Kernels before Linux 5.5 have no alternative names, and the veth's alias serves instead. */
+  /** Whether the veth's alias holds the reservations. Kernels before Linux 5.5 have no alternative names. */
   #usesAlias = false;
 
   constructor(host: Netlink, owner: Attachment, vethIndex: number) {
@@ -38,10 +40,13 @@ export class AddressReservations {
   }
 
   #isDying(veth: Link): boolean {
-    return isOurVeth(veth) && new PeerReader(this.#host).read(veth).isDying;
+    return isOurVeth(veth) && !isLiveVeth(this.#host, veth);
   }
 
-  /** The veth of a namespace that has ended keeps its names until the kernel gets round to it, so this deletes it. */
+  /**
+   * Reserves an address by name. The kernel is slow to delete an ended namespace's veth, so such a holder is deleted
+   * here.
+   */
   #tryName(address: Address): boolean {
     const name = nameOf(address);
     const add = (): boolean =>
@@ -58,7 +63,10 @@ export class AddressReservations {
     this.#host.change("reserve addresses", setAliasByIndex(this.#vethIndex, alias));
   }
 
-  /** Writes the address into our alias first, and then reads all others. So of two rivals, at least one sees the other. */
+  /**
+   * Reserves an address by alias. It writes ours before it reads the others, so of two rivals at least one sees the
+   * other.
+   */
   #tryAlias(wanted: Prefix): boolean {
     this.#writeAlias([...this.#reserved, wanted]);
     const isTaken = listLinksOfKind(this.#host, "veth").links.some((veth) => {
@@ -70,7 +78,7 @@ export class AddressReservations {
     return !isTaken;
   }
 
-  #try(wanted: Prefix): boolean {
+  #tryReserve(wanted: Prefix): boolean {
     try {
       if (!this.#usesAlias) return this.#tryName(wanted.address);
     } catch (error) {
@@ -83,7 +91,7 @@ export class AddressReservations {
   /** Returns false if another pod has the address. */
   reserve(wanted: Prefix): boolean {
     if (this.#reserved.length === MAX_RESERVATIONS) return true;
-    if (!this.#try(wanted)) return false;
+    if (!this.#tryReserve(wanted)) return false;
     this.#reserved.push(wanted);
     return true;
   }
@@ -91,8 +99,7 @@ export class AddressReservations {
   releaseAll(): void {
     if (this.#usesAlias) this.#writeAlias([]);
     else {
-      for (const prefix of this.#reserved) {
-        const address = prefix.address;
+      for (const { address } of this.#reserved) {
         this.#host.change(`release ${address.text}`, deleteAlternativeName(this.#vethIndex, nameOf(address)));
       }
     }

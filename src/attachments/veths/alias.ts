@@ -1,9 +1,11 @@
-// The alias of a host veth. It lets the kernel vouch for a pod after every file has been lost:
+// Writes and parses the alias of a host veth, which describes the pod even after every file has been lost:
 //
 //   flannelette/1 <rules> <addresses> <network> <container id> <interface>
+//   flannelette/1 iptables,macspoofchk 10.244.1.2/24,fd00::2/64 cbr0 3f1c9a7b eth0
 //
-// The first two fields are lists with commas, or "-". It is set before any rule is. An alias holds 255 bytes: when
-// that is too few, the owner is left out, and then the addresses become "?".
+// <rules> and <addresses> are lists with commas, or "-" if empty. <rules> holds the kinds below, and is set before any
+// rule is made. <interface> is percent-encoded. An alias holds 255 bytes. If that is too few, the last three fields
+// are left out, and if it is still too few, <addresses> becomes "?".
 import { type Attachment, escapeName, isIdentifier, unescapeName } from "../../cni/attachment.ts";
 import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
 import { ALIAS_MAX } from "../../netlink/route/link.ts";
@@ -19,6 +21,7 @@ export const SPOOF_CHECK = "macspoofchk";
 export interface VethAlias {
   readonly rules: readonly string[];
   readonly addresses: readonly Prefix[];
+  /** False if `addresses` is incomplete, as after "?". */
   readonly listsAddresses: boolean;
   readonly owner: Attachment | undefined;
 }

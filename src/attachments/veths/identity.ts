@@ -1,5 +1,5 @@
-// How a host veth is known for ours with no file to say so. Its MAC is fe and the owner's tag, and its name is a hash
-// of that MAC. So DEL can find it by name, and anyone can tell that we made it, from the moment that it exists.
+// Names and recognises our host veths, without any file. A veth's MAC is fe followed by the owner's tag, and its name
+// is a hash of that MAC. So DEL can find it by name, and anyone can tell that we made it, from the moment it exists.
 import { type Attachment, attachmentTag, sameAttachment } from "../../cni/attachment.ts";
 import { formatMac } from "../../ip/mac.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
@@ -7,10 +7,12 @@ import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.t
 import { hash32 } from "../../sys/digest.ts";
 import { parseAlias } from "./alias.ts";
 
-/** A name has 32 bits, so it may be taken. The next is then tried. */
+/** An owner has this many veth names to try, since a hash of 32 bits may collide. */
 export const NAME_ATTEMPTS = 3;
 
-/** The high first byte also keeps a bridge with no MAC of its own from preferring a pod's. */
+/**
+ * Returns the MAC of the owner's veth. The high first byte keeps a bridge without a MAC of its own from adopting it.
+ */
 export function vethMac(owner: Attachment): string {
   return formatMac(Buffer.from(`fe${attachmentTag(owner)}`, "hex"));
 }
@@ -32,12 +34,12 @@ export function isVethName(name: string, mac: string): boolean {
   return false;
 }
 
-/** The alias still tells after someone has changed the name or the MAC. */
+/** Whether we made the veth. The alias shows that even after someone has changed the name or the MAC. */
 export function isOurVeth(link: Link): boolean {
   return link.kind === "veth" && (parseAlias(link.alias) !== undefined || isVethName(link.name, link.mac));
 }
 
-/** `mac` is `vethMac(owner)`, which callers have at hand. */
+/** Whether the link is the owner's veth. `mac` is `vethMac(owner)`, which callers have at hand. */
 export function isVethOf(link: Link, owner: Attachment, mac: string): boolean {
   if (link.kind !== "veth") return false;
   const alias = parseAlias(link.alias);
@@ -59,8 +61,8 @@ export function findVethOf(host: Netlink, owner: Attachment): Link | undefined {
 }
 
 /**
- * The veth of an ADD that has come after the owner's earlier veth was deleted. An ADD takes the first of its names that
- * is free, so one look-up usually tells.
+ * Finds the veth of an ADD that came after the owner's earlier veth was deleted. An ADD takes the first of its names
+ * that is free, so the search ends at a free name.
  */
 export function findNewVethOf(host: Netlink, owner: Attachment): Link | undefined {
   const mac = vethMac(owner);
@@ -71,7 +73,7 @@ export function findNewVethOf(host: Netlink, owner: Attachment): Link | undefine
   return undefined;
 }
 
-/** The same question, for a caller that has no socket. */
+/** Whether `findNewVethOf` finds a veth, for a caller that has no socket. */
 export function hasNewVeth(owner: Attachment): boolean {
   using socket = openNetlink(NETLINK_ROUTE);
   return findNewVethOf(socket, owner) !== undefined;

@@ -1,4 +1,4 @@
-// A look at every veth and bridge port on the host. It costs time for each pod, so it runs only when files cannot be
+// Lists every veth and bridge port on the host. That costs time for each pod, so it is done only when files cannot be
 // trusted, or something is in the way.
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Address } from "../../ip/address.ts";
@@ -6,37 +6,42 @@ import type { Prefix } from "../../ip/prefix.ts";
 import type { AddressesInUse, ForeignPort, HeldAddress } from "../../ipam/store/addresses-in-use.ts";
 import { type Link, linkByIndex, listLinks } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import { isFromBeforeRestart, isSharedWithAnotherHost } from "./other-hosts.ts";
-import { PeerReader } from "./peer-addresses.ts";
 import { parseAlias, type VethAlias } from "./alias.ts";
 import { findVethOf, isOurVeth, isVethOf, vethMac } from "./identity.ts";
+import { isFromBeforeRestart, isSharedWithAnotherHost } from "./other-hosts.ts";
+import { isLiveVeth, PeerReader } from "./peer-addresses.ts";
 
 export interface HostVeth {
   readonly link: Link;
   readonly isOurs: boolean;
   readonly alias: VethAlias | undefined;
-  /** What the far end of a veth has now. */
+  /** The addresses that the veth's peer has now. */
   readonly addresses: readonly Prefix[];
 }
 
-/** Of our pod, also the addresses that it was given: it may not have them yet, or may have moved them into a guest. */
+/**
+ * Lists the addresses on the peer and in the alias. A pod may not have the latter yet, or have moved them into a guest.
+ */
 export function addressesHeldBy(port: HostVeth): Address[] {
   return [...(port.alias?.addresses ?? []), ...port.addresses].map((prefix) => prefix.address);
 }
 
-/** A veth that was renamed and given another MAC is still at its index, unless the index is now another pod's. */
+/**
+ * Whether the link is the recorded veth with a changed name and MAC. An index that another pod of ours has reused is
+ * not.
+ */
 function isRecordedVeth(link: Link, recordedIndex: number): boolean {
   return link.index === recordedIndex && link.kind === "veth" && !isOurVeth(link);
 }
 
-/** A quick test that spares most ports the full one. */
+/** Whether the alias could be the owner's. This cheap test rules out most ports. */
 function mayNameOwner(alias: VethAlias | undefined, owner: Attachment): boolean {
   return alias !== undefined && (alias.owner?.containerId ?? owner.containerId) === owner.containerId;
 }
 
 export class VethInventory {
   readonly links: readonly Link[];
-  /** Without the veths of namespaces that are being destroyed. */
+  /** The veths and bridge ports, except veths whose namespace is being destroyed. */
   readonly ports: HostVeth[] = [];
   /** False if the list of links kept changing, or if we were not allowed to look behind a bridge's port. */
   readonly isComplete: boolean;
@@ -64,16 +69,12 @@ export class VethInventory {
     this.isComplete = isComplete;
   }
 
-  #isLive(veth: Link): boolean {
-    return veth.index !== this.#ignoredIndex && !new PeerReader(this.#socket).read(veth).isDying;
-  }
-
   #isVethGone(owner: Attachment, recordedIndex: number): boolean {
-    const named = findVethOf(this.#socket, owner);
-    if (named !== undefined && this.#isLive(named)) return false;
+    if (isLiveVeth(this.#socket, findVethOf(this.#socket, owner), this.#ignoredIndex)) return false;
     const link = linkByIndex(this.#socket, recordedIndex);
-    if (link === undefined) return true;
-    return !((isRecordedVeth(link, recordedIndex) || isVethOf(link, owner, vethMac(owner))) && this.#isLive(link));
+    const isOwners =
+      link !== undefined && (isRecordedVeth(link, recordedIndex) || isVethOf(link, owner, vethMac(owner)));
+    return !(isOwners && isLiveVeth(this.#socket, link, this.#ignoredIndex));
   }
 
   #isVlanGateway(link: Link, bridge: string): boolean {
@@ -81,18 +82,18 @@ export class VethInventory {
     return this.links.some((peer) => peer.index === link.peerIndex && peer.name.startsWith(`${bridge}.`));
   }
 
-  /** Apart from the ports of its VLAN gateways. */
+  /** Lists the bridge's ports, except those of its VLAN gateways. */
   portsOf(bridge: string): HostVeth[] {
     const index = this.links.find((link) => link.name === bridge)?.index ?? -1;
     return this.ports.filter((port) => port.link.master === index && !this.#isVlanGateway(port.link, bridge));
   }
 
-  /** Veths with no master. Pods keep their addresses when their bridge is deleted. */
+  /** Lists the veths that have no master. Pods keep their addresses when their bridge is deleted. */
   detachedPorts(): HostVeth[] {
     return this.ports.filter((port) => port.link.master === 0 && port.link.name.startsWith("veth"));
   }
 
-  /** Ports that may lead to a pod that upstream attached to this bridge. */
+  /** Lists the ports that may lead to a pod that upstream attached to this bridge. */
   foreignPortsOn(bridge: string): HostVeth[] {
     return [...this.portsOf(bridge), ...this.detachedPorts()].filter((port) => !port.isOurs);
   }

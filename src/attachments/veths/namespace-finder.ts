@@ -1,5 +1,4 @@
-// From the id by which the host knows a namespace to a way into it. The kernel gives none, so mounts and processes are
-// searched.
+// Finds a network namespace by its netns id. The kernel cannot open one by id, so mounts and processes are searched.
 import { parseDecimal } from "../../ip/digits.ts";
 import { namespaceId } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
@@ -20,7 +19,7 @@ export function meansOutOfReach(errno: number): boolean {
   return [ENOENT, ENOTDIR, ESRCH, EINVAL, EACCES, EPERM].includes(errno);
 }
 
-/** Whether a namespace could not be entered because it has ended or is not ours to enter. Any other failure is passing. */
+/** Whether entering a namespace failed because it has ended or is forbidden. Any other failure is temporary. */
 export function isOutOfReach(error: unknown): boolean {
   return meansOutOfReach(errnoOf(error));
 }
@@ -35,7 +34,9 @@ export class NamespaceFinder {
     this.#host = host;
   }
 
-  /** Runtimes mount their pods' namespaces, so the search rarely gets as far as the processes. */
+  /**
+   * Searches on from where the last call stopped. Runtimes mount their pods' namespaces, so it rarely reaches /proc.
+   */
   #pathOf(id: number): string | undefined {
     const paths = this.#paths ?? namespacePaths();
     this.#paths = paths;
@@ -53,7 +54,7 @@ export class NamespaceFinder {
     return this.#pathsById.get(id);
   }
 
-  /** Undefined if the namespace cannot be found or entered. */
+  /** Opens a socket in the namespace, if that can be found and entered. */
   routeSocketIn(id: number): Netlink | undefined {
     const path = this.#pathOf(id);
     if (path === undefined) return undefined;

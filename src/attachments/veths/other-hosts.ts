@@ -1,4 +1,4 @@
-// Other host namespaces that use the node's lease directory, or have used it.
+// Detects other host namespaces that use the node's lease directory, or have used it.
 //
 // A node that is itself a container (kind, k3d, LXD) keeps its disk, its host name and the machine's boot id when it
 // restarts, and gets a new network namespace and an empty /run. Its earlier pods have then ended. A call from a foreign
@@ -9,7 +9,7 @@ import { listUnsorted, openWithDirectories, readTextIfPresent, statusIfPresent }
 import { hostName, ownNamespaceInode } from "../../sys/namespace.ts";
 import { meansOutOfReach } from "./namespace-finder.ts";
 
-/** Has an empty file for each host namespace in which pods were added since /run was made. */
+/** This directory has an empty file for each host namespace in which pods were added since /run was made. */
 const MARK_DIRECTORY = "/run/flannelette/hosts";
 
 const MAX_LINK_LIST_BYTES = 16 * 1024 * 1024;
@@ -38,7 +38,7 @@ function linkNamesOf(pid: string): string[] {
   return lines.map((line) => (line.split(":")[0] ?? "").trim());
 }
 
-/** Whether `matches` holds for a process that we may inspect, and its network namespace. A failed look counts as yes. */
+/** Whether `matches` holds for a process that we may inspect, and its network namespace. A failed search counts as yes. */
 function mayAnyProcess(matches: (pid: string, namespace: number) => boolean): boolean {
   const isMatch = (pid: string): boolean => {
     try {

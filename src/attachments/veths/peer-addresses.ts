@@ -1,4 +1,4 @@
-// Reading the addresses at the far end of a veth.
+// Reads the state of a host veth's peer, which is in the pod's namespace.
 import type { Prefix } from "../../ip/prefix.ts";
 import { type LinkAddress, listAddresses, listAddressesIn } from "../../netlink/route/address.ts";
 import { type Link, NO_NAMESPACE } from "../../netlink/route/link.ts";
@@ -6,16 +6,16 @@ import { KernelError, type Netlink } from "../../netlink/socket.ts";
 import { EACCES, EINVAL, EPERM } from "../../sys/errno.ts";
 import { isOutOfReach, NamespaceFinder } from "./namespace-finder.ts";
 
-export interface FarEnd {
-  /** Global ones only. None if we may not look. */
+interface VethPeer {
+  /** The peer's global addresses. */
   readonly addresses: readonly Prefix[];
-  /** Nothing refers to its namespace any more, and the kernel is about to remove the pair. */
+  /** Whether the peer's namespace has ended, so that the kernel is about to remove the pair. */
   readonly isDying: boolean;
-  /** The kernel would not show us its addresses. */
+  /** Whether the kernel refused to list the addresses. */
   readonly isForbidden: boolean;
 }
 
-function alive(addresses: readonly LinkAddress[]): FarEnd {
+function livePeer(addresses: readonly LinkAddress[]): VethPeer {
   return {
     addresses: addresses.filter((entry) => entry.isGlobal).map((entry) => entry.prefix),
     isDying: false,
@@ -32,21 +32,21 @@ export class PeerReader {
     this.#namespaces = new NamespaceFinder(host);
   }
 
-  read(veth: Link): FarEnd {
+  read(veth: Link): VethPeer {
     const namespace = veth.peerNamespace;
     if (veth.peerIndex === 0 || namespace === NO_NAMESPACE) return { addresses: [], isDying: true, isForbidden: false };
-    if (namespace === undefined) return alive([]);
-    if (!this.#host.enableStrictDumps()) return alive(this.#readByEntering(namespace, veth.peerIndex));
+    if (namespace === undefined) return livePeer([]);
+    if (!this.#host.enableStrictDumps()) return livePeer(this.#readByEntering(namespace, veth.peerIndex));
     try {
       const v4 = listAddressesIn(this.#host, namespace, veth.peerIndex, 4);
-      return alive([...v4, ...listAddressesIn(this.#host, namespace, veth.peerIndex, 6)]);
+      return livePeer([...v4, ...listAddressesIn(this.#host, namespace, veth.peerIndex, 6)]);
     } catch (error) {
       if (!(error instanceof KernelError && [EINVAL, EACCES, EPERM].includes(error.errno))) throw error;
       return { addresses: [], isDying: error.errno === EINVAL, isForbidden: error.errno !== EINVAL };
     }
   }
 
-  /** Before Linux 4.20, a namespace has to be entered. */
+  /** Lists the addresses from inside the namespace, which is the only way before Linux 4.20. */
   #readByEntering(id: number, index: number): LinkAddress[] {
     const opened = this.#namespaces.routeSocketIn(id);
     if (opened === undefined) return [];
@@ -58,4 +58,9 @@ export class PeerReader {
       return [];
     }
   }
+}
+
+/** Whether the veth exists, is not `ignoredIndex`, and leads to a namespace that has not ended. */
+export function isLiveVeth(host: Netlink, veth: Link | undefined, ignoredIndex: number = 0): boolean {
+  return veth !== undefined && veth.index !== ignoredIndex && !new PeerReader(host).read(veth).isDying;
 }

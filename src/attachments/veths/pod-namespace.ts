@@ -1,4 +1,4 @@
-// The pod's network namespace, as CNI_NETNS names it.
+// Opens the pod's network namespace, and follows a veth from there to the host.
 import { CniError, INVALID_NETNS } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import { type Link, linkByIndex, namespaceId } from "../../netlink/route/link.ts";
@@ -28,13 +28,13 @@ function leadsInto(host: Netlink, veth: Link, namespace: Namespace): boolean {
   try {
     return veth.peerNamespace === namespaceId(host, namespace.file.fd);
   } catch (error) {
-    // qemu-user does not pass the question on. Two indexes that name each other then have to do.
+    // qemu-user does not support this request. The caller's comparison of the two indexes must then be enough.
     if (errnoOf(error) === EOPNOTSUPP) return true;
     throw error;
   }
 }
 
-/** The host's end of a veth in the pod. An index means nothing outside its namespace, so both ends are compared. */
+/** Finds the host's end of a pod's veth. An index means nothing outside its namespace, so both ends are compared. */
 export function hostEndOf(host: Netlink, namespace: Namespace, podEnd: Link): Link | undefined {
   const link = podEnd.kind === "veth" ? linkByIndex(host, podEnd.peerIndex) : undefined;
   if (link === undefined || link.kind !== "veth" || link.peerIndex !== podEnd.index) return undefined;

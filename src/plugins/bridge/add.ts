@@ -1,33 +1,34 @@
-// ADD. The order matters to everyone who may have to clean up after it: the veth comes before the lease, so that an
-// ADD under way is seen to be alive, and its alias comes before any rule, so that DEL knows what to look for.
+// bridge's ADD. Clean-up relies on its order: the veth comes before the lease, so that a running ADD looks alive, and
+// the alias comes before any rule, so that DEL knows what to look for.
+import { ensureBridge } from "../../attachments/bridge/device.ts";
+import { ensureGateways } from "../../attachments/bridge/gateway.ts";
+import { reattachAll } from "../../attachments/bridge/reattach.ts";
+import type { BridgeRole } from "../../attachments/bridge/role.ts";
+import { ensureVlanGateway } from "../../attachments/bridge/vlan-gateway.ts";
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
-import { openPodNamespace } from "../../attachments/veths/pod-namespace.ts";
 import { remainsOfNewVeth, teardown } from "../../attachments/teardown.ts";
+import { openPodNamespace } from "../../attachments/veths/pod-namespace.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import { type Interface, plainInterface, type Result } from "../../cni/result.ts";
 import { allOrNothing, type Undo } from "../../cni/undo.ts";
 import { requireVersionFor } from "../../cni/versions.ts";
+import { type BridgeConfig, KNOWN_ARGUMENTS, parseBridgeConfig, requestedMac } from "../../config/bridge.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { awaitHostLink } from "../../netlink/route/carrier.ts";
+import type { LinkSpec } from "../../netlink/route/link-requests.ts";
 import type { Link, NamedLink } from "../../netlink/route/link.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { completeAddressing, gatewaysOf } from "./addressing.ts";
-import { ensureBridge } from "../../attachments/bridge/device.ts";
-import { type BridgeConfig, KNOWN_ARGUMENTS, parseBridgeConfig, requestedMac } from "../../config/bridge.ts";
-import { ensureGateways } from "../../attachments/bridge/gateway.ts";
 import { type PodIpam, podIpamFor } from "./ipam.ts";
 import { PodInterface } from "./pod-interface.ts";
-import { reattachAll } from "../../attachments/bridge/reattach.ts";
-import type { BridgeRole } from "../../attachments/bridge/role.ts";
-import { aliasFor, type AttachedPod, installRules, masqueradeBackend, setAlias } from "./rules.ts";
+import { type AttachedPod, installRules, masqueradeBackend, setAlias } from "./rules.ts";
 import { configurePort, createVeth } from "./veth.ts";
-import { ensureVlanGateway } from "../../attachments/bridge/vlan-gateway.ts";
 
-/** The input of an ADD, checked, and the host that it acts on. */
-interface Adding {
+/** The checked input of an ADD, and the host that it acts on. */
+interface AddContext {
   readonly call: Call;
   readonly role: BridgeRole;
   readonly config: BridgeConfig;
@@ -37,27 +38,29 @@ interface Adding {
   readonly host: HostNetwork;
 }
 
-/** Returns the link that holds the gateway addresses. */
-function ensureGatewayLink(adding: Adding, bridge: Link, gateways: readonly Prefix[]): Link {
-  const { host, config, role, ipam } = adding;
+/** Adds the gateway addresses if the config asks for them. Returns the bridge, or the VLAN link that holds them. */
+function ensureGatewayLink(context: AddContext, bridge: Link, gateways: readonly Prefix[]): Link {
+  const { host, config, role, ipam } = context;
   if (!config.isGateway) return bridge;
   const link = config.vlans.access === 0 ? bridge : ensureVlanGateway(host.socket, config, bridge);
   ensureGateways(host, config, role.ownsBridge, link, gateways, () => ipam.possibleGateways());
   return link;
 }
 
-/** Gives the pods of a deleted bridge their ports and gateways back, whatever becomes of this ADD. Returns whether there are any. */
-function takePodsBack(adding: Adding, bridge: Link): boolean {
-  const addresses = reattachAll(adding.host, adding.config, bridge).flatMap((pod) => [...pod.addresses]);
+/**
+ * Gives a deleted bridge's pods their ports and gateways back, even if this ADD fails. Returns whether there are any.
+ */
+function reattachPods(context: AddContext, bridge: Link): boolean {
+  const addresses = reattachAll(context.host, context.config, bridge).flatMap((pod) => [...pod.addresses]);
   if (addresses.length === 0) return false;
-  const gateways = adding.ipam
+  const gateways = context.ipam
     .possibleGateways()
     .filter((gateway) => addresses.some((address) => gateway.contains(address)));
-  ensureGatewayLink(adding, bridge, gateways);
+  ensureGatewayLink(context, bridge, gateways);
   return true;
 }
 
-/** The kernel acts on a new carrier a little later. Until then the bridge drops what the pod sends. */
+/** Waits until the kernel has acted on the new carrier. Until then the bridge drops what the pod sends. */
 function awaitForwarding(host: HostNetwork, veth: NamedLink, bridge: Link, gatewayLink: Link): void {
   if (!awaitHostLink(host.socket, veth.index)) {
     throw new CniError(IO_FAILURE, "bridge port in error state: down", `${veth.name} did not get a carrier`);
@@ -66,40 +69,34 @@ function awaitForwarding(host: HostNetwork, veth: NamedLink, bridge: Link, gatew
   if (!gatewayLink.isRunning && !bridge.runsStp) awaitHostLink(host.socket, gatewayLink.index);
 }
 
-/** From the veth on, each step notes in `made` what it leaves, and one teardown undoes them all. */
-function attach(adding: Adding, undo: Undo): Result {
-  const { call, config, ipam, namespace, host } = adding;
+/** Attaches the pod. From the veth on, each step notes in `plan` what it made, and one teardown undoes them all. */
+function attach(context: AddContext, undo: Undo): Result {
+  const { call, config, ipam, namespace, host } = context;
   const owner = call.attachment;
-  const bridge = ensureBridge(host.socket, config, (down) => takePodsBack(adding, down));
+  const bridge = ensureBridge(host.socket, config, (down) => reattachPods(context, down));
 
-  const veth = createVeth(
-    host.socket,
-    owner,
-    bridge,
-    { name: owner.ifName, mac: adding.podMac, mtu: config.mtu },
-    namespace,
-  );
+  const podSpec: LinkSpec = { name: owner.ifName, mac: context.podMac, mtu: config.mtu };
+  const veth = createVeth(host.socket, owner, bridge, podSpec, namespace);
   host.newVethIndex = veth.index;
-  const made = remainsOfNewVeth(owner, veth.index);
-  undo.add("pod", () => void teardown(host, made));
+  const plan = remainsOfNewVeth(owner, veth.index);
+  undo.add("pod", () => void teardown(host, plan));
 
   configurePort(host.socket, config, bridge, veth);
   using podEnd = new PodInterface(namespace, owner.ifName, config);
-  // A new carrier has the kernel flood the bridge with IPv6 announcements, holding its network lock. It can do that
-  // while we are busy with files, unless something must be in place before the pod's first frame.
+  // A new carrier makes the kernel flood the bridge with IPv6 announcements, under its network lock. So the link goes
+  // up early, to overlap that with our work on files, unless something must be in place before the pod's first frame.
   if (!config.disableContainerInterface && !config.macSpoofCheck && !config.portIsolation) podEnd.bringUp();
 
-  const assigned = ipam.assign(host, made, undo);
+  const assigned = ipam.assign(host, plan, undo);
   const addressing = completeAddressing(config, call.conf.version, assigned);
   const pod: AttachedPod = { owner, veth, addresses: addressing.ips.map((ip) => ip.address) };
-  const alias = aliasFor(config, pod, masqueradeBackend(host, config));
-  setAlias(host, config, pod, alias);
+  const alias = setAlias(host, config, pod, masqueradeBackend(host, config));
 
-  const gatewayLink = ensureGatewayLink(adding, bridge, gatewaysOf(addressing.ips));
+  const gatewayLink = ensureGatewayLink(context, bridge, gatewaysOf(addressing.ips));
 
   if (alias.rules.length > 0) {
-    made.goByAlias(alias);
-    installRules(host, config, pod, podEnd.link.mac, made);
+    plan.goByAlias(alias);
+    installRules(host, config, pod, podEnd.link.mac, plan);
   }
   if (pod.addresses.length > 0) healIfDisturbed(host.tables, true, () => host.portHost());
   if (!config.disableContainerInterface) {
@@ -119,7 +116,7 @@ function attach(adding: Adding, undo: Undo): Result {
   return { version: call.conf.version, interfaces, ips: addressing.ips, routes: addressing.routes, dns };
 }
 
-/** Checks all of the input before its first change. A failure undoes all but the bridge and its addresses, which pods share. */
+/** Checks all input before the first change. A failure undoes all but the shared bridge and its addresses. */
 export function add(call: Call, role: BridgeRole): Result {
   requireVersionFor("ADD", call.conf.version); // flannel's `delegate` may name a version of its own
   const config = parseBridgeConfig(call.conf, role.optionsPath);

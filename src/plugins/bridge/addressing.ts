@@ -1,4 +1,4 @@
-// From IPAM's answer to the addresses, gateways and routes that the pod gets. Nothing here touches the kernel.
+// Turns IPAM's answer into the pod's addresses, gateways and routes. Nothing here touches the kernel.
 import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import type { IpConfig, Result } from "../../cni/result.ts";
 import { resultShape } from "../../cni/versions.ts";
@@ -9,7 +9,7 @@ import { Prefix } from "../../ip/prefix.ts";
 import { plainRoute, type Route } from "../../ip/route.ts";
 import { RT_SCOPE_LINK, RT_TABLE_MAIN } from "../../netlink/route/abi.ts";
 
-/** After the bridge and the host's end of the veth. */
+/** The result lists the pod's interface after the bridge and the host's end of the veth. */
 const POD_INTERFACE = 2;
 
 export interface Addressing {
@@ -25,14 +25,14 @@ function firstGateway(ips: readonly IpConfig[], family: Family): Address | undef
   return ips.find((ip) => ip.gateway !== undefined && ip.address.address.family === family)?.gateway;
 }
 
-/** Undefined makes a device route: there is no gateway, or the route says that its destination is on the link. */
+/** Returns the route's next hop, or undefined for a device route, which has no gateway or has link scope. */
 export function nextHopOf(route: Route, ips: readonly IpConfig[]): Address | undefined {
   const gw = route.gw;
   if (gw !== undefined) return gw.isUnspecified() ? undefined : gw;
   return (route.scope ?? 0) >= RT_SCOPE_LINK ? undefined : firstGateway(ips, route.dst.address.family);
 }
 
-/** Each with the prefix length of its pod address, as it goes on the bridge. */
+/** Lists the gateways as they go on the bridge, each with the prefix length of its pod address. */
 export function gatewaysOf(ips: readonly IpConfig[]): Prefix[] {
   const gateways: Prefix[] = [];
   for (const { address, gateway } of ips) {
@@ -65,7 +65,7 @@ export function validateAddressing(config: BridgeConfig, ips: readonly IpConfig[
 }
 
 /** Whether IPAM chose a next hop for the default route itself, or gave the very route that we would add. */
-function settlesDefault(route: Route, family: Family): boolean {
+function replacesDefaultRoute(route: Route, family: Family): boolean {
   if (route.dst.length !== 0 || route.dst.address.family !== family) return false;
   const table = route.table ?? 0;
   return route.gw !== undefined || ((table === 0 || table === RT_TABLE_MAIN) && route.priority === 0);
@@ -81,7 +81,7 @@ export function completeAddressing(config: BridgeConfig, version: string, assign
   const routes = assigned.routes.filter((route) => !isLegacy || hasFamily(ips, route.dst.address.family));
   for (const { address, gateway } of ips) {
     const family = address.address.family;
-    if (!config.isDefaultGateway || routes.some((route) => settlesDefault(route, family))) continue;
+    if (!config.isDefaultGateway || routes.some((route) => replacesDefaultRoute(route, family))) continue;
     routes.push(plainRoute(new Prefix(unspecifiedAddress(family), 0), gateway));
   }
   return { ips, routes };

@@ -1,4 +1,4 @@
-// The pod's end of the veth.
+// Configures the pod's end of the veth.
 import { CniError, IO_FAILURE, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
@@ -17,10 +17,10 @@ import { ensureSysctl, trySysctl } from "../../sys/sysctl.ts";
 import { type Addressing, hasFamily, nextHopOf } from "./addressing.ts";
 
 const DAD_TIMEOUT_MS = 5000;
-/** Bounds the memory that a very long list of routes takes. */
+/** Changes are sent in batches of this size, which bounds the memory that a very long list of routes takes. */
 const MAX_PENDING_CHANGES = 256;
 
-// These two must run inside the pod's namespace.
+// The next two functions must run inside the pod's namespace.
 
 function setDadSysctls(name: string, enableDad: boolean): void {
   trySysctl(`ipv6/conf/${name}/accept_dad`, enableDad ? "1" : "0");
@@ -81,7 +81,6 @@ export class PodInterface {
     if (!isSettled) throw new CniError(TRY_AGAIN_LATER, `${problem}: they are still tentative`, "");
   }
 
-  /** Can be repeated. */
   bringUp(): void {
     if (this.#isUp) return;
     const { index, name } = this.link;
@@ -93,9 +92,7 @@ export class PodInterface {
     const { index, name } = this.link;
     const { ips, routes } = addressing;
     if (hasFamily(ips, 6)) {
-      this.#namespace.enter(() => {
-        setIpv6Sysctls(name);
-      });
+      this.#namespace.enter(() => setIpv6Sysctls(name));
     }
     let changes: Change[] = [];
     for (const { address } of ips) {
@@ -114,7 +111,7 @@ export class PodInterface {
     this.#socket.changeAll(changes);
 
     if (!hasFamily(ips, 6)) return;
-    // Until then, IPv6 does not listen for its neighbours' questions.
+    // IPv6 does not answer neighbour solicitations until the link is running.
     if (!awaitRunning(this.#socket, index, () => this.#watch(RTMGRP_LINK))) {
       throw new CniError(IO_FAILURE, `${name} has no carrier`, "something has taken its host end down");
     }
@@ -122,7 +119,7 @@ export class PodInterface {
   }
 
   /**
-   * Tells the host and the neighbours, who may remember the last holder of these addresses. Setting a MAC, even the
+   * Announces the addresses to the host and the neighbours, who may remember their last holder. Setting a MAC, even the
    * same one, makes the kernel send gratuitous ARP and neighbour advertisements. A packet socket would take tens of
    * milliseconds to close. The bridge port must be forwarding by now.
    */

@@ -1,4 +1,4 @@
-// Installing a pod's netfilter rules, and the alias that announces them. src/attachments/ removes them.
+// Installs a pod's netfilter rules, and the alias that lists them. src/attachments/ removes them.
 import type { HostNetwork } from "../../attachments/host-network.ts";
 import {
   masqueradeThroughIptables,
@@ -30,38 +30,42 @@ import { EINVAL, ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { moveMasqueradeToIptables } from "../../attachments/bridge/move-masquerade.ts";
 
-/** The pod as far as its alias and rules care. */
 export interface AttachedPod {
   readonly owner: Attachment;
   readonly veth: NamedLink;
   readonly addresses: readonly Prefix[];
 }
 
-/** Where a pod's masquerade goes, or undefined if it has none. */
+/** Returns the backend of a pod's masquerade, if it has any. */
 export function masqueradeBackend(host: HostNetwork, config: BridgeConfig): Backend | undefined {
   const request = config.masquerade;
   return request === "none" ? undefined : host.tables.backendFor(request);
 }
 
-export function aliasFor(config: BridgeConfig, pod: AttachedPod, backend: Backend | undefined): VethAlias {
+/** Sets the veth's alias, and the port's flags in the same request. */
+export function setAlias(
+  host: HostNetwork,
+  config: BridgeConfig,
+  pod: AttachedPod,
+  backend: Backend | undefined,
+): VethAlias {
+  const { owner, veth, addresses } = pod;
   const rules: string[] = [];
   if (backend !== undefined) rules.push(backend === "nftables" ? NFT_MASQUERADE : IPTABLES_MASQUERADE);
   if (config.macSpoofCheck) rules.push(SPOOF_CHECK);
-  return { rules, addresses: pod.addresses, listsAddresses: true, owner: pod.owner };
-}
-
-/** Also sets the port's flags, in the same request. */
-export function setAlias(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, alias: VethAlias): void {
-  const text = formatAlias(pod.owner, alias.addresses, alias.rules);
-  host.socket.change(
-    `set up port ${pod.veth.name}`,
-    describePort(pod.veth.index, text, config.hairpinMode, config.portIsolation),
+  const request = describePort(
+    veth.index,
+    formatAlias(owner, addresses, rules),
+    config.hairpinMode,
+    config.portIsolation,
   );
+  host.socket.change(`set up port ${veth.name}`, request);
+  return { rules, addresses, listsAddresses: true, owner };
 }
 
 /**
- * Returns the failure of a kernel that lacks nftables, or (ENOENT) the part of it that is needed. Others are thrown.
- * EINVAL is such a kernel's answer to a query, but to a change it means that the change was wrong.
+ * Runs the step, and returns its error message if the kernel lacks nftables or (ENOENT) a part of it. Other errors are
+ * thrown. That includes EINVAL, which means "no nftables" only in answer to a query.
  */
 function tryNftables(step: () => void): string | undefined {
   try {
@@ -77,7 +81,7 @@ function withoutNftables(option: Field, failure: string, remedy: string): CniErr
   return new CniError(IO_FAILURE, failure, `${option.path} needs nftables, which this kernel seems to lack: ${remedy}`);
 }
 
-/** Returns false if the kernel has nftables but not the modules of iptables, and the config leaves the choice to us. */
+/** Masquerades through iptables. Returns false if the kernel lacks its modules, and the config allows a fallback. */
 function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, backend: Backend): boolean {
   let seen: VethInventory | undefined;
   try {
@@ -95,18 +99,18 @@ function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, 
   return true;
 }
 
-/** The veth must have its alias, which is what tells DEL that there are rules. `made` learns of a change to it. */
+/**
+ * Installs the rules. The veth must have its alias already, so that DEL finds them. A change of alias updates `plan`.
+ */
 export function installRules(
   host: HostNetwork,
   config: BridgeConfig,
   pod: AttachedPod,
   podMac: string,
-  made: Remains,
+  plan: Remains,
 ): void {
   if (config.macSpoofCheck) {
-    const failure = tryNftables(() => {
-      enableSpoofCheck(host.nft, pod.owner, pod.veth.name, podMac);
-    });
+    const failure = tryNftables(() => enableSpoofCheck(host.nft, pod.owner, pod.veth.name, podMac));
     if (failure !== undefined)
       throw withoutNftables(config.options.get("macspoofchk"), failure, "load nf_tables, or turn it off");
   }
@@ -114,16 +118,12 @@ export function installRules(
   if (backend === undefined) return;
   if (backend !== "nftables") {
     if (tryIptables(host, config, pod, backend)) return;
-    const alias = aliasFor(config, pod, "nftables");
-    setAlias(host, config, pod, alias);
-    made.goByAlias(alias);
+    plan.goByAlias(setAlias(host, config, pod, "nftables"));
   }
   const failure = tryNftables(() => {
     const seen = masqueradeThroughOwnTable(host, pod.owner, pod.addresses);
     if (seen === undefined) return;
-    bestEffort("restore the masquerade of other pods in iptables", () => {
-      restoreIptables(host, seen);
-    });
+    bestEffort("restore the masquerade of other pods in iptables", () => restoreIptables(host, seen));
   });
   if (failure === undefined) return;
   const option = config.options.get(config.masquerade === "nftables" ? "ipMasqBackend" : "ipMasq");

@@ -1,4 +1,4 @@
-// STATUS. An error makes the node NotReady and evicts its healthy pods, so being full is only a warning.
+// bridge's STATUS only warns of a full bridge or range, since an error makes the node NotReady and evicts its pods.
 import { bridgeFullAdvice, MAX_PORTS } from "../../attachments/bridge/device.ts";
 import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import type { Call } from "../../cni/call.ts";

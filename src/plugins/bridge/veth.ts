@@ -1,9 +1,9 @@
-// Making the veth pair, and setting up its end on the bridge.
+// Creates the veth pair, and sets up its end on the bridge.
 import { bridgeFullAdvice } from "../../attachments/bridge/device.ts";
 import { setPortVlans } from "../../attachments/bridge/vlan.ts";
-import { PeerReader } from "../../attachments/veths/peer-addresses.ts";
-import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { isVethOf, NAME_ATTEMPTS, vethMac, vethName } from "../../attachments/veths/identity.ts";
+import { isLiveVeth } from "../../attachments/veths/peer-addresses.ts";
+import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { ALREADY_ATTACHED, CniError, IO_FAILURE, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
@@ -24,10 +24,10 @@ import { EEXIST, errnoOf, EXFULL, messageOf } from "../../sys/errno.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { trySysctl } from "../../sys/sysctl.ts";
 
-/** A namespace outlives its last user by an RCU grace period or two. */
-const LINGER_MS = 250;
+/** How long to wait for an old namespace to end. One outlives its last user by an RCU grace period or two. */
+const OLD_VETH_WAIT_MS = 250;
 
-/** Returns undefined if one of the two names is taken. */
+/** Creates the pair. Returns undefined if one of the two names is taken. */
 function tryToCreate(
   host: Netlink,
   port: LinkSpec,
@@ -45,7 +45,7 @@ function tryToCreate(
     if (error instanceof KernelError && error.errno === EEXIST) return undefined;
     const problem = `failed to make veth pair: ${messageOf(error)}`;
     if (errnoOf(error) === EXFULL) throw new CniError(TRY_AGAIN_LATER, problem, bridgeFullAdvice(bridge.name));
-    // It may be only the answer that was lost. An earlier attachment's veth would have its alias.
+    // The veth may exist although its answer was lost. An earlier attachment's veth would have an alias.
     const made = linkByName(host, port.name);
     if (made !== undefined && made.mac === port.mac && made.alias === "") deleteLinkIfPresent(host, made.index);
     throw new CniError(IO_FAILURE, problem, "");
@@ -59,21 +59,17 @@ function refuseNameInUse(namespace: Namespace, ifName: string, hostName: string)
   throw new CniError(ALREADY_ATTACHED, problem, "DEL the earlier attachment first, or choose another CNI_IFNAME");
 }
 
-/** The same owner has a veth into another namespace. That is in the way only for as long as the namespace lives. */
-function awaitOldVethGone(host: Netlink, earlier: Link, owner: Attachment): void {
+/** Deletes the owner's earlier veth once its namespace has ended. Throws if that namespace stays alive. */
+function removeOldVeth(host: Netlink, earlier: Link, owner: Attachment): void {
   using watch = watchRouting(RTMGRP_LINK);
-  const isOver = (): boolean => {
-    const link = linkByIndex(host, earlier.index);
-    return link === undefined || new PeerReader(host).read(link).isDying;
-  };
-  if (!watch.waitUntil(LINGER_MS, isOver)) {
+  if (!watch.waitUntil(OLD_VETH_WAIT_MS, () => !isLiveVeth(host, linkByIndex(host, earlier.index)))) {
     const problem = `${earlier.name} already exists for ${owner.containerId}, duplicate allocation is not allowed`;
     throw new CniError(ALREADY_ATTACHED, problem, "its pod is alive: DEL the earlier attachment first");
   }
   deleteLinkIfPresent(host, earlier.index);
 }
 
-/** Returns the host's end. A failure leaves nothing behind. */
+/** Creates the pair, and returns the host's end. A failure leaves nothing behind. */
 export function createVeth(
   host: Netlink,
   owner: Attachment,
@@ -89,7 +85,7 @@ export function createVeth(
     refuseNameInUse(namespace, podEnd.name, port.name);
     const rival = linkByName(host, port.name);
     if (rival !== undefined && !isVethOf(rival, owner, mac)) continue;
-    if (rival !== undefined) awaitOldVethGone(host, rival, owner);
+    if (rival !== undefined) removeOldVeth(host, rival, owner);
     const successor = tryToCreate(host, port, bridge, podEnd, namespace);
     if (successor !== undefined) return successor;
   }

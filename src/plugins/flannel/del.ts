@@ -1,4 +1,4 @@
-// flannel's DEL. A saved config is dropped only after its delegate has finished with it.
+// flannel's DEL runs the delegate with each saved config, and only then removes the configs.
 import { HostNetwork } from "../../attachments/host-network.ts";
 import { reclaimDead } from "../../attachments/reclaim.ts";
 import { SavedConfigs } from "../../attachments/saved-configs/saved-configs.ts";
@@ -18,8 +18,8 @@ function isBuiltIn(config: NetConf): boolean {
 }
 
 /**
- * After a network is renamed, a runtime sends the DEL of its older pods under the new name. That looks just like the
- * DEL that follows a second network's failed ADD, so the pod must be proven dead. Runtimes repeat DEL once it is.
+ * Reclaims the owner's dead pod under a network's earlier name, since a runtime sends DEL under the new name. The DEL
+ * after a second network's failed ADD looks the same, so the pod must be proven dead. Runtimes repeat DEL once it is.
  */
 function reclaimUnderOtherNames(owner: Attachment, saved: SavedConfigs): void {
   for (const config of saved.configsUnderOtherNames(owner)) {
@@ -36,14 +36,11 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
   const delWith = (config: NetConf): void => {
     released.push(...delegateFor(builtIn, config, saved).del(withConf(call, config)));
   };
-  // For a config that may never have been this pod's. Another program's failure is then only a warning, or the DEL of a
-  // pod that it never saw would fail for ever.
-  const delOnSuspicion = (config: NetConf): void => {
+  // A guessed config may never have been this pod's. An external plugin's failure is then only a warning, or the DEL of
+  // a pod that it never saw would fail for ever.
+  const delWithGuess = (config: NetConf): void => {
     if (isBuiltIn(config)) delWith(config);
-    else
-      bestEffort("DEL without a saved config", () => {
-        delWith(config);
-      });
+    else bestEffort("DEL without a saved config", () => delWith(config));
   };
 
   const revision = saved.revisionOf(owner.containerId);
@@ -52,10 +49,10 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
   for (const config of own) delWith(config);
   if (own.length > 0) {
     // Upstream may have added the same id again, after a rollback.
-    if (upstream !== undefined) delOnSuspicion(upstream);
+    if (upstream !== undefined) delWithGuess(upstream);
   } else {
     if (upstream !== undefined) delWith(upstream);
-    else delOnSuspicion(renderForCleanup(call.conf));
+    else delWithGuess(renderForCleanup(call.conf));
     reclaimUnderOtherNames(owner, saved);
   }
   saved.forgetDeleted(owner, revision, () => hasNewVeth(owner));

@@ -1,4 +1,4 @@
-// The plugin that flannel hands a pod to: one of our own, in this process, or a program from CNI_PATH.
+// Picks the plugin that flannel hands a pod to: one of our own, in this process, or a program from CNI_PATH.
 import type { SavedConfigs } from "../../attachments/saved-configs/saved-configs.ts";
 import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Call, NetConf } from "../../cni/call.ts";
@@ -47,12 +47,8 @@ function programDelegate(type: string, saved: SavedConfigs): Plugin {
       return [];
     },
     check: (call) => void runPlugin(type, "CHECK", call),
-    gc: (call) => {
-      forwardGc(type, call);
-    },
-    status: (call) => {
-      forwardStatus(type, call);
-    },
+    gc: (call) => forwardGc(type, call),
+    status: (call) => forwardStatus(type, call),
   };
 }
 

@@ -1,4 +1,4 @@
-// flannel's GC. A saved config is dropped only after its delegate has finished with it.
+// flannel's GC runs the delegate's, and only then removes the saved configs of unlisted pods.
 import { type Attachment, distinctAttachments } from "../../cni/attachment.ts";
 import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { runAll } from "../../cni/steps.ts";
@@ -12,7 +12,7 @@ function delegateGc(call: Call, builtIn: BuiltInDelegates, config: NetConf, save
   delegateFor(builtIn, config, saved).gc(withConf(call, forwarded(config, call.conf, VALID_ATTACHMENT_KEYS)));
 }
 
-/** Two configs with the same delegate, bridge and lease directory put pods in the same place, so one GC serves both. */
+/** Returns a key of the delegate, bridge and lease directory. One GC serves all configs with the same key. */
 function placeOf(config: NetConf): string {
   const ipam = config.root.peek("ipam");
   const fields = [config.root.peek("bridge"), ipam.peek("type"), ipam.peek("dataDir")];
@@ -22,12 +22,14 @@ function placeOf(config: NetConf): string {
 /** The owners of saved configs that the runtime's list leaves out. */
 interface Unlisted {
   readonly attachments: readonly Attachment[];
-  /** These two know no interface: containers with upstream's file, and those whose file of ours is empty. */
+  /** The owners in these two lists have no interface name. */
   readonly withUpstreamFile: readonly Attachment[];
   readonly withBlankFile: readonly Attachment[];
 }
 
-/** Returns undefined without a list. A long list is not kept, since the delegate needs the memory to read it again. */
+/**
+ * Returns undefined if the runtime sent no list. The list is not kept, since the delegate needs memory to reread it.
+ */
 function findUnlisted(conf: NetConf, saved: SavedConfigs): Unlisted | undefined {
   const valid = validAttachments(conf);
   if (valid === undefined) return undefined;
@@ -41,10 +43,10 @@ function findUnlisted(conf: NetConf, saved: SavedConfigs): Unlisted | undefined 
 }
 
 /**
- * A pod that upstream added cannot be sent a DEL, because upstream's saved config does not name the interface. So the
- * delegate is sent a GC for each place that such a pod was put in.
+ * Sends the delegate a GC for the current config, and for each other place that upstream put a pod in. Such a pod
+ * cannot be sent a DEL, because upstream's saved config does not name the interface.
  */
-function collectEverywhere(
+function gcEveryPlace(
   call: Call,
   builtIn: BuiltInDelegates,
   current: NetConf,
@@ -73,11 +75,7 @@ export function gc(call: Call, builtIn: BuiltInDelegates): void {
   }
   const { verb, conf, pluginPath } = call;
   // The delegate's GC comes first, since it removes pods in batches. The DELs then finish off what it cannot reach.
-  const steps: (() => void)[] = [
-    () => {
-      collectEverywhere(call, builtIn, current, saved, unlisted);
-    },
-  ];
+  const steps: (() => void)[] = [() => gcEveryPlace(call, builtIn, current, saved, unlisted)];
   for (const attachment of unlisted.attachments) {
     steps.push(() => void del({ verb, conf, attachment, netns: "", args: "", pluginPath }, builtIn));
   }

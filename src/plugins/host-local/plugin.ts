@@ -8,20 +8,20 @@ import type { Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
 import { parseIpamConfig } from "../../config/host-local.ts";
-import { type AddressesInUse, failedLook } from "../../ipam/store/addresses-in-use.ts";
 import { allocateOrRefuse, releaseAllocation } from "../../ipam/allocate.ts";
 import { requireLeases, warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
+import { type AddressesInUse, failedLook } from "../../ipam/store/addresses-in-use.ts";
 import { LeaseFiles, leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "../../ipam/store/records.ts";
-import { withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
+import { type LeaseStore, withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { EACCES, EAFNOSUPPORT, EPERM, EPROTONOSUPPORT, errnoOf, SystemError } from "../../sys/errno.ts";
 
 /**
- * Finds addresses that are in use without a lease, as after a wipe. Upstream's host-local works where netlink is closed
- * to it, so we do too. But ADD does not hand out an address after a look that failed for a passing reason.
+ * Finds addresses that are in use without a lease, as after a wipe. Like upstream's host-local, we work where netlink
+ * is forbidden. But any other failure may be temporary, and fails an ADD.
  */
 function readAddressesInUse(verb: string): AddressesInUse {
   try {
@@ -32,6 +32,10 @@ function readAddressesInUse(verb: string): AddressesInUse {
     if (error instanceof SystemError && (isForbidden || verb !== "ADD")) return failedLook();
     throw error;
   }
+}
+
+function withCleanupStore(call: Call, work: (store: LeaseStore) => void): void {
+  withStoreForCleanup(leaseFilesOf(call.conf), () => readAddressesInUse(call.verb), work);
 }
 
 function add(call: Call): Result {
@@ -59,17 +63,13 @@ function add(call: Call): Result {
 
 function del(call: Call): string[] {
   const released: string[] = [];
-  withStoreForCleanup(
-    leaseFilesOf(call.conf),
-    () => readAddressesInUse(call.verb),
-    (store) => {
-      for (const lease of store.leasesClaimedBy(call.attachment)) {
-        store.remove(lease);
-        released.push(lease.address.text);
-      }
-      removeRecord(store.files, call.attachment);
-    },
-  );
+  withCleanupStore(call, (store) => {
+    for (const lease of store.leasesClaimedBy(call.attachment)) {
+      store.remove(lease);
+      released.push(lease.address.text);
+    }
+    removeRecord(store.files, call.attachment);
+  });
   return released;
 }
 
@@ -82,24 +82,19 @@ function check(call: Call): void {
   );
 }
 
-/** Without a list, all that is known to be dead is an empty file whose address nobody shows. */
+/** Frees the unlisted leases. Without a list, it frees only empty lease files whose address is unused. */
 function gc(call: Call): void {
   const valid = validAttachments(call.conf);
-  withStoreForCleanup(
-    leaseFilesOf(call.conf),
-    () => readAddressesInUse(call.verb),
-    (store) => {
-      for (const lease of store.files.readAll()) {
-        const isUnused = store.isUnused(lease.address);
-        const isUnlisted = valid !== undefined && !valid.includes(lease.owner);
-        if (lease.owner.containerId === "" ? isUnused && (lease.isEmpty || isUnlisted) : isUnlisted)
-          store.remove(lease);
-      }
-      for (const owner of recordedOwners(store.files)) {
-        if (valid !== undefined && !valid.includes(owner)) removeRecord(store.files, owner);
-      }
-    },
-  );
+  withCleanupStore(call, (store) => {
+    for (const lease of store.files.readAll()) {
+      const isUnused = store.isUnused(lease.address);
+      const isUnlisted = valid !== undefined && !valid.includes(lease.owner);
+      if (lease.owner.containerId === "" ? isUnused && (lease.isEmpty || isUnlisted) : isUnlisted) store.remove(lease);
+    }
+    for (const owner of recordedOwners(store.files)) {
+      if (valid !== undefined && !valid.includes(owner)) removeRecord(store.files, owner);
+    }
+  });
 }
 
 function status(call: Call): void {

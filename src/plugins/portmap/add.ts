@@ -1,4 +1,4 @@
-// ADD. It checks everything before the first change, and a failure takes the pod's ports away again.
+// portmap's ADD checks everything before its first change, and removes the pod's ports again if it fails.
 import { onlyKnownOwner } from "../../attachments/veths/address-holders.ts";
 import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
 import { publishPorts } from "../../attachments/host-ports/publish.ts";
@@ -22,7 +22,7 @@ import { parsePortmapConfig } from "../../config/portmap.ts";
 import { findPodVeth, podAddresses, publicationOf, siblingTest } from "./pod.ts";
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
 
-/** Upstream's bandwidth, which may come after us, fails on a veth that has a qdisc already. Ours is this very file. */
+/** Whether bandwidth is another binary than this one. Upstream's fails on a veth that already has a qdisc. */
 function hasForeignBandwidth(call: Call): boolean {
   const path = findProgram("bandwidth", call.pluginPath);
   return path !== undefined && statusIfPresent(path)?.size !== statusIfPresent(executablePath())?.size;
@@ -35,8 +35,8 @@ function warnOfWaiting(heldPorts: readonly string[]): void {
   warn(`a live container keeps its host port, so this one waits behind ${first}${more}`);
 }
 
-/** A repeated ADD keeps its place among those that wait. Without a record the ports work, but are not restored after a flush. */
-function record(publication: Publication): void {
+/** Records the ports, so that they can be restored after a flush. A repeated ADD keeps its place among waiting pods. */
+function recordPorts(publication: Publication): void {
   const tag = attachmentTag(publication.owner);
   bestEffort("record the host ports, so they will not be restored after a flush of the firewall", () => {
     const addedAt = openRecordOf(publication.owner)?.addedAt ?? Date.now();
@@ -55,7 +55,7 @@ function addPorts(sockets: Sockets, call: Call, publication: Publication): void 
   const { owner, addresses } = publication;
   const knownOwner = onlyKnownOwner(owner, addresses);
   const isSibling = siblingTest(call, (): Prefix[] => []);
-  record(publication);
+  recordPorts(publication);
   try {
     const context = { isSibling, mayAddQdisc: !hasForeignBandwidth(call), isRestoring: false };
     warnOfWaiting(publishPorts(sockets.portHost(knownOwner), publication, context));
@@ -81,7 +81,7 @@ export function addPortmap(call: Call): Result {
   const addresses = podAddresses(result, owner.ifName);
   const hasPorts = config.mappings.length > 0 && addresses.length > 0;
   using sockets = new Sockets();
-  // Our bridge, which gives a veth a MAC that derives from its owner, has just read iptables-legacy for the same reason.
+  // A veth with the owner's MAC shows that our bridge has just healed iptables-legacy.
   const suspectsLegacy =
     hasPorts || !result.interfaces.some((entry) => entry.mac.startsWith("fe:") && entry.mac === vethMac(owner));
   healIfDisturbed(sockets.tables, suspectsLegacy, () => sockets.portHost(onlyKnownOwner(owner, addresses)));

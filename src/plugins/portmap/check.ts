@@ -1,4 +1,4 @@
-// CHECK. It changes nothing, and passes a pod that waits for a port behind another.
+// portmap's CHECK changes nothing, and passes a pod that waits for a port behind another.
 import { describeDamage } from "../../attachments/host-ports/heal.ts";
 import { findEverywhere } from "../../attachments/host-ports/withdraw.ts";
 import { attachmentTag } from "../../cni/attachment.ts";
@@ -13,7 +13,7 @@ import { parsePortmapConfig } from "../../config/portmap.ts";
 import { publicationOf } from "./pod.ts";
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
 
-/** The ports of a pod that release 0.2.0 added, and that no later call has moved yet. */
+/** Whether the pod's ports are still in the maps of release 0.2.0, because no later call has moved them. */
 function isInOldMaps(nft: Nftables, publication: Publication): boolean {
   const tag = attachmentTag(publication.owner);
   const old = listOldPorts(nft).find((ports) => ports.tag === tag);

@@ -1,4 +1,4 @@
-// DEL and GC. Neither checks the config, and DEL needs no mappings: it looks for the owner's ports in every backend.
+// portmap's DEL and GC. Neither checks the config, and DEL needs no mappings: it searches every backend.
 import { noKnownOwners } from "../../attachments/veths/address-holders.ts";
 import { healHostPorts } from "../../attachments/host-ports/heal.ts";
 import { migrateOldPorts } from "../../attachments/host-ports/migrate.ts";
@@ -24,7 +24,7 @@ function addressesInResult(call: Call): Prefix[] {
   }
 }
 
-export function delPortmap(call: Call): void {
+export function delPortmap(call: Call): string[] {
   const owner = call.attachment;
   using sockets = new Sockets();
   const host = sockets.portHost(noKnownOwners());
@@ -38,9 +38,10 @@ export function delPortmap(call: Call): void {
     isSpared: (_ports, target) => isSibling(target),
     isAddedAgain: undefined,
   });
+  return [];
 }
 
-/** With a list, the ports of this network that are not on it go. Without one, only those of pods that are proven dead. */
+/** Removes this network's unlisted ports. Without a list, it heals the ports, which removes those of dead pods. */
 export function gcPortmap(call: Call): void {
   const valid = validAttachments(call.conf);
   using sockets = new Sockets();

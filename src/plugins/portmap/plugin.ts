@@ -8,17 +8,10 @@ import { delPortmap, gcPortmap } from "./del.ts";
 export function portmapPlugin(): Plugin {
   return {
     about: banner("portmap"),
-    add: (call) => addPortmap(call),
-    del: (call): string[] => {
-      delPortmap(call);
-      return [];
-    },
-    check: (call) => {
-      checkPortmap(call);
-    },
-    gc: (call) => {
-      gcPortmap(call);
-    },
+    add: addPortmap,
+    del: delPortmap,
+    check: checkPortmap,
+    gc: gcPortmap,
     // Whether host ports can be served has no bearing on pods without them, and a failed STATUS would evict them all.
     status: (_call) => {},
   };

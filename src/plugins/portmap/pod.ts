@@ -1,4 +1,4 @@
-// What portmap learns about the pod from the plugins before it.
+// Finds the pod's addresses and veth for portmap, in the earlier plugins' result or in the pod.
 import { hostEndOf, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { interfaceNameProblem } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
@@ -12,7 +12,7 @@ import type { AddressTest } from "../../rules/host-ports/edit.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
 import { type Namespace, openNamespaceIfPresent } from "../../sys/namespace.ts";
 
-/** The first of each family, passing over those that are said to be on another interface, such as lo. */
+/** Picks the first address of each family, skipping those that the result puts on another interface, such as lo. */
 export function podAddresses(result: Result, ifName: string): Prefix[] {
   const addresses: Prefix[] = [];
   for (const { address, interfaceIndex } of result.ips) {
@@ -23,16 +23,16 @@ export function podAddresses(result: Result, ifName: string): Prefix[] {
   return addresses;
 }
 
-/** Undefined if the namespace is gone. portmap never needs it. */
-function inPod<T>(netns: string, look: (namespace: Namespace, socket: Netlink) => T): T | undefined {
+/** Runs `read` with a socket in the pod. Returns undefined if the namespace is gone, which is no error for portmap. */
+function inPod<T>(netns: string, read: (namespace: Namespace, socket: Netlink) => T): T | undefined {
   const opened = openNamespaceIfPresent(netns);
   if (opened === undefined) return undefined;
   using namespace = opened;
   using socket = routeSocketIn(namespace);
-  return look(namespace, socket);
+  return read(namespace, socket);
 }
 
-/** The host's end of the pod's veth, whose end later proves that the pod is gone. Most results list it. */
+/** Finds the pod's host veth, whose absence later proves that the pod is gone. Most results list it. */
 export function findPodVeth(routes: Netlink, call: Call, result: Result): Link | undefined {
   const listed = result.interfaces.filter((entry) => entry.sandbox === "" && interfaceNameProblem(entry.name) === "");
   for (const { name } of listed.reverse()) {
@@ -47,16 +47,11 @@ export function findPodVeth(routes: Netlink, call: Call, result: Result): Link |
 
 export function publicationOf(call: Call, config: PortmapConfig, result: Result, vethIndex: number): Publication {
   const { options, mappings } = config;
-  return {
-    owner: call.attachment,
-    addresses: podAddresses(result, call.attachment.ifName),
-    vethIndex,
-    options,
-    mappings,
-  };
+  const owner = call.attachment;
+  return { owner, addresses: podAddresses(result, owner.ifName), vethIndex, options, mappings };
 }
 
-/** The addresses of the pod's other interfaces, or undefined if its namespace is gone. */
+/** Lists the addresses of the pod's other interfaces. Returns undefined if its namespace is gone. */
 function siblingAddresses(call: Call): string[] | undefined {
   return inPod<string[]>(call.netns, (_namespace, socket) => {
     const own = linkByName(socket, call.attachment.ifName)?.index ?? 0;
@@ -67,8 +62,8 @@ function siblingAddresses(call: Call): string[] | undefined {
 }
 
 /**
- * Rules name only the container, so those that lead to another of its interfaces must be told apart by their address. The
- * pod is entered on first use. If it is gone, any address but the `own` ones counts, unless those are unknown too.
+ * Returns a test for the addresses of the container's other interfaces, since rules name only the container. The pod is
+ * entered on first use. If it is gone, any address but the `own` ones passes, unless those are unknown too.
  */
 export function siblingTest(call: Call, own: () => Prefix[]): AddressTest {
   let hasLooked = false;

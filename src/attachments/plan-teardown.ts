@@ -1,4 +1,4 @@
-// Finding what an attachment has left on the host, for a DEL or a GC that names it.
+// Finds what attachments have left on the host, and plans their teardown for a DEL or a GC.
 import type { Attachment } from "../cni/attachment.ts";
 import type { Address } from "../ip/address.ts";
 import { recordMatches } from "../ipam/liveness.ts";
@@ -15,7 +15,7 @@ import type { VethAlias } from "./veths/alias.ts";
 import { isVethName, isVethOf, vethMac } from "./veths/identity.ts";
 import { lazyInventory } from "./veths/inventory.ts";
 
-/** The leases that name the owner, and any of `given` whose file has since been emptied. */
+/** Lists the leases that name the owner, and those of `given` whose file is empty and whose address is unused. */
 function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly Address[]): Lease[] {
   const leases = store.leasesOf(owner);
   for (const address of given) {
@@ -26,7 +26,7 @@ function leasesToRelease(store: LeaseStore, owner: Attachment, given: readonly A
   return leases;
 }
 
-/** One owner's leases, once its link is gone. `seen` holds the addresses that the link had. */
+/** Lists the leases to free once the owner's link is gone. `seen` holds the addresses that the link had. */
 function remainingLeases(store: LeaseStore, owner: Attachment, seen: readonly Address[]): Lease[] {
   const written: readonly WrittenLease[] = readRecord(store.files, owner)?.leases ?? [];
   const own = leasesToRelease(store, owner, [...seen, ...written.map((lease) => lease.address)]);
@@ -35,77 +35,76 @@ function remainingLeases(store: LeaseStore, owner: Attachment, seen: readonly Ad
 }
 
 /**
- * Whether upstream has added the owner again, and so written this lease, since our veth was deleted. Upstream's veth has
- * no alias, so the index has marked its address.
+ * Whether upstream wrote this lease for a new ADD of the owner, after our veth was deleted. Upstream's veth has no
+ * alias, so the index marks its address as held by another.
  */
 function isUpstreamsNewLease(store: LeaseStore, lease: Lease): boolean {
   const record = store.isHeldByOther(lease.address) ? readRecord(store.files, lease.owner) : undefined;
   return record !== undefined && !recordMatches(store.files, record, lease.address);
 }
 
-/** The usual case: the veth's alias says all there is to know, and the cost does not depend on other pods. */
+/** Plans the usual DEL, in which the veth's alias lists everything. Its cost does not depend on other pods. */
 export function remainsByAlias(owner: Attachment, veth: Link, alias: VethAlias): Remains {
-  const remains = new Remains("DEL", [owner]);
-  remains.links.push(veth.index);
-  remains.goByAlias(alias);
-  remains.pickLeases = (store) =>
-    leasesToRelease(store, owner, remains.addresses).filter((lease) => !isUpstreamsNewLease(store, lease));
-  return remains;
+  const plan = new Remains("DEL", [owner]);
+  plan.links.push(veth.index);
+  plan.goByAlias(alias);
+  plan.pickLeases = (store) =>
+    leasesToRelease(store, owner, plan.addresses).filter((lease) => !isUpstreamsNewLease(store, lease));
+  return plan;
 }
 
-/** For a link that was not under the owner's names a moment ago. If it is now, a new ADD has made it. */
+/** Whether a new ADD has just made this link. The caller found no veth under the owner's names a moment ago. */
 function isNewVeth(link: Link, owner: Attachment): boolean {
   const mac = vethMac(owner);
   return isVethName(link.name, mac) && isVethOf(link, owner, mac);
 }
 
-/** What has been found of one owner. `veth` is what is under its names, and `netns` its pod, or "". */
+/** The link and addresses that have been found of one owner. */
 export class Traces {
   readonly owner: Attachment;
   link: Link | undefined;
-  /** What the pod's interface shows. */
-  readonly shown: Address[] = [];
+  /** The addresses on the pod's interface. */
+  readonly onPod: Address[] = [];
   readonly leased: Address[] = [];
 
+  /** `veth` is the link under the owner's names. Without one, the pod is searched, unless `netns` is "". */
   constructor(host: HostNetwork, owner: Attachment, veth: Link | undefined, netns: string) {
     this.owner = owner;
     const found = veth === undefined ? findThroughNamespace(host, owner, netns) : undefined;
     this.link = veth;
     if (found === undefined || isNewVeth(found.link, owner)) return;
     this.link = found.link;
-    for (const address of found.addresses) this.shown.push(address);
+    for (const address of found.addresses) this.onPod.push(address);
   }
 }
 
-/** Completes the traces from the leases and records, whoever added the pods. */
-export function searchForRemains(host: HostNetwork, occasion: Occasion, all: readonly Traces[]): Remains {
+/** Searches the leases and records for more of each owner, and plans the teardown. It also finds upstream's pods. */
+export function searchForRemains(host: HostNetwork, reason: Occasion, all: readonly Traces[]): Remains {
   const identities = new Set<string>();
   host.withLeasesForCleanup((store) => {
     const inventory = lazyInventory(host.socket);
-    for (const traces of all) {
-      const link = traces.link === undefined ? findThroughLeases(host, store, traces.owner, inventory) : undefined;
-      if (link !== undefined && !isNewVeth(link, traces.owner)) traces.link = link;
-      for (const { address } of remainingLeases(store, traces.owner, traces.shown)) {
-        traces.leased.push(address);
+    for (const found of all) {
+      const link = found.link === undefined ? findThroughLeases(host, store, found.owner, inventory) : undefined;
+      if (link !== undefined && !isNewVeth(link, found.owner)) found.link = link;
+      for (const { address } of remainingLeases(store, found.owner, found.onPod)) {
+        found.leased.push(address);
         identities.add(store.files.identity(address));
       }
     }
   });
 
-  const remains = new Remains(
-    occasion,
-    all.map((traces) => traces.owner),
-  );
-  for (const { owner, link, shown, leased } of all) {
-    if (link !== undefined) remains.links.push(link.index);
-    remains.addresses.push(...shown.concat(leased));
-    const hasTrace = link !== undefined || leased.length > 0;
-    if (mayHaveIptablesMasquerade(host, owner, leased, hasTrace)) remains.mayHaveIptablesMasquerade = true;
+  const owners = all.map((found) => found.owner);
+  const plan = new Remains(reason, owners);
+  for (const { owner, link, onPod, leased } of all) {
+    if (link !== undefined) plan.links.push(link.index);
+    plan.addresses.push(...onPod.concat(leased));
+    if (mayHaveIptablesMasquerade(host, owner, leased, link !== undefined || leased.length > 0))
+      plan.mayHaveIptablesMasquerade = true;
   }
   // A lease that has appeared since the search, and whose address a veth holds, is that of a new ADD by upstream.
-  remains.pickLeases = (store) =>
+  plan.pickLeases = (store) =>
     all
-      .flatMap((traces) => remainingLeases(store, traces.owner, traces.shown))
+      .flatMap((found) => remainingLeases(store, found.owner, found.onPod))
       .filter((lease) => identities.has(store.files.identity(lease.address)) || !store.isHeldByOther(lease.address));
-  return remains;
+  return plan;
 }
