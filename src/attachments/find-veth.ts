@@ -56,7 +56,21 @@ function isUnclaimed(host: HostNetwork, files: LeaseFiles, owner: Attachment, fo
   return found.addresses.every((address) => subnets.some((subnet) => subnet.contains(address)));
 }
 
-function findIn(host: HostNetwork, owner: Attachment, namespace: Namespace): FoundLink | undefined {
+/** Opens the pod's namespace. Every failure counts as "no namespace", since DEL must succeed for any CNI_NETNS. */
+function openIfUsable(netns: string): Namespace | undefined {
+  try {
+    return netns === "" ? undefined : openNamespace(netns);
+  } catch (error) {
+    if (error instanceof SystemError) return undefined;
+    throw error;
+  }
+}
+
+/** Finds the veth from inside the pod, unless it is another attachment's: DEL also follows "already exists". */
+export function findThroughNamespace(host: HostNetwork, owner: Attachment, netns: string): FoundLink | undefined {
+  const opened = openIfUsable(netns);
+  if (opened === undefined) return undefined;
+  using namespace = opened;
   using pod = routeSocketIn(namespace);
   const podEnd = linkByName(pod, owner.ifName);
   const link = podEnd === undefined ? undefined : hostEndOf(host.socket, namespace, podEnd);
@@ -73,24 +87,6 @@ function findIn(host: HostNetwork, owner: Attachment, namespace: Namespace): Fou
   if (addresses.some((address) => isLeasedToAnother(files, address, owner))) return undefined;
   if (addresses.some((address) => isLeasedTo(files.read(address), owner))) return found;
   return isOnOurBridge && isUnclaimed(host, files, owner, found) ? found : undefined;
-}
-
-/** Opens the pod's namespace. Every failure counts as "no namespace", since DEL must succeed for any CNI_NETNS. */
-function openIfUsable(netns: string): Namespace | undefined {
-  try {
-    return netns === "" ? undefined : openNamespace(netns);
-  } catch (error) {
-    if (error instanceof SystemError) return undefined;
-    throw error;
-  }
-}
-
-/** Finds the veth from inside the pod, unless it is another attachment's: DEL also follows "already exists". */
-export function findThroughNamespace(host: HostNetwork, owner: Attachment, netns: string): FoundLink | undefined {
-  const opened = openIfUsable(netns);
-  if (opened === undefined) return undefined;
-  using namespace = opened;
-  return findIn(host, owner, namespace);
 }
 
 /**
@@ -114,12 +110,11 @@ export function findThroughLeases(
     const link = linkByIndex(host.socket, record.vethIndex);
     if (link !== undefined && isVethOf(link, owner, vethMac(owner))) return link;
     // Someone may have changed the veth's name, MAC and alias. But its index may also be another pod's by now.
-    const isUnmarked = link !== undefined && link.kind === "veth" && !isOurVeth(link);
-    if (link !== undefined && isUnmarked && showsOnlyOwner(new PeerReader(host.socket).read(link).addresses))
-      return link;
+    if (link !== undefined && link.kind === "veth" && !isOurVeth(link)) {
+      if (showsOnlyOwner(new PeerReader(host.socket).read(link).addresses)) return link;
+    }
   }
-  const isRecorded = (address: Address): boolean => record !== undefined && recordMatches(files, record, address);
-  if (leased.every((address) => isRecorded(address))) return undefined;
+  if (leased.every((address) => record !== undefined && recordMatches(files, record, address))) return undefined;
 
   const own = inventory().vethOf(owner, 0);
   if (own !== undefined) return own.link;

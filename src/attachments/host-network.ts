@@ -68,7 +68,11 @@ export class HostNetwork {
    */
   newVethOf(owner: Attachment): Link | undefined {
     const veth = findNewVethOf(this.socket, owner);
-    return isLiveVeth(this.socket, veth, this.newVethIndex) ? veth : undefined;
+    return this.isLive(veth) ? veth : undefined;
+  }
+
+  isLive(veth: Link | undefined): boolean {
+    return isLiveVeth(this.socket, veth, this.newVethIndex);
   }
 
   isBack(owner: Attachment): boolean {

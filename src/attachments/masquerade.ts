@@ -157,7 +157,7 @@ export function masqueradeThroughIptables(
   return seen;
 }
 
-/** Masquerades a pod. Returns the inventory if all pods' rules had to be healed. */
+/** Masquerades a pod, and returns the inventory if all pods had to be healed. */
 export function masqueradeThroughOwnTable(
   host: HostNetwork,
   owner: Attachment,
@@ -226,7 +226,7 @@ export function sweepIptablesMasquerade(
     );
   let isDone = false;
   for (const family of FAMILIES) {
-    // A single pod that was found here is not in iptables-legacy too.
+    // A single pod whose rules were in iptables-nft has none in iptables-legacy.
     if (sweep(tables.open("iptables-nft", family, "nat")) && !filter.isAllBut && listed.length === 1) isDone = true;
   }
   if (isDone || !includesLegacy) return;

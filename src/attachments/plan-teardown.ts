@@ -63,7 +63,6 @@ function isNewVeth(link: Link, owner: Attachment): boolean {
 export class Traces {
   readonly owner: Attachment;
   link: Link | undefined;
-  /** The addresses on the pod's interface. */
   readonly onPod: Address[] = [];
   readonly leased: Address[] = [];
 

@@ -127,7 +127,7 @@ function findLeaseless(host: HostNetwork, store: LeaseStore): Attachment[] {
   });
 }
 
-/** Runs `find` under the lease lock, and then tears its pods down. Returns the freed leases. */
+/** Runs `find` under the lease lock, tears its pods down, and returns the freed leases. */
 function reclaim(host: HostNetwork, find: (store: LeaseStore) => DeadPod[]): Lease[] {
   const plans: Remains[] = [];
   host.withLeasesForCleanup((store) => {

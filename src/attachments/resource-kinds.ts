@@ -19,7 +19,6 @@ import { sweepIptablesMasquerade } from "./masquerade.ts";
 import { mayHaveIfb, removeIfbs } from "./shaping/ifb.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veths/alias.ts";
 import { lazyInventory, type VethInventory } from "./veths/inventory.ts";
-import { isLiveVeth } from "./veths/peer-addresses.ts";
 
 /**
  * Why a pod is torn down. With "unlisted" (GC's list leaves it out) and "dead" (it is proven gone), no runtime will
@@ -38,7 +37,7 @@ interface Removal {
 }
 
 export interface ResourceKind {
-  /** Whether a later plugin of the chain makes it. A failed ADD leaves such kinds alone: they are an earlier pod's. */
+  /** Whether a later plugin of the chain makes the resource. A failed ADD leaves that alone: it is an earlier pod's. */
   readonly isChained: boolean;
   /**
    * Removes the resource of a veth that has our alias, if that is possible at a cost that does not grow with the number
@@ -47,24 +46,6 @@ export interface ResourceKind {
   readonly tryFastRemove: (host: HostNetwork, owner: Attachment, alias: VethAlias) => boolean;
   /** Searches for everything of this kind that the filter selects, and removes it. It can be repeated. */
   readonly remove: (host: HostNetwork, removal: Removal) => void;
-}
-
-function nftablesMasquerade(): ResourceKind {
-  return {
-    isChained: false,
-    // A missing element needs the search: an ADD that restores a flushed ruleset adds it while the link exists.
-    tryFastRemove: (host, owner, alias) =>
-      !alias.rules.includes(NFT_MASQUERADE) || disableMasquerade(host.nft, owner, alias.addresses),
-    remove: (host, removal) => sweepMasquerade(host.nft, removal.filter),
-  };
-}
-
-function upstreamNftablesMasquerade(): ResourceKind {
-  return {
-    isChained: false,
-    tryFastRemove: (_host, _owner, _alias) => true,
-    remove: (host, removal) => sweepUpstreamMasquerade(host.nft, removal.filter),
-  };
 }
 
 /**
@@ -79,101 +60,97 @@ function ownersOfHolders(host: HostNetwork, inventory: VethInventory, address: A
   return holders.map((port) => port.alias?.owner ?? lease?.owner ?? anyone);
 }
 
-function iptablesMasquerade(): ResourceKind {
-  return {
-    isChained: false,
-    // The rules go after the link, or an ADD that heals the table could put them back.
-    tryFastRemove: (host, _owner, alias) => {
-      if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
-      host.nft.openEarly();
-      return false;
-    },
-    remove: (host, removal) => {
-      const inventory = lazyInventory(host.socket, host.newVethIndex);
-      // A jump stays if another interface of the same container may be using its address. GC's list would name it.
-      const isSpared = ({ source, chain }: MasqueradeJump): boolean =>
-        !removal.filter.isAllBut &&
-        source.hostBits() === 0 &&
-        !removal.addresses.some((known) => known.equals(source.address)) &&
-        ownersOfHolders(host, inventory(), source.address).some(
-          (user) => user.containerId === "" || masqueradeChainOf(user.network, user.containerId) === chain,
-        );
-      sweepIptablesMasquerade(host.tables, removal.filter, removal.mayHaveIptablesMasquerade, isSpared);
-    },
-  };
+function removeIptablesMasquerade(host: HostNetwork, removal: Removal): void {
+  const inventory = lazyInventory(host.socket, host.newVethIndex);
+  // A jump stays if another interface of the container may be using its address. GC's list would name that interface.
+  const isSpared = ({ source, chain }: MasqueradeJump): boolean =>
+    !removal.filter.isAllBut &&
+    source.hostBits() === 0 &&
+    !removal.addresses.some((known) => known.equals(source.address)) &&
+    ownersOfHolders(host, inventory(), source.address).some(
+      (user) => user.containerId === "" || masqueradeChainOf(user.network, user.containerId) === chain,
+    );
+  sweepIptablesMasquerade(host.tables, removal.filter, removal.mayHaveIptablesMasquerade, isSpared);
 }
 
-function spoofCheck(): ResourceKind {
-  return {
-    isChained: false,
-    tryFastRemove: (_host, _owner, alias) => !alias.rules.includes(SPOOF_CHECK),
-    // These rules name no network, so they can be removed only for owners that are named.
-    remove: (host, { filter }) => {
-      const isLive = (name: string): boolean =>
-        name !== "" && isLiveVeth(host.socket, linkByName(host.socket, name), host.newVethIndex);
-      if (!filter.isAllBut) removeSpoofChecks(host.nft, filter.owners, isLive);
-    },
-  };
-}
-
-function ifbDevice(): ResourceKind {
-  return {
-    isChained: true,
-    // bandwidth's DEL has usually removed the device, unless the conflist has lost that plugin since the ADD.
-    tryFastRemove: (host, owner, _alias) => !mayHaveIfb(host.socket, owner),
-    remove: (host, removal) => removeIfbs(host.socket, removal.filter),
-  };
-}
-
-function hostPorts(): ResourceKind {
-  return {
-    isChained: true,
-    // portmap's DEL has usually removed them, but upstream's does nothing if the runtime sends it no mappings.
-    tryFastRemove: (host, owner, _alias) =>
-      !hasRecordFile(attachmentTag(owner)) && findEverywhere(host.tables, [owner], false).length === 0,
-    remove: (host, { reason, filter, addresses }) => {
-      const inventory = lazyInventory(host.socket, host.newVethIndex);
-      // The rules name only the container. A port stays if the container still has its address, on another interface or
-      // because it has been added again. It also stays if the holder cannot be told, unless the address is being freed.
-      const isSpared: SparedPorts = (ports, target) =>
-        !filter.isAllBut &&
-        ownersOfHolders(host, inventory(), target).some((holder) =>
-          holder.containerId === "" ? !addresses.some((known) => known.equals(target)) : ports.isOf(holder),
-        );
-      migrateOldPorts(host.portHost());
-      withdrawPorts(host.portHost(), {
-        filter,
-        // On DEL, portmap has been called with the mappings, and has looked into iptables-legacy itself.
-        mayBeInLegacy: reason !== "DEL",
-        isSpared,
-        isAddedAgain: (index) => isLiveVeth(host.socket, linkByIndex(host.socket, index), host.newVethIndex),
-      });
-      if (filter.isAllBut) return;
-      // A new ADD may have overtaken us, and found the rules as it wanted them just before we removed them.
-      for (const owner of filter.owners) {
-        const wanted = wantedNow(host.portHost(), owner);
-        if (wanted !== undefined) restorePorts(host.portHost(), wanted);
-      }
-    },
-  };
+function removeHostPorts(host: HostNetwork, { reason, filter, addresses }: Removal): void {
+  const inventory = lazyInventory(host.socket, host.newVethIndex);
+  const portHost = host.portHost();
+  // The rules name only the container. A port stays if the container still has its address, on another interface or
+  // because it has been added again. It also stays if the holder is unknown, unless the address is being freed.
+  const isSpared: SparedPorts = (ports, target) =>
+    !filter.isAllBut &&
+    ownersOfHolders(host, inventory(), target).some((holder) =>
+      holder.containerId === "" ? !addresses.some((known) => known.equals(target)) : ports.isOf(holder),
+    );
+  migrateOldPorts(portHost);
+  withdrawPorts(portHost, {
+    filter,
+    // On DEL, portmap has been called with the mappings, and has searched iptables-legacy itself.
+    mayBeInLegacy: reason !== "DEL",
+    isSpared,
+    isAddedAgain: (vethIndex) => host.isLive(linkByIndex(host.socket, vethIndex)),
+  });
+  if (filter.isAllBut) return;
+  // A new ADD may have overtaken us, and found the rules as it wanted them just before we removed them.
+  for (const owner of filter.owners) {
+    const wanted = wantedNow(portHost, owner);
+    if (wanted !== undefined) restorePorts(portHost, wanted);
+  }
 }
 
 export function resourceKinds(): ResourceKind[] {
   return [
-    nftablesMasquerade(),
-    upstreamNftablesMasquerade(),
-    iptablesMasquerade(),
-    spoofCheck(),
-    hostPorts(),
-    ifbDevice(),
+    {
+      isChained: false,
+      // A missing element needs the search: an ADD that restores a flushed ruleset adds it while the link exists.
+      tryFastRemove: (host, owner, alias) =>
+        !alias.rules.includes(NFT_MASQUERADE) || disableMasquerade(host.nft, owner, alias.addresses),
+      remove: (host, { filter }) => sweepMasquerade(host.nft, filter),
+    },
+    {
+      isChained: false,
+      tryFastRemove: (_host, _owner, _alias) => true,
+      remove: (host, { filter }) => sweepUpstreamMasquerade(host.nft, filter),
+    },
+    {
+      isChained: false,
+      // The rules go after the link, or an ADD that heals the table could put them back.
+      tryFastRemove: (host, _owner, alias) => {
+        if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
+        host.nft.openEarly();
+        return false;
+      },
+      remove: removeIptablesMasquerade,
+    },
+    {
+      isChained: false,
+      tryFastRemove: (_host, _owner, alias) => !alias.rules.includes(SPOOF_CHECK),
+      // Spoof checks name no network, so they can be removed only for named owners.
+      remove: (host, { filter }) => {
+        const isLive = (name: string): boolean => name !== "" && host.isLive(linkByName(host.socket, name));
+        if (!filter.isAllBut) removeSpoofChecks(host.nft, filter.owners, isLive);
+      },
+    },
+    {
+      isChained: true,
+      // portmap's DEL has usually removed the ports, but upstream's does nothing if it is sent no mappings.
+      tryFastRemove: (host, owner, _alias) =>
+        !hasRecordFile(attachmentTag(owner)) && findEverywhere(host.tables, [owner], false).length === 0,
+      remove: removeHostPorts,
+    },
+    {
+      isChained: true,
+      // bandwidth's DEL has usually removed the ifb, unless the conflist has lost that plugin since the ADD.
+      tryFastRemove: (host, owner, _alias) => !mayHaveIfb(host.socket, owner),
+      remove: (host, { filter }) => removeIfbs(host.socket, filter),
+    },
   ];
 }
 
 /** Removes every kind even if one fails, and then throws the first failure. */
 export function removeResources(host: HostNetwork, kinds: readonly ResourceKind[], removal: Removal): void {
   const steps: (() => void)[] = [];
-  for (const kind of kinds) {
-    steps.push(() => kind.remove(host, removal));
-  }
+  for (const kind of kinds) steps.push(() => kind.remove(host, removal));
   runAll(steps);
 }

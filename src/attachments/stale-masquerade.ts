@@ -42,7 +42,7 @@ export function removeJumps(table: RuleTable, jumps: readonly MasqueradeJump[]):
   table.edit("remove the masquerade of pods that are gone", (edit) => planJumpRemoval(edit, table, jumps, []));
 }
 
-/** Removes the masquerade of pods that are gone, in all of iptables' tables. Loading a saved ruleset can bring it back. */
+/** Removes deleted pods' masquerade from all of iptables' tables. Loading a saved ruleset can bring it back. */
 export function removeStaleMasquerade(tables: HostTables, holders: AddressHolders): void {
   const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family, true));
   // All rules are read before `holders` looks at the veths.

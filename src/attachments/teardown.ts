@@ -71,7 +71,7 @@ function release(
   for (const lease of released) store.remove(lease);
   for (const owner of plan.owners) {
     if (isReadded(owner)) continue;
-    // For other reasons, flannel drops the saved config itself, after an external IPAM plugin has had its DEL.
+    // In the other cases flannel removes the saved config itself, after an external IPAM plugin has had its DEL.
     if (plan.reason === "dead") {
       if (store.leasesOf(owner).length > 0) continue; // upstream has added it again
       host.savedConfigs?.forget(owner);
@@ -81,9 +81,7 @@ function release(
   return released;
 }
 
-/**
- * Restores the masquerade of an owner that was added again. We may have removed a rule after it became the new pod's.
- */
+/** Restores the masquerade of an owner that was added again, since we may have removed the new pod's rule. */
 function restoreIfAddedAgain(host: HostNetwork, owner: Attachment): void {
   const alias = parseAlias(host.newVethOf(owner)?.alias ?? "");
   if (alias === undefined) return;

@@ -20,7 +20,6 @@ function spoofCheckOwners(host: HostNetwork): Attachment[] {
   );
 }
 
-/** Lists every owner of this network that has a spoof check, veth, lease or record. */
 function knownOwners(host: HostNetwork): Attachment[] {
   const owners = spoofCheckOwners(host);
   for (const { alias } of host.inventory().ports) {

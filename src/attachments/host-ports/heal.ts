@@ -29,7 +29,7 @@ import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { removeStaleMasquerade } from "../stale-masquerade.ts";
 import { AddressHolders } from "../veths/address-holders.ts";
 import { migrateOldPorts } from "./migrate.ts";
-import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
+import { hasAddress, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
 import { findEverywhere } from "./withdraw.ts";
 
@@ -111,8 +111,7 @@ function removeUnreachable(host: PortHost, publication: Publication): void {
   const unreachable = findEverywhere(host.tables, [publication.owner], true).filter(
     (ports) => ports.chain !== "" && ports.table.jumps(DISPATCH_CHAIN, ports.chain).length === 0,
   );
-  const isOwn = (target: Address): boolean => publication.addresses.some(({ address }) => address.equals(target));
-  removeForfeitedPorts(host, unreachable, (_ports, target) => !isOwn(target));
+  removeForfeitedPorts(host, unreachable, (_ports, target) => !hasAddress(publication, target));
   endFlowsThrough(host.tables.nft, forwardsOf(publication));
 }
 
@@ -178,7 +177,7 @@ export function healHostPorts(host: PortHost): void {
   }
 }
 
-/** Whether the rules may have been flushed or reloaded since they were last healed. On most nodes it only reads the ledger. */
+/** Whether the rules may have been flushed or reloaded since their last healing. Most nodes only read the ledger. */
 function mayHaveChanged(tables: HostTables, suspectsLegacy: boolean): boolean {
   const ledger = readLedger();
   if (ledger === NO_RULES) return false;

@@ -21,7 +21,7 @@ const WSL_LOOPBACK = "loopback0";
 function publicationFrom(routes: Netlink, old: OldPorts): Publication | undefined {
   const veth = old.veth === "" ? undefined : linkByName(routes, old.veth);
   if (old.veth !== "" && veth === undefined) return undefined;
-  // A pod whose names are known to nobody keeps its ports under its tag, until it is proven dead.
+  // A pod with an unknown owner keeps its ports under its tag, until it is proven dead.
   const owner: Attachment = old.owner ??
     parseAlias(veth?.alias ?? "")?.owner ?? { network: "unknown", containerId: old.tag, ifName: "" };
   const { addresses, masquerade, markBit } = old;
@@ -60,7 +60,7 @@ function guardOpenLinks(host: PortHost): void {
 /** Moves a running pod's ports. The pod may be deleted meanwhile, by a call that does not see the new rules yet. */
 function movePorts(host: PortHost, publication: Publication): void {
   const isRecorded = openRecordOf(publication.owner) !== undefined;
-  // A DEL finishes the migration before it touches its record. So while the maps are there, a missing record was never ours.
+  // A DEL migrates before it removes its record. So while the maps exist, no DEL has removed this pod's record.
   if (!hasOldMaps(host.tables.nft)) return;
   if (isRecorded) {
     restorePorts(host, publication);

@@ -16,6 +16,10 @@ export interface PortHost {
   readonly knownOwner: KnownOwners;
 }
 
+export function hasAddress(publication: Publication, target: Address): boolean {
+  return publication.addresses.some(({ address }) => address.equals(target));
+}
+
 /** Whether the pod of a publication is proven dead. Without a recorded veth there is no proof. */
 export function hasEnded(routes: Netlink, publication: Publication): boolean {
   if (publication.vethIndex === 0) return false;
@@ -23,7 +27,7 @@ export function hasEnded(routes: Netlink, publication: Publication): boolean {
   return veth === undefined || veth.kind !== "veth" || !isLiveVeth(routes, veth);
 }
 
-/** Judges ports by their record if they have one, and otherwise by who has their address. A missing record proves nothing. */
+/** Judges ports by their record or, without one, by who has their address. A missing record proves nothing. */
 export class PortJudge {
   readonly #host: PortHost;
   readonly #holders: AddressHolders;
@@ -49,7 +53,6 @@ export class PortJudge {
     return recorded.every((publication) => hasEnded(this.#host.routes, publication));
   }
 
-  /** Lists the addresses of dead pods that a container's ports lead to. */
   deadTargets(ports: PublishedPorts): Address[] {
     return ports.targets().filter((target) => this.isDead(ports, target));
   }

@@ -27,7 +27,7 @@ import { listHostPortRecords, openRecordOf, samePublication } from "../../rules/
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
 import type { Backend, RuleTable, StoredRule } from "../../rules/writer/rule-table.ts";
-import { hasEnded, type PortHost, PortJudge } from "./port-host.ts";
+import { hasAddress, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { findEverywhere, removePorts, type SparedPorts } from "./withdraw.ts";
 
 /** How often a restore starts again because the pod's record has changed. */
@@ -155,7 +155,7 @@ export function openLocalhost(host: PortHost, backend: Backend, publication: Pub
   const address = publication.addresses.find((prefix) => prefix.address.family === 4);
   if (address === undefined || publication.options.masquerade === "none") return;
   const link = linkToPod(host.routes, address.address, publication.vethIndex);
-  // A plugin that has opened its pod's veth itself, as Calico does, knows why.
+  // An open bridge that has its filters is done. An open veth is another plugin's choice, as with Calico.
   if (link === undefined || (isOpenToLocalhost(link) && (link.kind !== "bridge" || hasFilters(host.routes, link))))
     return;
   guardLink(host.routes, host.tables.open(backend, 4, "mangle"), link, mayAddQdisc || link.kind === "bridge");
@@ -203,10 +203,10 @@ export function publishAgain(host: PortHost, publication: Publication): void {
 }
 
 /** Removes the ports that lead to the publication's addresses, whichever table has them by now. */
-export function takeBack(host: PortHost, { owner, addresses }: Publication): void {
+export function takeBack(host: PortHost, publication: Publication): void {
   host.tables.forget();
-  const isOwn: AddressTest = (address) => addresses.some((own) => own.address.equals(address));
-  removePorts(host, findEverywhere(host.tables, [owner], true), (_ports, target) => !isOwn(target));
+  const found = findEverywhere(host.tables, [publication.owner], true);
+  removePorts(host, found, (_ports, target) => !hasAddress(publication, target));
 }
 
 /** Returns what the owner's record asks for, unless its DEL has begun or its pod is gone. */
@@ -231,8 +231,8 @@ function restoreOnce(host: PortHost, publication: Publication): boolean {
 }
 
 /**
- * Gives a pod the ports in its record. Its own ADD and DEL take no notice of us, and may have looked at the rules before we
- * changed them. But both change the record first, so it is read again after each change that we make.
+ * Gives a pod the ports in its record. The pod's own ADD and DEL do not wait for us, but both change the record before
+ * the rules. So the record is read again after each change that we make.
  */
 export function restorePorts(host: PortHost, publication: Publication): void {
   if (restoreOnce(host, publication)) return;

@@ -21,9 +21,9 @@ import { dnatChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import type { RuleTable } from "../../rules/writer/rule-table.ts";
 import { SystemError } from "../../sys/errno.ts";
-import type { PortHost } from "./port-host.ts";
+import { hasAddress, type PortHost } from "./port-host.ts";
 
-/** Says whether a container's ports that lead to this address must stay. */
+/** Whether a container's ports that lead to this address must stay. */
 export type SparedPorts = (ports: PublishedPorts, target: Address) => boolean;
 
 /** Removes the ports with one edit of each table, and ends their flows. */
@@ -75,7 +75,6 @@ export function findEverywhere(
   return found;
 }
 
-/** Whose ports to remove. */
 interface Withdrawal {
   readonly filter: OwnerFilter;
   /** Whether an owner that has no record may have ports in iptables-legacy. */
@@ -149,7 +148,7 @@ export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
     }
   }
   const matches = (publication: Publication, ports: PublishedPorts, target: Address): boolean =>
-    publication.addresses.some(({ address }) => address.equals(target)) && ports.isOf(publication.owner);
+    hasAddress(publication, target) && ports.isOf(publication.owner);
   removePorts(host, found, (ports, target) => {
     if (kept.some((publication) => matches(publication, ports, target))) return true;
     return !closed.some((publication) => matches(publication, ports, target)) && withdrawal.isSpared(ports, target);

@@ -43,7 +43,7 @@ interface SaveOutcome {
   readonly createdUpstreamFile: boolean;
 }
 
-/** Reads a file. A missing or oversized one counts as empty. */
+/** Reads a file, which counts as empty if missing or oversized. */
 function contentOf(read: () => Buffer | undefined): Buffer {
   try {
     return read() ?? Buffer.alloc(0);
@@ -152,7 +152,6 @@ export class SavedConfigs {
     });
   }
 
-  /** Lists the containers that have upstream's file, of any network. */
   upstreamContainers(): string[] {
     const names = listDirectory(this.#dataDir).filter((name) => isIdentifier(name));
     return names.filter((name) => statusIfPresent(this.#upstreamPath(name))?.isRegular === true);
@@ -223,8 +222,8 @@ export class SavedConfigs {
   }
 
   /**
-   * Removes the owner's configs at the end of a DEL that began at `revision`. If the file has changed, a new ADD may own
-   * them, and `isInUse` decides under the lock. An ADD that is still under way saves its config again at its end.
+   * Removes the owner's configs after a DEL that began at `revision`. If the file has changed, a new ADD may own them,
+   * and `isInUse` decides under the lock. An ADD that is still running saves its config again at its end.
    */
   forgetDeleted(owner: Attachment, revision: string, isInUse: () => boolean): void {
     this.#removeOwner(owner, (file) => identityOf(file.status()) !== revision && isInUse());

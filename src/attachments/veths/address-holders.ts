@@ -24,8 +24,8 @@ export class AddressHolders {
   }
 
   /**
-   * Whether a pod could have the address although no veth shows it: a virtual machine that has moved it into its guest, or a
-   * macvlan pod. Such a pod is behind the link that the address is routed to, or behind a veth whose bridge was deleted.
+   * Whether a pod could have the address although no veth shows it, as a virtual machine or a macvlan pod does. Such a
+   * pod is behind the link that the address is routed to, or behind a veth whose bridge was deleted.
    */
   #mayBeHidden(address: Address): boolean {
     const inventory = this.inventory();

@@ -15,16 +15,13 @@ import { formatAlias, parseAlias } from "./alias.ts";
 import { isOurVeth } from "./identity.ts";
 import { isLiveVeth } from "./peer-addresses.ts";
 
-/**
- * Further addresses are only leased. Every message about a link lists its names, and some readers have small buffers.
- */
+/** Further addresses are only leased: a link's messages list its names, and some readers have small buffers. */
 const MAX_RESERVATIONS = 16;
 
 function nameOf(address: Address): string {
   return `flannelette-${address.text}`;
 }
 
-/** The addresses that one ADD has reserved for its veth. */
 export class AddressReservations {
   readonly #host: Netlink;
   readonly #owner: Attachment;

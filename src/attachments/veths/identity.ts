@@ -10,9 +10,7 @@ import { parseAlias } from "./alias.ts";
 /** An owner has this many veth names to try, since a hash of 32 bits may collide. */
 export const NAME_ATTEMPTS = 3;
 
-/**
- * Returns the MAC of the owner's veth. The high first byte keeps a bridge without a MAC of its own from adopting it.
- */
+/** Derives the veth's MAC. The first byte is high, since a bridge without a MAC adopts its lowest port's. */
 export function vethMac(owner: Attachment): string {
   return formatMac(Buffer.from(`fe${attachmentTag(owner)}`, "hex"));
 }

@@ -19,9 +19,7 @@ export interface HostVeth {
   readonly addresses: readonly Prefix[];
 }
 
-/**
- * Lists the addresses on the peer and in the alias. A pod may not have the latter yet, or have moved them into a guest.
- */
+/** Lists the peer's addresses and the alias's, which the pod may not have yet or may have moved into a guest. */
 export function addressesHeldBy(port: HostVeth): Address[] {
   return [...(port.alias?.addresses ?? []), ...port.addresses].map((prefix) => prefix.address);
 }
@@ -135,7 +133,7 @@ export class VethInventory {
   }
 }
 
-/** Returns a function that makes the inventory when it is first called, and then keeps it. */
+/** Returns a function that takes the inventory on its first call, and keeps it. */
 export function lazyInventory(host: Netlink, ignoredIndex: number = 0): () => VethInventory {
   let inventory: VethInventory | undefined;
   return () => {

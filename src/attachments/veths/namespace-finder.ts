@@ -34,9 +34,7 @@ export class NamespaceFinder {
     this.#host = host;
   }
 
-  /**
-   * Searches on from where the last call stopped. Runtimes mount their pods' namespaces, so it rarely reaches /proc.
-   */
+  /** Resumes the search. Runtimes mount their pods' namespaces, so it rarely reaches /proc. */
   #pathOf(id: number): string | undefined {
     const paths = this.#paths ?? namespacePaths();
     this.#paths = paths;

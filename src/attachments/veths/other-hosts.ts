@@ -19,8 +19,8 @@ function markPath(namespace: number): string {
 }
 
 /**
- * Notes in /run that this namespace adds pods, and returns the host name for their records. If /run cannot take the mark
- * it returns "", since a missing mark then proves nothing.
+ * Marks in /run that this namespace adds pods, and returns the host name for their records. It returns "" if that
+ * fails, since a missing mark then proves nothing.
  */
 export function markHostNamespace(): string {
   const path = markPath(ownNamespaceInode());
@@ -38,7 +38,7 @@ function linkNamesOf(pid: string): string[] {
   return lines.map((line) => (line.split(":")[0] ?? "").trim());
 }
 
-/** Whether `matches` holds for a process that we may inspect, and its network namespace. A failed search counts as yes. */
+/** Whether `matches` holds for any process that we may inspect. A failed search counts as yes. */
 function mayAnyProcess(matches: (pid: string, namespace: number) => boolean): boolean {
   const isMatch = (pid: string): boolean => {
     try {
@@ -72,13 +72,13 @@ function mayHaveMark(namespace: number): boolean {
  */
 export function isFromBeforeRestart(namespace: number, recordedName: string, bridge: string): boolean {
   if (recordedName === "" || recordedName !== hostName() || mayHaveMark(namespace)) return false;
-  // The number of a namespace that has ended is soon given to a new pod's, which has neither the bridge nor a `veth…`.
+  // An ended namespace's inode number soon goes to a new pod's, which has neither the bridge nor a `veth…`.
   return !mayAnyProcess(
     (pid, found) => found === namespace && linkNamesOf(pid).some((name) => name === bridge || name.startsWith("veth")),
   );
 }
 
-/** Whether a process in another namespace has both the bridge and this very directory, as a node of upstream's pods has. */
+/** Whether a process in another namespace has both the bridge and this directory, as an upstream node would. */
 export function isSharedWithAnotherHost(leaseDirectory: string, bridge: string): boolean {
   const own = statusIfPresent(leaseDirectory);
   return mayAnyProcess((pid, namespace) => {

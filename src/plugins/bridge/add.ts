@@ -27,7 +27,6 @@ import { PodInterface } from "./pod-interface.ts";
 import { type AttachedPod, installRules, masqueradeBackend, setAlias } from "./rules.ts";
 import { configurePort, createVeth } from "./veth.ts";
 
-/** The checked input of an ADD, and the host that it acts on. */
 interface AddContext {
   readonly call: Call;
   readonly role: BridgeRole;
@@ -47,9 +46,7 @@ function ensureGatewayLink(context: AddContext, bridge: Link, gateways: readonly
   return link;
 }
 
-/**
- * Gives a deleted bridge's pods their ports and gateways back, even if this ADD fails. Returns whether there are any.
- */
+/** Gives a deleted bridge's pods their ports and gateways back for good. Returns whether there are any. */
 function reattachPods(context: AddContext, bridge: Link): boolean {
   const addresses = reattachAll(context.host, context.config, bridge).flatMap((pod) => [...pod.addresses]);
   if (addresses.length === 0) return false;

@@ -36,7 +36,6 @@ export interface AttachedPod {
   readonly addresses: readonly Prefix[];
 }
 
-/** Returns the backend of a pod's masquerade, if it has any. */
 export function masqueradeBackend(host: HostNetwork, config: BridgeConfig): Backend | undefined {
   const request = config.masquerade;
   return request === "none" ? undefined : host.tables.backendFor(request);
@@ -99,9 +98,7 @@ function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, 
   return true;
 }
 
-/**
- * Installs the rules. The veth must have its alias already, so that DEL finds them. A change of alias updates `plan`.
- */
+/** Installs the rules that the veth's alias already lists. If the alias has to change, `plan` is updated. */
 export function installRules(
   host: HostNetwork,
   config: BridgeConfig,

@@ -37,7 +37,7 @@ function tryToCreate(
 ): NamedLink | undefined {
   const request = newVeth(port, bridge.index, podEnd, namespace.file.fd);
   try {
-    // Linux 6.2 and later echo the new link. Looking it up would also have us do the kernel's pending work on its carrier.
+    // Linux 6.2 and later echo the new link. A look-up would make us wait for the kernel's work on its carrier.
     const echo = host.changeWithEcho(`add ${port.name}`, request);
     const index = echo === undefined ? requireLink(host, port.name).index : linkIndexOf(echo);
     return { index, name: port.name, mac: port.mac };

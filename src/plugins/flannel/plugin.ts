@@ -9,9 +9,8 @@ import type { Plugin } from "../../cni/serve.ts";
 import { asNotAvailable, bestEffort } from "../../cni/steps.ts";
 import { forwarded, parseFlannelConfig, renderDelegate } from "../../config/flannel.ts";
 import { loadSubnetEnv, subnetsOutsideNetworks } from "../../config/subnet-env.ts";
-import { del } from "./del.ts";
+import { del, gc } from "./del.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
-import { gc } from "./gc.ts";
 
 function add(call: Call, builtIn: BuiltInDelegates): Result {
   const config = parseFlannelConfig(call.conf);

@@ -61,7 +61,7 @@ function addPorts(sockets: Sockets, call: Call, publication: Publication): void 
     warnOfWaiting(publishPorts(sockets.portHost(knownOwner), publication, context));
   } catch (error) {
     bestEffort("take back the host ports of the failed ADD", () => {
-      // The failure may have left a listing unfinished, and until it ends its socket refuses another.
+      // The failure may have left a dump unfinished, and its socket then refuses another.
       using fresh = new Sockets();
       withdrawPorts(fresh.portHost(knownOwner), {
         filter: onlyOwners(owner.network, [owner]),
@@ -81,7 +81,7 @@ export function addPortmap(call: Call): Result {
   const addresses = podAddresses(result, owner.ifName);
   const hasPorts = config.mappings.length > 0 && addresses.length > 0;
   using sockets = new Sockets();
-  // A veth with the owner's MAC shows that our bridge has just healed iptables-legacy.
+  // A veth with the owner's MAC shows that our bridge has just checked iptables-legacy.
   const suspectsLegacy =
     hasPorts || !result.interfaces.some((entry) => entry.mac.startsWith("fe:") && entry.mac === vethMac(owner));
   healIfDisturbed(sockets.tables, suspectsLegacy, () => sockets.portHost(onlyKnownOwner(owner, addresses)));

@@ -12,7 +12,7 @@ export function portmapPlugin(): Plugin {
     del: delPortmap,
     check: checkPortmap,
     gc: gcPortmap,
-    // Whether host ports can be served has no bearing on pods without them, and a failed STATUS would evict them all.
+    // STATUS always passes, since a failure would also evict the pods that have no host port.
     status: (_call) => {},
   };
 }

@@ -51,7 +51,7 @@ export function publicationOf(call: Call, config: PortmapConfig, result: Result,
   return { owner, addresses: podAddresses(result, owner.ifName), vethIndex, options, mappings };
 }
 
-/** Lists the addresses of the pod's other interfaces. Returns undefined if its namespace is gone. */
+/** Lists the addresses of the pod's other interfaces, unless its namespace is gone. */
 function siblingAddresses(call: Call): string[] | undefined {
   return inPod<string[]>(call.netns, (_namespace, socket) => {
     const own = linkByName(socket, call.attachment.ifName)?.index ?? 0;
