@@ -63,8 +63,8 @@ export class HostNetwork {
   }
 
   /**
-   * Finds the veth of a new ADD of the owner, which can overtake a teardown because that mostly holds no lock. Once
-   * this veth exists, whatever names the owner may be the new pod's.
+   * Finds the veth of a new ADD of the owner, which can overtake a teardown while that holds no lock. Once this veth
+   * exists, whatever names the owner may be the new pod's.
    */
   newVethOf(owner: Attachment): Link | undefined {
     const veth = findNewVethOf(this.socket, owner);

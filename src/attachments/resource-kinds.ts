@@ -40,8 +40,8 @@ export interface ResourceKind {
   /** Whether a later plugin of the chain makes the resource. A failed ADD leaves that alone: it is an earlier pod's. */
   readonly isChained: boolean;
   /**
-   * Removes the resource of a veth that has our alias, if that is possible at a cost that does not grow with the number
-   * of pods. It runs before the link is deleted. Returns false if `remove` must run too.
+   * Removes the resource of a veth that has our alias, before the link is deleted. Its cost must not grow with the
+   * number of pods. Returns false if `remove` must run too.
    */
   readonly tryFastRemove: (host: HostNetwork, owner: Attachment, alias: VethAlias) => boolean;
   /** Searches for everything of this kind that the filter selects, and removes it. It can be repeated. */

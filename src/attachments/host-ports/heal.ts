@@ -29,11 +29,11 @@ import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { removeStaleMasquerade } from "../stale-masquerade.ts";
 import { AddressHolders } from "../veths/address-holders.ts";
 import { migrateOldPorts } from "./migrate.ts";
-import { hasAddress, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
+import { publishesTo, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
 import { findEverywhere } from "./withdraw.ts";
 
-/** How often the comparison may run while the rules keep changing under it. */
+/** The comparison is repeated if the rules change under it. */
 const MAX_HEAL_ROUNDS = 3;
 
 /** Ports of a container that lead to an address which it no longer has. */
@@ -111,7 +111,7 @@ function removeUnreachable(host: PortHost, publication: Publication): void {
   const unreachable = findEverywhere(host.tables, [publication.owner], true).filter(
     (ports) => ports.chain !== "" && ports.table.jumps(DISPATCH_CHAIN, ports.chain).length === 0,
   );
-  removeForfeitedPorts(host, unreachable, (_ports, target) => !hasAddress(publication, target));
+  removeForfeitedPorts(host, unreachable, (_ports, target) => !publishesTo(publication, target));
   endFlowsThrough(host.tables.nft, forwardsOf(publication));
 }
 

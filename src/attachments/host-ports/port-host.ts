@@ -16,7 +16,7 @@ export interface PortHost {
   readonly knownOwner: KnownOwners;
 }
 
-export function hasAddress(publication: Publication, target: Address): boolean {
+export function publishesTo(publication: Publication, target: Address): boolean {
   return publication.addresses.some(({ address }) => address.equals(target));
 }
 

@@ -27,7 +27,7 @@ import { listHostPortRecords, openRecordOf, samePublication } from "../../rules/
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
 import type { Backend, RuleTable, StoredRule } from "../../rules/writer/rule-table.ts";
-import { hasAddress, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
+import { publishesTo, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
 import { findEverywhere, removePorts, type SparedPorts } from "./withdraw.ts";
 
 /** How often a restore starts again because the pod's record has changed. */
@@ -206,7 +206,7 @@ export function publishAgain(host: PortHost, publication: Publication): void {
 export function takeBack(host: PortHost, publication: Publication): void {
   host.tables.forget();
   const found = findEverywhere(host.tables, [publication.owner], true);
-  removePorts(host, found, (_ports, target) => !hasAddress(publication, target));
+  removePorts(host, found, (_ports, target) => !publishesTo(publication, target));
 }
 
 /** Returns what the owner's record asks for, unless its DEL has begun or its pod is gone. */

@@ -21,7 +21,7 @@ import { dnatChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import type { RuleTable } from "../../rules/writer/rule-table.ts";
 import { SystemError } from "../../sys/errno.ts";
-import { hasAddress, type PortHost } from "./port-host.ts";
+import { publishesTo, type PortHost } from "./port-host.ts";
 
 /** Whether a container's ports that lead to this address must stay. */
 export type SparedPorts = (ports: PublishedPorts, target: Address) => boolean;
@@ -148,7 +148,7 @@ export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
     }
   }
   const matches = (publication: Publication, ports: PublishedPorts, target: Address): boolean =>
-    hasAddress(publication, target) && ports.isOf(publication.owner);
+    publishesTo(publication, target) && ports.isOf(publication.owner);
   removePorts(host, found, (ports, target) => {
     if (kept.some((publication) => matches(publication, ports, target))) return true;
     return !closed.some((publication) => matches(publication, ports, target)) && withdrawal.isSpared(ports, target);

@@ -28,7 +28,7 @@ function leadsInto(host: Netlink, veth: Link, namespace: Namespace): boolean {
   try {
     return veth.peerNamespace === namespaceId(host, namespace.file.fd);
   } catch (error) {
-    // qemu-user does not support this request. The caller's comparison of the two indexes must then be enough.
+    // qemu-user lacks this request, so the caller's comparison of the two indexes must do.
     if (errnoOf(error) === EOPNOTSUPP) return true;
     throw error;
   }

@@ -1,4 +1,5 @@
 // Installs a pod's netfilter rules, and the alias that lists them. src/attachments/ removes them.
+import { moveMasqueradeToIptables } from "../../attachments/bridge/move-masquerade.ts";
 import type { HostNetwork } from "../../attachments/host-network.ts";
 import {
   masqueradeThroughIptables,
@@ -14,11 +15,11 @@ import {
   SPOOF_CHECK,
   type VethAlias,
 } from "../../attachments/veths/alias.ts";
-import type { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { Field } from "../../cni/config-field.ts";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import { bestEffort } from "../../cni/steps.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lacksNftables } from "../../netlink/nftables/connection.ts";
 import { describePort } from "../../netlink/route/link-requests.ts";
@@ -27,8 +28,6 @@ import { enableSpoofCheck } from "../../rules/spoof-check.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
 import type { Backend } from "../../rules/writer/rule-table.ts";
 import { EINVAL, ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
-import type { BridgeConfig } from "../../config/bridge.ts";
-import { moveMasqueradeToIptables } from "../../attachments/bridge/move-masquerade.ts";
 
 export interface AttachedPod {
   readonly owner: Attachment;
@@ -82,20 +81,18 @@ function withoutNftables(option: Field, failure: string, remedy: string): CniErr
 
 /** Masquerades through iptables. Returns false if the kernel lacks its modules, and the config allows a fallback. */
 function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, backend: Backend): boolean {
-  let seen: VethInventory | undefined;
   try {
-    seen = masqueradeThroughIptables(host, backend, pod.owner, pod.addresses);
+    const seen = masqueradeThroughIptables(host, backend, pod.owner, pod.addresses);
+    if (seen === undefined) return true;
+    bestEffort("move the masquerade of older pods to iptables", () => {
+      restoreOwnTable(host, seen);
+      moveMasqueradeToIptables(host, config);
+    });
+    return true;
   } catch (error) {
     if (error instanceof UnsupportedRules && config.masquerade === "automatic") return false;
     throw error;
   }
-  const pods = seen;
-  if (pods === undefined) return true;
-  bestEffort("move the masquerade of older pods to iptables", () => {
-    restoreOwnTable(host, pods);
-    moveMasqueradeToIptables(host, config);
-  });
-  return true;
 }
 
 /** Installs the rules that the veth's alias already lists. If the alias has to change, `plan` is updated. */
