@@ -8,18 +8,11 @@ import { delPortmap, gcPortmap } from "./del.ts";
 export function portmapPlugin(): Plugin {
   return {
     about: banner("portmap"),
-    add: (call) => addPortmap(call),
-    del: (call): string[] => {
-      delPortmap(call);
-      return [];
-    },
-    check: (call) => {
-      checkPortmap(call);
-    },
-    gc: (call) => {
-      gcPortmap(call);
-    },
-    // Whether host ports can be served has no bearing on pods without them, and a failed STATUS would evict them all.
+    add: addPortmap,
+    del: delPortmap,
+    check: checkPortmap,
+    gc: gcPortmap,
+    // STATUS always passes, since a failure would also evict the pods that have no host port.
     status: (_call) => {},
   };
 }
