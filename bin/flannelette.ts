@@ -1,4 +1,4 @@
-// The operator's tool. In the image it is also `cp`, which is what flannel's own manifest and chart run.
+// Starts the operator's tool. The image also has it under the name `cp`, which flannel's manifest and chart run.
 import { basename } from "node:path";
 import { commandLine } from "../src/sys/outside-text.ts";
 import { runAsCp } from "../src/tool/commands/cp.ts";

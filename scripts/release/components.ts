@@ -57,7 +57,8 @@ function npmPackage(name: string, description: string, programs: readonly Progra
   const directory = join(CHECKOUT, "node_modules", name);
   const { version, license } = JSON.parse(read(directory, "package.json")) as { version: string; license: string };
   const purl = `pkg:npm/${name.replace("@", "%40")}@${version}`;
-  return { name, version, description, purl, licence: license, notice: read(directory, "LICENSE"), programs };
+  const notice = read(directory, existsSync(join(directory, "LICENSE")) ? "LICENSE" : "LICENSE.md");
+  return { name, version, description, purl, licence: license, notice, programs };
 }
 
 function everywhere(): Component[] {
@@ -94,7 +95,7 @@ function everywhere(): Component[] {
       notice: fromRuntime("vendor/zlib/LICENSE"),
       programs: TOOL,
     },
-    npmPackage("commander", "commander", TOOL),
+    ...["commander", "damerau-levenshtein", "jsonc-parser"].map((name) => npmPackage(name, name, TOOL)),
   ];
 }
 

@@ -1,15 +1,29 @@
-// The values of options that hold addresses.
+// Parses the values of options: lists, paths and addresses.
 import { quoted } from "../cni/messages.ts";
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { isPort, PORT_MAX } from "../ip/protocol.ts";
 import { UsageError } from "../node/spec/directories.ts";
+import { realPath } from "../sys/files.ts";
 
-/** The networks of an option that may be repeated, or hold a list with commas as kubeadm's do. */
+/** Returns the items of an option that may be repeated, or hold a list with commas as kubeadm's options do. */
+export function splitAtCommas(values: readonly string[]): string[] {
+  return values.flatMap((value) => value.split(","));
+}
+
+/**
+ * Makes a path absolute and drops its `.` and empty segments. Symbolic links stay, since they may lead elsewhere in
+ * another mount namespace. `path.resolve` would also drop `link/..`, and so name another directory.
+ */
+export function absolutePath(path: string): string {
+  const whole = path.startsWith("/") ? path : `${realPath(".")}/${path}`;
+  const segments = whole.split("/").filter((segment) => segment !== "" && segment !== ".");
+  return `/${segments.join("/")}`;
+}
+
 export function parseCidrs(option: string, values: readonly string[]): Prefix[] {
-  const texts = values.flatMap((value) => value.split(","));
-  return texts.map((text) => {
+  return splitAtCommas(values).map((text) => {
     const prefix = parsePrefix(text.trim());
     if (prefix !== undefined) return prefix.network();
     throw new UsageError(`${option} ${quoted(text)} is not a CIDR, such as 10.244.0.0/16 or fd00:10:244::/56`);
@@ -21,7 +35,7 @@ export interface Endpoint {
   readonly port: number;
 }
 
-/** A name is refused, since looking it up would contact a server that the operator did not name. */
+/** Parses ADDRESS:PORT. It refuses a host name, whose look-up would contact a server that the operator did not name. */
 function parseEndpoint(option: string, typed: string, form: string): Endpoint {
   const refusal = (problem: string): UsageError => new UsageError(`${option} ${quoted(typed)} ${problem}`);
   const parts = typed.trim().split(":");
@@ -43,7 +57,7 @@ export function parseTarget(typed: string): Endpoint {
   throw new UsageError(`--target ${quoted(typed)} would be the probe's own pod: ${advice}`);
 }
 
-/** As with Prometheus's own exporters, the address may be left out. That means every IPv4 address. */
+/** Parses --listen. ":PORT" means every IPv4 address, as with Prometheus's own exporters. */
 export function parseListenAddress(typed: string): Endpoint {
   const port = typed.startsWith(":") ? parseDecimal(typed.slice(1)) : -1;
   const whole = isPort(port) ? `0.0.0.0${typed}` : typed;

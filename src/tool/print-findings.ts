@@ -1,13 +1,14 @@
-// Prints findings, and the areas of the node that doctor has looked at.
-import { jsonBoolean, jsonList, jsonObject, jsonString } from "../json/value.ts";
-import type { Areas } from "../node/findings/areas.ts";
+// Adds findings to a report.
 import type { Findings } from "../node/findings/findings.ts";
-import { type Report, tabulate } from "./report.ts";
+import type { ReportJson } from "./report-json.ts";
+import type { Report } from "./report.ts";
 
-/** Prints problems first, and then warnings. */
+/** Adds the problems first, and then the warnings. */
 export function printFindings(report: Report, findings: Findings): void {
-  const ordered = [...findings.of("problem"), ...findings.of("warning")];
-  for (const { severity, id, summary, evidence, fix, isRepairable } of ordered) {
+  const items: ReportJson["findings"] = [];
+  for (const finding of [...findings.of("problem"), ...findings.of("warning")]) {
+    const { severity, id, summary, evidence, fix, isRepairable } = finding;
+    items.push({ severity, id, summary, evidence, fix, repairable: isRepairable });
     report.gap();
     report.say(`${severity}: ${summary} [${id}]`, severity === "problem" ? "bad" : "warning");
     report.say(`  evidence: ${evidence}`);
@@ -15,25 +16,5 @@ export function printFindings(report: Report, findings: Findings): void {
     if (isRepairable && !fix.startsWith("flannelette repair"))
       report.say("            flannelette repair mends this too");
   }
-  const items = ordered.map((finding) =>
-    jsonObject()
-      .add("severity", jsonString(finding.severity))
-      .add("id", jsonString(finding.id))
-      .add("summary", jsonString(finding.summary))
-      .add("evidence", jsonString(finding.evidence))
-      .add("fix", jsonString(finding.fix))
-      .add("repairable", jsonBoolean(finding.isRepairable)),
-  );
-  report.set("findings", jsonList(items));
-}
-
-export function printAreas(report: Report, areas: Areas): void {
-  for (const line of tabulate(areas.list.map((area) => [area.name, area.status(), area.summary()]))) report.say(line);
-  const items = areas.list.map((area) =>
-    jsonObject()
-      .add("name", jsonString(area.name))
-      .add("status", jsonString(area.status()))
-      .add("summary", jsonString(area.summary())),
-  );
-  report.set("areas", jsonList(items));
+  report.set("findings", items);
 }

@@ -1,8 +1,8 @@
-// The command line.
+// Defines the tool's commands and options, and runs the command that the arguments name.
 import { Command } from "commander";
-import { reasonOf } from "../node/wording.ts";
 import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, UsageError } from "../node/spec/directories.ts";
 import { type KubernetesNode, readNodeList } from "../node/spec/node-list.ts";
+import { reasonOf } from "../node/wording.ts";
 import { environment } from "../sys/outside-text.ts";
 import { writeStderr } from "../sys/process.ts";
 import { VERSION } from "../version.ts";
@@ -16,15 +16,12 @@ import { repair } from "./commands/repair.ts";
 import { uninstall } from "./commands/uninstall.ts";
 import { requestedNames } from "./install/plugins.ts";
 import { staticSubnetEnv } from "./install/static-subnet.ts";
-import { locateNode, type Places } from "./locate.ts";
+import { locateNode, type PathOptions } from "./locate.ts";
 import { parseCidrs } from "./options.ts";
 import { EXIT_FINE, EXIT_PROBLEM, EXIT_USAGE, Report } from "./report.ts";
 
-/** Of every command: each has only some. */
-interface Options {
-  readonly binDir?: string[];
-  readonly confDir?: string;
-  readonly root?: string;
+/** The options of all commands. Each command accepts only some. */
+interface ToolOptions extends PathOptions {
   readonly json?: boolean;
   readonly dryRun?: boolean;
   readonly allNames?: boolean;
@@ -40,16 +37,16 @@ interface Options {
   readonly listen?: string;
 }
 
-type Work = (report: Report, places: Places, options: Options) => void;
+type Handler = (report: Report, options: ToolOptions) => void;
 
 const DRY_RUN_HELP = "say what would change, and change nothing";
 const ROOT_HELP = "read the node's files below this directory, as in kubectl debug node";
 
-/** Returns the exit status. Errors are caught here, since they lose their class on the way through commander. */
-function perform(work: Work, options: Options): number {
+/** Runs a command and returns its exit status. An error would lose its class if it passed through commander. */
+function runCommand(handler: Handler, options: ToolOptions): number {
   const report = new Report();
   try {
-    work(report, { root: options.root, bins: options.binDir ?? [], conf: options.confDir }, options);
+    handler(report, options);
   } catch (error) {
     report.print(options.json === true, reasonOf(error));
     return error instanceof UsageError ? EXIT_USAGE : EXIT_PROBLEM;
@@ -57,7 +54,7 @@ function perform(work: Work, options: Options): number {
   return report.print(options.json === true, "") && report.isFine ? EXIT_FINE : EXIT_PROBLEM;
 }
 
-function addCommand(program: Command, name: string, description: string, work: Work): Command {
+function addCommand(program: Command, name: string, description: string, handler: Handler): Command {
   return program
     .command(name)
     .description(description)
@@ -71,20 +68,20 @@ function addCommand(program: Command, name: string, description: string, work: W
       `the runtime's config directory (default: "${DEFAULT_CONF_DIR}", or that of k3s, RKE2 or MicroK8s)`,
     )
     .option("--json", "print one JSON object")
-    .action((options: Options) => {
-      const status = perform(work, options);
-      // A server has only been set up by now, and runs once we have returned.
+    .action((options: ToolOptions) => {
+      const status = runCommand(handler, options);
+      // `metrics --listen` has only set its server up, which runs after this callback returns.
       if (status !== EXIT_FINE || options.listen === undefined) process.exit(status);
     });
 }
 
 function addCommands(program: Command): void {
-  addCommand(program, "install", "put the plugin that lies beside this tool in place", (report, places, options) => {
-    install(report, locateNode(report, places), {
+  addCommand(program, "install", "put the plugin that lies beside this tool in place", (report, options) => {
+    install(report, locateNode(report, options), {
       isDryRun: options.dryRun === true,
       names: requestedNames(options.plugins ?? [], options.allNames === true),
       writesConfig: options.config !== false,
-      // A variable, since the same manifest must also run releases that would refuse an option.
+      // This is not an option, because the same manifest must also run older releases, which would refuse one.
       isInitContainer: environment("FLANNELETTE_INIT_CONTAINER") === "1",
       subnetEnv: staticSubnetEnv(options.subnet ?? [], options.network ?? [], options.mtu),
     });
@@ -97,49 +94,45 @@ function addCommands(program: Command): void {
     .option("--network <cidr...>", "without flanneld: the pod network that holds the subnet")
     .option("--mtu <bytes>", "without flanneld: the pods' MTU (default: 1500)");
 
-  addCommand(
-    program,
-    "uninstall",
-    "restore the plugins that install replaced, and hand host ports back",
-    (report, places, options) => {
-      uninstall(report, locateNode(report, places), options.dryRun === true);
-    },
-  ).option("--dry-run", DRY_RUN_HELP);
+  const uninstallHelp = "restore the plugins that install replaced, and hand host ports back";
+  addCommand(program, "uninstall", uninstallHelp, (report, options) => {
+    uninstall(report, locateNode(report, options), options.dryRun === true);
+  }).option("--dry-run", DRY_RUN_HELP);
 
-  addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, places, options) => {
+  addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, options) => {
     const cidrs = parseCidrs("--cluster-cidr", options.clusterCidr ?? []);
     const file = options.nodes;
     const nodes: KubernetesNode[] = file === undefined ? [] : readNodeList(file);
-    doctor(report, locateNode(report, places), { cidrs, nodes });
+    doctor(report, locateNode(report, options), { cidrs, nodes });
   })
     .option("--cluster-cidr <cidr...>", "the cluster's pod network, to compare flannel's with")
     .option("--nodes <file>", "the output of kubectl get nodes -o json, to compare this node with; - for stdin")
     .option("--root <dir>", ROOT_HELP);
 
-  addCommand(program, "probe", "send packets from a throwaway pod to every node", (report, places, options) => {
-    probe(report, locateNode(report, places), options.target ?? []);
+  addCommand(program, "probe", "send packets from a throwaway pod to every node", (report, options) => {
+    probe(report, locateNode(report, options), options.target ?? []);
   }).option("--target <host:port...>", "also open a TCP connection to this IP address, such as a Service's");
 
-  addCommand(program, "repair", "mend the bridge and our rules; restarts no pod", (report, places, options) => {
-    repair(report, locateNode(report, places), options.dryRun === true);
+  addCommand(program, "repair", "mend the bridge and our rules; restarts no pod", (report, options) => {
+    repair(report, locateNode(report, options), options.dryRun === true);
   }).option("--dry-run", DRY_RUN_HELP);
 
-  addCommand(program, "leases", "list the addresses in use, and whose they are", (report, places, _options) => {
-    leases(report, locateNode(report, places));
+  addCommand(program, "leases", "list the addresses in use, and whose they are", (report, options) => {
+    leases(report, locateNode(report, options));
   }).option("--root <dir>", ROOT_HELP);
 
-  addCommand(program, "metrics", "print the node's state for Prometheus", (report, places, options) => {
+  addCommand(program, "metrics", "print the node's state for Prometheus", (report, options) => {
     const address = options.listen;
-    if (address === undefined) metrics(report, places, options.output);
-    else if (options.output === undefined && options.json !== true) listenForScrapes(places, address);
+    if (address === undefined) metrics(report, options, options.output);
+    else if (options.output === undefined && options.json !== true) listenForScrapes(options, address);
     else throw new UsageError("--listen cannot go with --output or --json: leave one of them out");
   })
     .option("--output <file>", "write this file atomically, for node-exporter's textfile collector")
     .option("--listen <address:port>", "serve /metrics until stopped")
     .option("--root <dir>", ROOT_HELP);
 
-  addCommand(program, "gc", "take back the addresses of pods that are proven dead", (report, places, options) => {
-    gc(report, locateNode(report, places), options.dryRun === true);
+  addCommand(program, "gc", "take back the addresses of pods that are proven dead", (report, options) => {
+    gc(report, locateNode(report, options), options.dryRun === true);
   }).option("--dry-run", DRY_RUN_HELP);
 }
 
@@ -151,7 +144,7 @@ function newProgram(): Command {
     .addHelpText("after", "\nExit status: 0 fine, 1 a problem found or a failure, 2 wrong usage.");
 }
 
-/** Every command and option, for the scripts that write the man page and the shell completions. */
+/** Returns the commands and options, for the scripts that write the man page and the shell completions. */
 export function describeTool(): Command {
   const program = newProgram();
   addCommands(program);
@@ -159,22 +152,22 @@ export function describeTool(): Command {
 }
 
 export function runTool(args: string[]): void {
-  // Commander fails before there are any options to look at.
+  // commander reports wrong usage before it hands over any parsed option.
   const wantsJson = args.includes("--json");
-  let complaint = "name a command";
+  let usageError = "name a command";
   const program = newProgram()
     .configureOutput({
       outputError: (text: string) => {
-        complaint = text.trim().split("\n").join(" ").slice("error: ".length);
+        usageError = text.trim().split("\n").join(" ").slice("error: ".length);
       },
-      // Only the help that stands in for a missing command comes this way.
+      // commander calls this only with the help that it prints when no command is given.
       writeErr: (text: string) => {
         if (!wantsJson) writeStderr(text);
       },
     })
     .exitOverride((error: { exitCode: number }) => {
       if (error.exitCode === 0) process.exit(EXIT_FINE);
-      new Report().print(wantsJson, `${complaint}; see flannelette --help`);
+      new Report().print(wantsJson, `${usageError}; see flannelette --help`);
       process.exit(EXIT_USAGE);
     });
   addCommands(program);

@@ -1,9 +1,11 @@
-// What a command has to say, and the one place that prints it. Names come from pods, files and the kernel, so nothing
-// reaches the terminal without passing through `printable`.
-import { type Json, JSON_NULL, jsonBoolean, jsonObject, jsonString } from "../json/value.ts";
+// Collects a command's output and prints it. Names from pods, files and the kernel may hold terminal escapes, so all
+// output passes through `printable`.
+import { parseOwn } from "../json/parse.ts";
+import { type Json, jsonBoolean, jsonObject, jsonString } from "../json/value.ts";
 import { indentedJson } from "../json/write.ts";
 import { environment } from "../sys/outside-text.ts";
 import { writeStderr, writeStdout } from "../sys/process.ts";
+import type { ReportJson } from "./report-json.ts";
 
 export const EXIT_FINE = 0;
 export const EXIT_PROBLEM = 1;
@@ -11,18 +13,18 @@ export const EXIT_USAGE = 2;
 
 export type Tone = "plain" | "good" | "warning" | "bad";
 
-interface Line {
+interface ReportLine {
   readonly text: string;
   readonly tone: Tone;
 }
 
-/** Control characters, and those that break a line or turn its direction. */
+/** Whether the character is a control character, breaks a line, or changes the direction of text. */
 function isUnsafe(code: number): boolean {
   if (code < 0x20 || (code >= 0x7f && code < 0xa0) || code === 0x200e || code === 0x200f) return true;
   return (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
-/** The escapes are JSON's, so a line of JSON keeps its meaning. */
+/** Replaces unsafe characters by JSON escapes, so that a line of JSON keeps its meaning. */
 export function printable(text: string): string {
   const pieces: string[] = [];
   let start = 0;
@@ -35,11 +37,6 @@ export function printable(text: string): string {
   return pieces.join("") + text.slice(start);
 }
 
-function printableLines(text: string): string {
-  const lines = text.split("\n").map((line) => printable(line));
-  return lines.join("\n");
-}
-
 function coloured(text: string, tone: Tone): string {
   if (tone === "plain") return text;
   return `\u001b[${tone === "good" ? 32 : tone === "warning" ? 33 : 31}m${text}\u001b[0m`;
@@ -49,31 +46,48 @@ function wantsColour(): boolean {
   return process.stdout.isTTY === true && environment("NO_COLOR") === "" && environment("TERM") !== "dumb";
 }
 
-/** The same outcome twice: as lines for a person, and as the members of one JSON object. */
+/** Holds a command's output in both forms: as lines of text, and as the members of one JSON object. */
 export class Report {
   isFine = true;
-  readonly #members = jsonObject();
-  #lines: Line[] = [];
+  readonly #members = new Map<string, Json>();
+  #lines: ReportLine[] = [];
 
   say(text: string, tone: Tone = "plain"): void {
     this.#lines.push({ text, tone });
   }
 
-  /** A blank line, unless it would be the first. */
+  /** Adds a blank line, unless it would be the first line. */
   gap(): void {
     if (this.#lines.length > 0) this.say("");
   }
 
-  /** Turns what has been said so far into comments, for an output that programs read. */
+  /** Turns the lines so far into comments, for output that a program parses. */
   commentOut(): void {
-    this.#lines = this.#lines.map((line): Line => ({ text: `# ${line.text}`, tone: "plain" }));
+    this.#lines = this.#lines.map((line): ReportLine => ({ text: `# ${line.text}`, tone: "plain" }));
   }
 
-  set(key: string, value: Json): void {
-    this.#members.add(key, value);
+  /** Adds the rows with their columns aligned. `tones` has one entry for each row, or none. */
+  sayTable(rows: readonly string[][], tones: readonly Tone[]): void {
+    const cells = rows.map((row) => row.map((cell) => printable(cell)));
+    const widths: number[] = [];
+    for (const row of cells) {
+      row.forEach((cell, column) => {
+        if (column === widths.length) widths.push(0);
+        widths[column] = Math.max(widths[column] ?? 0, cell.length);
+      });
+    }
+    cells.forEach((row, position) => {
+      const padded = row.map((cell, column) => cell.padEnd(widths[column] ?? 0));
+      this.say(padded.join("  ").trimEnd(), tones[position] ?? "plain");
+    });
   }
 
-  /** `failure` is what cut the command short, or "". Returns false if the report could not be delivered. */
+  /** Sets a JSON member to a copy of the value. Set a list again after it has grown. */
+  set<Key extends keyof ReportJson>(key: Key, value: ReportJson[Key]): void {
+    this.#members.set(key, parseOwn(Buffer.from(JSON.stringify(value))));
+  }
+
+  /** Prints the report, and returns whether stdout took it. `failure` is the error that ended the command, or "". */
   print(asJson: boolean, failure: string): boolean {
     if (!asJson) {
       const colour = wantsColour();
@@ -84,29 +98,8 @@ export class Report {
     }
     const json = jsonObject().add("ok", jsonBoolean(this.isFine && failure === ""));
     if (failure !== "") json.add("error", jsonString(failure));
-    this.#members.forEachMember((key, value) => void json.add(key, value));
-    return writeStdout(`${printableLines(indentedJson(json))}\n`);
+    for (const [key, value] of this.#members) json.add(key, value);
+    const jsonLines = indentedJson(json).split("\n");
+    return writeStdout(jsonLines.map((line) => `${printable(line)}\n`).join(""));
   }
-}
-
-export function stringOrNull(text: string): Json {
-  return text === "" ? JSON_NULL : jsonString(text);
-}
-
-function alignedRow(cells: readonly string[], widths: readonly number[]): string {
-  const padded = cells.map((cell, column) => cell.padEnd(widths[column] ?? 0));
-  return padded.join("  ").trimEnd();
-}
-
-/** Rows of cells as lines, with the columns aligned. */
-export function tabulate(rows: readonly string[][]): string[] {
-  const cells = rows.map((row) => row.map((cell) => printable(cell)));
-  const widths: number[] = [];
-  for (const row of cells) {
-    row.forEach((cell, column) => {
-      if (column === widths.length) widths.push(0);
-      widths[column] = Math.max(widths[column] ?? 0, cell.length);
-    });
-  }
-  return cells.map((row) => alignedRow(row, widths));
 }

@@ -60,7 +60,10 @@ describe.for([
       (file) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? [],
     );
     expect(packages).toContain("node_modules/commander");
-    for (const directory of packages) expect(notices()).toContain(readText(CHECKOUT, directory, "LICENSE").trimEnd());
+    for (const directory of packages) {
+      const licence = readdirSync(join(CHECKOUT, directory)).find((name) => name.startsWith("LICENSE"));
+      expect(notices()).toContain(readText(CHECKOUT, directory, licence).trimEnd());
+    }
   });
 
   test("the SBOM is valid CycloneDX, has these programs' hashes, and lists what the notices do", async () => {

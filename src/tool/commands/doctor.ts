@@ -1,33 +1,24 @@
-// flannelette doctor. It and its checks only read.
+// `flannelette doctor` prints a diagnosis of the node, and changes nothing.
 import type { PathReport } from "../../diagnose/checks/paths.ts";
 import { type ClusterView, diagnose } from "../../diagnose/diagnosis.ts";
-import { type Json, jsonList, jsonNumber, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import { counted } from "../../node/wording.ts";
 import { hostName } from "../../sys/namespace.ts";
 import { VERSION } from "../../version.ts";
-import { printAreas, printFindings } from "../print-findings.ts";
-import { type Report, stringOrNull } from "../report.ts";
+import { printFindings } from "../print-findings.ts";
+import type { PathJson } from "../report-json.ts";
+import type { Report } from "../report.ts";
 
-function pathJson(path: PathReport): Json {
-  return jsonObject()
-    .add("kind", jsonString(path.kind))
-    .add("pod", stringOrNull(path.pod ?? ""))
-    .add("from", jsonString(path.from))
-    .add("to", jsonString(path.to))
-    .add("port", stringOrNull(path.port ?? ""))
-    .add("verdict", jsonString(path.verdict))
-    .add("finding", stringOrNull(path.finding ?? ""));
+function pathJson({ kind, pod, from, to, port, verdict, finding }: PathReport): PathJson {
+  return { kind, pod: pod || null, from, to, port: port ?? null, verdict, finding: finding ?? null };
 }
 
-/** Where no finding says why a path is not open, the last line does not let that pass unsaid. */
-function sayAllIsWell(report: Report, paths: readonly PathReport[]): void {
-  const doubtful = paths.filter((path) => path.verdict !== "open").length;
-  if (doubtful === 0) report.say("no problems found", "good");
-  else
-    report.say(
-      `no problems found, but ${counted(doubtful, "path")} closed on purpose or not judged: --json lists them`,
-    );
+/** Adds the last line of a report without findings. That line still mentions paths that are not open. */
+function sayNoProblems(report: Report, paths: readonly PathReport[]): void {
+  const notOpen = paths.filter((path) => path.verdict !== "open").length;
+  const caveat = `${counted(notOpen, "path")} closed on purpose or not judged: --json lists them`;
+  if (notOpen === 0) report.say("no problems found", "good");
+  else report.say(`no problems found, but ${caveat}`);
 }
 
 export function doctor(report: Report, directories: Directories, cluster: ClusterView): void {
@@ -37,19 +28,24 @@ export function doctor(report: Report, directories: Directories, cluster: Cluste
   const warnings = findings.of("warning").length;
 
   report.isFine = problems === 0;
-  report.set("host", jsonString(hostName()));
-  if (cluster.nodes.length > 0) report.set("node", stringOrNull(nodeName ?? ""));
-  report.set("version", jsonString(VERSION));
-  report.set("time", jsonString(new Date().toISOString()));
-  report.set("config", stringOrNull(files.at(0)?.path ?? ""));
-  report.set("shadowed", jsonStrings(files.slice(1).map((file) => file.path)));
-  report.set("problems", jsonNumber(problems));
-  report.set("warnings", jsonNumber(warnings));
+  report.set("host", hostName());
+  if (cluster.nodes.length > 0) report.set("node", nodeName || null);
+  report.set("version", VERSION);
+  report.set("time", new Date().toISOString());
+  report.set("config", files.at(0)?.path ?? null);
+  const shadowed = files.slice(1).map((file) => file.path);
+  report.set("shadowed", shadowed);
+  report.set("problems", problems);
+  report.set("warnings", warnings);
   report.gap();
-  printAreas(report, areas);
+  const statuses = areas.list.map((area) => ({ name: area.name, status: area.status(), summary: area.summary() }));
+  const rows = statuses.map((area) => [area.name, area.status, area.summary]);
+  report.sayTable(rows, []);
+  report.set("areas", statuses);
   printFindings(report, findings);
-  report.set("paths", jsonList(paths.map((path) => pathJson(path))));
+  const traced = paths.map((path) => pathJson(path));
+  report.set("paths", traced);
   report.gap();
-  if (findings.list.length === 0) sayAllIsWell(report, paths);
+  if (findings.list.length === 0) sayNoProblems(report, paths);
   else report.say(`${counted(problems, "problem")}, ${counted(warnings, "warning")}`);
 }

@@ -1,19 +1,19 @@
-// flannelette gc
-import { jsonBoolean, jsonList, jsonNumber, jsonStrings } from "../../json/value.ts";
-import type { Directories } from "../../node/spec/directories.ts";
+// `flannelette gc` frees the leases of pods that are proven dead.
 import { reportLeases, requireNetworks } from "../../node/snapshot/lease-report.ts";
-import { takeBack } from "../repair/leftovers.ts";
-import type { Report } from "../report.ts";
+import type { Directories } from "../../node/spec/directories.ts";
 import { counted } from "../../node/wording.ts";
-import { doubtsOf, leaseJson, sayLeases } from "./leases.ts";
+import { takeBack } from "../repair/leftovers.ts";
+import type { LeaseJson } from "../report-json.ts";
+import type { Report } from "../report.ts";
+import { leaseJson, sayLeases, unknownReasons } from "./leases.ts";
 
 export function gc(report: Report, directories: Directories, isDryRun: boolean): void {
   const networks = requireNetworks(directories);
-  const items = jsonList([]);
+  const reclaimed: LeaseJson[] = [];
   const reasons = new Set<string>();
   let unknown = 0;
-  report.set("dryRun", jsonBoolean(isDryRun));
-  report.set("reclaimed", items);
+  report.set("dryRun", isDryRun);
+  report.set("reclaimed", reclaimed);
   for (const network of networks) {
     const entries = reportLeases(network);
     const dead = entries.filter((entry) => entry.state === "dead");
@@ -22,15 +22,16 @@ export function gc(report: Report, directories: Directories, isDryRun: boolean):
     const outcome = `${isDryRun ? "would take" : "took"} back ${counted(taken.length, "lease")}`;
     report.gap();
     report.say(`network ${network.conf.name}: ${taken.length === 0 ? "no lease is proven dead" : outcome}`);
-    sayLeases(report, taken);
+    sayLeases(report, taken, []);
     if (unsure > 0) report.say(`keeping ${counted(unsure, "lease")} in the state unknown, which a pod may still use`);
-    for (const doubt of doubtsOf(entries)) {
-      report.say(`  because ${doubt}`);
-      reasons.add(doubt);
+    for (const reason of unknownReasons(entries)) {
+      report.say(`  because ${reason}`);
+      reasons.add(reason);
     }
-    for (const entry of taken) items.items.push(leaseJson(entry));
+    for (const entry of taken) reclaimed.push(leaseJson(entry, undefined));
+    report.set("reclaimed", reclaimed);
     unknown += unsure;
   }
-  report.set("unknown", jsonNumber(unknown));
-  report.set("reasons", jsonStrings([...reasons]));
+  report.set("unknown", unknown);
+  report.set("reasons", [...reasons]);
 }

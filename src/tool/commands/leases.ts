@@ -1,9 +1,6 @@
-// flannelette leases
-import { endpoint, protocolName } from "../../ip/protocol.ts";
-import { type Json, JSON_NULL, jsonList, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
+// `flannelette leases` lists the addresses in use, and their pods.
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
-import type { Forward } from "../../rules/host-ports/mapping.ts";
-import type { Directories } from "../../node/spec/directories.ts";
+import { endpoint, protocolName } from "../../ip/protocol.ts";
 import { listPublishedPorts } from "../../node/snapshot/host-ports.ts";
 import {
   type LeaseReport,
@@ -12,14 +9,14 @@ import {
   type Usage,
   usageOf,
 } from "../../node/snapshot/lease-report.ts";
-import type { Network } from "../../node/spec/network.ts";
-import { type Report, stringOrNull, tabulate } from "../report.ts";
-import { someOf } from "../../node/wording.ts";
+import type { Directories } from "../../node/spec/directories.ts";
+import { distinct, someOf } from "../../node/wording.ts";
+import type { Forward } from "../../rules/host-ports/mapping.ts";
+import type { HostPortJson, LeaseJson, RangeJson } from "../report-json.ts";
+import type { Report, Tone } from "../report.ts";
 
 const BAR_WIDTH = 20;
-
-/** As runtimes show it. */
-const SHORT_ID = 13;
+const SHORT_ID_LENGTH = 13;
 
 function podNamespace(pod: string): string {
   return pod.slice(0, Math.max(pod.indexOf("/"), 0));
@@ -29,27 +26,25 @@ function podName(pod: string): string {
   return pod.slice(pod.indexOf("/") + 1);
 }
 
-export function leaseJson(entry: LeaseReport): Json {
+export function leaseJson(entry: LeaseReport, hostPorts: HostPortJson[] | null | undefined): LeaseJson {
   const { address, owner } = entry.lease;
-  const json = jsonObject()
-    .add("network", jsonString(owner.network))
-    .add("address", jsonString(address.text))
-    .add("namespace", stringOrNull(podNamespace(entry.pod)))
-    .add("pod", stringOrNull(podName(entry.pod)))
-    .add("container", stringOrNull(owner.containerId))
-    .add("interface", stringOrNull(owner.ifName))
-    .add("veth", stringOrNull(entry.veth))
-    .add("state", jsonString(entry.state));
-  return entry.doubt === undefined ? json : json.add("reason", jsonString(entry.doubt));
+  return {
+    network: owner.network,
+    address: address.text,
+    namespace: podNamespace(entry.pod) || null,
+    pod: podName(entry.pod) || null,
+    container: owner.containerId || null,
+    interface: owner.ifName || null,
+    veth: entry.veth || null,
+    state: entry.state,
+    reason: entry.doubt,
+    hostPorts,
+  };
 }
 
-/** Each reason for which some of the leases are in the state unknown, once. */
-export function doubtsOf(entries: readonly LeaseReport[]): string[] {
-  const doubts = new Set<string>();
-  for (const { doubt } of entries) {
-    if (doubt !== undefined) doubts.add(doubt);
-  }
-  return [...doubts];
+/** Returns the distinct reasons for which leases are in the state unknown. */
+export function unknownReasons(entries: readonly LeaseReport[]): string[] {
+  return distinct(entries.map((entry) => entry.doubt ?? "")).filter((reason) => reason !== "");
 }
 
 function singlePorts({ protocol, hostIP, hostPort, target, containerPort, count }: Forward): Forward[] {
@@ -60,7 +55,7 @@ function singlePorts({ protocol, hostIP, hostPort, target, containerPort, count 
   return ports;
 }
 
-/** Ours and upstream's, as the kernel has them. Undefined if we may not read the firewall. */
+/** Returns the host ports in the kernel, ours and upstream's, or undefined if the firewall cannot be read. */
 function readForwards(): Forward[] | undefined {
   try {
     using sockets = new Sockets();
@@ -75,38 +70,31 @@ function forwardsTo(entry: LeaseReport, forwards: readonly Forward[]): Forward[]
   return forwards.filter((forward) => forward.target.text === entry.lease.address.text);
 }
 
-function forwardJson(forward: Forward): Json {
-  return jsonObject()
-    .add("protocol", jsonString(protocolName(forward.protocol)))
-    .add("hostIP", stringOrNull(forward.hostIP?.text ?? ""))
-    .add("hostPort", jsonNumber(forward.hostPort))
-    .add("containerPort", jsonNumber(forward.containerPort));
+function forwardJson({ protocol, hostIP, hostPort, containerPort }: Forward): HostPortJson {
+  return { protocol: protocolName(protocol), hostIP: hostIP?.text ?? null, hostPort, containerPort };
 }
 
-/** As runtimes show it: "8080->80/tcp". */
+/** Formats a host port as runtimes do: "8080->80/tcp". */
 function forwardText({ protocol, hostIP, hostPort, containerPort }: Forward): string {
   return `${hostIP === undefined ? `${hostPort}` : endpoint(hostIP, hostPort)}->${containerPort}/${protocolName(protocol)}`;
 }
 
-export function sayLeases(report: Report, entries: readonly LeaseReport[], forwards: readonly Forward[] = []): void {
+export function sayLeases(report: Report, entries: readonly LeaseReport[], forwards: readonly Forward[]): void {
   if (entries.length === 0) return;
   const rows = entries.map((entry) => {
     const { lease, pod, veth, state } = entry;
-    const id = lease.owner.containerId.slice(0, SHORT_ID);
+    const id = lease.owner.containerId.slice(0, SHORT_ID_LENGTH);
     const cells: string[] = [lease.address.text, podNamespace(pod), podName(pod), id, lease.owner.ifName, veth, state];
     if (forwards.length > 0) cells.push(someOf(forwardsTo(entry, forwards).map((forward) => forwardText(forward))));
     return cells.map((cell) => cell || "-");
   });
   const titles = ["ADDRESS", "NAMESPACE", "POD", "CONTAINER", "INTERFACE", "VETH", "STATE"];
   if (forwards.length > 0) titles.push("HOST PORTS");
-  const states = ["", ...entries.map((entry): string => entry.state)];
-  tabulate([titles, ...rows]).forEach((line, position) => {
-    report.say(line, states[position] === "dead" ? "warning" : "plain");
-  });
+  const tones = entries.map((entry): Tone => (entry.state === "dead" ? "warning" : "plain"));
+  report.sayTable([titles, ...rows], ["plain", ...tones]);
 }
 
-function usageLine(usage: Usage): string {
-  const { set, capacity, used, dead } = usage;
+function usageLine({ set, capacity, used, dead }: Usage): string {
   const share = used / Math.max(capacity, 1);
   // Only a full range fills the bar.
   const filled = share >= 1 ? BAR_WIDTH : Math.min(Math.round(share * BAR_WIDTH), BAR_WIDTH - 1);
@@ -115,18 +103,9 @@ function usageLine(usage: Usage): string {
   return `${bar} ${used} of ${size} used${dead === 0 ? "" : `, ${dead} dead`}  ${set.text()}`;
 }
 
-function usageJson(network: Network, usage: Usage): Json {
-  return jsonObject()
-    .add("network", jsonString(network.conf.name))
-    .add("range", jsonString(usage.set.text()))
-    .add("capacity", jsonNumber(usage.capacity))
-    .add("used", jsonNumber(usage.used))
-    .add("dead", jsonNumber(usage.dead));
-}
-
 export function leases(report: Report, directories: Directories): void {
-  const ranges: Json[] = [];
-  const items: Json[] = [];
+  const ranges: RangeJson[] = [];
+  const items: LeaseJson[] = [];
   const forwards = readForwards();
   for (const network of requireNetworks(directories)) {
     const entries = reportLeases(network);
@@ -136,16 +115,17 @@ export function leases(report: Report, directories: Directories): void {
     else if (network.sets.length === 0) report.say("its ranges are unknown: doctor tells why");
     for (const usage of usageOf(network, entries)) {
       report.say(usageLine(usage));
-      ranges.push(usageJson(network, usage));
+      const { set, capacity, used, dead } = usage;
+      ranges.push({ network: network.conf.name, range: set.text(), capacity, used, dead });
     }
     if (entries.length > 0) report.gap();
     sayLeases(report, entries, forwards ?? []);
-    for (const doubt of doubtsOf(entries)) report.say(`unknown, because ${doubt}`);
+    for (const reason of unknownReasons(entries)) report.say(`unknown, because ${reason}`);
     for (const entry of entries) {
       const ports = forwardsTo(entry, forwards ?? []).map((forward) => forwardJson(forward));
-      items.push(leaseJson(entry).add("hostPorts", forwards === undefined ? JSON_NULL : jsonList(ports)));
+      items.push(leaseJson(entry, forwards === undefined ? null : ports));
     }
   }
-  report.set("ranges", jsonList(ranges));
-  report.set("leases", jsonList(items));
+  report.set("ranges", ranges);
+  report.set("leases", items);
 }

@@ -1,7 +1,6 @@
 // flannelette repair
 import type { HostNetwork } from "../../attachments/host-network.ts";
 import { diagnose, NO_CLUSTER_VIEW } from "../../diagnose/diagnosis.ts";
-import { type Json, jsonBoolean, jsonList, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
 import { Findings } from "../../node/findings/findings.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import type { Network } from "../../node/spec/network.ts";
@@ -9,15 +8,11 @@ import { counted, reasonOf } from "../../node/wording.ts";
 import { printFindings } from "../print-findings.ts";
 import type { Defect, Repair, RepairPlan } from "../repair/plan.ts";
 import { planRepairs } from "../repair/survey.ts";
+import type { ChangeJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
 
-function defectJson(network: Network, defect: Defect): Json {
-  return jsonObject()
-    .add("action", jsonString(defect.action))
-    .add("kind", jsonString(defect.kind))
-    .add("network", jsonString(network.conf.name))
-    .add("subject", jsonString(defect.subject))
-    .add("state", jsonString(defect.state));
+function defectJson(network: Network, { action, kind, subject, state }: Defect): ChangeJson {
+  return { action, kind, network: network.conf.name, subject, state };
 }
 
 function nameOf(defect: Defect): string {
@@ -36,7 +31,7 @@ function failureOf(host: HostNetwork, step: Repair): string | undefined {
 }
 
 /** Goes on after a step has failed, and returns the failures. */
-function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: Json): string[] {
+function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: ChangeJson[]): string[] {
   const failures = [...plan.blindSpots];
   using host = plan.network.openHostNetwork();
   for (const step of plan.repairs) {
@@ -47,7 +42,8 @@ function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: 
     }
     for (const defect of step.defects) {
       report.say(`${isDryRun ? `would ${defect.action}` : `${defect.action}d`} ${nameOf(defect)} (${defect.state})`);
-      changes.items.push(defectJson(plan.network, defect));
+      changes.push(defectJson(plan.network, defect));
+      report.set("changes", changes);
     }
   }
   return failures;
@@ -63,16 +59,16 @@ function remainingFindings(directories: Directories, isDryRun: boolean): Finding
 }
 
 export function repair(report: Report, directories: Directories, isDryRun: boolean): void {
-  const changes = jsonList([]);
-  report.set("dryRun", jsonBoolean(isDryRun));
+  const changes: ChangeJson[] = [];
+  report.set("dryRun", isDryRun);
   report.set("changes", changes);
   const failures = planRepairs(directories).flatMap((plan) => carryOut(report, plan, isDryRun, changes));
-  report.set("failures", jsonStrings(failures));
+  report.set("failures", failures);
   for (const failure of failures) report.say(failure, "bad");
 
   const findings = remainingFindings(directories, isDryRun);
   const problems = findings.of("problem").length;
-  if (changes.items.length + failures.length === 0) {
+  if (changes.length + failures.length === 0) {
     if (problems === 0) report.say("nothing to repair", "good");
     else report.say("nothing here is for repair to mend");
   }

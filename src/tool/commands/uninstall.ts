@@ -1,11 +1,10 @@
-// flannelette uninstall
+// `flannelette uninstall` restores the plugins that install replaced, and lists what is left to remove.
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import { FLANNEL, keptPath, PORTMAP } from "../../cni/plugin-names.ts";
 import { PLUGINS } from "../../config/plugins.ts";
 import { nftFamilyName } from "../../diagnose/firewall/rule-ref.ts";
 import { FAMILIES } from "../../ip/address.ts";
-import { jsonStrings } from "../../json/value.ts";
-import { Findings, NOT_CHECKED } from "../../node/findings/findings.ts";
+import { type Findings, NOT_CHECKED } from "../../node/findings/findings.ts";
 import { isOursAt, TOOL } from "../../node/spec/binaries.ts";
 import { readConfDir, typeOf } from "../../node/spec/conf-dir.ts";
 import type { Directories } from "../../node/spec/directories.ts";
@@ -14,17 +13,17 @@ import { ownTable, TABLE_NAME } from "../../rules/own-table.ts";
 import { EACCES, EPERM, errnoOf } from "../../sys/errno.ts";
 import { nameExists } from "../../sys/files.ts";
 import { planStockRemoval } from "../install/config.ts";
-import { exclusively, planSweep } from "../install/exclusive.ts";
-import { vacateOwnTable } from "../install/own-table.ts";
+import { exclusively, planTemporaryCleanup } from "../install/exclusive.ts";
+import { moveRulesToIptables } from "../install/own-table.ts";
 import { Plan } from "../install/plan.ts";
-import { Remains } from "../install/remains.ts";
-import { canRun, hasSuccessor, planRestore } from "../install/restore.ts";
+import { LeftoverFiles } from "../install/remains.ts";
+import { canRun, planRestore, willHaveOtherPlugin } from "../install/restore.ts";
 import { printFindings } from "../print-findings.ts";
 import type { Report } from "../report.ts";
 
 function warnOfMissing(findings: Findings, binDir: string): void {
   const needed = PLUGINS.filter((plugin) => plugin.installation !== "where-absent").map((plugin) => plugin.name);
-  const missing = needed.filter((name) => !hasSuccessor(`${binDir}/${name}`));
+  const missing = needed.filter((name) => !willHaveOtherPlugin(`${binDir}/${name}`));
   if (missing.length === 0) return;
   findings.warning(
     "plugin-missing",
@@ -37,27 +36,27 @@ function warnOfMissing(findings: Findings, binDir: string): void {
 /** Whether a flannel plugin stays, in any of the runtime's directories. */
 function keepsFlannel(directories: Directories): boolean {
   const others = directories.bins.slice(1);
-  return hasSuccessor(`${directories.bin}/${FLANNEL}`) || others.some((bin) => canRun(`${bin}/${FLANNEL}`));
+  return willHaveOtherPlugin(`${directories.bin}/${FLANNEL}`) || others.some((bin) => canRun(`${bin}/${FLANNEL}`));
 }
 
-/** The plugins that the configs which can still work would stop working without. */
+/** Returns the plugin names in the configs that can still work after the uninstall. */
 function namesInUse(directories: Directories, removed: readonly string[]): string[] {
-  const entries = readConfDir(directories.conf)
+  return readConfDir(directories.conf)
     .filter((file) => !removed.includes(file.path) && (!file.isFlannel() || keepsFlannel(directories)))
-    .flatMap((file) => file.entries());
-  return entries.map((entry) => typeOf(entry));
+    .flatMap((file) => file.entries())
+    .map((entry) => typeOf(entry));
 }
 
-/** Returns the names under which our plugin stays. */
-function planNames(plan: Plan, directories: Directories, removed: readonly string[], findings: Findings): string[] {
+/** Plans to restore each plugin, and returns the names under which ours has to stay. */
+function planRestores(plan: Plan, directories: Directories, removed: readonly string[]): string[] {
   const kept: string[] = [];
-  // flannel comes last, since upstream's runs other plugins.
+  // flannel comes last, since upstream's flannel runs the other plugins.
   for (const { name, installation } of PLUGINS.slice().reverse()) {
     const path = `${directories.bin}/${name}`;
-    const isIrreplaceable = installation === "where-absent" && !hasSuccessor(path) && isOursAt(path);
+    const isIrreplaceable = installation === "where-absent" && !willHaveOtherPlugin(path) && isOursAt(path);
     if (isIrreplaceable && namesInUse(directories, removed).includes(name)) {
       kept.push(name);
-      findings.warning(
+      plan.findings.warning(
         "plugin-kept",
         `our ${name} stays, because pods could not start without it`,
         `a config names it, and ${path} replaced nothing`,
@@ -68,7 +67,7 @@ function planNames(plan: Plan, directories: Directories, removed: readonly strin
   return kept;
 }
 
-/** The commands that remove those of our tables that exist. */
+/** Returns the commands that delete our nftables tables, where those exist. */
 function cleanUpCommands(): string[] {
   using sockets = new Sockets();
   const present = FAMILIES.filter((family) => sockets.nft.hasTable(ownTable(family)));
@@ -82,68 +81,55 @@ function sayCleanUp(report: Report, cleanUp: readonly string[]): void {
   for (const command of cleanUp) report.say(`  ${command}`);
 }
 
-/** Whether one of our plugins may still run, or have host ports to answer for. */
+/** Whether one of our plugins may still run, or still has host ports published. */
 function isStillInUse(directories: Directories, findings: Findings): boolean {
   if (["plugin-kept", "host-ports-kept", NOT_CHECKED].some((id) => findings.has(id))) return true;
   return directories.bins.slice(1).some((bin) => PLUGINS.some((plugin) => isOursAt(`${bin}/${plugin.name}`)));
 }
 
-function sayRemains(
-  report: Report,
-  directories: Directories,
-  findings: Findings,
-  wasInstalled: boolean,
-  removed: readonly string[],
-): void {
-  const remains = new Remains();
-  findings.attempt("what remains on disk", () => {
-    remains.find(directories, wasInstalled, isStillInUse(directories, findings));
-  });
-  remains.omit(removed);
-  remains.addTo(report);
-}
-
 function uninstallLocked(report: Report, directories: Directories, isDryRun: boolean): void {
-  const plan = new Plan();
-  const findings = new Findings();
+  const plan = new Plan(report, isDryRun);
+  const findings = plan.findings;
   const binDir = directories.bin;
   const tool = `${binDir}/${TOOL}`;
-  planSweep(plan, binDir);
-  // The config goes first, so that the runtime never has it without its plugin.
+  planTemporaryCleanup(plan, binDir);
+  // The config is removed first, so that the runtime never sees a config without its plugin.
   const isInstalled = isOursAt(`${binDir}/${FLANNEL}`) || isOursAt(tool);
   const removed: string[] = isInstalled ? planStockRemoval(plan, directories, keepsFlannel(directories)) : [];
-  const keptNames = planNames(plan, directories, removed, findings);
+  const keptNames = planRestores(plan, directories, removed);
   if (removed.length === 0 && (!plan.isEmpty() || isOursAt(tool))) warnOfMissing(findings, binDir);
   const portmap = `${binDir}/${PORTMAP}`;
   const hadOurPortmap = isOursAt(portmap) || nameExists(keptPath(portmap));
-  plan.carryOut(report, isDryRun);
+  plan.carryOut();
 
   let cleanUp: string[] = [];
   try {
-    if (!keptNames.includes(PORTMAP)) report.isFine = vacateOwnTable(report, findings, directories, isDryRun);
+    if (!keptNames.includes(PORTMAP)) report.isFine = moveRulesToIptables(report, findings, directories, isDryRun);
     cleanUp = cleanUpCommands();
   } catch (error) {
-    // Being refused is no failure: a rootless installation is removed from outside its namespaces.
+    // A lack of permission is not a failure: a rootless installation is removed from outside its namespaces.
     report.isFine = errnoOf(error) === EPERM || errnoOf(error) === EACCES;
     const fix = "if pods have host ports, run uninstall again as root, in the runtime's own namespaces";
     if (hadOurPortmap || !report.isFine)
-      findings.warning("not-checked", "our nftables tables could not be read", reasonOf(error), fix);
+      findings.warning(NOT_CHECKED, "our nftables tables could not be read", reasonOf(error), fix);
   }
-  // The tool stays for as long as it has to be run again.
-  const isFinished = report.isFine && !findings.list.some((finding) => finding.id === "plugin-kept");
+  // The tool stays if uninstall has to be run again.
+  const isFinished = report.isFine && !findings.has("plugin-kept");
   if (isFinished && isOursAt(tool)) plan.remove(tool, "this tool");
-  plan.carryOut(report, isDryRun);
+  plan.carryOut();
 
   if (plan.isEmpty()) cleanUp = [];
-  report.set("cleanUp", jsonStrings(cleanUp));
+  report.set("cleanUp", cleanUp);
   if (cleanUp.length > 0) sayCleanUp(report, cleanUp);
   if (plan.isEmpty() && isFinished) report.say(`flannelette is not installed in ${binDir}`);
-  sayRemains(report, directories, findings, !plan.isEmpty(), removed);
+  const leftovers = new LeftoverFiles();
+  findings.attempt("what remains on disk", () => {
+    leftovers.find(directories, !plan.isEmpty(), isStillInUse(directories, findings));
+  });
+  leftovers.addTo(report, removed);
   printFindings(report, findings);
 }
 
 export function uninstall(report: Report, directories: Directories, isDryRun: boolean): void {
-  exclusively(directories.bin, isDryRun, () => {
-    uninstallLocked(report, directories, isDryRun);
-  });
+  exclusively(directories.bin, isDryRun, () => uninstallLocked(report, directories, isDryRun));
 }

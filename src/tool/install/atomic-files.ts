@@ -1,7 +1,7 @@
-// What the operator's tool needs to put files in place. Unlike the plugin's state, they must survive a power cut.
+// Replaces files atomically. Unlike the plugin's state, these files must survive a power cut, so they are synced.
+import { randomBytes } from "node:crypto";
 import { accessSync, chmodSync, constants, copyFileSync, fsyncSync, linkSync } from "node:fs";
 import { dirname } from "node:path";
-import { sha256 } from "../../sys/digest.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { fileCall, openFile } from "../../sys/file.ts";
 import {
@@ -14,11 +14,8 @@ import {
   statusIfPresent,
 } from "../../sys/files.ts";
 
-/** Without `.` and empty segments. Symbolic links stay, since they may lead elsewhere in another mount namespace. */
-export function absolutePath(path: string): string {
-  const whole = path.startsWith("/") ? path : `${realPath(".")}/${path}`;
-  const segments = whole.split("/").filter((segment) => segment !== "" && segment !== ".");
-  return `/${segments.join("/")}`;
+export function isDirectory(path: string): boolean {
+  return statusIfPresent(path)?.isDirectory === true;
 }
 
 /** Throws unless files can be made in this directory, which need not exist yet. */
@@ -47,14 +44,12 @@ export function isTemporaryName(name: string): boolean {
 }
 
 /**
- * `make` builds the file under another name, and a rename puts it in place: whoever reads or executes `path` meanwhile
- * gets the old file or the new, whole. The temporary name has no ending that a runtime would load.
+ * Replaces `path` by the file that `make` builds under a temporary name, which no runtime would load. Whoever reads or
+ * executes `path` meanwhile gets the whole of the old file or of the new one.
  */
 function replace(path: string, make: (temporary: string) => void): void {
   const directory = dirname(path);
-  // In containers every installer has the same process id.
-  const unique = sha256(`${process.pid} ${Math.random()}`).toString("hex", 0, 6);
-  const temporary = `${directory}/${TEMPORARY_PREFIX}${unique}${TEMPORARY_SUFFIX}`;
+  const temporary = `${directory}/${TEMPORARY_PREFIX}${randomBytes(6).toString("hex")}${TEMPORARY_SUFFIX}`;
   if (statusIfPresent(directory) === undefined) makeDirectories(directory, 0o755);
   try {
     make(temporary);
@@ -65,7 +60,7 @@ function replace(path: string, make: (temporary: string) => void): void {
   flush(directory);
 }
 
-/** With the whole of its mode. */
+/** Copies a file with its exact mode, whatever the umask. */
 function copy(from: string, to: string): void {
   const mask = process.umask(0);
   try {
@@ -89,12 +84,10 @@ export function placeFile(path: string, bytes: Buffer, mode: number): void {
 }
 
 export function placeLink(path: string, target: string): void {
-  replace(path, (temporary) => {
-    ensureSymbolicLink(target, temporary);
-  });
+  replace(path, (temporary) => ensureSymbolicLink(target, temporary));
 }
 
-/** Gives an existing file new content. It keeps its mode, and a symbolic link to it stays one. */
+/** Replaces an existing file's content. The file keeps its mode, and a symbolic link to it stays a link. */
 export function rewriteFile(path: string, bytes: Buffer): void {
   const target = realPath(path);
   replace(target, (temporary) => {
@@ -107,7 +100,7 @@ export function rewriteFile(path: string, bytes: Buffer): void {
 }
 
 /** Gives a file a second name. A symbolic link is kept as that link. */
-export function keepAs(from: string, to: string): void {
+export function linkOrCopy(from: string, to: string): void {
   replace(to, (temporary) => {
     try {
       fileCall("link", from, () => {

@@ -1,85 +1,49 @@
-// Setting one option in an operator's config, while every other byte stays as it was typed.
+// Sets one option in an operator's config, and keeps every other byte. jsonc-parser only locates the members: its
+// `modify` would reformat lines, and would miss a key that is repeated or in another letter case.
+import { type Node, parseTree } from "jsonc-parser";
 import { equalsIgnoringCase } from "../../cni/config-field.ts";
 import type { Json } from "../../json/value.ts";
-import { decodeText } from "../../sys/outside-text.ts";
 
-const QUOTE = 0x22;
-const BACKSLASH = 0x5c;
-const WHITESPACE = " \t\r\n";
-
-interface Span {
+/** A member of an object, with the byte offsets of its key and its value. */
+interface LocatedMember {
+  readonly name: string;
+  readonly isString: boolean;
+  readonly keyStart: number;
   readonly start: number;
   readonly end: number;
 }
 
-interface Member {
-  readonly name: string;
-  readonly value: Json;
-  /** The position of its key among the document's strings. A value that is a string comes next. */
-  readonly position: number;
+/** Finds `object` inside `json`, and returns its members. `node` is jsonc-parser's reading of `json`. */
+function locateMembers(object: Json, json: Json, node: Node | undefined): LocatedMember[] {
+  return json.items.flatMap((item, position): LocatedMember[] => {
+    const child = node?.children?.[position];
+    const value = json.kind === "object" ? child?.children?.[1] : child;
+    if (!json.isSameAs(object) || child === undefined || value === undefined) return locateMembers(object, item, value);
+    const name = json.keys[position] ?? "";
+    const start = value.offset;
+    return [{ name, isString: item.kind === "string", keyStart: child.offset, start, end: start + value.length }];
+  });
 }
 
-/** Every string of a valid document, keys included, with its quotes. */
-function stringSpans(bytes: Buffer): Span[] {
-  const spans: Span[] = [];
-  let start = -1;
-  for (let i = 0; i < bytes.length; i++) {
-    const byte = bytes.readUInt8(i);
-    if (byte === BACKSLASH) i++;
-    if (byte !== QUOTE) continue;
-    if (start >= 0) spans.push({ start, end: i + 1 });
-    start = start < 0 ? i : -1;
-  }
-  return spans;
+function spliced(bytes: Buffer, start: number, end: number, text: string): Buffer {
+  return Buffer.concat([bytes.subarray(0, start), Buffer.from(text), bytes.subarray(end)]);
 }
 
-/** A parsed document keeps the order of its text, so counting strings finds the place of an object's keys. */
-function membersOf(root: Json, object: Json): Member[] {
-  const members: Member[] = [];
-  let position = 0;
-  const visit = (json: Json): void => {
-    if (json.kind === "string") position++;
-    json.items.forEach((value, index) => {
-      if (json.isSameAs(object)) members.push({ name: json.keys[index] ?? "", value, position });
-      if (json.kind === "object") position++;
-      visit(value);
-    });
-  };
-  visit(root);
-  return members;
-}
-
-function spanAt(spans: readonly Span[], position: number): Span {
-  return spans[position] ?? { start: 0, end: 0 };
-}
-
-function spliced(bytes: Buffer, span: Span, text: string): Buffer {
-  return Buffer.concat([bytes.subarray(0, span.start), Buffer.from(text), bytes.subarray(span.end)]);
-}
-
-function whitespaceBefore(bytes: Buffer, end: number): string {
-  let start = end;
-  while (start > 0 && WHITESPACE.includes(String.fromCharCode(bytes.readUInt8(start - 1)))) start--;
-  return decodeText(bytes.subarray(start, end));
-}
-
-/** `root` is `bytes` parsed, and `entry` a plugin's config in it. A new option goes after `type`, in the same layout. */
+/** Sets an option in `entry`, a plugin's config inside `root`, which is `bytes` parsed. A new option follows `type`. */
 export function withStringOption(bytes: Buffer, root: Json, entry: Json, name: string, value: string): Buffer {
-  const spans = stringSpans(bytes);
-  const members = membersOf(root, entry);
-  const named = (key: string): Member[] => members.filter((member) => equalsIgnoringCase(member.name, key));
-  const present = named(name);
-  if (present.some((member) => member.value.kind !== "string")) throw new Error(`${name} is not a string: remove it`);
-  if (present.length > 0) {
-    // From the end, so that the spans before stay true.
-    let edited = bytes;
-    for (const { position } of present.reverse()) {
-      edited = spliced(edited, spanAt(spans, position + 1), JSON.stringify(value));
-    }
-    return edited;
+  // In Latin-1 each byte is one character, so offsets count bytes. jsonc-parser skips a byte-order mark as an error.
+  const text = bytes.toString("latin1");
+  const members = locateMembers(entry, root, parseTree(text));
+  const present = members.filter((member) => equalsIgnoringCase(member.name, name));
+  if (present.some((member) => !member.isString)) throw new Error(`${name} is not a string: remove it`);
+  const type = members.find((member) => member.isString && equalsIgnoringCase(member.name, "type"));
+  if (present.length === 0 && type !== undefined) {
+    const before = text.slice(0, type.keyStart);
+    const indent = before.slice(before.trimEnd().length) || " ";
+    return spliced(bytes, type.end, type.end, `,${indent}${JSON.stringify(name)}: ${JSON.stringify(value)}`);
   }
-  const type = named("type").find((member) => member.value.kind === "string")?.position ?? 0;
-  const indent = whitespaceBefore(bytes, spanAt(spans, type).start) || " ";
-  const end = spanAt(spans, type + 1).end;
-  return spliced(bytes, { start: end, end }, `,${indent}${JSON.stringify(name)}: ${JSON.stringify(value)}`);
+  // The last member is edited first, so that the offsets of the others stay valid.
+  let edited = bytes;
+  for (const { start, end } of present.reverse()) edited = spliced(edited, start, end, JSON.stringify(value));
+  return edited;
 }

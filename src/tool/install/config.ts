@@ -1,11 +1,11 @@
-// What install changes in the config directory, and what uninstall takes back.
+// Plans the changes of install and uninstall to the config directory.
 import { FLANNEL, PORTMAP } from "../../cni/plugin-names.ts";
 import { DEFAULT_SUBNET_FILE } from "../../config/flannel.ts";
 import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
 import { parseSubnetEnv, STATIC_SUBNET_FILE, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../config/subnet-env.ts";
 import { checkConfigFile } from "../../diagnose/checks/config-file.ts";
 import { checkPluginsExist } from "../../diagnose/checks/plugins.ts";
-import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
+import { parseOwn } from "../../json/parse.ts";
 import { indentedJson } from "../../json/write.ts";
 import { Findings } from "../../node/findings/findings.ts";
 import {
@@ -33,31 +33,32 @@ export interface PlannedConfigs {
   readonly env: SubnetEnv | undefined;
 }
 
-/** kube-flannel's, at the version that every runtime and upstream release accepts. */
-function stockConfig(subnetFile: string, withPortmap: boolean): Buffer {
-  const flannel = jsonObject().add("type", jsonString(FLANNEL));
-  if (subnetFile !== "") flannel.add("subnetFile", jsonString(subnetFile));
-  flannel.add(
-    "delegate",
-    jsonObject().add("hairpinMode", jsonBoolean(true)).add("isDefaultGateway", jsonBoolean(true)),
-  );
-  const portmap = jsonObject()
-    .add("type", jsonString(PORTMAP))
-    .add("capabilities", jsonObject().add("portMappings", jsonBoolean(true)));
-  const list = jsonObject()
-    .add("name", jsonString(STOCK_NETWORK))
-    .add("cniVersion", jsonString("0.3.1"))
-    .add("plugins", jsonList(withPortmap ? [flannel, portmap] : [flannel]));
-  return Buffer.from(`${indentedJson(list)}\n`);
+interface StockPlugin {
+  readonly type: string;
+  readonly subnetFile?: string;
+  readonly delegate?: { hairpinMode: boolean; isDefaultGateway: boolean };
+  readonly capabilities?: { portMappings: boolean };
 }
 
-function planStockConfig(plan: Plan, directories: Directories, subnetFile: string, findings: Findings): ConfigFile {
+/**
+ * Returns kube-flannel's config, at the version that every runtime and upstream release accepts. Its bytes must not
+ * change between releases, because uninstall recognises the file by them.
+ */
+function stockConfig(subnetFile: string, withPortmap: boolean): Buffer {
+  const delegate = { hairpinMode: true, isDefaultGateway: true };
+  const plugins: StockPlugin[] = [{ type: FLANNEL, subnetFile: subnetFile === "" ? undefined : subnetFile, delegate }];
+  if (withPortmap) plugins.push({ type: PORTMAP, capabilities: { portMappings: true } });
+  const compact = JSON.stringify({ name: STOCK_NETWORK, cniVersion: "0.3.1", plugins });
+  return Buffer.from(`${indentedJson(parseOwn(Buffer.from(compact)))}\n`);
+}
+
+function planStockConfig(plan: Plan, directories: Directories, subnetFile: string): ConfigFile {
   const path = `${directories.conf}/${STOCK_NAME}`;
-  // A list that names a missing plugin would fail every pod. Where the name is free, this install adds ours.
+  // A list that names a missing plugin would fail every pod. If the name is free, this install adds our portmap.
   const hasPortmap =
     findProgram(PORTMAP, directories.bins) !== undefined || !nameExists(`${directories.bin}/${PORTMAP}`);
   if (!hasPortmap) {
-    findings.warning(
+    plan.findings.warning(
       "no-portmap",
       "the new config leaves portmap out, so pods get no host ports",
       `${directories.bin}/${PORTMAP} is not a file, or a link to one`,
@@ -65,57 +66,36 @@ function planStockConfig(plan: Plan, directories: Directories, subnetFile: strin
     );
   }
   const bytes = stockConfig(subnetFile, hasPortmap);
-  plan.add("write", path, "there was no flannel config", () => {
-    placeFile(path, bytes, 0o644);
-  });
+  plan.add("write", path, "there was no flannel config", () => placeFile(path, bytes, 0o644));
   return parseConfigFile(path, bytes);
 }
 
-/** Nothing is lost with a config that the runtime could not have used. */
-function works(directories: Directories, file: ConfigFile): boolean {
+/** Whether the runtime could start pods with this config. */
+function isUsable(directories: Directories, file: ConfigFile): boolean {
   const flaws = new Findings();
   checkConfigFile(flaws, file);
   checkPluginsExist(flaws, directories, file, undefined);
   return flaws.of("problem").length === 0;
 }
 
-/** Returns the configs that the runtime would pass over for the stock one. */
+/** Returns the configs that the runtime would ignore once the stock config is there. */
 function configsBehindStock(files: readonly ConfigFile[]): ConfigFile[] {
   return files.filter((file) => Buffer.compare(Buffer.from(file.name), Buffer.from(STOCK_NAME)) > 0);
 }
 
-function warnOfDisplaced(findings: Findings, earlier: ConfigFile, own: ConfigFile): void {
-  findings.warning(
-    "config-displaced",
-    `${own.name} takes over from ${earlier.name}, which works`,
-    `the runtime uses only the first config, and ${own.name} sorts before ${earlier.path}`,
-    `recreate the running pods, so that they get flannel's network; or, to stay with ${earlier.name}, remove ${own.path} and install with --no-config`,
-  );
-}
-
 /**
- * Says why the stock config must not be written unasked beside these others, or returns "". It could take the node's
- * containers from a network that works, or give them one that cannot start.
+ * Returns why the stock config must not be written beside these configs, or "". The stock config could displace a
+ * network that works, or be unable to start containers.
  */
 function objectionToStock(directories: Directories, files: readonly ConfigFile[]): string {
-  const displaced = configsBehindStock(files).find((file) => works(directories, file));
+  const displaced = configsBehindStock(files).find((file) => isUsable(directories, file));
   if (displaced !== undefined) return `${STOCK_NAME} would sort before ${displaced.path}, which works`;
   const first = files.at(0);
   if (first === undefined || nameExists(DEFAULT_SUBNET_FILE)) return "";
   return `the node has ${first.path}, and no ${DEFAULT_SUBNET_FILE}, without which flannel starts no container`;
 }
 
-function warnOfNoConfig(findings: Findings, directories: Directories, objection: string): void {
-  const fix = `to switch the node to flannel, move the other configs out of ${directories.conf} and install again; without flanneld, install with --subnet`;
-  findings.warning(
-    "config-not-written",
-    "no flannel config was written, so the node keeps its network",
-    objection,
-    fix,
-  );
-}
-
-function pointedAt(file: ConfigFile, subnetFile: string): Buffer {
+function withSubnetFile(file: ConfigFile, subnetFile: string): Buffer {
   try {
     const entry = file.entryOfType(FLANNEL);
     if (entry === undefined) throw new Error(file.failure || "it has no plugin of type flannel");
@@ -128,30 +108,21 @@ function pointedAt(file: ConfigFile, subnetFile: string): Buffer {
 
 function planEdit(plan: Plan, list: ConfigFile, subnetFile: string): void {
   const file = list.fileWith(FLANNEL);
-  const bytes = pointedAt(file, subnetFile);
+  const bytes = withSubnetFile(file, subnetFile);
   if (bytes.equals(file.bytes)) return;
-  plan.add("edit", file.path, `subnetFile: ${subnetFile}`, () => {
-    rewriteFile(file.path, bytes);
-  });
+  plan.add("edit", file.path, `subnetFile: ${subnetFile}`, () => rewriteFile(file.path, bytes));
 }
 
-/** `envText` is the static subnet.env, if one is asked for. It is written before the config that names it. */
-export function planConfigs(
-  plan: Plan,
-  directories: Directories,
-  envText: string | undefined,
-  findings: Findings,
-): PlannedConfigs {
+/** Plans install's changes. The static subnet.env, `envText`, is written before the config that names it. */
+export function planConfigs(plan: Plan, directories: Directories, envText: string | undefined): PlannedConfigs {
   const files = readConfDir(directories.conf);
   const subnetFile = envText === undefined ? "" : `${directories.conf}/${STATIC_SUBNET_FILE}`;
   if (envText !== undefined && readTextIfPresent(subnetFile, SUBNET_ENV_LIMIT) !== envText) {
     const bytes = Buffer.from(envText);
-    plan.add("write", subnetFile, "this node's subnet", () => {
-      placeFile(subnetFile, bytes, 0o644);
-    });
+    plan.add("write", subnetFile, "this node's subnet", () => placeFile(subnetFile, bytes, 0o644));
   }
   const env = envText === undefined ? undefined : parseSubnetEnv(subnetFile, envText);
-  // Multus copies a file of the directory into its own, so that one is edited if it exists.
+  // A top-level config is preferred to a delegate in Multus's config, because Multus copies the former into the latter.
   const existing = [...files, ...withDelegates(files)].find((file) => file.isFlannel());
   if (existing !== undefined) {
     if (env !== undefined) planEdit(plan, existing, subnetFile);
@@ -159,17 +130,25 @@ export function planConfigs(
   }
   const path = `${directories.conf}/${STOCK_NAME}`;
   if (nameExists(path)) throw new Error(`${path} exists, but has no plugin of type flannel: correct or remove it`);
-  // --subnet asks for flannel's network, and gives it all that it needs.
+  // With --subnet, the operator has asked for flannel's network, and that network needs no flanneld.
   const objection = env !== undefined ? "" : objectionToStock(directories, files);
   if (objection !== "") {
-    warnOfNoConfig(findings, directories, objection);
+    const summary = "no flannel config was written, so the node keeps its network";
+    const fix = `to switch the node to flannel, move the other configs out of ${directories.conf} and install again; without flanneld, install with --subnet`;
+    plan.findings.warning("config-not-written", summary, objection, fix);
     return { files, env };
   }
-  const own = planStockConfig(plan, directories, subnetFile, findings);
+  const own = planStockConfig(plan, directories, subnetFile);
   const planned = inRuntimeOrder([own, ...files]);
-  const winner = files.at(0);
-  if (winner !== undefined && planned.at(0)?.path === own.path && works(directories, winner))
-    warnOfDisplaced(findings, winner, own);
+  const first = files.at(0);
+  if (first !== undefined && planned.at(0)?.path === own.path && isUsable(directories, first)) {
+    plan.findings.warning(
+      "config-displaced",
+      `${own.name} takes over from ${first.name}, which works`,
+      `the runtime uses only the first config, and ${own.name} sorts before ${first.path}`,
+      `recreate the running pods, so that they get flannel's network; or, to stay with ${first.name}, remove ${own.path} and install with --no-config`,
+    );
+  }
   return { files: planned, env };
 }
 
@@ -179,7 +158,7 @@ function hasNeverWorked(subnetFile: string): boolean {
 }
 
 /**
- * For uninstall: plans the removal of the config that install wrote, if nobody has changed it and no container could
+ * Plans the removal of the config that install wrote, if nobody has changed it and no container could
  * start with it. `keepsFlannel` is whether a flannel plugin stays. Returns the paths that go.
  */
 export function planStockRemoval(plan: Plan, directories: Directories, keepsFlannel: boolean): string[] {

@@ -1,47 +1,38 @@
-// Installing the plugins from an init container of flannel's pod. flanneld starts only if that succeeds, and a node
+// Installs the plugins from an init container of flannel's pod. flanneld starts only if that succeeds, and a node
 // without flanneld loses its overlay. So a full disk is a failure only if it leaves the node with no flannel plugin.
 import { basename } from "node:path";
 import { FLANNEL } from "../../cni/plugin-names.ts";
-import type { Findings } from "../../node/findings/findings.ts";
 import { isOursAt, TOOL } from "../../node/spec/binaries.ts";
 import { EDQUOT, ENOSPC, SystemError } from "../../sys/errno.ts";
 import { executablePath } from "../../sys/outside-text.ts";
-import type { Report } from "../report.ts";
 import type { Plan } from "./plan.ts";
 import { planPlugin, pluginPaths, readOwnPlugin } from "./plugins.ts";
 import { canRun } from "./restore.ts";
 
-/** Returns the failure if there was no room for the plugin, and otherwise "". */
-function tryToInstall(plan: Plan, report: Report, path: string, binary: Buffer): string {
+/** Installs one plugin. Returns the error message if the disk had no room for it, and otherwise "". */
+function tryToInstall(plan: Plan, path: string, binary: Buffer): string {
   try {
     planPlugin(plan, path, binary);
-    plan.carryOut(report, false);
+    plan.carryOut();
     return "";
   } catch (error) {
     if (!(error instanceof SystemError && (error.errno === ENOSPC || error.errno === EDQUOT))) throw error;
-    plan.dropPending();
     return error.message;
   }
 }
 
-export function installPluginsThatFit(
-  plan: Plan,
-  report: Report,
-  findings: Findings,
-  binDir: string,
-  names: readonly string[],
-): void {
+export function installPluginsThatFit(plan: Plan, binDir: string, names: readonly string[]): void {
   const binary = readOwnPlugin();
   const tool = `${binDir}/${TOOL}`;
   for (const path of pluginPaths(binDir, names)) {
-    let failure = tryToInstall(plan, report, path, binary);
+    let failure = tryToInstall(plan, path, binary);
     if (failure !== "" && tool !== executablePath() && isOursAt(tool)) {
       plan.remove(tool, "to make room for a plugin");
-      failure = tryToInstall(plan, report, path, binary);
+      failure = tryToInstall(plan, path, binary);
     }
     if (failure === "") continue;
     if (basename(path) === FLANNEL && !canRun(path)) throw new Error(failure);
     const fix = `make room in ${binDir}, and delete flannel's pod on this node`;
-    findings.warning("plugin-not-installed", `${path} is left as it was`, failure, fix);
+    plan.findings.warning("plugin-not-installed", `${path} is left as it was`, failure, fix);
   }
 }

@@ -1,64 +1,64 @@
-// Changes to files. All are decided and checked before the first is made, so a dry run takes the same path.
+// Collects changes to files, and makes them later. Each is checked when it is added, so a dry run finds the same
+// errors.
 import { dirname } from "node:path";
-import { jsonBoolean, jsonList, jsonObject, jsonString } from "../../json/value.ts";
+import { Findings } from "../../node/findings/findings.ts";
 import { realPath, removeIfPresent } from "../../sys/files.ts";
+import type { ChangeJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
 import { requireWritable } from "./atomic-files.ts";
 
-export type Action = "keep" | "install" | "write" | "edit" | "restore" | "remove";
+type FileAction = "keep" | "install" | "write" | "edit" | "restore" | "remove";
 
-interface Change {
-  readonly action: Action;
+interface FileChange {
+  readonly action: FileAction;
   readonly path: string;
   readonly purpose: string;
   readonly make: () => void;
 }
 
-function pastTense(action: Action): string {
+function pastTense(action: FileAction): string {
   if (action === "keep") return "kept";
   if (action === "write") return "wrote";
   return action.endsWith("e") ? `${action}d` : `${action}ed`;
 }
 
 export class Plan {
-  #changes: Change[] = [];
-  readonly #made = jsonList([]);
-  #isReported = false;
+  /** The warnings that the command prints at its end. */
+  readonly findings = new Findings();
+  readonly #report: Report;
+  readonly #isDryRun: boolean;
+  readonly #pending: FileChange[] = [];
+  readonly #made: ChangeJson[] = [];
 
-  /** Throws if the change is bound to fail. */
-  add(action: Action, path: string, purpose: string, make: () => void): void {
+  constructor(report: Report, isDryRun: boolean) {
+    this.#report = report;
+    this.#isDryRun = isDryRun;
+  }
+
+  /** Adds a change, or throws if its directory is not writable. */
+  add(action: FileAction, path: string, purpose: string, make: () => void): void {
     requireWritable(dirname(action === "edit" ? realPath(path) : path));
-    this.#changes.push({ action, path, purpose, make });
+    this.#pending.push({ action, path, purpose, make });
   }
 
   remove(path: string, purpose: string): void {
-    this.add("remove", path, purpose, () => {
-      removeIfPresent(path);
-    });
+    this.add("remove", path, purpose, () => removeIfPresent(path));
   }
 
   isEmpty(): boolean {
-    return this.#changes.length === 0;
+    return this.#pending.length + this.#made.length === 0;
   }
 
-  /** Forgets the changes that have not been made, so that the plan can go on after a failure. */
-  dropPending(): void {
-    this.#changes = this.#changes.slice(0, this.#made.items.length);
-  }
-
-  /** Makes the changes that have not been made yet. After a failure, the report holds those that were. */
-  carryOut(report: Report, isDryRun: boolean): void {
-    const made = this.#made;
-    if (!this.#isReported) {
-      report.set("dryRun", jsonBoolean(isDryRun));
-      report.set("changes", made);
-      this.#isReported = true;
-    }
-    for (const change of this.#changes.slice(made.items.length)) {
-      const { action, path, purpose } = change;
-      if (!isDryRun) change.make();
-      report.say(`${isDryRun ? `would ${action}` : pastTense(action)} ${path} (${purpose})`);
-      made.items.push(jsonObject().add("action", jsonString(action)).add("path", jsonString(path)));
+  /** Makes the pending changes. A failure drops the rest of them, and the report lists those that were made. */
+  carryOut(): void {
+    const report = this.#report;
+    report.set("dryRun", this.#isDryRun);
+    report.set("changes", this.#made);
+    for (const { action, path, purpose, make } of this.#pending.splice(0)) {
+      if (!this.#isDryRun) make();
+      report.say(`${this.#isDryRun ? `would ${action}` : pastTense(action)} ${path} (${purpose})`);
+      this.#made.push({ action, path });
+      report.set("changes", this.#made);
     }
   }
 }

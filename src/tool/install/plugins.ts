@@ -1,24 +1,22 @@
-// install's changes to the plugin directory.
-import { dirname } from "node:path";
+// Plans install's changes to the plugin directory.
+import { dirname, join } from "node:path";
 import { quoted } from "../../cni/messages.ts";
 import { FLANNEL, keptPath } from "../../cni/plugin-names.ts";
 import { type OwnPlugin, PLUGINS } from "../../config/plugins.ts";
-import type { Findings } from "../../node/findings/findings.ts";
 import { isOurs, isOursAt, readBinary, TOOL } from "../../node/spec/binaries.ts";
 import { type Directories, UsageError } from "../../node/spec/directories.ts";
 import { reasonOf } from "../../node/wording.ts";
-import { isExecutable, isSymbolicLink, nameExists, statusIfPresent } from "../../sys/files.ts";
+import { isExecutable, isSymbolicLink, nameExists } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
 import { VERSION } from "../../version.ts";
-import type { Report } from "../report.ts";
-import { absolutePath, keepAs, placeFile } from "./atomic-files.ts";
+import { splitAtCommas } from "../options.ts";
+import { isDirectory, linkOrCopy, placeFile } from "./atomic-files.ts";
 import type { Plan } from "./plan.ts";
 
-/** The names that --plugins and --all-names ask for. --plugins may be repeated, or hold a list with commas. */
+/** Returns the plugin names that --plugins and --all-names ask for. */
 export function requestedNames(values: readonly string[], allNames: boolean): string[] {
   const known = PLUGINS.map((plugin) => plugin.name);
-  const words = values
-    .flatMap((value) => value.split(","))
+  const words = splitAtCommas(values)
     .map((word) => word.trim())
     .filter((word) => word !== "");
   const unknown = words.find((word) => word !== "all" && !known.includes(word));
@@ -30,16 +28,16 @@ export function requestedNames(values: readonly string[], allNames: boolean): st
   return PLUGINS.filter((plugin) => isRequested(plugin)).map((plugin) => plugin.name);
 }
 
-/** The names that an install adds because the runtime would find no plugin under them. */
+/** Returns the plugins that install adds because no directory of the runtime has them. */
 export function absentNames(directories: Directories): string[] {
   return PLUGINS.filter((plugin) => plugin.installation === "where-absent")
     .map((plugin) => plugin.name)
     .filter((name) => !directories.bins.some((bin) => nameExists(`${bin}/${name}`)));
 }
 
-/** The file that is installed. */
+/** Returns the path of the plugin binary that install copies. */
 export function pluginBesideTool(): string {
-  return absolutePath(`${dirname(executablePath())}/${FLANNEL}`);
+  return join(dirname(executablePath()), FLANNEL);
 }
 
 export function readOwnPlugin(): Buffer {
@@ -51,17 +49,18 @@ export function readOwnPlugin(): Buffer {
 }
 
 function planCopy(plan: Plan, path: string, binary: Buffer): void {
-  if (statusIfPresent(path)?.isDirectory === true) throw new Error(`${path} is a directory: remove it`);
+  if (isDirectory(path)) throw new Error(`${path} is a directory: remove it`);
   if (readBinary(path).equals(binary) && isExecutable(path)) return;
-  plan.add("install", path, `version ${VERSION}`, () => {
-    placeFile(path, binary, 0o755);
-  });
+  plan.add("install", path, `version ${VERSION}`, () => placeFile(path, binary, 0o755));
 }
 
-/** Upstream's cp writes in place, so one that is interrupted leaves an empty file, or the start of the one that we kept. */
-function isWorthKeeping(path: string): boolean {
+/**
+ * Whether the file is a plugin that is not ours, and is whole. Upstream's cp writes in place, so an interrupted copy
+ * leaves an empty file, or the first bytes of the plugin that we backed up.
+ */
+function needsBackup(path: string): boolean {
   const present = readBinary(path);
-  // A link may lead nowhere only because we are in a container.
+  // A link that dangles inside our container may work on the node.
   if (present.length === 0) return isSymbolicLink(path);
   if (isOurs(present)) return false;
   const kept = readBinary(keptPath(path));
@@ -69,14 +68,12 @@ function isWorthKeeping(path: string): boolean {
 }
 
 /**
- * Only another's plugin is ever kept, and the latest replaces any kept before.
- * Each name gets a file of its own: through a link, a `cp` of upstream's flannel would replace bridge as well.
+ * Plans to install the plugin at `path`, after a backup that replaces any earlier one. Each name gets its own copy:
+ * through a link, a `cp` of upstream's flannel would replace bridge as well.
  */
 export function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
-  if (isWorthKeeping(path)) {
-    plan.add("keep", keptPath(path), "the plugin that was there", () => {
-      keepAs(path, keptPath(path));
-    });
+  if (needsBackup(path)) {
+    plan.add("keep", keptPath(path), "the plugin that was there", () => linkOrCopy(path, keptPath(path)));
   }
   planCopy(plan, path, plugin);
 }
@@ -94,15 +91,14 @@ export function planPlugins(plan: Plan, binDir: string, names: readonly string[]
   for (const path of pluginPaths(binDir, names)) planPlugin(plan, path, binary);
 }
 
-/** Pods do not need the tool, so it comes after all other changes, and a failure is only a warning. */
-export function installTool(plan: Plan, report: Report, findings: Findings, binDir: string, isDryRun: boolean): void {
+/** Copies the tool. Pods do not need it, so call this last. A failure is only a warning. */
+export function installTool(plan: Plan, binDir: string): void {
   const path = `${binDir}/${TOOL}`;
   try {
     planCopy(plan, path, readBinary(executablePath()));
-    plan.carryOut(report, isDryRun);
+    plan.carryOut();
   } catch (error) {
-    plan.dropPending();
     const fix = "pods do not need it; to have it there, remove that cause and install again";
-    findings.warning("tool-not-installed", `the tool could not be copied to ${path}`, reasonOf(error), fix);
+    plan.findings.warning("tool-not-installed", `the tool could not be copied to ${path}`, reasonOf(error), fix);
   }
 }

@@ -1,5 +1,5 @@
-// What uninstall leaves on disk. It removes none of it: pods and upstream's plugins go on using some, and the rest may be
-// the only copy of a plugin or a log.
+// Lists the files that uninstall leaves on disk. Pods and upstream's plugins still use some, and the rest may be the
+// only copy of a plugin or a log.
 import { basename, dirname } from "node:path";
 import { isIdentifier, OWN_DIRECTORY } from "../../cni/attachment.ts";
 import { keptPath } from "../../cni/plugin-names.ts";
@@ -8,17 +8,17 @@ import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
 import { PLUGINS } from "../../config/plugins.ts";
 import { STATIC_SUBNET_FILE } from "../../config/subnet-env.ts";
 import { leaseFilesOf } from "../../ipam/store/lease-files.ts";
-import { jsonList, jsonObject, jsonString } from "../../json/value.ts";
 import { readConfDir, typeOf } from "../../node/spec/conf-dir.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import { type Network, networkOf, ownConfigs, subnetFileOf } from "../../node/spec/network.ts";
 import { shellWord } from "../../node/wording.ts";
 import { HOST_PORT_DIRECTORY } from "../../rules/host-ports/records.ts";
 import { nameExists } from "../../sys/files.ts";
-import { type Report, tabulate } from "../report.ts";
+import type { LeftoverJson } from "../report-json.ts";
+import type { Report } from "../report.ts";
 import { leavesKeptPlugin } from "./restore.ts";
 
-/** When a file may be removed. */
+/** Says when a file may be removed. */
 type Safety = "now" | "after-uninstall" | "after-flannel";
 
 const SAFETIES: readonly Safety[] = ["now", "after-uninstall", "after-flannel"];
@@ -29,20 +29,13 @@ function headingOf(safety: Safety): string {
   return "Upstream's plugins use these too. Remove them only if the node leaves this network, after its last pod:";
 }
 
-interface Remnant {
-  readonly path: string;
-  readonly description: string;
-  readonly command: string;
-  readonly safety: Safety;
-}
+export class LeftoverFiles {
+  readonly #list: LeftoverJson[] = [];
 
-export class Remains {
-  #list: Remnant[] = [];
-
-  /** Only what is there. A relative path in a config depends on the runtime's working directory, which we cannot know. */
+  /** Adds a file if it exists. A relative path is skipped, because the runtime's working directory is unknown. */
   #add(remover: string, path: string, description: string, safety: Safety): void {
     if (!path.startsWith("/") || this.#list.some((known) => known.path === path) || !nameExists(path)) return;
-    this.#list.push({ path, description, command: `${remover} ${shellWord(path)}`, safety });
+    this.#list.push({ path, description, command: `${remover} ${shellWord(path)}`, safe: safety });
   }
 
   #addOwnState(leaseRoot: string, dataDir: string, safety: Safety): void {
@@ -66,13 +59,13 @@ export class Remains {
     if (basename(subnetFile) === STATIC_SUBNET_FILE) this.#add("rm", subnetFile, "the fixed subnet", "after-flannel");
     if (network.hasLeases() && isIdentifier(network.file.networkName()))
       this.#add("rm -r", leaseFilesOf(network.delegate).path, "the leases", "after-flannel");
-    // The operator may have named a directory that holds other things. Ours is empty after the last pod.
+    // The operator may have named a directory that holds other things. rmdir is safe, and works after the last pod.
     if (network.isFlannel) this.#add("rmdir", dataDirOf(network.conf), "the pods' saved configs", "after-flannel");
   }
 
   /**
-   * `wasInstalled` is whether this uninstall had anything to do, and `isInUse` whether something of ours still runs. A
-   * node with no trace of us has no remains, whatever its configs.
+   * Collects the files. `wasInstalled` is whether uninstall changed anything, and `isInUse` whether a plugin of ours
+   * may still run. Configs and leases are not listed on a node that has no trace of us.
    */
   find(directories: Directories, wasInstalled: boolean, isInUse: boolean): void {
     for (const { name } of PLUGINS) {
@@ -80,12 +73,8 @@ export class Remains {
       if (leavesKeptPlugin(path)) this.#add("rm", keptPath(path), `an earlier ${name}`, "now");
     }
     const safety: Safety = isInUse ? "after-uninstall" : "now";
-    this.#add(
-      "rm -r",
-      dirname(HOST_PORT_DIRECTORY),
-      "our notes on host ports and namespaces, until the next boot",
-      safety,
-    );
+    const runDir = dirname(HOST_PORT_DIRECTORY);
+    this.#add("rm -r", runDir, "our notes on host ports and namespaces, until the next boot", safety);
     const files = readConfDir(directories.conf);
     const networks: Network[] = [];
     for (const file of ownConfigs(files)) {
@@ -100,29 +89,17 @@ export class Remains {
     for (const network of networks) this.#addSharedFiles(network);
   }
 
-  /** Leaves out the files that a dry run has only planned to remove. */
-  omit(paths: readonly string[]): void {
-    this.#list = this.#list.filter((remnant) => !paths.includes(remnant.path));
-  }
-
-  addTo(report: Report): void {
-    const items = jsonList([]);
+  /** Adds the files to the report, except for the `removed` ones, which still exist after a dry run. */
+  addTo(report: Report, removed: readonly string[]): void {
+    const items: LeftoverJson[] = [];
     for (const safety of SAFETIES) {
-      const group = this.#list.filter((remnant) => remnant.safety === safety);
+      const group = this.#list.filter((file) => file.safe === safety && !removed.includes(file.path));
       if (group.length === 0) continue;
       report.gap();
       report.say(headingOf(safety));
-      const rows = group.map((remnant) => [remnant.command, `# ${remnant.description}`]);
-      for (const line of tabulate(rows)) report.say(`  ${line}`);
-      for (const remnant of group) {
-        items.items.push(
-          jsonObject()
-            .add("path", jsonString(remnant.path))
-            .add("description", jsonString(remnant.description))
-            .add("command", jsonString(remnant.command))
-            .add("safe", jsonString(safety)),
-        );
-      }
+      const rows = group.map((file) => [`  ${file.command}`, `# ${file.description}`]);
+      report.sayTable(rows, []);
+      items.push(...group);
     }
     report.set("remains", items);
   }

@@ -1,4 +1,4 @@
-// uninstall's changes to the plugin directory.
+// Plans uninstall's changes to the plugin directory. The kept plugin is the backup that install made.
 import { basename, dirname } from "node:path";
 import { keptPath } from "../../cni/plugin-names.ts";
 import { isOursAt, readBinary } from "../../node/spec/binaries.ts";
@@ -29,8 +29,8 @@ function multiCallTargetOf(path: string): string | undefined {
 }
 
 /**
- * An upgrade of k3s renews its links, but not the one that we kept, and later deletes the release that it leads to. This
- * returns where the kept link should lead by now, if that is somewhere else.
+ * Returns the target that a kept link should have by now, if it has another. An upgrade of k3s renews its own links but
+ * not the kept one, and later deletes the old release.
  */
 function renewedTarget(kept: string): string | undefined {
   const old = multiCallTargetOf(kept);
@@ -44,11 +44,11 @@ function renewedTarget(kept: string): string | undefined {
 }
 
 /** Whether a plugin that is not ours will have this name after `planRestore`. */
-export function hasSuccessor(path: string): boolean {
+export function willHaveOtherPlugin(path: string): boolean {
   return nameExists(path) && !isOursAt(path) ? canRun(path) : nameExists(keptPath(path));
 }
 
-/** Whether the kept plugin will stay after `planRestore`. It differs from the one in use, and may be the only copy. */
+/** Whether the kept plugin will stay after `planRestore`. It stays if it differs from the plugin in use. */
 export function leavesKeptPlugin(path: string): boolean {
   const kept = keptPath(path);
   return nameExists(kept) && nameExists(path) && !isOursAt(path) && !readBinary(kept).equals(readBinary(path));

@@ -1,4 +1,4 @@
-// A subnet.env for a node without flanneld, from --subnet, --network and --mtu.
+// Makes a subnet.env for a node without flanneld, from --subnet, --network and --mtu.
 import { quoted } from "../../cni/messages.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { IPV6_MIN_MTU, MAX_MTU, MIN_MTU } from "../../ip/mtu.ts";
@@ -6,8 +6,9 @@ import type { Prefix } from "../../ip/prefix.ts";
 import { UsageError } from "../../node/spec/directories.ts";
 import { parseCidrs } from "../options.ts";
 
-/** There is no overlay to leave room for. */
+/** Pods get the full MTU by default, since there is no overlay header to leave room for. */
 const ETHERNET_MTU = 1500;
+
 function parseMtu(text: string | undefined, subnets: readonly Prefix[]): number {
   if (text === undefined) return ETHERNET_MTU;
   const least = subnets.some((subnet) => subnet.address.family === 6) ? IPV6_MIN_MTU : MIN_MTU;
@@ -33,7 +34,9 @@ function familyLines(subnet: Prefix, networks: readonly Prefix[]): string[] {
   ];
 }
 
-/** The file's text, in flanneld's own form, which upstream's plugin reads too. Undefined if none is asked for. */
+/**
+ * Returns the file's text in flanneld's format, which upstream's plugin reads too, or undefined without the options.
+ */
 export function staticSubnetEnv(
   subnetList: readonly string[],
   networkList: readonly string[],
@@ -52,6 +55,6 @@ export function staticSubnetEnv(
   const lines = subnets.flatMap((subnet) => familyLines(subnet, networks));
   const unused = networks.find((network) => ofFamily(network).length === 0);
   if (unused !== undefined) throw new UsageError(`--network ${unused.text} has no --subnet of its family`);
-  // With no flanneld to masquerade, the plugin has to.
+  // FLANNEL_IPMASQ=false says that flanneld does not masquerade, which makes the plugin do it.
   return `${lines.join("\n")}\nFLANNEL_MTU=${parseMtu(mtu, subnets)}\nFLANNEL_IPMASQ=false\n`;
 }

@@ -1,14 +1,8 @@
-// Gauges, and their spelling in Prometheus's text format and in JSON.
-import { type Json, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
+// Formats gauges in Prometheus's text format and as JSON.
+import type { MetricJson } from "../report-json.ts";
 import { printable } from "../report.ts";
 
-interface Sample {
-  /** One for each of the gauge's label names. */
-  readonly labels: readonly string[];
-  readonly value: number;
-}
-
-/** `printable` has removed line breaks, which leaves two characters to escape. */
+/** Quotes a label's value. `printable` escapes line breaks, which leaves backslashes and quotes. */
 function labelValue(text: string): string {
   return `"${printable(text).split("\\").join("\\\\").split('"').join('\\"')}"`;
 }
@@ -17,7 +11,7 @@ export class Gauge {
   readonly #name: string;
   readonly #help: string;
   readonly #labelNames: readonly string[];
-  readonly #samples = new Map<string, Sample>();
+  readonly #samples = new Map<string, MetricJson>();
 
   constructor(name: string, help: string, labelNames: readonly string[]) {
     this.#name = `flannelette_${name}`;
@@ -25,11 +19,15 @@ export class Gauge {
     this.#labelNames = labelNames;
   }
 
-  /** Amounts with the same labels add up, since Prometheus refuses a series that is repeated. */
-  add(labels: readonly string[], amount: number): void {
-    const pairs = this.#labelNames.map((name, position) => `${name}=${labelValue(labels[position] ?? "")}`);
+  /** Adds to the series with these label values. Amounts are summed, since Prometheus refuses a repeated series. */
+  add(values: readonly string[], amount: number): void {
+    const labels: Record<string, string> = {};
+    this.#labelNames.forEach((name, position) => {
+      labels[name] = values[position] ?? "";
+    });
+    const pairs = this.#labelNames.map((name, position) => `${name}=${labelValue(values[position] ?? "")}`);
     const series = pairs.length === 0 ? this.#name : `${this.#name}{${pairs.join(",")}}`;
-    this.#samples.set(series, { labels, value: (this.#samples.get(series)?.value ?? 0) + amount });
+    this.#samples.set(series, { name: this.#name, labels, value: (this.#samples.get(series)?.value ?? 0) + amount });
   }
 
   lines(): string[] {
@@ -38,15 +36,7 @@ export class Gauge {
     return lines;
   }
 
-  json(): Json[] {
-    const items: Json[] = [];
-    for (const sample of this.#samples.values()) {
-      const labels = jsonObject();
-      this.#labelNames.forEach((name, position) => void labels.add(name, jsonString(sample.labels[position] ?? "")));
-      items.push(
-        jsonObject().add("name", jsonString(this.#name)).add("labels", labels).add("value", jsonNumber(sample.value)),
-      );
-    }
-    return items;
+  json(): MetricJson[] {
+    return [...this.#samples.values()];
   }
 }

@@ -1,4 +1,4 @@
-// What doctor saw, as gauges. No label names a pod, so the number of series does not grow with pods or their churn.
+// Turns a diagnosis into gauges. No label names a pod, so the number of series does not grow with the pods.
 import { VERSION } from "../../version.ts";
 import type { Census } from "../../diagnose/checks/census.ts";
 import type { Diagnosis } from "../../diagnose/diagnosis.ts";
@@ -7,11 +7,8 @@ import { Gauge } from "./exposition.ts";
 
 function networkGauges(censuses: readonly Census[]): Gauge[] {
   const capacity = new Gauge("range_capacity", "Addresses that a range can give to pods.", ["network", "range"]);
-  const leases = new Gauge("leases", "Leases in a range, by whether their pod is live, dead or unknown.", [
-    "network",
-    "range",
-    "state",
-  ]);
+  const leasesHelp = "Leases in a range, by whether their pod is live, dead or unknown.";
+  const leases = new Gauge("leases", leasesHelp, ["network", "range", "state"]);
   const hostPorts = new Gauge("host_ports", "Host ports that the kernel forwards to pods.", ["network"]);
   const peers = new Gauge("peers", "Other nodes that the overlay leads to.", ["network", "family"]);
   for (const census of censuses) {

@@ -1,5 +1,5 @@
-// Echo requests, and what comes back for them: RFC 792 for IPv4, RFC 4443 for IPv6.
-// A request's identifier and sequence number together hold one number, its ticket, which errors quote as well.
+// Encodes echo requests and decodes their answers: RFC 792 for IPv4, RFC 4443 for IPv6. A request's identifier and
+// sequence number together hold one 32-bit id, which ICMP errors quote as well.
 import type { Family } from "../../ip/address.ts";
 
 const ICMP_HEADER_SIZE = 8;
@@ -16,19 +16,20 @@ interface MessageTypes {
 const V4_TYPES: MessageTypes = { request: 8, reply: 0, unreachable: 3, timeExceeded: 11 };
 const V6_TYPES: MessageTypes = { request: 128, reply: 129, unreachable: 1, timeExceeded: 3 };
 
-/** IPv6 has a type for this, and IPv4 a code of "unreachable". */
+/** "Packet too big" is a type in IPv6, and a code of "unreachable" in IPv4. */
 const V6_TOO_BIG = 2;
 const V4_FRAGMENTATION_NEEDED = 4;
 
-/** The code of "unreachable" in both families. */
+/** This code of "unreachable" is the same in both families. */
 const NO_ROUTE = 0;
 
-/** "not sent" comes from no message: it is the answer of the kernel in the pod. */
-export type Answer = "reply" | "no route" | "hop limit exceeded" | "too big" | "rejected or undeliverable" | "not sent";
+/** "not sent" is no ICMP message: it means that sendto(2) failed in the pod. */
+export type EchoAnswer =
+  "reply" | "no route" | "hop limit exceeded" | "too big" | "rejected or undeliverable" | "not sent";
 
-export interface Response {
-  readonly ticket: number;
-  readonly answer: Answer;
+interface EchoResponse {
+  readonly id: number;
+  readonly answer: EchoAnswer;
 }
 
 function internetChecksum(bytes: Buffer): number {
@@ -38,12 +39,12 @@ function internetChecksum(bytes: Buffer): number {
   return sum ^ 0xffff;
 }
 
-/** `size` is that of the whole IP packet, as an MTU counts it. */
-export function echoRequest(family: Family, ticket: number, size: number): Buffer {
+/** Returns an echo request whose whole IP packet has `size` bytes, as an MTU counts them. */
+export function echoRequest(family: Family, id: number, size: number): Buffer {
   const message = Buffer.alloc(size - (family === 4 ? IPV4_HEADER_SIZE : IPV6_HEADER_SIZE));
   message.writeUInt8((family === 4 ? V4_TYPES : V6_TYPES).request, 0);
-  message.writeUInt32BE(ticket, 4);
-  // The zeros after the header add nothing to the sum. For IPv6 the kernel fills it in.
+  message.writeUInt32BE(id, 4);
+  // The zeros after the header do not change the checksum. For IPv6 the kernel computes it.
   if (family === 4) message.writeUInt16BE(internetChecksum(message.subarray(0, ICMP_HEADER_SIZE)), 2);
   return message;
 }
@@ -53,7 +54,7 @@ function afterIpHeader(family: Family, packet: Buffer): Buffer {
   return packet.subarray(family === 4 ? (packet.readUInt8(0) & 0x0f) * 4 : IPV6_HEADER_SIZE);
 }
 
-function errorOf(family: Family, type: number, code: number): Answer | undefined {
+function errorOf(family: Family, type: number, code: number): EchoAnswer | undefined {
   const types = family === 4 ? V4_TYPES : V6_TYPES;
   if (type === types.timeExceeded) return "hop limit exceeded";
   if (family === 6 && type === V6_TOO_BIG) return "too big";
@@ -62,16 +63,16 @@ function errorOf(family: Family, type: number, code: number): Answer | undefined
   return code === NO_ROUTE ? "no route" : "rejected or undeliverable";
 }
 
-/** Reads what a raw socket received, which starts with the IP header only for IPv4. Undefined if it is about no echo. */
-export function parseResponse(family: Family, received: Buffer): Response | undefined {
+/** Decodes a raw socket's packet, which has its IP header only in IPv4. Returns undefined unless it answers an echo. */
+export function parseResponse(family: Family, received: Buffer): EchoResponse | undefined {
   const types = family === 4 ? V4_TYPES : V6_TYPES;
   const message = family === 4 ? afterIpHeader(4, received) : received;
   if (message.length < ICMP_HEADER_SIZE) return undefined;
   const type = message.readUInt8(0);
-  if (type === types.reply) return { ticket: message.readUInt32BE(4), answer: "reply" };
+  if (type === types.reply) return { id: message.readUInt32BE(4), answer: "reply" };
 
   const answer = errorOf(family, type, message.readUInt8(1));
   const request = afterIpHeader(family, message.subarray(ICMP_HEADER_SIZE));
   if (answer === undefined || request.length < ICMP_HEADER_SIZE) return undefined;
-  return request.readUInt8(0) === types.request ? { ticket: request.readUInt32BE(4), answer } : undefined;
+  return request.readUInt8(0) === types.request ? { id: request.readUInt32BE(4), answer } : undefined;
 }

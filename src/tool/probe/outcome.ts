@@ -1,4 +1,4 @@
-// What a probe tries, and what it learns.
+// The types of a probe's targets and results.
 import type { Address } from "../../ip/address.ts";
 
 export type TargetKind = "gateway" | "pod" | "peer" | "tcp";
@@ -10,22 +10,22 @@ export interface Target {
   readonly address: Address;
   /** The peer's address on the network between the nodes. */
   readonly node: Address | undefined;
-  /** `address` is the gateway of a peer's pods, which the peer has only once a pod has run there. */
+  /** Whether `address` is a peer's pod gateway, which exists only once a pod has run on that peer. */
   readonly mayNotExist: boolean;
 }
 
-/** Stable, for scripts. "silent" is for a pod that may be ignoring us on purpose, and is no failure. */
-export type ProbeResult = "ok" | "silent" | "unreachable" | "refused" | "large-packets-lost";
+/** Scripts rely on these words. "silent" is not a failure: that pod may be ignoring us on purpose. */
+type ProbeResult = "ok" | "silent" | "unreachable" | "refused" | "large-packets-lost";
 
 export interface ProbeOutcome {
   readonly target: Target;
   readonly result: ProbeResult;
-  /** Small packets, or connections. */
+  /** `sent` and `received` count small packets, or TCP connections. */
   readonly sent: number;
   readonly received: number;
-  /** The mean. */
+  /** The mean over the answers. */
   readonly roundTripMs: number | undefined;
-  /** The largest IP packet that was seen to pass. Undefined if large ones were not tried. */
+  /** The largest IP packet that was seen to pass. It is undefined if large packets were not tried. */
   readonly largestPacket: number | undefined;
   readonly note: string | undefined;
 }

@@ -1,34 +1,34 @@
-// Measures the paths to many targets with echoes. Each step is taken for all of them at once, so the time hardly grows
-// with their number.
+// Measures loss, round trip and path MTU with ICMP echoes. Each step runs for all targets at once, so the time hardly
+// grows with their number.
 import type { Address } from "../../ip/address.ts";
-import type { ProbeOutcome, ProbeResult, Target } from "./outcome.ts";
-import { Echo, type Pinger, USUAL_HOP_LIMIT } from "./pinger.ts";
+import type { ProbeOutcome, Target } from "./outcome.ts";
+import { DEFAULT_HOP_LIMIT, Echo, type Pinger } from "./pinger.ts";
 
-/** Below every MTU. */
+/** This size is below every MTU. */
 const SMALL_PACKET = 64;
 
-/** How long each of three tries waits. The last is also the last chance for late answers to the others. */
-const PATIENCE_MS: readonly number[] = [250, 250, 1500];
+/** Each step has three tries, with these timeouts. The last try also collects late answers to the others. */
+const TIMEOUTS_MS: readonly number[] = [250, 250, 1500];
 
-/** The hop limit with which a pod's packet passes this node and a directly attached peer receives it, but no more. */
+/** With this hop limit, a pod's packet passes this node and reaches a directly attached peer, but goes no further. */
 const HOPS_TO_PEER = 2;
 
-/** Paths that lose large packets mostly share the cause. So a few are searched, and their sizes tried on the rest. */
+/** Only this many paths are bisected at first. Paths mostly share an MTU, so the results are then tried on the rest. */
 const SEARCH_SAMPLE = 16;
-const SEARCH_PATIENCE_MS = 200;
+const SEARCH_TIMEOUT_MS = 200;
 
-/** No step of the search begins later than this before the deadline. */
+/** The search begins no step with less than this time left. */
 const LAST_STEP_MS = 2000;
 
-class Path {
+class EchoPath {
   readonly target: Target;
   readonly mtu: number;
-  /** The target's address, or that of a peer's node if the peer has no pod. */
+  /** Echoes go to the target's address, or to the peer's node if that has no pod. */
   destination: Address;
   readonly small: Echo[] = [];
   readonly large: Echo[] = [];
   readonly toNode: Echo[] = [];
-  /** The peer got our packet and sent an error back to the pod, since it has no gateway address yet. */
+  /** Whether the peer answered with an ICMP error because it has no gateway address yet. */
   hasNoPod = false;
   /** The smallest size that the search has seen lost. */
   lostSize: number;
@@ -65,33 +65,33 @@ class Path {
   }
 }
 
-function addEcho(list: Echo[], destination: Address, size: number, hopLimit: number): Echo {
+function addEcho(list: Echo[], destination: Address, size: number, hopLimit: number = DEFAULT_HOP_LIMIT): Echo {
   const echo = new Echo(destination, size, hopLimit);
   list.push(echo);
   return echo;
 }
 
-function isTurnedBack(echo: Echo): boolean {
+function isForwardingError(echo: Echo): boolean {
   return echo.answer === "hop limit exceeded" || echo.answer === "no route";
 }
 
 /**
- * Finds out which peers have a gateway address. One that has none tries to forward our packet, runs into the hop limit,
- * and tells the pod so, which proves both directions. The kernel sends few such errors, so the node's own address
- * stands in for the measuring. Returns the paths that have an address that replies.
+ * Finds out which peers have a gateway address, and returns the paths that can be measured. A peer without one tries to
+ * forward our packet and returns an ICMP error, which proves both directions. The kernel limits the rate of such
+ * errors, so that peer's node address is measured instead.
  */
-function findGateways(pinger: Pinger, paths: readonly Path[]): Path[] {
-  const isSettled = (path: Path): boolean => path.isReachable() || (path.hasNoPod && path.nodeReplies());
-  for (const patienceMs of PATIENCE_MS) {
+function findGateways(pinger: Pinger, paths: readonly EchoPath[]): EchoPath[] {
+  const isSettled = (path: EchoPath): boolean => path.isReachable() || (path.hasNoPod && path.nodeReplies());
+  for (const timeoutMs of TIMEOUTS_MS) {
     const open = paths.filter((path) => !isSettled(path));
     const echoes: Echo[] = [];
     for (const path of open) {
       const node = path.target.node;
       echoes.push(addEcho(path.small, path.destination, SMALL_PACKET, HOPS_TO_PEER));
-      if (node !== undefined) echoes.push(addEcho(path.toNode, node, SMALL_PACKET, USUAL_HOP_LIMIT));
+      if (node !== undefined) echoes.push(addEcho(path.toNode, node, SMALL_PACKET));
     }
-    pinger.exchange("looking for the peers' gateways", echoes, patienceMs);
-    for (const path of open) path.hasNoPod = !path.isReachable() && path.small.some((echo) => isTurnedBack(echo));
+    pinger.exchange("looking for the peers' gateways", echoes, timeoutMs);
+    for (const path of open) path.hasNoPod = !path.isReachable() && path.small.some((echo) => isForwardingError(echo));
   }
   const found = paths.filter((path) => isSettled(path));
   for (const path of found) {
@@ -101,43 +101,39 @@ function findGateways(pinger: Pinger, paths: readonly Path[]): Path[] {
   return found;
 }
 
-function trySmallPackets(pinger: Pinger, paths: readonly Path[]): void {
-  for (const patienceMs of PATIENCE_MS) {
-    const echoes = paths.map((path) => addEcho(path.small, path.destination, SMALL_PACKET, USUAL_HOP_LIMIT));
-    pinger.exchange("small packets", echoes, patienceMs);
+function trySmallPackets(pinger: Pinger, paths: readonly EchoPath[]): void {
+  for (const timeoutMs of TIMEOUTS_MS) {
+    const echoes = paths.map((path) => addEcho(path.small, path.destination, SMALL_PACKET));
+    pinger.exchange("small packets", echoes, timeoutMs);
   }
 }
 
-function tryFullPackets(pinger: Pinger, paths: readonly Path[]): void {
-  for (const patienceMs of PATIENCE_MS) {
+function tryFullPackets(pinger: Pinger, paths: readonly EchoPath[]): void {
+  for (const timeoutMs of TIMEOUTS_MS) {
     const open = paths.filter((path) => !path.isSizeKnown());
-    const echoes = open.map((path) => addEcho(path.large, path.destination, path.mtu, USUAL_HOP_LIMIT));
-    pinger.exchange("packets of the full MTU", echoes, patienceMs);
+    const echoes = open.map((path) => addEcho(path.large, path.destination, path.mtu));
+    pinger.exchange("packets of the full MTU", echoes, timeoutMs);
   }
 }
 
-/** One step of the search. Each size is sent twice, so that a chance loss does not mislead it. */
-function trySizes(pinger: Pinger, paths: readonly Path[], sizeFor: (path: Path) => number): void {
+/** Runs one step of the path MTU search. Each size is sent twice, so that a chance loss does not mislead it. */
+function trySizes(pinger: Pinger, paths: readonly EchoPath[], sizeFor: (path: EchoPath) => number): void {
   const open = paths.filter((path) => sizeFor(path) > path.passingSize() && sizeFor(path) < path.lostSize);
-  const echoes = [...open, ...open].map((path) =>
-    addEcho(path.large, path.destination, sizeFor(path), USUAL_HOP_LIMIT),
-  );
-  let patienceMs = SEARCH_PATIENCE_MS;
-  for (const path of open) {
-    for (const reply of path.replies()) patienceMs = Math.max(patienceMs, reply.roundTripMs * 2);
-  }
-  pinger.exchange("searching for the size that passes", echoes, patienceMs);
+  const echoes = [...open, ...open].map((path) => addEcho(path.large, path.destination, sizeFor(path)));
+  let timeoutMs = SEARCH_TIMEOUT_MS;
+  for (const reply of open.flatMap((path) => path.replies())) timeoutMs = Math.max(timeoutMs, reply.roundTripMs * 2);
+  pinger.exchange("searching for the size that passes", echoes, timeoutMs);
   for (const path of open) {
     const size = path.large.at(-1)?.size ?? 0;
     if (path.passingSize() < size) path.lostSize = size;
   }
 }
 
-/** Stops at the deadline, which leaves a size that passes but may not be the largest. */
-function searchSizes(pinger: Pinger, paths: readonly Path[], deadline: number): void {
-  const unknown = (some: readonly Path[]): Path[] =>
+/** Searches for each path's MTU. At the deadline it stops, with a size that passes but may not be the largest. */
+function searchSizes(pinger: Pinger, paths: readonly EchoPath[], deadline: number): void {
+  const unknown = (some: readonly EchoPath[]): EchoPath[] =>
     performance.now() + LAST_STEP_MS < deadline ? some.filter((path) => !path.isSizeKnown()) : [];
-  const bisect = (some: readonly Path[]): void => {
+  const bisect = (some: readonly EchoPath[]): void => {
     for (let open = unknown(some); open.length > 0; open = unknown(open)) {
       trySizes(pinger, open, (path) => Math.floor((path.passingSize() + path.lostSize) / 2));
     }
@@ -151,7 +147,8 @@ function searchSizes(pinger: Pinger, paths: readonly Path[], deadline: number): 
   bisect(paths);
 }
 
-function whyUnreachable(path: Path): string | undefined {
+function whyNoReply(path: EchoPath): string | undefined {
+  if (path.hasNoPod) return "it has no pod yet, and its node ignores ping: large packets were not tried";
   const answer = path.small.find((echo) => echo.answer !== undefined)?.answer;
   if (answer === "not sent") return "the pod could not send to it: it has no route there";
   if (answer !== undefined) return `ICMP error: ${answer}`;
@@ -160,7 +157,7 @@ function whyUnreachable(path: Path): string | undefined {
     : undefined;
 }
 
-function noteOnSize(path: Path): string | undefined {
+function noteOnSize(path: EchoPath): string | undefined {
   if (!path.isSizeKnown()) return "time ran out, so larger packets may pass too";
   if (path.large.some((echo) => echo.answer === "too big")) return "a router answers that larger ones are too big";
   return path.hasNoPod ? "it has no pod yet, so its node was measured" : undefined;
@@ -172,28 +169,20 @@ function meanRoundTrip(echoes: readonly Echo[]): number | undefined {
   return echoes.length === 0 ? undefined : total / echoes.length;
 }
 
-function outcomeOf(path: Path): ProbeOutcome {
-  const outcome = (
-    result: ProbeResult,
-    answered: Echo[],
-    size: number | undefined,
-    note: string | undefined,
-  ): ProbeOutcome => ({
+function outcomeOf(path: EchoPath): ProbeOutcome {
+  const isReachable = path.isReachable();
+  const answered = isReachable ? path.replies() : path.small.filter((echo) => path.hasNoPod && isForwardingError(echo));
+  const size = path.passingSize();
+  const result = isReachable && size < path.mtu ? "large-packets-lost" : "ok";
+  return {
     target: path.target,
-    result,
+    result: isReachable || path.hasNoPod ? result : "unreachable",
     sent: path.small.length,
     received: answered.length,
     roundTripMs: meanRoundTrip(answered),
-    largestPacket: size,
-    note,
-  });
-  if (path.isReachable()) {
-    const size = path.passingSize();
-    return outcome(size < path.mtu ? "large-packets-lost" : "ok", path.replies(), size, noteOnSize(path));
-  }
-  if (!path.hasNoPod) return outcome("unreachable", [], undefined, whyUnreachable(path));
-  const errors = path.small.filter((echo) => isTurnedBack(echo));
-  return outcome("ok", errors, undefined, "it has no pod yet, and its node ignores ping: large packets were not tried");
+    largestPacket: isReachable ? size : undefined,
+    note: isReachable ? noteOnSize(path) : whyNoReply(path),
+  };
 }
 
 /** Returns an outcome for each target, in their order. */
@@ -203,7 +192,7 @@ export function measurePaths(
   mtu: number,
   deadline: number,
 ): ProbeOutcome[] {
-  const paths = targets.map((target) => new Path(target, mtu));
+  const paths = targets.map((target) => new EchoPath(target, mtu));
   const certain = paths.filter((path) => !path.target.mayNotExist);
   const uncertain = paths.filter((path) => path.target.mayNotExist);
   trySmallPackets(pinger, [...certain, ...findGateways(pinger, uncertain)]);

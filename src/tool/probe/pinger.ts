@@ -3,27 +3,26 @@ import { libc } from "#libc";
 import type { Address, Family } from "../../ip/address.ts";
 import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
-import { type Answer, echoRequest, parseResponse } from "./icmp.ts";
+import { type EchoAnswer, echoRequest, parseResponse } from "./icmp.ts";
 import type { Progress } from "./progress.ts";
 import { awaitAny, openIcmpSocket, POLLIN, setHopLimit, socketAddress } from "./sockets.ts";
 
-/** At most 10,000 packets a second, which at an MTU of 1500 is 120 Mbit/s. */
+/** This rate is 10,000 packets a second, or 120 Mbit/s at an MTU of 1500. */
 const PACKETS_PER_MS = 10;
 
-export const USUAL_HOP_LIMIT = 64;
+export const DEFAULT_HOP_LIMIT = 64;
 
-/** Enough for the headers of a reply, or of an error and the request that it quotes. */
-const READ_SIZE = 192;
+/** This size holds the headers of a reply, or of an error and the request that it quotes. */
+const READ_BYTES = 192;
 
-/** One request, and what became of it. */
+/** Holds one echo request and its answer. */
 export class Echo {
   readonly destination: Address;
-  /** Of the IP packet. */
   readonly size: number;
   readonly hopLimit: number;
   sentAt = 0;
-  answer: Answer | undefined = undefined;
-  /** Counts only once there is an answer. */
+  answer: EchoAnswer | undefined = undefined;
+  /** The round trip is valid only once there is an answer. */
   roundTripMs = 0;
 
   constructor(destination: Address, size: number, hopLimit: number) {
@@ -46,11 +45,11 @@ export class Pinger {
   readonly #namespace: Namespace;
   readonly #progress: Progress;
   readonly #sockets: IcmpSocket[] = [];
-  readonly #inbox = Buffer.alloc(READ_SIZE);
-  /** By ticket. An answer that comes after its exchange has ended still counts. */
+  readonly #buffer = Buffer.alloc(READ_BYTES);
+  /** Maps ids to echoes. An answer that comes after its exchange has ended still counts. */
   readonly #unanswered = new Map<number, Echo>();
-  #nextTicket = 0;
-  #firstTicketOfExchange = 0;
+  #nextId = 0;
+  #firstIdOfExchange = 0;
   #answersInExchange = 0;
 
   constructor(namespace: Namespace, progress: Progress) {
@@ -70,42 +69,42 @@ export class Pinger {
     return file;
   }
 
-  #settle(ticket: number, answer: Answer): void {
-    const echo = this.#unanswered.get(ticket);
+  #recordAnswer(id: number, answer: EchoAnswer): void {
+    const echo = this.#unanswered.get(id);
     if (echo === undefined) return;
     echo.answer = answer;
     echo.roundTripMs = performance.now() - echo.sentAt;
-    this.#unanswered.delete(ticket);
-    if (ticket >= this.#firstTicketOfExchange) this.#answersInExchange++;
+    this.#unanswered.delete(id);
+    if (id >= this.#firstIdOfExchange) this.#answersInExchange++;
   }
 
   #send(echo: Echo): void {
     const family = echo.destination.family;
     const socket = this.#socketFor(family);
-    const ticket = this.#nextTicket++;
-    const request = echoRequest(family, ticket, echo.size);
+    const id = this.#nextId++;
+    const request = echoRequest(family, id, echo.size);
     const address = socketAddress(echo.destination, 0);
     setHopLimit(socket, family, echo.hopLimit);
-    this.#unanswered.set(ticket, echo);
+    this.#unanswered.set(id, echo);
     echo.sentAt = performance.now();
     // A packet that the pod's own kernel will not send is lost like any other.
-    if (libc.sendto(socket.fd, request, 0, address) < 0) this.#settle(ticket, "not sent");
+    if (libc.sendto(socket.fd, request, 0, address) < 0) this.#recordAnswer(id, "not sent");
   }
 
   #receive(): void {
     for (const { family, file } of this.#sockets) {
       for (;;) {
-        const length = libc.recv(file.fd, this.#inbox, 0);
+        const length = libc.recv(file.fd, this.#buffer, 0);
         if (length < 0) break;
-        const response = parseResponse(family, this.#inbox.subarray(0, length));
-        if (response !== undefined) this.#settle(response.ticket, response.answer);
+        const response = parseResponse(family, this.#buffer.subarray(0, length));
+        if (response !== undefined) this.#recordAnswer(response.id, response.answer);
       }
     }
   }
 
-  /** Sends them all, and waits until each has an answer or `patienceMs` have passed since the last was sent. */
-  exchange(activity: string, echoes: readonly Echo[], patienceMs: number): void {
-    this.#firstTicketOfExchange = this.#nextTicket;
+  /** Sends the echoes, and waits until each has an answer or `timeoutMs` have passed since the last was sent. */
+  exchange(activity: string, echoes: readonly Echo[], timeoutMs: number): void {
+    this.#firstIdOfExchange = this.#nextId;
     this.#answersInExchange = 0;
     const listenUntil = (deadline: number): void => {
       while (this.#answersInExchange < echoes.length && performance.now() < deadline) {
@@ -121,6 +120,6 @@ export class Pinger {
       this.#send(echo);
       this.#receive();
     });
-    listenUntil(performance.now() + patienceMs);
+    listenUntil(performance.now() + timeoutMs);
   }
 }

@@ -1,4 +1,4 @@
-// One line on a terminal that says what a probe is doing. Nothing is written to a pipe or a file.
+// Shows on one line of a terminal what a probe is doing. Nothing is written to a pipe or a file.
 import { environment } from "../../sys/outside-text.ts";
 import { writeStderr } from "../../sys/process.ts";
 

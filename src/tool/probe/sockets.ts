@@ -1,6 +1,7 @@
-// The IP sockets of a probe. None of their calls blocks, and each belongs for life to the namespace it was opened in.
+// Opens a probe's IP sockets. They do not block, and each stays in the namespace in which it was opened.
 import { libc } from "#libc";
 import type { Address, Family } from "../../ip/address.ts";
+import { IPPROTO_ICMP, IPPROTO_ICMPV6 } from "../../ip/protocol.ts";
 import { addressFamily } from "../../netlink/route/address.ts";
 import { checked } from "../../sys/errno.ts";
 import { File } from "../../sys/file.ts";
@@ -17,9 +18,7 @@ const SO_RCVBUF = 8;
 
 // netinet/in.h
 const IPPROTO_IP = 0;
-const IPPROTO_ICMP = 1;
 const IPPROTO_IPV6 = 41;
-const IPPROTO_ICMPV6 = 58;
 const IP_TTL = 2;
 const IP_MTU_DISCOVER = 10;
 const IP_PMTUDISC_PROBE = 3;
@@ -32,10 +31,10 @@ const IPV6_DONTFRAG = 62;
 export const POLLIN = 1;
 export const POLLOUT = 4;
 
-/** Room for the answers that arrive while we are not running. The kernel grants at most net.core.rmem_max. */
-const RECEIVE_BUFFER = 4 * 1024 * 1024;
+/** The buffer holds the answers that arrive while we are not running. The kernel caps it at net.core.rmem_max. */
+const RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024;
 
-/** A struct sockaddr_in or sockaddr_in6. */
+/** Returns a struct sockaddr_in or sockaddr_in6. */
 export function socketAddress(address: Address, port: number): Buffer {
   const isV4 = address.family === 4;
   const bytes = Buffer.alloc(isV4 ? 16 : 28);
@@ -62,10 +61,10 @@ export function openTcpSocket(namespace: Namespace, family: Family): File {
   return openSocket(namespace, family, SOCK_STREAM, 0);
 }
 
-/** Its packets may not be fragmented, and are sent whatever the kernel has learnt of the path's MTU. */
+/** Opens a raw socket that never fragments, and that ignores the path MTU that the kernel has learnt. */
 export function openIcmpSocket(namespace: Namespace, family: Family): File {
   const socket = openSocket(namespace, family, SOCK_RAW, family === 4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
-  setOption(socket, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
+  setOption(socket, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER_BYTES);
   if (family === 4) {
     setOption(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
   } else {
@@ -80,8 +79,8 @@ export function setHopLimit(socket: File, family: Family, hops: number): void {
   else setOption(socket, IPPROTO_IPV6, IPV6_UNICAST_HOPS, hops);
 }
 
-/** Short enough for Ctrl-C to seem immediate. */
-const LONGEST_WAIT_MS = 100;
+/** A wait is this short so that Ctrl-C seems immediate. */
+const MAX_WAIT_MS = 100;
 
 /** Waits until one of the sockets is ready, but may return sooner. Throws if the operator has asked us to stop. */
 export function awaitAny(sockets: readonly File[], events: number, deadline: number): void {
@@ -90,7 +89,7 @@ export function awaitAny(sockets: readonly File[], events: number, deadline: num
     pollfds.writeInt32LE(socket.fd, position * 8);
     pollfds.writeUInt16LE(events, position * 8 + 4);
   });
-  const waitMs = Math.min(Math.max(Math.ceil(deadline - performance.now()), 0), LONGEST_WAIT_MS);
+  const waitMs = Math.min(Math.max(Math.ceil(deadline - performance.now()), 0), MAX_WAIT_MS);
   libc.poll(pollfds.subarray(0, sockets.length), waitMs);
   throwIfInterrupted();
 }

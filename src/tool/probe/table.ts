@@ -1,37 +1,26 @@
-// A probe's outcomes, for a person and as JSON.
-import { type Json, JSON_NULL, jsonNumber, jsonObject, jsonString } from "../../json/value.ts";
-import { type Report, stringOrNull, tabulate, type Tone } from "../report.ts";
+// Formats a probe's outcomes as a table and as JSON.
 import { counted } from "../../node/wording.ts";
+import type { ProbeResultJson } from "../report-json.ts";
+import type { Report, Tone } from "../report.ts";
 import { isFailure, type ProbeOutcome } from "./outcome.ts";
 
 /** A large cluster's table lists every peer that failed, but only this many of the others. */
 const FINE_PEERS_SHOWN = 50;
 
-function rounded(milliseconds: number): number {
-  return Math.round(milliseconds * 100) / 100;
-}
-
-function lossPercent(outcome: ProbeOutcome): number {
-  return Math.round(100 - (100 * outcome.received) / outcome.sent);
-}
-
-function numberOrNull(value: number | undefined): Json {
-  return value === undefined ? JSON_NULL : jsonNumber(value);
-}
-
-export function outcomeJson(outcome: ProbeOutcome): Json {
+export function outcomeJson(outcome: ProbeOutcome): ProbeResultJson {
   const { target, roundTripMs } = outcome;
-  return jsonObject()
-    .add("kind", jsonString(target.kind))
-    .add("name", stringOrNull(target.name ?? ""))
-    .add("address", jsonString(target.address.text))
-    .add("node", stringOrNull(target.node?.text ?? ""))
-    .add("result", jsonString(outcome.result))
-    .add("sent", jsonNumber(outcome.sent))
-    .add("received", jsonNumber(outcome.received))
-    .add("roundTripMs", numberOrNull(roundTripMs === undefined ? undefined : rounded(roundTripMs)))
-    .add("largestPacket", numberOrNull(outcome.largestPacket))
-    .add("note", stringOrNull(outcome.note ?? ""));
+  return {
+    kind: target.kind,
+    name: target.name || null,
+    address: target.address.text,
+    node: target.node?.text ?? null,
+    result: outcome.result,
+    sent: outcome.sent,
+    received: outcome.received,
+    roundTripMs: roundTripMs === undefined ? null : Math.round(roundTripMs * 100) / 100,
+    largestPacket: outcome.largestPacket ?? null,
+    note: outcome.note ?? null,
+  };
 }
 
 function cellsOf(outcome: ProbeOutcome): string[] {
@@ -43,7 +32,7 @@ function cellsOf(outcome: ProbeOutcome): string[] {
     name === undefined ? kind : `${kind} ${name}`,
     target.address.text,
     node?.text ?? "-",
-    `${lossPercent(outcome)}%`,
+    `${Math.round(100 - (100 * outcome.received) / outcome.sent)}%`,
     roundTripMs === undefined ? "-" : `${roundTripMs.toFixed(2)} ms`,
     note === undefined ? verdict : `${verdict} (${note})`,
   ];
@@ -54,7 +43,7 @@ function toneOf(outcome: ProbeOutcome): Tone {
   return outcome.received < outcome.sent ? "warning" : "plain";
 }
 
-export function sayTable(report: Report, outcomes: readonly ProbeOutcome[]): void {
+export function sayOutcomes(report: Report, outcomes: readonly ProbeOutcome[]): void {
   let finePeers = 0;
   const shown = outcomes.filter((outcome) => {
     if (outcome.target.kind !== "peer" || toneOf(outcome) !== "plain") return true;
@@ -62,11 +51,8 @@ export function sayTable(report: Report, outcomes: readonly ProbeOutcome[]): voi
     return finePeers <= FINE_PEERS_SHOWN;
   });
   const titles = ["TARGET", "ADDRESS", "NODE", "LOSS", "ROUND TRIP", "RESULT"];
-  const lines = tabulate([titles, ...shown.map((outcome) => cellsOf(outcome))]);
-  report.say(lines[0] ?? "");
-  shown.forEach((outcome, position) => {
-    report.say(lines[position + 1] ?? "", toneOf(outcome));
-  });
+  const tones = shown.map((outcome) => toneOf(outcome));
+  report.sayTable([titles, ...shown.map((outcome) => cellsOf(outcome))], ["plain", ...tones]);
   const hidden = outcomes.length - shown.length;
   if (hidden > 0) report.say(`and ${counted(hidden, "more peer")} without loss, which --json lists`);
 }

@@ -1,4 +1,4 @@
-// Whom a probe's pod sends echoes to. Every address comes from the node's own config, pods and routes.
+// Chooses the targets of a probe's echoes. Every address comes from the node's own config, pods and routes.
 import type { IpConfig } from "../../cni/result.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
@@ -11,8 +11,8 @@ import { RuntimeCache } from "../../node/spec/runtime-cache.ts";
 import { isFailure, type ProbeOutcome, type Target } from "./outcome.ts";
 import { isProbePod } from "./throwaway-pod.ts";
 
-/** A network policy may make a pod ignore us, so a few are tried. The oldest are the least likely to end meanwhile. */
-const LOCAL_PODS = 3;
+/** A few local pods are tried, since a network policy may silence one. The oldest are the least likely to end soon. */
+const MAX_LOCAL_PODS = 3;
 
 function gatewayTargets(network: Network, own: IpConfig): Target[] {
   const address = own.gateway;
@@ -28,12 +28,7 @@ function podTargets(pods: readonly Pod[], own: IpConfig): Target[] {
     if (address === undefined) continue;
     targets.push({ kind: "pod", name: podName(pod), address, node: undefined, mayNotExist: false });
   }
-  return targets.slice(0, LOCAL_PODS);
-}
-
-/** flanneld gives its tunnel device the first address of the node's subnet. */
-function tunnelTarget(subnet: Prefix, node: Address | undefined): Target {
-  return { kind: "peer", name: subnet.text, address: subnet.first(), node, mayNotExist: false };
+  return targets.slice(0, MAX_LOCAL_PODS);
 }
 
 function peerTargets(host: HostSnapshot, peers: readonly Peer[], own: IpConfig): Target[] {
@@ -43,34 +38,31 @@ function peerTargets(host: HostSnapshot, peers: readonly Peer[], own: IpConfig):
   const linkToPod = route(undefined, source, 0).linkIndex;
   const targets = peers.flatMap((peer): Target[] => {
     const { subnet, tunnel, nodeAddress: node } = peer;
-    if (subnet.address.family !== source.family) return [];
-    if (peer.isWholeNetwork) return [];
-    if (tunnel !== undefined) return [tunnelTarget(subnet, node)];
-    const address = subnet.first().next();
-    // An error shows that the peer has no gateway only if it is the peer that gets our packet.
-    const goesToPeer = node !== undefined && route(source, address, linkToPod).gateway?.text === node.text;
-    return [{ kind: "peer", name: subnet.text, address, node, mayNotExist: goesToPeer }];
+    if (subnet.address.family !== source.family || peer.isWholeNetwork) return [];
+    // flanneld gives its tunnel device the subnet's first address. The pods' gateway has the second.
+    const address = tunnel === undefined ? subnet.first().next() : subnet.first();
+    // An ICMP error shows that the peer has no gateway only if the peer is our packet's next hop.
+    const mayNotExist =
+      tunnel === undefined && node !== undefined && route(source, address, linkToPod).gateway?.text === node.text;
+    return [{ kind: "peer", name: subnet.text, address, node, mayNotExist }];
   });
   return targets.sort((a, b) => a.address.compare(b.address));
 }
 
-function neighbours(host: HostSnapshot, network: Network): Pod[] {
+function localPods(host: HostSnapshot, network: Network): Pod[] {
   if (network.delegate.root.peek("portIsolation").isTrue()) return [];
-  return readPods(host, network, new RuntimeCache()).filter((pod) => {
-    const owner = pod.owner;
-    return owner === undefined || !isProbePod(owner);
-  });
+  return readPods(host, network, new RuntimeCache()).filter(({ owner }) => owner === undefined || !isProbePod(owner));
 }
 
-export interface Survey {
+export interface ProbeTargets {
   readonly targets: readonly Target[];
-  /** Routes that lead to all other nodes at once, and so name none of them. */
-  readonly unlisted: readonly Prefix[];
+  /** These routes lead to all other nodes at once, and so name none of them. */
+  readonly wholeNetworkRoutes: readonly Prefix[];
 }
 
-export function findTargets(network: Network, ips: readonly IpConfig[]): Survey {
+export function findTargets(network: Network, ips: readonly IpConfig[]): ProbeTargets {
   using host = new HostSnapshot();
-  const pods = neighbours(host, network);
+  const pods = localPods(host, network);
   const { peers } = readOverlay(host, network);
   return {
     targets: [
@@ -78,7 +70,7 @@ export function findTargets(network: Network, ips: readonly IpConfig[]): Survey 
       ...ips.flatMap((own) => podTargets(pods, own)),
       ...ips.flatMap((own) => peerTargets(host, peers, own)),
     ],
-    unlisted: peers.filter((peer) => peer.isWholeNetwork).map((peer) => peer.subnet),
+    wholeNetworkRoutes: peers.filter((peer) => peer.isWholeNetwork).map((peer) => peer.subnet),
   };
 }
 
@@ -88,8 +80,8 @@ function asSilent(outcome: ProbeOutcome): ProbeOutcome {
   return { target, result: "silent", sent, received, roundTripMs, largestPacket, note };
 }
 
-/** Leaves out a local pod that failed because it ended meanwhile, and excuses one whose neighbour replies. */
-export function excuseLocalPods(outcomes: readonly ProbeOutcome[]): ProbeOutcome[] {
+/** Drops a failed local pod that has ended meanwhile, and marks one as silent if another local pod replies. */
+export function reviewLocalFailures(outcomes: readonly ProbeOutcome[]): ProbeOutcome[] {
   const local = outcomes.filter((outcome) => outcome.target.kind === "pod");
   if (!local.some((outcome) => isFailure(outcome))) return [...outcomes];
   using host = new HostSnapshot();

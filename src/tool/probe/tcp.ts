@@ -1,5 +1,6 @@
-// TCP connections to the operator's --target addresses. Each is closed as soon as it stands, and carries no data.
+// Opens a TCP connection to each --target address, and sends no data.
 import { libc } from "#libc";
+import { endpoint } from "../../ip/protocol.ts";
 import { EALREADY, ECONNREFUSED, EINPROGRESS, ETIMEDOUT, lastErrno, SystemError } from "../../sys/errno.ts";
 import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
@@ -10,38 +11,38 @@ import type { Progress } from "./progress.ts";
 import { awaitAny, openTcpSocket, POLLOUT, socketAddress } from "./sockets.ts";
 
 /** The kernel repeats an unanswered SYN after one second, and again two seconds later at the latest. */
-const PATIENCE_MS = 3500;
+const TIMEOUT_MS = 3500;
 
-class Connection {
+class TcpAttempt {
   readonly socket: File;
-  readonly #endpoint: Endpoint;
+  readonly #target: Endpoint;
   #startedAt: number | undefined = undefined;
   #elapsedMs = 0;
-  /** 0 once it stands. */
+  /** The result of the last connect(2), which is 0 once the connection is established. */
   #errno = EINPROGRESS;
 
-  constructor(namespace: Namespace, endpoint: Endpoint) {
-    this.socket = openTcpSocket(namespace, endpoint.address.family);
-    this.#endpoint = endpoint;
+  constructor(namespace: Namespace, target: Endpoint) {
+    this.socket = openTcpSocket(namespace, target.address.family);
+    this.#target = target;
   }
 
   isPending(): boolean {
     return this.#errno === EINPROGRESS || this.#errno === EALREADY;
   }
 
-  /** The first connect() starts the handshake, and each further one tells how it stands. */
+  /** The first connect() starts the handshake, and each further one reports its state. */
   advance(): void {
     const startedAt = this.#startedAt ?? performance.now();
-    const address = socketAddress(this.#endpoint.address, this.#endpoint.port);
+    const address = socketAddress(this.#target.address, this.#target.port);
     this.#errno = libc.connect(this.socket.fd, address) === 0 ? 0 : lastErrno();
     this.#startedAt = startedAt;
     this.#elapsedMs = performance.now() - startedAt;
   }
 
   outcome(): ProbeOutcome {
-    const { address, port } = this.#endpoint;
+    const { address, port } = this.#target;
     const errno = this.isPending() ? ETIMEDOUT : this.#errno;
-    const name = address.family === 4 ? `${address.text}:${port}` : `[${address.text}]:${port}`;
+    const name = endpoint(address, port);
     const failure = errno === ECONNREFUSED ? "refused" : "unreachable";
     return {
       target: { kind: "tcp", name, address, node: undefined, mayNotExist: false },
@@ -55,15 +56,11 @@ class Connection {
   }
 }
 
-export function tryConnections(
-  namespace: Namespace,
-  endpoints: readonly Endpoint[],
-  progress: Progress,
-): ProbeOutcome[] {
-  const connections: Connection[] = [];
+export function tryConnections(namespace: Namespace, targets: readonly Endpoint[], progress: Progress): ProbeOutcome[] {
+  const connections: TcpAttempt[] = [];
   try {
-    for (const endpoint of endpoints) connections.push(new Connection(namespace, endpoint));
-    const deadline = performance.now() + PATIENCE_MS;
+    for (const target of targets) connections.push(new TcpAttempt(namespace, target));
+    const deadline = performance.now() + TIMEOUT_MS;
     let pending = connections;
     while (pending.length > 0 && performance.now() < deadline) {
       progress.show(`connecting to ${counted(pending.length, "target")}`);

@@ -1,5 +1,5 @@
-// The pod from which a probe sends. It is added and deleted as a runtime would do it, by the node's own plugins.
-// Only this process holds its namespace. So after a kill the kernel removes its veth, and its lease is proven dead.
+// Adds and deletes the pod from which a probe sends, through the node's own plugins, as a runtime would. Only this
+// process holds the pod's namespace, so after a kill the kernel removes the veth, and the lease is proven dead.
 import { randomBytes } from "node:crypto";
 import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { type Attachment, distinctAttachments } from "../../cni/attachment.ts";
@@ -28,13 +28,13 @@ export function isProbePod(owner: Attachment): boolean {
   return owner.containerId.startsWith(ID_PREFIX);
 }
 
-/** The plugins of a network's config, run for one container. */
+/** Runs the plugins of a network's config for one container. */
 class PluginChain {
   readonly #network: Network;
   readonly #directories: Directories;
   readonly #owner: Attachment;
   readonly #netns: string;
-  /** What the last plugin that succeeded returned. */
+  /** The result of the last plugin that succeeded. */
   #result: Json | undefined = undefined;
 
   constructor(network: Network, directories: Directories, owner: Attachment, netns: string) {
@@ -60,7 +60,7 @@ class PluginChain {
     return result;
   }
 
-  /** Unlike a runtime, which would try again later, this goes on past a plugin that fails. */
+  /** Runs DEL in reverse order. It goes on past a plugin that fails, since there will be no retry. */
   del(): void {
     const steps: (() => void)[] = [];
     for (const entry of this.#network.file.entries()) {
@@ -83,7 +83,7 @@ function addPod(chain: PluginChain, namespace: Namespace): ThrowawayPod {
   return { namespace, ips, mtu: requireLink(socket, INTERFACE).mtu };
 }
 
-/** A probe that was killed could not delete its pod, so the next one does. */
+/** Deletes the pods that killed probes have left behind. */
 export function deleteKilledProbes(network: Network, directories: Directories): void {
   const dead = reportLeases(network).filter((entry) => entry.state === "dead" && isProbePod(entry.lease.owner));
   for (const owner of distinctAttachments(dead.map((entry) => entry.lease.owner))) {
@@ -91,7 +91,7 @@ export function deleteKilledProbes(network: Network, directories: Directories): 
   }
 }
 
-/** The pod is deleted however `work` ends. Ctrl-C makes it end with an error. */
+/** Runs `work` with a new pod, and deletes the pod however `work` ends. Ctrl-C ends `work` with an error. */
 export function withThrowawayPod(network: Network, directories: Directories, work: (pod: ThrowawayPod) => void): void {
   deferInterruptions();
   using namespace = createNamespace();
