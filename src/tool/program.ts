@@ -101,8 +101,7 @@ function addCommands(program: Command): void {
 
   addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, options) => {
     const cidrs = parseCidrs("--cluster-cidr", options.clusterCidr ?? []);
-    const file = options.nodes;
-    const nodes: KubernetesNode[] = file === undefined ? [] : readNodeList(file);
+    const nodes: KubernetesNode[] = options.nodes === undefined ? [] : readNodeList(options.nodes);
     doctor(report, locateNode(report, options), { cidrs, nodes });
   })
     .option("--cluster-cidr <cidr...>", "the cluster's pod network, to compare flannel's with")

@@ -63,7 +63,7 @@ function warnOfConfigs(findings: Findings, files: readonly ConfigFile[], env: Su
 
 function planAndCheckConfigs(plan: Plan, directories: Directories, request: InstallRequest): void {
   const { files, env } = planConfigDirectory(plan, directories, request);
-  // Until there is a flannel config, nobody can tell which config the runtime will use.
+  // Without a flannel config it is too early to tell which config the runtime will use.
   if (withDelegates(files).some((file) => file.isFlannel())) warnOfConfigs(plan.findings, files, env);
   if (env === undefined) return;
   plan.findings.warning(

@@ -14,7 +14,7 @@ import { tryConnections } from "../probe/tcp.ts";
 import { deleteKilledProbes, type ThrowawayPod, withThrowawayPod } from "../probe/throwaway-pod.ts";
 import type { Report } from "../report.ts";
 
-/** The time limit starts here. The fixed steps take 9.5 s at worst, and the path MTU search gets the rest. */
+/** The time limit is at least this. The fixed steps take up to 9.5 s, and the path MTU search gets the rest. */
 const BASE_SECONDS = 15;
 const TARGETS_PER_SECOND = 500;
 

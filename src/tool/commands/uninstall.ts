@@ -74,13 +74,6 @@ function cleanUpCommands(): string[] {
   return present.map((family) => `nft delete table ${nftFamilyName(family)} ${TABLE_NAME}`);
 }
 
-function sayCleanUp(report: Report, cleanUp: readonly string[]): void {
-  report.gap();
-  report.say("Running pods keep their network, and may still need our nftables tables.");
-  report.say("Once the last pod that flannelette added is gone, remove them:");
-  for (const command of cleanUp) report.say(`  ${command}`);
-}
-
 /** Whether one of our plugins may still run, or still has host ports published. */
 function isStillInUse(directories: Directories, findings: Findings): boolean {
   if (["plugin-kept", "host-ports-kept", NOT_CHECKED].some((id) => findings.has(id))) return true;
@@ -120,7 +113,12 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
 
   if (plan.isEmpty()) cleanUp = [];
   report.set("cleanUp", cleanUp);
-  if (cleanUp.length > 0) sayCleanUp(report, cleanUp);
+  if (cleanUp.length > 0) {
+    report.gap();
+    report.say("Running pods keep their network, and may still need our nftables tables.");
+    report.say("Once the last pod that flannelette added is gone, remove them:");
+    for (const command of cleanUp) report.say(`  ${command}`);
+  }
   if (plan.isEmpty() && isFinished) report.say(`flannelette is not installed in ${binDir}`);
   const leftovers = new LeftoverFiles();
   findings.attempt("what remains on disk", () => {

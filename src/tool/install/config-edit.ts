@@ -1,10 +1,11 @@
 // Sets one option in an operator's config, and keeps every other byte. jsonc-parser only locates the members: its
 // `modify` would reformat lines, and would miss a key that is repeated or in another letter case.
-import { type Node, parseTree } from "jsonc-parser";
+// The import names the UMD build, because scriptc takes the ES build's inner files for CommonJS and fails at start-up.
+import { type Node, parseTree } from "jsonc-parser/lib/umd/main.js";
 import { equalsIgnoringCase } from "../../cni/config-field.ts";
 import type { Json } from "../../json/value.ts";
 
-/** A member of an object, with the byte offsets of its key and its value. */
+/** Holds the byte offsets of a member's key, and of its value's start and end. */
 interface LocatedMember {
   readonly name: string;
   readonly isString: boolean;

@@ -27,7 +27,7 @@ import type { Plan } from "./plan.ts";
 const STOCK_NAME = "10-flannel.conflist";
 const STOCK_NETWORK = "cbr0";
 
-/** The directory as it will be once the plan is carried out. */
+/** Describes the config directory as it will be once the plan is carried out. */
 export interface PlannedConfigs {
   readonly files: readonly ConfigFile[];
   readonly env: SubnetEnv | undefined;
@@ -158,8 +158,8 @@ function hasNeverWorked(subnetFile: string): boolean {
 }
 
 /**
- * Plans the removal of the config that install wrote, if nobody has changed it and no container could
- * start with it. `keepsFlannel` is whether a flannel plugin stays. Returns the paths that go.
+ * Plans to remove the config that install wrote, if it is unchanged and no container could start with it. Returns the
+ * paths that go. `keepsFlannel` is whether a flannel plugin stays.
  */
 export function planStockRemoval(plan: Plan, directories: Directories, keepsFlannel: boolean): string[] {
   const files = readConfDir(directories.conf);

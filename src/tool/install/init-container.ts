@@ -10,7 +10,7 @@ import { planPlugin, pluginPaths, readOwnPlugin } from "./plugins.ts";
 import { canRun } from "./restore.ts";
 
 /** Installs one plugin. Returns the error message if the disk had no room for it, and otherwise "". */
-function tryToInstall(plan: Plan, path: string, binary: Buffer): string {
+function tryInstall(plan: Plan, path: string, binary: Buffer): string {
   try {
     planPlugin(plan, path, binary);
     plan.carryOut();
@@ -25,10 +25,10 @@ export function installPluginsThatFit(plan: Plan, binDir: string, names: readonl
   const binary = readOwnPlugin();
   const tool = `${binDir}/${TOOL}`;
   for (const path of pluginPaths(binDir, names)) {
-    let failure = tryToInstall(plan, path, binary);
+    let failure = tryInstall(plan, path, binary);
     if (failure !== "" && tool !== executablePath() && isOursAt(tool)) {
       plan.remove(tool, "to make room for a plugin");
-      failure = tryToInstall(plan, path, binary);
+      failure = tryInstall(plan, path, binary);
     }
     if (failure === "") continue;
     if (basename(path) === FLANNEL && !canRun(path)) throw new Error(failure);

@@ -1,5 +1,4 @@
-// Collects changes to files, and makes them later. Each is checked when it is added, so a dry run finds the same
-// errors.
+// Collects changes to files. Each is checked when it is added and made later, so a dry run finds the same errors.
 import { dirname } from "node:path";
 import { Findings } from "../../node/findings/findings.ts";
 import { realPath, removeIfPresent } from "../../sys/files.ts";
@@ -23,7 +22,6 @@ function pastTense(action: FileAction): string {
 }
 
 export class Plan {
-  /** The warnings that the command prints at its end. */
   readonly findings = new Findings();
   readonly #report: Report;
   readonly #isDryRun: boolean;

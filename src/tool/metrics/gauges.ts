@@ -12,7 +12,7 @@ function networkGauges(censuses: readonly Census[]): Gauge[] {
   const hostPorts = new Gauge("host_ports", "Host ports that the kernel forwards to pods.", ["network"]);
   const peers = new Gauge("peers", "Other nodes that the overlay leads to.", ["network", "family"]);
   for (const census of censuses) {
-    const { network } = census;
+    const { network, hostPorts: ports } = census;
     for (const usage of census.ranges) {
       const range = usage.set.text();
       capacity.add([network, range], usage.capacity);
@@ -20,7 +20,6 @@ function networkGauges(censuses: readonly Census[]): Gauge[] {
       leases.add([network, range, "dead"], usage.dead);
       leases.add([network, range, "unknown"], usage.unknown);
     }
-    const ports = census.hostPorts;
     if (ports !== undefined) hostPorts.add([network], ports);
     for (const { family, count } of census.peers) peers.add([network, `ipv${family}`], count);
   }

@@ -6,15 +6,8 @@ const ICMP_HEADER_SIZE = 8;
 const IPV4_HEADER_SIZE = 20;
 const IPV6_HEADER_SIZE = 40;
 
-interface MessageTypes {
-  readonly request: number;
-  readonly reply: number;
-  readonly unreachable: number;
-  readonly timeExceeded: number;
-}
-
-const V4_TYPES: MessageTypes = { request: 8, reply: 0, unreachable: 3, timeExceeded: 11 };
-const V6_TYPES: MessageTypes = { request: 128, reply: 129, unreachable: 1, timeExceeded: 3 };
+const V4_TYPES = { request: 8, reply: 0, unreachable: 3, timeExceeded: 11 };
+const V6_TYPES = { request: 128, reply: 129, unreachable: 1, timeExceeded: 3 };
 
 /** "Packet too big" is a type in IPv6, and a code of "unreachable" in IPv4. */
 const V6_TOO_BIG = 2;

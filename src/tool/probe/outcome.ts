@@ -23,7 +23,7 @@ export interface ProbeOutcome {
   /** `sent` and `received` count small packets, or TCP connections. */
   readonly sent: number;
   readonly received: number;
-  /** The mean over the answers. */
+  /** This is the mean over all answers. */
   readonly roundTripMs: number | undefined;
   /** The largest IP packet that was seen to pass. It is undefined if large packets were not tried. */
   readonly largestPacket: number | undefined;

@@ -30,14 +30,13 @@ class EchoPath {
   readonly toNode: Echo[] = [];
   /** Whether the peer answered with an ICMP error because it has no gateway address yet. */
   hasNoPod = false;
-  /** The smallest size that the search has seen lost. */
-  lostSize: number;
+  smallestLost: number;
 
   constructor(target: Target, mtu: number) {
     this.target = target;
     this.mtu = mtu;
     this.destination = target.address;
-    this.lostSize = mtu + 1;
+    this.smallestLost = mtu + 1;
   }
 
   replies(): Echo[] {
@@ -61,7 +60,7 @@ class EchoPath {
   }
 
   isSizeKnown(): boolean {
-    return this.passingSize() + 1 >= this.lostSize;
+    return this.passingSize() + 1 >= this.smallestLost;
   }
 }
 
@@ -118,14 +117,14 @@ function tryFullPackets(pinger: Pinger, paths: readonly EchoPath[]): void {
 
 /** Runs one step of the path MTU search. Each size is sent twice, so that a chance loss does not mislead it. */
 function trySizes(pinger: Pinger, paths: readonly EchoPath[], sizeFor: (path: EchoPath) => number): void {
-  const open = paths.filter((path) => sizeFor(path) > path.passingSize() && sizeFor(path) < path.lostSize);
+  const open = paths.filter((path) => sizeFor(path) > path.passingSize() && sizeFor(path) < path.smallestLost);
   const echoes = [...open, ...open].map((path) => addEcho(path.large, path.destination, sizeFor(path)));
   let timeoutMs = SEARCH_TIMEOUT_MS;
   for (const reply of open.flatMap((path) => path.replies())) timeoutMs = Math.max(timeoutMs, reply.roundTripMs * 2);
   pinger.exchange("searching for the size that passes", echoes, timeoutMs);
   for (const path of open) {
     const size = path.large.at(-1)?.size ?? 0;
-    if (path.passingSize() < size) path.lostSize = size;
+    if (path.passingSize() < size) path.smallestLost = size;
   }
 }
 
@@ -135,7 +134,7 @@ function searchSizes(pinger: Pinger, paths: readonly EchoPath[], deadline: numbe
     performance.now() + LAST_STEP_MS < deadline ? some.filter((path) => !path.isSizeKnown()) : [];
   const bisect = (some: readonly EchoPath[]): void => {
     for (let open = unknown(some); open.length > 0; open = unknown(open)) {
-      trySizes(pinger, open, (path) => Math.floor((path.passingSize() + path.lostSize) / 2));
+      trySizes(pinger, open, (path) => Math.floor((path.passingSize() + path.smallestLost) / 2));
     }
   };
   const sample = unknown(paths).slice(0, SEARCH_SAMPLE);

@@ -15,7 +15,6 @@ export const DEFAULT_HOP_LIMIT = 64;
 /** This size holds the headers of a reply, or of an error and the request that it quotes. */
 const READ_BYTES = 192;
 
-/** Holds one echo request and its answer. */
 export class Echo {
   readonly destination: Address;
   readonly size: number;

@@ -74,8 +74,7 @@ export function findTargets(network: Network, ips: readonly IpConfig[]): ProbeTa
   };
 }
 
-function asSilent(outcome: ProbeOutcome): ProbeOutcome {
-  const { target, sent, received, roundTripMs, largestPacket } = outcome;
+function asSilent({ target, sent, received, roundTripMs, largestPacket }: ProbeOutcome): ProbeOutcome {
   const note = "another pod replies, so this one may have a network policy; doctor checks it";
   return { target, result: "silent", sent, received, roundTripMs, largestPacket, note };
 }

@@ -34,8 +34,7 @@ class PluginChain {
   readonly #directories: Directories;
   readonly #owner: Attachment;
   readonly #netns: string;
-  /** The result of the last plugin that succeeded. */
-  #result: Json | undefined = undefined;
+  #prevResult: Json | undefined = undefined;
 
   constructor(network: Network, directories: Directories, owner: Attachment, netns: string) {
     this.#network = network;
@@ -45,7 +44,7 @@ class PluginChain {
   }
 
   #callFor(verb: string, entry: Field): Call {
-    const conf = asNetConf(pluginConf(this.#network.file, entry).root.value.with("prevResult", this.#result));
+    const conf = asNetConf(pluginConf(this.#network.file, entry).root.value.with("prevResult", this.#prevResult));
     return { verb, conf, attachment: this.#owner, netns: this.#netns, args: "", pluginPath: this.#directories.bins };
   }
 
@@ -55,7 +54,7 @@ class PluginChain {
       const call = this.#callFor("ADD", entry);
       const output = runPlugin(typeOf(entry), "ADD", call);
       result = parsePluginResult(typeOf(entry), output, call);
-      this.#result = parseObjectIfWhole(Buffer.from(output));
+      this.#prevResult = parseObjectIfWhole(Buffer.from(output));
     }
     return result;
   }
