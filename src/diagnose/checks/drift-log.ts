@@ -2,7 +2,7 @@
 import type { Areas } from "../../node/findings/areas.ts";
 import type { Drift } from "../../node/findings/drift.ts";
 import type { FindingId } from "../../node/findings/ids.ts";
-import { byCommand, fixText } from "../../node/findings/remedies.ts";
+import { byAdvice, byCommand, fixText } from "../../node/findings/remedies.ts";
 import type { Look } from "../../node/looks.ts";
 import { toolCommand } from "../../node/spec/directories.ts";
 import { describePeer } from "../../node/spec/overlay.ts";
@@ -82,6 +82,9 @@ export class DriftLog {
     const first = drifts.at(0);
     if (first === undefined) return;
     const byRepair = byCommand(toolCommand(spec.directories, "repair"), undefined);
+    const remedies = drifts.map((drift) => drift.remedy ?? byRepair);
+    if (first.mend !== undefined && first.remedy !== undefined)
+      remedies.push(byAdvice("flannelette repair mends this too"));
     // Without pods nothing is cut off yet.
     const isProblem = spec.pods.length > 0 && drifts.some((drift) => !drift.isWarning);
     areas.get(first.area).findings.add({
@@ -89,7 +92,7 @@ export class DriftLog {
       id: first.id,
       summary: first.summary,
       evidence: consequences(entries, someOf(distinct(drifts.map((drift) => drift.evidence)))),
-      fix: fixText(drifts.map((drift) => drift.remedy ?? byRepair)),
+      fix: fixText(remedies),
       isRepairable: first.mend !== undefined,
     });
   }

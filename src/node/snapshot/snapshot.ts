@@ -46,7 +46,7 @@ export class HostSnapshot {
   readonly #sysctls = new Map<string, string>();
   readonly #vanished = new Map<number, boolean>();
   #routes: KernelRoute[] | undefined = undefined;
-  #mainDestinations: Set<string> | undefined = undefined;
+  readonly #mainDestinations = new Set<string>();
   #neighbours: Neighbour[] | undefined = undefined;
   readonly #neighboursByPlace = new Map<string, Neighbour>();
 
@@ -135,8 +135,8 @@ export class HostSnapshot {
 
   /** Whether the main table has a route with exactly this destination. */
   hasMainRoute(destination: string): boolean {
-    const all = this.#mainDestinations ?? new Set<string>(this.mainRoutes().map((route) => route.dst.text));
-    this.#mainDestinations = all;
+    const all = this.#mainDestinations;
+    if (all.size === 0) for (const route of this.mainRoutes()) all.add(route.dst.text);
     return all.has(destination);
   }
 

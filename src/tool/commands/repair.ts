@@ -1,6 +1,5 @@
 // flannelette repair: applies the mends of the drifts that doctor reports.
 import { diagnose, NO_CLUSTER_VIEW } from "../../diagnose/diagnosis.ts";
-import { type Json, jsonBoolean, jsonList, jsonObject, jsonString, jsonStrings } from "../../json/value.ts";
 import { compareNetwork } from "../../node/compare.ts";
 import type { Mend } from "../../node/findings/drift.ts";
 import { Findings } from "../../node/findings/findings.ts";
@@ -12,6 +11,7 @@ import type { Network } from "../../node/spec/network.ts";
 import { readNodeSpec } from "../../node/spec/node-spec.ts";
 import { counted } from "../../node/wording.ts";
 import { printFindings } from "../print-findings.ts";
+import type { ChangeJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
 
 /** What there is to mend in one network. */
@@ -41,17 +41,8 @@ function planOnce(directories: Directories, look: Look): RepairPlan[] {
   });
 }
 
-function changeJson(network: Network, mend: Mend): Json {
-  return jsonObject()
-    .add("action", jsonString(mend.action))
-    .add("kind", jsonString(mend.kind))
-    .add("network", jsonString(network.conf.name))
-    .add("subject", jsonString(mend.thing))
-    .add("state", jsonString(mend.state));
-}
-
 /** Goes on after a step has failed, and returns the failures. */
-function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: Json): string[] {
+function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: ChangeJson[]): string[] {
   const failures = [...plan.failures];
   const reasons = new Set<string>();
   using host = plan.network.openHostNetwork();
@@ -60,7 +51,8 @@ function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: 
     const reason = isDryRun ? undefined : mend.step.apply(host);
     if (reason === undefined) {
       report.say(`${isDryRun ? `would ${mend.action}` : `${mend.action}d`} ${name} (${mend.state})`);
-      changes.items.push(changeJson(plan.network, mend));
+      const { action, kind, thing, state } = mend;
+      changes.push({ action, kind, network: plan.network.conf.name, subject: thing, state });
     } else if (!reasons.has(reason)) {
       // One step may fail for thousands of host ports.
       reasons.add(reason);
@@ -80,18 +72,18 @@ function remainingFindings(directories: Directories, isDryRun: boolean): Finding
 }
 
 export function repair(report: Report, directories: Directories, isDryRun: boolean): void {
-  const changes = jsonList([]);
-  report.set("dryRun", jsonBoolean(isDryRun));
-  report.set("changes", changes);
+  const changes: ChangeJson[] = [];
+  report.set("dryRun", isDryRun);
   const failures = lookUntilSure((look) => planOnce(directories, look)).flatMap((plan) =>
     carryOut(report, plan, isDryRun, changes),
   );
-  report.set("failures", jsonStrings(failures));
+  report.set("changes", changes);
+  report.set("failures", failures);
   for (const failure of failures) report.say(failure, "bad");
 
   const findings = remainingFindings(directories, isDryRun);
   const problems = findings.of("problem").length;
-  if (changes.items.length + failures.length === 0) {
+  if (changes.length + failures.length === 0) {
     if (problems === 0) report.say("nothing to repair", "good");
     else report.say("nothing here is for repair to mend");
   }
