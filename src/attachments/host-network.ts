@@ -5,7 +5,7 @@ import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../cni/plugin-names.ts";
 import { bridgeNameOf } from "../config/bridge.ts";
 import { delegateType } from "../config/flannel.ts";
 import { setsIfValid } from "../config/host-local.ts";
-import { Judge } from "../ipam/liveness.ts";
+import { LeaseJudge } from "../ipam/liveness.ts";
 import type { AddressesInUse } from "../ipam/store/addresses-in-use.ts";
 import { type LeaseFiles, leaseFilesOf } from "../ipam/store/lease-files.ts";
 import { type LeaseStore, withLeaseStore, withStoreForCleanup } from "../ipam/store/store.ts";
@@ -75,12 +75,12 @@ export class HostNetwork {
     return isLiveVeth(this.socket, veth, this.newVethIndex);
   }
 
-  isBack(owner: Attachment): boolean {
+  isReadded(owner: Attachment): boolean {
     return this.newVethOf(owner) !== undefined;
   }
 
-  judge(files: LeaseFiles, inUse: AddressesInUse): Judge {
-    return new Judge(files, setsIfValid(this.conf), inUse, (owner) => this.isAttachedElsewhere(owner));
+  judge(files: LeaseFiles, inUse: AddressesInUse): LeaseJudge {
+    return new LeaseJudge(files, setsIfValid(this.conf), inUse, (owner) => this.isAttachedElsewhere(owner));
   }
 
   /** Whether flannel may have given the owner to another delegate or bridge, where this network does not look. */

@@ -24,7 +24,7 @@ import type { OwnerFilter } from "../rules/owner-filter.ts";
 import { masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostTables } from "../rules/writer/host-tables.ts";
 import { hasLegacyTable } from "../rules/writer/programs.ts";
-import type { Backend, RuleTable, TableEdit } from "../rules/writer/rule-table.ts";
+import type { FirewallBackend, RuleTable, TableEdit } from "../rules/writer/rule-table.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { allJumps, planJumpRemoval, removeJumps, staleJumps } from "./stale-masquerade.ts";
 import { AddressHolders, noKnownOwners } from "./veths/address-holders.ts";
@@ -53,11 +53,11 @@ function inFamily(addresses: readonly Prefix[], family: Family): Prefix[] {
 }
 
 /** Whether the address has every masquerade rule that the pod's alias lists. */
-export function isMasqueradeWhole(tables: HostTables, owner: Attachment, alias: VethAlias, address: Prefix): boolean {
+export function hasFullMasquerade(tables: HostTables, owner: Attachment, alias: VethAlias, address: Prefix): boolean {
   if (alias.rules.includes(NFT_MASQUERADE)) return isMasqueraded(tables.nft, owner, address);
   if (!alias.rules.includes(IPTABLES_MASQUERADE)) return true;
   const family = address.address.family;
-  const isCompleteIn = (backend: Backend): boolean =>
+  const isCompleteIn = (backend: FirewallBackend): boolean =>
     missingMasqueradeRules(tables.open(backend, family, "nat"), owner, [address]).length === 0;
   if (isCompleteIn("iptables-nft")) return true;
   // Without the iptables-legacy program its rules cannot be read, so they count as present.
@@ -145,7 +145,7 @@ function masqueradeInTable(
 /** Masquerades a pod. Returns the inventory if all pods' rules had to be healed, as after a flush or an upgrade. */
 export function masqueradeThroughIptables(
   host: HostNetwork,
-  backend: Backend,
+  backend: FirewallBackend,
   owner: Attachment,
   addresses: readonly Prefix[],
 ): VethInventory | undefined {
@@ -175,7 +175,7 @@ export function masqueradeThroughOwnTable(
 function lacksMasquerade(host: HostNetwork, alias: VethAlias | undefined, rule: string): boolean {
   const owner = alias?.owner;
   if (alias === undefined || owner === undefined || !alias.rules.includes(rule)) return false;
-  return !alias.addresses.every((address) => isMasqueradeWhole(host.tables, owner, alias, address));
+  return !alias.addresses.every((address) => hasFullMasquerade(host.tables, owner, alias, address));
 }
 
 /** Heals our own table after iptables was healed, since the same flush may have hit both. */
@@ -197,7 +197,7 @@ export function restoreIptables(host: HostNetwork, seen: VethInventory): void {
 }
 
 /** Installs whatever is missing of the masquerade that a live pod's alias lists. */
-export function masqueradeAgain(host: HostNetwork, owner: Attachment, alias: VethAlias): void {
+export function ensureMasquerade(host: HostNetwork, owner: Attachment, alias: VethAlias): void {
   if (alias.rules.includes(NFT_MASQUERADE)) masqueradeThroughOwnTable(host, owner, alias.addresses);
   if (alias.rules.includes(IPTABLES_MASQUERADE)) {
     masqueradeThroughIptables(host, host.tables.backendFor("iptables"), owner, alias.addresses);

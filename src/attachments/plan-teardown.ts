@@ -9,8 +9,8 @@ import type { Link } from "../netlink/route/link.ts";
 import { findThroughLeases, findThroughNamespace } from "./find-veth.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { mayHaveIptablesMasquerade } from "./masquerade.ts";
-import type { Occasion } from "./resource-kinds.ts";
-import { Remains } from "./teardown.ts";
+import type { TeardownReason } from "./resource-kinds.ts";
+import { TeardownPlan } from "./teardown.ts";
 import type { VethAlias } from "./veths/alias.ts";
 import { isVethName, isVethOf, vethMac } from "./veths/identity.ts";
 import { lazyInventory } from "./veths/inventory.ts";
@@ -44,10 +44,10 @@ function isUpstreamsNewLease(store: LeaseStore, lease: Lease): boolean {
 }
 
 /** Plans the usual DEL, in which the veth's alias lists everything. Its cost does not depend on other pods. */
-export function remainsByAlias(owner: Attachment, veth: Link, alias: VethAlias): Remains {
-  const plan = new Remains("DEL", [owner]);
+export function planFromAlias(owner: Attachment, veth: Link, alias: VethAlias): TeardownPlan {
+  const plan = new TeardownPlan("DEL", [owner]);
   plan.links.push(veth.index);
-  plan.goByAlias(alias);
+  plan.useAlias(alias);
   plan.pickLeases = (store) =>
     leasesToRelease(store, owner, plan.addresses).filter((lease) => !isUpstreamsNewLease(store, lease));
   return plan;
@@ -60,7 +60,7 @@ function isNewVeth(link: Link, owner: Attachment): boolean {
 }
 
 /** The link and addresses that have been found of one owner. */
-export class Traces {
+export class FoundOwner {
   readonly owner: Attachment;
   link: Link | undefined;
   readonly onPod: Address[] = [];
@@ -78,7 +78,7 @@ export class Traces {
 }
 
 /** Searches the leases and records for more of each owner, and plans the teardown. It also finds upstream's pods. */
-export function searchForRemains(host: HostNetwork, reason: Occasion, all: readonly Traces[]): Remains {
+export function planBySearch(host: HostNetwork, reason: TeardownReason, all: readonly FoundOwner[]): TeardownPlan {
   const identities = new Set<string>();
   host.withLeasesForCleanup((store) => {
     const inventory = lazyInventory(host.socket);
@@ -93,7 +93,7 @@ export function searchForRemains(host: HostNetwork, reason: Occasion, all: reado
   });
 
   const owners = all.map((found) => found.owner);
-  const plan = new Remains(reason, owners);
+  const plan = new TeardownPlan(reason, owners);
   for (const { owner, link, onPod, leased } of all) {
     if (link !== undefined) plan.links.push(link.index);
     plan.addresses.push(...onPod.concat(leased));

@@ -9,7 +9,7 @@ import type { LeaseStore } from "../ipam/store/store.ts";
 import { hasLegacyTable } from "../rules/writer/programs.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { mayHaveIptablesMasquerade } from "./masquerade.ts";
-import { Remains, teardown } from "./teardown.ts";
+import { TeardownPlan, teardown } from "./teardown.ts";
 
 /** The dead leases of one owner. Leases that name nobody count as one owner with an empty container id. */
 interface DeadPod {
@@ -57,9 +57,9 @@ function findDeadPods(host: HostNetwork, store: LeaseStore, isSelected: (lease: 
 }
 
 /** Plans a teardown. It notes each lease file's identity, since another call may reuse the address meanwhile. */
-function planForDead(files: LeaseFiles, pods: readonly DeadPod[]): Remains {
+function planForDead(files: LeaseFiles, pods: readonly DeadPod[]): TeardownPlan {
   const owners = pods.filter((pod) => pod.isAllDead).map((pod) => pod.owner);
-  const plan = new Remains("dead", owners);
+  const plan = new TeardownPlan("dead", owners);
   const leases = pods.flatMap((pod) => pod.leases);
   const identities = new Map<string, string>();
   for (const { address } of leases) {
@@ -79,11 +79,11 @@ function planForDead(files: LeaseFiles, pods: readonly DeadPod[]): Remains {
  * Plans the teardown that makes room for an ADD, if a selected lease is proven dead. Pods whose rules may be in
  * iptables-legacy are taken only if there are no others, since its program can be slow or locked.
  */
-export function findRoom(
+export function planReclaim(
   host: HostNetwork,
   store: LeaseStore,
   isSelected: (lease: Lease) => boolean,
-): Remains | undefined {
+): TeardownPlan | undefined {
   const pods = findDeadPods(host, store, isSelected);
   if (pods.length === 0) return undefined;
   const quick = FAMILIES.some((family) => hasLegacyTable(family, "nat"))
@@ -129,7 +129,7 @@ function findLeaseless(host: HostNetwork, store: LeaseStore): Attachment[] {
 
 /** Runs `find` under the lease lock, tears its pods down, and returns the freed leases. */
 function reclaim(host: HostNetwork, find: (store: LeaseStore) => DeadPod[]): Lease[] {
-  const plans: Remains[] = [];
+  const plans: TeardownPlan[] = [];
   host.withLeasesForCleanup((store) => {
     const pods = find(store);
     if (pods.length > 0) plans.push(planForDead(store.files, pods));

@@ -13,8 +13,8 @@ import { removeSpoofChecks } from "../rules/spoof-check.ts";
 import { masqueradeChainOf } from "../rules/upstream-names.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { migrateOldPorts } from "./host-ports/migrate.ts";
-import { restorePorts, wantedNow } from "./host-ports/publish.ts";
-import { findEverywhere, type SparedPorts, withdrawPorts } from "./host-ports/withdraw.ts";
+import { restorePorts, wantedPorts } from "./host-ports/publish.ts";
+import { findPortsOf, type SparedTest, withdrawPorts } from "./host-ports/withdraw.ts";
 import { sweepIptablesMasquerade } from "./masquerade.ts";
 import { mayHaveIfb, removeIfbs } from "./shaping/ifb.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veths/alias.ts";
@@ -24,11 +24,11 @@ import { lazyInventory, type VethInventory } from "./veths/inventory.ts";
  * Why a pod is torn down. With "unlisted" (GC's list leaves it out) and "dead" (it is proven gone), no runtime will
  * call the other plugins of the chain, so what they made is ours to remove too.
  */
-export type Occasion = "failed ADD" | "DEL" | "unlisted" | "dead";
+export type TeardownReason = "failed ADD" | "DEL" | "unlisted" | "dead";
 
 /** What a kind is asked to remove. The owners' links are gone by then, and no lock is held. */
 interface Removal {
-  readonly reason: Occasion;
+  readonly reason: TeardownReason;
   readonly filter: OwnerFilter;
   /** The addresses that the owners are known to have had. */
   readonly addresses: readonly Address[];
@@ -78,7 +78,7 @@ function removeHostPorts(host: HostNetwork, { reason, filter, addresses }: Remov
   const portHost = host.portHost();
   // The rules name only the container. A port stays if the container still has its address, on another interface or
   // because it has been added again. It also stays if the holder is unknown, unless the address is being freed.
-  const isSpared: SparedPorts = (ports, target) =>
+  const isSpared: SparedTest = (ports, target) =>
     !filter.isAllBut &&
     ownersOfHolders(host, inventory(), target).some((holder) =>
       holder.containerId === "" ? !addresses.some((known) => known.equals(target)) : ports.isOf(holder),
@@ -94,7 +94,7 @@ function removeHostPorts(host: HostNetwork, { reason, filter, addresses }: Remov
   if (filter.isAllBut) return;
   // A new ADD may have overtaken us, and found the rules as it wanted them just before we removed them.
   for (const owner of filter.owners) {
-    const wanted = wantedNow(portHost, owner);
+    const wanted = wantedPorts(portHost, owner);
     if (wanted !== undefined) restorePorts(portHost, wanted);
   }
 }
@@ -136,7 +136,7 @@ export function resourceKinds(): ResourceKind[] {
       isChained: true,
       // portmap's DEL has usually removed the ports, but upstream's does nothing if it is sent no mappings.
       tryFastRemove: (host, owner, _alias) =>
-        !hasRecordFile(attachmentTag(owner)) && findEverywhere(host.tables, [owner], false).length === 0,
+        !hasRecordFile(attachmentTag(owner)) && findPortsOf(host.tables, [owner], false).length === 0,
       remove: removeHostPorts,
     },
     {

@@ -10,13 +10,13 @@ import type { LeaseStore } from "../ipam/store/store.ts";
 import { deleteLinksPromptly } from "../netlink/route/link-removal.ts";
 import { onlyOwners } from "../rules/owner-filter.ts";
 import type { HostNetwork } from "./host-network.ts";
-import { masqueradeAgain } from "./masquerade.ts";
-import { type Occasion, removeResources, type ResourceKind, resourceKinds } from "./resource-kinds.ts";
+import { ensureMasquerade } from "./masquerade.ts";
+import { type TeardownReason, removeResources, type ResourceKind, resourceKinds } from "./resource-kinds.ts";
 import { IPTABLES_MASQUERADE, parseAlias, type VethAlias } from "./veths/alias.ts";
 
 /** What to remove of some attachments of one network. The caller fills it in. */
-export class Remains {
-  readonly reason: Occasion;
+export class TeardownPlan {
+  readonly reason: TeardownReason;
   readonly owners: readonly Attachment[];
   /** The indexes of the owners' host veths. */
   readonly links: number[] = [];
@@ -28,12 +28,12 @@ export class Remains {
   /** Picks the leases to free, under the lock. While it is undefined, leases and records are left alone. */
   pickLeases: ((store: LeaseStore) => Lease[]) | undefined;
 
-  constructor(reason: Occasion, owners: readonly Attachment[]) {
+  constructor(reason: TeardownReason, owners: readonly Attachment[]) {
     this.reason = reason;
     this.owners = owners;
   }
 
-  goByAlias(alias: VethAlias): void {
+  useAlias(alias: VethAlias): void {
     this.alias = alias;
     this.mayHaveIptablesMasquerade = alias.rules.includes(IPTABLES_MASQUERADE);
     this.addresses = alias.addresses.map((prefix) => prefix.address);
@@ -41,7 +41,7 @@ export class Remains {
 }
 
 /** Deletes the links, and returns the kinds of resource that still have to be searched for. */
-function removeLinks(host: HostNetwork, plan: Remains): ResourceKind[] {
+function removeLinks(host: HostNetwork, plan: TeardownPlan): ResourceKind[] {
   const alias = plan.alias;
   const pending: ResourceKind[] = [];
   runAll([
@@ -62,7 +62,7 @@ function removeLinks(host: HostNetwork, plan: Remains): ResourceKind[] {
 function release(
   host: HostNetwork,
   store: LeaseStore,
-  plan: Remains,
+  plan: TeardownPlan,
   picked: readonly Lease[],
   readded: readonly Attachment[],
 ): Lease[] {
@@ -74,7 +74,7 @@ function release(
     // In the other cases flannel removes the saved config itself, after an external IPAM plugin has had its DEL.
     if (plan.reason === "dead") {
       if (store.leasesOf(owner).length > 0) continue; // upstream has added it again
-      host.savedConfigs?.forget(owner);
+      host.savedConfigs?.drop(owner);
     }
     removeRecord(store.files, owner);
   }
@@ -85,19 +85,19 @@ function release(
 function restoreIfAddedAgain(host: HostNetwork, owner: Attachment): void {
   const alias = parseAlias(host.newVethOf(owner)?.alias ?? "");
   if (alias === undefined) return;
-  bestEffort(`restore the masquerade of ${owner.containerId}`, () => masqueradeAgain(host, owner, alias));
+  bestEffort(`restore the masquerade of ${owner.containerId}`, () => ensureMasquerade(host, owner, alias));
 }
 
-function removeResourcesOf(host: HostNetwork, kinds: readonly ResourceKind[], plan: Remains): void {
+function removeResourcesOf(host: HostNetwork, kinds: readonly ResourceKind[], plan: TeardownPlan): void {
   const { reason, addresses, mayHaveIptablesMasquerade } = plan;
-  const owners = plan.owners.filter((owner) => !host.isBack(owner));
+  const owners = plan.owners.filter((owner) => !host.isReadded(owner));
   if (owners.length === 0) return;
   try {
     const filter = onlyOwners(host.conf.name, owners);
     removeResources(host, kinds, { reason, filter, addresses, mayHaveIptablesMasquerade });
   } catch (error) {
     // A new ADD makes a removal fail when it starts to use a chain that we are deleting.
-    const readded = owners.filter((owner) => host.isBack(owner));
+    const readded = owners.filter((owner) => host.isReadded(owner));
     if (readded.length === owners.length) return;
     for (const owner of readded) restoreIfAddedAgain(host, owner);
     throw error;
@@ -105,7 +105,7 @@ function removeResourcesOf(host: HostNetwork, kinds: readonly ResourceKind[], pl
 }
 
 /** Runs the plan, and returns the freed leases. The caller must hold no lock, since this may start processes. */
-export function teardown(host: HostNetwork, plan: Remains): Lease[] {
+export function teardown(host: HostNetwork, plan: TeardownPlan): Lease[] {
   const { owners, pickLeases } = plan;
   const kinds = removeLinks(host, plan);
   if (kinds.length > 0) removeResourcesOf(host, kinds, plan);
@@ -116,7 +116,7 @@ export function teardown(host: HostNetwork, plan: Remains): Lease[] {
   let readded = owners;
   host.withLeasesForCleanup((store) => {
     // An ADD makes its veth before it takes this lock, so an owner without one has no new lease.
-    readded = owners.filter((owner) => host.isBack(owner));
+    readded = owners.filter((owner) => host.isReadded(owner));
     released = release(host, store, plan, pickLeases(store), readded);
   });
   for (const owner of readded) restoreIfAddedAgain(host, owner);
@@ -124,8 +124,8 @@ export function teardown(host: HostNetwork, plan: Remains): Lease[] {
 }
 
 /** Plans the undoing of an ADD that has so far made only its veth. */
-export function remainsOfNewVeth(owner: Attachment, index: number): Remains {
-  const plan = new Remains("failed ADD", [owner]);
+export function planForNewVeth(owner: Attachment, index: number): TeardownPlan {
+  const plan = new TeardownPlan("failed ADD", [owner]);
   plan.links.push(index);
   plan.alias = { rules: [], addresses: [], listsAddresses: true, owner };
   return plan;

@@ -5,7 +5,7 @@ import { recordedOwners } from "../ipam/store/records.ts";
 import { allOwnersExcept } from "../rules/owner-filter.ts";
 import { listSpoofChecks, possibleOwners } from "../rules/spoof-check.ts";
 import type { HostNetwork } from "./host-network.ts";
-import { searchForRemains, Traces } from "./plan-teardown.ts";
+import { planBySearch, FoundOwner } from "./plan-teardown.ts";
 import { removeResources, resourceKinds } from "./resource-kinds.ts";
 import { teardown } from "./teardown.ts";
 import { findVethOf, isVethName, vethMac } from "./veths/identity.ts";
@@ -36,8 +36,8 @@ function knownOwners(host: HostNetwork): Attachment[] {
 
 export function removeUnlisted(host: HostNetwork, valid: ValidAttachments): void {
   const unlisted = knownOwners(host).filter((owner) => !valid.includes(owner));
-  const found = unlisted.map((owner) => new Traces(host, owner, findVethOf(host.socket, owner), ""));
-  if (found.length > 0) teardown(host, searchForRemains(host, "unlisted", found));
+  const found = unlisted.map((owner) => new FoundOwner(host, owner, findVethOf(host.socket, owner), ""));
+  if (found.length > 0) teardown(host, planBySearch(host, "unlisted", found));
   // Rules can outlast everything else of their owner.
   const filter = allOwnersExcept(host.conf.name, valid.list);
   removeResources(host, resourceKinds(), {

@@ -3,7 +3,7 @@ import { parseOwn } from "../json/parse.ts";
 import type { Json } from "../json/value.ts";
 import { compactJsonBytes } from "../json/write.ts";
 import { isOwnNamespace } from "../sys/namespace.ts";
-import { environment, isDamaged } from "../sys/outside-text.ts";
+import { environment, hasInvalidCharacters } from "../sys/outside-text.ts";
 import { type Attachment, interfaceNameProblem, isIdentifier } from "./attachment.ts";
 import { equalsIgnoringCase, Field } from "./config-field.ts";
 import { CniError, DECODING_FAILURE, INVALID_CONFIG, INVALID_ENVIRONMENT, INVALID_NETNS } from "./errors.ts";
@@ -49,7 +49,8 @@ function validateVariable(name: string, value: string): void {
     const details = `CNI_CONTAINERID is ${quoted(value)}: ${IDENTIFIER_RULE}`;
     throw new CniError(INVALID_ENVIRONMENT, "invalid characters in containerID", details);
   }
-  if (isDamaged(value)) throw new CniError(INVALID_ENVIRONMENT, `${name} is not valid UTF-8`, `it is ${quoted(value)}`);
+  if (hasInvalidCharacters(value))
+    throw new CniError(INVALID_ENVIRONMENT, `${name} is not valid UTF-8`, `it is ${quoted(value)}`);
   const problem = name === "CNI_IFNAME" ? interfaceNameProblem(value) : "";
   if (problem === "") return;
   const rule = "interface name should be less than 16 characters, without /, :, % or whitespace";

@@ -3,7 +3,7 @@ import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { type Json, JSON_NULL, jsonObject } from "../json/value.ts";
-import { isDamaged } from "../sys/outside-text.ts";
+import { hasInvalidCharacters } from "../sys/outside-text.ts";
 import { CniError, INVALID_CONFIG } from "./errors.ts";
 import { excerpt, quoted } from "./messages.ts";
 
@@ -65,7 +65,7 @@ export class Field {
   /** Returns the string if it is usable, or else `fallback`. Never throws, since DEL must survive a bad config. */
   stringOr(fallback: string): string {
     const text = this.value.text;
-    return this.value.kind === "string" && text !== "" && !isDamaged(text) ? text : fallback;
+    return this.value.kind === "string" && text !== "" && !hasInvalidCharacters(text) ? text : fallback;
   }
 
   isTrue(): boolean {
@@ -92,7 +92,7 @@ export class Field {
   string(): string {
     if (!this.isPresent()) return "";
     if (this.value.kind !== "string") throw this.#mustBe("a string");
-    if (isDamaged(this.value.text)) throw this.#mustBe("valid UTF-8 without NUL");
+    if (hasInvalidCharacters(this.value.text)) throw this.#mustBe("valid UTF-8 without NUL");
     return this.value.text;
   }
 

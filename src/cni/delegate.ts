@@ -3,7 +3,7 @@ import { parseObjectIfWhole } from "../json/parse.ts";
 import { exportVariable } from "../sys/outside-text.ts";
 import { sleep } from "../sys/poll.ts";
 import { findProgram, runWithInput, writeStderr } from "../sys/process.ts";
-import type { Outcome } from "../sys/spawn-api.ts";
+import type { ProgramResult } from "../sys/spawn-api.ts";
 import type { Call } from "./call.ts";
 import { Field } from "./config-field.ts";
 import { CniError, DECODING_FAILURE, DelegateError, describeError, INVALID_CONFIG, IO_FAILURE } from "./errors.ts";
@@ -32,11 +32,11 @@ export function findPlugin(type: string, pluginPath: readonly string[], field: s
 }
 
 /** scriptc reports ETXTBSY as EUNKNOWN. */
-function isBeingWritten(outcome: Outcome): boolean {
+function isBeingWritten(outcome: ProgramResult): boolean {
   return !outcome.started && (outcome.failure.endsWith("ETXTBSY") || outcome.failure.endsWith("EUNKNOWN"));
 }
 
-function failureOf(type: string, outcome: Outcome): CniError {
+function failureOf(type: string, outcome: ProgramResult): CniError {
   const reply = parseObjectIfWhole(Buffer.from(outcome.stdout));
   if (reply !== undefined) {
     const root = new Field("", reply);

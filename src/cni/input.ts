@@ -9,7 +9,7 @@ import { decodeText } from "../sys/outside-text.ts";
 import { streamReader } from "../sys/process.ts";
 import { CniError, DECODING_FAILURE, IO_FAILURE } from "./errors.ts";
 
-export const STDIN_LIMIT = 8 * 1024 * 1024;
+export const MAX_STDIN_BYTES = 8 * 1024 * 1024;
 const STDIN_TIMEOUT_MS = 30000;
 
 /** DEL finds a pod by these members, in any of our plugins. */
@@ -29,9 +29,9 @@ export function undecodable(problem: string, remedy: string): CniError {
 
 /** Parses a config within the limits. A byte that is not UTF-8 counts as three, its size once decoded. */
 function parseWithinLimits(bytes: Buffer): Input {
-  if (bytes.length > STDIN_LIMIT) throw new JsonLimitError(`more than the limit of ${STDIN_LIMIT} bytes`);
-  if (bytes.length * 3 > STDIN_LIMIT && Buffer.byteLength(decodeText(bytes)) > STDIN_LIMIT)
-    throw new JsonLimitError(`the limit is ${STDIN_LIMIT} bytes, and each that is not UTF-8 counts as three`);
+  if (bytes.length > MAX_STDIN_BYTES) throw new JsonLimitError(`more than the limit of ${MAX_STDIN_BYTES} bytes`);
+  if (bytes.length * 3 > MAX_STDIN_BYTES && Buffer.byteLength(decodeText(bytes)) > MAX_STDIN_BYTES)
+    throw new JsonLimitError(`the limit is ${MAX_STDIN_BYTES} bytes, and each that is not UTF-8 counts as three`);
   return { json: parseJson(bytes), bytes };
 }
 
@@ -58,7 +58,7 @@ export function parseInput(bytes: Buffer): Input {
 export function readInput(verb: string): Input {
   return withCniErrors(() => {
     const read = streamReader(STDIN, "stdin", STDIN_TIMEOUT_MS);
-    const enough = STDIN_LIMIT + 1;
+    const enough = MAX_STDIN_BYTES + 1;
     const start = readToEnd("stdin", enough, (into, position) =>
       position < enough ? read(into.subarray(0, enough - position)) : 0,
     );

@@ -13,6 +13,6 @@ export const LOOPBACK = "loopback";
 export const BANDWIDTH = "bandwidth";
 
 /** Returns where `install` keeps the plugin that it replaced. */
-export function keptPath(path: string): string {
+export function backupPath(path: string): string {
   return `${path}.before-flannelette`;
 }

@@ -16,7 +16,7 @@ function meansUnset(burst: number): boolean {
   return burst === 0x7fffffff || burst === UINT32_MAX || burst === BURST_LIMIT_BITS - 1;
 }
 
-export interface Limit {
+export interface BandwidthLimit {
   /** The rate is in bytes per second, and the burst in bytes. */
   readonly rate: number;
   readonly burst: number;
@@ -25,11 +25,11 @@ export interface Limit {
 }
 
 export interface Limits {
-  readonly ingress: Limit | undefined;
-  readonly egress: Limit | undefined;
+  readonly ingress: BandwidthLimit | undefined;
+  readonly egress: BandwidthLimit | undefined;
 }
 
-function parseLimit(section: Field, direction: string): Limit | undefined {
+function parseLimit(section: Field, direction: string): BandwidthLimit | undefined {
   const rateField = section.get(`${direction}Rate`);
   const burstField = section.get(`${direction}Burst`);
   const rate = rateField.unsigned64();

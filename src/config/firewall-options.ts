@@ -4,7 +4,7 @@
 export type BackendRequest = "automatic" | "iptables" | "nftables";
 
 /** iptables allows this many characters in a chain's name. */
-export const CHAIN_LENGTH = 28;
+export const MAX_CHAIN_LENGTH = 28;
 
 /** "local" masquerades only the clients of a port that could not be answered otherwise. */
 export type Masquerade = "none" | "local" | "all";

@@ -115,7 +115,7 @@ export function delegateType(delegate: NetConf): string {
 }
 
 /** Returns the delegate's config in the version of `from`, with the values that `from` has for `keys`. */
-export function forwarded(delegate: NetConf, from: NetConf, keys: readonly string[]): NetConf {
+export function forwardedConf(delegate: NetConf, from: NetConf, keys: readonly string[]): NetConf {
   let json = delegate.root.value.with("cniVersion", jsonString(from.version));
   for (const key of keys) {
     const field = from.root.get(key);

@@ -5,7 +5,7 @@ import type { Field } from "../cni/config-field.ts";
 import { CniError } from "../cni/errors.ts";
 import { excerpt, quoted } from "../cni/messages.ts";
 import { isPort, parseProtocol, PORT_MAX } from "../ip/protocol.ts";
-import { type BackendRequest, CHAIN_LENGTH, type Masquerade, type PortOptions } from "./firewall-options.ts";
+import { type BackendRequest, MAX_CHAIN_LENGTH, type Masquerade, type PortOptions } from "./firewall-options.ts";
 import { foldRuns, type PortMapping } from "./port-mapping.ts";
 
 /** This limit bounds a call's memory. A run of consecutive ports counts as one mapping. */
@@ -115,7 +115,7 @@ function parseConditions(field: Field, backend: BackendRequest): string[] {
 
 function parseMarkChain(field: Field): string {
   const name = field.string();
-  if (name === "" || (isIdentifier(name) && name.length <= CHAIN_LENGTH)) return name;
+  if (name === "" || (isIdentifier(name) && name.length <= MAX_CHAIN_LENGTH)) return name;
   throw field.invalid(`invalid chain name ${quoted(name)}`, 'name a chain of the nat table, such as "KUBE-MARK-MASQ"');
 }
 

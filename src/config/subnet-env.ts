@@ -7,9 +7,9 @@ import { MAX_MTU, MIN_MTU } from "../ip/mtu.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { ENAMETOOLONG, errnoOf, messageOf } from "../sys/errno.ts";
 import { isAbsence, readText } from "../sys/files.ts";
-import { typedLines } from "../sys/hand-edited-text.ts";
+import { trimmedLines } from "../sys/hand-edited-text.ts";
 
-export const SUBNET_ENV_LIMIT = 64 * 1024;
+export const MAX_SUBNET_ENV_BYTES = 64 * 1024;
 
 const NETWORK = "FLANNEL_NETWORK";
 const IPV6_NETWORK = "FLANNEL_IPV6_NETWORK";
@@ -120,7 +120,7 @@ function leadingName(line: string): string {
 function readSettings(path: string, text: string): Map<string, Setting> {
   const keys = [NETWORK, IPV6_NETWORK, SUBNET, IPV6_SUBNET, MTU, IPMASQ];
   const settings = new Map<string, Setting>();
-  typedLines(text).forEach((typed, position) => {
+  trimmedLines(text).forEach((typed, position) => {
     const line = withoutExport(typed);
     const key = leadingName(line);
     if (!keys.includes(key)) return;
@@ -165,7 +165,7 @@ export function parseSubnetEnv(path: string, text: string): SubnetEnv {
 
 function readFile(path: string): string {
   try {
-    return readText(path, SUBNET_ENV_LIMIT);
+    return readText(path, MAX_SUBNET_ENV_BYTES);
   } catch (error) {
     if (isAbsence(error) && errnoOf(error) !== ENAMETOOLONG)
       throw loadError(TRY_AGAIN_LATER, messageOf(error), FLANNELD_ADVICE);

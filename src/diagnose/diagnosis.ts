@@ -4,7 +4,7 @@ import { compareNetwork } from "../node/compare.ts";
 import { type Area, type AreaName, Areas } from "../node/findings/areas.ts";
 import { type Findings, NOT_CHECKED } from "../node/findings/findings.ts";
 import { type Look, lookUntilSure } from "../node/looks.ts";
-import { HostSnapshot } from "../node/snapshot/snapshot.ts";
+import { Snapshot } from "../node/snapshot/snapshot.ts";
 import { type ConfigFile, readConfDir, typeOf } from "../node/spec/conf-dir.ts";
 import type { Directories } from "../node/spec/directories.ts";
 import { type Network, networkOf, ownConfigs } from "../node/spec/network.ts";
@@ -120,13 +120,7 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
 }
 
 /** Compares one network with its wanted state, and then checks what has none: other programs' rules, routes and settings. */
-function checkNetwork(
-  diagnosis: Diagnosis,
-  spec: NetworkSpec,
-  host: HostSnapshot,
-  firewall: Firewall,
-  look: Look,
-): void {
+function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, firewall: Firewall, look: Look): void {
   const { areas } = diagnosis;
   const { network } = spec;
   const drifts = compareNetwork(spec, host, (area, part, reason) => {
@@ -181,7 +175,7 @@ function checkNetwork(
 }
 
 function checkKernel(diagnosis: Diagnosis, directories: Directories, networks: readonly Network[], look: Look): void {
-  using host = new HostSnapshot();
+  using host = new Snapshot();
   using firewall = new Firewall(factsOf(host));
   const specs = readNodeSpec(directories, networks, host);
   for (const spec of specs) checkNetwork(diagnosis, spec, host, firewall, look);

@@ -141,7 +141,7 @@ function advanceCursors(store: LeaseStore, allocation: Allocation): void {
  * again must not call this, or those sets would skip an address. `doubt` replaces the remedy, and says why the leases
  * in the way cannot be proven dead.
  */
-export function giveUp(
+export function abandonAllocation(
   store: LeaseStore,
   allocation: Allocation,
   obstacle: Obstacle,
@@ -199,6 +199,6 @@ export function allocateOrRefuse(store: LeaseStore, request: AllocationRequest):
   const none: Reservations = { reserve: (_address) => true, releaseAll: () => {} };
   const allocation = allocate(store, request, earlierLeasesOf(store, request.owner), none);
   const obstacle = allocation.obstacle;
-  if (obstacle !== undefined) throw giveUp(store, allocation, obstacle, undefined);
+  if (obstacle !== undefined) throw abandonAllocation(store, allocation, obstacle, undefined);
   return allocation;
 }

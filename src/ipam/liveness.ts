@@ -49,7 +49,7 @@ export function recordMatches(files: LeaseFiles, record: AttachmentRecord, addre
   return record.leases.some((lease) => lease.address.equals(address) && lease.identity === files.identity(address));
 }
 
-export class Judge {
+export class LeaseJudge {
   readonly #files: LeaseFiles;
   readonly #inUse: AddressesInUse;
   readonly #isAttachedElsewhere: (owner: Attachment) => boolean;

@@ -3,7 +3,7 @@ import { CniError, INVALID_CONFIG } from "../cni/errors.ts";
 import { type Dns, noDns } from "../cni/result.ts";
 import { messageOf } from "../sys/errno.ts";
 import { readText } from "../sys/files.ts";
-import { typedLines } from "../sys/hand-edited-text.ts";
+import { trimmedLines } from "../sys/hand-edited-text.ts";
 
 const MAX_FILE_BYTES = 64 * 1024;
 
@@ -12,7 +12,7 @@ function parseResolvConf(text: string): Dns {
   const search: string[] = [];
   const options: string[] = [];
   let domain = "";
-  for (const line of typedLines(text)) {
+  for (const line of trimmedLines(text)) {
     const spaced = line.split("\t").join(" ");
     const words = spaced.split(" ").filter((word) => word !== "");
     const keyword = words[0] ?? "";

@@ -1,5 +1,5 @@
 // Writes JSON as Go does, so that a saved config is upstream's byte for byte.
-import { resized, roomFor } from "../sys/file.ts";
+import { resized, grownSize } from "../sys/file.ts";
 import { decodeText } from "../sys/outside-text.ts";
 import { type Json, JSON_NULL, jsonObject } from "./value.ts";
 
@@ -23,7 +23,7 @@ class JsonOutput {
 
   add(text: string): void {
     const needed = this.#length + Buffer.byteLength(text);
-    if (needed > this.#buffer.length) this.#buffer = resized(this.#buffer, roomFor(needed));
+    if (needed > this.#buffer.length) this.#buffer = resized(this.#buffer, grownSize(needed));
     this.#length += this.#buffer.write(text, this.#length);
   }
 

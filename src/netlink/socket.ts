@@ -23,11 +23,11 @@ const DUMP_ATTEMPTS = 10;
 export class KernelError extends SystemError {}
 
 /** One of several requests that are sent together. */
-export interface Change {
+export interface BatchedChange {
   readonly operation: string;
   readonly request: Request;
   /** An errno that counts as success, or 0. */
-  readonly harmless: number;
+  readonly ignoredErrno: number;
 }
 
 export interface Dump {
@@ -146,12 +146,12 @@ export class Netlink {
   }
 
   /** Sends changes back to back, and throws the first refusal. The kernel goes on with the rest all the same. */
-  changeAll(changes: readonly Change[]): void {
+  changeAll(changes: readonly BatchedChange[]): void {
     for (let start = 0; start < changes.length; start += CHANGES_PER_DATAGRAM) {
       const batch = changes.slice(start, start + CHANGES_PER_DATAGRAM);
       const first = this.send(batch.map((change) => change.request));
       batch.forEach((change, position) => {
-        this.#receive(change.operation, first + position, change.harmless, (_acknowledgement) => true);
+        this.#receive(change.operation, first + position, change.ignoredErrno, (_acknowledgement) => true);
       });
     }
   }

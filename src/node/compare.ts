@@ -13,7 +13,7 @@ import { comparePodInterfaces } from "./parts/pod-interfaces.ts";
 import { comparePorts } from "./parts/ports.ts";
 import { compareSpoofChecks } from "./parts/spoof-checks.ts";
 import { compareTunnels } from "./parts/tunnels.ts";
-import type { HostSnapshot } from "./snapshot/snapshot.ts";
+import type { Snapshot } from "./snapshot/snapshot.ts";
 import type { NetworkSpec } from "./spec/node-spec.ts";
 import { reasonOf } from "./wording.ts";
 
@@ -22,7 +22,7 @@ interface Part {
   readonly name: string;
   readonly area: AreaName;
   /** Adds the part's drifts. It only reads, and may look up the drifts of the parts before it. */
-  readonly compare: (spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts) => void;
+  readonly compare: (spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts) => void;
 }
 
 /** The parts are mended in this order. What dead pods left goes before rules are restored, since it may be in their way. */
@@ -44,7 +44,7 @@ const PARTS: readonly Part[] = [
 /** Returns a network's drifts. A part that cannot be read is reported to `onFailure`, and does not stop the others. */
 export function compareNetwork(
   spec: NetworkSpec,
-  snapshot: HostSnapshot,
+  snapshot: Snapshot,
   onFailure: (area: AreaName, part: string, reason: string) => void,
 ): Drifts {
   const drifts = new Drifts();

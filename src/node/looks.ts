@@ -3,7 +3,7 @@
 import { sleep } from "../sys/poll.ts";
 import { ANY_CONTAINER, type Drift } from "./findings/drift.ts";
 import { containersBeingChanged, MAX_CALL_SECONDS } from "./snapshot/running-calls.ts";
-import type { HostSnapshot } from "./snapshot/snapshot.ts";
+import type { Snapshot } from "./snapshot/snapshot.ts";
 import { typeOf } from "./spec/conf-dir.ts";
 import type { Network } from "./spec/network.ts";
 import { describeContainer, describePod, type Pod } from "./spec/pods.ts";
@@ -54,7 +54,7 @@ export class Look {
   }
 
   /** Notes a drift, and returns whether it counts. `others` are further pods that it was found with, such as a path's ends. */
-  confirm(snapshot: HostSnapshot, drift: Drift, others: readonly Pod[]): boolean {
+  confirm(snapshot: Snapshot, drift: Drift, others: readonly Pod[]): boolean {
     const own = drift.pod;
     const pods: readonly Pod[] = own === undefined ? others : [own];
     const veths = pods.map((pod) => pod.port.link.name).join(" ");

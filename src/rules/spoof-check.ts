@@ -73,7 +73,7 @@ function planSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: str
     table.flushChain(macChain),
     ...stale.map((check) => table.deleteRule(BASE_CHAIN, check.handle)),
     table.appendRule(BASE_CHAIN, comment, (rule) => {
-      rule.arrivedOn(veth);
+      rule.matchInputName(veth);
       rule.jump(chain);
     }),
     table.appendRule(chain, comment, (rule) => {

@@ -1,6 +1,6 @@
 // The names that upstream's plugins give their rules and devices. Each is a prefix and the start of a SHA-512.
 import { IFNAME_MAX } from "../cni/attachment.ts";
-import { CHAIN_LENGTH } from "../config/firewall-options.ts";
+import { MAX_CHAIN_LENGTH } from "../config/firewall-options.ts";
 import { sha512Hex } from "../sys/sha512.ts";
 
 /** The length of each hash in the comment of upstream's nftables masquerade rule. */
@@ -20,12 +20,12 @@ function hashedName(prefix: string, length: number, network: string, containerId
 
 /** Returns the name of bridge's iptables chain for a container. */
 export function masqueradeChainOf(network: string, containerId: string): string {
-  return hashedName("CNI-", CHAIN_LENGTH, network, containerId);
+  return hashedName("CNI-", MAX_CHAIN_LENGTH, network, containerId);
 }
 
 /** Whether a chain has a name that `masqueradeChainOf` could give. */
 export function isMasqueradeChain(name: string): boolean {
-  return name.length === CHAIN_LENGTH && name.startsWith("CNI-") && !name.slice("CNI-".length).includes("-");
+  return name.length === MAX_CHAIN_LENGTH && name.startsWith("CNI-") && !name.slice("CNI-".length).includes("-");
 }
 
 export const IFB_PREFIX = "bwp";
@@ -39,7 +39,7 @@ export const DNAT_CHAIN_PREFIX = "CNI-DN-";
 
 /** Returns the name of portmap's iptables chain for a container. */
 export function dnatChainOf(network: string, containerId: string): string {
-  return hashedName(DNAT_CHAIN_PREFIX, CHAIN_LENGTH, network, containerId);
+  return hashedName(DNAT_CHAIN_PREFIX, MAX_CHAIN_LENGTH, network, containerId);
 }
 
 export function commentHashOf(text: string): string {

@@ -41,7 +41,7 @@ export function statusOf(stats: Stats): FileStatus {
 }
 
 /** Returns a text that differs once the file has been changed or replaced, even by the same content. */
-export function identityOf(status: FileStatus | undefined): string {
+export function fileRevision(status: FileStatus | undefined): string {
   return status === undefined ? "" : `${status.inode}@${Math.floor(status.changedMs)}`;
 }
 
@@ -126,7 +126,7 @@ const FIRST_READ_SIZE = 512;
 const LARGE_SIZE = 1024 * 1024;
 
 /** Returns the size that a full buffer grows to: fourfold while it is small, and then by a quarter. */
-export function roomFor(length: number): number {
+export function grownSize(length: number): number {
   return length < LARGE_SIZE ? length * 4 : length + (length >> 2);
 }
 
@@ -155,7 +155,7 @@ export function readToEnd(
     if (length > limit) throw new SystemError(`read ${path}`, EFBIG, `the limit is ${limit} bytes`);
     if (length < buffer.length) continue;
     const expected = length < LARGE_SIZE / 4 ? 0 : expectedSize();
-    buffer = resized(buffer, Math.min(expected >= length ? expected + 1 : roomFor(length), limit + 1));
+    buffer = resized(buffer, Math.min(expected >= length ? expected + 1 : grownSize(length), limit + 1));
   }
 }
 

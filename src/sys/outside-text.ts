@@ -2,9 +2,9 @@
 // strings, and operations on invalid UTF-8 overrun the heap.
 import { readdirSync, realpathSync } from "node:fs";
 import { spawn } from "#spawn";
-import type { Outcome } from "./spawn-api.ts";
+import type { ProgramResult } from "./spawn-api.ts";
 
-export type { Outcome };
+export type { ProgramResult };
 
 export function decodeText(bytes: Buffer): string {
   return bytes.toString("utf8");
@@ -15,7 +15,7 @@ function toValidUtf8(text: string): string {
 }
 
 /** Whether text from outside was not UTF-8, or holds a NUL, which would cut it short in a system call. */
-export function isDamaged(text: string): boolean {
+export function hasInvalidCharacters(text: string): boolean {
   return text.includes("\ufffd") || text.includes("\0");
 }
 
@@ -52,6 +52,11 @@ export function resolvedPath(path: string): string {
  * Runs a program in this process's environment, with an empty stdin unless it shares ours. At the timeout, it is killed
  * with its process group.
  */
-export function runProgram(path: string, args: string[], timeoutMs: number, sharesStdin: boolean = false): Outcome {
+export function runProgram(
+  path: string,
+  args: string[],
+  timeoutMs: number,
+  sharesStdin: boolean = false,
+): ProgramResult {
   return spawn(path, args, timeoutMs, sharesStdin);
 }

@@ -5,7 +5,7 @@ import { checked, EAGAIN, EIO, errnoOf, ETIMEDOUT, SystemError } from "./errno.t
 import { closeDescriptor, File, fileCall, readToEnd } from "./file.ts";
 import { statusIfPresent } from "./files.ts";
 import { STDERR, STDIN, STDOUT } from "./libc-api.ts";
-import { type Outcome, runProgram } from "./outside-text.ts";
+import { type ProgramResult, runProgram } from "./outside-text.ts";
 import { awaitReadable, sleep } from "./poll.ts";
 
 /** linux/proc_ns.h */
@@ -79,7 +79,7 @@ export function findProgram(name: string, directories: readonly string[]): strin
 }
 
 /** Runs a program with `input` on its stdin. That replaces our own stdin, so it must have been read. */
-export function runWithInput(path: string, input: Buffer, timeoutMs: number, args: string[] = []): Outcome {
+export function runWithInput(path: string, input: Buffer, timeoutMs: number, args: string[] = []): ProgramResult {
   // The name is empty. Its length, 1, is passed as the flag MFD_CLOEXEC.
   using memory = new File(checked(libc.memfdCreate(Buffer.alloc(1)), "memfd_create"), "a plugin's input");
   memory.writeAt(input, 0);

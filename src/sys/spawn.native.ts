@@ -8,7 +8,7 @@ import { checked, ECHILD, errnoOf, ETIMEDOUT, messageOf, SystemError } from "./e
 import { closeDescriptor, File, fileCall, readToEnd } from "./file.ts";
 import { SIGKILL, STDERR, STDOUT } from "./libc-api.ts";
 import { awaitReadable } from "./poll.ts";
-import { type Outcome, MAX_OUTPUT_BYTES, timeoutResult } from "./spawn-api.ts";
+import { type ProgramResult, MAX_OUTPUT_BYTES, timeoutResult } from "./spawn-api.ts";
 
 const PR_SET_PDEATHSIG = 1;
 
@@ -32,7 +32,7 @@ function runAndReport(path: string, args: string[], sharesStdin: boolean): Buffe
 }
 
 /** Decodes the child's report, which also makes its texts valid UTF-8. */
-function decodeReport(report: Buffer): Outcome {
+function decodeReport(report: Buffer): ProgramResult {
   const stdoutAt = REPORT_HEAD + report.readUInt32LE(8);
   const stderrAt = stdoutAt + report.readUInt32LE(12);
   return {
@@ -97,7 +97,7 @@ function inChild(operation: string, deadline: number, work: () => Buffer): Buffe
   return report;
 }
 
-export function spawn(path: string, args: string[], timeoutMs: number, sharesStdin: boolean): Outcome {
+export function spawn(path: string, args: string[], timeoutMs: number, sharesStdin: boolean): ProgramResult {
   try {
     const deadline = performance.now() + timeoutMs;
     return decodeReport(inChild(`run ${path}`, deadline, () => runAndReport(path, args, sharesStdin)));

@@ -2,9 +2,9 @@
 import { spawnSync, type SpawnSyncOptionsWithBufferEncoding } from "node:child_process";
 import { libc } from "#libc";
 import { SIGKILL } from "./libc-api.ts";
-import { type Outcome, MAX_OUTPUT_BYTES, timeoutResult } from "./spawn-api.ts";
+import { type ProgramResult, MAX_OUTPUT_BYTES, timeoutResult } from "./spawn-api.ts";
 
-export function spawn(path: string, args: string[], timeoutMs: number, sharesStdin: boolean): Outcome {
+export function spawn(path: string, args: string[], timeoutMs: number, sharesStdin: boolean): ProgramResult {
   // `detached` gives the program a process group of its own. Node's types leave it out for spawnSync.
   const options: SpawnSyncOptionsWithBufferEncoding & { detached: boolean } = {
     detached: true,

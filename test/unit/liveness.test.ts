@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { parseAddress } from "../../src/ip/address.ts";
 import { noAddressesInUse } from "../../src/ipam/store/addresses-in-use.ts";
 import { LeaseFiles } from "../../src/ipam/store/lease-files.ts";
-import { Judge } from "../../src/ipam/liveness.ts";
+import { LeaseJudge } from "../../src/ipam/liveness.ts";
 import { writeRecord } from "../../src/ipam/store/records.ts";
 import { bootId, ownNamespaceInode } from "../../src/sys/namespace.ts";
 import { scratchDirectory } from "./support/scratch.ts";
@@ -20,6 +20,6 @@ test.for(["ours", "upstream's"])("a lease that is %s is dead only if the list of
     writeRecord(files, { kind: "bridge", owner, pod: "", ...place, leases });
   }
   const verdict = (isComplete: boolean) =>
-    new Judge(files, [], { ...noAddressesInUse(), isComplete }, () => false).stateOf(files.read(address)!);
+    new LeaseJudge(files, [], { ...noAddressesInUse(), isComplete }, () => false).stateOf(files.read(address)!);
   expect([verdict(true), verdict(false)]).toEqual(["dead", "unknown"]);
 });

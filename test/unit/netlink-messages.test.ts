@@ -57,7 +57,7 @@ describe("the package reads our request for", () => {
 
   test("a port's alias and flags", () => {
     // The package insists on a final NUL, which the kernel does not need.
-    const { attrs } = decoded(requests.describePort(4, "alias\0", true, true), "NEWLINK", 0);
+    const { attrs } = decoded(requests.configurePort(4, "alias\0", true, true), "NEWLINK", 0);
     expect(attrs.ifalias).toBe("alias");
     const info = ifla.parseInfo(attrs.linkinfo);
     expect(info.slaveKind).toBe("bridge");

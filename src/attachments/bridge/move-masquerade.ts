@@ -5,7 +5,7 @@ import { masqueradedPods, masqueradeThroughIptables, sweepIptablesMasquerade } f
 import { formatAlias, IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "../veths/alias.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { FAMILIES } from "../../ip/address.ts";
-import { describePort } from "../../netlink/route/link-requests.ts";
+import { configurePort } from "../../netlink/route/link-requests.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import type { MasqueradeJump } from "../../rules/masquerade/iptables.ts";
 import {
@@ -17,18 +17,18 @@ import {
 import { staleMasqueradeEntries } from "../../rules/masquerade/restore.ts";
 import { ownTable } from "../../rules/own-table.ts";
 import { onlyOwners } from "../../rules/owner-filter.ts";
-import type { Backend } from "../../rules/writer/rule-table.ts";
+import type { FirewallBackend } from "../../rules/writer/rule-table.ts";
 import { ENODEV } from "../../sys/errno.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { optionsOf } from "./reattach.ts";
 
 /** The alias announces each backend for as long as it may have rules, so that a DEL at any instant finds them. */
-function movePod(host: HostNetwork, backend: Backend, link: Link, owner: Attachment, alias: VethAlias): void {
+function movePod(host: HostNetwork, backend: FirewallBackend, link: Link, owner: Attachment, alias: VethAlias): void {
   const announce = (rules: readonly string[]): boolean =>
     host.socket.changeUnless(
       ENODEV,
       `set the alias of ${link.name}`,
-      describePort(link.index, formatAlias(owner, alias.addresses, rules), false, false),
+      configurePort(link.index, formatAlias(owner, alias.addresses, rules), false, false),
     );
   const others = alias.rules.filter((rule) => rule !== NFT_MASQUERADE && rule !== IPTABLES_MASQUERADE);
   if (!announce([NFT_MASQUERADE, IPTABLES_MASQUERADE, ...others])) return;

@@ -7,7 +7,7 @@ import { type BridgeConfig, parseBridgeConfig } from "../../config/bridge.ts";
 import { setsIfValid } from "../../config/host-local.ts";
 import type { Address } from "../../ip/address.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
-import { describePort, setMaster } from "../../netlink/route/link-requests.ts";
+import { configurePort, setMaster } from "../../netlink/route/link-requests.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { KernelError, type Netlink } from "../../netlink/socket.ts";
 import { ENODEV } from "../../sys/errno.ts";
@@ -74,7 +74,7 @@ export function reattach(socket: Netlink, bridge: Link, pod: PodPort): void {
   const { link, config } = pod;
   const operation = `put ${link.name} back on ${bridge.name}`;
   if (link.master !== bridge.index) socket.change(operation, setMaster(link.index, bridge.index));
-  socket.change(operation, describePort(link.index, link.alias, config.hairpinMode, config.portIsolation));
+  socket.change(operation, configurePort(link.index, link.alias, config.hairpinMode, config.portIsolation));
   setPortVlans(socket, bridge, { index: link.index, name: link.name, mac: link.mac }, config.vlans);
 }
 

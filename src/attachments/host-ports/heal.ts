@@ -29,9 +29,9 @@ import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { removeStaleMasquerade } from "../stale-masquerade.ts";
 import { AddressHolders } from "../veths/address-holders.ts";
 import { migrateOldPorts } from "./migrate.ts";
-import { publishesTo, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
-import { openLocalhost, removeForfeitedPorts, restorePorts } from "./publish.ts";
-import { findEverywhere } from "./withdraw.ts";
+import { publishesTo, isPodGone, type PortHost, PortJudge } from "./port-host.ts";
+import { openLocalhost, evictPorts, restorePorts } from "./publish.ts";
+import { findPortsOf } from "./withdraw.ts";
 
 /** The comparison is repeated if the rules change under it. */
 const MAX_HEAL_ROUNDS = 3;
@@ -65,7 +65,7 @@ export class PortComparison {
     const records: HostPortRecord[] = [];
     for (const { tag, state, record } of listRecordFiles()) {
       if (record !== undefined) records.push(record);
-      if (state === "expired" || (record !== undefined && hasEnded(host.routes, record.publication)))
+      if (state === "expired" || (record !== undefined && isPodGone(host.routes, record.publication)))
         this.obsoleteTags.push(tag);
     }
     const judge = new PortJudge(host, records);
@@ -108,10 +108,10 @@ export function describeDamage(published: readonly PublishedPorts[], publication
 
 /** Removes a dead pod's chain and flows when a flush has deleted the jump to them. Only its record names them. */
 function removeUnreachable(host: PortHost, publication: Publication): void {
-  const unreachable = findEverywhere(host.tables, [publication.owner], true).filter(
+  const unreachable = findPortsOf(host.tables, [publication.owner], true).filter(
     (ports) => ports.chain !== "" && ports.table.jumps(DISPATCH_CHAIN, ports.chain).length === 0,
   );
-  removeForfeitedPorts(host, unreachable, (_ports, target) => !publishesTo(publication, target));
+  evictPorts(host, unreachable, (_ports, target) => !publishesTo(publication, target));
   endFlowsThrough(host.tables.nft, forwardsOf(publication));
 }
 
@@ -124,10 +124,10 @@ function removeDeadPorts(host: PortHost, comparison: PortComparison): void {
     for (const target of targets) dead.add(`${keyOf(ports)} ${target.text}`);
   }
   const affected = comparison.published.filter((ports) => chains.has(keyOf(ports)));
-  removeForfeitedPorts(host, affected, (ports, target) => !dead.has(`${keyOf(ports)} ${target.text}`));
+  evictPorts(host, affected, (ports, target) => !dead.has(`${keyOf(ports)} ${target.text}`));
   for (const tag of comparison.obsoleteTags) {
     const record = readRecordFile(tag)?.record;
-    if (record !== undefined && !hasEnded(host.routes, record.publication)) continue;
+    if (record !== undefined && !isPodGone(host.routes, record.publication)) continue;
     if (record !== undefined) removeUnreachable(host, record.publication);
     removeRecordUnlessReplaced(tag, record);
   }
@@ -189,7 +189,7 @@ function mayHaveChanged(tables: HostTables, suspectsLegacy: boolean): boolean {
  * Heals the host ports if the rules may have changed. Every ADD calls it, since a reloaded ruleset may lead a deleted
  * pod's port to the new pod. `suspectsLegacy` forces that if iptables-legacy has had host ports. A failure only warns.
  */
-export function healIfDisturbed(tables: HostTables, suspectsLegacy: boolean, openHost: () => PortHost): void {
+export function healIfChanged(tables: HostTables, suspectsLegacy: boolean, openHost: () => PortHost): void {
   bestEffort("put the host ports of other pods right", () => {
     if (mayHaveChanged(tables, suspectsLegacy)) healHostPorts(openHost());
   });

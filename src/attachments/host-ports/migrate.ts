@@ -9,10 +9,10 @@ import { UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import { guardLink, isOpenToLocalhost } from "../../rules/host-ports/localnet.ts";
 import { hasOldMaps, listOldPorts, type OldPorts, removeOldMaps } from "../../rules/host-ports/old-maps.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
-import { openRecordOf, readRecordFile } from "../../rules/host-ports/records.ts";
+import { activeRecordOf, readRecordFile } from "../../rules/host-ports/records.ts";
 import { parseAlias } from "../veths/alias.ts";
-import { hasEnded, type PortHost } from "./port-host.ts";
-import { publishAgain, restorePorts, takeBack } from "./publish.ts";
+import { isPodGone, type PortHost } from "./port-host.ts";
+import { republish, restorePorts, unpublish } from "./publish.ts";
 
 /** WSL 2 opens this link to 127.0.0.1 on purpose, for traffic from Windows. */
 const WSL_LOOPBACK = "loopback0";
@@ -42,7 +42,7 @@ export function oldPublications(host: PortHost): Publication[] {
   for (const old of listOldPorts(host.tables.nft)) {
     const record = readRecordFile(old.tag)?.record;
     const publication = record?.publication ?? publicationFrom(host.routes, old);
-    if (publication !== undefined && record?.isClosing !== true && !hasEnded(host.routes, publication))
+    if (publication !== undefined && record?.isClosing !== true && !isPodGone(host.routes, publication))
       publications.push(publication);
   }
   return publications;
@@ -59,15 +59,15 @@ function guardOpenLinks(host: PortHost): void {
 
 /** Moves a running pod's ports. The pod may be deleted meanwhile, by a call that does not see the new rules yet. */
 function movePorts(host: PortHost, publication: Publication): void {
-  const isRecorded = openRecordOf(publication.owner) !== undefined;
+  const isRecorded = activeRecordOf(publication.owner) !== undefined;
   // A DEL migrates before it removes its record. So while the maps exist, no DEL has removed this pod's record.
   if (!hasOldMaps(host.tables.nft)) return;
   if (isRecorded) {
     restorePorts(host, publication);
     return;
   }
-  publishAgain(host, publication);
-  if (hasEnded(host.routes, publication)) takeBack(host, publication);
+  republish(host, publication);
+  if (isPodGone(host.routes, publication)) unpublish(host, publication);
 }
 
 export function migrateOldPorts(host: PortHost): void {

@@ -21,7 +21,7 @@ export function publishesTo(publication: Publication, target: Address): boolean 
 }
 
 /** Whether the pod of a publication is proven dead. Without a recorded veth there is no proof. */
-export function hasEnded(routes: Netlink, publication: Publication): boolean {
+export function isPodGone(routes: Netlink, publication: Publication): boolean {
   if (publication.vethIndex === 0) return false;
   const veth = linkByIndex(routes, publication.vethIndex);
   return veth === undefined || veth.kind !== "veth" || !isLiveVeth(routes, veth);
@@ -50,7 +50,7 @@ export class PortJudge {
     if (recorded.length === 0 || this.#host.knownOwner(target) !== undefined) {
       return this.#holders.isGone(target, (owner) => ports.isOf(owner));
     }
-    return recorded.every((publication) => hasEnded(this.#host.routes, publication));
+    return recorded.every((publication) => isPodGone(this.#host.routes, publication));
   }
 
   deadTargets(ports: PublishedPorts): Address[] {

@@ -6,7 +6,7 @@ import { runAll } from "../../cni/steps.ts";
 import type { PortOptions } from "../../config/firewall-options.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { type AddressTest, writePorts } from "../../rules/host-ports/edit.ts";
-import { endFlowsAround } from "../../rules/host-ports/flows.ts";
+import { endFlowsBypassing } from "../../rules/host-ports/flows.ts";
 import {
   guardLink,
   hasFilters,
@@ -23,12 +23,12 @@ import {
   portTables,
   type PublishedPorts,
 } from "../../rules/host-ports/published.ts";
-import { listHostPortRecords, openRecordOf, samePublication } from "../../rules/host-ports/records.ts";
+import { listHostPortRecords, activeRecordOf, samePublication } from "../../rules/host-ports/records.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
-import type { Backend, RuleTable, StoredRule } from "../../rules/writer/rule-table.ts";
-import { publishesTo, hasEnded, type PortHost, PortJudge } from "./port-host.ts";
-import { findEverywhere, removePorts, type SparedPorts } from "./withdraw.ts";
+import type { FirewallBackend, RuleTable, StoredRule } from "../../rules/writer/rule-table.ts";
+import { publishesTo, isPodGone, type PortHost, PortJudge } from "./port-host.ts";
+import { findPortsOf, removePorts, type SparedTest } from "./withdraw.ts";
 
 /** How often a restore starts again because the pod's record has changed. */
 const MAX_RESTORE_ROUNDS = 3;
@@ -88,14 +88,14 @@ function rivalsAhead(
  * Removes ports that were judged dead. No lock keeps their containers from being added again meanwhile, but such an ADD
  * writes its record before its rules. So the records are read afterwards, and a pod that lives gets its ports back.
  */
-export function removeForfeitedPorts(host: PortHost, all: readonly PublishedPorts[], isSpared: SparedPorts): void {
+export function evictPorts(host: PortHost, all: readonly PublishedPorts[], isSpared: SparedTest): void {
   if (all.length === 0) return;
   removePorts(host, all, isSpared);
   const records = listHostPortRecords();
   const judge = new PortJudge(host, records);
   for (const { publication } of records) {
     const ports = all.find((candidate) => candidate.isOf(publication.owner));
-    if (ports === undefined || hasEnded(host.routes, publication)) continue;
+    if (ports === undefined || isPodGone(host.routes, publication)) continue;
     if (!publication.addresses.some(({ address }) => judge.isDead(ports, address))) restorePorts(host, publication);
   }
 }
@@ -106,7 +106,7 @@ function evictDead(host: PortHost, claimants: PublishedPorts[], owner: Attachmen
   if (rivals.length === 0) return claimants;
   const judge = new PortJudge(host, listHostPortRecords());
   const dead = rivals.filter((ports) => judge.deadTargets(ports).length > 0);
-  removeForfeitedPorts(host, dead, (ports, target) => !judge.isDead(ports, target));
+  evictPorts(host, dead, (ports, target) => !judge.isDead(ports, target));
   return claimants.filter(
     (ports) => ports.isOf(owner) || ports.targets().some((target) => !judge.isDead(ports, target)),
   );
@@ -116,7 +116,7 @@ function evictDead(host: PortHost, claimants: PublishedPorts[], owner: Attachmen
  * Chooses where a pod's rules go. They follow a live rival's, unless options tie them to a backend, because rules keep
  * their order only within a table and our own table runs after all others.
  */
-function chooseBackend(tables: HostTables, options: PortOptions, rivals: readonly PublishedPorts[]): Backend {
+function chooseBackend(tables: HostTables, options: PortOptions, rivals: readonly PublishedPorts[]): FirewallBackend {
   const usual = tables.backendFor(options.backend);
   const isTied = options.markChain !== "" || options.conditionsV4.length + options.conditionsV6.length > 0;
   if (usual === "nftables" || isTied) return usual;
@@ -133,7 +133,7 @@ function requireMarkChain(table: RuleTable, { masquerade, markChain }: PortOptio
 /** Writes the rules, and returns their table. It falls back to our own table if the kernel lacks iptables' modules. */
 function writeInto(
   tables: HostTables,
-  backend: Backend,
+  backend: FirewallBackend,
   publication: Publication,
   address: Prefix,
   isSibling: AddressTest,
@@ -151,7 +151,12 @@ function writeInto(
 }
 
 /** Lets 127.0.0.1 reach the pod's ports. It leaves a link alone that does not lead straight to the pod. */
-export function openLocalhost(host: PortHost, backend: Backend, publication: Publication, mayAddQdisc: boolean): void {
+export function openLocalhost(
+  host: PortHost,
+  backend: FirewallBackend,
+  publication: Publication,
+  mayAddQdisc: boolean,
+): void {
   const address = publication.addresses.find((prefix) => prefix.address.family === 4);
   if (address === undefined || publication.options.masquerade === "none") return;
   const link = linkToPod(host.routes, address.address, publication.vethIndex);
@@ -181,7 +186,7 @@ function publishAddress(host: PortHost, publication: Publication, address: Prefi
 
   if (address.address.family === 4) openLocalhost(host, table.backend, publication, context.mayAddQdisc);
   const held = rivals.flatMap((ports) => ports.forwards());
-  endFlowsAround(host.tables.nft, host.routes, forwards, held, context.isRestoring);
+  endFlowsBypassing(host.tables.nft, host.routes, forwards, held, context.isRestoring);
   if (rivals.length === 0) return [];
   const claims = new Claims(forwards);
   return rivals.flatMap((ports) =>
@@ -198,33 +203,33 @@ export function publishPorts(host: PortHost, publication: Publication, context: 
 }
 
 /** Publishes the ports of a pod that is running, and leaves those of its container's other interfaces alone. */
-export function publishAgain(host: PortHost, publication: Publication): void {
+export function republish(host: PortHost, publication: Publication): void {
   publishPorts(host, publication, { isSibling: (_address) => true, mayAddQdisc: true, isRestoring: true });
 }
 
 /** Removes the ports that lead to the publication's addresses, whichever table has them by now. */
-export function takeBack(host: PortHost, publication: Publication): void {
+export function unpublish(host: PortHost, publication: Publication): void {
   host.tables.forget();
-  const found = findEverywhere(host.tables, [publication.owner], true);
+  const found = findPortsOf(host.tables, [publication.owner], true);
   removePorts(host, found, (_ports, target) => !publishesTo(publication, target));
 }
 
 /** Returns what the owner's record asks for, unless its DEL has begun or its pod is gone. */
-export function wantedNow(host: PortHost, owner: Attachment): Publication | undefined {
-  const record = openRecordOf(owner);
-  return record === undefined || hasEnded(host.routes, record.publication) ? undefined : record.publication;
+export function wantedPorts(host: PortHost, owner: Attachment): Publication | undefined {
+  const record = activeRecordOf(owner);
+  return record === undefined || isPodGone(host.routes, record.publication) ? undefined : record.publication;
 }
 
 /** Publishes the ports. If the record has changed by then, it removes them and returns false, even after a failure. */
 function restoreOnce(host: PortHost, publication: Publication): boolean {
   let isWanted = true;
   runAll([
-    () => publishAgain(host, publication),
+    () => republish(host, publication),
     () => {
-      const wanted = wantedNow(host, publication.owner);
+      const wanted = wantedPorts(host, publication.owner);
       if (wanted !== undefined && samePublication(wanted, publication)) return;
       isWanted = false;
-      takeBack(host, publication);
+      unpublish(host, publication);
     },
   ]);
   return isWanted;
@@ -237,7 +242,7 @@ function restoreOnce(host: PortHost, publication: Publication): boolean {
 export function restorePorts(host: PortHost, publication: Publication): void {
   if (restoreOnce(host, publication)) return;
   for (let round = 0; round < MAX_RESTORE_ROUNDS; round++) {
-    const wanted = wantedNow(host, publication.owner);
+    const wanted = wantedPorts(host, publication.owner);
     if (wanted === undefined || restoreOnce(host, wanted)) return;
   }
 }

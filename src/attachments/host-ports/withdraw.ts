@@ -24,10 +24,10 @@ import { SystemError } from "../../sys/errno.ts";
 import { publishesTo, type PortHost } from "./port-host.ts";
 
 /** Whether a container's ports that lead to this address must stay. */
-export type SparedPorts = (ports: PublishedPorts, target: Address) => boolean;
+export type SparedTest = (ports: PublishedPorts, target: Address) => boolean;
 
 /** Removes the ports with one edit of each table, and ends their flows. */
-export function removePorts(host: PortHost, all: readonly PublishedPorts[], isSpared: SparedPorts): void {
+export function removePorts(host: PortHost, all: readonly PublishedPorts[], isSpared: SparedTest): void {
   const byTable = new Map<string, PublishedPorts[]>();
   const removed: Forward[] = [];
   const spared = new Set<string>();
@@ -53,7 +53,7 @@ export function removePorts(host: PortHost, all: readonly PublishedPorts[], isSp
 }
 
 /** Finds the owners' ports in all tables. iptables-legacy is skipped if a single owner's were found in nftables. */
-export function findEverywhere(
+export function findPortsOf(
   tables: HostTables,
   owners: readonly Attachment[],
   includesLegacy: boolean,
@@ -80,7 +80,7 @@ interface Withdrawal {
   /** Whether an owner that has no record may have ports in iptables-legacy. */
   readonly mayBeInLegacy: boolean;
   /** Decides on ports that match no record. They may be those of another interface of the container. */
-  readonly isSpared: SparedPorts;
+  readonly isSpared: SparedTest;
   /**
    * Whether a record's veth shows that its owner has been added again. Only a caller that has deleted the owners' links
    * can tell, so portmap passes undefined.
@@ -141,7 +141,7 @@ export function withdrawPorts(host: PortHost, withdrawal: Withdrawal): void {
   const owners: readonly Attachment[] = filter.isAllBut
     ? closed.map((publication) => publication.owner)
     : filter.owners;
-  const found = findEverywhere(host.tables, owners, withdrawal.mayBeInLegacy || files.length > 0);
+  const found = findPortsOf(host.tables, owners, withdrawal.mayBeInLegacy || files.length > 0);
   if (filter.isAllBut) {
     for (const ports of listUnlisted(host.tables, filter)) {
       if (!owners.some((owner) => ports.isOf(owner))) found.push(ports);

@@ -6,12 +6,12 @@
 import { asFileName, type Attachment, isIdentifier, OWN_DIRECTORY, sameAttachment } from "../../cni/attachment.ts";
 import type { Call, NetConf } from "../../cni/call.ts";
 import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
-import { STDIN_LIMIT } from "../../cni/input.ts";
+import { MAX_STDIN_BYTES } from "../../cni/input.ts";
 import { openLocked } from "../../cni/lock.ts";
 import { withContext } from "../../cni/steps.ts";
 import { Undo } from "../../cni/undo.ts";
 import { EFBIG, EROFS, errnoOf, SystemError } from "../../sys/errno.ts";
-import { type File, identityOf, openFile } from "../../sys/file.ts";
+import { type File, fileRevision, openFile } from "../../sys/file.ts";
 import {
   createExclusively,
   isAbsence,
@@ -33,8 +33,8 @@ import {
 } from "./entries.ts";
 
 /** Release 0.1.0 wrote files up to this size. */
-const MAX_READ_BYTES = 8 * STDIN_LIMIT;
-const MAX_WRITE_BYTES = 2 * STDIN_LIMIT;
+const MAX_READ_BYTES = 8 * MAX_STDIN_BYTES;
+const MAX_WRITE_BYTES = 2 * MAX_STDIN_BYTES;
 const SPACE = 0x20;
 
 /** What one save made, and so what undoing it may remove. */
@@ -170,7 +170,7 @@ export class SavedConfigs {
 
   /** Returns a text that changes whenever an ADD of the container succeeds, or "" if it has no file of ours. */
   revisionOf(containerId: string): string {
-    return identityOf(statusIfPresent(this.#ownPath(containerId)));
+    return fileRevision(statusIfPresent(this.#ownPath(containerId)));
   }
 
   /** Adds a config and replaces none, since this ADD may be a repeat that fails while the first pod lives. */
@@ -216,7 +216,7 @@ export class SavedConfigs {
   }
 
   /** Removes the configs of a dead owner, unless this very call is about a new pod of the same name. */
-  forget(owner: Attachment): void {
+  drop(owner: Attachment): void {
     const current = this.#current;
     if (current === undefined || !sameAttachment(owner, current)) this.#removeOwner(owner, (_file) => false);
   }
@@ -225,8 +225,8 @@ export class SavedConfigs {
    * Removes the owner's configs after a DEL that began at `revision`. If the file has changed, a new ADD may own them,
    * and `isInUse` decides under the lock. An ADD that is still running saves its config again at its end.
    */
-  forgetDeleted(owner: Attachment, revision: string, isInUse: () => boolean): void {
-    this.#removeOwner(owner, (file) => identityOf(file.status()) !== revision && isInUse());
+  dropAfterDel(owner: Attachment, revision: string, isInUse: () => boolean): void {
+    this.#removeOwner(owner, (file) => fileRevision(file.status()) !== revision && isInUse());
   }
 
   #removeOwner(owner: Attachment, isKept: (file: File) => boolean): void {

@@ -1,6 +1,6 @@
 // Compares a pod's token buckets, ifb and filter with its limits. CHECK and the model of the node share it.
 import type { Attachment } from "../../cni/attachment.ts";
-import type { Limit, Limits } from "../../config/bandwidth.ts";
+import type { BandwidthLimit, Limits } from "../../config/bandwidth.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { type TokenBucket, tokenBucketOf } from "../../netlink/route/qdisc.ts";
 import { redirectsTo } from "../../netlink/route/redirect.ts";
@@ -14,7 +14,7 @@ export interface ShapingDifference {
   readonly found: string;
 }
 
-function compareBucket(host: Netlink, link: Link, limit: Limit): ShapingDifference | undefined {
+function compareBucket(host: Netlink, link: Link, limit: BandwidthLimit): ShapingDifference | undefined {
   const found = tokenBucketOf(host, link.index);
   if (found === undefined) return { problem: "Failed to find qdisc", found: `${link.name} has no tbf qdisc` };
   const wanted = bucketFor(limit, link.mtu);
@@ -35,7 +35,12 @@ function compareBucket(host: Netlink, link: Link, limit: Limit): ShapingDifferen
   );
 }
 
-function compareEgress(host: Netlink, owner: Attachment, veth: Link, limit: Limit): ShapingDifference | undefined {
+function compareEgress(
+  host: Netlink,
+  owner: Attachment,
+  veth: Link,
+  limit: BandwidthLimit,
+): ShapingDifference | undefined {
   const ifb = findIfbsNamedFor(host, owner).find((found) => isIfbOf(found, owner) !== false);
   if (ifb === undefined) return { problem: "get ifb device: Link not found", found: `the ifb of ${veth.name} is gone` };
   if (!ifb.isUp) return { problem: "ifb device is down", found: `${ifb.name} drops all that the pod sends` };

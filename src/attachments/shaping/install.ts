@@ -4,7 +4,7 @@ import type { Attachment } from "../../cni/attachment.ts";
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import { warn } from "../../cni/messages.ts";
 import { Undo } from "../../cni/undo.ts";
-import type { Limit, Limits } from "../../config/bandwidth.ts";
+import type { BandwidthLimit, Limits } from "../../config/bandwidth.ts";
 import { ETH_HLEN, TC_H_INGRESS, TC_H_ROOT } from "../../netlink/route/abi.ts";
 import { deleteLinkPromptly } from "../../netlink/route/link-removal.ts";
 import { newIfb, setAliasByName, setUp } from "../../netlink/route/link-requests.ts";
@@ -23,7 +23,7 @@ function removeRootQdisc(host: Netlink, link: NamedLink): void {
   host.changeUnless(ENOENT, `delete the qdisc of ${link.name}`, deleteQdisc(link.index, TC_H_ROOT));
 }
 
-function installBucket(host: Netlink, link: Link, limit: Limit): void {
+function installBucket(host: Netlink, link: Link, limit: BandwidthLimit): void {
   const frame = link.mtu + ETH_HLEN;
   if (limit.burst < frame) warn(`${limit.burstPath} is less than one packet, and has been raised to ${frame * 8} bits`);
   const operation = `create qdisc on ${link.name}`;
@@ -46,8 +46,8 @@ function createIfb(host: Netlink, owner: Attachment, name: string, veth: Link): 
   const operation = `create ifb device ${name}`;
   // The kernel ignores an alias at creation. In one datagram, no kill can come between the two.
   host.changeAll([
-    { operation, request: newIfb(name, veth.mtu), harmless: 0 },
-    { operation, request: setAliasByName(name, formatIfbAlias(owner, veth.index)), harmless: 0 },
+    { operation, request: newIfb(name, veth.mtu), ignoredErrno: 0 },
+    { operation, request: setAliasByName(name, formatIfbAlias(owner, veth.index)), ignoredErrno: 0 },
   ]);
   return requireLink(host, name);
 }
@@ -70,7 +70,7 @@ function redirect(host: Netlink, veth: Link, ifb: Link, undo: Undo): void {
   host.change(`add filter to ${veth.name}`, newRedirect(veth.index, ifb.index));
 }
 
-function shapeEgress(host: Netlink, owner: Attachment, veth: Link, limit: Limit, undo: Undo): Link {
+function shapeEgress(host: Netlink, owner: Attachment, veth: Link, limit: BandwidthLimit, undo: Undo): Link {
   const name = chooseIfbName(host, owner, veth);
   const earlier = findIfb(host, name);
   undo.add("pod", () => {
@@ -87,7 +87,7 @@ function shapeEgress(host: Netlink, owner: Attachment, veth: Link, limit: Limit,
   return ifb;
 }
 
-function shapeIngress(host: Netlink, veth: Link, limit: Limit, undo: Undo): void {
+function shapeIngress(host: Netlink, veth: Link, limit: BandwidthLimit, undo: Undo): void {
   undo.add("pod", () => {
     removeRootQdisc(host, veth);
   });

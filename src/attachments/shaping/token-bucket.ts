@@ -1,7 +1,7 @@
 // From a limit to the kernel's token bucket. The numbers and their rounding are upstream's, so that either side's CHECK
 // passes the other's pods. They differ only where upstream's overflow, let no packet through, do not limit at all, or
 // queue more than a second of traffic.
-import type { Limit } from "../../config/bandwidth.ts";
+import type { BandwidthLimit } from "../../config/bandwidth.ts";
 import { UINT32_MAX } from "../../ip/digits.ts";
 import { ETH_HLEN } from "../../netlink/route/abi.ts";
 import { type TokenBucket, UINT32_RANGE } from "../../netlink/route/qdisc.ts";
@@ -42,7 +42,7 @@ function defaultBurst(rate: number, frame: number): number {
   return Math.max(Math.floor(rate / 10), Math.min(GSO_SIZE, rate), 4 * frame);
 }
 
-export function bucketFor(limit: Limit, mtu: number): TokenBucket {
+export function bucketFor(limit: BandwidthLimit, mtu: number): TokenBucket {
   const frame = mtu + ETH_HLEN;
   const burst = limit.isBurstUnset ? defaultBurst(limit.rate, frame) : limit.burst;
   // Upstream's queue holds a whole burst. A flood fills it, and every later packet then waits that long.
@@ -51,7 +51,7 @@ export function bucketFor(limit: Limit, mtu: number): TokenBucket {
 }
 
 /** Returns what upstream and release 0.2.0 make of the same limit. Their pods may still be running. */
-export function earlierBucketsFor(limit: Limit, mtu: number): TokenBucket[] {
+export function earlierBucketsFor(limit: BandwidthLimit, mtu: number): TokenBucket[] {
   const { rate, burst } = limit;
   const microseconds = Math.floor((burst * MICROSECONDS) / rate) % UINT32_RANGE;
   const upstream: TokenBucket = {

@@ -8,7 +8,7 @@ import { hash32 } from "../../sys/digest.ts";
 import { parseAlias } from "./alias.ts";
 
 /** An owner has this many veth names to try, since a hash of 32 bits may collide. */
-export const NAME_ATTEMPTS = 3;
+export const MAX_NAME_ATTEMPTS = 3;
 
 /** Derives the veth's MAC. The first byte is high, since a bridge without a MAC adopts its lowest port's. */
 export function vethMac(owner: Attachment): string {
@@ -26,7 +26,7 @@ export function vethName(mac: string, attempt: number): string {
 }
 
 export function isVethName(name: string, mac: string): boolean {
-  for (let attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+  for (let attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
     if (name === vethName(mac, attempt)) return true;
   }
   return false;
@@ -51,7 +51,7 @@ export function isVethOf(link: Link, owner: Attachment, mac: string): boolean {
 
 export function findVethOf(host: Netlink, owner: Attachment): Link | undefined {
   const mac = vethMac(owner);
-  for (let attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+  for (let attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
     const link = linkByName(host, vethName(mac, attempt));
     if (link !== undefined && isVethOf(link, owner, mac)) return link;
   }
@@ -64,7 +64,7 @@ export function findVethOf(host: Netlink, owner: Attachment): Link | undefined {
  */
 export function findNewVethOf(host: Netlink, owner: Attachment): Link | undefined {
   const mac = vethMac(owner);
-  for (let attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+  for (let attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
     const link = linkByName(host, vethName(mac, attempt));
     if (link === undefined || isVethOf(link, owner, mac)) return link;
   }

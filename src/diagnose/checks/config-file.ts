@@ -10,7 +10,7 @@ import type { Findings } from "../../node/findings/findings.ts";
 import { shellWord } from "../../node/wording.ts";
 import { type ConfigFile, LIST_ENDING, switchValue, typeOf } from "../../node/spec/conf-dir.ts";
 import { isSymbolicLink } from "../../sys/files.ts";
-import { isDamaged } from "../../sys/outside-text.ts";
+import { hasInvalidCharacters } from "../../sys/outside-text.ts";
 
 const BYTE_ORDER_MARK = "efbbbf";
 const SWITCHES: readonly string[] = ["disableCheck", "disableGC", "loadOnlyInlinedPlugins"];
@@ -73,7 +73,7 @@ function checkRequiredKeys(findings: Findings, file: ConfigFile): void {
   const name = topLevel(file, "name");
   if (name === undefined || name.kind !== "string" || name.text === "") {
     unreadable(findings, file, 'the network has no "name"', howToAdd(file, "name", '"cbr0"'));
-  } else if (isDamaged(name.text)) {
+  } else if (hasInvalidCharacters(name.text)) {
     unreadable(
       findings,
       file,

@@ -1,7 +1,7 @@
 // Pods that another config set up, before flannel's came first.
 import { NO_NAMESPACE } from "../../netlink/route/link.ts";
 import type { ConfigFile } from "../../node/spec/conf-dir.ts";
-import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { networkOf } from "../../node/spec/network.ts";
 import { describePod, type Pod, readPods } from "../../node/spec/pods.ts";
 import type { RuntimeCache } from "../../node/spec/runtime-cache.ts";
@@ -17,7 +17,7 @@ function isOfKubernetes(pod: Pod): boolean {
 }
 
 /** What the runtime's cache knows of pods whose config has been removed since. */
-function podsInCache(host: HostSnapshot, cache: RuntimeCache): Pod[] {
+function podsInCache(host: Snapshot, cache: RuntimeCache): Pod[] {
   const pods: Pod[] = [];
   for (const port of host.inventory.ports) {
     const cached = cache.behind(port.link);
@@ -29,7 +29,7 @@ function podsInCache(host: HostSnapshot, cache: RuntimeCache): Pod[] {
 
 export function checkEarlierPods(
   findings: Findings,
-  host: HostSnapshot,
+  host: Snapshot,
   cache: RuntimeCache,
   ownPods: readonly Pod[],
   laterFiles: readonly ConfigFile[],

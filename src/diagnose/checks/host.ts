@@ -5,7 +5,7 @@ import { RTN_UNICAST, RTPROT_RA } from "../../netlink/route/abi.ts";
 import type { Areas } from "../../node/findings/areas.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
-import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
 import { bridgeNetfilterSysctl } from "../paths/link-drifts.ts";
@@ -50,7 +50,7 @@ function autoconfiguredLinks(): string[] {
 }
 
 /** At 1, accept_ra holds only while forwarding is off. At 0, a network manager does the listening, whatever forwarding is. */
-function checkRouterAdvertisements(findings: Findings, host: HostSnapshot): void {
+function checkRouterAdvertisements(findings: Findings, host: Snapshot): void {
   const dedrifts = host
     .mainRoutes()
     .filter(({ dst, type }) => dst.address.family === 6 && dst.length === 0 && type === RTN_UNICAST);

@@ -8,7 +8,7 @@ import { disabling } from "./config-file.ts";
 const DEFAULT_SOCKET_DIRECTORY = "/run/multus";
 
 /** The thin plugin talks to the API server itself, and the shim to its daemon. */
-function lifelineOf(entry: Field): string | undefined {
+function requiredSocketOrKubeconfig(entry: Field): string | undefined {
   if (typeOf(entry) === "multus-shim")
     return `${entry.peek("daemonSocketDir").stringOr(DEFAULT_SOCKET_DIRECTORY)}/multus.sock`;
   const kubeconfig = entry.peek("kubeconfig").stringOr("");
@@ -17,7 +17,7 @@ function lifelineOf(entry: Field): string | undefined {
 
 export function checkMultus(findings: Findings, winner: ConfigFile): void {
   const entry = winner.multusEntry();
-  const lifeline = entry === undefined ? undefined : lifelineOf(entry);
+  const lifeline = entry === undefined ? undefined : requiredSocketOrKubeconfig(entry);
   if (lifeline === undefined || statusIfPresent(lifeline) !== undefined) return;
   findings.problem(
     "multus-gone",

@@ -1,6 +1,6 @@
 // The programs that a config needs.
 import { quoted } from "../../cni/messages.ts";
-import { BUILT_IN_IPAM, FLANNEL, keptPath } from "../../cni/plugin-names.ts";
+import { BUILT_IN_IPAM, FLANNEL, backupPath } from "../../cni/plugin-names.ts";
 import { PLUGINS } from "../../config/plugins.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { shellWord } from "../../node/wording.ts";
@@ -59,7 +59,7 @@ export function checkOurBinary(findings: Findings, directories: Directories, fil
   const path = findProgram(FLANNEL, directories.bins);
   if (!file.isFlannel() || path === undefined || isOursAt(path)) return;
   const install = `run \`${toolCommand(directories, "install")}\` from a directory that holds both files of a release`;
-  const trace = [keptPath(path), `${directories.bin}/${TOOL}`].find((candidate) => nameExists(candidate));
+  const trace = [backupPath(path), `${directories.bin}/${TOOL}`].find((candidate) => nameExists(candidate));
   if (trace === undefined) {
     findings.warning("not-installed", "flannelette is not installed", `${path} is another plugin`, install);
     return;

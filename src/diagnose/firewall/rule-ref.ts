@@ -1,8 +1,7 @@
 // How a verdict names the rule behind it.
 import type { Family } from "../../ip/address.ts";
+import type { FirewallBackend } from "../../rules/writer/rule-table.ts";
 import type { HookName } from "./packet.ts";
-
-export type FirewallBackend = "iptables-legacy" | "iptables-nft" | "nftables";
 
 export type TableFamily = "ip" | "ip6" | "inet" | "bridge";
 

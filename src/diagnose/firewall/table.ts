@@ -1,8 +1,9 @@
 // Tables and chains of any backend. Nothing is read or compiled until a packet gets there.
 import { NF_IP_PRI_NAT_DST, NF_IP_PRI_NAT_SRC } from "../../netlink/nftables/abi.ts";
+import type { FirewallBackend } from "../../rules/writer/rule-table.ts";
 import type { AddressClasses } from "./address-classes.ts";
 import type { HookName, Packet } from "./packet.ts";
-import type { FirewallBackend, RuleRef, TableFamily } from "./rule-ref.ts";
+import type { RuleRef, TableFamily } from "./rule-ref.ts";
 import type { FirewallRule } from "./rule.ts";
 
 export interface BaseChain {

@@ -39,7 +39,7 @@ function lanAddress(view: NetworkView, family: Family): Address | undefined {
 }
 
 /** The paths of one of the node's subnets. */
-class Survey {
+class SubnetPaths {
   readonly traced: TracedPath[] = [];
   readonly #view: NetworkView;
   readonly #tracer: Tracer;
@@ -203,7 +203,7 @@ class Survey {
 export function tracePaths(view: NetworkView, firewall: Firewall | undefined, openPeers: Set<string>): TracedPath[] {
   const tracer = new Tracer(view);
   return view.spec.subnets.flatMap((subnet) => {
-    const survey = new Survey(view, tracer, firewall, subnet, openPeers);
+    const survey = new SubnetPaths(view, tracer, firewall, subnet, openPeers);
     survey.run();
     return survey.traced;
   });

@@ -57,20 +57,20 @@ export class Crossing {
     this.packet = packet;
   }
 
-  meets(outcome: Outcome): boolean {
+  record(outcome: Outcome): boolean {
     if (outcome.verdict !== "open") this.outcome = outcome;
     return outcome.verdict === "open";
   }
 
-  passes(drift: Drift | undefined): boolean {
-    return drift === undefined || this.meets(cutBy(drift));
+  recordDrift(drift: Drift | undefined): boolean {
+    return drift === undefined || this.record(cutBy(drift));
   }
 
   /** A rule that cannot be judged leaves a doubt, and the packet goes on, since a later step may be sure to cut it. */
   #heeds(judgement: Judgement, blame: (rule: RuleRef) => Drift): boolean {
     const rule = judgement.rule;
     if (judgement.verdict === "accept" || rule === undefined) return true;
-    if (judgement.verdict === "drop") return this.meets(cutBy(enforcesNetworkPolicy(rule) ? undefined : blame(rule)));
+    if (judgement.verdict === "drop") return this.record(cutBy(enforcesNetworkPolicy(rule) ? undefined : blame(rule)));
     this.outcome = { verdict: "unknown", drift: undefined, unjudged: quoteRule(rule) };
     return true;
   }
@@ -92,7 +92,7 @@ export class Crossing {
     return { incoming, outgoing, incomingPort: this.from.pod?.port.link.name, outgoingPort, masqueradeAs };
   }
 
-  passesHook(hook: HookName, links: Links): boolean {
+  traverseHook(hook: HookName, links: Links): boolean {
     const firewall = this.#firewall;
     if (firewall === undefined) return true;
     const isBridged = this.from.kind === "pod" && this.to.kind === "pod";
@@ -104,7 +104,7 @@ export class Crossing {
   }
 
   /** The hook of that name in nftables' bridge family. */
-  passesBridgeHook(hook: HookName, links: Links): boolean {
+  traverseBridgeHook(hook: HookName, links: Links): boolean {
     const firewall = this.#firewall;
     if (firewall === undefined || !this.#view.spec.network.usesBridge()) return true;
     const sender = this.from.pod;
@@ -128,7 +128,7 @@ export class Crossing {
   }
 
   /** IPv6 finds a neighbour's MAC with packets that the host's firewall may drop. */
-  discovers(neighbour: Address, link: string): boolean {
+  checkDiscovery(neighbour: Address, link: string): boolean {
     const host = this.#view.host;
     const own = neighbour.family === 6 ? host.sourceAddressOn(link, 6) : undefined;
     if (this.#firewall === undefined || own === undefined) return true;
@@ -145,7 +145,7 @@ export class Crossing {
   }
 
   /** The same between two pods, whose frames br_netfilter shows to the firewall. Either pod may be the one to ask. */
-  discoversAcrossBridge(through: Links): boolean {
+  checkBridgedDiscovery(through: Links): boolean {
     const { from, to } = this;
     if (from.address.family !== 6) return true;
     const hooks: readonly HookName[] = ["prerouting", "forward", "postrouting"];
@@ -158,7 +158,7 @@ export class Crossing {
   }
 
   /** The tunnel's own packet, which holds this one, through two hooks. */
-  passesWrapped(hooks: readonly HookName[], outer: Packet, links: Links, tunnel: Tunnel): boolean {
+  traverseEncapsulated(hooks: readonly HookName[], outer: Packet, links: Links, tunnel: Tunnel): boolean {
     const firewall = this.#firewall;
     if (firewall === undefined) return true;
     const hop = withoutPorts(links);

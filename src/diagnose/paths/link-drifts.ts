@@ -6,14 +6,14 @@ import type { Link } from "../../netlink/route/link.ts";
 import type { AreaName } from "../../node/findings/areas.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import { byAdvice, byCommand, bySysctl, sysctlName } from "../../node/findings/remedies.ts";
-import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { shellWord } from "../../node/wording.ts";
 import { iptablesName } from "../../rules/writer/programs.ts";
 
 /** At this value the kernel answers no ARP request. */
 const IGNORE_ALL_ARP = "8";
 
-export function arpDrift(host: HostSnapshot, area: AreaName, link: Link): Drift | undefined {
+export function arpDrift(host: Snapshot, area: AreaName, link: Link): Drift | undefined {
   // Tunnels and point-to-point links have no use for ARP.
   if (!["", "veth", "bridge", "bond", "vlan"].includes(link.kind) || link.mac.length !== ZERO_MAC.length)
     return undefined;
@@ -34,7 +34,7 @@ export function arpDrift(host: HostSnapshot, area: AreaName, link: Link): Drift 
 }
 
 /** Under IPv6 the routes through a link outlast its address, so no look-up shows that it is gone. */
-export function nodeAddressDrift(host: HostSnapshot, subnet: Prefix, uplink: string): Drift | undefined {
+export function nodeAddressDrift(host: Snapshot, subnet: Prefix, uplink: string): Drift | undefined {
   const family = subnet.address.family;
   const isNodeAddress = (address: Address): boolean => address.family === family && !subnet.contains(address);
   if (host.addresses.some(({ prefix, isGlobal }) => isGlobal && isNodeAddress(prefix.address))) return undefined;
@@ -47,7 +47,7 @@ export function nodeAddressDrift(host: HostSnapshot, subnet: Prefix, uplink: str
   ).because(`IPv${family} address`);
 }
 
-export function uplinkDrift(host: HostSnapshot, link: Link | undefined): Drift | undefined {
+export function uplinkDrift(host: Snapshot, link: Link | undefined): Drift | undefined {
   if (link === undefined) return undefined;
   const summary = `the uplink ${link.name} is down`;
   if (!link.isUp) {
@@ -65,7 +65,7 @@ export function uplinkDrift(host: HostSnapshot, link: Link | undefined): Drift |
 }
 
 /** The host has an address of the pod network that is a pod's or a peer's, and keeps the packets for it. */
-export function usurpedAddressDrift(host: HostSnapshot, address: Address): Drift {
+export function usurpedAddressDrift(host: Snapshot, address: Address): Drift {
   const entry = host.addresses.find((candidate) => candidate.prefix.address.equals(address));
   const place = `${entry?.prefix.text ?? address.text} dev ${shellWord(host.linkAt(entry?.linkIndex ?? 0)?.name ?? "lo")}`;
   const remedy = byCommand(`ip address del ${place}`, undefined);

@@ -2,7 +2,7 @@
 import type { Address, Family } from "../../ip/address.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import type { Drifts } from "../../node/findings/drift.ts";
-import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import type { NetworkSpec } from "../../node/spec/node-spec.ts";
 
 /** Loading a tunnel module makes one of these devices in every namespace. */
@@ -10,10 +10,10 @@ const FALLBACK_DEVICES = "tunl0 sit0 ip6tnl0 gre0 gretap0 erspan0 ip_vti0 ip6_vt
 
 export class NetworkView {
   readonly spec: NetworkSpec;
-  readonly host: HostSnapshot;
+  readonly host: Snapshot;
   readonly drifts: Drifts;
 
-  constructor(spec: NetworkSpec, host: HostSnapshot, drifts: Drifts) {
+  constructor(spec: NetworkSpec, host: Snapshot, drifts: Drifts) {
     this.spec = spec;
     this.host = host;
     this.drifts = drifts;

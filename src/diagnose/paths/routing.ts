@@ -9,7 +9,7 @@ import type { RouteQuery } from "../../netlink/route/route-lookup.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import { byCommand } from "../../node/findings/remedies.ts";
-import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 
 /** The rule that decided, and the route that it led to. A blackhole rule leads to none. */
 interface Decision {
@@ -46,13 +46,13 @@ function ruleText(rule: PolicyRule): string {
 }
 
 export class RoutingExplainer {
-  readonly #host: HostSnapshot;
+  readonly #host: Snapshot;
   /** By table and destination, the one with the lowest metric. It is filled at the first drift. */
   readonly #routes = new Map<string, KernelRoute>();
   #lengths: number[] = [];
   #rules: PolicyRule[] = [];
 
-  constructor(host: HostSnapshot) {
+  constructor(host: Snapshot) {
     this.#host = host;
   }
 

@@ -8,7 +8,7 @@ import type { Link } from "../../netlink/route/link.ts";
 import { lookUpRoute, type RouteAnswer, type RouteQuery } from "../../netlink/route/route-lookup.ts";
 import type { Drift } from "../../node/findings/drift.ts";
 import { linkForwardingDrift } from "../../node/parts/forwarding.ts";
-import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import { firstPacket, type HookName, type Packet, type Protocol, replyTo } from "../firewall/packet.ts";
 import { arriving, Crossing, type Links } from "./crossing.ts";
@@ -61,7 +61,7 @@ function leadsTo(end: End, route: RouteAnswer, link: Link, view: NetworkView): b
 
 export class Tracer {
   readonly #view: NetworkView;
-  readonly #host: HostSnapshot;
+  readonly #host: Snapshot;
   readonly #explainer: RoutingExplainer;
   readonly #underlay: Underlay;
   readonly #sound = new Set<string>();
@@ -120,7 +120,7 @@ export class Tracer {
     const pod = crossing.from.pod;
     const { source, destination } = crossing.packet;
     return (
-      pod === undefined || crossing.meets(departureFrom(this.#view, pod, source, destination, crossing.path.subnet))
+      pod === undefined || crossing.record(departureFrom(this.#view, pod, source, destination, crossing.path.subnet))
     );
   }
 
@@ -133,23 +133,23 @@ export class Tracer {
     const through: Links = { incoming: bridge, outgoing: bridge, masqueradeAs: gateway };
     const meetsIpHooks = this.#host.sysctl(bridgeNetfilterSysctl(gateway.family)) === "1";
     const passes = (hook: HookName, links: Links): boolean =>
-      crossing.passesBridgeHook(hook, links) && (!meetsIpHooks || crossing.passesHook(hook, links));
+      crossing.traverseBridgeHook(hook, links) && (!meetsIpHooks || crossing.traverseHook(hook, links));
     const sender = from.pod;
     if (sender !== undefined && sender.port.link.isolated && to.pod?.port.link.isolated === true) {
-      return crossing.meets(
+      return crossing.record(
         cutBy(
           this.#view.spec.configOf(sender)?.portIsolation === true ? undefined : isolationDrift(this.#view, sender),
         ),
       );
     }
     const arrives = passes("prerouting", inward) && passes("forward", through) && passes("postrouting", through);
-    return arrives && (!meetsIpHooks || crossing.discoversAcrossBridge(through));
+    return arrives && (!meetsIpHooks || crossing.checkBridgedDiscovery(through));
   }
 
   #misrouted(crossing: Crossing, query: RouteQuery, toward: End): boolean {
     const { subnet } = crossing.path;
     const wanted = wantedRouteTo(this.#view, toward, subnet);
-    return crossing.passes(this.#explainer.explain(query, wanted, this.#view.spec.podNetworkOf(subnet)));
+    return crossing.recordDrift(this.#explainer.explain(query, wanted, this.#view.spec.podNetworkOf(subnet)));
   }
 
   /** The link on which a packet from elsewhere arrives: the one that the host would answer on. */
@@ -177,14 +177,16 @@ export class Tracer {
     const peer = from.peer;
     const tunnel = peer?.tunnel;
     if (from.kind === "pod") {
-      if (!crossing.passesBridgeHook("prerouting", links) || !crossing.passesBridgeHook("input", links)) return false;
+      if (!crossing.traverseBridgeHook("prerouting", links) || !crossing.traverseBridgeHook("input", links))
+        return false;
     } else if (peer !== undefined && tunnel !== undefined) {
-      if (!this.#underlay.carries(crossing, peer, tunnel, this.#view.spec.podNetworkOf(path.subnet))) return false;
-    } else if (!crossing.passes(uplinkDrift(this.#host, this.#host.linkNamed(incoming)))) {
+      if (!this.#underlay.traceOuterPacket(crossing, peer, tunnel, this.#view.spec.podNetworkOf(path.subnet)))
+        return false;
+    } else if (!crossing.recordDrift(uplinkDrift(this.#host, this.#host.linkNamed(incoming)))) {
       return false;
     }
     return (
-      crossing.passesHook("prerouting", links) &&
+      crossing.traverseHook("prerouting", links) &&
       this.#keepsItsAim(crossing) &&
       this.#isKnownAsNeighbour(crossing, incoming)
     );
@@ -192,9 +194,9 @@ export class Tracer {
 
   #isKnownAsNeighbour(crossing: Crossing, link: string): boolean {
     const { from } = crossing;
-    if (from.kind === "pod") return crossing.discovers(from.address, link);
+    if (from.kind === "pod") return crossing.checkDiscovery(from.address, link);
     const node = from.peer?.tunnel === undefined ? from.peer?.nodeAddress : undefined;
-    return node === undefined || crossing.discovers(node, link);
+    return node === undefined || crossing.checkDiscovery(node, link);
   }
 
   /** NAT may have aimed the packet at something else, such as a transparent proxy, whose doings we cannot follow. */
@@ -202,15 +204,16 @@ export class Tracer {
     const { packet, translatedBy } = crossing;
     const port = packet.isReply ? undefined : crossing.path.hostPort;
     const isAimed = packet.destination.equals(crossing.to.address);
-    if (port === undefined) return isAimed || crossing.meets(UNKNOWN);
+    if (port === undefined) return isAimed || crossing.record(UNKNOWN);
     if (isAimed && packet.destinationPort === port.forward.containerPort) return true;
     if (crossing.outcome.verdict === "unknown") return false;
-    if (translatedBy !== undefined) return crossing.passes(hiddenPortDrift(this.#view, port, packet, translatedBy));
+    if (translatedBy !== undefined)
+      return crossing.recordDrift(hiddenPortDrift(this.#view, port, packet, translatedBy));
     // Upstream's portmap can be told to serve only some clients.
     const conditions = this.#view.spec.network.file.entryOfType(PORTMAP)?.peek(`conditionsV${packet.source.family}`);
     return conditions?.isPresent() === true
-      ? crossing.meets(UNKNOWN)
-      : crossing.passes(untranslatedPortDrift(this.#view, port));
+      ? crossing.record(UNKNOWN)
+      : crossing.recordDrift(untranslatedPortDrift(this.#view, port));
   }
 
   /** Asks the kernel, and sets `leftBy`. */
@@ -236,11 +239,11 @@ export class Tracer {
     if (link !== undefined && leadsTo(to, route, link, this.#view)) {
       crossing.leftBy = link.name;
       const router = to.kind === "outside" ? route.gateway : undefined;
-      return router === undefined || crossing.discovers(router, link.name);
+      return router === undefined || crossing.checkDiscovery(router, link.name);
     }
     const usurped = route.isLocal ? packet.destination : packet.source;
     if (host.hasAddress(usurped) && (route.isLocal || from.kind !== "host"))
-      return crossing.passes(usurpedAddressDrift(host, usurped));
+      return crossing.recordDrift(usurpedAddressDrift(host, usurped));
     if (route.errno === 0 || (to.kind !== "host" && !this.#explainer.hasRoute(query)))
       return this.#misrouted(crossing, query, to);
     // There is a route, so rp_filter has refused the packet: the way back to its sender is wrong.
@@ -267,24 +270,24 @@ export class Tracer {
   /** From the host's routing decision to the receiver. */
   #exits(crossing: Crossing, links: Links): boolean {
     const { to, path } = crossing;
-    if (!crossing.passesHook("postrouting", links)) return false;
+    if (!crossing.traverseHook("postrouting", links)) return false;
     const link = this.#host.linkNamed(links.outgoing ?? "");
     if (to.kind === "pod") {
       const pod = to.pod;
       const pinned =
         pod === undefined || link === undefined ? undefined : pinnedNeighbourDrift(this.#view, pod, link, to.address);
       return (
-        crossing.passes(pinned) &&
-        crossing.passesBridgeHook("output", links) &&
-        crossing.passesBridgeHook("postrouting", links)
+        crossing.recordDrift(pinned) &&
+        crossing.traverseBridgeHook("output", links) &&
+        crossing.traverseBridgeHook("postrouting", links)
       );
     }
     const peer = to.peer;
     const tunnel = peer?.tunnel;
     if (peer === undefined || tunnel === undefined)
-      return crossing.passes(uplinkDrift(this.#host, link) ?? this.#returnAddressDrift(crossing, links));
-    if (!crossing.passes(this.#view.drifts.findProblem(peer.subnet.text, ["peer-broken"]))) return false;
-    return this.#underlay.carries(crossing, peer, tunnel, this.#view.spec.podNetworkOf(path.subnet));
+      return crossing.recordDrift(uplinkDrift(this.#host, link) ?? this.#returnAddressDrift(crossing, links));
+    if (!crossing.recordDrift(this.#view.drifts.findProblem(peer.subnet.text, ["peer-broken"]))) return false;
+    return this.#underlay.traceOuterPacket(crossing, peer, tunnel, this.#view.spec.podNetworkOf(path.subnet));
   }
 
   #crosses(crossing: Crossing, returnsBy: string | undefined): boolean {
@@ -293,19 +296,22 @@ export class Tracer {
     if (!this.#leavesPod(crossing)) return false;
     if (from.kind === "pod" && to.kind === "pod" && view.spec.network.usesBridge()) return this.#isBridged(crossing);
     const { subnet } = path;
-    if (view.spec.pods.length > 0 && !crossing.passes(this.#unlessSound(subnet.text, () => this.#gatewayDrift(subnet))))
+    if (
+      view.spec.pods.length > 0 &&
+      !crossing.recordDrift(this.#unlessSound(subnet.text, () => this.#gatewayDrift(subnet)))
+    )
       return false;
 
     const incoming = from.kind === "host" ? undefined : this.#entrance(crossing, returnsBy);
     if (from.kind !== "host" && (incoming === undefined || !this.#enters(crossing, incoming))) return false;
     const isForwarded = incoming !== undefined && to.kind !== "host";
-    if (isForwarded && !crossing.passes(this.#forwardingDrift(to.address.family, incoming))) return false;
+    if (isForwarded && !crossing.recordDrift(this.#forwardingDrift(to.address.family, incoming))) return false;
     if (!this.#isRouted(crossing, incoming)) return false;
-    if (to.kind === "host") return crossing.passesHook("input", arriving(incoming ?? "lo"));
+    if (to.kind === "host") return crossing.traverseHook("input", arriving(incoming ?? "lo"));
 
     const outgoing = crossing.leftBy;
     const links: Links = { incoming, outgoing, masqueradeAs: this.#host.sourceAddressOn(outgoing, to.address.family) };
-    return crossing.passesHook(isForwarded ? "forward" : "output", links) && this.#exits(crossing, links);
+    return crossing.traverseHook(isForwarded ? "forward" : "output", links) && this.#exits(crossing, links);
   }
 
   /** The outside knows no way back to a pod's address. */
@@ -315,7 +321,7 @@ export class Tracer {
     // A host on the node's own network may be exempt from NAT, and have a route to the pods.
     const isSure = !request.isTranslationUnsure && to.address.equals(internetAddress(to.address.family));
     const drift = isSure ? noMasqueradeDrift(this.#view, from.pod) : undefined;
-    if (drift !== undefined) return request.passes(packet.state === "untracked" ? untrackedDrift() : drift);
+    if (drift !== undefined) return request.recordDrift(packet.state === "untracked" ? untrackedDrift() : drift);
     request.outcome = UNKNOWN;
     return true;
   }

@@ -1,7 +1,7 @@
 // The way between this node and a peer's own address, which a tunnel's packets take.
 import type { Prefix } from "../../ip/prefix.ts";
 import { lookUpRoute, type RouteQuery } from "../../netlink/route/route-lookup.ts";
-import type { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import type { Peer, Tunnel } from "../../node/spec/overlay.ts";
 import { firstPacket, type Protocol } from "../firewall/packet.ts";
 import { arriving, type Crossing, type Links } from "./crossing.ts";
@@ -10,26 +10,26 @@ import type { RoutingExplainer } from "./routing.ts";
 import { wantedRouteToNode } from "./wanted-routes.ts";
 
 export class Underlay {
-  readonly #host: HostSnapshot;
+  readonly #host: Snapshot;
   readonly #explainer: RoutingExplainer;
   readonly #podLink: string;
   #soundUplink = 0;
 
-  constructor(host: HostSnapshot, explainer: RoutingExplainer, podLink: string) {
+  constructor(host: Snapshot, explainer: RoutingExplainer, podLink: string) {
     this.#host = host;
     this.#explainer = explainer;
     this.#podLink = podLink;
   }
 
   /** The outer packet that takes the crossing's packet to the peer, or brings it from there. */
-  carries(crossing: Crossing, peer: Peer, tunnel: Tunnel, pods: Prefix): boolean {
+  traceOuterPacket(crossing: Crossing, peer: Peer, tunnel: Tunnel, pods: Prefix): boolean {
     const host = this.#host;
     const remote = peer.nodeAddress;
     // With the UDP backend, only flanneld knows the peers' addresses.
     if (remote === undefined) return true;
     const { local, uplinkIndex, port } = tunnel.settings;
     const bound = host.linkAt(uplinkIndex);
-    if (uplinkIndex !== this.#soundUplink && !crossing.passes(uplinkDrift(host, bound))) return false;
+    if (uplinkIndex !== this.#soundUplink && !crossing.recordDrift(uplinkDrift(host, bound))) return false;
     this.#soundUplink = uplinkIndex;
 
     const isInbound = crossing.from.kind === "peer";
@@ -42,7 +42,7 @@ export class Underlay {
       mark: 0,
     };
     const misrouted = (): boolean =>
-      crossing.passes(this.#explainer.explain(outward, wantedRouteToNode(peer, remote), pods));
+      crossing.recordDrift(this.#explainer.explain(outward, wantedRouteToNode(peer, remote), pods));
     let uplink = bound;
     let own = local;
     if (!isInbound || uplink === undefined || own === undefined) {
@@ -58,7 +58,7 @@ export class Underlay {
     const protocol: Protocol = tunnel.backend === "ipip" ? "ipip" : "udp";
     if (!isInbound) {
       const links: Links = { incoming: undefined, outgoing: uplink.name, masqueradeAs: own };
-      return crossing.passesWrapped(
+      return crossing.traverseEncapsulated(
         ["output", "postrouting"],
         firstPacket(protocol, own, remote, port ?? 0),
         links,
@@ -75,8 +75,8 @@ export class Underlay {
     if (!lookUpRoute(host.socket, inward).isLocal) return misrouted();
     const outer = firstPacket(protocol, remote, own, port ?? 0);
     return (
-      crossing.passesWrapped(["prerouting", "input"], outer, arriving(uplink.name), tunnel) &&
-      crossing.discovers(remote, uplink.name)
+      crossing.traverseEncapsulated(["prerouting", "input"], outer, arriving(uplink.name), tunnel) &&
+      crossing.checkDiscovery(remote, uplink.name)
     );
   }
 }

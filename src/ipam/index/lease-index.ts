@@ -118,7 +118,7 @@ export class LeaseIndex {
     this.#file?.close();
   }
 
-  holdsFor(directory: FileStatus): boolean {
+  isValidFor(directory: FileStatus): boolean {
     const stamp = this.#header.readUInt32LE(STAMP);
     return (
       stamp !== 0 &&

@@ -47,6 +47,6 @@ export function noAddressesInUse(): AddressesInUse {
   return emptyInventory(true);
 }
 
-export function failedLook(): AddressesInUse {
+export function unreadableInventory(): AddressesInUse {
   return emptyInventory(false);
 }

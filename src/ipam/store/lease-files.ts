@@ -11,7 +11,7 @@ import { openLocked } from "../../cni/lock.ts";
 import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
 import { type Address, parseAddress } from "../../ip/address.ts";
 import { EFBIG, EISDIR, errnoOf } from "../../sys/errno.ts";
-import { type File, identityOf } from "../../sys/file.ts";
+import { type File, fileRevision } from "../../sys/file.ts";
 import {
   createExclusively,
   listDirectory,
@@ -123,13 +123,13 @@ export class LeaseFiles {
   }
 
   identity(address: Address): string {
-    return identityOf(statusIfPresent(this.#pathOf(address)));
+    return fileRevision(statusIfPresent(this.#pathOf(address)));
   }
 
   /** Returns the new file's identity, or "" if the address is taken. */
   create(address: Address, owner: Attachment): string {
     const content = Buffer.from(`${owner.containerId}${LINE_END}${owner.ifName}`);
-    return identityOf(createExclusively(this.#pathOf(address), content));
+    return fileRevision(createExclusively(this.#pathOf(address), content));
   }
 
   remove(address: Address): void {

@@ -224,7 +224,7 @@ export function withLeaseStore<T>(
   using directory = openFile(files.path, "read");
   using index = new LeaseIndex(`${files.ownPath}/index`);
   const store = new LeaseStore(files, directory, index, readAddressesInUse);
-  if (!index.holdsFor(directory.status())) {
+  if (!index.isValidFor(directory.status())) {
     // The lock file may be new, so this waits for a clean-up that began without one.
     takeLock(directory);
     store.rebuild();

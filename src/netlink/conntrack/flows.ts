@@ -5,8 +5,27 @@ import { ENOENT } from "../../sys/errno.ts";
 import { netfilterRequest, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, Payload, type Request } from "../codec.ts";
 import { NFGENMSG_SIZE } from "../nftables/decode.ts";
 import { addressFamily, addressOf } from "../route/address.ts";
-import type { Change, Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import type { BatchedChange, Netlink } from "../socket.ts";
+import {
+  CTA_FILTER,
+  CTA_FILTER_ORIG_FLAGS,
+  CTA_ID,
+  CTA_IP_V4_DST,
+  CTA_IP_V4_SRC,
+  CTA_IP_V6_DST,
+  CTA_IP_V6_SRC,
+  CTA_PROTO_DST_PORT,
+  CTA_PROTO_NUM,
+  CTA_PROTO_SRC_PORT,
+  CTA_TUPLE_IP,
+  CTA_TUPLE_ORIG,
+  CTA_TUPLE_PROTO,
+  CTA_TUPLE_REPLY,
+  CTA_ZONE,
+  IPCTNL_MSG_CT_DELETE,
+  IPCTNL_MSG_CT_GET,
+  NFNL_SUBSYS_CTNETLINK,
+} from "./abi.ts";
 
 // The fields that a dump is filtered by. No header has them: see CTA_FILTER_F_* in nf_conntrack_netlink.c.
 const FILTER_BY_PROTOCOL = 8;
@@ -24,18 +43,15 @@ export interface Flow {
 /** Builds a dump request. The kernel can filter by one port only, so several ports get the whole protocol. */
 function dumpRequest(family: Family, protocol: number, ports: ReadonlySet<number>): Request {
   const onlyPort = ports.size === 1 ? [...ports].pop() : undefined;
-  const request = netfilterRequest(abi.NFNL_SUBSYS_CTNETLINK, abi.IPCTNL_MSG_CT_GET, NLM_F_DUMP, addressFamily(family));
-  request.nested(abi.CTA_TUPLE_ORIG, () => {
-    request.nested(abi.CTA_TUPLE_PROTO, () => {
-      request.u8(abi.CTA_PROTO_NUM, protocol);
-      if (onlyPort !== undefined) request.bytes(abi.CTA_PROTO_DST_PORT, portBytes(onlyPort));
+  const request = netfilterRequest(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_GET, NLM_F_DUMP, addressFamily(family));
+  request.nested(CTA_TUPLE_ORIG, () => {
+    request.nested(CTA_TUPLE_PROTO, () => {
+      request.u8(CTA_PROTO_NUM, protocol);
+      if (onlyPort !== undefined) request.bytes(CTA_PROTO_DST_PORT, portBytes(onlyPort));
     });
   });
-  request.nested(abi.CTA_FILTER, () => {
-    request.u32(
-      abi.CTA_FILTER_ORIG_FLAGS,
-      FILTER_BY_PROTOCOL | (onlyPort === undefined ? 0 : FILTER_BY_DESTINATION_PORT),
-    );
+  request.nested(CTA_FILTER, () => {
+    request.u32(CTA_FILTER_ORIG_FLAGS, FILTER_BY_PROTOCOL | (onlyPort === undefined ? 0 : FILTER_BY_DESTINATION_PORT));
   });
   return request;
 }
@@ -47,30 +63,25 @@ function portIn(transport: Payload, type: number): number {
 
 /** Decodes a flow, or returns undefined if it was not asked for. Before Linux 5.8 the kernel ignores the filter. */
 function decodeFlow(entry: Payload, family: Family, protocol: number, ports: ReadonlySet<number>): Flow | undefined {
-  const original = entry.nested(abi.CTA_TUPLE_ORIG);
-  const transport = original.nested(abi.CTA_TUPLE_PROTO);
-  const destinationPort = portIn(transport, abi.CTA_PROTO_DST_PORT);
-  if (transport.u8(abi.CTA_PROTO_NUM, 0) !== protocol || !ports.has(destinationPort)) return undefined;
-  const reply = entry.nested(abi.CTA_TUPLE_REPLY);
+  const original = entry.nested(CTA_TUPLE_ORIG);
+  const transport = original.nested(CTA_TUPLE_PROTO);
+  const destinationPort = portIn(transport, CTA_PROTO_DST_PORT);
+  if (transport.u8(CTA_PROTO_NUM, 0) !== protocol || !ports.has(destinationPort)) return undefined;
+  const reply = entry.nested(CTA_TUPLE_REPLY);
   const addressIn = (tuple: Payload, type: number): Address | undefined =>
-    addressOf(addressFamily(family), tuple.nested(abi.CTA_TUPLE_IP).bytes(type));
-  const destination = addressIn(original, family === 4 ? abi.CTA_IP_V4_DST : abi.CTA_IP_V6_DST);
-  const responder = addressIn(reply, family === 4 ? abi.CTA_IP_V4_SRC : abi.CTA_IP_V6_SRC);
+    addressOf(addressFamily(family), tuple.nested(CTA_TUPLE_IP).bytes(type));
+  const destination = addressIn(original, family === 4 ? CTA_IP_V4_DST : CTA_IP_V6_DST);
+  const responder = addressIn(reply, family === 4 ? CTA_IP_V4_SRC : CTA_IP_V6_SRC);
   if (destination === undefined || responder === undefined) return undefined;
-  const responderPort = portIn(reply.nested(abi.CTA_TUPLE_PROTO), abi.CTA_PROTO_SRC_PORT);
+  const responderPort = portIn(reply.nested(CTA_TUPLE_PROTO), CTA_PROTO_SRC_PORT);
   return { destination, destinationPort, responder, responderPort };
 }
 
 /** Builds a request to delete one flow. Without the tuple it would empty the table. The id spares a newer flow. */
 function deleteRequest(entry: Payload, family: Family): Request {
-  const request = netfilterRequest(
-    abi.NFNL_SUBSYS_CTNETLINK,
-    abi.IPCTNL_MSG_CT_DELETE,
-    NLM_F_ACK,
-    addressFamily(family),
-  );
-  request.bytes(abi.CTA_TUPLE_ORIG | NLA_F_NESTED, entry.bytes(abi.CTA_TUPLE_ORIG));
-  for (const type of [abi.CTA_ZONE, abi.CTA_ID]) {
+  const request = netfilterRequest(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_DELETE, NLM_F_ACK, addressFamily(family));
+  request.bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, entry.bytes(CTA_TUPLE_ORIG));
+  for (const type of [CTA_ZONE, CTA_ID]) {
     if (entry.has(type)) request.bytes(type, entry.bytes(type));
   }
   return request;
@@ -87,7 +98,7 @@ export function deleteFlows(
   ports: ReadonlySet<number>,
   isSelected: (flow: Flow) => boolean,
 ): void {
-  const deletions: Change[] = [];
+  const deletions: BatchedChange[] = [];
   socket.scan("list tracked connections", dumpRequest(family, protocol, ports), (body) => {
     const entry = new Payload(body, NFGENMSG_SIZE);
     const flow = decodeFlow(entry, family, protocol, ports);
@@ -95,7 +106,7 @@ export function deleteFlows(
     deletions.push({
       operation: "delete a tracked connection",
       request: deleteRequest(entry, family),
-      harmless: ENOENT,
+      ignoredErrno: ENOENT,
     });
   });
   socket.changeAll(deletions);

@@ -14,7 +14,21 @@ import { sleep } from "../../sys/poll.ts";
 import { orphansAreReaped, runDetached } from "../../sys/process.ts";
 import { netfilterRequest, NLM_F_DUMP, Payload, Request } from "../codec.ts";
 import { KernelError, type Netlink, NETLINK_NETFILTER, openNetlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  NFNL_BATCH_GENID,
+  NFNL_MSG_BATCH_BEGIN,
+  NFNL_MSG_BATCH_END,
+  NFNL_SUBSYS_NFTABLES,
+  NFPROTO_UNSPEC,
+  NFTA_GEN_ID,
+  NFT_MSG_DELRULE,
+  NFT_MSG_DELSETELEM,
+  NFT_MSG_DELTABLE,
+  NFT_MSG_GETCHAIN,
+  NFT_MSG_GETGEN,
+  NFT_MSG_GETTABLE,
+  NFT_NAME_MAXLEN,
+} from "./abi.ts";
 import {
   decodeChain,
   decodeElements,
@@ -43,7 +57,7 @@ const GRACE_PERIOD_MS = 50;
 
 function isDeletion(change: Request): boolean {
   const type = change.type & 0xff;
-  return type === abi.NFT_MSG_DELSETELEM || type === abi.NFT_MSG_DELRULE || type === abi.NFT_MSG_DELTABLE;
+  return type === NFT_MSG_DELSETELEM || type === NFT_MSG_DELRULE || type === NFT_MSG_DELTABLE;
 }
 
 function readOperation(table: Table): string {
@@ -51,11 +65,11 @@ function readOperation(table: Table): string {
 }
 
 function familyRequest(type: number, flags: number, family: number): Request {
-  return netfilterRequest(abi.NFNL_SUBSYS_NFTABLES, type, flags, family);
+  return netfilterRequest(NFNL_SUBSYS_NFTABLES, type, flags, family);
 }
 
 function batchMarker(type: number): Request {
-  return new Request(type, 0, Buffer.from([0, 0, 0, abi.NFNL_SUBSYS_NFTABLES]));
+  return new Request(type, 0, Buffer.from([0, 0, 0, NFNL_SUBSYS_NFTABLES]));
 }
 
 /** A netfilter socket that opens on first use. After a deletion, its last close waits for an RCU grace period. */
@@ -108,8 +122,8 @@ export class Nftables {
 
   /** Returns the ruleset's generation, which every commit of any program raises. It is empty without nftables. */
   generation(): Buffer {
-    const body = this.#get("read nftables' generation", familyRequest(abi.NFT_MSG_GETGEN, 0, abi.NFPROTO_UNSPEC));
-    return body === undefined ? NO_BYTES : new Payload(body, NFGENMSG_SIZE).bytes(abi.NFTA_GEN_ID);
+    const body = this.#get("read nftables' generation", familyRequest(NFT_MSG_GETGEN, 0, NFPROTO_UNSPEC));
+    return body === undefined ? NO_BYTES : new Payload(body, NFGENMSG_SIZE).bytes(NFTA_GEN_ID);
   }
 
   /** Commits, but the kernel answers ERESTART if the ruleset has changed since `generation`, unless that is empty. */
@@ -118,9 +132,9 @@ export class Nftables {
     if (last === undefined) return;
     last.askForAcknowledgement();
     if (changes.some((change) => isDeletion(change))) this.#closesSlowly = true;
-    const begin = batchMarker(abi.NFNL_MSG_BATCH_BEGIN);
-    if (generation.length > 0) begin.bytes(abi.NFNL_BATCH_GENID, generation);
-    this.socket().execute(operation, [begin, ...changes, batchMarker(abi.NFNL_MSG_BATCH_END)], changes.length);
+    const begin = batchMarker(NFNL_MSG_BATCH_BEGIN);
+    if (generation.length > 0) begin.bytes(NFNL_BATCH_GENID, generation);
+    this.socket().execute(operation, [begin, ...changes, batchMarker(NFNL_MSG_BATCH_END)], changes.length);
   }
 
   /**
@@ -175,13 +189,13 @@ export class Nftables {
 
   /** Lists the tables of a family, which is an NFPROTO_ number, or those of all families for NFPROTO_UNSPEC. */
   tables(family: number): StoredTable[] {
-    const request = familyRequest(abi.NFT_MSG_GETTABLE, NLM_F_DUMP, family);
+    const request = familyRequest(NFT_MSG_GETTABLE, NLM_F_DUMP, family);
     return this.#list("list nftables' tables", request, true).map((body) => decodeTable(body));
   }
 
   /** Lists the chains of all tables of a family. */
   chains(family: number): StoredChain[] {
-    const request = familyRequest(abi.NFT_MSG_GETCHAIN, NLM_F_DUMP, family);
+    const request = familyRequest(NFT_MSG_GETCHAIN, NLM_F_DUMP, family);
     return this.#list("list nftables' chains", request, true).map((body) => decodeChain(body));
   }
 
@@ -191,8 +205,7 @@ export class Nftables {
 
   hasChain(table: Table, chain: string): boolean {
     return (
-      Buffer.byteLength(chain) < abi.NFT_NAME_MAXLEN &&
-      this.#get(readOperation(table), table.getChain(chain)) !== undefined
+      Buffer.byteLength(chain) < NFT_NAME_MAXLEN && this.#get(readOperation(table), table.getChain(chain)) !== undefined
     );
   }
 

@@ -1,7 +1,50 @@
 // Requests about one nftables table. None of these touches a socket.
 import { addressSize, type Family } from "../../ip/address.ts";
 import { netfilterRequest, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, type Request } from "../codec.ts";
-import * as abi from "./abi.ts";
+import {
+  NFNL_SUBSYS_NFTABLES,
+  NFTA_CHAIN_HOOK,
+  NFTA_CHAIN_NAME,
+  NFTA_CHAIN_TABLE,
+  NFTA_CHAIN_TYPE,
+  NFTA_HOOK_HOOKNUM,
+  NFTA_HOOK_PRIORITY,
+  NFTA_LIST_ELEM,
+  NFTA_RULE_CHAIN,
+  NFTA_RULE_COMPAT,
+  NFTA_RULE_COMPAT_FLAGS,
+  NFTA_RULE_COMPAT_PROTO,
+  NFTA_RULE_EXPRESSIONS,
+  NFTA_RULE_HANDLE,
+  NFTA_RULE_TABLE,
+  NFTA_RULE_USERDATA,
+  NFTA_SET_ELEM_KEY,
+  NFTA_SET_ELEM_LIST_ELEMENTS,
+  NFTA_SET_ELEM_LIST_SET,
+  NFTA_SET_ELEM_LIST_TABLE,
+  NFTA_SET_ELEM_USERDATA,
+  NFTA_SET_ID,
+  NFTA_SET_KEY_LEN,
+  NFTA_SET_KEY_TYPE,
+  NFTA_SET_NAME,
+  NFTA_SET_TABLE,
+  NFTA_TABLE_NAME,
+  NFT_MSG_DELCHAIN,
+  NFT_MSG_DELRULE,
+  NFT_MSG_DELSET,
+  NFT_MSG_DELSETELEM,
+  NFT_MSG_DELTABLE,
+  NFT_MSG_GETCHAIN,
+  NFT_MSG_GETRULE,
+  NFT_MSG_GETSET,
+  NFT_MSG_GETSETELEM,
+  NFT_MSG_GETTABLE,
+  NFT_MSG_NEWCHAIN,
+  NFT_MSG_NEWRULE,
+  NFT_MSG_NEWSET,
+  NFT_MSG_NEWSETELEM,
+  NFT_MSG_NEWTABLE,
+} from "./abi.ts";
 import { type Hook, USERDATA_COMMENT, USERDATA_SEAL } from "./decode.ts";
 import { addData, nftFamily, RuleBody } from "./expressions.ts";
 
@@ -22,14 +65,14 @@ function encodeComment(comment: string): Buffer {
 
 /** Seals a new rule that has no comment. The seal is user data that saving and loading the ruleset loses. */
 export function sealRule(rule: Request): void {
-  rule.bytes(abi.NFTA_RULE_USERDATA, Buffer.from([USERDATA_SEAL, 1, 1]));
+  rule.bytes(NFTA_RULE_USERDATA, Buffer.from([USERDATA_SEAL, 1, 1]));
 }
 
 /** Tells the iptables extensions of a new rule which protocol it matches. The kernel refuses a port match without that. */
 export function declareProtocol(rule: Request, protocol: number): void {
-  rule.nested(abi.NFTA_RULE_COMPAT, () => {
-    rule.u32be(abi.NFTA_RULE_COMPAT_PROTO, protocol);
-    rule.u32be(abi.NFTA_RULE_COMPAT_FLAGS, 0);
+  rule.nested(NFTA_RULE_COMPAT, () => {
+    rule.u32be(NFTA_RULE_COMPAT_PROTO, protocol);
+    rule.u32be(NFTA_RULE_COMPAT_FLAGS, 0);
   });
 }
 
@@ -44,32 +87,32 @@ export class Table {
   }
 
   #request(type: number, flags: number, tableAttribute: number): Request {
-    const request = netfilterRequest(abi.NFNL_SUBSYS_NFTABLES, type, flags, this.family);
+    const request = netfilterRequest(NFNL_SUBSYS_NFTABLES, type, flags, this.family);
     request.string(tableAttribute, this.name);
     return request;
   }
 
   #chainRequest(type: number, flags: number, chain: string): Request {
-    const request = this.#request(type, flags, abi.NFTA_CHAIN_TABLE);
-    request.string(abi.NFTA_CHAIN_NAME, chain);
+    const request = this.#request(type, flags, NFTA_CHAIN_TABLE);
+    request.string(NFTA_CHAIN_NAME, chain);
     return request;
   }
 
   #ruleRequest(type: number, flags: number, chain: string): Request {
-    const request = this.#request(type, flags, abi.NFTA_RULE_TABLE);
-    request.string(abi.NFTA_RULE_CHAIN, chain);
+    const request = this.#request(type, flags, NFTA_RULE_TABLE);
+    request.string(NFTA_RULE_CHAIN, chain);
     return request;
   }
 
   #elementRequest(type: number, flags: number, set: string, elements: readonly SetElement[]): Request {
-    const request = this.#request(type, flags, abi.NFTA_SET_ELEM_LIST_TABLE);
-    request.string(abi.NFTA_SET_ELEM_LIST_SET, set);
+    const request = this.#request(type, flags, NFTA_SET_ELEM_LIST_TABLE);
+    request.string(NFTA_SET_ELEM_LIST_SET, set);
     if (flags === NLM_F_DUMP) return request;
-    request.nested(abi.NFTA_SET_ELEM_LIST_ELEMENTS, () => {
+    request.nested(NFTA_SET_ELEM_LIST_ELEMENTS, () => {
       for (const { key, comment } of elements) {
-        request.nested(abi.NFTA_LIST_ELEM, () => {
-          addData(request, abi.NFTA_SET_ELEM_KEY, key);
-          if (comment !== "") request.bytes(abi.NFTA_SET_ELEM_USERDATA, encodeComment(comment));
+        request.nested(NFTA_LIST_ELEM, () => {
+          addData(request, NFTA_SET_ELEM_KEY, key);
+          if (comment !== "") request.bytes(NFTA_SET_ELEM_USERDATA, encodeComment(comment));
         });
       }
     });
@@ -77,54 +120,54 @@ export class Table {
   }
 
   ensure(): Request {
-    return this.#request(abi.NFT_MSG_NEWTABLE, NLM_F_CREATE, abi.NFTA_TABLE_NAME);
+    return this.#request(NFT_MSG_NEWTABLE, NLM_F_CREATE, NFTA_TABLE_NAME);
   }
 
   get(): Request {
-    return this.#request(abi.NFT_MSG_GETTABLE, 0, abi.NFTA_TABLE_NAME);
+    return this.#request(NFT_MSG_GETTABLE, 0, NFTA_TABLE_NAME);
   }
 
   delete(): Request {
-    return this.#request(abi.NFT_MSG_DELTABLE, 0, abi.NFTA_TABLE_NAME);
+    return this.#request(NFT_MSG_DELTABLE, 0, NFTA_TABLE_NAME);
   }
 
   ensureChain(chain: string): Request {
-    return this.#chainRequest(abi.NFT_MSG_NEWCHAIN, NLM_F_CREATE, chain);
+    return this.#chainRequest(NFT_MSG_NEWCHAIN, NLM_F_CREATE, chain);
   }
 
   /** The kernel answers EEXIST if the chain exists. */
   createChain(chain: string): Request {
-    return this.#chainRequest(abi.NFT_MSG_NEWCHAIN, NLM_F_CREATE | NLM_F_EXCL, chain);
+    return this.#chainRequest(NFT_MSG_NEWCHAIN, NLM_F_CREATE | NLM_F_EXCL, chain);
   }
 
   ensureBaseChain(chain: string, hook: Hook): Request {
     const request = this.ensureChain(chain);
-    request.nested(abi.NFTA_CHAIN_HOOK, () => {
-      request.u32be(abi.NFTA_HOOK_HOOKNUM, hook.number);
-      request.u32be(abi.NFTA_HOOK_PRIORITY, hook.priority);
+    request.nested(NFTA_CHAIN_HOOK, () => {
+      request.u32be(NFTA_HOOK_HOOKNUM, hook.number);
+      request.u32be(NFTA_HOOK_PRIORITY, hook.priority);
     });
-    request.string(abi.NFTA_CHAIN_TYPE, hook.type);
+    request.string(NFTA_CHAIN_TYPE, hook.type);
     return request;
   }
 
   getChain(chain: string): Request {
-    return this.#chainRequest(abi.NFT_MSG_GETCHAIN, 0, chain);
+    return this.#chainRequest(NFT_MSG_GETCHAIN, 0, chain);
   }
 
   flushChain(chain: string): Request {
-    return this.#ruleRequest(abi.NFT_MSG_DELRULE, 0, chain);
+    return this.#ruleRequest(NFT_MSG_DELRULE, 0, chain);
   }
 
   deleteChain(chain: string): Request {
-    return this.#chainRequest(abi.NFT_MSG_DELCHAIN, 0, chain);
+    return this.#chainRequest(NFT_MSG_DELCHAIN, 0, chain);
   }
 
   #newRule(flags: number, chain: string, comment: string, fill: (rule: RuleBody) => void): Request {
-    const request = this.#ruleRequest(abi.NFT_MSG_NEWRULE, NLM_F_CREATE | flags, chain);
-    request.nested(abi.NFTA_RULE_EXPRESSIONS, () => {
+    const request = this.#ruleRequest(NFT_MSG_NEWRULE, NLM_F_CREATE | flags, chain);
+    request.nested(NFTA_RULE_EXPRESSIONS, () => {
       fill(new RuleBody(request));
     });
-    if (comment !== "") request.bytes(abi.NFTA_RULE_USERDATA, encodeComment(comment));
+    if (comment !== "") request.bytes(NFTA_RULE_USERDATA, encodeComment(comment));
     return request;
   }
 
@@ -139,59 +182,59 @@ export class Table {
 
   deleteRule(chain: string, handle: Buffer): Request {
     const request = this.flushChain(chain);
-    request.bytes(abi.NFTA_RULE_HANDLE, handle);
+    request.bytes(NFTA_RULE_HANDLE, handle);
     return request;
   }
 
   listRules(chain: string): Request {
-    return this.#ruleRequest(abi.NFT_MSG_GETRULE, NLM_F_DUMP, chain);
+    return this.#ruleRequest(NFT_MSG_GETRULE, NLM_F_DUMP, chain);
   }
 
   #setRequest(type: number, flags: number, set: string): Request {
-    const request = this.#request(type, flags, abi.NFTA_SET_TABLE);
-    request.string(abi.NFTA_SET_NAME, set);
+    const request = this.#request(type, flags, NFTA_SET_TABLE);
+    request.string(NFTA_SET_NAME, set);
     return request;
   }
 
   ensureAddressSet(set: string, family: Family): Request {
-    const request = this.#setRequest(abi.NFT_MSG_NEWSET, NLM_F_CREATE, set);
-    request.u32be(abi.NFTA_SET_KEY_TYPE, family === 4 ? TYPE_IPV4_ADDR : TYPE_IPV6_ADDR);
-    request.u32be(abi.NFTA_SET_KEY_LEN, addressSize(family));
-    request.u32be(abi.NFTA_SET_ID, 1); // required, though we refer to sets by name
+    const request = this.#setRequest(NFT_MSG_NEWSET, NLM_F_CREATE, set);
+    request.u32be(NFTA_SET_KEY_TYPE, family === 4 ? TYPE_IPV4_ADDR : TYPE_IPV6_ADDR);
+    request.u32be(NFTA_SET_KEY_LEN, addressSize(family));
+    request.u32be(NFTA_SET_ID, 1); // required, though we refer to sets by name
     return request;
   }
 
   deleteSet(set: string): Request {
-    return this.#setRequest(abi.NFT_MSG_DELSET, 0, set);
+    return this.#setRequest(NFT_MSG_DELSET, 0, set);
   }
 
   getSet(set: string): Request {
-    return this.#setRequest(abi.NFT_MSG_GETSET, 0, set);
+    return this.#setRequest(NFT_MSG_GETSET, 0, set);
   }
 
   listSets(): Request {
-    return this.#request(abi.NFT_MSG_GETSET, NLM_F_DUMP, abi.NFTA_SET_TABLE);
+    return this.#request(NFT_MSG_GETSET, NLM_F_DUMP, NFTA_SET_TABLE);
   }
 
   /** Adds elements. An element that exists keeps its comment. */
   ensureElements(set: string, elements: readonly SetElement[]): Request {
-    return this.#elementRequest(abi.NFT_MSG_NEWSETELEM, NLM_F_CREATE, set, elements);
+    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE, set, elements);
   }
 
   createElement(set: string, element: SetElement): Request {
-    return this.#elementRequest(abi.NFT_MSG_NEWSETELEM, NLM_F_CREATE | NLM_F_EXCL, set, [element]);
+    return this.#elementRequest(NFT_MSG_NEWSETELEM, NLM_F_CREATE | NLM_F_EXCL, set, [element]);
   }
 
   deleteElement(set: string, key: Buffer): Request {
-    return this.#elementRequest(abi.NFT_MSG_DELSETELEM, 0, set, [{ key, comment: "" }]);
+    return this.#elementRequest(NFT_MSG_DELSETELEM, 0, set, [{ key, comment: "" }]);
   }
 
   getElement(set: string, key: Buffer): Request {
-    return this.#elementRequest(abi.NFT_MSG_GETSETELEM, 0, set, [{ key, comment: "" }]);
+    return this.#elementRequest(NFT_MSG_GETSETELEM, 0, set, [{ key, comment: "" }]);
   }
 
   listElements(set: string): Request {
-    return this.#elementRequest(abi.NFT_MSG_GETSETELEM, NLM_F_DUMP, set, []);
+    return this.#elementRequest(NFT_MSG_GETSETELEM, NLM_F_DUMP, set, []);
   }
 }
 

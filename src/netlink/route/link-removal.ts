@@ -61,6 +61,6 @@ export function deleteLinksPromptly(socket: Netlink, indexes: readonly number[])
   }
   const group = FIRST_SCRATCH_GROUP + (randomBytes(4).readUInt32LE(0) >>> 2);
   const operation = `delete ${indexes.length} links`;
-  socket.changeAll(indexes.map((index) => ({ operation, request: setGroup(index, group), harmless: ENODEV })));
+  socket.changeAll(indexes.map((index) => ({ operation, request: setGroup(index, group), ignoredErrno: ENODEV })));
   socket.changeUnless(ENODEV, operation, deleteGroup(group));
 }

@@ -3,7 +3,41 @@ import { formatMac } from "../../ip/mac.ts";
 import { ENODEV, SystemError } from "../../sys/errno.ts";
 import { NLM_F_DUMP, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  AF_UNSPEC,
+  BR_STATE_FORWARDING,
+  IFF_LOWER_UP,
+  IFF_NOARP,
+  IFF_PROMISC,
+  IFF_UP,
+  IFLA_ADDRESS,
+  IFLA_ALT_IFNAME,
+  IFLA_BRPORT_ISOLATED,
+  IFLA_BRPORT_MODE,
+  IFLA_BRPORT_STATE,
+  IFLA_BR_STP_STATE,
+  IFLA_BR_VLAN_DEFAULT_PVID,
+  IFLA_EXT_MASK,
+  IFLA_IFALIAS,
+  IFLA_IFNAME,
+  IFLA_INFO_DATA,
+  IFLA_INFO_KIND,
+  IFLA_INFO_SLAVE_DATA,
+  IFLA_INFO_SLAVE_KIND,
+  IFLA_LINK,
+  IFLA_LINKINFO,
+  IFLA_LINK_NETNSID,
+  IFLA_MASTER,
+  IFLA_MTU,
+  IFLA_OPERSTATE,
+  IF_OPER_UNKNOWN,
+  IF_OPER_UP,
+  NETNSA_FD,
+  NETNSA_NSID,
+  RTEXT_FILTER_SKIP_STATS,
+  RTM_GETLINK,
+  RTM_GETNSID,
+} from "./abi.ts";
 
 export const IFINFOMSG_SIZE = 16;
 
@@ -67,40 +101,38 @@ export function decodeLink(body: Buffer): Link {
   const attributes = new Payload(body, IFINFOMSG_SIZE);
   const index = body.readUInt32LE(4);
   const flags = body.readUInt32LE(8);
-  const info = attributes.nested(abi.IFLA_LINKINFO);
-  const kind = info.string(abi.IFLA_INFO_KIND);
+  const info = attributes.nested(IFLA_LINKINFO);
+  const kind = info.string(IFLA_INFO_KIND);
   const none = new Payload(Buffer.alloc(0), 0);
-  const bridge = kind === "bridge" ? info.nested(abi.IFLA_INFO_DATA) : none;
-  const port = info.string(abi.IFLA_INFO_SLAVE_KIND) === "bridge" ? info.nested(abi.IFLA_INFO_SLAVE_DATA) : none;
+  const bridge = kind === "bridge" ? info.nested(IFLA_INFO_DATA) : none;
+  const port = info.string(IFLA_INFO_SLAVE_KIND) === "bridge" ? info.nested(IFLA_INFO_SLAVE_DATA) : none;
   return {
     index,
-    name: attributes.string(abi.IFLA_IFNAME),
+    name: attributes.string(IFLA_IFNAME),
     kind,
-    mac: formatMac(attributes.bytes(abi.IFLA_ADDRESS)),
-    mtu: attributes.u32(abi.IFLA_MTU, 0),
-    alias: attributes.string(abi.IFLA_IFALIAS),
-    isUp: (flags & abi.IFF_UP) !== 0,
-    isRunning: attributes.u8(abi.IFLA_OPERSTATE, 0) === abi.IF_OPER_UP,
-    hasCarrier: (flags & abi.IFF_LOWER_UP) !== 0,
-    usesArp: (flags & abi.IFF_NOARP) === 0,
-    isPromiscuous: (flags & abi.IFF_PROMISC) !== 0,
-    master: attributes.u32(abi.IFLA_MASTER, 0),
+    mac: formatMac(attributes.bytes(IFLA_ADDRESS)),
+    mtu: attributes.u32(IFLA_MTU, 0),
+    alias: attributes.string(IFLA_IFALIAS),
+    isUp: (flags & IFF_UP) !== 0,
+    isRunning: attributes.u8(IFLA_OPERSTATE, 0) === IF_OPER_UP,
+    hasCarrier: (flags & IFF_LOWER_UP) !== 0,
+    usesArp: (flags & IFF_NOARP) === 0,
+    isPromiscuous: (flags & IFF_PROMISC) !== 0,
+    master: attributes.u32(IFLA_MASTER, 0),
     // Older kernels leave the peer out when its index happens to be ours.
-    peerIndex: attributes.u32(abi.IFLA_LINK, index),
-    peerNamespace: attributes.has(abi.IFLA_LINK_NETNSID)
-      ? attributes.s32(abi.IFLA_LINK_NETNSID, NO_NAMESPACE)
-      : undefined,
-    isForwarding: port.u8(abi.IFLA_BRPORT_STATE, 0) === abi.BR_STATE_FORWARDING,
-    hairpin: port.u8(abi.IFLA_BRPORT_MODE, 0) !== 0,
-    isolated: port.u8(abi.IFLA_BRPORT_ISOLATED, 0) !== 0,
-    runsStp: bridge.u32(abi.IFLA_BR_STP_STATE, 0) !== 0,
-    defaultVlan: bridge.u16(abi.IFLA_BR_VLAN_DEFAULT_PVID, 1),
+    peerIndex: attributes.u32(IFLA_LINK, index),
+    peerNamespace: attributes.has(IFLA_LINK_NETNSID) ? attributes.s32(IFLA_LINK_NETNSID, NO_NAMESPACE) : undefined,
+    isForwarding: port.u8(IFLA_BRPORT_STATE, 0) === BR_STATE_FORWARDING,
+    hairpin: port.u8(IFLA_BRPORT_MODE, 0) !== 0,
+    isolated: port.u8(IFLA_BRPORT_ISOLATED, 0) !== 0,
+    runsStp: bridge.u32(IFLA_BR_STP_STATE, 0) !== 0,
+    defaultVlan: bridge.u16(IFLA_BR_VLAN_DEFAULT_PVID, 1),
   };
 }
 
 function linkQuery(index: number, flags: number): Request {
-  const request = new Request(abi.RTM_GETLINK, flags, linkHeader(abi.AF_UNSPEC, index, 0));
-  request.u32(abi.IFLA_EXT_MASK, abi.RTEXT_FILTER_SKIP_STATS);
+  const request = new Request(RTM_GETLINK, flags, linkHeader(AF_UNSPEC, index, 0));
+  request.u32(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
   return request;
 }
 
@@ -112,11 +144,11 @@ function linkByNameAttribute(socket: Netlink, type: number, name: string): Link 
 }
 
 export function linkByName(socket: Netlink, name: string): Link | undefined {
-  return linkByNameAttribute(socket, abi.IFLA_IFNAME, name);
+  return linkByNameAttribute(socket, IFLA_IFNAME, name);
 }
 
 export function linkByAlternativeName(socket: Netlink, name: string): Link | undefined {
-  return linkByNameAttribute(socket, abi.IFLA_ALT_IFNAME, name);
+  return linkByNameAttribute(socket, IFLA_ALT_IFNAME, name);
 }
 
 export function linkMessage(socket: Netlink, index: number): Buffer | undefined {
@@ -135,9 +167,9 @@ export function linkByIndex(socket: Netlink, index: number): Link | undefined {
 export function isLinkRunning(socket: Netlink, index: number): boolean {
   const body = linkMessage(socket, index);
   if (body === undefined) return false;
-  const state = new Payload(body, IFINFOMSG_SIZE).u8(abi.IFLA_OPERSTATE, abi.IF_OPER_UNKNOWN);
-  if (state !== abi.IF_OPER_UNKNOWN) return state === abi.IF_OPER_UP;
-  return (body.readUInt32LE(8) & abi.IFF_LOWER_UP) !== 0 && decodeLink(body).kind === "bridge";
+  const state = new Payload(body, IFINFOMSG_SIZE).u8(IFLA_OPERSTATE, IF_OPER_UNKNOWN);
+  if (state !== IF_OPER_UNKNOWN) return state === IF_OPER_UP;
+  return (body.readUInt32LE(8) & IFF_LOWER_UP) !== 0 && decodeLink(body).kind === "bridge";
 }
 
 export interface LinkList {
@@ -154,8 +186,8 @@ export function listLinks(socket: Netlink): LinkList {
 /** Lists the links of one kind. The kernel filters the dump, unless it does not know the kind. */
 export function listLinksOfKind(socket: Netlink, kind: string): LinkList {
   const request = linkQuery(0, NLM_F_DUMP);
-  request.nested(abi.IFLA_LINKINFO, () => {
-    request.string(abi.IFLA_INFO_KIND, kind);
+  request.nested(IFLA_LINKINFO, () => {
+    request.string(IFLA_INFO_KIND, kind);
   });
   const dump = socket.dump(`list ${kind} links`, request);
   const links = dump.bodies.map((body) => decodeLink(body)).filter((link) => link.kind === kind);
@@ -164,10 +196,10 @@ export function listLinksOfKind(socket: Netlink, kind: string): LinkList {
 
 /** Returns the id by which this socket's namespace knows another, or NO_NAMESPACE. */
 export function namespaceId(socket: Netlink, namespaceFd: number): number {
-  const request = new Request(abi.RTM_GETNSID, 0, Buffer.alloc(4));
-  request.u32(abi.NETNSA_FD, namespaceFd);
+  const request = new Request(RTM_GETNSID, 0, Buffer.alloc(4));
+  request.u32(NETNSA_FD, namespaceFd);
   const body = socket.get("look up a namespace's id", request, ENODEV);
-  return body === undefined ? NO_NAMESPACE : new Payload(body, 4).s32(abi.NETNSA_NSID, NO_NAMESPACE);
+  return body === undefined ? NO_NAMESPACE : new Payload(body, 4).s32(NETNSA_NSID, NO_NAMESPACE);
 }
 
 export function requireLink(socket: Netlink, name: string): Link {

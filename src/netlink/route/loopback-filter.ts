@@ -1,7 +1,21 @@
 // A traffic-control filter that drops IPv4 packets with an address in 127.0.0.0/8. It is a classic BPF program.
 import { NLM_F_ACK, NLM_F_CREATE, Request } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  ETH_P_IP,
+  RTM_GETTFILTER,
+  RTM_NEWTFILTER,
+  TCA_BPF_FLAGS,
+  TCA_BPF_FLAG_ACT_DIRECT,
+  TCA_BPF_OPS,
+  TCA_BPF_OPS_LEN,
+  TCA_KIND,
+  TCA_OPTIONS,
+  TC_ACT_SHOT,
+  TC_ACT_UNSPEC,
+  TC_H_MIN_EGRESS,
+  TC_H_MIN_INGRESS,
+} from "./abi.ts";
 import { INGRESS_HANDLE, trafficControlHeader } from "./qdisc.ts";
 
 export type Direction = "incoming" | "outgoing";
@@ -36,31 +50,31 @@ function program(offsets: readonly number[]): Buffer {
     instructions.push(instruction(LOAD_BYTE, 0, NETWORK_HEADER + offset));
     instructions.push(instruction(JUMP_IF_EQUAL, 2 * remaining + 1, LOOPBACK_BYTE));
   }
-  instructions.push(instruction(RETURN, 0, abi.TC_ACT_UNSPEC), instruction(RETURN, 0, abi.TC_ACT_SHOT));
+  instructions.push(instruction(RETURN, 0, TC_ACT_UNSPEC), instruction(RETURN, 0, TC_ACT_SHOT));
   return Buffer.concat(instructions);
 }
 
 function filterRequest(type: number, flags: number, index: number, direction: Direction): Request {
-  const parent = INGRESS_HANDLE + (direction === "incoming" ? abi.TC_H_MIN_INGRESS : abi.TC_H_MIN_EGRESS);
-  const info = (PRIORITY << 16) | (abi.ETH_P_IP >> 8); // the protocol is in network order
+  const parent = INGRESS_HANDLE + (direction === "incoming" ? TC_H_MIN_INGRESS : TC_H_MIN_EGRESS);
+  const info = (PRIORITY << 16) | (ETH_P_IP >> 8); // the protocol is in network order
   const request = new Request(type, flags, trafficControlHeader(index, HANDLE, parent, info));
-  request.string(abi.TCA_KIND, "bpf");
+  request.string(TCA_KIND, "bpf");
   return request;
 }
 
 /** Adds or replaces the filter, for the addresses at these offsets of the IP header. The link needs a clsact qdisc. */
 export function newLoopbackFilter(index: number, direction: Direction, offsets: readonly number[]): Request {
   const code = program(offsets);
-  const request = filterRequest(abi.RTM_NEWTFILTER, NLM_F_ACK | NLM_F_CREATE, index, direction);
-  request.nested(abi.TCA_OPTIONS, () => {
-    request.bytes(abi.TCA_BPF_OPS_LEN, Buffer.from([code.length / 8, 0]));
-    request.bytes(abi.TCA_BPF_OPS, code);
-    request.u32(abi.TCA_BPF_FLAGS, abi.TCA_BPF_FLAG_ACT_DIRECT);
+  const request = filterRequest(RTM_NEWTFILTER, NLM_F_ACK | NLM_F_CREATE, index, direction);
+  request.nested(TCA_OPTIONS, () => {
+    request.bytes(TCA_BPF_OPS_LEN, Buffer.from([code.length / 8, 0]));
+    request.bytes(TCA_BPF_OPS, code);
+    request.u32(TCA_BPF_FLAGS, TCA_BPF_FLAG_ACT_DIRECT);
   });
   return request;
 }
 
 export function hasLoopbackFilter(socket: Netlink, index: number, direction: Direction): boolean {
   // The kernel has several ways to say that the link has no such qdisc or filter.
-  return socket.tryGet("look up a filter", filterRequest(abi.RTM_GETTFILTER, 0, index, direction)) !== undefined;
+  return socket.tryGet("look up a filter", filterRequest(RTM_GETTFILTER, 0, index, direction)) !== undefined;
 }

@@ -2,7 +2,18 @@
 import { UINT32_MAX } from "../../ip/digits.ts";
 import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  RTM_DELQDISC,
+  RTM_GETQDISC,
+  RTM_NEWQDISC,
+  TCA_KIND,
+  TCA_OPTIONS,
+  TCA_TBF_BURST,
+  TCA_TBF_PARMS,
+  TCA_TBF_RATE64,
+  TC_H_INGRESS,
+  TC_H_ROOT,
+} from "./abi.ts";
 
 export const TCMSG_SIZE = 20;
 const TC_TBF_QOPT_SIZE = 36;
@@ -39,8 +50,8 @@ export function trafficControlHeader(index: number, handle: number, parent: numb
 
 function newQdisc(index: number, handle: number, parent: number, kind: string): Request {
   const header = trafficControlHeader(index, handle, parent, 0);
-  const request = new Request(abi.RTM_NEWQDISC, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL, header);
-  request.string(abi.TCA_KIND, kind);
+  const request = new Request(RTM_NEWQDISC, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL, header);
+  request.string(TCA_KIND, kind);
   return request;
 }
 
@@ -50,38 +61,38 @@ export function newTokenBucket(index: number, bucket: TokenBucket): Request {
   parameters.writeUInt32LE(Math.min(bucket.rate, UINT32_MAX), TBF_RATE_OFFSET);
   parameters.writeUInt32LE(bucket.limit, TBF_LIMIT_OFFSET);
   parameters.writeUInt32LE(bucket.buffer, TBF_BUFFER_OFFSET);
-  const request = newQdisc(index, ROOT_HANDLE, abi.TC_H_ROOT, "tbf");
-  request.nested(abi.TCA_OPTIONS, () => {
-    request.bytes(abi.TCA_TBF_PARMS, parameters);
-    if (bucket.size !== 0) request.u32(abi.TCA_TBF_BURST, bucket.size);
+  const request = newQdisc(index, ROOT_HANDLE, TC_H_ROOT, "tbf");
+  request.nested(TCA_OPTIONS, () => {
+    request.bytes(TCA_TBF_PARMS, parameters);
+    if (bucket.size !== 0) request.u32(TCA_TBF_BURST, bucket.size);
     if (bucket.rate <= UINT32_MAX) return;
     const rate = Buffer.alloc(8);
     rate.writeUInt32LE(bucket.rate % UINT32_RANGE, 0);
     rate.writeUInt32LE(Math.floor(bucket.rate / UINT32_RANGE), 4);
-    request.bytes(abi.TCA_TBF_RATE64, rate);
+    request.bytes(TCA_TBF_RATE64, rate);
   });
   return request;
 }
 
 export function newIngressQdisc(index: number): Request {
-  return newQdisc(index, INGRESS_HANDLE, abi.TC_H_INGRESS, "ingress");
+  return newQdisc(index, INGRESS_HANDLE, TC_H_INGRESS, "ingress");
 }
 
 /** Adds a clsact qdisc, which takes the place of an ingress qdisc and can also filter what the link sends. */
 export function newClsactQdisc(index: number): Request {
-  return newQdisc(index, INGRESS_HANDLE, abi.TC_H_INGRESS, "clsact");
+  return newQdisc(index, INGRESS_HANDLE, TC_H_INGRESS, "clsact");
 }
 
 /** `parent` is TC_H_ROOT or TC_H_INGRESS. */
 export function deleteQdisc(index: number, parent: number): Request {
-  return new Request(abi.RTM_DELQDISC, NLM_F_ACK, trafficControlHeader(index, 0, parent, 0));
+  return new Request(RTM_DELQDISC, NLM_F_ACK, trafficControlHeader(index, 0, parent, 0));
 }
 
 function decodeTokenBucket(options: Payload): TokenBucket {
-  const parameters = requireSize(options.bytes(abi.TCA_TBF_PARMS), TC_TBF_QOPT_SIZE);
+  const parameters = requireSize(options.bytes(TCA_TBF_PARMS), TC_TBF_QOPT_SIZE);
   let rate = parameters.readUInt32LE(TBF_RATE_OFFSET);
-  if (options.has(abi.TCA_TBF_RATE64)) {
-    const wide = requireSize(options.bytes(abi.TCA_TBF_RATE64), 8);
+  if (options.has(TCA_TBF_RATE64)) {
+    const wide = requireSize(options.bytes(TCA_TBF_RATE64), 8);
     rate = wide.readUInt32LE(4) * UINT32_RANGE + wide.readUInt32LE(0);
   }
   return {
@@ -94,23 +105,21 @@ function decodeTokenBucket(options: Payload): TokenBucket {
 
 /** Lists the qdiscs of all links: the kernel ignores the index in the request. */
 function dumpQdiscs(socket: Netlink, index: number): readonly Buffer[] {
-  return socket.dump("list qdiscs", new Request(abi.RTM_GETQDISC, NLM_F_DUMP, trafficControlHeader(index, 0, 0, 0)))
-    .bodies;
+  return socket.dump("list qdiscs", new Request(RTM_GETQDISC, NLM_F_DUMP, trafficControlHeader(index, 0, 0, 0))).bodies;
 }
 
 /** Returns the link's root qdisc, or undefined if that is not a tbf. */
 export function tokenBucketOf(socket: Netlink, index: number): TokenBucket | undefined {
   for (const body of dumpQdiscs(socket, index)) {
     const attributes = new Payload(body, TCMSG_SIZE);
-    const isRoot = body.readUInt32LE(4) === index && body.readUInt32LE(12) === abi.TC_H_ROOT;
-    if (isRoot && attributes.string(abi.TCA_KIND) === "tbf")
-      return decodeTokenBucket(attributes.nested(abi.TCA_OPTIONS));
+    const isRoot = body.readUInt32LE(4) === index && body.readUInt32LE(12) === TC_H_ROOT;
+    if (isRoot && attributes.string(TCA_KIND) === "tbf") return decodeTokenBucket(attributes.nested(TCA_OPTIONS));
   }
   return undefined;
 }
 
 export function hasClsactQdisc(socket: Netlink, index: number): boolean {
   return dumpQdiscs(socket, index).some(
-    (body) => new Payload(body, TCMSG_SIZE).string(abi.TCA_KIND) === "clsact" && body.readUInt32LE(4) === index,
+    (body) => new Payload(body, TCMSG_SIZE).string(TCA_KIND) === "clsact" && body.readUInt32LE(4) === index,
   );
 }

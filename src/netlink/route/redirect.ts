@@ -1,7 +1,24 @@
 // A tc filter that redirects all that a link receives to another link's egress, since only egress can be shaped.
 import { NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  ETH_P_ALL,
+  RTM_DELTFILTER,
+  RTM_GETTFILTER,
+  RTM_NEWTFILTER,
+  TCA_ACT_KIND,
+  TCA_ACT_OPTIONS,
+  TCA_EGRESS_REDIR,
+  TCA_KIND,
+  TCA_MIRRED_PARMS,
+  TCA_OPTIONS,
+  TCA_U32_ACT,
+  TCA_U32_CLASSID,
+  TCA_U32_SEL,
+  TC_ACT_STOLEN,
+  TC_H_MIN_INGRESS,
+  TC_U32_TERMINAL,
+} from "./abi.ts";
 import { INGRESS_HANDLE, ROOT_HANDLE, TCMSG_SIZE, trafficControlHeader } from "./qdisc.ts";
 
 const TC_U32_SEL_SIZE = 16;
@@ -26,30 +43,30 @@ export interface Redirect {
 
 /** Builds a request about an ingress filter. The parent handle fits both an ingress qdisc and a clsact qdisc. */
 function filterRequest(type: number, flags: number, index: number, handle: number, info: number): Request {
-  return new Request(type, flags, trafficControlHeader(index, handle, INGRESS_HANDLE + abi.TC_H_MIN_INGRESS, info));
+  return new Request(type, flags, trafficControlHeader(index, handle, INGRESS_HANDLE + TC_H_MIN_INGRESS, info));
 }
 
 export function newRedirect(index: number, target: number): Request {
   // The selector has one key, whose empty mask matches every packet.
   const selector = Buffer.alloc(TC_U32_SEL_SIZE + TC_U32_KEY_SIZE);
-  selector.writeUInt8(abi.TC_U32_TERMINAL, 0);
+  selector.writeUInt8(TC_U32_TERMINAL, 0);
   selector.writeUInt8(1, 2);
   const mirred = Buffer.alloc(TC_MIRRED_SIZE);
-  mirred.writeUInt32LE(abi.TC_ACT_STOLEN, MIRRED_VERDICT_OFFSET);
-  mirred.writeUInt32LE(abi.TCA_EGRESS_REDIR, MIRRED_DIRECTION_OFFSET);
+  mirred.writeUInt32LE(TC_ACT_STOLEN, MIRRED_VERDICT_OFFSET);
+  mirred.writeUInt32LE(TCA_EGRESS_REDIR, MIRRED_DIRECTION_OFFSET);
   mirred.writeUInt32LE(target, MIRRED_TARGET_OFFSET);
 
-  const info = (PRIORITY << 16) | (abi.ETH_P_ALL << 8); // the protocol is in network order
-  const request = filterRequest(abi.RTM_NEWTFILTER, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL, index, 0, info);
-  request.string(abi.TCA_KIND, "u32");
-  request.nested(abi.TCA_OPTIONS, () => {
-    request.u32(abi.TCA_U32_CLASSID, ROOT_HANDLE + 1);
-    request.bytes(abi.TCA_U32_SEL, selector);
-    request.nested(abi.TCA_U32_ACT, () => {
+  const info = (PRIORITY << 16) | (ETH_P_ALL << 8); // the protocol is in network order
+  const request = filterRequest(RTM_NEWTFILTER, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL, index, 0, info);
+  request.string(TCA_KIND, "u32");
+  request.nested(TCA_OPTIONS, () => {
+    request.u32(TCA_U32_CLASSID, ROOT_HANDLE + 1);
+    request.bytes(TCA_U32_SEL, selector);
+    request.nested(TCA_U32_ACT, () => {
       request.nested(FIRST_ACTION, () => {
-        request.string(abi.TCA_ACT_KIND, "mirred");
-        request.nested(abi.TCA_ACT_OPTIONS, () => {
-          request.bytes(abi.TCA_MIRRED_PARMS, mirred);
+        request.string(TCA_ACT_KIND, "mirred");
+        request.nested(TCA_ACT_OPTIONS, () => {
+          request.bytes(TCA_MIRRED_PARMS, mirred);
         });
       });
     });
@@ -58,16 +75,16 @@ export function newRedirect(index: number, target: number): Request {
 }
 
 export function deleteRedirect(index: number, redirect: Redirect): Request {
-  return filterRequest(abi.RTM_DELTFILTER, NLM_F_ACK, index, redirect.handle, redirect.info);
+  return filterRequest(RTM_DELTFILTER, NLM_F_ACK, index, redirect.handle, redirect.info);
 }
 
 function decodeRedirect(body: Buffer): Redirect | undefined {
   const attributes = new Payload(body, TCMSG_SIZE);
-  if (attributes.string(abi.TCA_KIND) !== "u32") return undefined;
-  const action = attributes.nested(abi.TCA_OPTIONS).nested(abi.TCA_U32_ACT).nested(FIRST_ACTION);
-  if (action.string(abi.TCA_ACT_KIND) !== "mirred") return undefined;
-  const mirred = requireSize(action.nested(abi.TCA_ACT_OPTIONS).bytes(abi.TCA_MIRRED_PARMS), TC_MIRRED_SIZE);
-  if (mirred.readUInt32LE(MIRRED_DIRECTION_OFFSET) !== abi.TCA_EGRESS_REDIR) return undefined;
+  if (attributes.string(TCA_KIND) !== "u32") return undefined;
+  const action = attributes.nested(TCA_OPTIONS).nested(TCA_U32_ACT).nested(FIRST_ACTION);
+  if (action.string(TCA_ACT_KIND) !== "mirred") return undefined;
+  const mirred = requireSize(action.nested(TCA_ACT_OPTIONS).bytes(TCA_MIRRED_PARMS), TC_MIRRED_SIZE);
+  if (mirred.readUInt32LE(MIRRED_DIRECTION_OFFSET) !== TCA_EGRESS_REDIR) return undefined;
   return {
     handle: body.readUInt32LE(8),
     info: body.readUInt32LE(16),
@@ -78,7 +95,7 @@ function decodeRedirect(body: Buffer): Redirect | undefined {
 /** Lists a link's redirects. A link that is gone has none. */
 export function listRedirects(socket: Netlink, index: number): Redirect[] {
   const redirects: Redirect[] = [];
-  for (const body of socket.dump("list filters", filterRequest(abi.RTM_GETTFILTER, NLM_F_DUMP, index, 0, 0)).bodies) {
+  for (const body of socket.dump("list filters", filterRequest(RTM_GETTFILTER, NLM_F_DUMP, index, 0, 0)).bodies) {
     const redirect = decodeRedirect(body);
     if (redirect !== undefined) redirects.push(redirect);
   }

@@ -4,7 +4,18 @@ import type { Address } from "../../ip/address.ts";
 import { ENODEV } from "../../sys/errno.ts";
 import { Payload, Request } from "../codec.ts";
 import { KernelError, type Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  RTA_DST,
+  RTA_GATEWAY,
+  RTA_IIF,
+  RTA_MARK,
+  RTA_OIF,
+  RTA_PREFSRC,
+  RTA_SRC,
+  RTM_F_LOOKUP_TABLE,
+  RTM_GETROUTE,
+  RTN_LOCAL,
+} from "./abi.ts";
 import { addressFamily, addressOf } from "./address.ts";
 import { RTMSG_SIZE } from "./route.ts";
 
@@ -37,13 +48,13 @@ function encodeQuery(query: RouteQuery): Request {
   header.writeUInt8(bits, 1);
   header.writeUInt8(source === undefined ? 0 : bits, 2);
   // IPv6 refuses this flag.
-  header.writeUInt32LE(destination.family === 4 ? abi.RTM_F_LOOKUP_TABLE : 0, 8);
-  const request = new Request(abi.RTM_GETROUTE, 0, header);
-  request.bytes(abi.RTA_DST, destination.bytes);
-  if (source !== undefined) request.bytes(abi.RTA_SRC, source.bytes);
-  if (query.incomingIndex !== 0) request.u32(abi.RTA_IIF, query.incomingIndex);
-  if (query.boundIndex !== 0) request.u32(abi.RTA_OIF, query.boundIndex);
-  if (query.mark !== 0) request.u32(abi.RTA_MARK, query.mark);
+  header.writeUInt32LE(destination.family === 4 ? RTM_F_LOOKUP_TABLE : 0, 8);
+  const request = new Request(RTM_GETROUTE, 0, header);
+  request.bytes(RTA_DST, destination.bytes);
+  if (source !== undefined) request.bytes(RTA_SRC, source.bytes);
+  if (query.incomingIndex !== 0) request.u32(RTA_IIF, query.incomingIndex);
+  if (query.boundIndex !== 0) request.u32(RTA_OIF, query.boundIndex);
+  if (query.mark !== 0) request.u32(RTA_MARK, query.mark);
   return request;
 }
 
@@ -59,10 +70,10 @@ export function lookUpRoute(socket: Netlink, query: RouteQuery): RouteAnswer {
     const family = body.readUInt8(0);
     return {
       errno: 0,
-      isLocal: body.readUInt8(7) === abi.RTN_LOCAL,
-      linkIndex: attributes.u32(abi.RTA_OIF, 0),
-      gateway: addressOf(family, attributes.bytes(abi.RTA_GATEWAY)),
-      preferredSource: addressOf(family, attributes.bytes(abi.RTA_PREFSRC)),
+      isLocal: body.readUInt8(7) === RTN_LOCAL,
+      linkIndex: attributes.u32(RTA_OIF, 0),
+      gateway: addressOf(family, attributes.bytes(RTA_GATEWAY)),
+      preferredSource: addressOf(family, attributes.bytes(RTA_PREFSRC)),
     };
   } catch (error) {
     if (error instanceof KernelError) return refusal(error.errno);

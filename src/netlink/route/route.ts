@@ -4,7 +4,28 @@ import { Prefix } from "../../ip/prefix.ts";
 import type { Route } from "../../ip/route.ts";
 import { align, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, Payload, Request } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  AF_INET,
+  AF_INET6,
+  RTAX_ADVMSS,
+  RTAX_MTU,
+  RTA_DST,
+  RTA_GATEWAY,
+  RTA_METRICS,
+  RTA_MULTIPATH,
+  RTA_OIF,
+  RTA_PREFSRC,
+  RTA_PRIORITY,
+  RTA_TABLE,
+  RTM_GETROUTE,
+  RTM_NEWROUTE,
+  RTN_UNICAST,
+  RTPROT_BOOT,
+  RTPROT_KERNEL,
+  RT_SCOPE_LINK,
+  RT_SCOPE_UNIVERSE,
+  RT_TABLE_MAIN,
+} from "./abi.ts";
 import { addressFamily, addressOf } from "./address.ts";
 
 export const RTMSG_SIZE = 12;
@@ -30,36 +51,36 @@ function routeRequest(dst: Prefix, protocol: number, scope: number): Request {
   const header = Buffer.alloc(RTMSG_SIZE);
   header.writeUInt8(addressFamily(dst.address.family), 0);
   header.writeUInt8(dst.length, 1);
-  header.writeUInt8(abi.RT_TABLE_MAIN, 4);
+  header.writeUInt8(RT_TABLE_MAIN, 4);
   header.writeUInt8(protocol, 5);
   header.writeUInt8(scope, 6);
-  header.writeUInt8(abi.RTN_UNICAST, 7);
-  const request = new Request(abi.RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE, header);
-  request.bytes(abi.RTA_DST, dst.address.bytes);
+  header.writeUInt8(RTN_UNICAST, 7);
+  const request = new Request(RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE, header);
+  request.bytes(RTA_DST, dst.address.bytes);
   return request;
 }
 
 /** Builds the route that the kernel adds with an address. It is identical, so it is also deleted with the address. */
 export function newConnectedRoute(index: number, address: Prefix): Request {
-  const request = routeRequest(address.network(), abi.RTPROT_KERNEL, abi.RT_SCOPE_LINK);
-  request.u32(abi.RTA_OIF, index);
-  if (address.address.family === 4) request.bytes(abi.RTA_PREFSRC, address.address.bytes);
-  else request.u32(abi.RTA_PRIORITY, IP6_RT_PRIO_ADDRCONF);
+  const request = routeRequest(address.network(), RTPROT_KERNEL, RT_SCOPE_LINK);
+  request.u32(RTA_OIF, index);
+  if (address.address.family === 4) request.bytes(RTA_PREFSRC, address.address.bytes);
+  else request.u32(RTA_PRIORITY, IP6_RT_PRIO_ADDRCONF);
   return request;
 }
 
 /** Builds a request that is neither exclusive nor replacing, so a second interface can route the same destination. */
 export function newRoute(index: number, route: Route, nextHop: Address | undefined): Request {
-  const request = routeRequest(route.dst, abi.RTPROT_BOOT, route.scope ?? abi.RT_SCOPE_UNIVERSE);
-  if (nextHop !== undefined) request.bytes(abi.RTA_GATEWAY, nextHop.bytes);
-  request.u32(abi.RTA_OIF, index);
+  const request = routeRequest(route.dst, RTPROT_BOOT, route.scope ?? RT_SCOPE_UNIVERSE);
+  if (nextHop !== undefined) request.bytes(RTA_GATEWAY, nextHop.bytes);
+  request.u32(RTA_OIF, index);
   const table = route.table ?? 0;
-  if (table !== 0) request.u32(abi.RTA_TABLE, table);
-  if (route.priority !== 0) request.u32(abi.RTA_PRIORITY, route.priority);
+  if (table !== 0) request.u32(RTA_TABLE, table);
+  if (route.priority !== 0) request.u32(RTA_PRIORITY, route.priority);
   if (route.mtu === 0 && route.advmss === 0) return request;
-  request.nested(abi.RTA_METRICS, () => {
-    if (route.mtu !== 0) request.u32(abi.RTAX_MTU, route.mtu);
-    if (route.advmss !== 0) request.u32(abi.RTAX_ADVMSS, route.advmss);
+  request.nested(RTA_METRICS, () => {
+    if (route.mtu !== 0) request.u32(RTAX_MTU, route.mtu);
+    if (route.advmss !== 0) request.u32(RTAX_ADVMSS, route.advmss);
   });
   return request;
 }
@@ -68,24 +89,23 @@ export function newRoute(index: number, route: Route, nextHop: Address | undefin
 export function decodeRoute(body: Buffer): KernelRoute[] {
   const attributes = new Payload(body, RTMSG_SIZE);
   const family = body.readUInt8(0);
-  if (family !== abi.AF_INET && family !== abi.AF_INET6) return [];
-  const address =
-    addressOf(family, attributes.bytes(abi.RTA_DST)) ?? unspecifiedAddress(family === abi.AF_INET ? 4 : 6);
+  if (family !== AF_INET && family !== AF_INET6) return [];
+  const address = addressOf(family, attributes.bytes(RTA_DST)) ?? unspecifiedAddress(family === AF_INET ? 4 : 6);
   const dst = new Prefix(address, body.readUInt8(1));
-  const table = attributes.u32(abi.RTA_TABLE, body.readUInt8(4));
+  const table = attributes.u32(RTA_TABLE, body.readUInt8(4));
   const via = (hop: Payload, linkIndex: number): KernelRoute => ({
     dst,
-    gateway: addressOf(family, hop.bytes(abi.RTA_GATEWAY)),
+    gateway: addressOf(family, hop.bytes(RTA_GATEWAY)),
     linkIndex,
     table,
     type: body.readUInt8(7),
     protocol: body.readUInt8(5),
-    metric: attributes.u32(abi.RTA_PRIORITY, 0),
+    metric: attributes.u32(RTA_PRIORITY, 0),
   });
-  if (!attributes.has(abi.RTA_MULTIPATH)) return [via(attributes, attributes.u32(abi.RTA_OIF, 0))];
+  if (!attributes.has(RTA_MULTIPATH)) return [via(attributes, attributes.u32(RTA_OIF, 0))];
 
   const routes: KernelRoute[] = [];
-  let hops = attributes.bytes(abi.RTA_MULTIPATH);
+  let hops = attributes.bytes(RTA_MULTIPATH);
   while (hops.length >= RTNEXTHOP_SIZE) {
     const length = hops.readUInt16LE(0);
     routes.push(via(new Payload(hops.subarray(0, length), RTNEXTHOP_SIZE), hops.readUInt32LE(4)));
@@ -96,20 +116,20 @@ export function decodeRoute(body: Buffer): KernelRoute[] {
 
 /** Lists the routes of both families and every table, local routes and blackholes included. */
 export function listAllRoutes(socket: Netlink): KernelRoute[] {
-  const dump = socket.dump("list routes", new Request(abi.RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
+  const dump = socket.dump("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, Buffer.alloc(RTMSG_SIZE)));
   return dump.bodies.flatMap((body) => decodeRoute(body));
 }
 
 /** Visits the IPv6 routes of every table, and keeps none, since a router may have a great many. */
 export function forEachIpv6Route(socket: Netlink, visit: (route: KernelRoute) => void): void {
   const header = Buffer.alloc(RTMSG_SIZE);
-  header.writeUInt8(abi.AF_INET6, 0);
-  socket.scan("list routes", new Request(abi.RTM_GETROUTE, NLM_F_DUMP, header), (body) => {
+  header.writeUInt8(AF_INET6, 0);
+  socket.scan("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, header), (body) => {
     for (const route of decodeRoute(body)) visit(route);
   });
 }
 
 /** Lists the unicast routes. */
 export function listRoutes(socket: Netlink): KernelRoute[] {
-  return listAllRoutes(socket).filter((route) => route.type === abi.RTN_UNICAST);
+  return listAllRoutes(socket).filter((route) => route.type === RTN_UNICAST);
 }

@@ -2,7 +2,19 @@
 import type { Address } from "../../ip/address.ts";
 import { Payload } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
-import * as abi from "./abi.ts";
+import {
+  AF_INET,
+  AF_INET6,
+  IFLA_INFO_DATA,
+  IFLA_IPTUN_LINK,
+  IFLA_IPTUN_LOCAL,
+  IFLA_LINKINFO,
+  IFLA_VXLAN_ID,
+  IFLA_VXLAN_LINK,
+  IFLA_VXLAN_LOCAL,
+  IFLA_VXLAN_LOCAL6,
+  IFLA_VXLAN_PORT,
+} from "./abi.ts";
 import { addressOf } from "./address.ts";
 import { IFINFOMSG_SIZE, type Link, linkMessage } from "./link.ts";
 import { portIn } from "./neighbour.ts";
@@ -26,18 +38,16 @@ function specified(address: Address | undefined): Address | undefined {
  */
 export function readTunnelSettings(socket: Netlink, link: Link): TunnelSettings {
   const body = linkMessage(socket, link.index) ?? Buffer.alloc(IFINFOMSG_SIZE);
-  const data = new Payload(body, IFINFOMSG_SIZE).nested(abi.IFLA_LINKINFO).nested(abi.IFLA_INFO_DATA);
+  const data = new Payload(body, IFINFOMSG_SIZE).nested(IFLA_LINKINFO).nested(IFLA_INFO_DATA);
   if (link.kind === "ipip") {
-    const local = specified(addressOf(abi.AF_INET, data.bytes(abi.IFLA_IPTUN_LOCAL)));
-    return { local, uplinkIndex: data.u32(abi.IFLA_IPTUN_LINK, 0), vni: undefined, port: undefined };
+    const local = specified(addressOf(AF_INET, data.bytes(IFLA_IPTUN_LOCAL)));
+    return { local, uplinkIndex: data.u32(IFLA_IPTUN_LINK, 0), vni: undefined, port: undefined };
   }
   if (link.kind !== "vxlan") return { local: undefined, uplinkIndex: 0, vni: undefined, port: undefined };
   return {
-    local:
-      addressOf(abi.AF_INET, data.bytes(abi.IFLA_VXLAN_LOCAL)) ??
-      addressOf(abi.AF_INET6, data.bytes(abi.IFLA_VXLAN_LOCAL6)),
-    uplinkIndex: data.u32(abi.IFLA_VXLAN_LINK, 0),
-    vni: data.u32(abi.IFLA_VXLAN_ID, 0),
-    port: portIn(data, abi.IFLA_VXLAN_PORT),
+    local: addressOf(AF_INET, data.bytes(IFLA_VXLAN_LOCAL)) ?? addressOf(AF_INET6, data.bytes(IFLA_VXLAN_LOCAL6)),
+    uplinkIndex: data.u32(IFLA_VXLAN_LINK, 0),
+    vni: data.u32(IFLA_VXLAN_ID, 0),
+    port: portIn(data, IFLA_VXLAN_PORT),
   };
 }

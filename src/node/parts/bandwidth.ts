@@ -8,7 +8,7 @@ import { type Limits, parseLimits } from "../../config/bandwidth.ts";
 import { type Link, linkByIndex } from "../../netlink/route/link.ts";
 import { listRedirects, NO_TARGET } from "../../netlink/route/redirect.ts";
 import { ANY_CONTAINER, Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import { unlessRefused } from "../spec/network.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
@@ -20,7 +20,7 @@ function limitsOf(spec: NetworkSpec, pod: Pod): Limits | undefined {
   return call === undefined ? undefined : unlessRefused(() => parseLimits(call.conf));
 }
 
-function comparePod(spec: NetworkSpec, snapshot: HostSnapshot, pod: Pod, owner: Attachment): Drift | undefined {
+function comparePod(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, owner: Attachment): Drift | undefined {
   const veth = pod.port.link;
   const limits = limitsOf(spec, pod);
   // A filter that leads to an ifb which is gone or down drops all that the pod sends.
@@ -69,7 +69,7 @@ function strayIfbDrift(ifb: Link): Drift {
     .mendedBy(removing("ifb", ifb.name, step));
 }
 
-export function compareBandwidth(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareBandwidth(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   if (spec.isPrimary) for (const ifb of strayIfbs(snapshot.socket)) drifts.add(strayIfbDrift(ifb));
   if (spec.network.file.entryOfType(BANDWIDTH) === undefined) return;
   for (const pod of spec.pods) {

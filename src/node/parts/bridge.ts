@@ -5,7 +5,7 @@ import { setUp } from "../../netlink/route/link-requests.ts";
 import { requireLink } from "../../netlink/route/link.ts";
 import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
 import type { FindingId } from "../findings/ids.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 
 export const BRIDGE_IDS: readonly FindingId[] = ["bridge-down", "detached-pods"];
@@ -14,7 +14,7 @@ export function detachedSummary(bridge: string, isGone: boolean): string {
   return `pods are cut off from ${bridge}${isGone ? ", which is gone" : ""}`;
 }
 
-export function compareBridgePart(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareBridgePart(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   const { network, config, pods } = spec;
   const name = network.bridge();
   const bridge = snapshot.linkNamed(name);

@@ -3,7 +3,7 @@ import { ensureForwarding, forwardingSysctl } from "../../attachments/bridge/for
 import type { Family } from "../../ip/address.ts";
 import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
 import { bySysctl, sysctlName } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import type { Pod } from "../spec/pods.ts";
 
@@ -15,13 +15,13 @@ function forwardingDrift(family: Family, evidence: string, sysctl: string): Drif
 }
 
 /** Returns a drift if IPv4 packets that arrive on this link are not forwarded, although the general switch is on. */
-export function linkForwardingDrift(snapshot: HostSnapshot, link: string): Drift | undefined {
+export function linkForwardingDrift(snapshot: Snapshot, link: string): Drift | undefined {
   const sysctl = `ipv4/conf/${link}/forwarding`;
   if (snapshot.sysctl(sysctl) !== "0" || snapshot.sysctl(forwardingSysctl(4)) === "0") return undefined;
   return forwardingDrift(4, `${sysctlName(sysctl)} is 0`, sysctl);
 }
 
-function compareFamily(spec: NetworkSpec, snapshot: HostSnapshot, family: Family): Drift | undefined {
+function compareFamily(spec: NetworkSpec, snapshot: Snapshot, family: Family): Drift | undefined {
   const sysctl = forwardingSysctl(family);
   if (snapshot.sysctl(sysctl) !== "0")
     return family === 4 ? linkForwardingDrift(snapshot, spec.gatewayLinkName()) : undefined;
@@ -36,7 +36,7 @@ function compareFamily(spec: NetworkSpec, snapshot: HostSnapshot, family: Family
   return drift.mendedBy(restoring("forwarding", sysctlName(sysctl), "off", step));
 }
 
-export function compareForwarding(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareForwarding(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   if (!spec.network.isRoutedByHost()) return;
   for (const family of spec.families()) drifts.add(compareFamily(spec, snapshot, family));
 }

@@ -11,7 +11,7 @@ import { newConnectedRoute } from "../../netlink/route/route.ts";
 import { EEXIST } from "../../sys/errno.ts";
 import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
 import { byAdvice, byCommand, bySysctl, type Remedy, sysctlName } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import { toolCommand } from "../spec/directories.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { shellWord } from "../wording.ts";
@@ -30,7 +30,7 @@ function linkLocalAddressOf(link: Link): Prefix {
 }
 
 /** `ip address flush` takes the link-local address too. Without it, the host cannot ask for a pod's MAC for a forwarded packet. */
-function linkLocalDrift(snapshot: HostSnapshot, link: Link, cause: Drift | undefined): Drift | undefined {
+function linkLocalDrift(snapshot: Snapshot, link: Link, cause: Drift | undefined): Drift | undefined {
   const isLinkLocal = ({ linkIndex, isGlobal, prefix }: LinkAddress): boolean =>
     linkIndex === link.index && !isGlobal && prefix.address.family === 6;
   // A link that is not running gets the address as soon as it is.
@@ -51,7 +51,7 @@ function linkLocalDrift(snapshot: HostSnapshot, link: Link, cause: Drift | undef
 }
 
 /** A route that someone else has made for the very same subnet is theirs to remove, and the trace of a path names it. */
-function routeDrift(snapshot: HostSnapshot, link: Link, gateway: Prefix): Drift | undefined {
+function routeDrift(snapshot: Snapshot, link: Link, gateway: Prefix): Drift | undefined {
   const subnet = gateway.network().text;
   if (!link.isUp || snapshot.hasMainRoute(subnet)) return undefined;
   const route = `${subnet} dev ${link.name}`;
@@ -84,7 +84,7 @@ function addingGateway(spec: NetworkSpec, config: BridgeConfig, gateway: Prefix)
 /** `bridgeDrift` is the bridge's own drift, if it is down or gone and has taken the address with it. */
 function lostGatewayDrift(
   spec: NetworkSpec,
-  snapshot: HostSnapshot,
+  snapshot: Snapshot,
   gateway: Prefix,
   bridgeDrift: Drift | undefined,
 ): Drift | undefined {
@@ -119,7 +119,7 @@ function lostGatewayDrift(
   return (bridgeDrift?.consequence(evidence) ?? lost(evidence, undefined)).mendedBy(mend);
 }
 
-export function compareGateways(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareGateways(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   if (!spec.network.usesBridge() || !spec.network.isRoutedByHost()) return;
   const link = snapshot.linkNamed(spec.gatewayLinkName());
   const bridgeDrift = drifts.find(spec.network.bridge(), BRIDGE_IDS);

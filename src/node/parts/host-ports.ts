@@ -20,7 +20,7 @@ import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { findProgram } from "../../sys/process.ts";
 import { Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
 import type { Remedy } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { HostPorts } from "../spec/host-ports.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describeContainer, describePod, type Pod } from "../spec/pods.ts";
@@ -67,7 +67,7 @@ class RecordedPorts {
   readonly #drifts: Drifts;
   readonly #heal: MendStep;
 
-  constructor(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts) {
+  constructor(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts) {
     this.#spec = spec;
     this.#host = portHostOf(spec, snapshot.tables, snapshot.socket);
     this.#drifts = drifts;
@@ -217,7 +217,7 @@ function compareUnrecorded(spec: NetworkSpec, { wanted, published }: HostPorts, 
   }
 }
 
-export function compareHostPorts(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareHostPorts(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   // This comes first, because it refuses to go on where the rules of iptables-legacy cannot be seen.
   const ports = spec.readHostPorts();
   if (spec.isPrimary) new RecordedPorts(spec, snapshot, drifts).compare();

@@ -2,15 +2,15 @@
 import { leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
 import { byCommand } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import { toolCommand } from "../spec/directories.ts";
-import { takeBack } from "../spec/leases.ts";
+import { reclaimLeases } from "../spec/leases.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { podName } from "../spec/pods.ts";
 
 function compareDeadLeases(spec: NetworkSpec, drifts: Drifts): void {
   const dead = spec.leases().filter((entry) => entry.state === "dead");
-  const step = new MendStep((_host) => void takeBack(spec.network, dead));
+  const step = new MendStep((_host) => void reclaimLeases(spec.network, dead));
   const remedy = byCommand(
     toolCommand(spec.directories, "gc"),
     "the plugin also takes them back itself once the range is full",
@@ -52,7 +52,7 @@ function compareLiveLeases(spec: NetworkSpec, drifts: Drifts): void {
   }
 }
 
-export function compareLeases(spec: NetworkSpec, _snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareLeases(spec: NetworkSpec, _snapshot: Snapshot, drifts: Drifts): void {
   if (!spec.network.hasLeases()) return;
   compareDeadLeases(spec, drifts);
   compareLiveLeases(spec, drifts);

@@ -1,5 +1,5 @@
 // The part of the node that is the masquerade of single pods. flanneld's rules for the whole network are not ours.
-import { isMasqueradeWhole, masqueradeAgain, masqueradedPods } from "../../attachments/masquerade.ts";
+import { hasFullMasquerade, ensureMasquerade, masqueradedPods } from "../../attachments/masquerade.ts";
 import { iptablesNatTables, removeStaleMasquerade, staleJumps } from "../../attachments/stale-masquerade.ts";
 import { AddressHolders, noKnownOwners } from "../../attachments/veths/address-holders.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE } from "../../attachments/veths/alias.ts";
@@ -23,7 +23,7 @@ import { hasLegacyTable } from "../../rules/writer/programs.ts";
 import type { RuleTable } from "../../rules/writer/rule-table.ts";
 import { Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
 import type { Remedy } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
 import { remedyUnlessMendable, whileAlive } from "./mending.ts";
@@ -51,7 +51,7 @@ function hasUpstreamNftMasquerade(nft: Nftables, owner: Attachment): boolean {
 
 function isLost(spec: NetworkSpec, tables: HostTables, pod: Pod, owner: Attachment): boolean {
   const alias = pod.port.alias;
-  if (alias !== undefined) return !pod.addresses.every((address) => isMasqueradeWhole(tables, owner, alias, address));
+  if (alias !== undefined) return !pod.addresses.every((address) => hasFullMasquerade(tables, owner, alias, address));
   if (pod.port.isOurs || (spec.configOf(pod)?.masquerade ?? "none") === "none") return false;
   return !pod.addresses.every(({ address }) => mayHaveUpstreamRules(tables, owner, address));
 }
@@ -68,7 +68,7 @@ function comparePod(spec: NetworkSpec, tables: HostTables, pod: Pod, owner: Atta
   // Upstream's pods get rules in iptables, which its DEL removes as well as ours.
   const rules = [pod.port.alias?.rules.includes(NFT_MASQUERADE) === true ? NFT_MASQUERADE : IPTABLES_MASQUERADE];
   const step = whileAlive(pod, owner, (host) => {
-    masqueradeAgain(host, owner, { rules, addresses: pod.addresses, listsAddresses: true, owner });
+    ensureMasquerade(host, owner, { rules, addresses: pod.addresses, listsAddresses: true, owner });
   });
   return drift.mendedBy(restoring("masquerade", `of ${describePod(pod)}`, "missing", step));
 }
@@ -80,7 +80,7 @@ function staleEntries(nft: Nftables, routes: Netlink): MasqueradeEntry[] {
 }
 
 /** Finds the masquerade of deleted pods, in all networks. Loading a saved ruleset can bring it back. */
-function compareStale({ socket, tables }: HostSnapshot, drifts: Drifts): void {
+function compareStale({ socket, tables }: Snapshot, drifts: Drifts): void {
   const step = new MendStep((host) => {
     removeStaleMasquerade(host.tables, new AddressHolders(host.socket, noKnownOwners()));
     for (const { table, set, key, tag } of staleEntries(host.nft, host.socket))
@@ -109,7 +109,7 @@ function compareStale({ socket, tables }: HostSnapshot, drifts: Drifts): void {
   for (const entry of staleEntries(tables.nft, socket)) add(new Address(entry.key).text, "");
 }
 
-export function compareMasquerade(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareMasquerade(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   if (spec.isPrimary) compareStale(snapshot, drifts);
   for (const pod of spec.pods) {
     const owner = pod.owner;

@@ -2,7 +2,7 @@
 import { bringUpAsRouter } from "../../attachments/bridge/device.ts";
 import { gatewayLinkName } from "../../attachments/bridge/vlan-gateway.ts";
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { Remains, teardown } from "../../attachments/teardown.ts";
+import { TeardownPlan, teardown } from "../../attachments/teardown.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
@@ -39,7 +39,7 @@ export function whileAlive(pod: Pod, owner: Attachment, change: (host: HostNetwo
       if (isAlive()) throw error;
     }
     if (isAlive()) return;
-    const remains = new Remains("dead", [owner]);
+    const remains = new TeardownPlan("dead", [owner]);
     remains.mayHaveIptablesMasquerade = true;
     teardown(host, remains);
   });

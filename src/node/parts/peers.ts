@@ -1,12 +1,12 @@
 // The part of the node that leads to other nodes: a route to each, and VXLAN's neighbour and FDB entries. They are flanneld's.
 import { Drift, type Drifts } from "../findings/drift.ts";
 import { byAdvice, byRestartingFlanneld } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePeer, type Peer, type Tunnel } from "../spec/overlay.ts";
 
 /** Finds a peer that has this node's own address or MAC, so that packets cannot tell the two apart. */
-function duplicateNodeDrift(snapshot: HostSnapshot, peer: Peer): Drift | undefined {
+function duplicateNodeDrift(snapshot: Snapshot, peer: Peer): Drift | undefined {
   const address = peer.nodeAddress;
   if (address !== undefined && snapshot.hasAddress(address)) {
     const summary = `another node has announced this node's address, ${address.text}`;
@@ -45,7 +45,7 @@ export function lostPeerRouteDrift(peer: Peer): Drift {
   return drift.because("route").about(peer.subnet.text);
 }
 
-function entryDrift(snapshot: HostSnapshot, peer: Peer, tunnel: Tunnel): Drift | undefined {
+function entryDrift(snapshot: Snapshot, peer: Peer, tunnel: Tunnel): Drift | undefined {
   if (peer.route === undefined) return snapshot.hasMainRoute(peer.subnet.text) ? undefined : lostPeerRouteDrift(peer);
   const found = tunnel.backend === "vxlan" ? describeVxlanEntries(peer, tunnel) : undefined;
   if (found === undefined) return undefined;
@@ -53,7 +53,7 @@ function entryDrift(snapshot: HostSnapshot, peer: Peer, tunnel: Tunnel): Drift |
   return new Drift("overlay", "peer-broken", summary, `${describePeer(peer)} ${found}`, byRestartingFlanneld());
 }
 
-export function comparePeers(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function comparePeers(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   if (!spec.hasOverlay()) return;
   for (const peer of spec.overlay.peers) {
     const tunnel = peer.tunnel;

@@ -6,7 +6,7 @@ import type { Route } from "../../ip/route.ts";
 import { Drift, type Drifts } from "../findings/drift.ts";
 import { byRecreating } from "../findings/remedies.ts";
 import type { Interior } from "../snapshot/pod-interior.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
 
@@ -74,7 +74,7 @@ function compareHolders(spec: NetworkSpec, drifts: Drifts): void {
   }
 }
 
-export function comparePodInterfaces(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function comparePodInterfaces(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   if (!spec.network.usesBridge() && !spec.network.isRoutedByHost()) return;
   for (const pod of spec.pods) {
     const port = pod.port.link;

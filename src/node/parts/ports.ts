@@ -7,7 +7,7 @@ import { linkByIndex, requireLink } from "../../netlink/route/link.ts";
 import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
 import type { FindingId } from "../findings/ids.ts";
 import { byCommand, byRecreating } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import { toolCommand } from "../spec/directories.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
@@ -75,7 +75,7 @@ function blockedDrift(pod: Pod): Drift {
   return new Drift("bridge", "port-down", "the bridge does not forward for a pod", evidence, remedy).because("blocked");
 }
 
-function compareBridgePort(spec: NetworkSpec, snapshot: HostSnapshot, pod: Pod, drifts: Drifts): void {
+function compareBridgePort(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, drifts: Drifts): void {
   const port = pod.port.link;
   const bridge = snapshot.linkNamed(spec.network.bridge());
   const config = spec.configOf(pod);
@@ -100,7 +100,7 @@ function compareBridgePort(spec: NetworkSpec, snapshot: HostSnapshot, pod: Pod, 
   drifts.add(drift);
 }
 
-export function comparePorts(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function comparePorts(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   for (const pod of spec.pods) {
     const { name, isUp } = pod.port.link;
     if (spec.network.usesBridge()) compareBridgePort(spec, snapshot, pod, drifts);

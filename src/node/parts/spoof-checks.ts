@@ -14,7 +14,7 @@ import {
   type SpoofCheck,
 } from "../../rules/spoof-check.ts";
 import { Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
 import { remedyByHand, whileAlive } from "./mending.ts";
@@ -26,7 +26,7 @@ function isSpoofCheckWhole(nft: Nftables, { reference }: SpoofCheck): boolean {
   );
 }
 
-function lostCheckDrift(spec: NetworkSpec, snapshot: HostSnapshot, pod: Pod, owner: Attachment): Drift {
+function lostCheckDrift(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, owner: Attachment): Drift {
   const port = pod.port.link;
   // The runtime's cache has the MAC that the pod was given. The pod may have changed its own while nothing checked.
   const given = pod.cached?.result.interfaces.find((link) => link.sandbox !== "" && link.name === owner.ifName);
@@ -66,7 +66,7 @@ function wantsCheck(spec: NetworkSpec, pod: Pod): boolean {
   return pod.port.alias?.rules.includes(SPOOF_CHECK) ?? spec.configOf(pod)?.macSpoofCheck === true;
 }
 
-export function compareSpoofChecks(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareSpoofChecks(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   const checks = listSpoofChecks(snapshot.nft);
   const live = checks.filter((check) => linkByName(snapshot.socket, check.veth) !== undefined);
   for (const check of checks) {

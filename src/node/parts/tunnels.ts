@@ -2,7 +2,7 @@
 import type { Prefix } from "../../ip/prefix.ts";
 import { Drift, type Drifts } from "../findings/drift.ts";
 import { byRestartingFlanneld } from "../findings/remedies.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import type { Tunnel } from "../spec/overlay.ts";
 import { distinct, someOf } from "../wording.ts";
@@ -14,7 +14,7 @@ function brokenTunnel(tunnel: Tunnel, cause: string, summary: string, evidence: 
     .about(name);
 }
 
-function deviceDrift(snapshot: HostSnapshot, tunnel: Tunnel): Drift | undefined {
+function deviceDrift(snapshot: Snapshot, tunnel: Tunnel): Drift | undefined {
   const name = tunnel.link.name;
   const { local, uplinkIndex } = tunnel.settings;
   if (!tunnel.link.isUp) return brokenTunnel(tunnel, "down", `the tunnel ${name} is down`, `${name} is switched off`);
@@ -39,7 +39,7 @@ function forgottenPeersDrift({ link, fdb }: Tunnel): Drift {
   return drift.because("all routes").about(link.name);
 }
 
-function compareSubnet(spec: NetworkSpec, snapshot: HostSnapshot, subnet: Prefix, drifts: Drifts): void {
+function compareSubnet(spec: NetworkSpec, snapshot: Snapshot, subnet: Prefix, drifts: Drifts): void {
   const main = spec.tunnelFor(subnet.address.family);
   const peers = spec.peersIn(subnet.address.family);
   if (main !== undefined && main.link.isUp && snapshot.addressesOn(main.link).length === 0) {
@@ -56,6 +56,6 @@ function compareSubnet(spec: NetworkSpec, snapshot: HostSnapshot, subnet: Prefix
   if (main.fdb.length > 0) drifts.add(forgottenPeersDrift(main));
 }
 
-export function compareTunnels(spec: NetworkSpec, snapshot: HostSnapshot, drifts: Drifts): void {
+export function compareTunnels(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
   if (spec.hasOverlay()) for (const subnet of spec.subnets) compareSubnet(spec, snapshot, subnet, drifts);
 }

@@ -31,7 +31,7 @@ function routeTypeName(type: number): string | undefined {
   return type === RTN_PROHIBIT ? "prohibit" : undefined;
 }
 
-export class HostSnapshot {
+export class Snapshot {
   /** The socket stays open, for route look-ups. */
   readonly socket: Netlink;
   readonly nft = new Nftables();

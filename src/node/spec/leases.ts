@@ -21,13 +21,13 @@ export interface LeaseReport {
   readonly doubt: string | undefined;
 }
 
-interface Snapshot {
+interface LeaseFileState {
   readonly lease: Lease;
   readonly identity: string;
   readonly record: AttachmentRecord | undefined;
 }
 
-function snapshots(files: LeaseFiles): Snapshot[] {
+function readLeaseFiles(files: LeaseFiles): LeaseFileState[] {
   const leases = files.readAll().sort((a, b) => a.address.compare(b.address));
   return leases.map((lease) => ({
     lease,
@@ -49,7 +49,7 @@ export function reportLeases(network: Network): LeaseReport[] {
   if (!network.hasLeases()) return [];
   const files = leaseFilesOf(network.delegate);
   // Files before the kernel: a pod gets its veth before its lease, so one that is being added is not taken for dead.
-  const before = snapshots(files);
+  const before = readLeaseFiles(files);
   using host = network.openHostNetwork();
   const inventory = host.inventory();
   const judge = host.judge(files, inventory.addressesInUse(host.bridge));
@@ -100,7 +100,7 @@ export function requireNetworks(directories: Directories): Network[] {
 }
 
 /** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */
-export function takeBack(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
+export function reclaimLeases(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
   const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
   using host = network.openHostNetwork();
   const reclaimed = reclaimDead(host, (lease) => nominated.has(lease.address.text));

@@ -11,7 +11,7 @@ import { parsePrefix, Prefix } from "../../ip/prefix.ts";
 import { parseJson } from "../../json/parse.ts";
 import { jsonObject } from "../../json/value.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { Directories } from "./directories.ts";
 import { type HostPorts, readHostPorts } from "./host-ports.ts";
 import { type LeaseReport, reportLeases } from "./leases.ts";
@@ -46,7 +46,7 @@ export class NetworkSpec {
     directories: Directories,
     networks: readonly Network[],
     network: Network,
-    snapshot: HostSnapshot,
+    snapshot: Snapshot,
     cache: RuntimeCache,
   ) {
     const config = network.bridgeConfig();
@@ -201,7 +201,7 @@ function usualGatewayOf(subnet: Prefix): Prefix {
 export function readNodeSpec(
   directories: Directories,
   networks: readonly Network[],
-  snapshot: HostSnapshot,
+  snapshot: Snapshot,
 ): NetworkSpec[] {
   const cache = new RuntimeCache();
   return networks.map((network) => new NetworkSpec(directories, networks, network, snapshot, cache));

@@ -7,13 +7,13 @@ import { type FdbEntry, listFdb, type Neighbour } from "../../netlink/route/neig
 import type { KernelRoute } from "../../netlink/route/route.ts";
 import { readTunnelSettings, type TunnelSettings } from "../../netlink/route/tunnel.ts";
 import { readWireguard, type WireguardRoute } from "../../netlink/wireguard.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { Network } from "./network.ts";
 
-export type Backend = "vxlan" | "host-gw" | "wireguard" | "ipip" | "udp";
+export type OverlayBackend = "vxlan" | "host-gw" | "wireguard" | "ipip" | "udp";
 
 export interface Tunnel {
-  readonly backend: Backend;
+  readonly backend: OverlayBackend;
   readonly link: Link;
   /** Of the pods whose packets it carries. */
   readonly family: Family;
@@ -44,11 +44,11 @@ export interface Overlay {
   readonly peers: readonly Peer[];
 }
 
-export function backendOf(peer: Peer): Backend {
+export function backendOf(peer: Peer): OverlayBackend {
   return peer.tunnel?.backend ?? "host-gw";
 }
 
-function backendOfDevice(link: Link): Backend | undefined {
+function backendOfDevice(link: Link): OverlayBackend | undefined {
   if (!link.name.startsWith("flannel")) return undefined;
   if (link.kind === "vxlan") return "vxlan";
   if (link.kind === "wireguard") return "wireguard";
@@ -56,7 +56,7 @@ function backendOfDevice(link: Link): Backend | undefined {
   return link.kind === "tun" ? "udp" : undefined;
 }
 
-function readTunnels(host: HostSnapshot): Tunnel[] {
+function readTunnels(host: Snapshot): Tunnel[] {
   const tunnels: Tunnel[] = [];
   for (const link of host.inventory.links) {
     const backend = backendOfDevice(link);
@@ -83,14 +83,14 @@ function readTunnels(host: HostSnapshot): Tunnel[] {
 
 /** Finds the peers of one of the node's subnets. */
 class PeerSearch {
-  readonly #host: HostSnapshot;
+  readonly #host: Snapshot;
   readonly #tunnels: readonly Tunnel[];
   readonly #own: Prefix;
   readonly #networks: readonly Prefix[];
   readonly #fdb = new Map<string, FdbEntry>();
   readonly #peers = new Map<string, Peer>();
 
-  constructor(host: HostSnapshot, tunnels: readonly Tunnel[], own: Prefix, networks: readonly Prefix[]) {
+  constructor(host: Snapshot, tunnels: readonly Tunnel[], own: Prefix, networks: readonly Prefix[]) {
     this.#host = host;
     this.#tunnels = tunnels;
     this.#own = own;
@@ -186,7 +186,7 @@ class PeerSearch {
 }
 
 /** A plain bridge has no overlay, and neither has a flannel network without a usable subnet.env. */
-export function readOverlay(host: HostSnapshot, network: Network): Overlay {
+export function readOverlay(host: Snapshot, network: Network): Overlay {
   const env = network.env;
   if (env === undefined) return { tunnels: [], peers: [] };
   const tunnels = readTunnels(host).filter((tunnel) => env.subnets.some((own) => own.address.family === tunnel.family));

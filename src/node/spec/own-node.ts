@@ -1,7 +1,7 @@
 // Telling which of the cluster's Nodes this host is.
 import type { Prefix } from "../../ip/prefix.ts";
 import { hostName } from "../../sys/namespace.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { KubernetesNode } from "./node-list.ts";
 
 function firstLabel(name: string): string {
@@ -20,7 +20,7 @@ function isSameHost(a: string, b: string): boolean {
  */
 export function findOwnNode(
   nodes: readonly KubernetesNode[],
-  host: HostSnapshot,
+  host: Snapshot,
   subnets: readonly Prefix[],
 ): KubernetesNode | undefined {
   const ownName = hostName().toLowerCase();

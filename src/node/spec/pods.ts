@@ -6,7 +6,7 @@ import { type Lease, leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { readRecord } from "../../ipam/store/records.ts";
 import type { Network } from "./network.ts";
 import type { CachedAttachment, RuntimeCache } from "./runtime-cache.ts";
-import type { HostSnapshot } from "../snapshot/snapshot.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 
 export interface Pod {
   /** The host's end of its veth, and the addresses that the far end has now. */
@@ -69,7 +69,7 @@ function podBehind(port: HostVeth, network: Network, isOnBridge: boolean, cache:
 }
 
 /** In the order in which they were added. A pod counts wherever its veth is attached, since it may have been moved. */
-export function readPods(host: HostSnapshot, network: Network, cache: RuntimeCache): Pod[] {
+export function readPods(host: Snapshot, network: Network, cache: RuntimeCache): Pod[] {
   const bridgeIndex = host.linkNamed(network.bridge())?.index ?? -1;
   const pods: Pod[] = [];
   for (const port of host.inventory.ports) {

@@ -6,8 +6,8 @@ import { reattachAll } from "../../attachments/bridge/reattach.ts";
 import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import { ensureVlanGateway } from "../../attachments/bridge/vlan-gateway.ts";
 import { HostNetwork } from "../../attachments/host-network.ts";
-import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
-import { remainsOfNewVeth, teardown } from "../../attachments/teardown.ts";
+import { healIfChanged } from "../../attachments/host-ports/heal.ts";
+import { planForNewVeth, teardown } from "../../attachments/teardown.ts";
 import { openPodNamespace } from "../../attachments/veths/pod-namespace.ts";
 import { validateArguments } from "../../cni/args.ts";
 import type { Call } from "../../cni/call.ts";
@@ -75,7 +75,7 @@ function attach(context: AddContext, undo: Undo): Result {
   const podSpec: LinkSpec = { name: owner.ifName, mac: context.podMac, mtu: config.mtu };
   const veth = createVeth(host.socket, owner, bridge, podSpec, namespace);
   host.newVethIndex = veth.index;
-  const plan = remainsOfNewVeth(owner, veth.index);
+  const plan = planForNewVeth(owner, veth.index);
   undo.add("pod", () => void teardown(host, plan));
 
   configurePort(host.socket, config, bridge, veth);
@@ -92,10 +92,10 @@ function attach(context: AddContext, undo: Undo): Result {
   const gatewayLink = ensureGatewayLink(context, bridge, gatewaysOf(addressing.ips));
 
   if (alias.rules.length > 0) {
-    plan.goByAlias(alias);
+    plan.useAlias(alias);
     installRules(host, config, pod, podEnd.link.mac, plan);
   }
-  if (pod.addresses.length > 0) healIfDisturbed(host.tables, true, () => host.portHost());
+  if (pod.addresses.length > 0) healIfChanged(host.tables, true, () => host.portHost());
   if (!config.disableContainerInterface) {
     podEnd.bringUp();
     podEnd.configure(addressing);

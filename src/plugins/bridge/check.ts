@@ -5,7 +5,7 @@ import { compareAddress, compareBridge, comparePort, routesVia } from "../../att
 import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import { gatewayLinkName } from "../../attachments/bridge/vlan-gateway.ts";
 import { HostNetwork } from "../../attachments/host-network.ts";
-import { isMasqueradeWhole } from "../../attachments/masquerade.ts";
+import { hasFullMasquerade } from "../../attachments/masquerade.ts";
 import { NFT_MASQUERADE, parseAlias } from "../../attachments/veths/alias.ts";
 import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import { validateArguments } from "../../cni/args.ts";
@@ -165,7 +165,7 @@ function checkRoutes(pod: Netlink, podEnd: Link, promised: Promised): void {
 function checkMasquerade(host: HostNetwork, call: Call, port: Link): void {
   const alias = parseAlias(port.alias);
   if (alias === undefined) return;
-  const missing = alias.addresses.find((address) => !isMasqueradeWhole(host.tables, call.attachment, alias, address));
+  const missing = alias.addresses.find((address) => !hasFullMasquerade(host.tables, call.attachment, alias, address));
   if (missing === undefined) return;
   const backend = alias.rules.includes(NFT_MASQUERADE) ? "nftables" : "iptables";
   throw differs(`the masquerade rule for ${missing.address.text} is gone from ${backend}`);

@@ -1,10 +1,10 @@
 // bridge's DEL and GC. DEL needs neither the namespace nor a valid config, and removes only what its attachment owns.
 import type { BridgeRole } from "../../attachments/bridge/role.ts";
 import { HostNetwork } from "../../attachments/host-network.ts";
-import { remainsByAlias, searchForRemains, Traces } from "../../attachments/plan-teardown.ts";
+import { planFromAlias, planBySearch, FoundOwner } from "../../attachments/plan-teardown.ts";
 import { reclaimDead, removeLeaselessOwners } from "../../attachments/reclaim.ts";
-import type { Occasion } from "../../attachments/resource-kinds.ts";
-import { type Remains, teardown } from "../../attachments/teardown.ts";
+import type { TeardownReason } from "../../attachments/resource-kinds.ts";
+import { type TeardownPlan, teardown } from "../../attachments/teardown.ts";
 import { removeUnlisted } from "../../attachments/unlisted.ts";
 import { parseAlias } from "../../attachments/veths/alias.ts";
 import { findVethOf } from "../../attachments/veths/identity.ts";
@@ -14,15 +14,15 @@ import { runAll } from "../../cni/steps.ts";
 import { validAttachments } from "../../cni/valid-attachments.ts";
 import { externalIpamOf } from "../../config/bridge.ts";
 
-function planDel(host: HostNetwork, call: Call): Remains {
+function planDel(host: HostNetwork, call: Call): TeardownPlan {
   const owner = call.attachment;
-  const reason: Occasion = call.verb === "GC" ? "unlisted" : "DEL";
+  const reason: TeardownReason = call.verb === "GC" ? "unlisted" : "DEL";
   const veth = findVethOf(host.socket, owner);
   const alias = veth === undefined ? undefined : parseAlias(veth.alias);
   if (reason === "DEL" && veth !== undefined && alias !== undefined && alias.listsAddresses) {
-    return remainsByAlias(owner, veth, alias);
+    return planFromAlias(owner, veth, alias);
   }
-  return searchForRemains(host, reason, [new Traces(host, owner, veth, call.netns)]);
+  return planBySearch(host, reason, [new FoundOwner(host, owner, veth, call.netns)]);
 }
 
 /** Deletes the pod, and returns the addresses that it is known to have had. */
@@ -33,7 +33,7 @@ export function del(call: Call, role: BridgeRole): string[] {
   removeLeaselessOwners(host);
   const externalIpam = host.files === undefined ? externalIpamOf(call.conf) : undefined;
   // An external IPAM plugin frees by name, so it would free the address of a new ADD that has overtaken us.
-  if (externalIpam !== undefined && !host.isBack(call.attachment)) runPlugin(externalIpam, "DEL", call);
+  if (externalIpam !== undefined && !host.isReadded(call.attachment)) runPlugin(externalIpam, "DEL", call);
   const addresses = plan.alias === undefined ? released.map((lease) => lease.address) : plan.addresses;
   return addresses.map((address) => address.text);
 }

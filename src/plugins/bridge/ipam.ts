@@ -1,7 +1,7 @@
 // Gets an ADD its addresses, from our own host-local or from another plugin. A pod at layer 2 only gets none.
 import type { HostNetwork } from "../../attachments/host-network.ts";
-import { describeDoubt, findRoom, removeLeaselessOwners } from "../../attachments/reclaim.ts";
-import { type Remains, teardown } from "../../attachments/teardown.ts";
+import { describeDoubt, planReclaim, removeLeaselessOwners } from "../../attachments/reclaim.ts";
+import { type TeardownPlan, teardown } from "../../attachments/teardown.ts";
 import { AddressReservations } from "../../attachments/veths/address-reservations.ts";
 import { markHostNamespace } from "../../attachments/veths/other-hosts.ts";
 import { podName } from "../../cni/args.ts";
@@ -16,7 +16,13 @@ import { resultShape } from "../../cni/versions.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { type IpamConfig, parseIpamConfig } from "../../config/host-local.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { allocate, type AllocationRequest, earlierLeasesOf, giveUp, ipConfigOf } from "../../ipam/allocate.ts";
+import {
+  allocate,
+  type AllocationRequest,
+  earlierLeasesOf,
+  abandonAllocation,
+  ipConfigOf,
+} from "../../ipam/allocate.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
 import { LeaseFiles } from "../../ipam/store/lease-files.ts";
@@ -29,7 +35,7 @@ const RECLAIM_TIMEOUT_SECONDS = 60;
 
 export interface PodIpam {
   /** Takes the addresses, and notes in `plan` or `undo` how to give back those and no older ones. */
-  readonly assign: (host: HostNetwork, plan: Remains, undo: Undo) => Result;
+  readonly assign: (host: HostNetwork, plan: TeardownPlan, undo: Undo) => Result;
   /** Lists the gateways of every range, if they can be known. */
   readonly possibleGateways: () => Prefix[];
 }
@@ -42,7 +48,7 @@ function sampleAddresses(config: IpamConfig): IpConfig[] {
 /** The outcome of one attempt under the lease lock: the pod's addresses, or dead pods that must go first. */
 interface LeaseAttempt {
   readonly ips: readonly IpConfig[];
-  readonly deadPods: Remains | undefined;
+  readonly deadPods: TeardownPlan | undefined;
 }
 
 function tryToLease(
@@ -50,12 +56,12 @@ function tryToLease(
   store: LeaseStore,
   call: Call,
   request: AllocationRequest,
-  plan: Remains,
+  plan: TeardownPlan,
 ): LeaseAttempt {
   const owner = call.attachment;
   const earlier = earlierLeasesOf(store, owner);
   if (earlier.length > 0) {
-    const deadPods = findRoom(host, store, (lease) => earlier.some((own) => own.address.equals(lease.address)));
+    const deadPods = planReclaim(host, store, (lease) => earlier.some((own) => own.address.equals(lease.address)));
     if (deadPods !== undefined) return { ips: [], deadPods };
   }
 
@@ -66,9 +72,9 @@ function tryToLease(
   });
   const obstacle = allocation.obstacle;
   if (obstacle !== undefined) {
-    const deadPods = findRoom(host, store, obstacle.isInTheWay);
+    const deadPods = planReclaim(host, store, obstacle.isInTheWay);
     if (deadPods !== undefined) return { ips: [], deadPods };
-    throw giveUp(store, allocation, obstacle, describeDoubt(host, store, obstacle.isInTheWay));
+    throw abandonAllocation(store, allocation, obstacle, describeDoubt(host, store, obstacle.isInTheWay));
   }
 
   const leases = allocation.written;
@@ -94,7 +100,7 @@ function builtInIpam(call: Call, bridge: BridgeConfig): PodIpam {
   const requested = requestedAddresses(call, sets);
   const request: AllocationRequest = { owner: call.attachment, sets, requested, isExclusive: true };
   const dns = readResolvConf(config.resolvConf);
-  const assign = (host: HostNetwork, plan: Remains, _undo: Undo): Result => {
+  const assign = (host: HostNetwork, plan: TeardownPlan, _undo: Undo): Result => {
     const files = new LeaseFiles(config.dataDir, config.network);
     // Another ADD may take the address that we have freed, and we then go round again.
     const deadline = performance.now() + RECLAIM_TIMEOUT_SECONDS * 1000;
@@ -115,7 +121,7 @@ function builtInIpam(call: Call, bridge: BridgeConfig): PodIpam {
 function externalIpam(call: Call, bridge: BridgeConfig): PodIpam {
   const type = bridge.ipamType;
   findPlugin(type, call.pluginPath, "ipam.type");
-  const assign = (_host: HostNetwork, _plan: Remains, undo: Undo): Result => {
+  const assign = (_host: HostNetwork, _plan: TeardownPlan, undo: Undo): Result => {
     const output = runPlugin(type, "ADD", call);
     undo.add("addresses", () => void runPlugin(type, "DEL", call));
     const result = parsePluginResult(type, output, call);

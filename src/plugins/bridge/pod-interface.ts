@@ -10,7 +10,7 @@ import { awaitRunning } from "../../netlink/route/carrier.ts";
 import { setMac, setUp, setUpWithArpNotify } from "../../netlink/route/link-requests.ts";
 import { type Link, requireLink } from "../../netlink/route/link.ts";
 import { newRoute } from "../../netlink/route/route.ts";
-import { type Change, type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../../netlink/socket.ts";
+import { type BatchedChange, type Netlink, NETLINK_ROUTE, openNetlink, watchRouting } from "../../netlink/socket.ts";
 import { EEXIST } from "../../sys/errno.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { ensureSysctl, trySysctl } from "../../sys/sysctl.ts";
@@ -94,16 +94,16 @@ export class PodInterface {
     if (hasFamily(ips, 6)) {
       this.#namespace.enter(() => setIpv6Sysctls(name));
     }
-    let changes: Change[] = [];
+    let changes: BatchedChange[] = [];
     for (const { address } of ips) {
       const operation = `failed to add IP addr ${address.text} to ${quoted(name)}`;
-      changes.push({ operation, request: newAddress(index, address, this.#config.enableDad), harmless: 0 });
+      changes.push({ operation, request: newAddress(index, address, this.#config.enableDad), ignoredErrno: 0 });
     }
     for (const route of routes) {
       const nextHop = nextHopOf(route, ips);
       const operation = `failed to add route '${describeRoute(route, nextHop, name)}'`;
       // The interface is new, so a route that exists is one that the list has twice.
-      changes.push({ operation, request: newRoute(index, route, nextHop), harmless: EEXIST });
+      changes.push({ operation, request: newRoute(index, route, nextHop), ignoredErrno: EEXIST });
       if (changes.length < MAX_PENDING_CHANGES) continue;
       this.#socket.changeAll(changes);
       changes = [];

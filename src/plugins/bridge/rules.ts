@@ -7,7 +7,7 @@ import {
   restoreIptables,
   restoreOwnTable,
 } from "../../attachments/masquerade.ts";
-import type { Remains } from "../../attachments/teardown.ts";
+import type { TeardownPlan } from "../../attachments/teardown.ts";
 import {
   formatAlias,
   IPTABLES_MASQUERADE,
@@ -22,11 +22,11 @@ import { bestEffort } from "../../cni/steps.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lacksNftables } from "../../netlink/nftables/connection.ts";
-import { describePort } from "../../netlink/route/link-requests.ts";
+import { configurePort } from "../../netlink/route/link-requests.ts";
 import type { NamedLink } from "../../netlink/route/link.ts";
 import { enableSpoofCheck } from "../../rules/spoof-check.ts";
 import { UnsupportedRules } from "../../rules/writer/netlink-table.ts";
-import type { Backend } from "../../rules/writer/rule-table.ts";
+import type { FirewallBackend } from "../../rules/writer/rule-table.ts";
 import { EINVAL, ENOENT, errnoOf, messageOf } from "../../sys/errno.ts";
 
 export interface AttachedPod {
@@ -35,7 +35,7 @@ export interface AttachedPod {
   readonly addresses: readonly Prefix[];
 }
 
-export function masqueradeBackend(host: HostNetwork, config: BridgeConfig): Backend | undefined {
+export function masqueradeBackend(host: HostNetwork, config: BridgeConfig): FirewallBackend | undefined {
   const request = config.masquerade;
   return request === "none" ? undefined : host.tables.backendFor(request);
 }
@@ -45,13 +45,13 @@ export function setAlias(
   host: HostNetwork,
   config: BridgeConfig,
   pod: AttachedPod,
-  backend: Backend | undefined,
+  backend: FirewallBackend | undefined,
 ): VethAlias {
   const { owner, veth, addresses } = pod;
   const rules: string[] = [];
   if (backend !== undefined) rules.push(backend === "nftables" ? NFT_MASQUERADE : IPTABLES_MASQUERADE);
   if (config.macSpoofCheck) rules.push(SPOOF_CHECK);
-  const request = describePort(
+  const request = configurePort(
     veth.index,
     formatAlias(owner, addresses, rules),
     config.hairpinMode,
@@ -80,7 +80,7 @@ function withoutNftables(option: Field, failure: string, remedy: string): CniErr
 }
 
 /** Masquerades through iptables. Returns false if the kernel lacks its modules, and the config allows a fallback. */
-function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, backend: Backend): boolean {
+function tryIptables(host: HostNetwork, config: BridgeConfig, pod: AttachedPod, backend: FirewallBackend): boolean {
   try {
     const seen = masqueradeThroughIptables(host, backend, pod.owner, pod.addresses);
     if (seen === undefined) return true;
@@ -101,7 +101,7 @@ export function installRules(
   config: BridgeConfig,
   pod: AttachedPod,
   podMac: string,
-  plan: Remains,
+  plan: TeardownPlan,
 ): void {
   if (config.macSpoofCheck) {
     const failure = tryNftables(() => enableSpoofCheck(host.nft, pod.owner, pod.veth.name, podMac));
@@ -112,7 +112,7 @@ export function installRules(
   if (backend === undefined) return;
   if (backend !== "nftables") {
     if (tryIptables(host, config, pod, backend)) return;
-    plan.goByAlias(setAlias(host, config, pod, "nftables"));
+    plan.useAlias(setAlias(host, config, pod, "nftables"));
   }
   const failure = tryNftables(() => {
     const seen = masqueradeThroughOwnTable(host, pod.owner, pod.addresses);

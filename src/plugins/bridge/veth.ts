@@ -1,7 +1,7 @@
 // Creates the veth pair, and sets up its end on the bridge.
 import { bridgeFullAdvice } from "../../attachments/bridge/device.ts";
 import { setPortVlans } from "../../attachments/bridge/vlan.ts";
-import { isVethOf, NAME_ATTEMPTS, vethMac, vethName } from "../../attachments/veths/identity.ts";
+import { isVethOf, MAX_NAME_ATTEMPTS, vethMac, vethName } from "../../attachments/veths/identity.ts";
 import { isLiveVeth } from "../../attachments/veths/peer-addresses.ts";
 import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Attachment } from "../../cni/attachment.ts";
@@ -78,7 +78,7 @@ export function createVeth(
   namespace: Namespace,
 ): NamedLink {
   const mac = vethMac(owner);
-  for (let attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+  for (let attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
     const port: LinkSpec = { name: vethName(mac, attempt), mac, mtu: podEnd.mtu };
     const veth = tryToCreate(host, port, bridge, podEnd, namespace);
     if (veth !== undefined) return veth;

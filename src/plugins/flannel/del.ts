@@ -8,7 +8,7 @@ import { type Call, type NetConf, withConf } from "../../cni/call.ts";
 import { BUILT_IN_DELEGATE, BUILT_IN_IPAM } from "../../cni/plugin-names.ts";
 import { bestEffort, runAll } from "../../cni/steps.ts";
 import { VALID_ATTACHMENT_KEYS, validAttachments } from "../../cni/valid-attachments.ts";
-import { dataDirOf, delegateType, forwarded, renderForCleanup } from "../../config/flannel.ts";
+import { dataDirOf, delegateType, forwardedConf, renderForCleanup } from "../../config/flannel.ts";
 import { isLeasedTo } from "../../ipam/store/lease-files.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
 
@@ -56,7 +56,7 @@ export function del(call: Call, builtIn: BuiltInDelegates): string[] {
     else delWithGuess(renderForCleanup(call.conf));
     reclaimUnderOtherNames(owner, saved);
   }
-  saved.forgetDeleted(owner, revision, () => hasNewVeth(owner));
+  saved.dropAfterDel(owner, revision, () => hasNewVeth(owner));
   return released;
 }
 
@@ -94,7 +94,7 @@ export function gc(call: Call, builtIn: BuiltInDelegates): void {
   const unlisted = findUnlisted(conf, saved);
   const current = renderForCleanup(conf);
   const gcWith = (config: NetConf): void =>
-    delegateFor(builtIn, config, saved).gc(withConf(call, forwarded(config, conf, VALID_ATTACHMENT_KEYS)));
+    delegateFor(builtIn, config, saved).gc(withConf(call, forwardedConf(config, conf, VALID_ATTACHMENT_KEYS)));
   if (unlisted === undefined) {
     gcWith(current);
     return;
@@ -108,9 +108,9 @@ export function gc(call: Call, builtIn: BuiltInDelegates): void {
       if (config === undefined) continue;
       if (!places.has(placeOf(config))) gcWith(config);
       places.add(placeOf(config));
-      saved.forget(owner);
+      saved.drop(owner);
     }
-    for (const owner of unlisted.withBlankFile) saved.forget(owner);
+    for (const owner of unlisted.withBlankFile) saved.drop(owner);
   };
   // The delegate's GC comes first, since it removes pods in batches. The DELs then remove what it cannot reach.
   const steps: (() => void)[] = [gcEveryPlace];

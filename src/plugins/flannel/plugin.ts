@@ -7,7 +7,7 @@ import { previousResult } from "../../cni/result-parse.ts";
 import { type Result, resultAfter } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { asNotAvailable, bestEffort } from "../../cni/steps.ts";
-import { forwarded, parseFlannelConfig, renderDelegate } from "../../config/flannel.ts";
+import { forwardedConf, parseFlannelConfig, renderDelegate } from "../../config/flannel.ts";
 import { loadSubnetEnv, subnetsOutsideNetworks } from "../../config/subnet-env.ts";
 import { del, gc } from "./del.ts";
 import { type BuiltInDelegates, delegateFor } from "./delegate.ts";
@@ -40,7 +40,7 @@ function check(call: Call, builtIn: BuiltInDelegates): void {
     saved.ownConfigs(owner).pop() ??
     saved.upstreamConfig(owner, []) ??
     renderDelegate(call.conf, loadSubnetEnv(config.subnetFile));
-  delegateFor(builtIn, added, saved).check(withConf(call, forwarded(added, call.conf, ["prevResult"])));
+  delegateFor(builtIn, added, saved).check(withConf(call, forwardedConf(added, call.conf, ["prevResult"])));
 }
 
 function status(call: Call, builtIn: BuiltInDelegates): void {

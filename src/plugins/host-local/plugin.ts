@@ -12,7 +12,7 @@ import { allocateOrRefuse, releaseAllocation } from "../../ipam/allocate.ts";
 import { requireLeases, warnOfFullRanges } from "../../ipam/lease-checks.ts";
 import { requestedAddresses } from "../../ipam/requests.ts";
 import { readResolvConf } from "../../ipam/resolv-conf.ts";
-import { type AddressesInUse, failedLook } from "../../ipam/store/addresses-in-use.ts";
+import { type AddressesInUse, unreadableInventory } from "../../ipam/store/addresses-in-use.ts";
 import { LeaseFiles, leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { recordedOwners, recordWithoutVeth, removeRecord, writeRecord } from "../../ipam/store/records.ts";
 import { type LeaseStore, withLeaseStore, withStoreForCleanup } from "../../ipam/store/store.ts";
@@ -29,7 +29,7 @@ function readAddressesInUse(verb: string): AddressesInUse {
     return new VethInventory(socket, 0).addressesInUse("");
   } catch (error) {
     const isForbidden = [EPERM, EACCES, EAFNOSUPPORT, EPROTONOSUPPORT].includes(errnoOf(error));
-    if (error instanceof SystemError && (isForbidden || verb !== "ADD")) return failedLook();
+    if (error instanceof SystemError && (isForbidden || verb !== "ADD")) return unreadableInventory();
     throw error;
   }
 }

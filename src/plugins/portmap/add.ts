@@ -1,6 +1,6 @@
 // portmap's ADD checks everything before its first change, and removes the pod's ports again if it fails.
 import { onlyKnownOwner } from "../../attachments/veths/address-holders.ts";
-import { healIfDisturbed } from "../../attachments/host-ports/heal.ts";
+import { healIfChanged } from "../../attachments/host-ports/heal.ts";
 import { publishPorts } from "../../attachments/host-ports/publish.ts";
 import { withdrawPorts } from "../../attachments/host-ports/withdraw.ts";
 import { vethMac } from "../../attachments/veths/identity.ts";
@@ -13,7 +13,7 @@ import { bestEffort, withContext } from "../../cni/steps.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { NO_RULES, readLedger, UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
-import { openRecordOf, removeRecordFile, writeHostPortRecord } from "../../rules/host-ports/records.ts";
+import { activeRecordOf, removeRecordFile, writeHostPortRecord } from "../../rules/host-ports/records.ts";
 import { onlyOwners } from "../../rules/owner-filter.ts";
 import { statusIfPresent } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
@@ -39,7 +39,7 @@ function warnOfWaiting(heldPorts: readonly string[]): void {
 function recordPorts(publication: Publication): void {
   const tag = attachmentTag(publication.owner);
   bestEffort("record the host ports, so they will not be restored after a flush of the firewall", () => {
-    const addedAt = openRecordOf(publication.owner)?.addedAt ?? Date.now();
+    const addedAt = activeRecordOf(publication.owner)?.addedAt ?? Date.now();
     try {
       writeHostPortRecord({ publication, addedAt, isClosing: false });
     } catch (error) {
@@ -84,7 +84,7 @@ export function addPortmap(call: Call): Result {
   // A veth with the owner's MAC shows that our bridge has just checked iptables-legacy.
   const suspectsLegacy =
     hasPorts || !result.interfaces.some((entry) => entry.mac.startsWith("fe:") && entry.mac === vethMac(owner));
-  healIfDisturbed(sockets.tables, suspectsLegacy, () => sockets.portHost(onlyKnownOwner(owner, addresses)));
+  healIfChanged(sockets.tables, suspectsLegacy, () => sockets.portHost(onlyKnownOwner(owner, addresses)));
   if (!hasPorts) return result;
   addPorts(sockets, call, publicationOf(call, config, result, findPodVeth(sockets.routes(), call, result)?.index ?? 0));
   return result;

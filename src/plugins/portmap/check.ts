@@ -1,6 +1,6 @@
 // portmap's CHECK changes nothing, and passes a pod that waits for a port behind another.
 import { describeDamage } from "../../attachments/host-ports/heal.ts";
-import { findEverywhere } from "../../attachments/host-ports/withdraw.ts";
+import { findPortsOf } from "../../attachments/host-ports/withdraw.ts";
 import { attachmentTag } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
 import { CHECK_FAILED, CniError } from "../../cni/errors.ts";
@@ -29,7 +29,7 @@ export function checkPortmap(call: Call): void {
   if (config.mappings.length === 0) return;
   using sockets = new Sockets();
   const publication = publicationOf(call, config, result, 0);
-  const damage = describeDamage(findEverywhere(sockets.tables, [call.attachment], true), publication);
+  const damage = describeDamage(findPortsOf(sockets.tables, [call.attachment], true), publication);
   if (damage === undefined || isInOldMaps(sockets.nft, publication)) return;
   const problem = `could not check ipv${damage.family} dnat: ${damage.problem}`;
   throw new CniError(CHECK_FAILED, problem, "`flannelette repair` restores host ports");

@@ -69,7 +69,7 @@ function serviceAddresses(routes: Netlink): string[] {
  * Service stay, and so do flows through `older`, the forwards of live pods that take precedence. With
  * `sparesTranslated`, every translated flow stays: after a flush, its rule may be gone while its target still answers.
  */
-export function endFlowsAround(
+export function endFlowsBypassing(
   nft: Nftables,
   routes: Netlink,
   forwards: readonly Forward[],

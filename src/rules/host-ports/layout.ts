@@ -17,7 +17,7 @@ import { Prefix } from "../../ip/prefix.ts";
 import { IPPROTO_SCTP, IPPROTO_TCP, IPPROTO_UDP, PORT_MAX } from "../../ip/protocol.ts";
 import { dnatChainOf } from "../upstream-names.ts";
 import { MULTIPORT_PLACES } from "../writer/extensions.ts";
-import type { Backend } from "../writer/rule-table.ts";
+import type { FirewallBackend } from "../writer/rule-table.ts";
 import { IPTABLES_COMMENT_MAX, IptablesRule, type PortRange } from "../writer/rule.ts";
 import { Claims, type Forward, forwardsTo, hostPortsOf } from "./mapping.ts";
 import { conditionsFor, type Publication } from "./publication.ts";
@@ -90,7 +90,7 @@ function spanOf(ranges: readonly PortRange[]): PortRange {
  * Builds the jumps to a container's chain. Like upstream's, they list the ports of all mappings, of either family. Our
  * own table has no multiport match, so there one jump spans all ports of a protocol.
  */
-export function jumpRules(publication: Publication, family: Family, backend: Backend): IptablesRule[] {
+export function jumpRules(publication: Publication, family: Family, backend: FirewallBackend): IptablesRule[] {
   const { network, containerId } = publication.owner;
   const comment = `dnat name: "${network}" id: "${containerId}"`;
   const chain = dnatChainOf(network, containerId);

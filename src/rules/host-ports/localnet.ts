@@ -18,7 +18,7 @@ import { EEXIST } from "../../sys/errno.ts";
 import { ensureSysctl, readSysctl } from "../../sys/sysctl.ts";
 import type { HostTables } from "../writer/host-tables.ts";
 import { hasLegacyTable } from "../writer/programs.ts";
-import type { Backend, RuleTable } from "../writer/rule-table.ts";
+import type { FirewallBackend, RuleTable } from "../writer/rule-table.ts";
 import { IptablesRule } from "../writer/rule.ts";
 import { loopbackPrefix } from "./layout.ts";
 
@@ -85,7 +85,7 @@ function guardRule(link: Link): IptablesRule {
 
 /** Whether it is proven that no backend has the link's firewall rule. */
 export function lacksGuardRule(tables: HostTables, link: Link): boolean {
-  const isIn = (backend: Backend): boolean => tables.open(backend, 4, "mangle").hasRule(guardRule(link));
+  const isIn = (backend: FirewallBackend): boolean => tables.open(backend, 4, "mangle").hasRule(guardRule(link));
   if (isIn("iptables-nft") || isIn("nftables")) return false;
   return !hasLegacyTable(4, "mangle") || (tables.canReadLegacy(4, "mangle") && !isIn("iptables-legacy"));
 }

@@ -207,7 +207,7 @@ export function readRecordFile(tag: string): RecordFile | undefined {
 }
 
 /** Returns the owner's record, unless its DEL has begun. */
-export function openRecordOf(owner: Attachment): HostPortRecord | undefined {
+export function activeRecordOf(owner: Attachment): HostPortRecord | undefined {
   const record = readRecordFile(attachmentTag(owner))?.record;
   return record === undefined || record.isClosing ? undefined : record;
 }

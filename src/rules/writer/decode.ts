@@ -4,7 +4,22 @@ import { Address, addressSize, type Family } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { PORT_MAX } from "../../ip/protocol.ts";
 import { textBeforeNul } from "../../netlink/codec.ts";
-import * as abi from "../../netlink/nftables/abi.ts";
+import {
+  NFTA_FIB_F_DADDR,
+  NFTA_FIB_F_SADDR,
+  NFT_CMP_EQ,
+  NFT_CMP_GTE,
+  NFT_CMP_LTE,
+  NFT_META_IIFNAME,
+  NFT_META_L4PROTO,
+  NFT_META_MARK,
+  NFT_NAT_DNAT,
+  NFT_PAYLOAD_NETWORK_HEADER,
+  NFT_PAYLOAD_TRANSPORT_HEADER,
+  NFT_RANGE_EQ,
+  NF_ACCEPT,
+  NF_DROP,
+} from "../../netlink/nftables/abi.ts";
 import { Expression, type Rule } from "../../netlink/nftables/decode.ts";
 import {
   DESTINATION_PORT_OFFSET,
@@ -53,9 +68,9 @@ class RuleReader {
 
   #comparePort(operator: number, port: number): boolean {
     const ports = this.rule.ports;
-    if (operator === abi.NFT_CMP_EQ) ports.push({ first: port, last: port });
-    else if (operator === abi.NFT_CMP_GTE) ports.push({ first: port, last: PORT_MAX });
-    else if (operator === abi.NFT_CMP_LTE) ports.push({ first: ports.pop()?.first ?? 0, last: port });
+    if (operator === NFT_CMP_EQ) ports.push({ first: port, last: port });
+    else if (operator === NFT_CMP_GTE) ports.push({ first: port, last: PORT_MAX });
+    else if (operator === NFT_CMP_LTE) ports.push({ first: ports.pop()?.first ?? 0, last: port });
     else return false;
     return true;
   }
@@ -63,28 +78,27 @@ class RuleReader {
   /** Records a comparison in the rule. Returns false if the model cannot express it. */
   #compare(operator: number, value: Buffer): boolean {
     const rule = this.rule;
-    const isEqual = operator === abi.NFT_CMP_EQ;
+    const isEqual = operator === NFT_CMP_EQ;
     // nft compares two neighbouring fields, such as both addresses, in one step.
     if (value.length === 0 || (this.#load.name === "payload" && value.length > addressSize(this.#family))) return false;
-    if (this.#loaded(abi.NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET)) {
+    if (this.#loaded(NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET)) {
       return value.length === 2 && this.#comparePort(operator, value.readUInt16BE(0));
     }
-    if (this.#loaded(abi.NFT_PAYLOAD_NETWORK_HEADER, destinationOffset(this.#family))) {
+    if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, destinationOffset(this.#family))) {
       rule.destination = this.#prefix(value);
       rule.negatesDestination = !isEqual;
     } else if (this.#load.name === "fib" && value.readUInt8(0) === RTN_LOCAL) {
-      if (this.#load.flags === abi.NFTA_FIB_F_DADDR && isEqual) rule.isToHost = true;
-      else if (this.#load.flags === abi.NFTA_FIB_F_SADDR && !isEqual) rule.isFromOtherHost = true;
+      if (this.#load.flags === NFTA_FIB_F_DADDR && isEqual) rule.isToHost = true;
+      else if (this.#load.flags === NFTA_FIB_F_SADDR && !isEqual) rule.isFromOtherHost = true;
       else return false;
     } else if (!isEqual) return false;
-    else if (this.#loaded(abi.NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(this.#family)))
-      rule.source = this.#prefix(value);
-    else if (this.#loadedMeta(abi.NFT_META_L4PROTO)) rule.protocol = value.readUInt8(0);
-    else if (this.#family === 4 && this.#loaded(abi.NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET)) {
+    else if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(this.#family))) rule.source = this.#prefix(value);
+    else if (this.#loadedMeta(NFT_META_L4PROTO)) rule.protocol = value.readUInt8(0);
+    else if (this.#family === 4 && this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET)) {
       rule.protocol = value.readUInt8(0);
-    } else if (this.#loadedMeta(abi.NFT_META_IIFNAME)) {
+    } else if (this.#loadedMeta(NFT_META_IIFNAME)) {
       rule.inInterface = `${textBeforeNul(value)}${value.indexOf(0) < 0 ? "+" : ""}`;
-    } else if (this.#loadedMeta(abi.NFT_META_MARK) && value.length === 4 && this.#mask?.value.equals(value) === true) {
+    } else if (this.#loadedMeta(NFT_META_MARK) && value.length === 4 && this.#mask?.value.equals(value) === true) {
       rule.markBits = value.readUInt32LE(0);
     } else return false;
     return true;
@@ -96,8 +110,8 @@ class RuleReader {
     if (verdict === undefined) {
       if (value.length === 2) rule.toPort = value.readUInt16BE(0);
       else if (value.length === addressSize(this.#family)) rule.toAddress = new Address(Buffer.from(value));
-    } else if (verdict.code === abi.NF_ACCEPT) rule.target = "ACCEPT";
-    else if (verdict.code === abi.NF_DROP) rule.target = "DROP";
+    } else if (verdict.code === NF_ACCEPT) rule.target = "ACCEPT";
+    else if (verdict.code === NF_DROP) rule.target = "DROP";
     else rule.target = verdict.chain ?? "RETURN";
   }
 
@@ -114,13 +128,13 @@ class RuleReader {
     } else if (name === "bitwise") this.#mask = expression;
     else if (name === "cmp") {
       if (!this.#compare(expression.key, value)) rule.hasUnknownMatch = true;
-    } else if (name === "range" && expression.key === abi.NFT_RANGE_EQ && value.length === 2) {
-      if (!this.#compare(abi.NFT_CMP_GTE, value) || !this.#compare(abi.NFT_CMP_LTE, expression.secondValue))
+    } else if (name === "range" && expression.key === NFT_RANGE_EQ && value.length === 2) {
+      if (!this.#compare(NFT_CMP_GTE, value) || !this.#compare(NFT_CMP_LTE, expression.secondValue))
         rule.hasUnknownMatch = true;
     } else if (name === "immediate") this.#readConstant(expression);
     else if (name === "match") readMatch(rule, expression.subject, value);
     else if (name === "target") readTarget(rule, expression.subject, value, this.#family);
-    else if (name === "nat") rule.target = expression.key === abi.NFT_NAT_DNAT ? "DNAT" : "SNAT";
+    else if (name === "nat") rule.target = expression.key === NFT_NAT_DNAT ? "DNAT" : "SNAT";
     else if (name === "masq") rule.target = "MASQUERADE";
     else if (name !== "counter") rule.hasUnknownMatch = true;
   }

@@ -9,7 +9,7 @@ import type { IptablesRule } from "./rule.ts";
 function addHeaderMatches(body: RuleBody, rule: IptablesRule, family: Family): void {
   const { source, destination, inInterface } = rule;
   if (inInterface.endsWith("+")) body.matchInputPrefix(inInterface.slice(0, -1));
-  else if (inInterface !== "") body.arrivedOn(inInterface);
+  else if (inInterface !== "") body.matchInputName(inInterface);
   if (rule.protocol !== 0) body.matchProtocol(family, rule.protocol);
   if (source !== undefined) body.matchSource(source);
   if (destination === undefined) return;

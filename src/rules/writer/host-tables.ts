@@ -7,7 +7,7 @@ import { TABLE_NAME } from "../own-table.ts";
 import { LegacyTable } from "./legacy-table.ts";
 import { NetlinkTable } from "./netlink-table.ts";
 import { findIptablesProgram, findOnPath, hasLegacyTable, variantByName, variantOf } from "./programs.ts";
-import type { Backend, RuleTable } from "./rule-table.ts";
+import type { FirewallBackend, RuleTable } from "./rule-table.ts";
 
 /** The chains by which kubelet and kube-proxy show which variant of iptables they use. All are in the mangle table. */
 const KUBERNETES_CHAINS: readonly string[] = ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY", "KUBE-PROXY-CANARY"];
@@ -16,7 +16,7 @@ const KUBERNETES_CHAINS: readonly string[] = ["KUBE-IPTABLES-HINT", "KUBE-KUBELE
 export class HostTables {
   readonly nft: Nftables;
   readonly #legacyTables: LegacyTable[] = [];
-  #variant: Backend | undefined = undefined;
+  #variant: FirewallBackend | undefined = undefined;
 
   constructor(nft: Nftables) {
     this.nft = nft;
@@ -36,7 +36,7 @@ export class HostTables {
   }
 
   /** Opens one of iptables' tables. With the backend "nftables", our own table stands in for it. */
-  open(backend: Backend, family: Family, name: string): RuleTable {
+  open(backend: FirewallBackend, family: Family, name: string): RuleTable {
     if (backend === "iptables-legacy") return this.#legacy(family, name);
     if (backend === "nftables") return new NetlinkTable(this.nft, backend, family, TABLE_NAME, name);
     return new NetlinkTable(this.nft, backend, family, name, "");
@@ -47,7 +47,7 @@ export class HostTables {
     return hasLegacyTable(family, name) && findIptablesProgram(family, "legacy", "save") !== undefined;
   }
 
-  #hasKubernetesChains(backend: Backend): boolean {
+  #hasKubernetesChains(backend: FirewallBackend): boolean {
     const mangle = this.open(backend, 4, "mangle");
     return KUBERNETES_CHAINS.some((chain) => mangle.hasChain(chain));
   }
@@ -57,7 +57,7 @@ export class HostTables {
   }
 
   /** Detects the backend that the node's other programs use. Returns "nftables" if the host has no sign of iptables. */
-  #detect(): Backend {
+  #detect(): FirewallBackend {
     const program = findOnPath("iptables");
     // Most hosts show no sign of iptables-legacy, and need no query to nftables.
     const isNamedNft = program !== undefined && variantByName(program) === "iptables-nft";
@@ -74,7 +74,7 @@ export class HostTables {
   }
 
   /** Returns the backend that new rules go to. */
-  backendFor(request: BackendRequest): Backend {
+  backendFor(request: BackendRequest): FirewallBackend {
     if (request === "nftables") return "nftables";
     const variant = this.#variant ?? this.#detect();
     this.#variant = variant;

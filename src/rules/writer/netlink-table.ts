@@ -3,7 +3,15 @@ import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import type { Family } from "../../ip/address.ts";
 import { protocolName } from "../../ip/protocol.ts";
 import type { Request } from "../../netlink/codec.ts";
-import * as abi from "../../netlink/nftables/abi.ts";
+import {
+  NF_INET_LOCAL_OUT,
+  NF_INET_PRE_ROUTING,
+  NF_IP_PRI_FILTER,
+  NF_IP_PRI_MANGLE,
+  NF_IP_PRI_NAT_DST,
+  NF_IP_PRI_NAT_SRC,
+  NF_IP_PRI_RAW,
+} from "../../netlink/nftables/abi.ts";
 import { lacksNftables, type Nftables, PLAN_TIMEOUT_MS } from "../../netlink/nftables/connection.ts";
 import type { Hook, Rule } from "../../netlink/nftables/decode.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
@@ -13,7 +21,7 @@ import { decodeRule } from "./decode.ts";
 import { encodeForIptables, encodeNatively, nativeComment } from "./encode.ts";
 import { multiportRanges } from "./extensions.ts";
 import { findFirewallProgram, restoreRules, runFirewallProgram } from "./programs.ts";
-import { type Backend, RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
+import { type FirewallBackend, RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 /** The size at which a batch is sent. It must fit a socket's buffer, which a user namespace cannot enlarge. */
@@ -30,14 +38,13 @@ const BUILT_IN_CHAINS: readonly string[] = ["PREROUTING", "INPUT", "FORWARD", "O
 function hookOf(table: string, chain: string, isOwn: boolean): Hook {
   const number = BUILT_IN_CHAINS.indexOf(chain);
   if (table === "mangle") {
-    return { type: number === abi.NF_INET_LOCAL_OUT ? "route" : "filter", number, priority: abi.NF_IP_PRI_MANGLE };
+    return { type: number === NF_INET_LOCAL_OUT ? "route" : "filter", number, priority: NF_IP_PRI_MANGLE };
   }
-  if (table !== "nat")
-    return { type: "filter", number, priority: table === "raw" ? abi.NF_IP_PRI_RAW : abi.NF_IP_PRI_FILTER };
-  if (number === abi.NF_INET_PRE_ROUTING || number === abi.NF_INET_LOCAL_OUT) {
-    return { type: "nat", number, priority: isOwn ? OWN_DNAT_PRIORITY : abi.NF_IP_PRI_NAT_DST };
+  if (table !== "nat") return { type: "filter", number, priority: table === "raw" ? NF_IP_PRI_RAW : NF_IP_PRI_FILTER };
+  if (number === NF_INET_PRE_ROUTING || number === NF_INET_LOCAL_OUT) {
+    return { type: "nat", number, priority: isOwn ? OWN_DNAT_PRIORITY : NF_IP_PRI_NAT_DST };
   }
-  return { type: "nat", number, priority: isOwn ? OWN_SNAT_PRIORITY : abi.NF_IP_PRI_NAT_SRC };
+  return { type: "nat", number, priority: isOwn ? OWN_SNAT_PRIORITY : NF_IP_PRI_NAT_SRC };
 }
 
 class NetlinkRule extends StoredRule {
@@ -83,7 +90,7 @@ export class NetlinkTable extends RuleTable {
   /** The iptables table that our own table stands in for, such as "nat". It is "" in any other table. */
   readonly #standsFor: string;
 
-  constructor(nft: Nftables, backend: Backend, family: Family, name: string, standsFor: string) {
+  constructor(nft: Nftables, backend: FirewallBackend, family: Family, name: string, standsFor: string) {
     super(backend, family, name);
     this.#nft = nft;
     this.#table = ipTable(family, name);

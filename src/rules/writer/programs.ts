@@ -4,10 +4,10 @@ import { CniError, IO_FAILURE } from "../../cni/errors.ts";
 import type { Family } from "../../ip/address.ts";
 import { EACCES, errnoOf } from "../../sys/errno.ts";
 import { readText, readTextIfPresent, realPath, statusIfPresent } from "../../sys/files.ts";
-import { environment, type Outcome, runProgram } from "../../sys/outside-text.ts";
+import { environment, type ProgramResult, runProgram } from "../../sys/outside-text.ts";
 import { findProgram, runWithInput } from "../../sys/process.ts";
 import { timeoutResult } from "../../sys/spawn-api.ts";
-import type { Backend } from "./rule-table.ts";
+import type { FirewallBackend } from "./rule-table.ts";
 
 const TIMEOUT_MS = 30000;
 const MAX_SCRIPT_BYTES = 16 * 1024;
@@ -31,7 +31,7 @@ export function findFirewallProgram(name: string): string | undefined {
 }
 
 /** Returns the variant of iptables that a text names, if it names just one. */
-function variantNamedIn(text: string): Backend | undefined {
+function variantNamedIn(text: string): FirewallBackend | undefined {
   const namesNft = text.includes("tables-nft") || text.includes("(nf_tables)");
   const namesLegacy = text.includes("tables-legacy") || text.includes("xtables-multi");
   if (namesNft === namesLegacy) return undefined;
@@ -45,13 +45,13 @@ function scriptAt(path: string): string {
 }
 
 /** Tells a program's variant without running it, from the name of the file that it links to or from its script. */
-export function variantByName(path: string): Backend | undefined {
+export function variantByName(path: string): FirewallBackend | undefined {
   const file = realPath(path);
   return variantNamedIn(basename(file)) ?? variantNamedIn(scriptAt(file));
 }
 
 /** Tells a program's variant, by running it if need be. Before 1.8, iptables was always legacy and did not say so. */
-export function variantOf(path: string): Backend {
+export function variantOf(path: string): FirewallBackend {
   return variantByName(path) ?? variantNamedIn(runFirewallProgram(path, ["--version"], "")) ?? "iptables-legacy";
 }
 
@@ -71,7 +71,7 @@ export class ProgramFailure extends CniError {
   /** The exit status, or -1 if the program did not end by itself. */
   readonly status: number;
 
-  constructor(path: string, outcome: Outcome) {
+  constructor(path: string, outcome: ProgramResult) {
     super(IO_FAILURE, `failed to run ${path}`, `${outcome.failure} ${outcome.stderr}`.trim());
     this.status = outcome.status;
   }

@@ -3,7 +3,7 @@ import type { Family } from "../../ip/address.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 /** Where rules are kept. "nftables" means native tables, such as our own, which iptables does not see. */
-export type Backend = "iptables-nft" | "iptables-legacy" | "nftables";
+export type FirewallBackend = "iptables-nft" | "iptables-legacy" | "nftables";
 
 /** A rule in a table. `decode` is slow, so the other methods let a caller skip most rules of a long chain. */
 export abstract class StoredRule {
@@ -69,11 +69,11 @@ export class TableEdit {
 }
 
 export abstract class RuleTable {
-  readonly backend: Backend;
+  readonly backend: FirewallBackend;
   readonly family: Family;
   readonly name: string;
 
-  constructor(backend: Backend, family: Family, name: string) {
+  constructor(backend: FirewallBackend, family: Family, name: string) {
     this.backend = backend;
     this.family = family;
     this.name = name;

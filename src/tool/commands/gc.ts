@@ -1,6 +1,6 @@
 // `flannelette gc` frees the leases of pods that are proven dead.
 import type { Directories } from "../../node/spec/directories.ts";
-import { reportLeases, requireNetworks, takeBack } from "../../node/spec/leases.ts";
+import { reportLeases, requireNetworks, reclaimLeases } from "../../node/spec/leases.ts";
 import { counted } from "../../node/wording.ts";
 import type { LeaseJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
@@ -16,7 +16,7 @@ export function gc(report: Report, directories: Directories, isDryRun: boolean):
   for (const network of networks) {
     const entries = reportLeases(network);
     const dead = entries.filter((entry) => entry.state === "dead");
-    const taken = isDryRun || dead.length === 0 ? dead : takeBack(network, dead);
+    const taken = isDryRun || dead.length === 0 ? dead : reclaimLeases(network, dead);
     const unsure = entries.filter((entry) => entry.state === "unknown").length;
     const outcome = `${isDryRun ? "would take" : "took"} back ${counted(taken.length, "lease")}`;
     report.gap();

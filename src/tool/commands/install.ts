@@ -6,7 +6,7 @@ import { checkNatExemptions } from "../../diagnose/checks/nat-exemptions.ts";
 import { Firewall } from "../../diagnose/firewall/firewall.ts";
 import { factsOf } from "../../diagnose/firewall/host-facts.ts";
 import { Findings } from "../../node/findings/findings.ts";
-import { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { type ConfigFile, readConfDir, withDelegates } from "../../node/spec/conf-dir.ts";
 import { type Directories, UsageError } from "../../node/spec/directories.ts";
 import { networkOf, ownConfigs } from "../../node/spec/network.ts";
@@ -51,7 +51,7 @@ function warnOfConfigs(findings: Findings, files: readonly ConfigFile[], env: Su
     checkConfigFile(found, file);
     const network = networkOf(file, env);
     try {
-      using host = new HostSnapshot();
+      using host = new Snapshot();
       using firewall = new Firewall(factsOf(host));
       if (network !== undefined) checkNatExemptions(found, network, firewall);
     } catch {

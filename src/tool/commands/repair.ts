@@ -4,7 +4,7 @@ import { compareNetwork } from "../../node/compare.ts";
 import type { Mend } from "../../node/findings/drift.ts";
 import { Findings } from "../../node/findings/findings.ts";
 import { type Look, lookUntilSure } from "../../node/looks.ts";
-import { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import { Snapshot } from "../../node/snapshot/snapshot.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import { requireNetworks } from "../../node/spec/leases.ts";
 import type { Network } from "../../node/spec/network.ts";
@@ -24,7 +24,7 @@ interface RepairPlan {
 
 function planOnce(directories: Directories, look: Look): RepairPlan[] {
   const networks = requireNetworks(directories);
-  using snapshot = new HostSnapshot();
+  using snapshot = new Snapshot();
   return readNodeSpec(directories, networks, snapshot).map((spec): RepairPlan => {
     const failures: string[] = [];
     const drifts = compareNetwork(spec, snapshot, (_area, part, reason) => {

@@ -1,6 +1,6 @@
 // `flannelette uninstall` restores the plugins that install replaced, and lists what is left to remove.
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
-import { FLANNEL, keptPath, PORTMAP } from "../../cni/plugin-names.ts";
+import { FLANNEL, backupPath, PORTMAP } from "../../cni/plugin-names.ts";
 import { PLUGINS } from "../../config/plugins.ts";
 import { nftFamilyName } from "../../diagnose/firewall/rule-ref.ts";
 import { FAMILIES } from "../../ip/address.ts";
@@ -92,7 +92,7 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   const keptNames = planRestores(plan, directories, removed);
   if (removed.length === 0 && (!plan.isEmpty() || isOursAt(tool))) warnOfMissing(findings, binDir);
   const portmap = `${binDir}/${PORTMAP}`;
-  const hadOurPortmap = isOursAt(portmap) || nameExists(keptPath(portmap));
+  const hadOurPortmap = isOursAt(portmap) || nameExists(backupPath(portmap));
   plan.carryOut();
 
   let cleanUp: string[] = [];

@@ -2,7 +2,7 @@
 import { FLANNEL, PORTMAP } from "../../cni/plugin-names.ts";
 import { DEFAULT_SUBNET_FILE } from "../../config/flannel.ts";
 import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
-import { parseSubnetEnv, STATIC_SUBNET_FILE, SUBNET_ENV_LIMIT, type SubnetEnv } from "../../config/subnet-env.ts";
+import { parseSubnetEnv, STATIC_SUBNET_FILE, MAX_SUBNET_ENV_BYTES, type SubnetEnv } from "../../config/subnet-env.ts";
 import { checkConfigFile } from "../../diagnose/checks/config-file.ts";
 import { checkPluginsExist } from "../../diagnose/checks/plugins.ts";
 import { parseOwn } from "../../json/parse.ts";
@@ -117,7 +117,7 @@ function planEdit(plan: Plan, list: ConfigFile, subnetFile: string): void {
 export function planConfigs(plan: Plan, directories: Directories, envText: string | undefined): PlannedConfigs {
   const files = readConfDir(directories.conf);
   const subnetFile = envText === undefined ? "" : `${directories.conf}/${STATIC_SUBNET_FILE}`;
-  if (envText !== undefined && readTextIfPresent(subnetFile, SUBNET_ENV_LIMIT) !== envText) {
+  if (envText !== undefined && readTextIfPresent(subnetFile, MAX_SUBNET_ENV_BYTES) !== envText) {
     const bytes = Buffer.from(envText);
     plan.add("write", subnetFile, "this node's subnet", () => placeFile(subnetFile, bytes, 0o644));
   }

@@ -3,8 +3,8 @@
 import { moveMasqueradeToIptables } from "../../attachments/bridge/move-masquerade.ts";
 import { healHostPorts } from "../../attachments/host-ports/heal.ts";
 import { oldPublications } from "../../attachments/host-ports/migrate.ts";
-import { hasEnded, type PortHost } from "../../attachments/host-ports/port-host.ts";
-import { publishAgain } from "../../attachments/host-ports/publish.ts";
+import { isPodGone, type PortHost } from "../../attachments/host-ports/port-host.ts";
+import { republish } from "../../attachments/host-ports/publish.ts";
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import { noKnownOwners } from "../../attachments/veths/address-holders.ts";
 import { sameAttachment } from "../../cni/attachment.ts";
@@ -37,7 +37,9 @@ function movablePublications(host: PortHost): Publication[] {
   for (const old of oldPublications(host)) {
     if (!all.some(({ owner }) => sameAttachment(owner, old.owner))) all.push(old);
   }
-  return all.filter((publication) => publication.options.backend !== "nftables" && !hasEnded(host.routes, publication));
+  return all.filter(
+    (publication) => publication.options.backend !== "nftables" && !isPodGone(host.routes, publication),
+  );
 }
 
 function moveMasquerade(directories: Directories): void {
@@ -73,7 +75,7 @@ export function moveRulesToIptables(
   writeLedger(UNKNOWN_RULES);
   healHostPorts(host);
   for (const publication of movable) {
-    if (!hasEnded(host.routes, publication)) publishAgain(host, publication);
+    if (!isPodGone(host.routes, publication)) republish(host, publication);
   }
   findings.attempt("our masquerade", () => moveMasquerade(directories));
 

@@ -1,7 +1,7 @@
 // Plans install's changes to the plugin directory.
 import { dirname, join } from "node:path";
 import { quoted } from "../../cni/messages.ts";
-import { FLANNEL, keptPath } from "../../cni/plugin-names.ts";
+import { FLANNEL, backupPath } from "../../cni/plugin-names.ts";
 import { type OwnPlugin, PLUGINS } from "../../config/plugins.ts";
 import { isOurs, isOursAt, readBinary, TOOL } from "../../node/spec/binaries.ts";
 import { type Directories, UsageError } from "../../node/spec/directories.ts";
@@ -63,7 +63,7 @@ function needsBackup(path: string): boolean {
   // A link that dangles inside our container may work on the node.
   if (present.length === 0) return isSymbolicLink(path);
   if (isOurs(present)) return false;
-  const kept = readBinary(keptPath(path));
+  const kept = readBinary(backupPath(path));
   return kept.length <= present.length || !kept.subarray(0, present.length).equals(present);
 }
 
@@ -73,7 +73,7 @@ function needsBackup(path: string): boolean {
  */
 export function planPlugin(plan: Plan, path: string, plugin: Buffer): void {
   if (needsBackup(path)) {
-    plan.add("keep", keptPath(path), "the plugin that was there", () => linkOrCopy(path, keptPath(path)));
+    plan.add("keep", backupPath(path), "the plugin that was there", () => linkOrCopy(path, backupPath(path)));
   }
   planCopy(plan, path, plugin);
 }

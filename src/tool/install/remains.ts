@@ -2,7 +2,7 @@
 // only copy of a plugin or a log.
 import { basename, dirname } from "node:path";
 import { isIdentifier, OWN_DIRECTORY } from "../../cni/attachment.ts";
-import { keptPath } from "../../cni/plugin-names.ts";
+import { backupPath } from "../../cni/plugin-names.ts";
 import { dataDirOf, DEFAULT_DATA_DIR } from "../../config/flannel.ts";
 import { DEFAULT_LEASE_ROOT } from "../../config/host-local.ts";
 import { PLUGINS } from "../../config/plugins.ts";
@@ -70,7 +70,7 @@ export class LeftoverFiles {
   find(directories: Directories, wasInstalled: boolean, isInUse: boolean): void {
     for (const { name } of PLUGINS) {
       const path = `${directories.bin}/${name}`;
-      if (leavesKeptPlugin(path)) this.#add("rm", keptPath(path), `an earlier ${name}`, "now");
+      if (leavesKeptPlugin(path)) this.#add("rm", backupPath(path), `an earlier ${name}`, "now");
     }
     const safety: Safety = isInUse ? "after-uninstall" : "now";
     const runDir = dirname(HOST_PORT_DIRECTORY);

@@ -1,6 +1,6 @@
 // Plans uninstall's changes to the plugin directory. The kept plugin is the backup that install made.
 import { basename, dirname } from "node:path";
-import { keptPath } from "../../cni/plugin-names.ts";
+import { backupPath } from "../../cni/plugin-names.ts";
 import { isOursAt, readBinary } from "../../node/spec/binaries.ts";
 import {
   isExecutable,
@@ -37,7 +37,7 @@ function renewedTarget(kept: string): string | undefined {
   if (!isSymbolicLink(kept) || (old === undefined && canRun(kept))) return undefined;
   const directory = dirname(kept);
   for (const name of [MULTI_CALL_BINARY, ...listDirectory(directory)]) {
-    const current = name.endsWith(keptPath("")) ? undefined : multiCallTargetOf(`${directory}/${name}`);
+    const current = name.endsWith(backupPath("")) ? undefined : multiCallTargetOf(`${directory}/${name}`);
     if (current !== undefined) return current === old ? undefined : current;
   }
   return undefined;
@@ -45,17 +45,17 @@ function renewedTarget(kept: string): string | undefined {
 
 /** Whether a plugin that is not ours will have this name after `planRestore`. */
 export function willHaveOtherPlugin(path: string): boolean {
-  return nameExists(path) && !isOursAt(path) ? canRun(path) : nameExists(keptPath(path));
+  return nameExists(path) && !isOursAt(path) ? canRun(path) : nameExists(backupPath(path));
 }
 
 /** Whether the kept plugin will stay after `planRestore`. It stays if it differs from the plugin in use. */
 export function leavesKeptPlugin(path: string): boolean {
-  const kept = keptPath(path);
+  const kept = backupPath(path);
   return nameExists(kept) && nameExists(path) && !isOursAt(path) && !readBinary(kept).equals(readBinary(path));
 }
 
 export function planRestore(plan: Plan, path: string): void {
-  const kept = keptPath(path);
+  const kept = backupPath(path);
   if (nameExists(path) && !isOursAt(path)) {
     // Someone has put another plugin back already.
     if (nameExists(kept) && !leavesKeptPlugin(path)) plan.remove(kept, "already back in place");

@@ -3,7 +3,7 @@ import type { IpConfig } from "../../cni/result.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
-import { HostSnapshot } from "../../node/snapshot/snapshot.ts";
+import { Snapshot } from "../../node/snapshot/snapshot.ts";
 import type { Network } from "../../node/spec/network.ts";
 import { type Peer, readOverlay } from "../../node/spec/overlay.ts";
 import { type Pod, podName, readPods } from "../../node/spec/pods.ts";
@@ -31,7 +31,7 @@ function podTargets(pods: readonly Pod[], own: IpConfig): Target[] {
   return targets.slice(0, MAX_LOCAL_PODS);
 }
 
-function peerTargets(host: HostSnapshot, peers: readonly Peer[], own: IpConfig): Target[] {
+function peerTargets(host: Snapshot, peers: readonly Peer[], own: IpConfig): Target[] {
   const route = (source: Address | undefined, destination: Address, incomingIndex: number): RouteAnswer =>
     lookUpRoute(host.socket, { source, destination, incomingIndex, boundIndex: 0, mark: 0 });
   const source = own.address.address;
@@ -49,7 +49,7 @@ function peerTargets(host: HostSnapshot, peers: readonly Peer[], own: IpConfig):
   return targets.sort((a, b) => a.address.compare(b.address));
 }
 
-function localPods(host: HostSnapshot, network: Network): Pod[] {
+function localPods(host: Snapshot, network: Network): Pod[] {
   if (network.delegate.root.peek("portIsolation").isTrue()) return [];
   return readPods(host, network, new RuntimeCache()).filter(({ owner }) => owner === undefined || !isProbePod(owner));
 }
@@ -61,7 +61,7 @@ export interface ProbeTargets {
 }
 
 export function findTargets(network: Network, ips: readonly IpConfig[]): ProbeTargets {
-  using host = new HostSnapshot();
+  using host = new Snapshot();
   const pods = localPods(host, network);
   const { peers } = readOverlay(host, network);
   return {
@@ -83,7 +83,7 @@ function asSilent({ target, sent, received, roundTripMs, largestPacket }: ProbeO
 export function reviewLocalFailures(outcomes: readonly ProbeOutcome[]): ProbeOutcome[] {
   const local = outcomes.filter((outcome) => outcome.target.kind === "pod");
   if (!local.some((outcome) => isFailure(outcome))) return [...outcomes];
-  using host = new HostSnapshot();
+  using host = new Snapshot();
   return outcomes.flatMap((outcome): ProbeOutcome[] => {
     const { kind, address } = outcome.target;
     if (kind !== "pod" || !isFailure(outcome)) return [outcome];

@@ -38,7 +38,7 @@ function put(path: string, content: Buffer): void {
 export function readIndex(input: Buffer, scratch: string): string {
   put(`${scratch}/index`, input);
   using index = new LeaseIndex(`${scratch}/index`);
-  if (!index.holdsFor(probedDirectory())) return `stale ${index.interruptedLease()?.text ?? ""}`;
+  if (!index.isValidFor(probedDirectory())) return `stale ${index.interruptedLease()?.text ?? ""}`;
   const owned = index.addressesOf(probedOwner()).map((address) => address.text);
   const free = index.bitmap.firstClear(probedAddress(0).bytes, probedAddress(0xffff).bytes);
   index.remove(probedAddress(7), probedOwner());

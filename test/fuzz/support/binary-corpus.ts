@@ -9,7 +9,7 @@ import { LeaseFiles } from "../../../src/ipam/store/lease-files.ts";
 import { LeaseIndex } from "../../../src/ipam/index/lease-index.ts";
 import { writeRecord } from "../../../src/ipam/store/records.ts";
 import { newAddress } from "../../../src/netlink/route/address.ts";
-import { describePort, newBridge, newVeth } from "../../../src/netlink/route/link-requests.ts";
+import { configurePort, newBridge, newVeth } from "../../../src/netlink/route/link-requests.ts";
 import { Table } from "../../../src/netlink/nftables/table.ts";
 import { newRoute } from "../../../src/netlink/route/route.ts";
 import { RTA_GATEWAY, RTA_MULTIPATH } from "../../../src/netlink/route/abi.ts";
@@ -28,12 +28,12 @@ export function datagrams(): Buffer[] {
   multipath.bytes(RTA_MULTIPATH, Buffer.concat([hop, hop]));
   const table = new Table(2, "flannelette");
   const requests = [
-    ...[newBridge(link, true), newVeth(link, 3, link, 4), describePort(2, "an alias é", true, true)],
+    ...[newBridge(link, true), newVeth(link, 3, link, 4), configurePort(2, "an alias é", true, true)],
     ...[newAddress(2, new Prefix(address, 24), false), route(), multipath],
     table.ensureAddressSet("pods", 4),
     table.createElement("pods", { key: address.bytes, comment: "a comment" }),
     table.appendRule("chain", "a comment", (rule) => {
-      rule.arrivedOn(link.name);
+      rule.matchInputName(link.name);
       rule.jump("next");
     }),
   ];
