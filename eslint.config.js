@@ -4,7 +4,7 @@ import tseslint from "typescript-eslint";
 import layering from "./scripts/lint/layering.js";
 import scriptc from "./scripts/lint/scriptc-rules.js";
 
-// Code that compiles and then behaves differently under scriptc. docs/development.md has the details.
+// Code that compiles and then behaves differently under scriptc.
 const TRAPS = {
   "ObjectExpression > SpreadElement": "An absent field erases the one before it. Copy field by field.",
   TSTypePredicate: "The binary trusts a type guard blindly. Narrow with instanceof or a tag.",
@@ -18,6 +18,7 @@ const TRAPS = {
   "MemberExpression[object.name='process'][property.name='exitCode']": "It can be ignored. Call process.exit().",
   "MemberExpression[object.name='console']": "It dies of SIGPIPE. Use src/sys/process.ts.",
   "ImportSpecifier[imported.name='openSync']": "Its descriptor is not close-on-exec. Use src/sys/file.ts.",
+  ImportNamespaceSpecifier: "The tool's build refuses to compare a namespace's member. Import each name.",
   "Identifier[name=/^(NaN|parseInt)$/]": "It crashes the compiler's IR output. Use src/ip/digits.ts.",
 };
 
@@ -44,6 +45,7 @@ export default defineConfig(
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: {
       "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      // In the binary, list[i]! out of range aborts past every catch. Write list[i] ?? x.
       "@typescript-eslint/no-non-null-assertion": "error",
     },
   },

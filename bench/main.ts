@@ -1,4 +1,4 @@
-// npm run bench: our binary against a peer, in throwaway nodes. docs/performance.md explains the method.
+// npm run bench: our binary against a peer, in throwaway nodes. bench/README.md explains the method.
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
@@ -183,7 +183,7 @@ const options = new Command("npm run bench --")
   .option("--no-newer-peer", "do without it")
   .option("--earlier <path>", "another build of ours, for the whole-pod rows", userPath)
   .option("--out <dir>", "where results.json and chart.svg go (default: .cache/bench)", userPath)
-  .option("--docs", "rewrite the figures in README.md and docs/performance.md, and the chart")
+  .option("--docs", "rewrite the figures in README.md, docs/performance.md and bench/README.md, and the chart")
   .parse()
   .opts<Options>();
 

@@ -1,4 +1,4 @@
-// The traps of scriptc that take types to see. docs/development.md describes each.
+// The traps of scriptc that take types to see.
 import ts from "typescript";
 
 function typedRule(message, create) {

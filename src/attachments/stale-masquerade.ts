@@ -7,9 +7,9 @@ import type { RuleTable, TableEdit } from "../rules/writer/rule-table.ts";
 import type { AddressHolders } from "./veths/address-holders.ts";
 
 /** Opens a family's nat tables. iptables-legacy is optional, because reading it runs a program. */
-export function iptablesNatTables(tables: HostTables, family: Family, includesLegacy: boolean): RuleTable[] {
+export function iptablesNatTables(tables: HostTables, family: Family): RuleTable[] {
   const found = [tables.open("iptables-nft", family, "nat")];
-  if (includesLegacy && tables.canReadLegacy(family, "nat")) found.push(tables.open("iptables-legacy", family, "nat"));
+  if (tables.canReadLegacy(family, "nat")) found.push(tables.open("iptables-legacy", family, "nat"));
   return found;
 }
 
@@ -44,7 +44,7 @@ export function removeJumps(table: RuleTable, jumps: readonly MasqueradeJump[]):
 
 /** Removes deleted pods' masquerade from all of iptables' tables. Loading a saved ruleset can bring it back. */
 export function removeStaleMasquerade(tables: HostTables, holders: AddressHolders): void {
-  const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family, true));
+  const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family));
   // All rules are read before `holders` looks at the veths.
   const found = natTables.map((table) => ({ table, jumps: allJumps(table) }));
   for (const { table, jumps } of found) {

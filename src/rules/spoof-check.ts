@@ -55,6 +55,12 @@ export function listSpoofChecks(nft: Nftables): SpoofCheck[] {
   return checks;
 }
 
+/** Whether the two chains that a check's jump leads to still have their rules. */
+export function isSpoofCheckWhole(nft: Nftables, { reference }: SpoofCheck): boolean {
+  const chain = `${CHAIN_PREFIX}${reference}`;
+  return nft.hasRules(natTable(), chain) && nft.rules(natTable(), `${chain}-mac`).length >= 2;
+}
+
 function planSpoofCheck(nft: Nftables, owner: Attachment, veth: string, mac: string): Request[] {
   const table = natTable();
   const reference = referenceOf(owner);

@@ -172,6 +172,31 @@ test.for([
   expectProblem(node, "config-invalid", [phrase]);
 });
 
+function withChained(plugin: object) {
+  const list = JSON.parse(conflist());
+  return JSON.stringify({ ...list, plugins: [list.plugins[0], plugin] });
+}
+
+test.for([
+  [{ type: "portmap", snat: "true" }, "snat must be true or false"],
+  [{ type: "portmap", markMasqBit: 32 }, "between 0 and 31"],
+  [{ type: "portmap", backend: "nftables", externalSetMarkChain: "KUBE-MARK-MASQ" }, "iptables-specific"],
+  [{ type: "portmap", logFile: 1 }, "logFile must be a string"],
+  [{ type: "bandwidth", ingressRate: 1000 }, "burst must also be set"],
+  [{ type: "bandwidth", egressRate: "1M", egressBurst: 1000 }, "egressRate must be an integer"],
+])("a value that a chained plugin refuses: %j", async ([plugin, phrase]) => {
+  const node = await stockNode();
+  node.installOurs("bandwidth");
+  node.write(CONFLIST, withChained(plugin));
+  expectProblem(node, "config-invalid", [phrase]);
+});
+
+test("a misspelt option of a chained plugin", async () => {
+  const node = await stockNode();
+  node.write(CONFLIST, withChained({ type: "portmap", masqAl: true }));
+  expectWarning(node, "misspelt-option", ['"masqAll"']);
+});
+
 test("a missing plugin: chained, unrunnable, a delegate, and flannel itself", async () => {
   const node = await stockNode();
   node.remove(`${CNI_PATH}/portmap`);

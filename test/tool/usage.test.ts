@@ -104,12 +104,10 @@ test("colour appears only on a terminal, and not with NO_COLOR or --json", async
 test("docs/troubleshooting.md lists every finding, and docs/tool.md every option", async () => {
   const node = await bareNode();
   const page = (name: string) => readFileSync(`${CHECKOUT}/docs/${name}.md`, "utf8");
-  const source = node.sh('find "$1" -name "*.ts" -exec cat {} +', `${CHECKOUT}/src/tool`);
-  const ids = [...source.matchAll(/(?:\.problem\(|\.warning\(|#ignored\(|new Fault\(\s*\S+|\bid:)\s*"([a-z-]+)"/g)].map(
-    (match) => match[1],
-  );
+  const source = readFileSync(`${CHECKOUT}/src/node/findings/ids.ts`, "utf8");
+  const ids = [...source.matchAll(/\| "([a-z-]+)"/g)].map((match) => match[1]);
   const options = COMMANDS.flatMap((command) => node.must([TOOL, command, "--help"]).match(/--[a-z-]+/g) ?? []);
-  expect(ids.length).toBeGreaterThan(25);
+  expect(ids.length).toBeGreaterThan(70);
   for (const id of ids) expect(page("troubleshooting")).toContain(`\`${id}\``);
   for (const option of options) expect(page("tool")).toContain(`\`${option}`);
 });

@@ -29,6 +29,7 @@ test.for([
   ["export function a(x: { e: Error }): void { throw x.e; }", "loses its class"],
   ["export const a = (x: object): boolean => 'key' in x;", "counts as absent"],
   ["export const a = 'a'.localeCompare('b');", "Sort explicitly"],
+  ["import * as mac from './mac.ts'; export const a = mac.ZERO_MAC;", "Import each name"],
   ["JSON.parse('1');", "quadratic"],
   ["process.exitCode = 1;", "process.exit()"],
   ["console.log(1);", "SIGPIPE"],

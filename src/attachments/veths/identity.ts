@@ -1,5 +1,6 @@
 // Names and recognises our host veths, without any file. A veth's MAC is fe followed by the owner's tag, and its name
 // is a hash of that MAC. So DEL can find it by name, and anyone can tell that we made it, from the moment it exists.
+// Names and MACs carry no version, so their derivation must never change.
 import { type Attachment, attachmentTag, sameAttachment } from "../../cni/attachment.ts";
 import { formatMac } from "../../ip/mac.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";

@@ -1,4 +1,5 @@
 // What the host's firewall does with a packet at one hook: nftables, iptables-nft and iptables-legacy together.
+// A rate limit counts as not reached, and ebtables-legacy is not judged. ipsets under iptables-nft can be read from Linux 5.0.
 import type { Address, Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { NF_IP_PRI_CONNTRACK } from "../../netlink/nftables/abi.ts";

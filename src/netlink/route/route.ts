@@ -128,8 +128,3 @@ export function forEachIpv6Route(socket: Netlink, visit: (route: KernelRoute) =>
     for (const route of decodeRoute(body)) visit(route);
   });
 }
-
-/** Lists the unicast routes. */
-export function listRoutes(socket: Netlink): KernelRoute[] {
-  return listAllRoutes(socket).filter((route) => route.type === RTN_UNICAST);
-}

@@ -1,14 +1,12 @@
 // The part of the node that is the masquerade of single pods. flanneld's rules for the whole network are not ours.
-import { hasFullMasquerade, ensureMasquerade, masqueradedPods } from "../../attachments/masquerade.ts";
+import { ensureMasquerade, hasFullMasquerade, masqueradedPods } from "../../attachments/masquerade.ts";
 import { iptablesNatTables, removeStaleMasquerade, staleJumps } from "../../attachments/stale-masquerade.ts";
 import { AddressHolders, noKnownOwners } from "../../attachments/veths/address-holders.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE } from "../../attachments/veths/alias.ts";
 import { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { Address, FAMILIES } from "../../ip/address.ts";
-import { NFPROTO_INET } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
-import { Table } from "../../netlink/nftables/table.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { listMasqueradeJumps } from "../../rules/masquerade/iptables.ts";
 import {
@@ -17,7 +15,8 @@ import {
   removeMasqueradeElement,
 } from "../../rules/masquerade/nftables.ts";
 import { staleMasqueradeEntries } from "../../rules/masquerade/restore.ts";
-import { commentHashOf, masqueradeChainOf } from "../../rules/upstream-names.ts";
+import { hasUpstreamNftMasquerade } from "../../rules/masquerade/upstream-nftables.ts";
+import { masqueradeChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { hasLegacyTable } from "../../rules/writer/programs.ts";
 import type { RuleTable } from "../../rules/writer/rule-table.ts";
@@ -37,16 +36,7 @@ function mayHaveUpstreamRules(tables: HostTables, owner: Attachment, address: Ad
   const chain = masqueradeChainOf(owner.network, owner.containerId);
   const isIn = (table: RuleTable): boolean =>
     table.jumps("POSTROUTING", chain).length > 0 && table.rules(chain).length > 0;
-  return (
-    iptablesNatTables(tables, family, true).some((table) => isIn(table)) || hasUpstreamNftMasquerade(tables.nft, owner)
-  );
-}
-
-function hasUpstreamNftMasquerade(nft: Nftables, owner: Attachment): boolean {
-  const start = `${commentHashOf(owner.network)}-${commentHashOf(`${owner.ifName}:${owner.containerId}`)}`;
-  return nft
-    .rules(new Table(NFPROTO_INET, "cni_plugins_masquerade"), "masq_checks")
-    .some((rule) => rule.comment().startsWith(start));
+  return iptablesNatTables(tables, family).some((table) => isIn(table)) || hasUpstreamNftMasquerade(tables.nft, owner);
 }
 
 function isLost(spec: NetworkSpec, tables: HostTables, pod: Pod, owner: Attachment): boolean {
@@ -102,7 +92,7 @@ function compareStale({ socket, tables }: Snapshot, drifts: Drifts): void {
         .mendedBy(removing("masquerade", `of ${address}`, step)),
     );
   };
-  const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family, true));
+  const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family));
   const jumps = natTables.flatMap((table) => listMasqueradeJumps(table, (_stored) => true));
   for (const jump of staleJumps(jumps, new AddressHolders(socket, noKnownOwners())))
     add(jump.source.address.text, jump.containerId);

@@ -2,12 +2,10 @@
 import { SPOOF_CHECK } from "../../attachments/veths/alias.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { parseMac } from "../../ip/mac.ts";
-import { NFPROTO_BRIDGE } from "../../netlink/nftables/abi.ts";
-import type { Nftables } from "../../netlink/nftables/connection.ts";
-import { Table } from "../../netlink/nftables/table.ts";
 import { linkByName } from "../../netlink/route/link.ts";
 import {
   enableSpoofCheck,
+  isSpoofCheckWhole,
   listSpoofChecks,
   possibleOwners,
   removeSpoofChecks,
@@ -18,13 +16,6 @@ import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
 import { remedyByHand, whileAlive } from "./mending.ts";
-
-function isSpoofCheckWhole(nft: Nftables, { reference }: SpoofCheck): boolean {
-  const table = new Table(NFPROTO_BRIDGE, "nat");
-  return (
-    nft.hasRules(table, `cni-br-iface-${reference}`) && nft.rules(table, `cni-br-iface-${reference}-mac`).length >= 2
-  );
-}
 
 function lostCheckDrift(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, owner: Attachment): Drift {
   const port = pod.port.link;
