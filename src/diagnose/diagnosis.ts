@@ -51,6 +51,8 @@ export class Diagnosis {
   readonly censuses: Census[] = [];
   /** The name of the Node that this host is. */
   nodeName: string | undefined = undefined;
+  /** The pods that were not judged, because a plugin is still working on them. */
+  skippedPods: string[] = [];
 
   constructor(files: readonly ConfigFile[], cluster: ClusterView) {
     this.files = files;
@@ -201,12 +203,7 @@ function lookOnce(directories: Directories, cluster: ClusterView, look: Look): D
     checkKernel(diagnosis, directories, networks, look);
   });
   if (diagnosis.findings.has(NOT_CHECKED)) look.needsRepeat = true;
-  if (look.skippedPods.size > 0) {
-    const evidence = `a plugin is adding or deleting ${someOf([...look.skippedPods])}`;
-    areas
-      .get("bridge")
-      .findings.warning("pods-skipped", "pods were not judged, since they keep changing", evidence, "run this again");
-  }
+  diagnosis.skippedPods = [...look.skippedPods];
   return diagnosis;
 }
 

@@ -2,7 +2,7 @@
 // A drift therefore counts only if two looks in a row find it, and no plugin is working on its pod.
 import { sleep } from "../sys/poll.ts";
 import { ANY_CONTAINER, type Drift } from "./findings/drift.ts";
-import { containersBeingChanged, MAX_CALL_SECONDS } from "./snapshot/running-calls.ts";
+import { listRunningCalls, MAX_START_SECONDS } from "./snapshot/running-calls.ts";
 import type { Snapshot } from "./snapshot/snapshot.ts";
 import { typeOf } from "./spec/conf-dir.ts";
 import type { Network } from "./spec/network.ts";
@@ -35,7 +35,7 @@ export class Look {
   readRunningCalls(network: Network): void {
     const named = [...network.file.entries().map((entry) => typeOf(entry)), network.delegateType(), network.ipamType()];
     this.#plugins = distinct([...this.#plugins, ...named]);
-    this.#busy = containersBeingChanged(this.#plugins);
+    this.#busy = new Set<string>(listRunningCalls(this.#plugins).map((call) => call.containerId));
   }
 
   /** Notes a sighting under a key that identifies it. Returns false if the look before this one did not make it too. */
@@ -67,10 +67,11 @@ export class Look {
     return !suspects.some((id) => this.#skipIfBusy(id, describeContainer(id)));
   }
 
-  /** Waits until the calls on the skipped pods have ended, or count as stuck. */
+  /** Waits until the calls on the skipped pods have ended, unless that would take long. */
   awaitSkippedPods(): void {
-    const deadline = performance.now() + MAX_CALL_SECONDS * 1000;
-    const isAnyBusy = (): boolean => [...containersBeingChanged(this.#plugins)].some((id) => this.#awaited.has(id));
+    const deadline = performance.now() + MAX_START_SECONDS * 1000;
+    const isAnyBusy = (): boolean =>
+      listRunningCalls(this.#plugins).some((call) => call.mayEndSoon && this.#awaited.has(call.containerId));
     do sleep(PAUSE_MS);
     while (performance.now() < deadline && isAnyBusy());
   }

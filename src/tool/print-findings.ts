@@ -1,5 +1,6 @@
 // Adds findings to a report.
 import type { Findings } from "../node/findings/findings.ts";
+import { someOf } from "../node/wording.ts";
 import type { ReportJson } from "./report-json.ts";
 import type { Report } from "./report.ts";
 
@@ -15,4 +16,11 @@ export function printFindings(report: Report, findings: Findings): void {
     report.say(`  fix:      ${fix}`);
   }
   report.set("findings", items);
+}
+
+export function printSkippedPods(report: Report, pods: string[]): void {
+  report.set("skipped", pods);
+  if (pods.length === 0) return;
+  report.gap();
+  report.say(`skipped ${someOf(pods)}, which a plugin is still adding or deleting: run this again`, "warning");
 }

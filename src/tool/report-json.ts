@@ -56,6 +56,7 @@ export interface LeaseJson {
 export interface ReportJson {
   distribution: { name: string; confDir: string; binDirs: readonly string[] };
   findings: { severity: string; id: string; summary: string; evidence: string; fix: string; repairable: boolean }[];
+  skipped: string[];
   dryRun: boolean;
   changes: ChangeJson[];
   config: string | null;

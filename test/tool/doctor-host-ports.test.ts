@@ -40,8 +40,16 @@ describe.for(["our", "upstream's"])("%s portmap", (portmap) => {
     one.sh("nft flush ruleset");
     one.restartFlanneld();
     expectAnswers(world, { [PORT]: "refused" });
-    const { fix } = expectProblem(one, "host-port-lost", ["tcp port 8080 of shop/web", "tcp port 81"]);
-    runFix(running, fix);
+    const [lost, guard] = toolJson(one, "doctor").findings;
+    expect([lost, guard]).toMatchObject([
+      {
+        id: "host-port-lost",
+        severity: "problem",
+        evidence: expect.stringMatching(/tcp port 8080 of shop\/web.*tcp port 81/),
+      },
+      { id: "localhost-guard-lost", severity: "warning" },
+    ]);
+    runFix(running, lost.fix);
     expectAnswers(world, { [PORT]: "web" });
     expectHealthy(one);
   });

@@ -35,9 +35,9 @@ test.for([
 ])("a %s that waits, under %j, hides nothing", async ([verb, wrapper]) => {
   const { node, pod } = await nodeWithBrokenPod();
   startWaitingCall(node, [...wrapper, ...callFor(verb, pod)]);
-  const ids = idsOf(toolJson(node, "doctor"));
-  expect(ids).toContain("port-down");
-  expect(ids).not.toContain("pods-skipped");
+  const report = toolJson(node, "doctor");
+  expect(idsOf(report)).toContain("port-down");
+  expect(report.skipped).toEqual([]);
 });
 
 test("a pod that one call after another is working on is skipped, and named", async () => {
@@ -48,9 +48,7 @@ test("a pod that one call after another is working on is skipped, and named", as
     "-c",
     `while :; do sleep 3 | ${callFor("ADD", pod).join(" ")} >/dev/null & sleep 1; done`,
   ]);
-  const { findings } = JSON.parse((await node.runAsync([TOOL, "doctor", "--json"])).stdout);
-  expect(findings).toContainEqual(
-    expect.objectContaining({ id: "pods-skipped", evidence: expect.stringContaining("shop/pod1") }),
-  );
-  expect(idsOf({ findings })).not.toContain("port-down");
+  const { stdout } = await node.runAsync([TOOL, "doctor"]);
+  expect(stdout).toContain("skipped shop/pod1 (10.244.1.2), which a plugin is still adding or deleting");
+  expect(stdout).not.toContain("port-down");
 });

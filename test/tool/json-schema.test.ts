@@ -27,7 +27,15 @@ const SCHEMAS = {
     findings,
   },
   doctor: {
-    ...{ host: text, "node?": textOrNull, version: text, time: text, config: textOrNull, shadowed: [text] },
+    ...{
+      host: text,
+      "node?": textOrNull,
+      version: text,
+      time: text,
+      config: textOrNull,
+      shadowed: [text],
+      skipped: [text],
+    },
     ...{ problems: number, warnings: number, areas: [{ name: text, status: text, summary: text }], findings },
     paths: [
       { kind: text, pod: textOrNull, from: text, to: text, port: textOrNull, verdict: text, finding: textOrNull },
@@ -46,6 +54,7 @@ const SCHEMAS = {
     dryRun: boolean,
     changes: [{ action: text, kind: text, network: text, subject: text, state: text }],
     failures: [text],
+    skipped: [text],
     findings,
   },
   leases: {

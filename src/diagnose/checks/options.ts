@@ -172,9 +172,10 @@ export function checkChainedOptions(findings: Findings, file: ConfigFile): void 
     const type = typeOf(entry);
     if (type !== PORTMAP && type !== BANDWIDTH) continue;
     new NameCheck(findings, file.fileWith(type)).chained(entry);
-    if (unlessRefused(() => pluginConf(file, file.root)) === undefined) continue;
+    // A name or version that every plugin refuses is reported once, for the first.
+    const conf = unlessRefused(() => pluginConf(file, entry));
+    if (conf === undefined) continue;
     reportRefusal(findings, file, entry, () => {
-      const conf = pluginConf(file, entry);
       conf.root.get("logFile").string();
       if (type === PORTMAP) parsePortmapConfig(conf);
       else parseLimits(conf);

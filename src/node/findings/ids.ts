@@ -24,7 +24,7 @@ export type FindingId =
   // Leases
   | "dead-leases" | "lease-lost" | "range-full" | "range-nearly-full"
   // What could not be seen
-  | "not-checked" | "pods-skipped"
+  | "not-checked"
   // What install and uninstall warn of
   | "plugin-not-installed" | "tool-not-installed" | "no-portmap" | "config-displaced" | "config-not-written"
   | "host-ports-kept" | "plugin-kept";

@@ -17,7 +17,7 @@ function compareDeadLeases(spec: NetworkSpec, drifts: Drifts): void {
   );
   for (const { lease, pod } of dead) {
     const address = lease.address.text;
-    const evidence = `no pod of ${spec.network.conf.name} holds ${pod === "" ? address : `${address} (${pod})`}`;
+    const evidence = `no pod holds ${pod === "" ? address : `${address} (${pod})`} of network ${spec.network.conf.name}`;
     const drift = new Drift(
       "leases",
       "dead-leases",

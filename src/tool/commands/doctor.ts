@@ -5,7 +5,7 @@ import type { Directories } from "../../node/spec/directories.ts";
 import { counted } from "../../node/wording.ts";
 import { hostName } from "../../sys/namespace.ts";
 import { VERSION } from "../../version.ts";
-import { printFindings } from "../print-findings.ts";
+import { printFindings, printSkippedPods } from "../print-findings.ts";
 import type { PathJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
 
@@ -22,7 +22,7 @@ function sayNoProblems(report: Report, paths: readonly PathReport[]): void {
 }
 
 export function doctor(report: Report, directories: Directories, cluster: ClusterView): void {
-  const { files, areas, paths, nodeName } = diagnose(directories, cluster);
+  const { files, areas, paths, nodeName, skippedPods } = diagnose(directories, cluster);
   const findings = areas.findings();
   const problems = findings.of("problem").length;
   const warnings = findings.of("warning").length;
@@ -43,6 +43,7 @@ export function doctor(report: Report, directories: Directories, cluster: Cluste
   report.sayTable(rows, []);
   report.set("areas", statuses);
   printFindings(report, findings);
+  printSkippedPods(report, skippedPods);
   const traced = paths.map((path) => pathJson(path));
   report.set("paths", traced);
   report.gap();

@@ -10,7 +10,7 @@ import { requireNetworks } from "../../node/spec/leases.ts";
 import type { Network } from "../../node/spec/network.ts";
 import { readNodeSpec } from "../../node/spec/node-spec.ts";
 import { counted } from "../../node/wording.ts";
-import { printFindings } from "../print-findings.ts";
+import { printFindings, printSkippedPods } from "../print-findings.ts";
 import type { ChangeJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
 
@@ -62,15 +62,6 @@ function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: 
   return failures;
 }
 
-/** Returns what doctor finds now. A dry run leaves out what it would have mended. */
-function remainingFindings(directories: Directories, isDryRun: boolean): Findings {
-  const remaining = new Findings();
-  for (const finding of diagnose(directories, NO_CLUSTER_VIEW).findings.list) {
-    if (!isDryRun || !finding.isRepairable) remaining.add(finding);
-  }
-  return remaining;
-}
-
 export function repair(report: Report, directories: Directories, isDryRun: boolean): void {
   const changes: ChangeJson[] = [];
   report.set("dryRun", isDryRun);
@@ -81,13 +72,17 @@ export function repair(report: Report, directories: Directories, isDryRun: boole
   report.set("failures", failures);
   for (const failure of failures) report.say(failure, "bad");
 
-  const findings = remainingFindings(directories, isDryRun);
+  // A dry run leaves out the findings that it would have mended.
+  const diagnosis = diagnose(directories, NO_CLUSTER_VIEW);
+  const findings = new Findings();
+  for (const finding of diagnosis.findings.list) if (!isDryRun || !finding.isRepairable) findings.add(finding);
   const problems = findings.of("problem").length;
   if (changes.length + failures.length === 0) {
     if (problems === 0) report.say("nothing to repair", "good");
     else report.say("nothing here is for repair to mend");
   }
   printFindings(report, findings);
+  printSkippedPods(report, diagnosis.skippedPods);
   report.isFine = failures.length === 0 && (isDryRun || problems === 0);
   if (problems === 0) return;
   report.gap();
