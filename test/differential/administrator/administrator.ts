@@ -73,6 +73,7 @@ async function load(scene: Scene) {
   await scene.sh(LOAD[by]);
   if (by === "nft" && !sharesRuleset(scene)) return;
   model.rules = [...rules];
+  for (const attachment of model.live) attachment.lostRules ||= !attachments.includes(attachment);
   model.ghosts = [];
   model.addGhosts(attachments.filter((attachment) => !model.live.includes(attachment)));
   model.isLoadedByNft = by === "nft";

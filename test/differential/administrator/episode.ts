@@ -1,5 +1,6 @@
 // One run of random steps on a fresh pair of twins, with the probes after each step.
 import { openNode } from "../../support/index.ts";
+import { within } from "../../support/deadline.ts";
 import type { Random } from "../../support/random.ts";
 import { ADMINISTRATOR } from "./administrator.ts";
 import type { Fate } from "./agent.ts";
@@ -20,6 +21,9 @@ const SUBNET = { FLANNEL_NETWORK: "10.244.0.0/16", FLANNEL_SUBNET: NETWORKS.cbr0
  * it does so in every round. So a busy machine can hide a difference for a step, but cannot make one up.
  */
 const QUIET_MS = [15, 300, 1500, 5000];
+
+/** A step takes seconds. This is longer than the limit on one command, so that a command that hangs is named. */
+const STEP_LIMIT_MS = 180_000;
 
 /** How often each act has happened, and each kind of fate. */
 export type Tally = Record<string, number>;
@@ -67,7 +71,9 @@ async function compare(scene: Scene, tally: Tally) {
 async function describeFailure(scene: Scene, title: string, error: Error) {
   const dump =
     "iptables-save; nft list table ip flannelette; grep . /proc/sys/net/ipv4/conf/*/route_localnet | grep :1";
-  const [theirs, ours] = await scene.both(async (twin) => (await twin.attempt(`set +e; ${dump}`)).stdout);
+  const [theirs, ours] = await scene.both((twin) =>
+    within(STEP_LIMIT_MS, "listing the rules", twin.attempt(`set +e; ${dump}`)).then(({ stdout }) => stdout, String),
+  );
   const sections = [
     `${title}: ${error.message}`,
     `The steps:\n${scene.steps.join("\n")}`,
@@ -77,7 +83,7 @@ async function describeFailure(scene: Scene, title: string, error: Error) {
   return sections.join("\n\n");
 }
 
-/** Throws at the first step after which a packet fares worse. The error starts with `title`, and lists the steps. */
+/** Throws at the first step that hangs, or after which a packet fares worse. The error starts with `title`, and lists the steps. */
 export async function runEpisode(title: string, backend: Backend, random: Random, steps: number, tally: Tally) {
   using theirNode = await openNode({ subnet: SUBNET });
   using ourNode = await openNode({ subnet: SUBNET });
@@ -87,14 +93,14 @@ export async function runEpisode(title: string, backend: Backend, random: Random
     new Twin(theirNode, backend, "upstream"),
     new Twin(ourNode, backend, "ours"),
   );
-  await scene.both((twin) => twin.boot());
   try {
+    await within(STEP_LIMIT_MS, "the boot", scene.both((twin) => twin.boot()));
     for (let step = 0; step < steps; step++) {
       const weights = Object.entries(ACTS).map(([name, act]) => [name, act.weight(scene)]);
       const name = random.weighted(Object.fromEntries(weights));
-      await ACTS[name].run(scene);
+      await within(STEP_LIMIT_MS, `the act "${name}"`, ACTS[name].run(scene));
       count(tally, name);
-      await compare(scene, tally);
+      await within(STEP_LIMIT_MS, `probing after "${name}"`, compare(scene, tally));
     }
   } catch (error) {
     throw new Error(await describeFailure(scene, title, error), { cause: error });

@@ -56,6 +56,10 @@ export interface Attachment {
   address?: string;
   /** Its bridge was deleted. Upstream leaves such a pod cut off for good. */
   lostBridge?: boolean;
+  /** A ruleset from before its ADD was loaded. Upstream leaves such a pod without rules for good. */
+  lostRules?: boolean;
+  /** Our plugins added it on our twin, so its runtime's /run has a record of its ports. */
+  isRecorded?: boolean;
 }
 
 /** An attachment that is gone, and whose rules may be on the node: it has had no DEL, or a saved ruleset was loaded. */

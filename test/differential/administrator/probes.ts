@@ -29,6 +29,8 @@ export interface Claim {
   readonly isClosed?: boolean;
   /** A better claim may draw the packet away from this server, and lose it through no fault of a plugin's. */
   readonly mayBeEclipsed?: boolean;
+  /** With upstream only a dead pod's rule leads to this server, and we have removed that rule on purpose. */
+  readonly restsOnGhost?: boolean;
 }
 
 export interface Probe {
@@ -108,6 +110,19 @@ function heirsOfGhosts(model: Model, packet: Packet) {
   return model.live.filter(isHeir).map(({ pod }) => pod);
 }
 
+/**
+ * Whether `holder` has lost its own rules, and a ghost with the same address and port stands in for them. An ADD of ours
+ * removes the ghost's rule. That is excused only if this ADD could not see a record from which to restore the holder's.
+ */
+function restsOnGhost(model: Model, packet: Packet, holder: Attachment) {
+  if (!holder.lostRules) return false;
+  const missesRecord = ({ hasOwnRun }: Attachment) => !holder.isRecorded || hasOwnRun !== holder.hasOwnRun;
+  return model.ghosts.some(
+    ({ attachment: ghost, successors }) =>
+      ghost.address === holder.address && asksFor(ghost, packet) && successors.some(missesRecord),
+  );
+}
+
 /** The claim of a server behind docker0. */
 function containerClaim(receiver: string, sender?: Attachment): Claim {
   return { receiver, source: sender?.masquerades ? DOCKER_GATEWAY : sender?.address };
@@ -125,6 +140,7 @@ function toHostPort(model: Model, packet: Packet, sender?: Attachment): Probe {
       source: sourceAt(holder, packet, sender),
       isClosed: isClosedIn("filter", holder),
       mayBeEclipsed: mayBeEclipsed(model, packet, sender, holder),
+      restsOnGhost: restsOnGhost(model, packet, holder),
     }));
   const [before, after] = [[], []] as Claim[][];
   const afterPods = { mayBeEclipsed: mayBeEclipsed(model, packet, sender) };

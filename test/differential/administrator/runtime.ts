@@ -102,7 +102,8 @@ async function attach(scene: Scene, attachment: Attachment) {
   attachment.address = theirs;
   scene.steps.push(`${scene.steps.pop()}: ${theirs}`);
   scene.model.live.push(attachment);
-  if (scene.ours.plugins === "ours") for (const { successors } of scene.model.ghosts) successors.push(attachment);
+  attachment.isRecorded = scene.ours.plugins === "ours";
+  if (attachment.isRecorded) for (const { successors } of scene.model.ghosts) successors.push(attachment);
   return true;
 }
 

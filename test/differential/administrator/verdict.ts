@@ -15,6 +15,7 @@ export function howWorse(probe: Probe, theirs: Fate, ours: Fate): string | undef
   if (mayArriveUnanswered && !ours.isAnswered) return undefined;
   if (strays(ours)) return "it reaches a server that must not get it";
   if (!isOwed || !theirs.isAnswered) return undefined;
+  if (ours.receiver !== theirs.receiver && claimsOf(theirs).some((claim) => claim.restsOnGhost)) return undefined;
   if (!ours.isAnswered) return claimsOf(theirs).some((claim) => claim.mayBeEclipsed) ? undefined : "it is not answered";
   // A pod with two claims may be reached through either interface, and sees another source on each.
   const isLesser = claims.indexOf(claimsOf(ours)[0]) > claims.indexOf(claimsOf(theirs).at(-1)!);
