@@ -1,7 +1,10 @@
-import { accessSync, constants, statSync } from "node:fs";
+import { accessSync, constants, existsSync, realpathSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 
-export const toolsDir = resolve(import.meta.dirname, "../../.cache/tools");
+const inCheckout = resolve(import.meta.dirname, "../../.cache/tools");
+
+/** Launchers hold this path. Work trees may share one directory through a link, so it is the real one. */
+export const toolsDir = existsSync(inCheckout) ? realpathSync(inCheckout) : inCheckout;
 
 /** Every fetched program has an entry here. */
 export const toolsBin = join(toolsDir, "bin");
