@@ -1,7 +1,17 @@
 // The suites rely on the harness to notice things, so its own eyes are tested here.
 import { existsSync } from "node:fs";
 import { expect } from "vitest";
-import { CHECKOUT, flannelConfig, leftovers, newNode, scriptedPlugin, STOCK_CONFIG, test } from "./index.ts";
+import {
+  CHECKOUT,
+  flannelConfig,
+  leftovers,
+  newNode,
+  portmapConfig,
+  scriptedPlugin,
+  STOCK_CONFIG,
+  tcp,
+  test,
+} from "./index.ts";
 
 test("a node's files are not the machine's, and the machine's are out of reach", ({ node }) => {
   for (const directory of ["/run", "/var/lib/cni", "/opt/cni/bin", "/etc/cni/net.d"]) {
@@ -31,11 +41,12 @@ test("a report from the sanitizer build fails the test", async () => {
 });
 
 test("every part of an attached pod counts as left over", ({ node, pod }) => {
-  node.add(pod, flannelConfig({ ipMasq: true }));
+  node.add(pod, portmapConfig([tcp(8080)], node.add(pod, flannelConfig({ ipMasq: true }))));
   const found = leftovers(node, pod).join("\n");
   for (const part of [
     /cbr0\/10\.244\.1\.2/,
     /file \/var\/lib\/cni\/flannel/,
+    /file \/run\/flannelette\/portmap/,
     /rule .*10\.244\.1\.2/,
     /eth0 in the pod/,
     /veth.* on the node/,

@@ -5,6 +5,8 @@ import { SAVE_LEGACY } from "./host-ports.ts";
 import type { TestNode } from "./node.ts";
 import { filesUnder, links, nftRuleset } from "./state.ts";
 
+const RUN_DIRECTORY = "/run/flannelette";
+
 function mentions(text: string, word: string) {
   return new RegExp(`(?<![0-9a-zA-Z])${word.replaceAll(".", "\\.")}(?![0-9a-zA-Z])`).test(text);
 }
@@ -16,6 +18,9 @@ export function leftovers(node: TestNode, pod: Pod, stateDirectory = "/var/lib/c
   const ownFiles = files.filter(
     (file) => mentions(file, pod.id) || (isLease(file) && mentions(node.read(file), pod.id)),
   );
+
+  // The files in /run have a hash for a name, and name their owner inside.
+  const runFiles = filesUnder(node, RUN_DIRECTORY).filter((file) => mentions(`${file} ${node.read(file)}`, pod.id));
 
   // An address that has gone to another pod since may rightly appear in rules.
   const leased = new Set(files.filter(isLease).map((file) => basename(file)));
@@ -30,7 +35,7 @@ export function leftovers(node: TestNode, pod: Pod, stateDirectory = "/var/lib/c
   const podLinks = alive ? links(pod).filter((link) => link.link_netnsid !== undefined) : [];
   const hostLinks = links(node).filter((link) => mentions(link.ifalias ?? "", pod.id));
   return [
-    ...ownFiles.map((file) => `file ${file}`),
+    ...[...ownFiles, ...runFiles].map((file) => `file ${file}`),
     ...rules.filter((rule) => words.some((word) => mentions(rule, word))).map((rule) => `rule ${rule.trim()}`),
     ...podLinks.map((link) => `link ${link.ifname} in the pod`),
     ...hostLinks.map((link) => `link ${link.ifname} on the node`),
