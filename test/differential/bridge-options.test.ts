@@ -11,7 +11,7 @@ import {
   UPLINK,
 } from "../support/index.ts";
 import { openTwins } from "./support/twins.ts";
-import { rendered, UPSTREAM_IS_CURRENT, VERSIONS } from "./support/upstream.ts";
+import { needsCurrentUpstream, OLD_VERSIONS, rendered } from "./support/upstream.ts";
 
 const DUAL = { ranges: rangeSets("10.1.0.0/24", "fd00:1::/64") };
 const MAC = "02:00:00:00:00:01";
@@ -22,16 +22,18 @@ const staticIpam = (...addresses: object[]) => ({ ipam: { type: "static", addres
 /** A name, a config, and CNI_ARGS. */
 type Case = [string, Record<string, unknown>, string?];
 
+const atVersion = (cniVersion: string): Case => [
+  `version ${cniVersion}`,
+  bridgeConfig({ cniVersion, isDefaultGateway: true, dns: DNS }, DUAL),
+];
+
 const KNOWN_TO_ALL: Case[] = [
   ["what flannel renders", rendered()],
   [
     "what flannel renders for dual stack with masquerade",
     rendered({ ipMasq: true }, ["10.244.1.0/24", "fd00:10:244:1::/64"]),
   ],
-  ...VERSIONS.map((cniVersion): Case => [
-    `version ${cniVersion}`,
-    bridgeConfig({ cniVersion, isDefaultGateway: true, dns: DNS }, DUAL),
-  ]),
+  ...OLD_VERSIONS.map(atVersion),
   ["no version", bridgeConfig({ cniVersion: undefined }, DUAL)],
   ["no ipam", layer2Config()],
   ["an empty ipam", layer2Config({ ipam: {} })],
@@ -118,6 +120,7 @@ const KNOWN_TO_ALL: Case[] = [
 ];
 
 const NEWER: Case[] = [
+  atVersion("1.1.0"),
   ["portIsolation", bridgeConfig({ portIsolation: true })],
   ["disableContainerInterface", layer2Config({ disableContainerInterface: true })],
   [
@@ -133,7 +136,8 @@ const NEWER: Case[] = [
   ["dns over resolvConf", bridgeConfig({ dns: { search: ["svc"] } }, { resolvConf: "/run/resolv.conf" })],
 ];
 
-test.for([...KNOWN_TO_ALL, ...(UPSTREAM_IS_CURRENT ? NEWER : [])])("%s", async ([, config, args]) => {
+test.for([...KNOWN_TO_ALL, ...NEWER])("%s", async ([, config, args], { skip }) => {
+  if (NEWER.some(([, newer]) => newer === config)) needsCurrentUpstream(skip);
   using twins = await openTwins();
   twins.each((node) => node.write("/run/resolv.conf", "nameserver 10.0.0.53\nsearch example\n"));
 

@@ -2,7 +2,7 @@
 import { test } from "vitest";
 import { hostLocalConfig, LEASES, rangeSets } from "../support/index.ts";
 import { openTwins } from "./support/twins.ts";
-import { UPSTREAM_IS_CURRENT, VERSIONS } from "./support/upstream.ts";
+import { needsCurrentUpstream, OLD_VERSIONS } from "./support/upstream.ts";
 
 const V4 = "10.1.0.0/29";
 const V6 = "fd00:1::/125";
@@ -73,11 +73,13 @@ const ROUTES = [
 const RESOLV_CONF = `# comment\n; another\nnameserver 10.0.0.53 ignored\nnameserver fd00::53\ndomain one\ndomain two
   search a b\nsearch c # kept\noptions ndots:5 rotate\nlonely\nsortlist 10.0.0.0\n`;
 
+const atVersion = (cniVersion: string): Case => [
+  `routes at version ${cniVersion}`,
+  hostLocalConfig({ ...DUAL, routes: ROUTES }, { cniVersion }),
+];
+
 const KNOWN_TO_ALL: Case[] = [
-  ...VERSIONS.map((cniVersion): Case => [
-    `routes at version ${cniVersion}`,
-    hostLocalConfig({ ...DUAL, routes: ROUTES }, { cniVersion }),
-  ]),
+  ...OLD_VERSIONS.map(atVersion),
   ["routes of a family with no address, at 0.2.0", hostLocalConfig({ routes: ROUTES }, { cniVersion: "0.2.0" })],
   ["resolvConf", hostLocalConfig({ resolvConf: "/run/resolv.conf" })],
   ["dns, which is ignored", hostLocalConfig({ dns: { domain: "a" } }, { dns: { domain: "b" } })],
@@ -98,6 +100,7 @@ const KNOWN_TO_ALL: Case[] = [
 ];
 
 const NEWER: Case[] = [
+  atVersion("1.1.0"),
   [
     "route attributes",
     hostLocalConfig({ routes: [{ dst: "10.8.0.0/16", mtu: 1300, advmss: 1260, priority: 7, table: 9, scope: 253 }] }),
@@ -108,7 +111,8 @@ const NEWER: Case[] = [
   ],
 ];
 
-test.for([...KNOWN_TO_ALL, ...(UPSTREAM_IS_CURRENT ? NEWER : [])])("%s", async ([, config, args]) => {
+test.for([...KNOWN_TO_ALL, ...NEWER])("%s", async ([, config, args], { skip }) => {
+  if (NEWER.some(([, newer]) => newer === config)) needsCurrentUpstream(skip);
   using twins = await openTwins();
   twins.each((node) => node.write("/run/resolv.conf", RESOLV_CONF));
 

@@ -23,7 +23,7 @@ import {
   type CallOptions,
   type Firewall,
 } from "../support/index.ts";
-import { UPSTREAM, UPSTREAM_IS_CURRENT } from "./support/upstream.ts";
+import { needsCurrentUpstream, UPSTREAM } from "./support/upstream.ts";
 
 const MAPPINGS = [tcp(1), udp(1), tcp(2, UPLINK.v4), udp(2, UPLINK.v6), tcp(3, "0.0.0.0"), tcp(4, "::")];
 
@@ -57,15 +57,12 @@ async function observe(options: object, call: CallOptions, firewall?: Firewall) 
   };
 }
 
-// 1.1.1 has no masqAll.
-test.for([{}, { snat: false }, ...(UPSTREAM_IS_CURRENT ? [{ masqAll: true, markMasqBit: 0 }] : [])])(
-  "with %j",
-  async (options) => {
-    const theirs = await observe(options, UPSTREAM);
-    expect(theirs.seen[0][`tcp ${UPLINK.v4} 1`]).toMatch(/^a /);
-    for (const firewall of FIREWALLS) expect(await observe(options, {}, firewall), firewall).toEqual(theirs);
-  },
-);
+test.for([{}, { snat: false }, { masqAll: true, markMasqBit: 0 }])("with %j", async (options, { skip }) => {
+  if ("masqAll" in options) needsCurrentUpstream(skip);
+  const theirs = await observe(options, UPSTREAM);
+  expect(theirs.seen[0][`tcp ${UPLINK.v4} 1`]).toMatch(/^a /);
+  for (const firewall of FIREWALLS) expect(await observe(options, {}, firewall), firewall).toEqual(theirs);
+});
 
 test("both refuse a bad config in the same words", ({ node, pod }) => {
   const result = node.add(pod, flannelConfig());
@@ -75,10 +72,15 @@ test("both refuse a bad config in the same words", ({ node, pod }) => {
     portmapConfig([{ ...tcp(1), containerPort: -1 }], result),
     portmapConfig([tcp(1)], result, { markMasqBit: 32 }),
     portmapConfig([tcp(1)], result, { markMasqBit: 1, externalSetMarkChain: "X" }),
-    ...(UPSTREAM_IS_CURRENT ? [portmapConfig([tcp(1)], result, { backend: "x" })] : []),
   ];
   for (const config of configs)
     expect(node.fails("ADD", pod, config).msg).toBe(node.fails("ADD", pod, config, UPSTREAM).msg);
+});
+
+test("both refuse an unknown backend in the same words", ({ node, pod, skip }) => {
+  needsCurrentUpstream(skip);
+  const config = portmapConfig([tcp(1)], node.add(pod, flannelConfig()), { backend: "x" });
+  expect(node.fails("ADD", pod, config).msg).toBe(node.fails("ADD", pod, config, UPSTREAM).msg);
 });
 
 test("a connection outlasts the swap to our portmap, our CHECK, another pod's ports and a repeated ADD", async ({

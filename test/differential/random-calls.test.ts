@@ -1,11 +1,12 @@
 // Random configs and call sequences. FLANNELETTE_SEED picks others.
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { SEED } from "../support/effort.ts";
 import { bridgeConfig, hostLocalConfig, LEASES } from "../support/index.ts";
 import { openTwins, type Twins } from "./support/twins.ts";
-import { VERSIONS } from "./support/upstream.ts";
+import { OLD_VERSIONS, UPSTREAM_IS_CURRENT } from "./support/upstream.ts";
 
-const seed = Number(process.env.FLANNELETTE_SEED ?? 1);
+const VERSIONS = UPSTREAM_IS_CURRENT ? [...OLD_VERSIONS, "1.1.0"] : OLD_VERSIONS;
 const maybe = <T>(arbitrary: fc.Arbitrary<T>) => fc.option(arbitrary, { nil: undefined, freq: 2 });
 
 /** Address `host` of network `network`. Networks below 10 are IPv4. */
@@ -112,7 +113,7 @@ async function compare(
     play(twins, config, sequence);
   });
   // The failing call is named anyway, and shrinking would take hundreds more nodes.
-  await fc.assert(property, { seed, numRuns, endOnFailure: true });
+  await fc.assert(property, { seed: SEED, numRuns, endOnFailure: true });
 }
 
 const IPAM_VERBS = ["ADD", "ADD", "ADD", "DEL", "DEL", "CHECK"];

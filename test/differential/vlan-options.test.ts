@@ -2,7 +2,7 @@
 import { test } from "vitest";
 import { bridgeConfig, layer2Config, needsKernel } from "../support/index.ts";
 import { openTwins } from "./support/twins.ts";
-import { UPSTREAM_IS_CURRENT } from "./support/upstream.ts";
+import { needsCurrentUpstream } from "./support/upstream.ts";
 
 // 1.1.1 does not know preserveDefaultVlan, and always preserves it.
 const KNOWN_TO_ALL = [
@@ -16,7 +16,8 @@ const NEWER = [
   layer2Config({ vlan: 100, vlanTrunk: [{ id: 7 }] }),
 ];
 
-test.for([...KNOWN_TO_ALL, ...(UPSTREAM_IS_CURRENT ? NEWER : [])])("%j", async (config, { skip }) => {
+test.for([...KNOWN_TO_ALL, ...NEWER])("%j", async (config, { skip }) => {
+  if (NEWER.includes(config)) needsCurrentUpstream(skip);
   using twins = await openTwins();
   twins.each((node) => needsKernel(node, skip, "bridge VLAN filtering"));
 

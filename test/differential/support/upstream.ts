@@ -1,7 +1,7 @@
 // The plugins that we replace. FLANNELETTE_UPSTREAM names a directory with another build than Debian's.
 import { execFileSync } from "node:child_process";
 import { resolve } from "node:path";
-import { expect } from "vitest";
+import { expect, type TestContext } from "vitest";
 import {
   SAVED_CONFIGS,
   STOCK_CONFIG,
@@ -22,15 +22,13 @@ export const UPSTREAM_IS_CURRENT: boolean = JSON.parse(
   execFileSync(`${DIRECTORY}/bridge`, { env: { CNI_COMMAND: "VERSION" }, encoding: "utf8" }),
 ).supportedVersions.includes("1.1.0");
 
-export const VERSIONS = [
-  "0.1.0",
-  "0.2.0",
-  "0.3.0",
-  "0.3.1",
-  "0.4.0",
-  "1.0.0",
-  ...(UPSTREAM_IS_CURRENT ? ["1.1.0"] : []),
-];
+/** Skips a test that Debian 12's plugins are too old for. With FLANNELETTE_UPSTREAM set to 1.9.1, it runs. */
+export function needsCurrentUpstream(skip: TestContext["skip"]) {
+  skip(!UPSTREAM_IS_CURRENT, "it needs plugins 1.9.1 in FLANNELETTE_UPSTREAM");
+}
+
+/** The versions of the spec that every build of upstream knows. */
+export const OLD_VERSIONS = ["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0"];
 
 /** Returns a PATH on which `iptables` and its kin are that variant, as update-alternatives would arrange. */
 export function chooseIptables(node: TestNode, variant: "nft" | "legacy") {
