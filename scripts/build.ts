@@ -21,7 +21,7 @@ const targets: Record<string, () => Promise<void>> = {
   sanitize: () =>
     produce(dist("flannel-sanitize"), PLUGIN, (output) => {
       ensureTools("sanitize");
-      return compile({ entry: PLUGIN, output, sanitize: true, env: toolsEnv() });
+      return compile({ entry: PLUGIN, output, sanitize: true, unoptimized: true, env: toolsEnv() });
     }),
   node: () => produce(dist("flannel-node"), PLUGIN, (output) => buildNodeBinary(PLUGIN, output)),
 };

@@ -11,6 +11,10 @@ permissions:
 
 jobs:
   test:
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [.ci/run, "npm run test:release"]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     container:
@@ -29,4 +33,4 @@ jobs:
         run: echo 0 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - name: Let root use the runner's checkout
         run: chown -R root:root .
-      - run: .ci/run
+      - run: ${{ matrix.command }}

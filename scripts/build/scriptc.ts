@@ -15,6 +15,8 @@ export interface Compilation {
   /** Embeds a JavaScript engine, for npm packages. Never for the plugin. */
   readonly dynamic?: boolean;
   readonly sanitize?: boolean;
+  /** Compiles in a fraction of the time, to a slower program. */
+  readonly unoptimized?: boolean;
   /** Leaves the symbols in, for a profiler. */
   readonly symbols?: boolean;
   /** For a program that does not import src/sys/. Every function in the manifest must be declared. */
@@ -41,10 +43,11 @@ function requireNoCheckoutPath(output: string): void {
 }
 
 export async function compile(compilation: Compilation): Promise<void> {
-  const { entry, output, dynamic, sanitize, symbols, withoutLibc, env = process.env } = compilation;
+  const { entry, output, dynamic, sanitize, unoptimized, symbols, withoutLibc, env = process.env } = compilation;
   const args = ["build", entry, "--out", output, "--backend", "llvm", "--no-keep-c", "--emit-ir"];
   if (!withoutLibc) args.push("--ffi", "src/sys/libc.ffi.json");
   if (dynamic) args.push("--dynamic");
+  if (unoptimized) args.push("--optimization", "dev");
   if (sanitize) args.push("--sanitize");
   else if (!symbols) args.push("--strip");
   const linksItself = sanitize === true || env["SCRIPTC_CC"] !== undefined;

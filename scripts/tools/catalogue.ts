@@ -223,12 +223,12 @@ const kernelClients = [wireguard, ipset, ipvsadm, conntrack, socat];
 const sanitize = [clang];
 const release = [qemuUser, zig, kubectl];
 const runtimes = [runc, containerd, podman];
-const judges = [actionlint, helm, prometheus, mandoc, zsh];
 
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, oldNftables, ...kernelClients, ...runtimes, ...judges, ...sanitize, ...release],
+  test: [...quick, oldNftables, ...kernelClients, ...runtimes, ...sanitize, actionlint, prometheus],
+  packaging: [...release, helm, mandoc, zsh],
   bench: [...network, strace, iperf],
   "newer-plugins": [newerPlugins],
   cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],

@@ -1,7 +1,7 @@
 // No lock guards host ports. So one call stands still at each of its changes in turn, while a rival runs from start to end.
 import { expect } from "vitest";
 import { releasedPlugins, RELEASES } from "../differential/support/released.ts";
-import { effort } from "../support/effort.ts";
+import { IS_SOAK } from "../support/effort.ts";
 import {
   firewallLines,
   FIREWALLS,
@@ -30,7 +30,6 @@ const PORTLESS = portmapConfig([], { ips: [] });
 const STRANGER = { id: "stranger", netns: "/run/netns/none" };
 const GC = portmapConfig(undefined, undefined, { cniVersion: "1.1.0" });
 
-const IS_SOAK = effort(0, 1) === 1;
 /** Our own table is written by the same code as those of iptables-nft, so only a soak races on it too. */
 const RACED = FIREWALLS.filter((firewall) => IS_SOAK || firewall !== "nftables");
 

@@ -128,16 +128,16 @@ function sweep(
   };
   trial(RECORDING);
   const steps = shareOf(recordedSteps(node).filter(applies), stage.firewall);
-  let struck = 0;
+  const missed: string[] = [];
   for (const step of steps) {
     try {
       trial(inject(step));
     } catch (error) {
       throw new Error(`at ${step.call} #${step.ordinal}, ${step.line}: ${error.message}`, { cause: error });
     }
-    if (faultStruck(node)) struck++;
+    if (!faultStruck(node)) missed.push(`${step.call} #${step.ordinal}, ${step.line}`);
   }
-  expect(struck, "faults that struck").toBeGreaterThan(steps.length * 0.7);
+  expect(missed, "faults that never struck").toEqual([]);
 }
 
 withEachFirewall((firewall) => {

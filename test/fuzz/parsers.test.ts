@@ -2,7 +2,7 @@
 import { hash } from "node:crypto";
 import fc from "fast-check";
 import { beforeAll, describe, expect, test } from "vitest";
-import { effort, SEED } from "../support/effort.ts";
+import { effort, MAY_COMPILE, SEED } from "../support/effort.ts";
 import { Random } from "../support/random.ts";
 import { allocatorScripts, expectedOutcomes } from "../unit/support/allocator-model.ts";
 import { datagrams, indexes, resealed, stateFiles } from "./support/binary-corpus.ts";
@@ -13,7 +13,8 @@ import { ADDRESSES, CONFIGS, JSON_TEXTS, MORE_CONFIGS, SUBNET_ENVS } from "./sup
 
 const BATCH = 2500;
 const BATCHES = effort(1, 40);
-const NATIVE = ["sanitized", "optimized"] as const;
+/** `npm test` compiles no probe, and holds only Node to the outcomes. `npm run test:release` adds the native builds. */
+const NATIVE = MAY_COMPILE ? (["sanitized", "optimized"] as const) : [];
 
 function mutantsOf(corpus: (Buffer | string)[]) {
   return (random: Random) => mutateBytes(random, random.pick(corpus));
@@ -54,7 +55,7 @@ function* batches(make: (random: Random) => Buffer) {
   for (let batch = 0; batch < BATCHES; batch++) yield Array.from({ length: BATCH }, () => make(random));
 }
 
-beforeAll(buildProbes, 900_000);
+if (MAY_COMPILE) beforeAll(buildProbes, 900_000);
 
 describe(`${BATCH * BATCHES} cases each (seed ${SEED})`, () => {
   test.for(Object.keys(CASES))("a damaged %s is read or refused, alike in every build", (target) => {

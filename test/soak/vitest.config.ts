@@ -1,23 +1,6 @@
-// The random tests of `npm test` at length, and its crowded nodes at full size.
+// Every test of `npm test`, at full size: all steps of the sweeps, all of conformance on each build, long random runs.
 // FLANNELETTE_SEED=<number> picks other cases.
 import { defineConfig } from "vitest/config";
+import { projects, SETTINGS } from "../suites.ts";
 
-const HOUR = 3_600_000;
-
-export default defineConfig({
-  test: {
-    include: [
-      "test/differential/administrator/administrator.test.ts",
-      "test/faults/churn.test.ts",
-      "test/faults/host-ports.test.ts",
-      "test/fuzz/*.test.ts",
-      "test/healing/{partial-looks,slow-iptables}.test.ts",
-      "test/input/memory.test.ts",
-      "test/tool/damage/random-damage.test.ts",
-    ],
-    env: { FLANNELETTE_SOAK: "1" },
-    testTimeout: 2 * HOUR,
-    hookTimeout: HOUR,
-    reporters: ["verbose"],
-  },
-});
+export default defineConfig({ test: { ...SETTINGS, reporters: ["verbose"], projects: projects({ isSoak: true }) } });

@@ -1,8 +1,8 @@
-import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { compile } from "../../scripts/build/scriptc.ts";
-import { CHECKOUT, RELEASE_BINARY } from "../../scripts/lib/paths.ts";
+import { CHECKOUT } from "../../scripts/lib/paths.ts";
 
 function program(source) {
   mkdirSync(join(CHECKOUT, ".cache"), { recursive: true });
@@ -43,16 +43,4 @@ test("a path in the checkout fails the build, since a build elsewhere would diff
   const compilation = program(`console.log(${JSON.stringify(join(CHECKOUT, "node_modules/some/file.js"))});`);
   await expect(compile(compilation)).rejects.toThrow(/holds the path .*node_modules/);
   expect(existsSync(compilation.output)).toBe(false);
-});
-
-test("the plugin is small, needs no dynamic loader and holds no JavaScript engine", () => {
-  const PT_INTERP = 3;
-  const elf = readFileSync(RELEASE_BINARY);
-  const headerAt = (position) => Number(elf.readBigUInt64LE(32)) + position * elf.readUInt16LE(54);
-  const segmentTypes = Array.from({ length: elf.readUInt16LE(56) }, (_, position) =>
-    elf.readUInt32LE(headerAt(position)),
-  );
-  expect(segmentTypes).not.toContain(PT_INTERP);
-  expect(statSync(RELEASE_BINARY).size).toBeLessThanOrEqual(4_000_000);
-  expect(elf.includes("InternalError")).toBe(false); // an error class that only QuickJS has
 });

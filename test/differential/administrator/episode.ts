@@ -94,7 +94,11 @@ export async function runEpisode(title: string, backend: Backend, random: Random
     new Twin(ourNode, backend, "ours"),
   );
   try {
-    await within(STEP_LIMIT_MS, "the boot", scene.both((twin) => twin.boot()));
+    await within(
+      STEP_LIMIT_MS,
+      "the boot",
+      scene.both((twin) => twin.boot()),
+    );
     for (let step = 0; step < steps; step++) {
       const weights = Object.entries(ACTS).map(([name, act]) => [name, act.weight(scene)]);
       const name = random.weighted(Object.fromEntries(weights));

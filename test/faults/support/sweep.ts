@@ -1,5 +1,6 @@
 // Runs one call again and again, with a fault at each of its steps in turn.
 import { expect } from "vitest";
+import { sampled } from "../../support/effort.ts";
 import { openNode, type CallOptions, type Pod, type Reply, type TestNode } from "../../support/index.ts";
 import { expectFootprint, footprint } from "./footprint.ts";
 import { faultStruck, recordedSteps, RECORDING, type Step } from "./injection.ts";
@@ -78,14 +79,13 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
   try {
     const rehearsal = stage.call(RECORDING, 0);
     expect(rehearsal.reply.error).toBeUndefined();
-    const steps = recordedSteps(stage.node).filter(
-      (step) => fault.applies(step) && (step.isFirewalls || setup.node?.firewall === undefined),
-    );
+    const applies = (step: Step) => fault.applies(step) && (step.isFirewalls || setup.node?.firewall === undefined);
+    const steps = sampled(recordedSteps(stage.node).filter(applies));
     stage.node.del(rehearsal.pod, setup.config);
     rehearsal.expectNoTrace("with no fault");
 
     const failures: string[] = [];
-    let struck = 0;
+    const missed: string[] = [];
     let isSpoilt = false;
     for (const [number, step] of steps.entries()) {
       if (isSpoilt || situation === "first ADD on a node") {
@@ -94,7 +94,7 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
       }
       try {
         const trial = stage.call(fault.inject(step), number);
-        if (faultStruck(stage.node)) struck++;
+        if (!faultStruck(stage.node)) missed.push(`${step.call} #${step.ordinal}, ${step.line}`);
         fault.judge(trial);
         isSpoilt = false;
       } catch (error) {
@@ -104,7 +104,7 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
     }
     if (failures.length > 0) expect.fail(`${failures.length} of ${steps.length} steps:\n${failures.join("\n\n")}`);
     // How often the plugin has to wait for the kernel varies, so a run can be a few steps shorter than the rehearsal.
-    expect(struck, "faults that struck").toBeGreaterThan(steps.length * 0.7);
+    expect(missed, "faults that never struck").toEqual([]);
   } finally {
     stage.node.close();
   }
