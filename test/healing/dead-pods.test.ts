@@ -41,6 +41,9 @@ describe.for(AUTHORS)("a late DEL removes the iptables rules that %s made,", (au
     const [dead, heir] = node.pods(2);
     const add = useSubnet(node, 30);
     const delegate = { ipMasq: true, ipMasqBackend: "iptables" };
+    // Our first ADD of a boot would remove the dead pod's rules itself.
+    add.flannelette(heir);
+    node.del(heir, CONFIG);
     if (author === "upstream") add.upstream(dead, delegate);
     else node.add(dead, flannelConfig(delegate), { tools: true });
     node.vanish(dead);

@@ -5,14 +5,18 @@ import { releasedPlugins, RELEASES } from "../differential/support/released.ts";
 import {
   addressesOf,
   answer,
+  bandwidthConfig,
   DUAL_STACK,
+  EGRESS_LIMIT,
   expectAnswers,
   expectNothingLeft,
+  FIREWALLS,
   flannelConfig,
   hostLocalConfig,
   hostPortState,
   hostVeth,
   hostVeths,
+  ifbNames,
   keeping,
   leases,
   link,
@@ -23,6 +27,7 @@ import {
 } from "../support/index.ts";
 import * as V1 from "./format-1.ts";
 import * as PORTS from "./host-port-records.ts";
+import * as OLD from "./release-0.2.0.ts";
 import { collectProvenDead, CONFIG, LEASE_DIRECTORY, MASQUERADING } from "./support.ts";
 
 const LEASE = `${V1.ID}\r\neth0`;
@@ -164,6 +169,63 @@ describe("the record of host ports", () => {
     expect(node.sh("iptables -t nat -S").includes("! -s 192.0.2.0/24")).toBe(options === PORTS.OPTIONS);
     node.del(pod, CONFIG);
     expect(hostPortState(node)).toEqual([]);
+  });
+});
+
+describe("what 0.2.0 added", () => {
+  function attachedPod(node: TestNode) {
+    node.writeSubnetEnv(DUAL_STACK);
+    const pod = node.pod("web", PORTS.ID);
+    const result = node.add(pod, CONFIG);
+    const [portmap, bandwidth] = [portmapConfig(PORTS.MAPPINGS, result), bandwidthConfig(EGRESS_LIMIT, result)];
+    return { pod, portmap, bandwidth, facts: factsOf(node, hostVeth(node, pod).ifindex) };
+  }
+
+  test("is written by that release as the samples have it", ({ node }) => {
+    const { pod, portmap, bandwidth, facts } = attachedPod(node);
+    node.sh(
+      'for name in portmap bandwidth; do ln -s "$1/flannel" /run/$name; done',
+      releasedPlugins(RELEASES["0.2.0"]),
+    );
+    for (const config of [portmap, bandwidth]) node.add(pod, config, { from: "/run" });
+    expect(nftRuleset(node)).toBe(OLD.RULESET);
+    expect(node.read(OLD.ledgerFile(facts))).toBe(OLD.ledger(facts));
+    expect(link(node, OLD.IFB_NAME).ifalias).toBe(OLD.ifbAlias(facts));
+  });
+
+  test.for(FIREWALLS)("maps, ledger and record give way to the rules of a host with %s", async (firewall, { node }) => {
+    const { pod, portmap, facts } = attachedPod(node);
+    node.must(["nft", "-f", "-"], { input: OLD.RULESET });
+    node.write(PORTS.FILE, PORTS.version1({ ...facts, addedAt: 1 }));
+    node.write(OLD.ledgerFile(facts), OLD.ledger(facts));
+    node.useFirewall(firewall);
+    node.succeeds("CHECK", pod, portmap);
+
+    node.add(node.pod(), CONFIG);
+    expect(nftRuleset(node)).not.toMatch(/hostport-|hostip-|localnet-guard/);
+    expect(node.read(OLD.ledgerFile(facts)).split("\n")[0]).toBe(`2 ${facts.boot}`);
+    await answer(pod, "a");
+    expectAnswers(node, { "tcp 127.0.0.1 8080": "a", "udp 127.0.0.1 5353": "a", "tcp fd00:10:244:1::1 8080": "a" });
+    node.del(pod, CONFIG);
+    expectNothingLeft(node, pod);
+  });
+
+  test("the ifb's alias is still written so", ({ node }) => {
+    const { pod, bandwidth, facts } = attachedPod(node);
+    node.add(pod, bandwidth);
+    expect(link(node, OLD.IFB_NAME).ifalias).toBe(OLD.ifbAlias(facts));
+  });
+
+  test("the ifb's alias alone tells GC whose it is, and whether its pod lives", ({ node }) => {
+    const { pod, bandwidth, facts } = attachedPod(node);
+    const config = { ...bandwidth, cniVersion: "1.1.0" };
+    node.ip(`link add ${OLD.IFB_NAME} type ifb`, `link set ${OLD.IFB_NAME} alias "${OLD.ifbAlias(facts)}"`);
+    for (const sparing of [config, keeping(config, [pod]), keeping({ ...config, name: "other" }, [])]) {
+      node.succeeds("GC", undefined, sparing);
+      expect(ifbNames(node)).toEqual([OLD.IFB_NAME]);
+    }
+    node.succeeds("GC", undefined, keeping(config, []));
+    expect(ifbNames(node)).toEqual([]);
   });
 });
 
