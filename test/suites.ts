@@ -7,6 +7,7 @@ const MINUTE = 60_000;
 export const SETTINGS = {
   // The tests spend much of their time waiting for the kernel, and for packets that must not come.
   maxWorkers: 2 * availableParallelism(),
+  setupFiles: ["test/support/processor-time.ts"],
   reporters: ["default", "./test/support/times-reporter.ts"],
 };
 
@@ -45,6 +46,7 @@ export function projects({ isSoak }: { isSoak: boolean }) {
       env: isSoak ? { ...env, FLANNELETTE_SOAK: "1" } : env,
       // Each test has a node of its own, so files can share a worker's loaded modules.
       isolate: false,
+      setupFiles: SETTINGS.setupFiles,
       testTimeout: timeout,
       hookTimeout: timeout,
     },
