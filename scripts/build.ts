@@ -1,9 +1,11 @@
 // node scripts/build.ts <target>…
 import { join } from "node:path";
+import { compileDaemon, DAEMON } from "./build/daemon.ts";
 import { buildNodeBinary } from "./build/node-binary.ts";
 import { produce } from "./build/produce.ts";
 import { compile, requirePluginSize } from "./build/scriptc.ts";
 import { CHECKOUT } from "./lib/paths.ts";
+import { crossCompileDaemon } from "./release/binaries.ts";
 import { ensureTools, toolsEnv } from "./tools/index.ts";
 
 const PLUGIN = "bin/flannel.ts";
@@ -18,6 +20,13 @@ const targets: Record<string, () => Promise<void>> = {
       requirePluginSize(output);
     }),
   tool: () => produce(dist("flannelette"), TOOL, (output) => compile({ entry: TOOL, output, dynamic: true })),
+  daemon: () => produce(dist("flanneld"), DAEMON, (output) => compileDaemon(output)),
+  "daemon-sanitize": () =>
+    produce(dist("flanneld-sanitize"), DAEMON, (output) => {
+      ensureTools("sanitize");
+      return compileDaemon(output, { sanitize: true, env: toolsEnv() });
+    }),
+  "daemon-arm64": crossCompileDaemon,
   sanitize: () =>
     produce(dist("flannel-sanitize"), PLUGIN, (output) => {
       ensureTools("sanitize");
@@ -26,7 +35,8 @@ const targets: Record<string, () => Promise<void>> = {
   node: () => produce(dist("flannel-node"), PLUGIN, (output) => buildNodeBinary(PLUGIN, output)),
 };
 
-const asked = process.argv.slice(2).flatMap((name) => (name === "all" ? Object.keys(targets) : [name]));
+const native = Object.keys(targets).filter((name) => !name.endsWith("-arm64"));
+const asked = process.argv.slice(2).flatMap((name) => (name === "all" ? native : [name]));
 const builds = asked.flatMap((name) => targets[name] ?? []);
 if (builds.length === 0 || builds.length < asked.length) {
   console.error(`usage: build.ts <${[...Object.keys(targets), "all"].join("|")}>…`);

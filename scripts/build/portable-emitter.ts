@@ -4,6 +4,7 @@ import { realpathSync } from "node:fs";
 import { join } from "node:path";
 import { emitLlvmModule as emit } from "../../node_modules/@scriptc/compiler/dist/backend/llvm/emitter.js";
 import { CHECKOUT } from "../lib/paths.ts";
+import { defineAdapters } from "./daemon-ffi.ts";
 
 export { LlvmUnsupportedError } from "../../node_modules/@scriptc/compiler/dist/backend/llvm/emitter.js";
 
@@ -20,5 +21,5 @@ function shortenPaths(node: object): void {
 
 export const emitLlvmModule: typeof emit = (program, options) => {
   if (program.embedded !== undefined) shortenPaths(program);
-  return emit(program, options);
+  return defineAdapters(emit(program, options));
 };

@@ -4,6 +4,7 @@ import { readFileSync, rmSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { CHECKOUT } from "../lib/paths.ts";
+import { findEngineUsers } from "./engine-use.ts";
 import { findObjectUnions } from "./object-unions.ts";
 import { findMismatchedMethods } from "./virtual-calls.ts";
 
@@ -14,6 +15,10 @@ export interface Compilation {
   readonly output: string;
   /** Embeds a JavaScript engine, for npm packages. Never for the plugin. */
   readonly dynamic?: boolean;
+  /** With `dynamic`, the build fails if any other source file needs the engine. */
+  readonly engineOnlyIn?: readonly string[];
+  /** The FFI manifest, for a program that calls more than the plugin does. */
+  readonly manifest?: string;
   readonly sanitize?: boolean;
   /** Leaves the symbols in, for a profiler. */
   readonly symbols?: boolean;
@@ -43,7 +48,7 @@ function requireNoCheckoutPath(output: string): void {
 export async function compile(compilation: Compilation): Promise<void> {
   const { entry, output, dynamic, sanitize, symbols, withoutLibc, env = process.env } = compilation;
   const args = ["build", entry, "--out", output, "--backend", "llvm", "--no-keep-c", "--emit-ir"];
-  if (!withoutLibc) args.push("--ffi", "src/sys/libc.ffi.json");
+  if (!withoutLibc) args.push("--ffi", compilation.manifest ?? "src/sys/libc.ffi.json");
   if (dynamic) args.push("--dynamic");
   if (sanitize) args.push("--sanitize");
   else if (!symbols) args.push("--strip");
@@ -64,6 +69,14 @@ export async function compile(compilation: Compilation): Promise<void> {
     findMismatchedMethods(ir),
     "Call it from a for…of loop, or through its base class.",
   );
+  const { engineOnlyIn } = compilation;
+  if (engineOnlyIn !== undefined) {
+    const files = findEngineUsers(ir).filter((file) => !engineOnlyIn.some((allowed) => file.endsWith(allowed)));
+    if (files.length > 0) {
+      rmSync(output);
+      throw new Error(`${files.join(", ")} would run in the embedded engine. "scriptc coverage" shows where.`);
+    }
+  }
   if (!sanitize && !symbols) requireNoCheckoutPath(output);
 }
 

@@ -4,10 +4,10 @@ import { dirname, relative, resolve } from "node:path";
 /** A folder may import itself and the folders of later rows. Folders in one row do not import each other. */
 const LAYERS = [
   ["tool"],
-  ["plugins"],
-  ["attachments"],
+  ["daemon", "plugins"],
+  ["attachments", "overlay"],
   ["ipam", "rules"],
-  ["netlink"],
+  ["http", "netlink"],
   ["cni"],
   ["json"],
   ["ip"],

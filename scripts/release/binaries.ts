@@ -1,5 +1,6 @@
 // The two programs, for each architecture.
 import { join } from "node:path";
+import { compileDaemon, DAEMON } from "../build/daemon.ts";
 import { produce } from "../build/produce.ts";
 import { compile, requirePluginSize } from "../build/scriptc.ts";
 import { CHECKOUT } from "../lib/paths.ts";
@@ -16,10 +17,18 @@ export function binaryPath(architecture: Architecture, program: Program): string
   return join(CHECKOUT, architecture === "amd64" ? "dist" : "dist/arm64", program);
 }
 
-export async function crossCompile(): Promise<void> {
+function arm64Env(): NodeJS.ProcessEnv {
   if (process.arch !== "x64") throw new Error("a release is made on an amd64 machine; `npm run build` works on others");
   ensureTools("release");
-  const env = { ...toolsEnv(), SCRIPTC_CC: "zigcc", SCRIPTC_TARGET: "aarch64-linux-musl" };
+  return { ...toolsEnv(), SCRIPTC_CC: "zigcc", SCRIPTC_TARGET: "aarch64-linux-musl" };
+}
+
+export function crossCompileDaemon(): Promise<void> {
+  return produce(join(CHECKOUT, "dist/arm64/flanneld"), DAEMON, (output) => compileDaemon(output, { env: arm64Env() }));
+}
+
+export async function crossCompile(): Promise<void> {
+  const env = arm64Env();
   await Promise.all(
     PROGRAMS.map((program) => {
       const entry = `bin/${program}.ts`;

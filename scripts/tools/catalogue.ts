@@ -66,7 +66,7 @@ const xz = debian(["xz-utils"], ["xz"]); // for tar, to unpack the source of cni
 const iperf = debian(["iperf3"], ["iperf3"]);
 const qemuUser = debian(["qemu-user-static"], ["qemu-aarch64-static", "qemu-x86_64-static"]);
 const wireguard = debian(["wireguard-tools"], ["wg"]);
-const etcd = debian(["etcd-server"], ["etcd"]);
+const openssl = debian(["openssl"], ["openssl"]); // for the certificates of the daemon's tests
 const prometheus = debian(["prometheus"], ["prometheus", "promtool"]);
 const mandoc = debian(["mandoc"], ["mandoc"]);
 const zsh = debian(["zsh", "zsh-common"], ["zsh"]);
@@ -210,6 +210,7 @@ const controlPlane = condaForge("kubernetes-server", kubernetesVersion, [
   "kube-scheduler",
   "kube-controller-manager",
 ]);
+const etcd = condaForge("etcd", "3.4", ["etcd", "etcdctl"]);
 const helm = condaForge("kubernetes-helm", "4.2", ["helm"]);
 const zig = condaForge("zig", "0.15", ["zig"]);
 const actionlint = condaForge("actionlint", "1.7", ["actionlint"]);
@@ -219,13 +220,15 @@ const quick = [...network, strace];
 const sanitize = [clang];
 const release = [qemuUser, zig, kubectl];
 const runtimes = [runc, containerd, podman];
+const stores = [etcd, controlPlane, openssl];
 const judges = [actionlint, helm, prometheus, mandoc, zsh];
 
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, oldNftables, wireguard, ipset, ...runtimes, ...judges, ...sanitize, ...release],
+  test: [...quick, oldNftables, wireguard, ipset, ...runtimes, ...stores, ...judges, ...sanitize, ...release],
   bench: [...network, strace, iperf],
+  daemon: [iproute, ping, strace, iptables, ...stores, ...sanitize],
   "newer-plugins": [newerPlugins],
   cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],
   vm: [...network, wireguard, qemuSystem, debianKernel],

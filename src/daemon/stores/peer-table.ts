@@ -1,0 +1,123 @@
+// The nodes that a store lists, each reduced to what the overlay needs. A change that leaves that the same, such as a
+// Node's heartbeat, is no change here.
+import { quoted } from "../../cni/messages.ts";
+import { choosePeers, type OwnClaims } from "../../overlay/choose-peers.ts";
+import type { BackendType } from "../../overlay/network.ts";
+import { type Candidate, describePeer, type Peer } from "../../overlay/peer.ts";
+import { logDetail, logInfo, logsDetails, logWarning } from "../log.ts";
+
+/** Ten times what Kubernetes supports. It bounds the memory that a broken server can take. */
+const MAX_NODES = 50000;
+
+class Row {
+  readonly candidate: Candidate;
+  /** The number of the latest listing that had this node. */
+  listing: number;
+  /** Whether it was chosen from a whole list, and has not changed since. */
+  isIncumbent = false;
+  isAcceptanceLogged = false;
+  loggedRefusal: string;
+
+  constructor(candidate: Candidate, listing: number, loggedRefusal: string) {
+    this.candidate = candidate;
+    this.listing = listing;
+    this.loggedRefusal = loggedRefusal;
+  }
+}
+
+function isSameCandidate(a: Candidate, b: Candidate): boolean {
+  const isSameNode = a.createdAt === b.createdAt && a.hasOwnAddresses === b.hasOwnAddresses;
+  return isSameNode && a.refusal === b.refusal && describePeer(a.peer) === describePeer(b.peer);
+}
+
+export class PeerTable {
+  /** Whether a first listing has ended. Until then a conflict could be settled for the wrong node. */
+  isLoaded = false;
+  /** Whether the table has every node, and the store is in touch to keep it so. The store sets it. */
+  isWhole = false;
+  /** Whether anything has changed since the last `choose`. */
+  hasChanged = false;
+  #ownName = "";
+  readonly #rows = new Map<string, Row>();
+  #listing = 0;
+  #loggedCounts = "";
+
+  /** Names the entry that is this node's own, and so no peer. */
+  setOwnName(name: string): void {
+    if (name !== this.#ownName) this.hasChanged = true;
+    this.#ownName = name;
+  }
+
+  /** Starts a listing of all nodes. What is known stays in use meanwhile. */
+  beginListing(): void {
+    this.#listing++;
+    this.isWhole = false;
+  }
+
+  /** Ends a listing that is whole, and forgets the nodes that it did not have. */
+  endListing(): void {
+    const gone: string[] = [];
+    for (const row of this.#rows.values()) if (row.listing !== this.#listing) gone.push(row.candidate.peer.name);
+    for (const name of gone) this.remove(name);
+    this.isLoaded = true;
+    this.isWhole = true;
+  }
+
+  put(candidate: Candidate): void {
+    const name = candidate.peer.name;
+    const row = this.#rows.get(name);
+    if (row !== undefined && isSameCandidate(row.candidate, candidate)) {
+      row.listing = this.#listing;
+      return;
+    }
+    if (row === undefined && this.#rows.size >= MAX_NODES) {
+      this.#rows.clear();
+      this.isLoaded = false;
+      this.isWhole = false;
+      throw new Error(`the store lists more than ${MAX_NODES} nodes`);
+    }
+    this.#rows.set(name, new Row(candidate, this.#listing, row?.loggedRefusal ?? ""));
+    if (name !== this.#ownName) this.hasChanged = true;
+  }
+
+  remove(name: string): void {
+    if (!this.#rows.delete(name) || name === this.#ownName) return;
+    this.hasChanged = true;
+    logDetail(`node ${quoted(name)} has left`);
+  }
+
+  /** Returns the peers that are safe to program, and logs each refusal once. */
+  choose(backend: BackendType, own: OwnClaims): readonly Peer[] {
+    const incumbents: Candidate[] = [];
+    const newcomers: Candidate[] = [];
+    for (const row of this.#rows.values()) {
+      if (row.candidate.peer.name === this.#ownName) continue;
+      if (row.isIncumbent) incumbents.push(row.candidate);
+      else newcomers.push(row.candidate);
+    }
+    const { peers, refusals } = choosePeers(backend, own, incumbents, newcomers);
+    for (const row of this.#rows.values()) {
+      const name = row.candidate.peer.name;
+      if (name !== this.#ownName) this.#noteVerdict(row, refusals.get(name) ?? "");
+    }
+    const counts = `peers: ${peers.length} accepted, ${refusals.size} refused`;
+    if (counts !== this.#loggedCounts) logInfo(counts);
+    this.#loggedCounts = counts;
+    this.hasChanged = false;
+    return peers;
+  }
+
+  #noteVerdict(row: Row, refusal: string): void {
+    const peer = row.candidate.peer;
+    const isAccepted = refusal === "";
+    row.isIncumbent = isAccepted && (row.isIncumbent || this.isWhole);
+    if (isAccepted && !row.isAcceptanceLogged && logsDetails()) {
+      logDetail(`node ${quoted(peer.name)} is a peer: ${describePeer(peer)}`);
+    }
+    if (!isAccepted && refusal !== row.loggedRefusal) {
+      logWarning(`node ${quoted(peer.name)} is refused as a peer: ${refusal}; mend or delete that node`);
+    }
+    row.isAcceptanceLogged = isAccepted;
+    row.loggedRefusal = refusal;
+  }
+}

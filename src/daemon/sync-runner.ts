@@ -1,0 +1,121 @@
+// Decides when a sync runs, and runs it in a child. One runs at a time, and a burst of events leads to one more.
+import { parseJson } from "../json/parse.ts";
+import { JSON_NULL, type Json } from "../json/value.ts";
+import { startChildJob } from "../sys/child-job.ts";
+import { type EventLoop, Timer } from "../sys/event-loop.ts";
+import { logDetail } from "./log.ts";
+import type { Timing } from "./options.ts";
+import { Retry } from "./retry.ts";
+import { failedSync, sync, type SyncReport, type WantedState } from "./sync.ts";
+
+/** Events that belong together come within this time. */
+const DELAY_MS = 20;
+/** The least rest between two syncs. After a longer sync the rest is as long as that was, up to the second limit. */
+const MIN_REST_MS = 200;
+const MAX_REST_MS = 2000;
+/** A sync may take this many times the timeout. */
+const TIMEOUTS_PER_SYNC = 2;
+/** Thousands of peers may fail alike. */
+const MAX_MESSAGES = 8;
+
+/** Runs in the child. */
+function syncAndEncode(wanted: WantedState): Buffer {
+  let report: SyncReport;
+  try {
+    report = sync(wanted);
+  } catch (error) {
+    report = failedSync(error instanceof Error ? error.message : "unknown failure");
+  }
+  const { mtu, identity, failures, warnings } = report;
+  const brief = { mtu, identity, failures: failures.slice(0, MAX_MESSAGES), warnings: warnings.slice(0, MAX_MESSAGES) };
+  return Buffer.from(JSON.stringify(brief));
+}
+
+function decodeReport(bytes: Buffer): SyncReport {
+  const at = (object: Json, key: string): Json => object.member(key) ?? JSON_NULL;
+  const report = parseJson(bytes);
+  const identity = at(report, "identity");
+  return {
+    mtu: Number(at(report, "mtu").text),
+    identity: {
+      mac: at(identity, "mac").text,
+      v6Mac: at(identity, "v6Mac").text,
+      publicKey: at(identity, "publicKey").text,
+    },
+    failures: at(report, "failures").items.map((item) => item.text),
+    warnings: at(report, "warnings").items.map((item) => item.text),
+  };
+}
+
+export interface SyncOwner {
+  /** Describes the state just before a sync starts. Undefined means that there is nothing to sync yet. */
+  readonly wantedState: () => WantedState | undefined;
+  readonly onReport: (wanted: WantedState, report: SyncReport) => void;
+}
+
+export class SyncRunner {
+  readonly #loop: EventLoop;
+  readonly #owner: SyncOwner;
+  readonly #timeoutMs: number;
+  readonly #timer: Timer;
+  readonly #retry: Retry;
+  #isRunning = false;
+  /** The delay of a request that came while a sync was running, or -1. */
+  #queuedDelayMs = -1;
+  #restsUntil = 0;
+
+  constructor(loop: EventLoop, timing: Timing, owner: SyncOwner) {
+    this.#loop = loop;
+    this.#owner = owner;
+    this.#timeoutMs = timing.timeoutMs * TIMEOUTS_PER_SYNC;
+    this.#timer = new Timer(loop, () => this.#run());
+    this.#retry = new Retry(loop, timing.longestPauseMs, () => this.request());
+  }
+
+  /** Asks for a sync after an event. It is cheap, and may be called at any rate. */
+  request(): void {
+    this.#schedule(DELAY_MS);
+  }
+
+  /** Asks for a sync with no delay and no rest. Only the few steps of the start may, since pods wait for them. */
+  requestAtOnce(): void {
+    this.#schedule(0);
+  }
+
+  #schedule(delayMs: number): void {
+    if (this.#isRunning) {
+      this.#queuedDelayMs = this.#queuedDelayMs === 0 ? 0 : delayMs;
+    } else if (delayMs === 0) this.#timer.start(0);
+    else if (!this.#timer.isRunning()) this.#timer.start(Math.max(delayMs, this.#restsUntil - performance.now()));
+  }
+
+  #run(): void {
+    const wanted = this.#owner.wantedState();
+    if (wanted === undefined) return;
+    const startedAt = performance.now();
+    logDetail(`sync starts, with ${wanted.peers.length} peers${wanted.isWhole ? "" : " so far"}`);
+    this.#isRunning = true;
+    this.#retry.cancel();
+    const onDone = (answer: Buffer, failure: string): void => {
+      this.#finish(wanted, failure === "" ? decodeReport(answer) : failedSync(failure), startedAt);
+    };
+    try {
+      startChildJob(this.#loop, this.#timeoutMs, () => syncAndEncode(wanted), onDone);
+    } catch (error) {
+      if (!(error instanceof Error)) throw error;
+      onDone(Buffer.alloc(0), error.message);
+    }
+  }
+
+  #finish(wanted: WantedState, report: SyncReport, startedAt: number): void {
+    const now = performance.now();
+    const queuedDelayMs = this.#queuedDelayMs;
+    logDetail(`sync ends after ${Math.round(now - startedAt)} ms, with ${report.failures.length} failures`);
+    this.#isRunning = false;
+    this.#queuedDelayMs = -1;
+    this.#restsUntil = now + Math.min(Math.max(now - startedAt, MIN_REST_MS), MAX_REST_MS);
+    if (queuedDelayMs >= 0) this.#schedule(queuedDelayMs);
+    if (report.failures.length > 0) this.#retry.schedule(0);
+    this.#owner.onReport(wanted, report);
+  }
+}
