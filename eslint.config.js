@@ -29,6 +29,12 @@ const OUTSIDE_TEXT = {
   "ImportDeclaration[source.value=/^node:(child_process|os|fs.promises)$/]": THROUGH_TEXT,
 };
 
+const LEAKING_HELPERS = {
+  group: ["**/sys/errno.ts", "**/sys/file.ts", "**/sys/files.ts", "**/cni/errors.ts"],
+  importNamePattern: "^(asError|errnoOf|messageOf|fromNodeError|fileCall|isAbsence|toCniError|describeError)$",
+  message: "An error passed as `unknown` is kept for good, and the daemon runs for months. Test the catch binding.",
+};
+
 function restricted(...tables) {
   const entries = Object.entries(Object.assign({}, ...tables));
   return { "no-restricted-syntax": ["error", ...entries.map(([selector, message]) => ({ selector, message }))] };
@@ -59,6 +65,10 @@ export default defineConfig(
       "@typescript-eslint/consistent-type-assertions": ["error", { assertionStyle: "never" }],
       "preserve-caught-error": "off", // scriptc has no `cause`
     },
+  },
+  {
+    files: ["src/{daemon,http,overlay}/**/*.ts"],
+    rules: { "no-restricted-imports": ["error", { patterns: [LEAKING_HELPERS] }] },
   },
   { files: ["src/sys/{outside-text,spawn.native,spawn.node}.ts"], rules: restricted(TRAPS) },
   { files: ["src/**/*.ts"], plugins: { layering }, rules: { "layering/downward-imports": "error" } },

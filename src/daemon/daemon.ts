@@ -169,9 +169,7 @@ export class Daemon {
       this.#subnetFileObstacle.clear();
     } catch (error) {
       if (!(error instanceof Error)) throw error;
-      // The rest of the message names a temporary file, and so is new each time.
-      const cause = error.message.split(".flannelette-")[0] ?? "";
-      this.#subnetFileObstacle.report(`cannot write ${subnetFile} (${cause}); make its directory writable`);
+      this.#subnetFileObstacle.report(`cannot write ${subnetFile} (${error.message}); make its directory writable`);
       this.#subnetFileRetry.schedule(0);
     }
   }

@@ -2,8 +2,9 @@
 import { printable } from "../cni/messages.ts";
 import { writeStderr } from "../sys/process.ts";
 
-/** A condition that keeps changing its wording must not fill the log, or memory. */
+/** An obstacle that keeps changing its wording must not fill the log. Past this many, one gets through each minute. */
 const MAX_WORDINGS = 8;
+const MINUTE_MS = 60000;
 
 let verbosity = 0;
 
@@ -40,6 +41,7 @@ export function logError(message: string): void {
 export class Obstacle {
   readonly #allClear: string;
   #logged: string[] = [];
+  #lastLoggedAt = 0;
 
   /** `allClear` is logged when the obstacle has gone. */
   constructor(allClear: string) {
@@ -48,8 +50,14 @@ export class Obstacle {
 
   /** The message gives the cause and the remedy. */
   report(message: string): void {
-    if (this.#logged.includes(message) || this.#logged.length >= MAX_WORDINGS) return logDetail(`still: ${message}`);
+    const now = performance.now();
+    const isFull = this.#logged.length >= MAX_WORDINGS;
+    if (this.#logged.includes(message) || (isFull && now - this.#lastLoggedAt < MINUTE_MS)) {
+      return logDetail(`still: ${message}`);
+    }
+    if (isFull) this.#logged.shift();
     this.#logged.push(message);
+    this.#lastLoggedAt = now;
     logWarning(message);
   }
 

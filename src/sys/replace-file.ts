@@ -1,7 +1,7 @@
 // Replaces a file so that a reader, or a power cut, finds the old content or the new, whole. The calls of `node:fs` are
 // made without `fileCall`, which keeps each error for good: a daemon tries again and again.
 import { randomBytes } from "node:crypto";
-import { chmodSync, copyFileSync, fsyncSync, mkdirSync, renameSync, rmSync } from "node:fs";
+import { chmodSync, copyFileSync, existsSync, fsyncSync, mkdirSync, renameSync, unlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { openFile } from "./file.ts";
 
@@ -16,8 +16,10 @@ function replace(path: string, make: (temporary: string) => void): void {
     fsyncSync(file.fd);
     renameSync(temporary, path);
   } catch (error) {
-    rmSync(temporary, { force: true });
-    throw error;
+    if (!(error instanceof Error)) throw error;
+    if (existsSync(temporary)) unlinkSync(temporary);
+    // With the random name in it, the same failure would read differently each time.
+    throw new Error(error.message.split(temporary).join(path));
   }
 }
 

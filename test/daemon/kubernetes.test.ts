@@ -43,7 +43,9 @@ test("in a pod, it announces its Node, writes subnet.env and sets the condition"
     lastHeartbeatTime: expect.any(String),
     lastTransitionTime: expect.any(String),
   });
-  expect(daemon.log).toMatch(/sync ends[^]*annotated this Node[^]*wrote \/run\/flannel\/subnet.env[^]*sync starts[^]*is ready/);
+  expect(daemon.log).toMatch(
+    /sync ends[^]*annotated this Node[^]*wrote \/run\/flannel\/subnet.env[^]*sync starts[^]*is ready/,
+  );
   expect(kubernetes.requestsFrom(node).filter((event) => event.responseStatus.code >= 300)).toEqual([]);
   expect(daemon.log).not.toContain(node.read(`${SERVICE_ACCOUNT}/token`));
 });
@@ -74,7 +76,10 @@ test("peers come, change and go, and heartbeats cause no sync", async () => {
   for (let beat = 0; beat < 10; beat++) {
     for (const name of ["peer-1", "without-flannel", node.name]) {
       const conditions = [{ type: "Ready", status: beat % 2 ? "True" : "Unknown", message: `beat ${beat}` }];
-      await kubernetes.patch(name, { metadata: { annotations: { "other.test/beat": `${beat}` } }, status: { conditions } });
+      await kubernetes.patch(name, {
+        metadata: { annotations: { "other.test/beat": `${beat}` } },
+        status: { conditions },
+      });
     }
     await new Promise((resolve) => setTimeout(resolve, 30));
   }
@@ -210,7 +215,9 @@ test("no Node can take what is another's, or keep a sound one out", async () => 
   const node = await kubernetes.addNode();
   const mac = (number) => `02:00:00:00:00:${number.toString(16).padStart(2, "0")}`;
   const peer = (name, number, changes = {}, subnet = `10.244.${100 + number}.0/24`) =>
-    kubernetes.create(nodeObject(name, [subnet], { ...vxlanAnnotations(`172.31.0.${number}`, mac(number)), ...changes }));
+    kubernetes.create(
+      nodeObject(name, [subnet], { ...vxlanAnnotations(`172.31.0.${number}`, mac(number)), ...changes }),
+    );
   await peer("a-older", 1);
   await peer("b-sound", 2);
   const daemon = startFlanneld(node, await kubernetes.inCluster(node), { config: VXLAN });
@@ -238,7 +245,9 @@ test("no Node can take what is another's, or keep a sound one out", async () => 
   Object.keys(refusals).forEach((reason, number) => {
     expect(daemon.lines(`"bad-${number}" is refused`)).toEqual([expect.stringContaining(reason)]);
   });
-  expect(daemon.lines('"a-older" is refused')).toEqual([expect.stringContaining(`MAC ${mac(2)} belongs to node "b-sound"`)]);
+  expect(daemon.lines('"a-older" is refused')).toEqual([
+    expect.stringContaining(`MAC ${mac(2)} belongs to node "b-sound"`),
+  ]);
   expect(daemon.lines(/^forged/)).toEqual([]);
 });
 

@@ -7,6 +7,8 @@ const HOUR = 3_600_000;
 export default defineConfig({
   test: {
     include: [
+      "test/daemon/fuzz.test.ts",
+      "test/soak/daemon.test.ts",
       "test/faults/churn.test.ts",
       "test/faults/host-ports.test.ts",
       "test/fuzz/*.test.ts",

@@ -39,6 +39,12 @@ test("code that needs the embedded engine fails the build", async () => {
   await expect(compile(program("console.log(process.pid.toString(16));"))).rejects.toThrow(/error SC\d{4}/);
 });
 
+test("in a program with an engine, code that would run there unasked fails the build", async () => {
+  const compilation = { ...program("console.log(process.pid.toString(16));"), dynamic: true, engineOnlyIn: [] };
+  await expect(compile(compilation)).rejects.toThrow(/main.ts would run in the embedded engine/);
+  expect(existsSync(compilation.output)).toBe(false);
+});
+
 test("a path in the checkout fails the build, since a build elsewhere would differ", async () => {
   const compilation = program(`console.log(${JSON.stringify(join(CHECKOUT, "node_modules/some/file.js"))});`);
   await expect(compile(compilation)).rejects.toThrow(/holds the path .*node_modules/);

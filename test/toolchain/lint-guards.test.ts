@@ -66,6 +66,11 @@ test("the safe spellings are allowed", async () => {
   expect(await complaints(code)).toBe("");
 });
 
+test("the daemon may not use the helpers that keep an error for good", async () => {
+  const code = "import { messageOf } from '../sys/errno.ts'; export const a = messageOf;";
+  expect(await complaints(code, "src/daemon/retry.ts")).toContain("kept for good");
+});
+
 test("text.ts alone may read outside text", async () => {
   expect(await complaints("export const a = process.env['X'];", "src/sys/outside-text.ts")).toBe("");
 });

@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 import { CHECKOUT } from "../../scripts/lib/paths.ts";
 
 const HEADERS =
-  `limits.h errno.h fcntl.h poll.h sched.h signal.h netinet/in.h sys/file.h sys/ioctl.h sys/prctl.h sys/socket.h
+  `limits.h errno.h fcntl.h poll.h sched.h signal.h netinet/in.h netinet/tcp.h sys/wait.h sys/file.h sys/ioctl.h sys/prctl.h sys/socket.h
   linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
   linux/fib_rules.h linux/if_tunnel.h linux/neighbour.h
   linux/if_ether.h linux/pkt_cls.h linux/pkt_sched.h linux/tc_act/tc_mirred.h
@@ -20,7 +20,8 @@ const KERNEL_NAME =
   /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|IPPROTO|IPSET|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
 
 /** Those of IP sockets and of generic netlink. */
-const SOCKET_NAME = /^(POLLOUT|(SO|IP|IPV6(?!_MIN_MTU)|GENL|CTRL|WG[A-Z]*)_\w+(?<!_SIZE|_OFFSET))$/;
+const SOCKET_NAME =
+  /^(POLLOUT|WNOHANG|SIG_SETMASK|(TCP|SO|IP|IPV6(?!_MIN_MTU)|GENL|CTRL|WG[A-Z]*)_\w+(?<!_SIZE|_OFFSET))$/;
 
 /** Names of our own, and the C expression that each stands for. */
 const OWN_NAMES = {

@@ -36,7 +36,9 @@ function issue(signer: KeyPair | undefined, extensions: string, wishes: Wishes):
 }
 
 export class Authority {
-  readonly #own = issue(undefined, "basicConstraints=critical,CA:true\nkeyUsage=keyCertSign", { subject: "/CN=test-ca" });
+  readonly #own = issue(undefined, "basicConstraints=critical,CA:true\nkeyUsage=keyCertSign", {
+    subject: "/CN=test-ca",
+  });
 
   get cert() {
     return this.#own.cert;

@@ -53,15 +53,27 @@ export class Flanneld {
   }
 
   lines(pattern: string | RegExp) {
-    return this.log.split("\n").filter((line) => (pattern instanceof RegExp ? pattern.test(line) : line.includes(pattern)));
+    return this.log
+      .split("\n")
+      .filter((line) => (pattern instanceof RegExp ? pattern.test(line) : line.includes(pattern)));
   }
 
   /** Waits for a condition, but not for a daemon that has ended. */
   async until<T>(attempt: () => T | Promise<T>) {
-    await vi.waitUntil(async () => this.#hasEnded || (await Promise.try(attempt).then(() => true, () => false)), {
-      timeout: 120_000,
-      interval: 10,
-    }).catch(() => {});
+    await vi
+      .waitUntil(
+        async () =>
+          this.#hasEnded ||
+          (await Promise.try(attempt).then(
+            () => true,
+            () => false,
+          )),
+        {
+          timeout: Number(process.env.PATIENCE ?? 120_000),
+          interval: 10,
+        },
+      )
+      .catch(() => {});
     return attempt();
   }
 
@@ -139,7 +151,8 @@ export function startFlanneld(node: LanNode, ...launches: Launch[]) {
     Object.assign({ FLANNELETTE_RETRY_MAX_MS: "50" }, ...launches.map((launch) => launch.env)),
   );
   onTestFailed(() => console.log(`${node.name}: ${binary}\n${daemon.log.slice(-6000)}`));
-  onTestFinished(() => daemon.assertNoCrash());
+  // Some releases of upstream panic as they stop.
+  if (binary !== UPSTREAM_DAEMON) onTestFinished(() => daemon.assertNoCrash());
   return daemon;
 }
 
@@ -156,7 +169,10 @@ export async function refusalOf(node: LanNode, ...launches: Launch[]) {
 export const NODES_FILE = "/run/flannel-nodes";
 
 /** Writes the file store of a node, and says how to use it. By default it lists just that node. */
-export function fileStore(node: LanNode, text: string | Uint8Array = `${node.name} ${node.address} ${node.subnet}\n`): Launch {
+export function fileStore(
+  node: LanNode,
+  text: string | Uint8Array = `${node.name} ${node.address} ${node.subnet}\n`,
+): Launch {
   node.write(NODES_FILE, text);
   return { env: { FLANNELETTE_NODES_FILE: NODES_FILE } };
 }

@@ -11,6 +11,9 @@ export function kubeconfig(node: LanNode, content: string | { cluster: object; u
     clusters: [{ name: "test", cluster }],
     users: [{ name: "test", user }],
   });
-  node.write(KUBECONFIG, typeof content === "string" ? content : JSON.stringify(document(content.cluster, content.user)));
+  node.write(
+    KUBECONFIG,
+    typeof content === "string" ? content : JSON.stringify(document(content.cluster, content.user)),
+  );
   return { args: ["--kube-subnet-mgr", `--kubeconfig-file=${KUBECONFIG}`], env: { NODE_NAME: node.name } };
 }

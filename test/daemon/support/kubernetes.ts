@@ -53,7 +53,10 @@ export class Kubernetes {
 
   async start() {
     const { cert, key } = this.authority.issue({ keyType: "rsa" });
-    const accounts = generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey.export({ type: "sec1", format: "pem" });
+    const accounts = generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey.export({
+      type: "sec1",
+      format: "pem",
+    });
     const file = (name: string, text: string | Buffer) => {
       this.#lan.hub.write(`/run/kube/${name}`, text);
       return `/run/kube/${name}`;
@@ -103,7 +106,15 @@ export class Kubernetes {
     const type = method === "PATCH" ? "application/strategic-merge-patch+json" : "application/json";
     const headers = { Authorization: `Bearer ${this.#adminToken}`, "Content-Type": type };
     const socketPath = await this.#lan.wayTo(SERVER, this.port);
-    const options = { socketPath, host: "api.test", ca: this.authority.cert, agent: this.#agent, method, path, headers };
+    const options = {
+      socketPath,
+      host: "api.test",
+      ca: this.authority.cert,
+      agent: this.#agent,
+      method,
+      path,
+      headers,
+    };
     const reply = await request(options, body && JSON.stringify(body));
     if (reply.status >= 300) throw new Error(`${method} ${path}: ${reply.status} ${reply.body}`);
     return reply.body.startsWith("{") ? JSON.parse(reply.body) : reply.body;
@@ -129,12 +140,15 @@ export class Kubernetes {
   /** Flannel's annotations, without their prefix. */
   async annotations(name: string) {
     const all = Object.entries((await this.node(name)).metadata.annotations ?? {});
-    return Object.fromEntries(all.flatMap(([key, value]) => (key.startsWith(PREFIX) ? [[key.slice(PREFIX.length), value]] : [])));
+    return Object.fromEntries(
+      all.flatMap(([key, value]) => (key.startsWith(PREFIX) ? [[key.slice(PREFIX.length), value]] : [])),
+    );
   }
 
   /** Waits for the condition NetworkUnavailable, and returns it. */
   async condition(name: string) {
-    const find = async () => (await this.node(name)).status.conditions?.find(({ type }) => type === "NetworkUnavailable");
+    const find = async () =>
+      (await this.node(name)).status.conditions?.find(({ type }) => type === "NetworkUnavailable");
     await expect.poll(find, { timeout: 120_000, interval: 10 }).toBeDefined();
     return find();
   }
@@ -177,7 +191,10 @@ export class Kubernetes {
     node.write(`${SERVICE_ACCOUNT}/ca.crt`, this.authority.cert);
     await this.rotateToken(node);
     const service = { KUBERNETES_SERVICE_HOST: SERVER, KUBERNETES_SERVICE_PORT: `${this.port}` };
-    return { args: ["--ip-masq", "--kube-subnet-mgr"], env: { ...service, POD_NAME: name, POD_NAMESPACE: "kube-flannel" } };
+    return {
+      args: ["--ip-masq", "--kube-subnet-mgr"],
+      env: { ...service, POD_NAME: name, POD_NAMESPACE: "kube-flannel" },
+    };
   }
 
   /** The finished requests that flannel's service account has made from a node, as the audit log has them. */

@@ -1,6 +1,9 @@
 // Kubernetes Nodes as tests write them.
 export const PREFIX = "flannel.alpha.coreos.com/";
 
+/** Every kubelet sets this one. Upstream's flanneld panics on a Node with no annotation at all. */
+const KUBELETS = { "volumes.kubernetes.io/controller-managed-attach-detach": "true" };
+
 export function prefixed(annotations: Record<string, string | null>) {
   return Object.fromEntries(Object.entries(annotations).map(([name, value]) => [PREFIX + name, value]));
 }
@@ -10,7 +13,7 @@ export function nodeObject(name: string, podCIDRs: string[], annotations: Record
   return {
     apiVersion: "v1",
     kind: "Node",
-    metadata: { name, annotations: prefixed(annotations) },
+    metadata: { name, annotations: { ...KUBELETS, ...prefixed(annotations) } },
     spec: podCIDRs.length > 0 ? { podCIDR: podCIDRs[0], podCIDRs } : {},
   };
 }
@@ -39,10 +42,15 @@ export function crowdObject(number: number, backend: "alloc" | "vxlan" = "alloc"
   const annotations = backend === "alloc" ? allocAnnotations(address) : vxlanAnnotations(address, mac);
   const node = nodeObject(`crowd-${number}`, [`10.${128 + high}.${low}.0/24`], annotations);
   const images = Array.from({ length: 45 }, (_, image) => ({
-    names: [`registry.test/team/image-${image}@sha256:${"5e".repeat(32)}`, `registry.test/team/image-${image}:v1.${number}`],
+    names: [
+      `registry.test/team/image-${image}@sha256:${"5e".repeat(32)}`,
+      `registry.test/team/image-${image}:v1.${number}`,
+    ],
     sizeBytes: 123_456_789,
   }));
-  node.metadata.labels = Object.fromEntries(Array.from({ length: 12 }, (_, label) => [`example.test/label-${label}`, "yes"]));
+  node.metadata.labels = Object.fromEntries(
+    Array.from({ length: 12 }, (_, label) => [`example.test/label-${label}`, "yes"]),
+  );
   node.status = { addresses: [{ type: "InternalIP", address }], images };
   return node;
 }

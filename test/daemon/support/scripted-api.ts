@@ -31,7 +31,10 @@ export class ScriptedApi {
 
   /** Starts a daemon against the plain URL. */
   get store(): Launch {
-    return { args: ["--kube-subnet-mgr", `--kube-api-url=http://${SERVER}:${this.port}`], env: { NODE_NAME: this.#node.name } };
+    return {
+      args: ["--kube-subnet-mgr", `--kube-api-url=http://${SERVER}:${this.port}`],
+      env: { NODE_NAME: this.#node.name },
+    };
   }
 
   /** Has `answer` take the next call of this kind that no earlier script takes. */
@@ -61,13 +64,15 @@ export class ScriptedApi {
   async answer(request: IncomingMessage, response: ServerResponse) {
     const url = new URL(request.url!, "http://api.test");
     const query = Object.fromEntries(url.searchParams);
-    const kind = request.method === "PATCH" ? "patch" : query.watch ? "watch" : url.pathname.endsWith("/nodes") ? "list" : "get";
+    const kind =
+      request.method === "PATCH" ? "patch" : query.watch ? "watch" : url.pathname.endsWith("/nodes") ? "list" : "get";
     const call: Call = { kind, query, body: await text(request).catch(() => "{}"), request, response };
     this.calls.push(call);
     const position = this.#scripts.findIndex((script) => script.kind === kind);
     if (position >= 0) return this.#scripts.splice(position, 1)[0].answer(call);
     if (kind === "watch") return response.flushHeaders();
-    if (kind === "patch") Object.assign(this.nodes[0].metadata.annotations, JSON.parse(call.body).metadata?.annotations);
+    if (kind === "patch")
+      Object.assign(this.nodes[0].metadata.annotations, JSON.parse(call.body).metadata?.annotations);
     response.end(kind === "list" ? this.list() : JSON.stringify(this.nodes[0]));
   }
 }
@@ -75,7 +80,9 @@ export class ScriptedApi {
 /** With `tls`, it serves HTTPS. */
 export async function startScriptedApi(node: LanNode, tls?: ServerOptions) {
   const api = new ScriptedApi(node);
-  const server = (tls ? createTlsServer(tls) : createServer()).on("request", (request, response) => api.answer(request, response));
+  const server = (tls ? createTlsServer(tls) : createServer()).on("request", (request, response) =>
+    api.answer(request, response),
+  );
   api.port = await node.lan.expose(server);
   onTestFinished(() => server.closeAllConnections());
   return api;

@@ -87,7 +87,7 @@ export class EtcdStore extends Store {
       onListStart: () => this.peers.beginListing(),
       onListEnd: () => {
         // A list does not show that this node's key has been deleted meanwhile.
-        if (this.peers.isLoaded) lease.check();
+        lease.check();
         this.peers.endListing();
         this.onChange();
       },

@@ -8,7 +8,7 @@ import type { Options } from "../../options.ts";
 import { Retry } from "../../retry.ts";
 import { readPreviousSubnets } from "../../subnet-file.ts";
 import { at, textAt } from "../json-call.ts";
-import { base64, type EtcdGateway, type KeyValue, numberAt } from "./gateway.ts";
+import { base64, endOfDirectory, type EtcdGateway, type KeyValue, numberAt } from "./gateway.ts";
 import { decodeLeaseValue, encodeLeaseValue, leaseName, subnetsInName } from "./lease-format.ts";
 import { fitsPools, pickSubnets, type SubnetPool } from "./subnet-pool.ts";
 
@@ -16,10 +16,20 @@ const LEASE_SECONDS = 86400;
 /** The lease is looked at this often at least, since our clock stands still while the machine is suspended. */
 const LONGEST_REST_SECONDS = 3600;
 
-/** Builds a transaction that takes effect only if the key was last changed at `modRevision`, which is 0 for no key. */
-function ifUnchanged(key: string, modRevision: number, operation: string): string {
-  const comparison = JSON.stringify({ key: base64(key), target: "MOD", result: "EQUAL", mod_revision: modRevision });
-  return `{"compare":[${comparison}],"success":[${operation}]}`;
+/** Builds the condition that a key was last changed at `modRevision`, which is 0 for no key. */
+function ifUnchanged(key: string, modRevision: number): string {
+  return JSON.stringify({ key: base64(key), target: "MOD", result: "EQUAL", mod_revision: modRevision });
+}
+
+/** Builds the condition that no key has been added to a directory after `revision`. */
+function ifNoneAdded(directory: string, revision: number): string {
+  const key = base64(directory);
+  const end = base64(endOfDirectory(directory));
+  return JSON.stringify({ key, range_end: end, target: "CREATE", result: "LESS", create_revision: revision + 1 });
+}
+
+function transaction(condition: string, operation: string): string {
+  return `{"compare":[${condition}],"success":[${operation}]}`;
 }
 
 export class OwnLease {
@@ -136,7 +146,7 @@ export class OwnLease {
       for (const subnet of subnets) taken.push(subnet.network());
       if (subnets.length > 0 && this.#isOurs(kv)) ours.push(kv);
     };
-    this.#gateway.list(this.#directory, onKey, (_revision, failure) => {
+    this.#gateway.list(this.#directory, onKey, (revision, failure) => {
       if (failure !== "") return this.#fail(failure);
       for (const kv of ours) {
         const subnets = this.#subnetsOf(kv.key);
@@ -144,22 +154,26 @@ export class OwnLease {
           return this.#maintain(kv);
       }
       for (const kv of ours) return this.#deleteMisfit(kv);
-      this.#takeFreeSubnets(taken);
+      this.#takeFreeSubnets(taken, revision);
     });
   }
 
   #deleteMisfit({ key, modRevision }: KeyValue): void {
     logWarning(`deleting this node's key ${key}, whose subnets do not fit the network config`);
     const deletion = JSON.stringify({ request_delete_range: { key: base64(key) } });
-    this.#gateway.call("kv/txn", ifUnchanged(key, modRevision, deletion), ({ failure }) => {
+    this.#gateway.call("kv/txn", transaction(ifUnchanged(key, modRevision), deletion), ({ failure }) => {
       if (failure === "") this.#repeat();
       else this.#fail(failure);
     });
   }
 
-  #takeFreeSubnets(taken: readonly Prefix[]): void {
+  /** `taken` is what was in use at `revision`. */
+  #takeFreeSubnets(taken: readonly Prefix[], revision: number): void {
     try {
-      this.#putUnderNewLease(this.#directory + leaseName(pickSubnets(this.#pools, taken, this.#preferred)), 0);
+      const key = this.#directory + leaseName(pickSubnets(this.#pools, taken, this.#preferred));
+      // In dual stack, two nodes that have picked alike in only one family would both find their key free.
+      const isDualStack = this.#pools.length > 1;
+      this.#putUnderNewLease(key, isDualStack ? ifNoneAdded(this.#directory, revision) : ifUnchanged(key, 0));
     } catch (error) {
       if (!(error instanceof Error)) throw error;
       this.#fail(error.message);
@@ -169,35 +183,36 @@ export class OwnLease {
   /** Brings this node's key up to date. One without a lease is a reservation, and stays one. */
   #maintain(kv: KeyValue): void {
     const wanted = this.#wanted;
+    const condition = ifUnchanged(kv.key, kv.modRevision);
     const isCurrent = kv.value.equals(Buffer.from(encodeLeaseValue(wanted)));
-    if (!isCurrent && kv.lease === "") return this.#put(kv.key, kv.modRevision, "");
-    if (!isCurrent) return this.#putUnderNewLease(kv.key, kv.modRevision);
+    if (!isCurrent && kv.lease === "") return this.#put(kv.key, condition, "");
+    if (!isCurrent) return this.#putUnderNewLease(kv.key, condition);
     this.#hold(kv.key, kv.modRevision, wanted);
     if (kv.lease === "") return this.#rest(Infinity);
     this.#gateway.call("lease/timetolive", JSON.stringify({ ID: kv.lease }), ({ failure, document }) => {
       const secondsLeft = numberAt(document, "TTL");
       if (failure !== "") this.#fail(failure);
       else if (secondsLeft > this.#renewMarginSeconds) this.#rest(secondsLeft);
-      else this.#putUnderNewLease(kv.key, kv.modRevision);
+      else this.#putUnderNewLease(kv.key, condition);
     });
   }
 
   /** Upstream renews in this way too. The old lease then has no key, and runs out. */
-  #putUnderNewLease(key: string, modRevision: number): void {
+  #putUnderNewLease(key: string, condition: string): void {
     this.#gateway.call("lease/grant", JSON.stringify({ TTL: LEASE_SECONDS }), ({ failure, document }) => {
       const lease = textAt(document, "ID");
-      if (failure === "" && lease !== "") this.#put(key, modRevision, lease);
+      if (failure === "" && lease !== "") this.#put(key, condition, lease);
       else this.#fail(failure === "" ? "etcd has granted no lease" : failure);
     });
   }
 
-  #put(key: string, modRevision: number, lease: string): void {
+  #put(key: string, condition: string, lease: string): void {
     const wanted = this.#wanted;
     const value = encodeLeaseValue(wanted);
     const put = JSON.stringify({
       request_put: { key: base64(key), value: base64(value), lease: lease === "" ? "0" : lease },
     });
-    this.#gateway.call("kv/txn", ifUnchanged(key, modRevision, put), ({ failure, document }) => {
+    this.#gateway.call("kv/txn", transaction(condition, put), ({ failure, document }) => {
       if (failure !== "") return this.#fail(failure);
       // Another node was quicker, or a repeated request has met its own first attempt. The next round sees which, so
       // the lease is not revoked here: that would delete the key in the second case.

@@ -1,0 +1,237 @@
+// The daemon for a long time: at full size, through every kind of trouble, and with memory that must stay flat.
+// The figures are printed. Only those that do not depend on the machine's speed are asserted.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, test } from "vitest";
+import { CHECKOUT } from "../../scripts/lib/paths.ts";
+import { crossCompileDaemon } from "../../scripts/release/binaries.ts";
+import { CONVERT_YAML } from "../../src/daemon/stores/kubernetes/yaml-to-json.ts";
+import { SUBNET_FILE } from "../../testbed/network.ts";
+import {
+  ALLOC,
+  allocAnnotations,
+  Authority,
+  CROWDED,
+  crowdObject,
+  fileStore,
+  type Flanneld,
+  kubeconfig,
+  Kubernetes,
+  peerObject,
+  SERVER,
+  startEtcd,
+  startFlanneld,
+  startScriptedApi,
+  useLan,
+} from "../daemon/support/index.ts";
+import { SEED } from "../support/effort.ts";
+import { Random } from "../support/random.ts";
+
+const lan = useLan();
+const EVENTS = Number(process.env.FLANNELETTE_EVENTS ?? 200_000);
+/** What an operator runs with. */
+const DEFAULTS = { args: ["-v=0"], env: { FLANNELETTE_RETRY_MAX_MS: undefined } };
+
+/** The memory of the daemon and its children in kB, with each shared page counted once. */
+function totalMemory(daemon: Flanneld) {
+  const proportional = (pid: number) => {
+    try {
+      return Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))![1]);
+    } catch {
+      return 0; // the child has ended
+    }
+  };
+  return [daemon.pid, ...daemon.children()].reduce((sum, pid) => sum + proportional(pid), 0);
+}
+
+function processorMs(daemon: Flanneld) {
+  return Number(readFileSync(`/proc/${daemon.pid}/schedstat`, "utf8").split(" ")[0]) / 1e6;
+}
+
+async function inParallel(count: number, work: (number: number) => Promise<unknown>) {
+  let next = 0;
+  const worker = async () => {
+    while (next < count) await work(next++);
+  };
+  await Promise.all(Array.from({ length: 16 }, worker));
+}
+
+async function startKubernetes() {
+  const kubernetes = new Kubernetes(lan);
+  await kubernetes.start();
+  const stop = async () => void (await kubernetes.server.kill(), await kubernetes.etcd.server.kill());
+  return Object.assign(kubernetes, { [Symbol.asyncDispose]: stop });
+}
+
+describe("the daemon", () => {
+  test("at rest beside one peer, and then with 5,000 Nodes of 10 kB", async () => {
+    await using kubernetes = await startKubernetes();
+    await kubernetes.create(crowdObject(0));
+    const node = await kubernetes.addNode();
+    const launches = [await kubernetes.inCluster(node), DEFAULTS, { config: CROWDED }];
+    const small = startFlanneld(node, ...launches);
+    await small.ready();
+    await sleep(6000);
+    const before = processorMs(small);
+    await sleep(60_000);
+    console.log(`at rest: ${small.memory("VmRSS")} kB, ${((processorMs(small) - before) / 60).toFixed(3)} millicores`);
+    expect(small.memory("VmRSS")).toBeLessThan(10_000);
+    await small.stop();
+
+    await inParallel(4998, (number) => kubernetes.create(crowdObject(number + 1)));
+    const large = startFlanneld(node, ...launches);
+    let peak = 0;
+    await large.logs("starts, with");
+    const sampler = setInterval(() => (peak = Math.max(peak, totalMemory(large))), 1);
+    await large.ready().finally(() => clearInterval(sampler));
+    await large.hasPeers(4999);
+    const size = JSON.stringify(await kubernetes.node("crowd-1")).length;
+    console.log(
+      `5,000 Nodes of ${size} bytes: ${peak} kB at the peak, ${Math.round(processorMs(large))} ms of processor time\n${large.log}`,
+    );
+    expect(Math.max(peak, large.memory("VmHWM"))).toBeLessThan(30_000);
+  });
+
+  test("through events, restarts of the API server, rotations of the token, and kills of a neighbour", async () => {
+    await using kubernetes = await startKubernetes();
+    const random = new Random(SEED);
+    const PEERS = 200;
+    const ROUNDS = 10;
+    const small = (number: number) => ({ ...crowdObject(number), status: {} });
+    await inParallel(PEERS, (number) => kubernetes.create(small(number)));
+    const [node, neighbour] = [await kubernetes.addNode(), await kubernetes.addNode()];
+    const common = { config: CROWDED, env: { FLANNELETTE_RETRY_MAX_MS: "500" } };
+    const daemon = startFlanneld(node, await kubernetes.inCluster(node), common);
+    const neighbourStore = await kubernetes.inCluster(neighbour);
+    await daemon.ready();
+
+    const killAtRandom = async () => {
+      for (let kill = 0; kill < 20; kill++) {
+        if (random.oneIn(2)) neighbour.remove(SUBNET_FILE);
+        if (random.oneIn(2)) await kubernetes.annotate(neighbour.name, { "public-ip": null });
+        const victim = startFlanneld(neighbour, neighbourStore, common);
+        await sleep(random.below(250));
+        await victim.stop("SIGKILL");
+        if (neighbour.exists(SUBNET_FILE)) expect(victim.subnetFile()).toMatch(/^FLANNEL_NETWORK=[^]*IPMASQ=true\n$/);
+      }
+      const survivor = startFlanneld(neighbour, neighbourStore, common);
+      await survivor.ready();
+      await survivor.stop();
+      expect(await kubernetes.annotations(neighbour.name)).toEqual(allocAnnotations(neighbour.address));
+    };
+    // One event in ten changes a peer, and one in a hundred makes it unusable. The others are heartbeats.
+    const change = (round: number) => (number: number) => {
+      const name = `crowd-${number % PEERS}`;
+      if (!random.oneIn(10))
+        return kubernetes.patch(name, { metadata: { annotations: { "other.test/beat": `${round} ${number}` } } });
+      return kubernetes.annotate(name, {
+        "public-ip": random.oneIn(10) ? `bad ${number}` : `172.${21 + round}.${random.below(256)}.${number % PEERS}`,
+      });
+    };
+
+    const samples: number[] = [];
+    for (let round = 0; round < ROUNDS; round++) {
+      await kubernetes.revokeTokens();
+      await kubernetes.server.kill();
+      await kubernetes.server.start();
+      await kubernetes.rotateToken(node);
+      await kubernetes.rotateToken(neighbour);
+      await daemon.logs("listed the Nodes", round + 2);
+      await Promise.all([inParallel(EVENTS / ROUNDS, change(round)), killAtRandom()]);
+      const address = (number: number) => `172.${40 + round}.0.${number}`;
+      await inParallel(PEERS, (number) => kubernetes.annotate(`crowd-${number}`, { "public-ip": address(number) }));
+      await daemon.logs(`via 172.${40 + round}.0.`, PEERS);
+      await daemon.hasPeers(PEERS + 1);
+      samples.push(daemon.memory("VmRSS"));
+      console.log(`round ${round}: ${samples.at(-1)} kB, ${daemon.descriptors()} descriptors, ${daemon.syncs} syncs`);
+    }
+    expect(daemon.lines("flanneld is not ready")).toEqual([]);
+    expect(daemon.descriptors()).toBeLessThan(10);
+    expect(samples.at(-1)! - samples[2]).toBeLessThan(300);
+  });
+
+  test("under etcd, kills at any instant never give a node a second subnet", async () => {
+    const etcd = await startEtcd(lan);
+    const random = new Random(SEED);
+    const network = await etcd.network(ALLOC);
+    const node = await lan.addNode();
+    for (let kill = 0; kill < 300; kill++) {
+      if (random.oneIn(2)) node.remove(SUBNET_FILE);
+      if (random.oneIn(2)) await etcd.ctl("del", "--prefix", `${network.prefix}/subnets/`);
+      const victim = startFlanneld(node, network.store);
+      await sleep(random.below(80));
+      await victim.stop("SIGKILL");
+      expect((await network.keys()).length).toBeLessThanOrEqual(1);
+    }
+    const survivor = startFlanneld(node, network.store);
+    await survivor.ready();
+    const [{ name }] = await network.keys();
+    expect(survivor.subnetFile()).toContain(name.replace("0-24", "1/24"));
+    await etcd.server.kill();
+  });
+
+  // It is here because its build takes minutes.
+  test("built for arm64, it finds the API server by name and talks TLS to it", async () => {
+    await crossCompileDaemon();
+    await using kubernetes = await startKubernetes();
+    await kubernetes.create(peerObject(1));
+    const node = await kubernetes.addNode();
+    node.writeEtc("hosts", `${SERVER} api.test\n`);
+    const daemon = startFlanneld(node, await kubernetes.inCluster(node), {
+      binary: join(CHECKOUT, "dist/arm64/flanneld"),
+      wrapper: ["qemu-aarch64-static"],
+      args: ["--iface-regex=^eth"],
+      env: { KUBERNETES_SERVICE_HOST: "api.test" },
+    });
+    await daemon.ready();
+    await daemon.hasPeers(1);
+    expect(await kubernetes.annotations(node.name)).toEqual(allocAnnotations(node.address));
+    expect(await daemon.stop()).toBe(0);
+    node.write("/run/a.yaml", "a: [1]");
+    expect(node.must(["qemu-aarch64-static", join(CHECKOUT, "dist/arm64/flanneld"), CONVERT_YAML, "/run/a.yaml"])).toBe('{"a":[1]}');
+  });
+
+  // A failure that is retried for months is where a leak would show.
+  const FAILURES = {
+    "a refused connection": async () => ({ args: [`--etcd-endpoints=http://${SERVER}:${lan.newPort()}`] }),
+    "a name that has no address": async (node) => {
+      node.writeEtc("resolv.conf", "nameserver 127.0.0.1\n");
+      return { args: ["--etcd-endpoints=http://etcd.test"] };
+    },
+    "a certificate that is refused": async (node) => {
+      const api = await startScriptedApi(node, new Authority().issue());
+      const cluster = {
+        server: `https://${SERVER}:${api.port}`,
+        "certificate-authority-data": btoa(new Authority().cert),
+      };
+      return kubeconfig(node, { cluster });
+    },
+    "a token that is missing": async (node) =>
+      kubeconfig(node, { cluster: { server: `https://${SERVER}` }, user: { tokenFile: "none" } }),
+    "answers that are no JSON": async (node) => {
+      const api = await startScriptedApi(node);
+      for (let count = 0; count < 20_000; count++)
+        api.next("list", ({ response }) => response.end('{"items":[{"name":}]}'));
+      return api.store;
+    },
+    "no uplink": async (node) => ({ ...fileStore(node), args: ["--iface=none", "--iface-regex=^none"] }),
+    "a subnet.env that cannot be written": async (node) => ({
+      ...fileStore(node),
+      args: ["--subnet-file=/proc/none/subnet.env"],
+    }),
+  };
+
+  test.for(Object.keys(FAILURES))("through 5,000 attempts that meet %s", async (failure) => {
+    const node = await lan.addNode();
+    const daemon = startFlanneld(node, { env: { FLANNELETTE_RETRY_MAX_MS: "1" } }, await FAILURES[failure](node));
+    const memoryAfter = async (attempts: number) => {
+      for (let count = 500; count <= attempts; count += 500) await daemon.logs("still: ", count);
+      return daemon.memory("VmRSS");
+    };
+    const [early, late] = [await memoryAfter(1000), await memoryAfter(6000)];
+    console.log(`${failure}: ${early} kB, and then ${late} kB`);
+    expect(late - early).toBeLessThan(200);
+    expect(daemon.descriptors()).toBeLessThan(10);
+  });
+});
