@@ -1,8 +1,7 @@
 // The watcher: joins the store, the uplink and the syncs, and changes nothing in the kernel itself. A node starts in
 // upstream's order. A sync makes the device, the store announces it, subnet.env is written, and a sync adds the peers.
 // Every step is driven by what is known now, so the same code serves a change at any later time.
-import type { Address } from "../ip/address.ts";
-import { parseAddress } from "../ip/address.ts";
+import { type Address, parseAddress } from "../ip/address.ts";
 import { announcementOf, type DeviceIdentity, identityIn } from "../overlay/announcement.ts";
 import { listPrefixes, type NetworkConfig } from "../overlay/network.ts";
 import { type EventLoop, Timer } from "../sys/event-loop.ts";
@@ -31,8 +30,9 @@ function describeNode(wanted: WantedState): string {
   return `${listPrefixes(wanted.subnets)} ${wanted.uplink.index} ${describeUplink(wanted.uplink)}`;
 }
 
-/** A sync whose device exists, and what it reported. */
+/** What the latest sync that made the device has reported. */
 interface Device {
+  /** What that sync was for, as `describeNode` words it. */
   readonly node: string;
   readonly mtu: number;
   readonly identity: DeviceIdentity;
@@ -61,7 +61,7 @@ export class Daemon {
   #hasSyncedPeers = false;
   #hasSyncFailed = false;
   #isReady = false;
-  #hasBeenReady = false;
+  #hasReportedUp = false;
 
   constructor(loop: EventLoop, options: Options, store: Store) {
     this.#options = options;
@@ -123,12 +123,12 @@ export class Daemon {
 
   #onReport(wanted: WantedState, report: SyncReport): void {
     for (const warning of report.warnings) if (!this.#loggedWarnings.includes(warning)) logWarning(warning);
-    this.#loggedWarnings = report.warnings;
     for (const failure of report.failures) this.#syncObstacle.report(`the sync failed, and is retried: ${failure}`);
     this.#hasSyncFailed = report.failures.length > 0;
     if (!this.#hasSyncFailed) this.#syncObstacle.clear();
     if (this.#latestSyncHadPeers) this.#hasSyncedPeers = true;
     if (report.mtu > 0) {
+      this.#loggedWarnings = report.warnings;
       this.#device = { node: describeNode(wanted), mtu: report.mtu, identity: report.identity };
       this.#subnetFileText = ""; // so that a file that has been deleted or edited is noticed
       this.#store.announce(announcementOf(wanted.config, wanted.uplink.publicAddresses, report.identity));
@@ -152,7 +152,9 @@ export class Daemon {
     if (device !== undefined && isAnnounced) this.#writeSubnetFile(node, device.mtu);
     if (node.subnets.length > 0) this.#requestSyncOfPeers();
     const hasPeers = this.#hasSyncedPeers || !this.#options.needsPeersToBeReady;
-    this.#setReady(isAnnounced && this.#subnetFileText !== "" && hasPeers && !this.#hasSyncFailed);
+    const isUp = isAnnounced && this.#subnetFileText !== "" && hasPeers;
+    this.#setReady(isUp && !this.#hasSyncFailed);
+    if (isUp) this.#reportUp();
   }
 
   /** Peers are programmed even if this fails, as upstream does: the pods that exist need them. */
@@ -188,8 +190,12 @@ export class Daemon {
     if (isReady === this.#isReady) return;
     this.#isReady = isReady;
     logInfo(isReady ? "flanneld is ready" : "flanneld is not ready");
-    if (!isReady || this.#hasBeenReady) return;
-    this.#hasBeenReady = true;
+  }
+
+  /** A failure that remains does not hold this back, or one bad peer could keep pods off a sound node. */
+  #reportUp(): void {
+    if (this.#hasReportedUp) return;
+    this.#hasReportedUp = true;
     notifySystemd();
     this.#store.reportNetworkUp();
   }

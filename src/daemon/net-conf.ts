@@ -8,10 +8,15 @@ import { MAX_MTU } from "../ip/mtu.ts";
 import { parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { PORT_MAX } from "../ip/protocol.ts";
 import { JsonSyntaxError, parseJson } from "../json/parse.ts";
-import type { Json } from "../json/value.ts";
+import { type Json, JSON_NULL } from "../json/value.ts";
 import { isWireguardKey } from "../overlay/announcement.ts";
-import { type Backend, type BackendType, type NetworkConfig, networkKey } from "../overlay/network.ts";
-import type { WireguardMode } from "../overlay/network.ts";
+import {
+  type Backend,
+  type BackendType,
+  type NetworkConfig,
+  networkKey,
+  type WireguardMode,
+} from "../overlay/network.ts";
 import { SystemError } from "../sys/errno.ts";
 import { readBytes } from "../sys/files.ts";
 import { decodeText } from "../sys/outside-text.ts";
@@ -118,7 +123,8 @@ function integerOr(field: Field, fallback: number, min: number, max: number): nu
 function parseBackend(backend: Field): Backend {
   const type = parseBackendType(backend);
   // An option of another backend is ignored, whatever it holds.
-  const option = (key: string): Field => backend.get(isAmong(keysOfBackend(type), key) ? key : "\0");
+  const absent = new Field("", JSON_NULL);
+  const option = (key: string): Field => (isAmong(keysOfBackend(type), key) ? backend.get(key) : absent);
   return {
     type,
     mtu: option("MTU").value.text === "0" ? 0 : option("MTU").integer(MIN_UNDERLAY_MTU, MAX_MTU),

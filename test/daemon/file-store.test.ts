@@ -86,6 +86,15 @@ test("under vxlan a MAC is derived from the name, unless the line gives one", as
   await daemon.logs("10.244.102.0/24 via 172.31.0.2 (02:00:00:00:00:0a)");
 });
 
+test("a node whose line lacks what it would announce waits, and says what to add", async () => {
+  const node = await lan.addNode();
+  const daemon = startFlanneld(node, fileStore(node, `${node.name} ${node.addressV6} ${node.subnet}`));
+  await daemon.logs(`waiting for this node's line in every copy of ${NODES_FILE} to have ${node.address}`);
+  await daemon.unready();
+  fileStore(node);
+  await daemon.ready();
+});
+
 test("the output of kubectl will do, once it is whole", async () => {
   const node = await lan.addNode();
   const items = [peerObject(1), nodeObject(node.name, [node.subnet], allocAnnotations(node.address)), peerObject(2)];

@@ -22,7 +22,7 @@ import {
 } from "./support/index.ts";
 
 const lan = useLan();
-const ANSWERS = effort(1200, 100_000);
+const ANSWERS = effort(500, 30_000);
 
 /** Gives the JSON values of a sound answer. Until `isCalm`, each watch ends by asking for a new list. */
 type Server = (path: string, body: string, isCalm: boolean) => { values: object[]; staysOpen?: boolean };

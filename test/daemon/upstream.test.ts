@@ -78,7 +78,7 @@ describe.runIf(UPSTREAM_DAEMON)("beside upstream's flanneld", () => {
   test.for(TUNNELS)(
     "under Kubernetes, we accept upstream's announcement and would spell it alike: %j",
     async (config) => {
-      const subnets = (node: LanNode) => [node.subnet, node.subnetV6];
+      const subnets = (node: LanNode) => ("EnableIPv6" in config ? [node.subnet, node.subnetV6] : [node.subnet]);
       const [theirNode, ourNode] = [await kubernetes.addNode(subnets), await kubernetes.addNode(subnets)];
       await startUpstream(theirNode, await kubernetes.inCluster(theirNode), { config });
       const ours = startFlanneld(ourNode, await kubernetes.inCluster(ourNode), { config });

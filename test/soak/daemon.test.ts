@@ -90,6 +90,14 @@ describe("the daemon", () => {
     console.log(
       `5,000 Nodes of ${size} bytes: ${peak} kB at the peak, ${Math.round(processorMs(large))} ms of processor time\n${large.log}`,
     );
+
+    // The first list comes in one piece from the server's cache. The one after a restart comes in pages.
+    await kubernetes.server.kill();
+    await kubernetes.server.start();
+    await kubernetes.create(crowdObject(5000));
+    await large.hasPeers(5000);
+    console.log(`after a second list: ${large.memory("VmHWM")} kB at the watcher's peak`);
+    expect(kubernetes.requestsFrom(node).filter((event) => event.requestURI.includes("continue="))).not.toEqual([]);
     expect(Math.max(peak, large.memory("VmHWM"))).toBeLessThan(30_000);
   });
 
@@ -189,7 +197,9 @@ describe("the daemon", () => {
     expect(await kubernetes.annotations(node.name)).toEqual(allocAnnotations(node.address));
     expect(await daemon.stop()).toBe(0);
     node.write("/run/a.yaml", "a: [1]");
-    expect(node.must(["qemu-aarch64-static", join(CHECKOUT, "dist/arm64/flanneld"), CONVERT_YAML, "/run/a.yaml"])).toBe('{"a":[1]}');
+    expect(node.must(["qemu-aarch64-static", join(CHECKOUT, "dist/arm64/flanneld"), CONVERT_YAML, "/run/a.yaml"])).toBe(
+      '{"a":[1]}',
+    );
   });
 
   // A failure that is retried for months is where a leak would show.

@@ -1,6 +1,5 @@
 // Upstream's choice of the interface that leads to the other nodes, and of this node's addresses on it.
-import type { Address, Family } from "../../ip/address.ts";
-import { parseAddress } from "../../ip/address.ts";
+import { type Address, type Family, parseAddress } from "../../ip/address.ts";
 import { routeTo } from "../../netlink/route/route-lookup.ts";
 import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import type { NetworkConfig } from "../../overlay/network.ts";

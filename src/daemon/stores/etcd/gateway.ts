@@ -8,8 +8,16 @@ import type { Json } from "../../../json/value.ts";
 import type { EventLoop } from "../../../sys/event-loop.ts";
 import { decodeText } from "../../../sys/outside-text.ts";
 import type { EtcdOptions } from "../../options.ts";
-import { at, callForJson, type CallResult, failedCall, isHeaderSafe, type JsonReader } from "../json-call.ts";
-import { readerOf, textAt } from "../json-call.ts";
+import {
+  at,
+  callForJson,
+  type CallResult,
+  failedCall,
+  isHeaderSafe,
+  type JsonReader,
+  readerOf,
+  textAt,
+} from "../json-call.ts";
 
 const PAGE_SIZE = 500;
 /** A server that never stops offering another page is broken. */

@@ -35,13 +35,17 @@ function versionOf(path: string): string {
   }
 }
 
-/** Lists the words that a node's line needs in order to say what the node would announce. */
-function missingWords(listed: Announcement, wanted: Announcement): string[] {
+/** Lists the addresses that a node would announce, and that its line lacks. */
+function missingAddresses(listed: Announcement, wanted: Announcement): string[] {
+  const addresses = [wanted.publicIp, wanted.publicIpv6];
+  return addresses.filter((text) => text !== "" && text !== listed.publicIp && text !== listed.publicIpv6);
+}
+
+/** Lists the words that a node's line needs in order to name the devices that the node has. */
+function missingIdentity(listed: Announcement, wanted: Announcement): string[] {
   const held = identityIn(listed);
   const { mac, v6Mac, publicKey } = identityIn(wanted);
   const words: string[] = [];
-  if (wanted.publicIp !== "" && wanted.publicIp !== listed.publicIp) words.push(wanted.publicIp);
-  if (wanted.publicIpv6 !== "" && wanted.publicIpv6 !== listed.publicIpv6) words.push(wanted.publicIpv6);
   if (mac !== "" && mac !== held.mac) words.push(`mac=${mac}`);
   if (v6Mac !== "" && v6Mac !== held.v6Mac) words.push(`mac6=${v6Mac}`);
   if (publicKey !== "" && publicKey !== held.publicKey) words.push(`key=${publicKey}`);
@@ -113,7 +117,7 @@ export class FileStore extends Store {
     // A file without this node, such as an empty one, is not taken to mean that the others have left.
     if (own !== undefined && problem === "") this.peers.endListing();
     else if (own !== undefined) this.peers.isLoaded = true;
-    this.#compareAnnouncement();
+    this.#compareAnnouncement(false);
     this.onChange();
   }
 
@@ -150,19 +154,22 @@ export class FileStore extends Store {
 
   announce(announcement: Announcement): void {
     this.#wanted = announcement;
-    this.#compareAnnouncement();
-    if (this.#isAnnounced) return this.#announcementObstacle.clear();
-    const own = this.ownNode;
-    const words = own === undefined ? "" : missingWords(own.announcement, announcement).join(" ");
-    if (words !== "")
-      this.#announcementObstacle.report(`waiting for this node's line in every ${this.#path} to have ${words}`);
+    this.#compareAnnouncement(true);
   }
 
-  #compareAnnouncement(): void {
+  /** An address that has just been changed in the file is no fault: the daemon's next announcement follows it. */
+  #compareAnnouncement(isAnnouncementNew: boolean): void {
     const own = this.ownNode;
     const wanted = this.#wanted;
-    this.#isAnnounced =
-      own !== undefined && wanted !== undefined && missingWords(own.announcement, wanted).length === 0;
+    this.#isAnnounced = false;
+    if (own === undefined || wanted === undefined) return;
+    const addresses = missingAddresses(own.announcement, wanted);
+    const words = addresses.concat(missingIdentity(own.announcement, wanted)).join(" ");
+    this.#isAnnounced = words === "";
+    if (words === "") this.#announcementObstacle.clear();
+    else if (isAnnouncementNew || addresses.length === 0) {
+      this.#announcementObstacle.report(`waiting for this node's line in every copy of ${this.#path} to have ${words}`);
+    }
   }
 
   isAnnounced(): boolean {
