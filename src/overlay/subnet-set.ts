@@ -1,4 +1,5 @@
-// Subnets that do not overlap, kept in order so that a look-up among thousands takes a dozen steps.
+// Subnets that do not overlap, in a tree with a branch for each bit. A look-up takes one step for each bit of a prefix,
+// however many members there are.
 import type { Prefix } from "../ip/prefix.ts";
 
 export interface HeldSubnet {
@@ -6,34 +7,52 @@ export interface HeldSubnet {
   readonly holder: string;
 }
 
-export class SubnetSet {
-  readonly #held: HeldSubnet[] = [];
+/** Stands for all addresses that start with the bits on the way to it. */
+class Branch {
+  zero: Branch | undefined;
+  one: Branch | undefined;
+  /** One of the members among these addresses. */
+  member: HeldSubnet | undefined;
+  /** Whether that member has all of them. */
+  isFull = false;
+}
 
-  /** Returns a member that overlaps the subnet, which must have no host bits. */
+function bitOf(subnet: Prefix, position: number): number {
+  return (subnet.address.bytes.readUInt8(position >> 3) >> (7 - (position & 7))) & 1;
+}
+
+export class SubnetSet {
+  readonly #ipv4 = new Branch();
+  readonly #ipv6 = new Branch();
+
+  #rootFor(subnet: Prefix): Branch {
+    return subnet.address.family === 4 ? this.#ipv4 : this.#ipv6;
+  }
+
+  /** Returns a member that covers the subnet, or that lies in it. */
   findOverlap(subnet: Prefix): HeldSubnet | undefined {
-    const position = this.#positionFor(subnet);
-    // Members are disjoint, so if any overlaps the subnet, one of its two neighbours does.
-    for (const held of this.#held.slice(Math.max(position - 1, 0), position + 1)) {
-      if (held.subnet.overlaps(subnet)) return held;
+    let branch = this.#rootFor(subnet);
+    for (let position = 0; position < subnet.length && !branch.isFull; position++) {
+      const next = bitOf(subnet, position) === 0 ? branch.zero : branch.one;
+      if (next === undefined) return undefined;
+      branch = next;
     }
-    return undefined;
+    return branch.member;
   }
 
   /** The subnet must overlap no member. */
   add(subnet: Prefix, holder: string): void {
-    this.#held.splice(this.#positionFor(subnet), 0, { subnet, holder });
-  }
-
-  /** Counts the members that start before the subnet. */
-  #positionFor(subnet: Prefix): number {
-    let low = 0;
-    let high = this.#held.length;
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      const held = this.#held[middle];
-      if (held !== undefined && held.subnet.address.compare(subnet.address) < 0) low = middle + 1;
-      else high = middle;
+    const member: HeldSubnet = { subnet, holder };
+    let branch = this.#rootFor(subnet);
+    for (let position = 0; position < subnet.length; position++) {
+      const isZero = bitOf(subnet, position) === 0;
+      const next = (isZero ? branch.zero : branch.one) ?? new Branch();
+      if (isZero) branch.zero = next;
+      else branch.one = next;
+      branch.member = member;
+      branch = next;
     }
-    return low;
+    branch.member = member;
+    branch.isFull = true;
   }
 }
