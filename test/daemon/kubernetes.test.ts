@@ -43,9 +43,7 @@ test("in a pod, it announces its Node, writes subnet.env and sets the condition"
     lastHeartbeatTime: expect.any(String),
     lastTransitionTime: expect.any(String),
   });
-  expect(daemon.log).toMatch(
-    /sync ends[^]*annotated this Node[^]*wrote \/run\/flannel\/subnet.env[^]*sync starts[^]*is ready/,
-  );
+  expect(daemon.log).toMatch(/sync ends[^]*wrote \/run\/flannel\/subnet.env[^]*sync starts[^]*is ready/);
   expect(kubernetes.requestsFrom(node).filter((event) => event.responseStatus.code >= 300)).toEqual([]);
   expect(daemon.log).not.toContain(node.read(`${SERVICE_ACCOUNT}/token`));
 });

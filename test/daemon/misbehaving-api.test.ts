@@ -1,9 +1,11 @@
 // What the Kubernetes store does when the server, or a proxy before it, misbehaves.
 import { expect, test } from "vitest";
 import {
+  allocAnnotations,
   Authority,
   type Call,
   kubeconfig,
+  nodeObject,
   peerObject,
   SERVER,
   startFlanneld,
@@ -109,8 +111,25 @@ test("an event that cannot be read leads to a new list, and so does a version th
   expect(api.callsOf("list")).toHaveLength(faults.length + 1);
 });
 
-test("Retry-After holds a request back, while the others go on", async () => {
-  const { api, start } = await scene();
+test("the late answer to a patch does not undo what the watch has brought since", async () => {
+  const { node, api, start } = await scene();
+  api.next("patch", () => {});
+  const daemon = start();
+  const [patch, watch] = [await api.call("patch"), await api.call("watch")];
+  const announced = (subnet: string) => nodeObject(node.name, [subnet], allocAnnotations(node.address));
+  api.nodes[0] = announced("10.244.200.0/24");
+  watch.response.write(api.event("ADDED", api.nodes[0]));
+  await daemon.ready();
+  patch.response.end(JSON.stringify(announced(node.subnet)));
+  await daemon.logs("annotated this Node");
+  watch.response.write(api.event("ADDED", peerObject(1)));
+  await daemon.hasPeers(1);
+  await daemon.ready();
+  expect(daemon.subnetFile()).toContain("FLANNEL_SUBNET=10.244.200.1/24");
+});
+
+test("Retry-After holds the announcement back, and so subnet.env, while the watch goes on", async () => {
+  const { node, api, start } = await scene();
   api.next("patch", refusing(429, { "Retry-After": "300" }));
   for (let count = 0; count < 10; count++) api.next("watch", refusing(429));
   const daemon = start();
@@ -118,6 +137,7 @@ test("Retry-After holds a request back, while the others go on", async () => {
   await api.call("watch", 11);
   await daemon.unready();
   expect(api.callsOf("patch")).toHaveLength(1);
+  expect(node.exists("/run/flannel")).toBe(false);
   expect(api.callsOf("list")).toHaveLength(1);
   expect(daemon.lines(/warning: waiting.*status 429: scripted 429; the server is overloaded/)).toHaveLength(1);
 });

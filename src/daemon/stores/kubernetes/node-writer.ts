@@ -81,9 +81,11 @@ export class NodeWriter {
     const patch = this.#format.patchFor(this.#node, announcement);
     const uid = textAt(at(this.#node, "metadata"), "uid");
     if (patch !== "" && this.#annotations.isFree()) {
+      const patched = this.#node;
       this.#write(this.#annotations, "annotate this Node", patch, (node) => {
         logInfo(`annotated this Node with ${patch}`);
-        if (nameOf(node) === nameOf(this.#node)) this.#onWritten(node);
+        // What the watch has brought meanwhile may be newer than this answer, and it will bring the write too.
+        if (this.#node === patched && nameOf(node) === nameOf(patched)) this.#onWritten(node);
       });
     } else if (patch === "" && this.#wantsCondition && uid !== this.#conditionSetOn && this.#condition.isFree()) {
       this.#write(this.#condition, "set NetworkUnavailable to False", networkUpPatch(new Date()), (_node) => {
