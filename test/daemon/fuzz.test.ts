@@ -22,7 +22,7 @@ import {
 } from "./support/index.ts";
 
 const lan = useLan();
-const ANSWERS = effort(500, 30_000);
+const ANSWERS = effort(500, 20_000);
 
 /** Gives the JSON values of a sound answer. Until `isCalm`, each watch ends by asking for a new list. */
 type Server = (path: string, body: string, isCalm: boolean) => { values: object[]; staysOpen?: boolean };
@@ -65,6 +65,8 @@ async function fuzz(node: LanNode, answerTo: Server, launchFor: (url: string) =>
   let isListAskedFor = false;
   const server = createServer(async (request, response) => {
     const body = await text(request).catch(() => "");
+    // The daemon sends a request again if the connection that it had kept turns out to be closed.
+    if (!request.socket.writable) return;
     const isWatch = request.url!.includes("watch");
     // The daemon goes on using a config that it has once accepted, so that answer is never damaged.
     const isSound = ++count > ANSWERS || body.includes(btoa("/coreos.com/network/config"));

@@ -5,7 +5,15 @@ import { connect } from "node:net";
 import { text } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { SUBNET_FILE } from "../../testbed/network.ts";
-import { DAEMON, eventually, fileStore, HEALTH_PORT, startFlanneld, useLan } from "./support/index.ts";
+import {
+  DAEMON,
+  eventually,
+  fileStore,
+  HEALTH_PORT,
+  SANITIZED_DAEMON,
+  startFlanneld,
+  useLan,
+} from "./support/index.ts";
 
 const lan = useLan();
 
@@ -60,11 +68,12 @@ test.for([
   expect(node.list("/run/flannel")).toEqual(["subnet.env"]);
 });
 
-test("as a container's first process, with nothing but its own file, it runs and stops", async () => {
+test("as a container's first process, with nothing but its own file, it runs and stops", async ({ skip }) => {
+  skip(DAEMON === SANITIZED_DAEMON, "the sanitized build needs shared libraries");
   const node = await lan.addNode();
   const store = fileStore(node);
   node.sh('mkdir -p /var/lib/root/run; cp "$1" /var/lib/root/flanneld; mount --rbind /run /var/lib/root/run', DAEMON);
-  // An absolute path means the same inside, since `unshare` is given the copy to run.
+  // The shell drops the daemon's own path from the arguments, and runs the copy.
   const wrapper = [
     "sh",
     "-c",

@@ -131,7 +131,9 @@ export class Flanneld {
   /** Throws if the daemon or one of its children has crashed. */
   async assertNoCrash() {
     const reports = this.node.list("/run").filter((name) => name.startsWith(basename(SANITIZER_LOG)));
-    expect(reports.map((name) => this.node.read(`/run/${name}`))).toEqual([]);
+    // The sanitizer warns of the engine's coroutines whenever YAML is read.
+    const text = reports.map((name) => this.node.read(`/run/${name}`)).join("");
+    expect(text.replace(/^.*support makecontext.*\n/gm, "")).toBe("");
     if (this.#hasEnded) expect([0, 1, "SIGKILL", "SIGHUP"]).toContain(await this.ended);
   }
 }
