@@ -72,6 +72,7 @@ export function projects({ isSoak }: { isSoak: boolean }) {
     conformance("rootless", { FLANNELETTE_BINARY: RELEASE, FLANNELETTE_ROOTLESS: "1" }, ROOTLESS),
     project("system", ["test/**/*.test.ts"], { FLANNELETTE_BINARY: RELEASE }, [
       "test/{unit,toolchain,conformance,cluster}/**",
+      ...(isSoak ? [] : ["test/soak/**"]),
     ]),
   ];
 }

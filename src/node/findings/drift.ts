@@ -1,6 +1,5 @@
 // A drift is one way in which the kernel differs from what the node's pods need. doctor prints drifts, metrics counts them,
 // and repair applies those that have a mend.
-import type { HostNetwork } from "../../attachments/host-network.ts";
 import type { Pod } from "../spec/pods.ts";
 import { reasonOf } from "../wording.ts";
 import type { AreaName } from "./areas.ts";
@@ -15,20 +14,20 @@ export type MendKind =
 
 /** One change to the node, which may mend several drifts. The node may have changed since, so it must be harmless to take in vain. */
 export class MendStep {
-  readonly #change: (host: HostNetwork) => void;
+  readonly #change: () => void;
   #isTaken = false;
   #failure: string | undefined = undefined;
 
-  constructor(change: (host: HostNetwork) => void) {
+  constructor(change: () => void) {
     this.#change = change;
   }
 
   /** Makes the change, unless an earlier call has. Returns why it failed, if it did. */
-  apply(host: HostNetwork): string | undefined {
+  apply(): string | undefined {
     if (this.#isTaken) return this.#failure;
     this.#isTaken = true;
     try {
-      this.#change(host);
+      this.#change();
     } catch (error) {
       this.#failure = reasonOf(error);
     }

@@ -7,12 +7,12 @@ import { BANDWIDTH } from "../../cni/plugin-names.ts";
 import { type Limits, parseLimits } from "../../config/bandwidth.ts";
 import { type Link, linkByIndex } from "../../netlink/route/link.ts";
 import { listRedirects, NO_TARGET } from "../../netlink/route/redirect.ts";
-import { ANY_CONTAINER, Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
+import { ANY_CONTAINER, Drift, type Drifts, removing, restoring } from "../findings/drift.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import { unlessRefused } from "../spec/network.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
-import { remedyByHand, whileAlive } from "./mending.ts";
+import { networkStep, remedyByHand, whileAlive } from "./mending.ts";
 
 /** Returns the limits that the runtime asked for when it added the pod, if its cache tells. */
 function limitsOf(spec: NetworkSpec, pod: Pod): Limits | undefined {
@@ -45,13 +45,13 @@ function comparePod(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, owner: Atta
   if (isCutOff) drift.because("cut off");
   else drift.asWarning();
   if (limits === undefined || !isMendable) return drift.in(pod);
-  const step = whileAlive(pod, owner, (host) => void shapeVeth(host.socket, owner, veth, limits));
+  const step = whileAlive(spec, pod, owner, (host) => void shapeVeth(host.socket, owner, veth, limits));
   return drift.in(pod).mendedBy(restoring("bandwidth", `of ${describePod(pod)}`, found, step));
 }
 
 /** Upstream makes an ifb before anything refers to it, so any running call may explain one that serves no pod. */
-function strayIfbDrift(ifb: Link): Drift {
-  const step = new MendStep(({ socket }) => {
+function strayIfbDrift(spec: NetworkSpec, ifb: Link): Drift {
+  const step = networkStep(spec, ({ socket }) => {
     // The ifb may have gone with its pod's lease.
     if (findIfb(socket, ifb.name)?.index === ifb.index) deleteIfbs(socket, unusedIfbs(socket, [ifb]));
   });
@@ -70,7 +70,7 @@ function strayIfbDrift(ifb: Link): Drift {
 }
 
 export function compareBandwidth(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
-  if (spec.isPrimary) for (const ifb of strayIfbs(snapshot.socket)) drifts.add(strayIfbDrift(ifb));
+  if (spec.isPrimary) for (const ifb of strayIfbs(snapshot.socket)) drifts.add(strayIfbDrift(spec, ifb));
   if (spec.network.file.entryOfType(BANDWIDTH) === undefined) return;
   for (const pod of spec.pods) {
     const owner = pod.owner;

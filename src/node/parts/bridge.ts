@@ -3,10 +3,11 @@ import { compareBridge } from "../../attachments/bridge/compare.ts";
 import { ensureBridge } from "../../attachments/bridge/device.ts";
 import { setUp } from "../../netlink/route/link-requests.ts";
 import { requireLink } from "../../netlink/route/link.ts";
-import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
+import { Drift, type Drifts, restoring } from "../findings/drift.ts";
 import type { FindingId } from "../findings/ids.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
+import { networkStep } from "./mending.ts";
 
 export const BRIDGE_IDS: readonly FindingId[] = ["bridge-down", "detached-pods"];
 
@@ -26,7 +27,7 @@ export function compareBridgePart(spec: NetworkSpec, snapshot: Snapshot, drifts:
     return;
   const state = bridge === undefined ? "gone" : compareBridge(bridge, config);
   if (state === undefined) return;
-  const step = new MendStep((host) => {
+  const step = networkStep(spec, (host) => {
     if (config !== undefined) ensureBridge(host.socket, config, (_bridge) => pods.length > 0);
     else host.socket.change(`bring ${name} up`, setUp(requireLink(host.socket, name).index));
   });

@@ -1,11 +1,12 @@
 // The part of the node that is IP forwarding. IPv6 has one switch. IPv4 has one for each link too, which the general one sets.
 import { ensureForwarding, forwardingSysctl } from "../../attachments/bridge/forwarding.ts";
 import type { Family } from "../../ip/address.ts";
-import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
+import { Drift, type Drifts, restoring } from "../findings/drift.ts";
 import { bySysctl, sysctlName } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import type { Pod } from "../spec/pods.ts";
+import { networkStep } from "./mending.ts";
 
 function forwardingDrift(family: Family, evidence: string, sysctl: string): Drift {
   const summary = `IPv${family} forwarding is off, so pods reach nothing beyond the node`;
@@ -30,7 +31,7 @@ function compareFamily(spec: NetworkSpec, snapshot: Snapshot, family: Family): D
   const needsIt = (pod: Pod): boolean =>
     spec.mayMend(pod) && pod.addresses.some(({ address }) => address.family === family);
   if (!spec.pods.some((pod) => needsIt(pod))) return drift;
-  const step = new MendStep((host) => {
+  const step = networkStep(spec, (host) => {
     ensureForwarding(host.socket, family);
   });
   return drift.mendedBy(restoring("forwarding", sysctlName(sysctl), "off", step));

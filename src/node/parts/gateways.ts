@@ -9,14 +9,14 @@ import { type LinkAddress, newAddress } from "../../netlink/route/address.ts";
 import { type Link, requireLink } from "../../netlink/route/link.ts";
 import { newConnectedRoute } from "../../netlink/route/route.ts";
 import { EEXIST } from "../../sys/errno.ts";
-import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
+import { Drift, type Drifts, type MendStep, restoring } from "../findings/drift.ts";
 import { byAdvice, byCommand, bySysctl, type Remedy, sysctlName } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import { toolCommand } from "../spec/directories.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { shellWord } from "../wording.ts";
 import { BRIDGE_IDS } from "./bridge.ts";
-import { announceGateway } from "./mending.ts";
+import { announceGateway, networkStep } from "./mending.ts";
 
 const LINK_LOCAL_LENGTH = 64;
 
@@ -30,7 +30,12 @@ function linkLocalAddressOf(link: Link): Prefix {
 }
 
 /** `ip address flush` takes the link-local address too. Without it, the host cannot ask for a pod's MAC for a forwarded packet. */
-function linkLocalDrift(snapshot: Snapshot, link: Link, cause: Drift | undefined): Drift | undefined {
+function linkLocalDrift(
+  spec: NetworkSpec,
+  snapshot: Snapshot,
+  link: Link,
+  cause: Drift | undefined,
+): Drift | undefined {
   const isLinkLocal = ({ linkIndex, isGlobal, prefix }: LinkAddress): boolean =>
     linkIndex === link.index && !isGlobal && prefix.address.family === 6;
   // A link that is not running gets the address as soon as it is.
@@ -41,7 +46,8 @@ function linkLocalDrift(snapshot: Snapshot, link: Link, cause: Drift | undefined
   const drift =
     cause?.consequence(evidence) ??
     new Drift("bridge", "gateway-missing", summary, evidence, undefined).because("link-local");
-  const step = new MendStep(
+  const step = networkStep(
+    spec,
     ({ socket }) => void socket.changeUnless(EEXIST, `add ${address.text}`, newAddress(link.index, address, false)),
   );
   return drift
@@ -51,11 +57,12 @@ function linkLocalDrift(snapshot: Snapshot, link: Link, cause: Drift | undefined
 }
 
 /** A route that someone else has made for the very same subnet is theirs to remove, and the trace of a path names it. */
-function routeDrift(snapshot: Snapshot, link: Link, gateway: Prefix): Drift | undefined {
+function routeDrift(spec: NetworkSpec, snapshot: Snapshot, link: Link, gateway: Prefix): Drift | undefined {
   const subnet = gateway.network().text;
   if (!link.isUp || snapshot.hasMainRoute(subnet)) return undefined;
   const route = `${subnet} dev ${link.name}`;
-  const step = new MendStep(
+  const step = networkStep(
+    spec,
     ({ socket }) => void socket.changeUnless(EEXIST, "add the route", newConnectedRoute(link.index, gateway)),
   );
   const drift = new Drift("bridge", "route-missing", NO_ROUTE_TO_PODS, `"${route}" is gone`, undefined);
@@ -73,7 +80,7 @@ function isObstructed(spec: NetworkSpec, present: readonly Prefix[], gateway: Pr
 
 function addingGateway(spec: NetworkSpec, config: BridgeConfig, gateway: Prefix): MendStep {
   const detached = spec.pods.map((pod) => pod.port.link).filter((veth) => veth.master === 0);
-  return new MendStep((host) => {
+  return networkStep(spec, (host) => {
     const bridge = requireLink(host.socket, config.bridge);
     const link = config.vlans.access === 0 ? bridge : ensureVlanGateway(host.socket, config, bridge);
     ensureGateways(host, config, spec.network.isFlannel, link, [gateway], () => [...spec.gateways]);
@@ -129,8 +136,8 @@ export function compareGateways(spec: NetworkSpec, snapshot: Snapshot, drifts: D
     drifts.add(drift?.about(gateway.text));
     if (link === undefined) continue;
     if (isNeeded && gateway.address.family === 6 && (drift === undefined || drift.mend !== undefined))
-      drifts.add(linkLocalDrift(snapshot, link, drift));
+      drifts.add(linkLocalDrift(spec, snapshot, link, drift));
     if (snapshot.addressesOn(link).some((address) => address.text === gateway.text))
-      drifts.add(routeDrift(snapshot, link, gateway));
+      drifts.add(routeDrift(spec, snapshot, link, gateway));
   }
 }

@@ -18,13 +18,13 @@ import { listOldPorts } from "../../rules/host-ports/old-maps.ts";
 import { forwardsOf, type Publication } from "../../rules/host-ports/publication.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { findProgram } from "../../sys/process.ts";
-import { Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
+import { Drift, type Drifts, type MendStep, removing, restoring } from "../findings/drift.ts";
 import type { Remedy } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { HostPorts } from "../spec/host-ports.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describeContainer, describePod, type Pod } from "../spec/pods.ts";
-import { remedyByHand, whileAlive } from "./mending.ts";
+import { networkStep, remedyByHand, whileAlive } from "./mending.ts";
 
 export function lostPortDrift(evidence: string, remedy: Remedy | undefined): Drift {
   return new Drift(
@@ -71,7 +71,7 @@ class RecordedPorts {
     this.#spec = spec;
     this.#host = portHostOf(spec, snapshot.tables, snapshot.socket);
     this.#drifts = drifts;
-    this.#heal = new MendStep((host) => {
+    this.#heal = networkStep(spec, (host) => {
       writeLedger(UNKNOWN_RULES);
       healHostPorts(portHostOf(spec, host.tables, host.socket));
     });
@@ -194,7 +194,7 @@ class RecordedPorts {
 function addingAgain(spec: NetworkSpec, pod: Pod): MendStep | undefined {
   const call = spec.mayMend(pod) ? spec.cachedAdd(pod, PORTMAP, "portMappings") : undefined;
   if (call === undefined || findProgram(PORTMAP, call.pluginPath) === undefined) return undefined;
-  return whileAlive(pod, call.attachment, (_host) => void runPlugin(PORTMAP, "ADD", call));
+  return whileAlive(spec, pod, call.attachment, (_host) => void runPlugin(PORTMAP, "ADD", call));
 }
 
 function compareUnrecorded(spec: NetworkSpec, { wanted, published }: HostPorts, drifts: Drifts): void {

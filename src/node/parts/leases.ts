@@ -7,10 +7,11 @@ import { toolCommand } from "../spec/directories.ts";
 import { reclaimLeases } from "../spec/leases.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { podName } from "../spec/pods.ts";
+import { networkStep } from "./mending.ts";
 
 function compareDeadLeases(spec: NetworkSpec, drifts: Drifts): void {
   const dead = spec.leases().filter((entry) => entry.state === "dead");
-  const step = new MendStep((_host) => void reclaimLeases(spec.network, dead));
+  const step = new MendStep(() => void reclaimLeases(spec.network, dead));
   const remedy = byCommand(
     toolCommand(spec.directories, "gc"),
     "the plugin also takes them back itself once the range is full",
@@ -34,7 +35,7 @@ function compareDeadLeases(spec: NetworkSpec, drifts: Drifts): void {
 function compareLiveLeases(spec: NetworkSpec, drifts: Drifts): void {
   const files = leaseFilesOf(spec.network.delegate);
   // Opening the store rebuilds its index after any change to the directory, which writes the leases of live pods again.
-  const step = new MendStep((host) => void host.withLeases(files, (store) => store.wasRebuilt));
+  const step = networkStep(spec, (host) => void host.withLeases(files, (store) => store.wasRebuilt));
   for (const pod of spec.pods) {
     if (pod.port.alias?.owner === undefined || !spec.mayMend(pod)) continue;
     for (const { address } of pod.addresses) {

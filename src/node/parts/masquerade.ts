@@ -20,12 +20,12 @@ import { masqueradeChainOf } from "../../rules/upstream-names.ts";
 import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { hasLegacyTable } from "../../rules/writer/programs.ts";
 import type { RuleTable } from "../../rules/writer/rule-table.ts";
-import { Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
+import { Drift, type Drifts, removing, restoring } from "../findings/drift.ts";
 import type { Remedy } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
-import { remedyUnlessMendable, whileAlive } from "./mending.ts";
+import { networkStep, remedyUnlessMendable, whileAlive } from "./mending.ts";
 
 export const UNMASQUERADED = "nothing masquerades pod traffic, so the outside cannot answer it";
 
@@ -57,7 +57,7 @@ function comparePod(spec: NetworkSpec, tables: HostTables, pod: Pod, owner: Atta
   if (!spec.mayMend(pod)) return drift;
   // Upstream's pods get rules in iptables, which its DEL removes as well as ours.
   const rules = [pod.port.alias?.rules.includes(NFT_MASQUERADE) === true ? NFT_MASQUERADE : IPTABLES_MASQUERADE];
-  const step = whileAlive(pod, owner, (host) => {
+  const step = whileAlive(spec, pod, owner, (host) => {
     ensureMasquerade(host, owner, { rules, addresses: pod.addresses, listsAddresses: true, owner });
   });
   return drift.mendedBy(restoring("masquerade", `of ${describePod(pod)}`, "missing", step));
@@ -70,8 +70,8 @@ function staleEntries(nft: Nftables, routes: Netlink): MasqueradeEntry[] {
 }
 
 /** Finds the masquerade of deleted pods, in all networks. Loading a saved ruleset can bring it back. */
-function compareStale({ socket, tables }: Snapshot, drifts: Drifts): void {
-  const step = new MendStep((host) => {
+function compareStale(spec: NetworkSpec, { socket, tables }: Snapshot, drifts: Drifts): void {
+  const step = networkStep(spec, (host) => {
     removeStaleMasquerade(host.tables, new AddressHolders(host.socket, noKnownOwners()));
     for (const { table, set, key, tag } of staleEntries(host.nft, host.socket))
       removeMasqueradeElement(host.nft, table, set, key, tag);
@@ -100,7 +100,7 @@ function compareStale({ socket, tables }: Snapshot, drifts: Drifts): void {
 }
 
 export function compareMasquerade(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
-  if (spec.isPrimary) compareStale(snapshot, drifts);
+  if (spec.isPrimary) compareStale(spec, snapshot, drifts);
   for (const pod of spec.pods) {
     const owner = pod.owner;
     if (owner !== undefined) drifts.add(comparePod(spec, snapshot.tables, pod, owner));

@@ -15,6 +15,14 @@ import { byAdvice, byRecreating, type Remedy } from "../findings/remedies.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import type { Pod } from "../spec/pods.ts";
 
+/** Returns a step that works on the network's bridge, rules or leases. */
+export function networkStep({ network }: NetworkSpec, change: (host: HostNetwork) => void): MendStep {
+  return new MendStep(() => {
+    using host = network.openHostNetwork();
+    change(host);
+  });
+}
+
 /** Returns no remedy for a pod that repair may touch, since repair is the fix, and otherwise what to do by hand. */
 export function remedyUnlessMendable(spec: NetworkSpec, pod: Pod): Remedy | undefined {
   return spec.mayMend(pod) ? undefined : remedyByHand(spec, pod);
@@ -29,8 +37,8 @@ export function remedyByHand({ network }: NetworkSpec, pod: Pod): Remedy {
  * Returns a step that gives a pod rules or devices. A DEL takes no notice of repair, and may have looked for them before they
  * were made. So if the pod has gone by the end of the step, they are removed again.
  */
-export function whileAlive(pod: Pod, owner: Attachment, change: (host: HostNetwork) => void): MendStep {
-  return new MendStep((host) => {
+export function whileAlive(spec: NetworkSpec, pod: Pod, owner: Attachment, change: (host: HostNetwork) => void): MendStep {
+  return networkStep(spec, (host) => {
     const isAlive = (): boolean => linkByIndex(host.socket, pod.port.link.index) !== undefined;
     if (!isAlive()) return;
     try {

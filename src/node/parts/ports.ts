@@ -4,7 +4,7 @@ import { reattach } from "../../attachments/bridge/reattach.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { resetPort } from "../../netlink/route/link-requests.ts";
 import { linkByIndex, requireLink } from "../../netlink/route/link.ts";
-import { Drift, type Drifts, MendStep, restoring } from "../findings/drift.ts";
+import { Drift, type Drifts, type MendStep, restoring } from "../findings/drift.ts";
 import type { FindingId } from "../findings/ids.ts";
 import { byCommand, byRecreating } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
@@ -13,13 +13,13 @@ import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
 import { shellWord } from "../wording.ts";
 import { detachedSummary } from "./bridge.ts";
-import { announceGateway, remedyUnlessMendable } from "./mending.ts";
+import { announceGateway, networkStep, remedyUnlessMendable } from "./mending.ts";
 
 const PORT_DOWN = "the host's end of a pod's link is down";
 
-function reattaching(pod: Pod, config: BridgeConfig): MendStep {
+function reattaching(spec: NetworkSpec, pod: Pod, config: BridgeConfig): MendStep {
   const link = pod.port.link;
-  return new MendStep(({ socket }) => {
+  return networkStep(spec, ({ socket }) => {
     const bridge = requireLink(socket, config.bridge);
     try {
       reattach(socket, bridge, { link, addresses: [], config });
@@ -96,7 +96,9 @@ function compareBridgePort(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, drif
   if (difference === undefined) return;
   const drift = describeDifference(spec, bridge === undefined, pod, difference).in(pod);
   if (config !== undefined && spec.mayMend(pod))
-    drift.mendedBy(restoring("port", `${port.name} of ${describePod(pod)}`, difference, reattaching(pod, config)));
+    drift.mendedBy(
+      restoring("port", `${port.name} of ${describePod(pod)}`, difference, reattaching(spec, pod, config)),
+    );
   drifts.add(drift);
 }
 

@@ -11,11 +11,11 @@ import {
   removeSpoofChecks,
   type SpoofCheck,
 } from "../../rules/spoof-check.ts";
-import { Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
+import { Drift, type Drifts, removing, restoring } from "../findings/drift.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
-import { remedyByHand, whileAlive } from "./mending.ts";
+import { networkStep, remedyByHand, whileAlive } from "./mending.ts";
 
 function lostCheckDrift(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, owner: Attachment): Drift {
   const port = pod.port.link;
@@ -28,14 +28,14 @@ function lostCheckDrift(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, owner: 
     .in(pod)
     .asWarning();
   if (mac === undefined) return drift;
-  const step = whileAlive(pod, owner, (host) => {
+  const step = whileAlive(spec, pod, owner, (host) => {
     enableSpoofCheck(host.nft, owner, port.name, mac);
   });
   return drift.mendedBy(restoring("spoof-check", `of ${describePod(pod)}`, "missing", step));
 }
 
-function staleCheckDrift(check: SpoofCheck): Drift {
-  const step = new MendStep((host) => {
+function staleCheckDrift(spec: NetworkSpec, check: SpoofCheck): Drift {
+  const step = networkStep(spec, (host) => {
     removeSpoofChecks(host.nft, possibleOwners(check, ""), (veth) => linkByName(host.socket, veth) !== undefined);
   });
   const summary = "pods that are gone still have the rules of macspoofchk";
@@ -63,7 +63,7 @@ export function compareSpoofChecks(spec: NetworkSpec, snapshot: Snapshot, drifts
   for (const check of checks) {
     // The chains of a stale check may serve a new pod of the same name.
     if (spec.isPrimary && !live.some(({ reference }) => reference === check.reference))
-      drifts.add(staleCheckDrift(check));
+      drifts.add(staleCheckDrift(spec, check));
   }
   for (const pod of spec.pods) {
     const owner = pod.owner;

@@ -45,10 +45,9 @@ function planOnce(directories: Directories, look: Look): RepairPlan[] {
 function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: ChangeJson[]): string[] {
   const failures = [...plan.failures];
   const reasons = new Set<string>();
-  using host = plan.network.openHostNetwork();
   for (const mend of plan.mends) {
     const name = `${mend.kind.split("-").join(" ")} ${mend.thing}`;
-    const reason = isDryRun ? undefined : mend.step.apply(host);
+    const reason = isDryRun ? undefined : mend.step.apply();
     if (reason === undefined) {
       report.say(`${isDryRun ? `would ${mend.action}` : `${mend.action}d`} ${name} (${mend.state})`);
       const { action, kind, thing, state } = mend;
