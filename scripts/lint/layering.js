@@ -33,7 +33,7 @@ const LAYERS = {
     ["veths"],
   ],
   "src/ipam": [["*"], ["store"], ["index"]],
-  "src/rules": [["host-ports", "masquerade"], ["writer"], ["*"]],
+  "src/rules": [["flanneld"], ["host-ports", "masquerade"], ["writer"], ["*"]],
   "src/netlink": [["conntrack", "ipset.ts", "wireguard.ts"], ["nftables"], ["route"], ["*"]],
 };
 

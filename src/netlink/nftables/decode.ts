@@ -43,6 +43,7 @@ import {
   NFTA_LOOKUP_FLAGS,
   NFTA_LOOKUP_SET,
   NFTA_LOOKUP_SREG,
+  NFTA_MASQ_FLAGS,
   NFTA_MATCH_INFO,
   NFTA_MATCH_NAME,
   NFTA_MATCH_REV,
@@ -282,6 +283,9 @@ function decodeExpression(item: Payload): Expression {
       expression.key = data.u32be(NFTA_NAT_TYPE, 0);
       expression.family = data.u32be(NFTA_NAT_FAMILY, 0);
       expression.flags = data.u32be(NFTA_NAT_FLAGS, 0);
+      break;
+    case "masq":
+      expression.flags = data.u32be(NFTA_MASQ_FLAGS, 0);
       break;
     case "exthdr":
       expression.destination = optionalNumber(data, NFTA_EXTHDR_DREG);

@@ -30,6 +30,7 @@ import {
   NFTA_LIST_ELEM,
   NFTA_LOOKUP_SET,
   NFTA_LOOKUP_SREG,
+  NFTA_MASQ_FLAGS,
   NFTA_MATCH_INFO,
   NFTA_MATCH_NAME,
   NFTA_MATCH_REV,
@@ -65,6 +66,7 @@ import {
   NFT_RETURN,
   NF_ACCEPT,
   NF_DROP,
+  NF_NAT_RANGE_PROTO_RANDOM_FULLY,
 } from "./abi.ts";
 
 const ETHER_SOURCE_OFFSET = 6;
@@ -198,9 +200,9 @@ export class RuleBody {
     });
   }
 
-  /** ip saddr subnet */
-  matchSource(subnet: Prefix): void {
-    this.#compareAddress(sourceOffset(subnet.address.family), NFT_CMP_EQ, subnet);
+  /** ip saddr subnet, or ip saddr != subnet */
+  matchSource(subnet: Prefix, isNegated = false): void {
+    this.#compareAddress(sourceOffset(subnet.address.family), isNegated ? NFT_CMP_NEQ : NFT_CMP_EQ, subnet);
   }
 
   /** ip daddr subnet */
@@ -258,10 +260,10 @@ export class RuleBody {
     this.#compare(NFT_CMP_EQ, bytes);
   }
 
-  /** meta mark & bits == bits */
-  matchMarkBits(bits: number): void {
+  /** meta mark & bits == bits, or for the whole mark meta mark bits */
+  matchMark(bits: number, isWhole: boolean): void {
     this.#loadMeta(NFT_META_MARK);
-    this.#bitwise(hostWord(bits), hostWord(0));
+    if (!isWhole) this.#bitwise(hostWord(bits), hostWord(0));
     this.#compare(NFT_CMP_EQ, hostWord(bits));
   }
 
@@ -300,8 +302,11 @@ export class RuleBody {
     this.#expression("counter", (_request) => {});
   }
 
-  masquerade(): void {
-    this.#expression("masq", (_request) => {});
+  /** masquerade, or masquerade fully-random */
+  masquerade(isFullyRandom = false): void {
+    this.#expression("masq", (request) => {
+      if (isFullyRandom) request.u32be(NFTA_MASQ_FLAGS, NF_NAT_RANGE_PROTO_RANDOM_FULLY);
+    });
   }
 
   jump(chain: string): void {

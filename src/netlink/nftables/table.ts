@@ -7,6 +7,7 @@ import {
   NFTA_CHAIN_NAME,
   NFTA_CHAIN_TABLE,
   NFTA_CHAIN_TYPE,
+  NFTA_CHAIN_USERDATA,
   NFTA_HOOK_HOOKNUM,
   NFTA_HOOK_PRIORITY,
   NFTA_LIST_ELEM,
@@ -29,6 +30,7 @@ import {
   NFTA_SET_NAME,
   NFTA_SET_TABLE,
   NFTA_TABLE_NAME,
+  NFTA_TABLE_USERDATA,
   NFT_MSG_DELCHAIN,
   NFT_MSG_DELRULE,
   NFT_MSG_DELSET,
@@ -66,6 +68,18 @@ function encodeComment(comment: string): Buffer {
 /** Seals a new rule that has no comment. The seal is user data that saving and loading the ruleset loses. */
 export function sealRule(rule: Request): void {
   rule.bytes(NFTA_RULE_USERDATA, Buffer.from([USERDATA_SEAL, 1, 1]));
+}
+
+/** Adds a comment to a request that makes a table. Kernels before 5.10 ignore it. */
+export function withTableComment(table: Request, comment: string): Request {
+  table.bytes(NFTA_TABLE_USERDATA, encodeComment(comment));
+  return table;
+}
+
+/** Adds a comment to a request that makes a chain. Kernels before 5.10 ignore it. */
+export function withChainComment(chain: Request, comment: string): Request {
+  chain.bytes(NFTA_CHAIN_USERDATA, encodeComment(comment));
+  return chain;
 }
 
 /** Tells the iptables extensions of a new rule which protocol it matches. The kernel refuses a port match without that. */

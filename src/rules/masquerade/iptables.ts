@@ -27,8 +27,8 @@ export interface MasqueradeJump {
 
 /** Decodes a jump, or returns undefined for another rule. A jump's comment is `name: "<network>" id: "<container>"`. */
 function jumpOf(stored: StoredRule): MasqueradeJump | undefined {
-  const { target, source, comment } = stored.decode();
-  if (source === undefined || !isMasqueradeChain(target)) return undefined;
+  const { target, source, negatesSource, comment } = stored.decode();
+  if (source === undefined || negatesSource || !isMasqueradeChain(target)) return undefined;
   const parts = comment.split('"');
   const isWhole = parts.length === 5;
   const network = isWhole ? (parts[1] ?? "") : "";

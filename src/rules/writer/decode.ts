@@ -19,6 +19,7 @@ import {
   NFT_RANGE_EQ,
   NF_ACCEPT,
   NF_DROP,
+  NF_NAT_RANGE_PROTO_RANDOM_FULLY,
 } from "../../netlink/nftables/abi.ts";
 import { Expression, type Rule } from "../../netlink/nftables/decode.ts";
 import {
@@ -87,19 +88,23 @@ class RuleReader {
     if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, destinationOffset(this.#family))) {
       rule.destination = this.#prefix(value);
       rule.negatesDestination = !isEqual;
+    } else if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(this.#family))) {
+      rule.source = this.#prefix(value);
+      rule.negatesSource = !isEqual;
     } else if (this.#load.name === "fib" && value.readUInt8(0) === RTN_LOCAL) {
       if (this.#load.flags === NFTA_FIB_F_DADDR && isEqual) rule.isToHost = true;
       else if (this.#load.flags === NFTA_FIB_F_SADDR && !isEqual) rule.isFromOtherHost = true;
       else return false;
     } else if (!isEqual) return false;
-    else if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(this.#family))) rule.source = this.#prefix(value);
     else if (this.#loadedMeta(NFT_META_L4PROTO)) rule.protocol = value.readUInt8(0);
     else if (this.#family === 4 && this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, IPV4_PROTOCOL_OFFSET)) {
       rule.protocol = value.readUInt8(0);
     } else if (this.#loadedMeta(NFT_META_IIFNAME)) {
       rule.inInterface = `${textBeforeNul(value)}${value.indexOf(0) < 0 ? "+" : ""}`;
-    } else if (this.#loadedMeta(NFT_META_MARK) && value.length === 4 && this.#mask?.value.equals(value) === true) {
+    } else if (this.#loadedMeta(NFT_META_MARK) && value.length === 4 && (this.#mask?.value ?? value).equals(value)) {
       rule.markBits = value.readUInt32LE(0);
+      rule.isWholeMark = this.#mask === undefined;
+      return rule.markBits !== 0;
     } else return false;
     return true;
   }
@@ -135,8 +140,10 @@ class RuleReader {
     else if (name === "match") readMatch(rule, expression.subject, value);
     else if (name === "target") readTarget(rule, expression.subject, value, this.#family);
     else if (name === "nat") rule.target = expression.key === NFT_NAT_DNAT ? "DNAT" : "SNAT";
-    else if (name === "masq") rule.target = "MASQUERADE";
-    else if (name !== "counter") rule.hasUnknownMatch = true;
+    else if (name === "masq") {
+      rule.target = "MASQUERADE";
+      rule.isFullyRandom = (expression.flags & NF_NAT_RANGE_PROTO_RANDOM_FULLY) !== 0;
+    } else if (name !== "counter") rule.hasUnknownMatch = true;
   }
 }
 

@@ -11,7 +11,7 @@ function addHeaderMatches(body: RuleBody, rule: IptablesRule, family: Family): v
   if (inInterface.endsWith("+")) body.matchInputPrefix(inInterface.slice(0, -1));
   else if (inInterface !== "") body.matchInputName(inInterface);
   if (rule.protocol !== 0) body.matchProtocol(family, rule.protocol);
-  if (source !== undefined) body.matchSource(source);
+  if (source !== undefined) body.matchSource(source, rule.negatesSource);
   if (destination === undefined) return;
   if (rule.negatesDestination) body.excludeDestination(destination);
   else body.matchDestination(destination);
@@ -39,11 +39,11 @@ export function encodeNatively(body: RuleBody, rule: IptablesRule, family: Famil
   addHeaderMatches(body, rule, family);
   if (rule.isToHost) body.matchLocalDestination();
   if (rule.isFromOtherHost) body.excludeLocalSource();
-  if (rule.markBits !== 0) body.matchMarkBits(rule.markBits);
+  if (rule.markBits !== 0) body.matchMark(rule.markBits, rule.isWholeMark);
   for (const { first, last } of rule.ports) body.matchPorts(first, last);
   const address = rule.toAddress;
   if (address !== undefined) body.dnat(address, rule.toPort);
-  else if (rule.target === "MASQUERADE") body.masquerade();
+  else if (rule.target === "MASQUERADE") body.masquerade(rule.isFullyRandom);
   else if (rule.target === "MARK") body.setMarkBits(rule.setsMarkBits);
   else addVerdict(body, rule.target);
 }

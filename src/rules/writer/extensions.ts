@@ -3,7 +3,11 @@
 import { Address, addressSize, type Family } from "../../ip/address.ts";
 import { IPPROTO_SCTP, PORT_MAX, protocolName } from "../../ip/protocol.ts";
 import { textBeforeNul } from "../../netlink/codec.ts";
-import { NF_NAT_RANGE_MAP_IPS, NF_NAT_RANGE_PROTO_SPECIFIED } from "../../netlink/nftables/abi.ts";
+import {
+  NF_NAT_RANGE_MAP_IPS,
+  NF_NAT_RANGE_PROTO_RANDOM_FULLY,
+  NF_NAT_RANGE_PROTO_SPECIFIED,
+} from "../../netlink/nftables/abi.ts";
 import { IPTABLES_COMMENT_MAX, type IptablesRule, type PortRange } from "./rule.ts";
 
 /** One match or target of a rule. */
@@ -107,10 +111,16 @@ function dnatTarget(address: Address, port: number): Extension {
   return { name: "DNAT", revision: 2, info };
 }
 
+/** Returns the offset of MASQUERADE's flags. They begin a range, which in IPv4 follows the number of ranges. */
+function masqueradeFlagsOffset(family: Family): number {
+  return family === 4 ? 4 : 0;
+}
+
 /** Builds the MASQUERADE target. IPv4's struct is a list with one empty range, and IPv6's is an empty range. */
-function masqueradeTarget(family: Family): Extension {
+function masqueradeTarget(family: Family, isFullyRandom: boolean): Extension {
   const info = Buffer.alloc(family === 4 ? 24 : 40);
   if (family === 4) info.writeUInt32LE(1, 0);
+  if (isFullyRandom) info.writeUInt32LE(NF_NAT_RANGE_PROTO_RANDOM_FULLY, masqueradeFlagsOffset(family));
   return { name: "MASQUERADE", revision: 0, info };
 }
 
@@ -118,7 +128,7 @@ function masqueradeTarget(family: Family): Extension {
 export function targetOf(rule: IptablesRule, family: Family): Extension | undefined {
   const address = rule.toAddress;
   if (address !== undefined) return dnatTarget(address, rule.toPort);
-  if (rule.target === "MASQUERADE") return masqueradeTarget(family);
+  if (rule.target === "MASQUERADE") return masqueradeTarget(family, rule.isFullyRandom);
   return rule.target === "MARK" ? { name: "MARK", revision: 2, info: markInfo(rule.setsMarkBits, 8) } : undefined;
 }
 
@@ -157,7 +167,9 @@ export function readMatch(rule: IptablesRule, name: string, info: Buffer): void 
 export function readTarget(rule: IptablesRule, name: string, info: Buffer, family: Family): void {
   rule.target = name;
   if (name === "MARK" && info.length >= 4) rule.setsMarkBits = info.readUInt32LE(0);
-  else if (name === "DNAT" && info.length >= NAT_PORTS + 2) {
+  else if (name === "MASQUERADE" && info.length >= 8) {
+    rule.isFullyRandom = (info.readUInt32LE(masqueradeFlagsOffset(family)) & NF_NAT_RANGE_PROTO_RANDOM_FULLY) !== 0;
+  } else if (name === "DNAT" && info.length >= NAT_PORTS + 2) {
     rule.toAddress = new Address(Buffer.from(info.subarray(NAT_ADDRESSES, NAT_ADDRESSES + addressSize(family))));
     rule.toPort = info.readUInt16BE(NAT_PORTS);
   }

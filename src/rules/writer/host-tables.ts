@@ -10,7 +10,7 @@ import { findIptablesProgram, findOnPath, hasLegacyTable, variantByName, variant
 import type { FirewallBackend, RuleTable } from "./rule-table.ts";
 
 /** The chains by which kubelet and kube-proxy show which variant of iptables they use. All are in the mangle table. */
-const KUBERNETES_CHAINS: readonly string[] = ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY", "KUBE-PROXY-CANARY"];
+export const KUBERNETES_CHAINS: readonly string[] = ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY", "KUBE-PROXY-CANARY"];
 
 /** One call's view of the host's firewall. It remembers what it has read of iptables-legacy. */
 export class HostTables {
@@ -22,7 +22,7 @@ export class HostTables {
     this.nft = nft;
   }
 
-  #legacy(family: Family, name: string): LegacyTable {
+  legacy(family: Family, name: string): LegacyTable {
     const known = this.#legacyTables.find((table) => table.family === family && table.name === name);
     if (known !== undefined) return known;
     const table = new LegacyTable(family, name);
@@ -37,7 +37,7 @@ export class HostTables {
 
   /** Opens one of iptables' tables. With the backend "nftables", our own table stands in for it. */
   open(backend: FirewallBackend, family: Family, name: string): RuleTable {
-    if (backend === "iptables-legacy") return this.#legacy(family, name);
+    if (backend === "iptables-legacy") return this.legacy(family, name);
     if (backend === "nftables") return new NetlinkTable(this.nft, backend, family, TABLE_NAME, name);
     return new NetlinkTable(this.nft, backend, family, name, "");
   }

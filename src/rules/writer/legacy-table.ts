@@ -57,6 +57,7 @@ function commandOf({ action, chain, rule, identity }: EditStep): string {
 export class LegacyTable extends RuleTable {
   readonly #linesByChain = new Map<string, string[]>();
   #isRead = false;
+  #dropsForwarded = false;
 
   constructor(family: Family, name: string) {
     super("iptables-legacy", family, name);
@@ -73,7 +74,14 @@ export class LegacyTable extends RuleTable {
       if (line.startsWith(":")) this.#linesByChain.set(line.slice(1, line.indexOf(" ")), []);
       else if (line.startsWith("-A ")) this.#linesByChain.get(line.slice(3, line.indexOf(" ", 3)))?.push(line.slice(3));
     }
+    this.#dropsForwarded = saved.includes("\n:FORWARD DROP ");
     this.#isRead = true;
+  }
+
+  /** Whether the policy of the FORWARD chain is DROP. */
+  dropsForwarded(): boolean {
+    this.#read();
+    return this.#dropsForwarded;
   }
 
   forget(): void {

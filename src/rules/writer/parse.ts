@@ -48,8 +48,10 @@ function readTranslation(rule: IptablesRule, text: string): void {
 
 /** Records an option in the rule, or returns false if the model cannot express it. A negated option begins with "!". */
 function readOption(rule: IptablesRule, option: string, value: string): boolean {
-  if (option === "-s") rule.source = parsePrefix(value);
-  else if (option === "-d" || option === "!-d") {
+  if (option === "-s" || option === "!-s") {
+    rule.source = parsePrefix(value);
+    rule.negatesSource = option === "!-s";
+  } else if (option === "-d" || option === "!-d") {
     rule.destination = parsePrefix(value);
     rule.negatesDestination = option === "!-d";
   } else if (option === "-i") rule.inInterface = value;
@@ -77,7 +79,8 @@ export function parseRule(line: string): IptablesRule {
   for (let i = 1; i < words.length; i++) {
     const isNegated = words[i] === "!";
     if (isNegated) i++;
-    if (readOption(rule, `${isNegated ? "!" : ""}${words[i] ?? ""}`, words[i + 1] ?? "")) i++;
+    if (words[i] === "--random-fully" && rule.target === "MASQUERADE") rule.isFullyRandom = true;
+    else if (readOption(rule, `${isNegated ? "!" : ""}${words[i] ?? ""}`, words[i + 1] ?? "")) i++;
     else rule.hasUnknownMatch = true;
   }
   return rule;

@@ -29,6 +29,8 @@ export class IptablesRule {
   target: string;
 
   source: Prefix | undefined = undefined;
+  /** Whether the rule matches what is outside `source` instead. */
+  negatesSource = false;
   destination: Prefix | undefined = undefined;
   /** Whether the rule matches what is outside `destination` instead. */
   negatesDestination = false;
@@ -44,6 +46,8 @@ export class IptablesRule {
   isFromOtherHost = false;
   /** Matches packets whose mark has all of these bits. */
   markBits = 0;
+  /** Whether the mark may have no other bit. Only native rules can say so. */
+  isWholeMark = false;
   comment = "";
   /** Further matches from a config, as words that only the backend's own program can read. */
   conditions: readonly string[] = [];
@@ -53,6 +57,8 @@ export class IptablesRule {
   /** Where a DNAT target leads. Port 0 keeps the packet's port. */
   toAddress: Address | undefined = undefined;
   toPort = 0;
+  /** Whether a MASQUERADE target picks every source port at random, so that two new flows do not race for one. */
+  isFullyRandom = false;
 
   /** Asks for a seal on the rule, where the backend has them: see `StoredRule.isSealed`. */
   wantsSeal = false;
@@ -66,7 +72,7 @@ export class IptablesRule {
 
   #headerWords(): string {
     const { source, destination } = this;
-    let text = source === undefined ? "" : ` -s ${source.text}`;
+    let text = source === undefined ? "" : `${this.negatesSource ? " !" : ""} -s ${source.text}`;
     if (destination !== undefined) text += `${this.negatesDestination ? " !" : ""} -d ${destination.text}`;
     if (this.inInterface !== "") text += ` -i ${restoreWord(this.inInterface)}`;
     return this.protocol === 0 ? text : `${text} -p ${protocolName(this.protocol)}`;
@@ -76,7 +82,8 @@ export class IptablesRule {
   #matchWords(comment: string): string {
     let text = this.isToHost ? " -m addrtype --dst-type LOCAL" : "";
     if (this.isFromOtherHost) text += " -m addrtype ! --src-type LOCAL";
-    if (this.markBits !== 0) text += ` -m mark --mark 0x${formatHex(this.markBits)}/0x${formatHex(this.markBits)}`;
+    const mark = `0x${formatHex(this.markBits)}`;
+    if (this.markBits !== 0) text += ` -m mark --mark ${mark}/${this.isWholeMark ? "0xffffffff" : mark}`;
     const ports = this.ports.map((range) => portText(range)).join(",");
     if (ports !== "" && !this.usesMultiport) text += ` -m ${protocolName(this.protocol)} --dport ${ports}`;
     if (comment !== "") text += ` -m comment --comment ${restoreWord(comment)}`;
@@ -90,6 +97,7 @@ export class IptablesRule {
     if (address !== undefined) {
       return ` -j DNAT --to-destination ${this.toPort === 0 ? address.text : endpoint(address, this.toPort)}`;
     }
+    if (this.isFullyRandom) return " -j MASQUERADE --random-fully";
     const bits = `0x${formatHex(this.setsMarkBits)}`;
     return this.target === "MARK" ? ` -j MARK --set-xmark ${bits}/${bits}` : ` -j ${this.target}`;
   }
