@@ -6,15 +6,15 @@ import { chart } from "./chart.ts";
 import type { Report } from "./results.ts";
 import { manualFigures, readmeFigures, tables } from "./tables.ts";
 
-const FIGURES = /(<!-- figures:.*-->\n)[^]*(<!-- end of figures -->)/;
-
-function replaceFigures(file: string, figures: string): void {
+/** Replaces what stands between the comments `<!-- NAME: … -->` and `<!-- end of NAME -->`. */
+export function replaceFigures(file: string, figures: string, name = "figures"): void {
+  const marked = new RegExp(`(<!-- ${name}:.*-->\\n)[^]*(<!-- end of ${name} -->)`);
   const path = join(CHECKOUT, file);
   const page = readFileSync(path, "utf8");
-  if (!FIGURES.test(page)) throw new Error(`${path} has lost the comments that mark its figures`);
+  if (!marked.test(page)) throw new Error(`${path} has lost the comments that mark its ${name}`);
   writeFileSync(
     path,
-    page.replace(FIGURES, (_all, start: string, end: string) => `${start}\n${figures}\n\n${end}`),
+    page.replace(marked, (_all, start: string, end: string) => `${start}\n${figures}\n\n${end}`),
   );
 }
 

@@ -15,7 +15,7 @@ export function iptablesEnvironment(workspace: string, variant: "nft" | "legacy"
   if (!existsSync(directory)) {
     mkdirSync(directory);
     for (const family of ["iptables", "ip6tables"]) {
-      for (const suffix of ["", `-${variant}-save`, `-${variant}-restore`])
+      for (const suffix of ["", "-restore", `-${variant}-save`, `-${variant}-restore`])
         symlinkSync(program, join(directory, family + suffix));
     }
   }

@@ -21,7 +21,7 @@ const MANUAL_ROWS = [
 const MANUAL_FACTS = ["Command", "Hardware", "System"];
 
 /** All columns but the first are set to the right. */
-function table(head: readonly string[], body: readonly (readonly string[])[]): string {
+export function table(head: readonly string[], body: readonly (readonly string[])[]): string {
   const widths = head.map((title, column) => Math.max(3, title.length, ...body.map((row) => row[column]?.length ?? 0)));
   const line = (cells: readonly string[]): string => {
     const padded = widths.map((width, column) => (cells[column] ?? "")[column === 0 ? "padEnd" : "padStart"](width));
@@ -69,7 +69,7 @@ function details(row: Row): string[] {
   ];
 }
 
-function factList(facts: readonly (readonly [string, string])[]): string {
+export function factList(facts: readonly (readonly [string, string])[]): string {
   return facts.map(([name, value]) => `- ${name}: ${value}`).join("\n");
 }
 

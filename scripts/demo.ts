@@ -1,26 +1,35 @@
-// Takes two pods through their whole life on a throwaway node. It needs no root and leaves nothing behind.
+// Two throwaway nodes run the daemon, and their pods talk across the overlay. It needs no root and no server, and leaves
+// nothing behind.
 import { once } from "node:events";
+import { join } from "node:path";
 import { styleText } from "node:util";
-import { STOCK_CONFIG, SUBNET_FILE, subnetEnv } from "../testbed/network.ts";
-import { RELEASE_BINARY } from "./lib/paths.ts";
-import { startNode, type Pod, type ThrowawayNode } from "../testbed/throwaway-node.ts";
+import { type DaemonProcess, prepareDaemon } from "../testbed/daemon-process.ts";
+import { IPV4, STOCK_CONFIG } from "../testbed/network.ts";
+import { GATEWAY, startSwitch, type SwitchedNode } from "../testbed/switch.ts";
+import type { Namespace } from "../testbed/namespace.ts";
+import type { Pod, ThrowawayNode } from "../testbed/throwaway-node.ts";
+import { CHECKOUT, RELEASE_BINARY } from "./lib/paths.ts";
 import { ensureTools } from "./tools/index.ts";
 
 // The stock config's own version, 0.3.1, is older than CHECK.
 const CONFIG = { ...STOCK_CONFIG, cniVersion: "1.0.0" };
 const PLUGIN_DIRECTORY = "/opt/cni/bin";
+const DAEMON = join(CHECKOUT, "dist/flanneld");
+const NODES_FILE = "/run/flannel/nodes";
 const HOST_PORT = 8080;
 const LEASES = `/var/lib/cni/networks/${CONFIG.name}`;
 
-const SERVER = `http.createServer((_request, response) => response.end("hello from web")).listen(80, () => console.log("listening"))`;
+const SERVER = `http
+  .createServer(({ socket }, response) => response.end(process.argv[1] + " sees " + socket.remoteAddress))
+  .listen(80, "0.0.0.0", () => console.log("listening"))`;
 const CLIENT = `fetch(process.argv[1]).then((response) => response.text()).then(console.log)`;
 
 interface Result {
-  readonly interfaces: readonly { readonly name: string }[];
   readonly ips: readonly { readonly address: string }[];
 }
 
 interface Attached {
+  readonly node: ThrowawayNode;
   readonly pod: Pod;
   readonly address: string;
   readonly result: Result;
@@ -36,9 +45,9 @@ function quote(text: string): void {
   }
 }
 
-function report(verb: string, pod: Pod, outcome: string, milliseconds: number): void {
+function report(verb: string, subject: string, outcome: string, milliseconds: number): void {
   const time = styleText("cyan", `${milliseconds.toFixed(0).padStart(3)} ms`);
-  console.log(`  ${styleText("green", "✓")} ${verb.padEnd(5)} ${pod.name.padEnd(4)} ${time}  ${outcome}`);
+  console.log(`  ${styleText("green", "✓")} ${verb.padEnd(5)} ${subject.padEnd(6)} ${time}  ${outcome}`);
 }
 
 /** What a runtime runs for a pod: loopback, and then the stock conflist. Only web publishes a port. */
@@ -75,12 +84,12 @@ function call(
 }
 
 /** Runs every plugin of an attached pod, and returns the milliseconds that they took. */
-function callAll(node: ThrowawayNode, verb: "CHECK" | "DEL", { pod, result }: Attached): number {
+function callAll(verb: "CHECK" | "DEL", { node, pod, result }: Attached): number {
   const chain = verb === "DEL" ? chainFor(pod).toReversed() : chainFor(pod);
   return chain.reduce((total, config) => total + call(node, verb, pod, config, result).milliseconds, 0);
 }
 
-function add(node: ThrowawayNode, name: string): Attached {
+function add({ node, name: nodeName }: SwitchedNode, name: string): Attached {
   const pod = node.pod(name);
   let result: Result | undefined;
   let total = 0;
@@ -91,26 +100,33 @@ function add(node: ThrowawayNode, name: string): Attached {
   }
   const prefix = result?.ips[0]?.address;
   if (result === undefined || prefix === undefined) throw new Error(`${name} got no address`);
-  report("ADD", pod, `${prefix} on ${result.interfaces.map(({ name }) => name).join(" ─ ")}`, total);
-  return { pod, address: prefix.replace(/\/.*/, ""), result };
+  report("ADD", name, `${prefix} on ${nodeName}`, total);
+  return { node, pod, address: prefix.replace(/\/.*/, ""), result };
 }
 
-async function fetchThroughHostPort(node: ThrowawayNode, web: Pod): Promise<string> {
-  const server = web.start([process.execPath, "-e", SERVER]);
-  const ended = once(server, "exit");
-  await Promise.race([once(server.stdout, "data"), ended]);
-  const page = node.must([process.execPath, "-e", CLIENT, `http://127.0.0.1:${HOST_PORT}/`]);
-  server.kill();
-  await ended;
-  return page;
+/** Starts the daemon on a node that has nothing but the list of nodes, and links the plugins there. */
+async function startDaemon({ node, name, subnet }: SwitchedNode, list: string): Promise<DaemonProcess> {
+  for (const plugin of ["loopback", "flannel", "portmap"]) {
+    node.must(["ln", "-s", RELEASE_BINARY, `${PLUGIN_DIRECTORY}/${plugin}`]);
+  }
+  node.write(NODES_FILE, list);
+  const env = { PATH: "", FLANNELETTE_NODES_FILE: NODES_FILE };
+  const daemon = await prepareDaemon(node, IPV4.FLANNEL_NETWORK, [DAEMON], env);
+  daemon.start();
+  const milliseconds = await daemon.until("it was ready", () => daemon.log.includes("flanneld is ready"));
+  report("ready", name, `${subnet}, VXLAN to its peer, and firewall rules`, milliseconds);
+  return daemon;
 }
 
-function describeResult(result: Result): string {
-  const members = Object.entries(result).map(([key, value]: [string, unknown]) => {
-    const items = Array.isArray(value) ? value.map((item) => `\n    ${JSON.stringify(item)}`) : undefined;
-    return `  "${key}": ${items ? `[${items.join(",")}\n  ]` : JSON.stringify(value)}`;
-  });
-  return `{\n${members.join(",\n")}\n}`;
+/** Starts a web server that tells each client its address. It ends with its node. */
+async function serve(place: Namespace, name: string): Promise<void> {
+  const server = place.start([process.execPath, "-e", SERVER, name]);
+  await Promise.race([once(server.stdout, "data"), once(server, "exit")]);
+}
+
+function fetchFrom(client: Pod, host: string, purpose: string): void {
+  const page = client.must([process.execPath, "-e", CLIENT, `http://${host}/`]).trim();
+  console.log(`  ${styleText("green", "✓")} ${purpose.padEnd(24)} ${host.padEnd(16)} ${page}`);
 }
 
 function expectEmpty(node: ThrowawayNode): void {
@@ -121,35 +137,41 @@ function expectEmpty(node: ThrowawayNode): void {
 
 async function demo(): Promise<void> {
   ensureTools("demo");
-  using node = await startNode();
+  using lan = await startSwitch();
+  const [one, two] = [await lan.addNode(), await lan.addNode()];
+  const list = [one, two].map(({ name, address, subnet }) => `${name}  ${address}  ${subnet}\n`).join("");
 
-  heading(`A throwaway node, with the ${SUBNET_FILE} that flanneld would write`);
-  node.write(SUBNET_FILE, subnetEnv());
-  quote(node.read(SUBNET_FILE));
+  heading("Start flanneld on two throwaway nodes, which one file lists");
+  quote(list);
+  const daemons = [await startDaemon(one, list), await startDaemon(two, list)];
 
-  heading("Add two pods, with one file as loopback, flannel and portmap, and nothing on PATH");
-  for (const name of ["loopback", "flannel", "portmap"])
-    node.must(["ln", "-s", RELEASE_BINARY, `${PLUGIN_DIRECTORY}/${name}`]);
-  const web = add(node, "web");
-  const db = add(node, "db");
+  heading("Add a pod to each, with one file as loopback, flannel and portmap");
+  const web = add(one, "web");
+  const app = add(two, "app");
 
-  heading("The result that the runtime gets for web");
-  quote(describeResult(web.result));
+  heading("app calls web on the other node, and a server outside the cluster");
+  await Promise.all([serve(web.pod, "web"), serve(lan.hub, "outside")]);
+  fetchFrom(app.pod, web.address, "across the overlay");
+  fetchFrom(app.pod, `${one.address}:${HOST_PORT}`, "through web's host port");
+  fetchFrom(app.pod, GATEWAY, "outside, masqueraded");
 
-  heading("web pings db");
-  quote(web.pod.must(["ping", "-n", "-c3", "-i0.2", "-w10", db.address]));
+  heading(`The routes of ${two.name}`);
+  quote(two.node.ip("route"));
 
-  heading(`The node's port ${HOST_PORT} leads to web's port 80`);
-  quote(await fetchThroughHostPort(node, web.pod));
+  heading("Stop both daemons: app still pings web");
+  await Promise.all(daemons.map((daemon) => daemon.stop()));
+  quote(app.pod.must(["ping", "-n", "-c3", "-i0.2", "-w10", web.address]));
 
-  heading("Check and delete them");
-  for (const each of [web, db]) {
-    report("CHECK", each.pod, "lease, links, address, routes and host ports match", callAll(node, "CHECK", each));
+  heading("Check and delete the pods");
+  for (const each of [web, app]) {
+    report("CHECK", each.pod.name, "lease, links, address, routes and host ports match", callAll("CHECK", each));
   }
-  for (const each of [web, db]) report("DEL", each.pod, `${each.address} is free again`, callAll(node, "DEL", each));
-  expectEmpty(node);
+  for (const each of [web, app]) report("DEL", each.pod.name, `${each.address} is free again`, callAll("DEL", each));
+  for (const { node } of [one, two]) expectEmpty(node);
 
-  console.log("\nNo lease or veth is left. Each time above is three whole runs of dist/flannel, from start to exit.");
+  console.log(
+    "\nNo lease or veth is left. A pod's time above is three whole runs of dist/flannel, from start to exit.",
+  );
 }
 
 try {

@@ -233,6 +233,7 @@ export const groups = {
   packaging: [...release, helm, mandoc, zsh],
   bench: [...network, strace, iperf],
   daemon: [iproute, ping, strace, iptables, ...stores, ...sanitize],
+  "bench-daemon": [iproute, strace, iptables, etcd, controlPlane],
   "newer-plugins": [newerPlugins],
   cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],
   vm: [...network, ...kernelClients, qemuSystem, debianKernel],
