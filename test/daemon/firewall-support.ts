@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { beforeAll } from "vitest";
 import { findProgram } from "../../scripts/lib/paths.ts";
 import type { Namespace } from "../../testbed/namespace.ts";
-import { ALLOC, DUAL_STACK, type Flanneld, type Lan, type LanNode, SERVER, SERVER_V6 } from "./support/index.ts";
+import { ALLOC, DUAL_STACK, type Lan, type LanNode, SERVER, SERVER_V6 } from "./support/index.ts";
 
 export const VARIANTS = ["iptables-nft", "iptables-legacy"] as const;
 export const MODES = [...VARIANTS, "nftables"] as const;
@@ -121,13 +121,6 @@ export function imagePath(node: LanNode) {
 }
 
 export const programsRun = (node: LanNode) => node.read(PROGRAM_LOG).split("\n").slice(0, -1);
-
-/** Waits until a sync that starts after this call has ended. */
-export async function nextSync(daemon: Flanneld) {
-  await new Promise(setImmediate);
-  // A line about one more sync may still be on its way.
-  await daemon.logs("sync ends", daemon.syncs + 2);
-}
 
 const ECHO_PORT = 7000;
 const ECHO = `net.createServer((socket) => socket.end(socket.remoteAddress.replace("::ffff:", ""))).listen(${ECHO_PORT}, () => console.log())`;

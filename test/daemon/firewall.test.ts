@@ -10,7 +10,6 @@ import {
   imagePath,
   type Mode,
   MODES,
-  nextSync,
   OUTSIDE,
   programOf,
   programsRun,
@@ -27,6 +26,7 @@ import {
   fileStore,
   type LanNode,
   type Launch,
+  NODES_FILE,
   startEtcd,
   startFlanneld,
   UPSTREAM_DAEMON,
@@ -190,7 +190,9 @@ test("beside tables of iptables-legacy, a kubelet on iptables-nft spares every l
   node.sh("for table in filter nat mangle; do iptables-legacy -t $table -L; done");
   const daemon = await start(node, "iptables-nft");
   const atStart = programsRun(node);
-  await nextSync(daemon);
+  const syncs = daemon.syncs;
+  node.sh(`echo pi 172.31.0.1 10.244.101.0/24 fd00:31::1 fd00:10:244:101::/64 >>${NODES_FILE}`);
+  await daemon.logs("sync ends", syncs + 1);
   expect(programsRun(node)).toEqual(atStart);
 });
 

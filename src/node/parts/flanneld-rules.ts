@@ -87,7 +87,8 @@ class FamilyComparison {
 
   #afterWrites(change: () => void): MendStep {
     return new MendStep(() => {
-      if (this.#writes.some((write) => write.apply() !== undefined)) throw new Error("the new rules come first");
+      if (this.#writes.some((write) => write.apply() !== undefined))
+        throw new Error("flanneld's earlier rules stay until the new ones can be written");
       change();
     });
   }
