@@ -28,6 +28,7 @@ const BINDINGS: Readonly<Record<string, Binding>> = {
   cCopyFromPointer: ["void", "memcpy", "address", "pointer", "size"],
   cGetaddrinfo: ["int", "getaddrinfo", "address", "null", "address", "address"],
   cGetppid: ["int", "getppid"],
+  cGetrandom: ["int", "getrandom", "bytes", "int"],
   cGetsockopt: ["int", "getsockopt", "int", "int", "int", "address", "address"],
   cListen: ["int", "listen", "int", "int"],
   cPipe2: ["int", "pipe2", "address", "int"],

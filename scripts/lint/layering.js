@@ -25,6 +25,7 @@ const LAYERS = {
   "src/plugins": [["registry.ts"], ["flannel", "bridge", "host-local", "portmap", "loopback", "bandwidth"]],
   "src/diagnose": [["*"], ["checks"], ["paths"], ["firewall"]],
   "src/node": [["compare.ts", "looks.ts"], ["parts"], ["findings"], ["spec"], ["snapshot"], ["*"]],
+  "src/overlay": [["backends"], ["*"]],
   "src/attachments": [
     ["bridge"],
     ["*"],

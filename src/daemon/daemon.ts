@@ -3,6 +3,7 @@
 // Every step is driven by what is known now, so the same code serves a change at any later time.
 import { type Address, parseAddress } from "../ip/address.ts";
 import { announcementOf, type DeviceIdentity, identityIn } from "../overlay/announcement.ts";
+import { upstreamsPodMtu } from "../overlay/backends/vxlan.ts";
 import { listPrefixes, type NetworkConfig } from "../overlay/network.ts";
 import { type EventLoop, Timer } from "../sys/event-loop.ts";
 import { readSysctl } from "../sys/sysctl.ts";
@@ -16,6 +17,9 @@ import type { SyncReport, WantedState } from "./sync.ts";
 import { SyncRunner } from "./sync-runner.ts";
 import { describeUplink, type Uplink } from "./uplink/choose-uplink.ts";
 import { UplinkKeeper } from "./uplink/uplink-keeper.ts";
+
+/** Routine syncs compare the peers at most once in this time for each peer, so that their cost does not grow. */
+const REST_PER_PEER_MS = 50;
 
 /** Upstream exits without these sysctls, which a container may hide though the module is loaded. */
 function warnOfMissingBridgeFilter(config: NetworkConfig): void {
@@ -47,7 +51,6 @@ export class Daemon {
   readonly #subnetFileRetry: Retry;
   readonly #syncObstacle = new Obstacle("the sync succeeds again");
   readonly #subnetFileObstacle = new Obstacle("subnet.env can be written again");
-  #loggedWarnings: readonly string[] = [];
   /** What the latest request for a sync was for, as `describeNode` words it. */
   #requestedNode = "";
   #device: Device | undefined;
@@ -58,6 +61,8 @@ export class Daemon {
   /** Whether the latest sync to start had the peers, and whether it had all of them. */
   #latestSyncHadPeers = false;
   #latestSyncWasWhole = false;
+  /** When a routine sync next has the peers. */
+  #peersAreDueAt = 0;
   #hasSyncedPeers = false;
   #hasSyncFailed = false;
   #isReady = false;
@@ -69,8 +74,8 @@ export class Daemon {
     this.#nextStep = new Timer(loop, () => this.#step());
     this.#subnetFileRetry = new Retry(loop, options.timing.longestPauseMs, () => this.#step());
     this.#uplinks = new UplinkKeeper(loop, options, () => this.#nextStep.start(0));
-    this.#syncs = new SyncRunner(loop, options.timing, {
-      wantedState: () => this.#stateForSync(),
+    this.#syncs = new SyncRunner(loop, options.timing, options.firewall.resyncSeconds, {
+      wantedState: (isRoutine) => this.#stateForSync(isRoutine),
       onReport: (wanted, report) => this.#onReport(wanted, report),
     });
   }
@@ -99,36 +104,44 @@ export class Daemon {
       subnets: own.subnets,
       uplink,
       announced,
+      hasPeers: false,
       peers: [],
+      changedPeers: [],
       isWhole: false,
+      wireguardKeyFile: this.#options.wireguardKeyFile,
       firewall: this.#options.firewall,
     };
   }
 
-  #stateForSync(): WantedState | undefined {
+  #stateForSync(isRoutine: boolean): WantedState | undefined {
     const node = this.#stateOfNode();
+    if (isRoutine && performance.now() < this.#peersAreDueAt) return node;
     const own = this.#store.ownNode;
     const table = this.#store.peers;
     this.#latestSyncHadPeers = false;
     // Until this node has its subnets, its own entry in etcd cannot be told from a peer's.
     if (node === undefined || own === undefined || node.subnets.length === 0 || !table.isLoaded) return node;
-    const { config, subnets, uplink, announced, firewall } = node;
+    const { config, subnets, uplink, announced, wireguardKeyFile, firewall } = node;
     const claims = { subnets, addresses: ownAddresses(uplink, own), identity: this.#device?.identity ?? announced };
     const peers = table.choose(config.backend.type, claims);
     if (!this.#isStarted) return node;
     this.#latestSyncHadPeers = true;
     this.#latestSyncWasWhole = table.isWhole;
-    return { config, subnets, uplink, announced, peers, isWhole: table.isWhole, firewall };
+    this.#peersAreDueAt = performance.now() + peers.length * REST_PER_PEER_MS;
+    const changedPeers = table.takeChangedNames();
+    const isWhole = table.isWhole;
+    return { config, subnets, uplink, announced, hasPeers: true, peers, changedPeers, isWhole, wireguardKeyFile, firewall };
   }
 
   #onReport(wanted: WantedState, report: SyncReport): void {
-    for (const warning of report.warnings) if (!this.#loggedWarnings.includes(warning)) logWarning(warning);
+    for (const change of report.changes) logInfo(change);
     for (const failure of report.failures) this.#syncObstacle.report(`the sync failed, and is retried: ${failure}`);
     this.#hasSyncFailed = report.failures.length > 0;
     if (!this.#hasSyncFailed) this.#syncObstacle.clear();
-    if (this.#latestSyncHadPeers) this.#hasSyncedPeers = true;
+    if (wanted.hasPeers) this.#hasSyncedPeers = true;
+    // A device that was deleted or down has lost its routes.
+    else if (report.hasChangedDevice) this.#latestSyncHadPeers = false;
     if (report.mtu > 0) {
-      this.#loggedWarnings = report.warnings;
       this.#device = { node: describeNode(wanted), mtu: report.mtu, identity: report.identity };
       this.#subnetFileText = ""; // so that a file that has been deleted or edited is noticed
       this.#store.announce(announcementOf(wanted.config, wanted.uplink.publicAddresses, report.identity));
@@ -160,13 +173,16 @@ export class Daemon {
   /** Peers are programmed even if this fails, as upstream does: the pods that exist need them. */
   #writeSubnetFile(node: WantedState, mtu: number): void {
     const { subnetFile, firewall } = this.#options;
-    const text = subnetFileText(node.config, node.subnets, mtu, firewall.masquerades);
+    const textWith = (podMtu: number): string => subnetFileText(node.config, node.subnets, podMtu, firewall.masquerades);
+    const text = textWith(mtu);
     if (!this.#isStarted) warnOfMissingBridgeFilter(node.config);
     this.#isStarted = true;
     if (text === this.#subnetFileText) return;
     this.#subnetFileText = "";
     try {
-      if (ensureSubnetFile(subnetFile, text)) logInfo(`wrote ${subnetFile}: ${listPrefixes(node.subnets)}, MTU ${mtu}`);
+      // A bridge drops large packets between pods of different MTUs, so upstream's MTU stays for as long as its file.
+      const isWritten = ensureSubnetFile(subnetFile, text, textWith(upstreamsPodMtu(node.config, mtu)));
+      if (isWritten) logInfo(`wrote ${subnetFile}: ${listPrefixes(node.subnets)}, MTU ${mtu}`);
       this.#subnetFileText = text;
       this.#subnetFileObstacle.clear();
     } catch (error) {

@@ -38,7 +38,7 @@ const FLAGS: readonly Flag[] = [
   flag("ip-masq", "boolean", "", "masquerade traffic that leaves the pod network"),
   flag("ip-masq-fully-random-disable", "boolean", "", "masquerade without fully random ports"),
   flag("iptables-forward-rules", "boolean", "true", "accept the pod network's traffic in the FORWARD chain"),
-  flag("iptables-resync", "integer", "5", "the seconds between checks of the firewall rules"),
+  flag("iptables-resync", "integer", "5", "the seconds between checks of the firewall rules and the overlay"),
   flag("ip-blackhole-route", "boolean", "", "add a blackhole route for this node's subnet"),
   flag("healthz-ip", "string", "0.0.0.0", "the address for /healthz and /readyz"),
   flag("healthz-port", "integer", "", "the port for /healthz and /readyz; 0 turns them off"),
@@ -98,6 +98,7 @@ export interface Options {
   readonly nodesFile: string;
   readonly netConfigPath: string;
   readonly subnetFile: string;
+  readonly wireguardKeyFile: string;
   readonly uplink: UplinkOptions;
   readonly firewall: FirewallOptions;
   readonly healthIp: string;
@@ -177,6 +178,7 @@ export function readOptions(flags: FlagValues): Options {
     nodesFile,
     netConfigPath: flags.string("net-config-path"),
     subnetFile: flags.string("subnet-file"),
+    wireguardKeyFile: environment("WIREGUARD_KEY_FILE") || "/run/flannel/wgkey",
     uplink: {
       interfaces: withoutBlanks(flags.list("iface")),
       patterns: withoutBlanks(flags.list("iface-regex")),

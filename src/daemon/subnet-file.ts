@@ -32,9 +32,10 @@ function currentText(path: string): string {
   }
 }
 
-/** Returns whether the file had to be written. */
-export function ensureSubnetFile(path: string, text: string): boolean {
-  if (currentText(path) === text) return false;
+/** Writes `text`, unless the file holds that or `toleratedText`. Returns whether it had to. */
+export function ensureSubnetFile(path: string, text: string, toleratedText: string): boolean {
+  const current = currentText(path);
+  if (current === text || current === toleratedText) return false;
   replaceFile(path, Buffer.from(text), 0o644);
   return true;
 }

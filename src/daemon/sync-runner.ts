@@ -1,4 +1,5 @@
 // Decides when a sync runs, and runs it in a child. One runs at a time, and a burst of events leads to one more.
+// Without events, a routine sync restores what other programs have changed.
 import { parseJson } from "../json/parse.ts";
 import { JSON_NULL, type Json } from "../json/value.ts";
 import { startChildJob } from "../sys/child-job.ts";
@@ -26,8 +27,9 @@ function syncAndEncode(wanted: WantedState): Buffer {
   } catch (error) {
     report = failedSync(error instanceof Error ? error.message : "unknown failure");
   }
-  const { mtu, identity, failures, warnings } = report;
-  const brief = { mtu, identity, failures: failures.slice(0, MAX_MESSAGES), warnings: warnings.slice(0, MAX_MESSAGES) };
+  const { mtu, identity, hasChangedDevice, changes } = report;
+  const failures = report.failures.slice(0, MAX_MESSAGES);
+  const brief = { mtu, identity, hasChangedDevice, changes, failures };
   return Buffer.from(JSON.stringify(brief));
 }
 
@@ -43,13 +45,17 @@ function decodeReport(bytes: Buffer): SyncReport {
       publicKey: at(identity, "publicKey").text,
     },
     failures: at(report, "failures").items.map((item) => item.text),
-    warnings: at(report, "warnings").items.map((item) => item.text),
+    changes: at(report, "changes").items.map((item) => item.text),
+    hasChangedDevice: at(report, "hasChangedDevice").text === "true",
   };
 }
 
 export interface SyncOwner {
-  /** Describes the state just before a sync starts. Undefined means that there is nothing to sync yet. */
-  readonly wantedState: () => WantedState | undefined;
+  /**
+   * Describes the state just before a sync starts. Undefined means that there is nothing to sync yet. A routine sync is
+   * one that only the clock has asked for.
+   */
+  readonly wantedState: (isRoutine: boolean) => WantedState | undefined;
   readonly onReport: (wanted: WantedState, report: SyncReport) => void;
 }
 
@@ -59,16 +65,20 @@ export class SyncRunner {
   readonly #timeoutMs: number;
   readonly #timer: Timer;
   readonly #retry: Retry;
+  readonly #routine: Timer;
+  readonly #routineMs: number;
   #isRunning = false;
   /** The delay of a request that came while a sync was running, or -1. */
   #queuedDelayMs = -1;
   #restsUntil = 0;
 
-  constructor(loop: EventLoop, timing: Timing, owner: SyncOwner) {
+  constructor(loop: EventLoop, timing: Timing, routineSeconds: number, owner: SyncOwner) {
     this.#loop = loop;
     this.#owner = owner;
     this.#timeoutMs = timing.timeoutMs * TIMEOUTS_PER_SYNC;
-    this.#timer = new Timer(loop, () => this.#run());
+    this.#timer = new Timer(loop, () => this.#run(false));
+    this.#routine = new Timer(loop, () => this.#run(true));
+    this.#routineMs = routineSeconds * 1000;
     this.#retry = new Retry(loop, timing.longestPauseMs, () => this.request());
   }
 
@@ -89,15 +99,20 @@ export class SyncRunner {
     else if (!this.#timer.isRunning()) this.#timer.start(Math.max(delayMs, this.#restsUntil - performance.now()));
   }
 
-  #run(): void {
-    const wanted = this.#owner.wantedState();
+  #run(isRoutine: boolean): void {
+    if (isRoutine && this.#timer.isRunning()) return;
+    const wanted = this.#owner.wantedState(isRoutine);
     if (wanted === undefined) return;
     const startedAt = performance.now();
-    logDetail(`sync starts, with ${wanted.peers.length} peers${wanted.isWhole ? "" : " so far"}`);
+    if (!isRoutine) logDetail(`sync starts, with ${wanted.peers.length} peers${wanted.isWhole ? "" : " so far"}`);
     this.#isRunning = true;
     this.#retry.cancel();
+    this.#routine.stop();
     const onDone = (answer: Buffer, failure: string): void => {
-      this.#finish(wanted, failure === "" ? decodeReport(answer) : failedSync(failure), startedAt);
+      const report = failure === "" ? decodeReport(answer) : failedSync(failure);
+      const tookMs = Math.round(performance.now() - startedAt);
+      if (!isRoutine) logDetail(`sync ends after ${tookMs} ms, with ${report.failures.length} failures`);
+      this.#finish(wanted, report, startedAt);
     };
     try {
       startChildJob(this.#loop, this.#timeoutMs, () => syncAndEncode(wanted), onDone);
@@ -110,12 +125,12 @@ export class SyncRunner {
   #finish(wanted: WantedState, report: SyncReport, startedAt: number): void {
     const now = performance.now();
     const queuedDelayMs = this.#queuedDelayMs;
-    logDetail(`sync ends after ${Math.round(now - startedAt)} ms, with ${report.failures.length} failures`);
     this.#isRunning = false;
     this.#queuedDelayMs = -1;
     this.#restsUntil = now + Math.min(Math.max(now - startedAt, MIN_REST_MS), MAX_REST_MS);
     if (queuedDelayMs >= 0) this.#schedule(queuedDelayMs);
     if (report.failures.length > 0) this.#retry.schedule(0);
+    else this.#routine.start(this.#routineMs);
     this.#owner.onReport(wanted, report);
   }
 }

@@ -16,7 +16,7 @@ const NLMSGERR_ATTR_MSG = 1;
 
 const REPLY_TIMEOUT_MS = 10000;
 /** The acknowledgements of this many requests fit in the socket's buffer. */
-const CHANGES_PER_DATAGRAM = 32;
+export const CHANGES_PER_DATAGRAM = 32;
 const DUMP_ATTEMPTS = 10;
 
 /** The kernel's refusal of a request, as opposed to a failure to reach it. */
@@ -154,6 +154,11 @@ export class Netlink {
         this.#receive(change.operation, first + position, change.ignoredErrno, (_acknowledgement) => true);
       });
     }
+  }
+
+  /** Waits for the acknowledgement of a request that `send` has sent, and throws a refusal. */
+  awaitAcknowledgement(change: BatchedChange, sequence: number): void {
+    this.#receive(change.operation, sequence, change.ignoredErrno, (_acknowledgement) => true);
   }
 
   /** Returns the one reply to a request, or undefined if the kernel answers with the errno `absent`. */

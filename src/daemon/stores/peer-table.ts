@@ -41,6 +41,8 @@ export class PeerTable {
   readonly #rows = new Map<string, Row>();
   #listing = 0;
   #loggedCounts = "";
+  /** The nodes whose entries have changed since the last `takeChangedNames`. */
+  readonly #changedNames = new Set<string>();
 
   /** Names the entry that is this node's own, and so no peer. */
   setOwnName(name: string): void {
@@ -76,14 +78,24 @@ export class PeerTable {
       this.isWhole = false;
       throw new Error(`the store lists more than ${MAX_NODES} nodes`);
     }
+    if (row !== undefined) this.#changedNames.add(name);
     this.#rows.set(name, new Row(candidate, this.#listing, row?.loggedRefusal ?? ""));
     if (name !== this.#ownName) this.hasChanged = true;
   }
 
   remove(name: string): void {
+    this.#changedNames.delete(name);
     if (!this.#rows.delete(name) || name === this.#ownName) return;
     this.hasChanged = true;
     logDetail(`node ${quoted(name)} has left`);
+  }
+
+  /** Names the known nodes that have changed their entries since the last call. */
+  takeChangedNames(): string[] {
+    const names: string[] = [];
+    for (const name of this.#changedNames) names.push(name);
+    this.#changedNames.clear();
+    return names;
   }
 
   /** Returns the peers that are safe to program, and logs each refusal once. */

@@ -15,7 +15,10 @@ export const RTM_NEWADDR = 20;
 export const RTM_DELADDR = 21;
 export const RTM_GETADDR = 22;
 export const RTM_NEWROUTE = 24;
+export const RTM_DELROUTE = 25;
 export const RTM_GETROUTE = 26;
+export const RTM_NEWNEIGH = 28;
+export const RTM_DELNEIGH = 29;
 export const RTM_GETNEIGH = 30;
 export const RTM_GETRULE = 34;
 export const RTM_NEWQDISC = 36;
@@ -37,11 +40,13 @@ export const RTN_UNREACHABLE = 7;
 export const RTN_PROHIBIT = 8;
 export const RTN_THROW = 9;
 export const RTM_F_LOOKUP_TABLE = 0x1000;
+export const RTNH_F_ONLINK = 4;
 export const RTPROT_KERNEL = 2;
 export const RTPROT_BOOT = 3;
 export const RTPROT_RA = 9;
 export const RT_SCOPE_UNIVERSE = 0;
 export const RT_SCOPE_LINK = 253;
+export const RT_SCOPE_NOWHERE = 255;
 export const RT_TABLE_MAIN = 254;
 export const RT_TABLE_LOCAL = 255;
 export const RTA_DST = 1;
@@ -101,18 +106,24 @@ export const IFLA_BRPORT_ISOLATED = 33;
 export const IFLA_VXLAN_ID = 1;
 export const IFLA_VXLAN_LINK = 3;
 export const IFLA_VXLAN_LOCAL = 4;
+export const IFLA_VXLAN_LEARNING = 7;
 export const IFLA_VXLAN_PORT = 15; // network order
 export const IFLA_VXLAN_LOCAL6 = 17;
+export const IFLA_VXLAN_GBP = 23; // a flag
 
 // linux/if_tunnel.h
 export const IFLA_IPTUN_LINK = 1;
 export const IFLA_IPTUN_LOCAL = 2;
+export const IFLA_IPTUN_REMOTE = 3;
+export const IFLA_IPTUN_PMTUDISC = 10;
 
 // linux/neighbour.h
 export const NDA_DST = 1;
 export const NDA_LLADDR = 2;
 export const NDA_PORT = 6; // network order
 export const NDA_VNI = 7;
+export const NDA_IFINDEX = 8;
+export const NTF_SELF = 0x2;
 export const NUD_PERMANENT = 0x80;
 
 // linux/fib_rules.h

@@ -34,6 +34,7 @@ import {
   IFLA_NUM_TX_QUEUES,
   IFLA_PROP_LIST,
   IFLA_TXQLEN,
+  IFLA_VXLAN_LEARNING,
   IPV4_DEVCONF_ARP_NOTIFY,
   RTM_DELLINK,
   RTM_DELLINKPROP,
@@ -114,6 +115,29 @@ export function newIfb(name: string, mtu: number): Request {
   return request;
 }
 
+/** Creates a tunnel device, down. `addSettings` adds the attributes of its kind. */
+export function newTunnel(link: LinkSpec, kind: string, addSettings: (request: Request) => void): Request {
+  const request = new Request(RTM_NEWLINK, CREATION, linkHeader(AF_UNSPEC, 0, 0));
+  addLinkSpec(request, link);
+  request.u32(IFLA_TXQLEN, 0);
+  request.nested(IFLA_LINKINFO, () => {
+    request.string(IFLA_INFO_KIND, kind);
+    request.nested(IFLA_INFO_DATA, () => addSettings(request));
+  });
+  return request;
+}
+
+export function setVxlanLearning(index: number, learns: boolean): Request {
+  const request = changeLink(index, 0);
+  request.nested(IFLA_LINKINFO, () => {
+    request.string(IFLA_INFO_KIND, "vxlan");
+    request.nested(IFLA_INFO_DATA, () => {
+      request.u8(IFLA_VXLAN_LEARNING, learns ? 1 : 0);
+    });
+  });
+  return request;
+}
+
 /** Sets the alias of a link whose index is not known yet. */
 export function setAliasByName(name: string, alias: string): Request {
   const request = changeLink(0, 0);
@@ -167,6 +191,12 @@ export function setPromiscuous(index: number): Request {
 export function setMaster(index: number, bridgeIndex: number): Request {
   const request = changeLink(index, 0);
   request.u32(IFLA_MASTER, bridgeIndex);
+  return request;
+}
+
+export function setMtu(index: number, mtu: number): Request {
+  const request = changeLink(index, 0);
+  request.u32(IFLA_MTU, mtu);
   return request;
 }
 

@@ -1,8 +1,8 @@
-// Adding and listing routes.
+// Adding, deleting and listing routes.
 import { type Address, unspecifiedAddress } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import type { Route } from "../../ip/route.ts";
-import { align, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, Payload, Request } from "../codec.ts";
+import { align, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE, Payload, Request, requireSize } from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   AF_INET,
@@ -17,12 +17,15 @@ import {
   RTA_PREFSRC,
   RTA_PRIORITY,
   RTA_TABLE,
+  RTM_DELROUTE,
   RTM_GETROUTE,
   RTM_NEWROUTE,
   RTN_UNICAST,
+  RTNH_F_ONLINK,
   RTPROT_BOOT,
   RTPROT_KERNEL,
   RT_SCOPE_LINK,
+  RT_SCOPE_NOWHERE,
   RT_SCOPE_UNIVERSE,
   RT_TABLE_MAIN,
 } from "./abi.ts";
@@ -127,4 +130,45 @@ export function forEachIpv6Route(socket: Netlink, visit: (route: KernelRoute) =>
   socket.scan("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, header), (body) => {
     for (const route of decodeRoute(body)) visit(route);
   });
+}
+
+/** Visits the main table's routes to destinations inside `network`, and keeps none. */
+export function forEachRouteInto(socket: Netlink, network: Prefix, visit: (route: KernelRoute) => void): void {
+  const header = Buffer.alloc(RTMSG_SIZE);
+  header.writeUInt8(addressFamily(network.address.family), 0);
+  socket.scan("list routes", new Request(RTM_GETROUTE, NLM_F_DUMP, header), (body) => {
+    // The header has the length of the destination, and the table if its number is small.
+    if (requireSize(body, RTMSG_SIZE).readUInt8(1) < network.length || body.readUInt8(4) !== RT_TABLE_MAIN) return;
+    for (const route of decodeRoute(body)) if (network.contains(route.dst.address)) visit(route);
+  });
+}
+
+function exactRequest(type: number, flags: number, route: KernelRoute, scope: number, hopFlags: number): Request {
+  const { dst, gateway } = route;
+  const header = Buffer.alloc(RTMSG_SIZE);
+  header.writeUInt8(addressFamily(dst.address.family), 0);
+  header.writeUInt8(dst.length, 1);
+  header.writeUInt8(route.table, 4);
+  header.writeUInt8(route.protocol, 5);
+  header.writeUInt8(scope, 6);
+  header.writeUInt8(route.type, 7);
+  header.writeUInt32LE(hopFlags, 8);
+  const request = new Request(type, NLM_F_ACK | flags, header);
+  request.bytes(RTA_DST, dst.address.bytes);
+  request.u32(RTA_PRIORITY, route.metric);
+  if (gateway !== undefined) request.bytes(RTA_GATEWAY, gateway.bytes);
+  if (route.type === RTN_UNICAST) request.u32(RTA_OIF, route.linkIndex);
+  return request;
+}
+
+/** Builds a request to add a route. Unless it `replaces`, it fails if one has the same destination and metric. */
+export function setRoute(route: KernelRoute, isOnlink: boolean, replaces: boolean): Request {
+  const scope = route.type === RTN_UNICAST && route.gateway === undefined ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE;
+  const flags = NLM_F_CREATE | (replaces ? NLM_F_REPLACE : NLM_F_EXCL);
+  return exactRequest(RTM_NEWROUTE, flags, route, scope, isOnlink ? RTNH_F_ONLINK : 0);
+}
+
+/** Builds a request that deletes the route only if its protocol and next hop are still the same. */
+export function deleteRoute(route: KernelRoute): Request {
+  return exactRequest(RTM_DELROUTE, 0, route, RT_SCOPE_NOWHERE, 0);
 }

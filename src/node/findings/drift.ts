@@ -10,7 +10,9 @@ import type { Remedy } from "./remedies.ts";
 export type MendAction = "restore" | "remove";
 // prettier-ignore
 export type MendKind =
-  "bridge" | "gateway" | "route" | "forwarding" | "port" | "masquerade" | "spoof-check" | "host-port" | "bandwidth" | "lease" | "ifb";
+  | "bridge" | "gateway" | "route" | "forwarding" | "port" | "masquerade" | "spoof-check" | "host-port" | "bandwidth" | "lease" | "ifb"
+  // Only the daemon mends these.
+  | "tunnel" | "peer";
 
 /** One change to the node, which may mend several drifts. The node may have changed since, so it must be harmless to take in vain. */
 export class MendStep {

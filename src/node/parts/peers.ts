@@ -4,6 +4,7 @@ import { byAdvice, byRestartingFlanneld } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePeer, type Peer, type Tunnel } from "../spec/overlay.ts";
+import { fdbOverride } from "./overlay-entries.ts";
 
 /** Finds a peer that has this node's own address or MAC, so that packets cannot tell the two apart. */
 function duplicateNodeDrift(snapshot: Snapshot, peer: Peer): Drift | undefined {
@@ -28,9 +29,8 @@ function duplicateNodeDrift(snapshot: Snapshot, peer: Peer): Drift | undefined {
 function describeVxlanEntries({ mac, fdbEntry, route, subnet }: Peer, { link, settings }: Tunnel): string | undefined {
   if (mac === undefined) return `has no neighbour entry for ${(route?.gateway ?? subnet.address).text} on ${link.name}`;
   if (fdbEntry === undefined) return `has no FDB entry for ${mac} on ${link.name}`;
-  const { port, vni } = fdbEntry;
-  if (port !== undefined && port !== settings.port) return `has an FDB entry with another port, ${port}`;
-  return vni !== undefined && vni !== settings.vni ? `has an FDB entry with another VNI, ${vni}` : undefined;
+  const override = fdbOverride(fdbEntry, settings.port, settings.vni);
+  return override === undefined ? undefined : `has an FDB entry with ${override}`;
 }
 
 export function lostPeerRouteDrift(peer: Peer): Drift {

@@ -1,6 +1,6 @@
-// What the kernel holds at one moment, which all parts and checks share. Routes, neighbours, sysctls, rules and the inside of
-// pods are read on first use. It changes nothing.
-import { VethInventory } from "../../attachments/veths/inventory.ts";
+// What the kernel holds at one moment, which all parts and checks share. Everything is read on first use, and nothing is
+// changed. The daemon's parts read single devices and streams of entries through its socket, and so never pay for the pods.
+import type { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { Address, Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { Nftables } from "../../netlink/nftables/connection.ts";
@@ -13,7 +13,7 @@ import {
   RTN_UNICAST,
   RTN_UNREACHABLE,
 } from "../../netlink/route/abi.ts";
-import { type LinkAddress, listAllAddresses } from "../../netlink/route/address.ts";
+import type { LinkAddress } from "../../netlink/route/address.ts";
 import { type Link, linkMessage } from "../../netlink/route/link.ts";
 import { listNeighbours, type Neighbour } from "../../netlink/route/neighbour.ts";
 import { type RouteAnswer, routeTo } from "../../netlink/route/route-lookup.ts";
@@ -22,6 +22,7 @@ import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.t
 import { HostTables } from "../../rules/writer/host-tables.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
 import { shellWord } from "../wording.ts";
+import { AllLinks } from "./all-links.ts";
 import { type Interior, PodVisitor } from "./pod-interior.ts";
 
 function routeTypeName(type: number): string | undefined {
@@ -36,13 +37,8 @@ export class Snapshot {
   readonly socket: Netlink;
   readonly nft = new Nftables();
   readonly tables = new HostTables(this.nft);
-  readonly inventory: VethInventory;
-  readonly addresses: readonly LinkAddress[];
   readonly visitor: PodVisitor;
-  readonly #linksByIndex = new Map<number, Link>();
-  readonly #linksByName = new Map<string, Link>();
-  readonly #ownAddresses = new Set<string>();
-  readonly #addressesByLink = new Map<number, Prefix[]>();
+  #links: AllLinks | undefined = undefined;
   readonly #sysctls = new Map<string, string>();
   readonly #vanished = new Map<number, boolean>();
   #routes: KernelRoute[] | undefined = undefined;
@@ -53,23 +49,27 @@ export class Snapshot {
   constructor() {
     const socket = openNetlink(NETLINK_ROUTE);
     this.socket = socket;
-    this.inventory = new VethInventory(socket, 0);
-    this.addresses = listAllAddresses(socket);
     this.visitor = new PodVisitor(socket);
-    for (const link of this.inventory.links) {
-      this.#linksByIndex.set(link.index, link);
-      this.#linksByName.set(link.name, link);
-    }
-    for (const { prefix, linkIndex, isGlobal } of this.addresses) {
-      this.#ownAddresses.add(prefix.address.text);
-      if (isGlobal) this.#addressesByLink.set(linkIndex, [...(this.#addressesByLink.get(linkIndex) ?? []), prefix]);
-    }
   }
 
   [Symbol.dispose](): void {
     this.visitor.close();
     this.nft.close();
     this.socket.close();
+  }
+
+  #allLinks(): AllLinks {
+    const links = this.#links ?? new AllLinks(this.socket);
+    this.#links = links;
+    return links;
+  }
+
+  get inventory(): VethInventory {
+    return this.#allLinks().inventory;
+  }
+
+  get addresses(): readonly LinkAddress[] {
+    return this.#allLinks().addresses;
   }
 
   /** The routes of every table but the local one. */
@@ -101,28 +101,28 @@ export class Snapshot {
   }
 
   linkAt(index: number): Link | undefined {
-    return this.#linksByIndex.get(index);
+    return this.#allLinks().byIndex.get(index);
   }
 
   linkNamed(name: string): Link | undefined {
-    return this.#linksByName.get(name);
+    return this.#allLinks().byName.get(name);
   }
 
   /** Returns a link's addresses, apart from link-local ones. */
   addressesOn(link: Link): Prefix[] {
-    return this.#addressesByLink.get(link.index) ?? [];
+    return this.#allLinks().addressesByLink.get(link.index) ?? [];
   }
 
   /** Returns the address that masquerade picks: an address of the link, or failing that any of the host's. */
   sourceAddressOn(linkName: string | undefined, family: Family): Address | undefined {
     const index = this.linkNamed(linkName ?? "")?.index ?? 0;
-    const own = (this.#addressesByLink.get(index) ?? []).find((prefix) => prefix.address.family === family);
+    const own = (this.#allLinks().addressesByLink.get(index) ?? []).find((prefix) => prefix.address.family === family);
     if (own !== undefined) return own.address;
     return this.addresses.find((entry) => entry.isGlobal && entry.prefix.address.family === family)?.prefix.address;
   }
 
   hasAddress(address: Address): boolean {
-    return this.#ownAddresses.has(address.text);
+    return this.#allLinks().ownAddresses.has(address.text);
   }
 
   neighbour(link: Link, address: Address): Neighbour | undefined {

@@ -5,7 +5,7 @@ import { RTN_UNICAST } from "../../netlink/route/abi.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { type FdbEntry, listFdb, type Neighbour } from "../../netlink/route/neighbour.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
-import { readTunnelSettings, type TunnelSettings } from "../../netlink/route/tunnel.ts";
+import { plainSettings, readTunnelSettings, type TunnelSettings } from "../../netlink/route/tunnel.ts";
 import { readWireguard, type WireguardRoute } from "../../netlink/wireguard.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { Network } from "./network.ts";
@@ -65,7 +65,7 @@ function readTunnels(host: Snapshot): Tunnel[] {
     const family: Family = link.name.includes("-v6") ? 6 : 4;
     if (backend === "wireguard") {
       const { port, routes } = readWireguard(link.index);
-      const settings: TunnelSettings = { local: undefined, uplinkIndex: 0, vni: undefined, port };
+      const settings = plainSettings(undefined, port);
       tunnels.push({ backend, link, family, settings, fdb, wireguardRoutes: routes });
     } else {
       tunnels.push({
