@@ -35,10 +35,10 @@ const command = [
   ["--testTimeout=1200000", "--project=release", "--project=system", ...files],
 ].flat();
 
-// The touch copies the binary into the guest's memory. Otherwise a rebuild during the run would pull its pages away.
+// The touch copies the binaries into the guest's memory. Otherwise a rebuild during the run would pull their pages away.
 process.exit(
   runInGuest(`export PATH=/usr/sbin:/usr/bin:/sbin:/bin
     uname -srv
     /.boot/modprobe -a ${MODULES.join(" ")}
-    cd ${shellQuote(CHECKOUT)} && touch -c dist/flannel && ${command.map(shellQuote).join(" ")}`),
+    cd ${shellQuote(CHECKOUT)} && touch -c dist/flannel dist/flanneld && ${command.map(shellQuote).join(" ")}`),
 );

@@ -51,6 +51,7 @@ export class Daemon {
   readonly #subnetFileRetry: Retry;
   readonly #syncObstacle = new Obstacle("the sync succeeds again");
   readonly #subnetFileObstacle = new Obstacle("subnet.env can be written again");
+  #loggedWarnings: readonly string[] = [];
   /** What the latest request for a sync was for, as `describeNode` words it. */
   #requestedNode = "";
   #device: Device | undefined;
@@ -130,11 +131,23 @@ export class Daemon {
     this.#peersAreDueAt = performance.now() + peers.length * REST_PER_PEER_MS;
     const changedPeers = table.takeChangedNames();
     const isWhole = table.isWhole;
-    return { config, subnets, uplink, announced, hasPeers: true, peers, changedPeers, isWhole, wireguardKeyFile, firewall };
+    return {
+      config,
+      subnets,
+      uplink,
+      announced,
+      hasPeers: true,
+      peers,
+      changedPeers,
+      isWhole,
+      wireguardKeyFile,
+      firewall,
+    };
   }
 
   #onReport(wanted: WantedState, report: SyncReport): void {
     for (const change of report.changes) logInfo(change);
+    for (const warning of report.warnings) if (!this.#loggedWarnings.includes(warning)) logWarning(warning);
     for (const failure of report.failures) this.#syncObstacle.report(`the sync failed, and is retried: ${failure}`);
     this.#hasSyncFailed = report.failures.length > 0;
     if (!this.#hasSyncFailed) this.#syncObstacle.clear();
@@ -142,6 +155,7 @@ export class Daemon {
     // A device that was deleted or down has lost its routes.
     else if (report.hasChangedDevice) this.#latestSyncHadPeers = false;
     if (report.mtu > 0) {
+      this.#loggedWarnings = report.warnings;
       this.#device = { node: describeNode(wanted), mtu: report.mtu, identity: report.identity };
       this.#subnetFileText = ""; // so that a file that has been deleted or edited is noticed
       this.#store.announce(announcementOf(wanted.config, wanted.uplink.publicAddresses, report.identity));
@@ -173,7 +187,8 @@ export class Daemon {
   /** Peers are programmed even if this fails, as upstream does: the pods that exist need them. */
   #writeSubnetFile(node: WantedState, mtu: number): void {
     const { subnetFile, firewall } = this.#options;
-    const textWith = (podMtu: number): string => subnetFileText(node.config, node.subnets, podMtu, firewall.masquerades);
+    const textWith = (podMtu: number): string =>
+      subnetFileText(node.config, node.subnets, podMtu, firewall.masquerades);
     const text = textWith(mtu);
     if (!this.#isStarted) warnOfMissingBridgeFilter(node.config);
     this.#isStarted = true;

@@ -27,9 +27,9 @@ function syncAndEncode(wanted: WantedState): Buffer {
   } catch (error) {
     report = failedSync(error instanceof Error ? error.message : "unknown failure");
   }
-  const { mtu, identity, hasChangedDevice, changes } = report;
+  const { mtu, identity, hasChangedDevice, changes, warnings } = report;
   const failures = report.failures.slice(0, MAX_MESSAGES);
-  const brief = { mtu, identity, hasChangedDevice, changes, failures };
+  const brief = { mtu, identity, hasChangedDevice, changes, warnings, failures };
   return Buffer.from(JSON.stringify(brief));
 }
 
@@ -45,6 +45,7 @@ function decodeReport(bytes: Buffer): SyncReport {
       publicKey: at(identity, "publicKey").text,
     },
     failures: at(report, "failures").items.map((item) => item.text),
+    warnings: at(report, "warnings").items.map((item) => item.text),
     changes: at(report, "changes").items.map((item) => item.text),
     hasChangedDevice: at(report, "hasChangedDevice").text === "true",
   };

@@ -4,6 +4,7 @@ import type { Prefix } from "../ip/prefix.ts";
 import { type Link, linkByName, requireLink } from "../netlink/route/link.ts";
 import { readWireguardSettings } from "../netlink/wireguard.ts";
 import { type Drift, Drifts } from "../node/findings/drift.ts";
+import { compareFlanneldRules, type FlanneldRulesSpec } from "../node/parts/flanneld-rules.ts";
 import { compareOverlayDevices } from "../node/parts/overlay-devices.ts";
 import { compareOverlayRoutes } from "../node/parts/overlay-routes.ts";
 import { compareVxlanEntries } from "../node/parts/overlay-vxlan.ts";
@@ -52,17 +53,20 @@ export interface SyncReport {
   readonly hasChangedDevice: boolean;
   /** What was changed, for the log. */
   readonly changes: readonly string[];
+  /** What the operator should know, though the sync has succeeded. Each is logged once. */
+  readonly warnings: readonly string[];
   /** What could not be done, each with its remedy. Any of them makes the daemon unready, and brings another sync. */
   readonly failures: readonly string[];
 }
 
 export function failedSync(failure: string): SyncReport {
-  return { mtu: 0, identity: NO_IDENTITY, hasChangedDevice: false, changes: [], failures: [failure] };
+  return { mtu: 0, identity: NO_IDENTITY, hasChangedDevice: false, changes: [], warnings: [], failures: [failure] };
 }
 
 /** Runs the parts, and collects what came of them. A part or a mend that fails holds up no other. */
 class Outcome {
   readonly changes: string[] = [];
+  readonly warnings: string[] = [];
   readonly failures: string[] = [];
 
   attempt(action: () => void): void {
@@ -82,11 +86,14 @@ class Outcome {
   #apply(drift: Drift): void {
     const mend = drift.mend;
     if (mend === undefined) {
-      this.failures.push(`${drift.summary}: ${drift.evidence}; ${drift.remedy?.note ?? drift.remedy?.command ?? ""}`);
+      const message = `${drift.summary}: ${drift.evidence}; ${drift.remedy?.note ?? drift.remedy?.command ?? ""}`;
+      if (drift.isWarning) this.warnings.push(message);
+      else this.failures.push(message);
       return;
     }
     const failure = mend.step.apply();
-    if (failure === undefined) this.changes.push(`${mend.action === "remove" ? "removed" : "set"} ${mend.thing} (${mend.state})`);
+    if (failure === undefined)
+      this.changes.push(`${mend.action === "remove" ? "removed" : "set"} ${mend.thing} (${mend.state})`);
     else if (!this.failures.includes(failure)) this.failures.push(failure);
   }
 }
@@ -99,7 +106,12 @@ function overlayNodeOf({ config, subnets, uplink, announced }: WantedState, snap
   return { config, subnets, uplinkIndex: link.index, uplinkMtu: link.mtu, localAddresses, publicAddresses, announced };
 }
 
-function syncDevices(wanted: WantedState, devices: readonly WantedDevice[], snapshot: Snapshot, outcome: Outcome): void {
+function syncDevices(
+  wanted: WantedState,
+  devices: readonly WantedDevice[],
+  snapshot: Snapshot,
+  outcome: Outcome,
+): void {
   const { networks, backend } = wanted.config;
   outcome.mend((drifts) => {
     const hasKey = backend.type === "wireguard";
@@ -109,7 +121,9 @@ function syncDevices(wanted: WantedState, devices: readonly WantedDevice[], snap
 }
 
 function identityOf(devices: readonly WantedDevice[], snapshot: Snapshot): DeviceIdentity {
-  let [mac, v6Mac, publicKey] = ["", "", ""];
+  let mac = "";
+  let v6Mac = "";
+  let publicKey = "";
   for (const { name, kind, families } of devices) {
     const link = requireLink(snapshot.socket, name);
     if (kind === "wireguard") publicKey = readWireguardSettings(link.index).publicKey;
@@ -120,7 +134,13 @@ function identityOf(devices: readonly WantedDevice[], snapshot: Snapshot): Devic
 }
 
 /** The routes come last, so that no packet is sent to a peer before the tunnel knows it. */
-function syncPeers(wanted: WantedState, node: OverlayNode, links: readonly Link[], snapshot: Snapshot, outcome: Outcome): void {
+function syncPeers(
+  wanted: WantedState,
+  node: OverlayNode,
+  links: readonly Link[],
+  snapshot: Snapshot,
+  outcome: Outcome,
+): void {
   const spec: PeersSpec = {
     networks: wanted.config.networks,
     entries: wantedEntries(node, wanted.peers, links, snapshot),
@@ -131,6 +151,12 @@ function syncPeers(wanted: WantedState, node: OverlayNode, links: readonly Link[
   outcome.mend((drifts) => compareVxlanEntries(spec, snapshot, drifts));
   outcome.mend((drifts) => compareWireguardPeers(spec, snapshot, drifts));
   outcome.mend((drifts) => compareOverlayRoutes(spec, snapshot, drifts));
+}
+
+function rulesSpecOf({ config, subnets, firewall }: WantedState): FlanneldRulesSpec {
+  const { networks, usesNftables } = config;
+  const { masquerades, masqueradesFullyRandom, addsForwardRules } = firewall;
+  return { networks, subnets, usesNftables, masquerades, masqueradesFullyRandom, addsForwardRules };
 }
 
 /** An error that this throws counts as a failure of the whole sync. */
@@ -148,6 +174,8 @@ export function sync(wanted: WantedState): SyncReport {
     const links = devices.map((device) => requireLink(snapshot.socket, device.name));
     syncPeers(wanted, node, links, snapshot, outcome);
   }
-  const { changes, failures } = outcome;
-  return { mtu: hasDevices ? driver.podMtu(node) : 0, identity, hasChangedDevice, changes, failures };
+  // The rules come last, since iptables-legacy may wait for a lock.
+  outcome.mend((drifts) => compareFlanneldRules(rulesSpecOf(wanted), snapshot.tables, drifts));
+  const { changes, warnings, failures } = outcome;
+  return { mtu: hasDevices ? driver.podMtu(node) : 0, identity, hasChangedDevice, changes, warnings, failures };
 }

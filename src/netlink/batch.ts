@@ -39,6 +39,8 @@ export class ChangeBatch {
   finish(): void {
     this.#flush();
     if (this.#refusals === 0) return;
-    throw new Error(this.#refusals === 1 ? this.#firstRefusal : `${this.#firstRefusal}, and ${this.#refusals - 1} more`);
+    throw new Error(
+      this.#refusals === 1 ? this.#firstRefusal : `${this.#firstRefusal}, and ${this.#refusals - 1} more`,
+    );
   }
 }

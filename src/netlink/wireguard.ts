@@ -175,7 +175,12 @@ function socketAddress(address: Address, port: number): Buffer {
   return bytes;
 }
 
-function peerRequest(target: WireguardTarget, publicKey: string, flags: number, fill: (request: Request) => void): Request {
+function peerRequest(
+  target: WireguardTarget,
+  publicKey: string,
+  flags: number,
+  fill: (request: Request) => void,
+): Request {
   const request = deviceRequest(target, WG_CMD_SET_DEVICE);
   request.nested(WGDEVICE_A_PEERS, () => {
     request.nested(ITEM, () => {

@@ -2,7 +2,17 @@
 import { type Address, unspecifiedAddress } from "../../ip/address.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import type { Route } from "../../ip/route.ts";
-import { align, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE, Payload, Request, requireSize } from "../codec.ts";
+import {
+  align,
+  NLM_F_ACK,
+  NLM_F_CREATE,
+  NLM_F_DUMP,
+  NLM_F_EXCL,
+  NLM_F_REPLACE,
+  Payload,
+  Request,
+  requireSize,
+} from "../codec.ts";
 import type { Netlink } from "../socket.ts";
 import {
   AF_INET,

@@ -7,7 +7,12 @@ import { type Link, linkByName, requireLink } from "../../netlink/route/link.ts"
 import { deleteLink, setMtu, setUp, setVxlanLearning } from "../../netlink/route/link-requests.ts";
 import { newTunnelDevice, readTunnelSettings, type TunnelSettings } from "../../netlink/route/tunnel.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import { openGenericNetlink, readWireguardSettings, setWireguardSettings, wireguardTarget } from "../../netlink/wireguard.ts";
+import {
+  openGenericNetlink,
+  readWireguardSettings,
+  setWireguardSettings,
+  wireguardTarget,
+} from "../../netlink/wireguard.ts";
 import { usableMac } from "../../overlay/announcement.ts";
 import type { WantedDevice } from "../../overlay/wanted.ts";
 import { EADDRNOTAVAIL, EEXIST, EOPNOTSUPP } from "../../sys/errno.ts";
@@ -97,7 +102,11 @@ function compareAddresses(spec: DevicesSpec, wanted: WantedDevice, link: Link, s
     const isOurs = spec.networks.some((network) => network.contains(address.address));
     if (!isOurs || wanted.addresses.some((prefix) => prefix.text === address.text)) continue;
     const remove = (): void => {
-      socket.changeUnless(EADDRNOTAVAIL, `remove ${address.text} from ${link.name}`, deleteAddress(link.index, address));
+      socket.changeUnless(
+        EADDRNOTAVAIL,
+        `remove ${address.text} from ${link.name}`,
+        deleteAddress(link.index, address),
+      );
     };
     drifts.add(deviceDrift(link.name, `had ${address.text}`, remove));
   }

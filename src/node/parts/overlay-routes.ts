@@ -35,8 +35,15 @@ function asKernelRoute({ dst, gateway, linkIndex, isTunnelled }: WantedRoute): K
 }
 
 function blackholeFor(dst: Prefix): KernelRoute {
-  const [table, type, protocol, metric] = [RT_TABLE_MAIN, RTN_BLACKHOLE, OWN_PROTOCOL, BLACKHOLE_METRIC];
-  return { dst, gateway: undefined, linkIndex: 0, table, type, protocol, metric };
+  return {
+    dst,
+    gateway: undefined,
+    linkIndex: 0,
+    table: RT_TABLE_MAIN,
+    type: RTN_BLACKHOLE,
+    protocol: OWN_PROTOCOL,
+    metric: BLACKHOLE_METRIC,
+  };
 }
 
 /** Sorts the kernel's routes as they stream past, and keeps only those that must change. */
@@ -70,7 +77,8 @@ class RouteSurvey {
     const known = this.#isTunnel.get(route.linkIndex);
     if (known !== undefined) return known;
     const link = linkByIndex(this.#socket, route.linkIndex);
-    const isTunnel = link !== undefined && link.name.startsWith("flannel") && ["vxlan", "ipip", "wireguard"].includes(link.kind);
+    const isTunnel =
+      link !== undefined && link.name.startsWith("flannel") && ["vxlan", "ipip", "wireguard"].includes(link.kind);
     this.#isTunnel.set(route.linkIndex, isTunnel);
     return isTunnel;
   }
@@ -81,7 +89,10 @@ class RouteSurvey {
   }
 
   #compare(wanted: WantedRoute, found: KernelRoute): void {
-    const isSame = found.type === RTN_UNICAST && found.linkIndex === wanted.linkIndex && found.gateway?.text === wanted.gateway?.text;
+    const isSame =
+      found.type === RTN_UNICAST &&
+      found.linkIndex === wanted.linkIndex &&
+      found.gateway?.text === wanted.gateway?.text;
     const isUnmarked = found.protocol === RTPROT_BOOT;
     if (isSame && (wanted.isTunnelled || !isUnmarked)) return;
     if (!isUnmarked && found.protocol !== OWN_PROTOCOL) {
@@ -89,7 +100,8 @@ class RouteSurvey {
       return;
     }
     // IPv6 refuses an onlink gateway to which another link has a route, even the route that is being replaced.
-    if (wanted.isTunnelled && wanted.dst.address.family === 6 && found.linkIndex !== wanted.linkIndex) this.obstacles.push(found);
+    if (wanted.isTunnelled && wanted.dst.address.family === 6 && found.linkIndex !== wanted.linkIndex)
+      this.obstacles.push(found);
     this.different.push(wanted);
   }
 
@@ -142,7 +154,8 @@ export function compareOverlayRoutes(spec: PeersSpec, snapshot: Snapshot, drifts
 
   const open = spec.blackholes.filter((subnet) => !survey.blackholed.includes(subnet.text));
   const blackholing = batchStep(socket, (batch) => {
-    for (const dst of open) batch.add(`add a blackhole route for ${dst.text}`, setRoute(blackholeFor(dst), false, false), 0);
+    for (const dst of open)
+      batch.add(`add a blackhole route for ${dst.text}`, setRoute(blackholeFor(dst), false, false), 0);
   });
   drifts.add(entriesDrift("restore", open.length, "blackhole route", blackholing));
 }

@@ -72,7 +72,8 @@ function compareNeighbours(wanted: WantedVxlanEntries, isWhole: boolean, socket:
     }
   });
   const removal = batchStep(socket, (batch) => {
-    for (const address of stale) batch.add(`remove the neighbour ${address.text}`, deleteNeighbour(linkIndex, address), ENOENT);
+    for (const address of stale)
+      batch.add(`remove the neighbour ${address.text}`, deleteNeighbour(linkIndex, address), ENOENT);
   });
   drifts.add(entriesDrift("restore", unmet.size, "neighbour", addition));
   drifts.add(entriesDrift("remove", stale.length, "neighbour", removal));

@@ -28,7 +28,9 @@ function wireguardStep(linkIndex: number, fill: (batch: ChangeBatch, target: Wir
 }
 
 function hasSameOptions(a: WireguardPeer, b: WireguardPeer): boolean {
-  const hasSameSubnets = a.subnets.length === b.subnets.length && a.subnets.every((one) => b.subnets.some((other) => other.text === one.text));
+  const hasSameSubnets =
+    a.subnets.length === b.subnets.length &&
+    a.subnets.every((one) => b.subnets.some((other) => other.text === one.text));
   return hasSameSubnets && a.presharedKey === b.presharedKey && a.keepaliveSeconds === b.keepaliveSeconds;
 }
 

@@ -78,7 +78,8 @@ function entries(node: OverlayNode, peers: readonly Peer[], links: LinkFinder): 
   for (const wanted of devices(node)) {
     const linkIndex = links.indexOf(wanted.name);
     for (const dst of node.config.networks) {
-      if (wanted.families.includes(dst.address.family)) routes.push({ dst, gateway: undefined, linkIndex, isTunnelled: true });
+      if (wanted.families.includes(dst.address.family))
+        routes.push({ dst, gateway: undefined, linkIndex, isTunnelled: true });
     }
     const wantedPeers: WantedWireguardPeer[] = [];
     for (const peer of peers) {

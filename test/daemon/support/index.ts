@@ -11,4 +11,5 @@ export * from "./kubeconfig.ts";
 export * from "./kubernetes.ts";
 export * from "./lan.ts";
 export * from "./nodes.ts";
+export * from "./overlay.ts";
 export * from "./scripted-api.ts";
