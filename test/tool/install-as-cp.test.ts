@@ -5,6 +5,8 @@ import { bareNode, CONF_DIR, everything, FLANNEL, foreignPlugin, isOurPlugin, KE
 
 const CP = "/opt/image-bin/cp";
 const SOURCE = `${RELEASE}/flannel`;
+const CONFIG_SOURCE = "/run/kube-flannel/cni-conf.json";
+const CONFIG = `${CONF_DIR}/10-flannel.conflist`;
 const INSTALLED = ["flannel", "flannel.before-flannelette", "flannelette"];
 
 async function upstreamNode() {
@@ -55,7 +57,8 @@ test("any other use is refused, and changes nothing", async () => {
     ["one source and one destination", SOURCE, TOOL, CNI_PATH],
     ['"-r" is not supported', "-r", SOURCE, FLANNEL],
     ['"--help" is not supported', "--help"],
-    ["is not the plugin", "-f", "/etc/kube-flannel/cni-conf.json", `${CONF_DIR}/10-flannel.conflist`],
+    ["--after= needs a path", "--after=", SOURCE, FLANNEL],
+    ["not the name of a CNI config", "-f", "/etc/kube-flannel/cni-conf.json", `${CONF_DIR}/10-flannel`],
     ["is not the plugin", "-f", TOOL, FLANNEL],
     ["nor named flannel", "-f", SOURCE, `${CNI_PATH}/bridge`],
   ]) {
@@ -101,4 +104,52 @@ test("a rollback that was interrupted does not spoil the plugin that is kept", a
   rollOut(node);
   expect(isOurPlugin(node)).toBe(true);
   expect(node.read(KEPT)).toBe(foreignPlugin());
+});
+
+test.for([
+  { plugins: "flannel", ours: ["flannel", "bandwidth", "loopback"] },
+  { plugins: "portmap,loopback", ours: ["flannel", "bandwidth", "loopback", "portmap"] },
+])("FLANNELETTE_PLUGINS=$plugins replaces those plugins, and adds the absent ones", async ({ plugins, ours }) => {
+  const node = await upstreamNode();
+  node.write(`${CNI_PATH}/portmap`, foreignPlugin(), 0o755);
+
+  node.must([CP, "-f", SOURCE, FLANNEL], { env: { FLANNELETTE_PLUGINS: plugins } });
+
+  expect(node.list(CNI_PATH).filter((name) => isOurPlugin(node, `${CNI_PATH}/${name}`))).toEqual(ours.toSorted());
+  expect(node.list(CONF_DIR)).toEqual([]);
+});
+
+test("it copies a CNI config, and leaves an equal one alone", async () => {
+  const node = await upstreamNode();
+  const copy = (text: string) => {
+    node.write(CONFIG_SOURCE, text);
+    node.must([CP, "-f", CONFIG_SOURCE, CONFIG]);
+    expect(node.read(CONFIG)).toBe(text);
+    return node.must(["stat", "--format=%a %i", CONFIG]);
+  };
+
+  const first = copy('{"name":"first"}');
+
+  expect(first).toMatch(/^644 /);
+  expect(copy('{"name":"first"}')).toBe(first);
+  expect(copy("{}")).not.toBe(first);
+  expect(node.list(CONF_DIR)).toEqual(["10-flannel.conflist"]);
+});
+
+test("no config is installed without its source, its directory, or the file that --after names", async () => {
+  const node = await upstreamNode();
+  node.write(CONFIG_SOURCE, "{}");
+  const afterAwaited = ["--after=/run/awaited", CONFIG_SOURCE, CONFIG];
+  for (const [complaint, ...args] of [
+    ["is missing or empty", "/run/absent.json", CONFIG],
+    ["mount the node's config directory", CONFIG_SOURCE, "/opt/absent/10-flannel.conflist"],
+    ["only once /run/awaited exists", ...afterAwaited],
+  ]) {
+    expect(node.run([CP, ...args])).toMatchObject({ status: 1, stderr: expect.stringContaining(complaint) });
+  }
+  expect(node.list(CONF_DIR)).toEqual([]);
+
+  node.write("/run/awaited", "");
+  node.must([CP, ...afterAwaited]);
+  expect(node.read(CONFIG)).toBe("{}");
 });
