@@ -10,7 +10,7 @@ import { imageArchive } from "./image.ts";
 import { writeShare } from "./manual/share.ts";
 import { thirdPartyNotices } from "./notices.ts";
 import { SBOM, sbom } from "./sbom.ts";
-import { fetchGlibcSource, glibcSourceName, linkedGlibc, OWN_SOURCE, ownSource } from "./sources.ts";
+import { fetchSource, linkedGlibc, owedSources, OWN_SOURCE, ownSource, sourceArchiveName } from "./sources.ts";
 
 export const IMAGE_ARCHIVE = `flannelette-${VERSION}-image.tar`;
 
@@ -26,15 +26,17 @@ function addPrograms(directory: string, architecture: Architecture, glibc: strin
 function addSources(directory: string, glibc: string): void {
   mkdirSync(directory);
   writeFileSync(join(directory, OWN_SOURCE), ownSource());
-  try {
-    copyFileSync(fetchGlibcSource(glibc), join(directory, glibcSourceName(glibc)));
-  } catch (error) {
-    // The files are still good for one's own nodes.
-    console.error(error instanceof Error ? error.message : error);
-    console.error(
-      `Do not publish this release: it lacks the source of glibc ${glibc}. ` +
-        "If Debian has replaced that version, upgrade libc6-dev and make the release again.",
-    );
+  for (const source of owedSources(glibc)) {
+    try {
+      writeFileSync(join(directory, sourceArchiveName(source.name, source.version)), fetchSource(source));
+    } catch (error) {
+      // The files are still good for one's own nodes.
+      console.error(error instanceof Error ? error.message : error);
+      console.error(
+        `Do not publish this release: it lacks the source of ${source.name} ${source.version}. ` +
+          "If Debian has replaced that version, upgrade libc6-dev, remove .cache/release and make the release again.",
+      );
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-// The two programs, for each architecture.
+// The three programs, for each architecture.
 import { join } from "node:path";
 import { compileDaemon, DAEMON } from "../build/daemon.ts";
 import { produce } from "../build/produce.ts";
@@ -7,7 +7,7 @@ import { CHECKOUT } from "../lib/paths.ts";
 import { ensureTools, toolsEnv } from "../tools/index.ts";
 
 export const ARCHITECTURES = ["amd64", "arm64"] as const;
-export const PROGRAMS = ["flannel", "flannelette"] as const;
+export const PROGRAMS = ["flannel", "flanneld", "flannelette"] as const;
 
 export type Architecture = (typeof ARCHITECTURES)[number];
 export type Program = (typeof PROGRAMS)[number];
@@ -24,13 +24,14 @@ function arm64Env(): NodeJS.ProcessEnv {
 }
 
 export function crossCompileDaemon(): Promise<void> {
-  return produce(join(CHECKOUT, "dist/arm64/flanneld"), DAEMON, (output) => compileDaemon(output, { env: arm64Env() }));
+  return produce(binaryPath("arm64", "flanneld"), DAEMON, (output) => compileDaemon(output, { env: arm64Env() }));
 }
 
 export async function crossCompile(): Promise<void> {
   const env = arm64Env();
   await Promise.all(
     PROGRAMS.map((program) => {
+      if (program === "flanneld") return crossCompileDaemon();
       const entry = `bin/${program}.ts`;
       const isPlugin = program === "flannel";
       return produce(binaryPath("arm64", program), entry, async (output) => {

@@ -1,13 +1,19 @@
-// The work of others that is linked into the programs, for the notices and the SBOM. Versions and licence texts are read
-// from the packages that it came in. The list follows the symbols of unstripped builds: scriptc also vendors Mbed TLS and
-// curl's headers, but neither program uses them.
+// The work of others that is in the programs and the image, for the notices and the SBOM. Versions and licence texts are
+// read from the packages that it came in. The list follows the symbols of unstripped builds: scriptc also vendors curl's
+// headers, but no program uses them.
 import { existsSync, globSync, readFileSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { CHECKOUT } from "../lib/paths.ts";
 import { toolPath } from "../tools/index.ts";
 import { run } from "../tools/run.ts";
 import { type Architecture, type Program, PROGRAMS } from "./binaries.ts";
-import { glibcSourceName, OWN_SOURCE } from "./sources.ts";
+import { IPTABLES_LICENCES, iptablesPackages } from "./iptables.ts";
+import { OWN_SOURCE, sourceArchiveName } from "./sources.ts";
+
+/** Stands for what the image has besides the programs. */
+export const IMAGE = "the image";
+
+export type Holder = Program | typeof IMAGE;
 
 export interface Component {
   readonly name: string;
@@ -20,10 +26,13 @@ export interface Component {
   readonly licence: string;
   /** What has to be passed on with it. */
   readonly notice: string;
-  readonly programs: readonly Program[];
+  readonly holders: readonly Holder[];
 }
 
 const TOOL: readonly Program[] = ["flannelette"];
+const DAEMON: readonly Program[] = ["flanneld"];
+/** These programs embed a JavaScript engine. */
+const WITH_ENGINE: readonly Program[] = [...DAEMON, ...TOOL];
 
 const read = (...path: string[]): string => readFileSync(join(...path), "utf8");
 const fromRuntime = (file: string): string => read(CHECKOUT, "node_modules/@scriptc/runtime", file);
@@ -46,19 +55,19 @@ function vendored(name: string): Identity {
     .find((text) => text.startsWith(name));
   const field = (label: string): string | undefined => new RegExp(`^- ${label}: (\\S+)`, "m").exec(section ?? "")?.[1];
   const repository = field("Project")?.replace("https://github.com/", "");
-  const release = field("Version")?.replace(/^v/, "");
+  const release = field("Version")?.replace(new RegExp(`^(v|${name}-)`), "");
   const version = release ?? field("Commit");
   if (repository === undefined || version === undefined) throw new Error(`scriptc no longer says which ${name} it has`);
   const tagOrCommit = release === undefined ? version : `v${release}`;
   return { name, version, purl: `pkg:github/${repository}@${tagOrCommit}` };
 }
 
-function npmPackage(name: string, description: string, programs: readonly Program[]): Component {
+function npmPackage(name: string, description: string, holders: readonly Program[]): Component {
   const directory = join(CHECKOUT, "node_modules", name);
   const { version, license } = JSON.parse(read(directory, "package.json")) as { version: string; license: string };
   const purl = `pkg:npm/${name.replace("@", "%40")}@${version}`;
   const notice = read(directory, existsSync(join(directory, "LICENSE")) ? "LICENSE" : "LICENSE.md");
-  return { name, version, description, purl, licence: license, notice, programs };
+  return { name, version, description, purl, licence: license, notice, holders };
 }
 
 function everywhere(): Component[] {
@@ -70,14 +79,14 @@ function everywhere(): Component[] {
       description: "Ryu, by Ulf Adams",
       licence: "BSL-1.0",
       notice: fromRuntime("vendor/ryu/LICENSE-Boost"),
-      programs: PROGRAMS,
+      holders: PROGRAMS,
     },
     {
       ...quickjs,
       description: "QuickJS-ng, of which flannel has only the Unicode routines",
       licence: "MIT",
       notice: fromRuntime("vendor/quickjs-ng/LICENSE"),
-      programs: PROGRAMS,
+      holders: PROGRAMS,
     },
     {
       name: "libunicode-table",
@@ -86,15 +95,23 @@ function everywhere(): Component[] {
       purl: `${quickjs.purl}#libunicode-table.h`,
       licence: "Unicode-3.0",
       notice: commentWith("UNICODE LICENSE", "vendor/quickjs-ng/libunicode-table.h"),
-      programs: PROGRAMS,
+      holders: PROGRAMS,
     },
     {
       ...vendored("zlib"),
       description: "zlib",
       licence: "Zlib",
       notice: fromRuntime("vendor/zlib/LICENSE"),
-      programs: TOOL,
+      holders: WITH_ENGINE,
     },
+    {
+      ...vendored("mbedtls"),
+      description: "Mbed TLS",
+      licence: "Apache-2.0",
+      notice: `Copyright The Mbed TLS Contributors\n\n${fromRuntime("vendor/mbedtls/LICENSE")}`,
+      holders: DAEMON,
+    },
+    npmPackage("yaml", "yaml", DAEMON),
     ...["commander", "damerau-levenshtein", "jsonc-parser"].map((name) => npmPackage(name, name, TOOL)),
   ];
 }
@@ -112,13 +129,13 @@ function linkedLibgcc(): Identity {
 }
 
 function withGlibc(version: string): Component[] {
-  const statement = `Both programs are statically linked with the GNU C Library, Debian's version ${version}. The library
+  const statement = `The programs are statically linked with the GNU C Library, Debian's version ${version}. The library
 and its use are covered by the GNU Lesser General Public License, version 2.1 or later, which follows.
 
 You may change the library, link the programs with your version, and reverse engineer them to debug such changes.
 The release that these files belong to holds what that takes:
 
-  source/${glibcSourceName(version)}: the library's source, with Debian's patches
+  source/${sourceArchiveName("glibc", version)}: the library's source, with Debian's patches
   source/${OWN_SOURCE}: the programs' source
 
 "npm run build" in the latter links with the C library that gcc finds; scripts/build/link-static.sh is the command.
@@ -131,14 +148,14 @@ Whoever passes these programs on, in an image too, must offer both archives with
       description: "The GNU C Library",
       licence: "LGPL-2.1-or-later",
       notice: [statement, ...texts].join("\n"),
-      programs: PROGRAMS,
+      holders: PROGRAMS,
     },
     {
       ...linkedLibgcc(),
       description: "Parts of libgcc",
       licence: "GPL-3.0-or-later WITH GCC-exception-3.1",
       notice: "They are under the GCC Runtime Library Exception, which sets no terms for these programs.",
-      programs: PROGRAMS,
+      holders: PROGRAMS,
     },
   ];
 }
@@ -169,7 +186,7 @@ function withMusl(): Component[] {
       purl: `pkg:generic/musl@${muslVersion}`,
       licence: "MIT",
       notice: read(musl, "COPYRIGHT"),
-      programs: PROGRAMS,
+      holders: PROGRAMS,
     },
     {
       name: "zig",
@@ -178,18 +195,42 @@ function withMusl(): Component[] {
       purl: `pkg:github/ziglang/zig@${zigVersion}`,
       licence: "MIT",
       notice: zigLicence(home),
-      programs: PROGRAMS,
+      holders: PROGRAMS,
     },
     {
       ...vendored("libucontext"),
       description: "libucontext",
       licence: "ISC",
       notice: commentWith("Ariadne Conill", "src/scr_musl.c"),
-      programs: TOOL,
+      holders: WITH_ENGINE,
     },
   ];
 }
 
+/** Debian's copyright files leave the text of the GPL and the LGPL to /usr/share/common-licenses. */
+function inImage(architecture: Architecture): Component[] {
+  return iptablesPackages(architecture).map(({ name, version, source, sourceVersion, root }) => {
+    const licence = IPTABLES_LICENCES[name] ?? "";
+    const statement = `The image has files of Debian's package ${name}, unchanged. Their source is
+source/${sourceArchiveName(source, sourceVersion)} in the release. Whoever passes the image on must offer it too.
+`;
+    const terms = read("/usr/share/common-licenses", licence.startsWith("LGPL") ? "LGPL-2.1" : "GPL-2");
+    return {
+      name,
+      version,
+      description: `Debian's ${name}`,
+      purl: `pkg:deb/debian/${name}@${encodeURIComponent(version)}?arch=${architecture}`,
+      licence,
+      notice: [statement, read(root, "usr/share/doc", name, "copyright"), terms].join("\n"),
+      holders: [IMAGE],
+    };
+  });
+}
+
 export function componentsOf(architecture: Architecture, glibcVersion: string): Component[] {
-  return [...(architecture === "amd64" ? withGlibc(glibcVersion) : withMusl()), ...everywhere()];
+  return [
+    ...(architecture === "amd64" ? withGlibc(glibcVersion) : withMusl()),
+    ...everywhere(),
+    ...inImage(architecture),
+  ];
 }

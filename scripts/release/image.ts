@@ -1,11 +1,12 @@
 // One OCI image for all architectures, as an archive in the format of the OCI Image Layout.
 import { copyFileSync, mkdirSync, mkdtempDisposableSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { basename, join } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { gzipSync } from "node:zlib";
 import { VERSION } from "../../src/version.ts";
 import { sha256, tar } from "./archive.ts";
 import { type Architecture, ARCHITECTURES, binaryPath, PROGRAMS } from "./binaries.ts";
+import { addIptables } from "./iptables.ts";
 
 const INDEX = "application/vnd.oci.image.index.v1+json";
 const MANIFEST = "application/vnd.oci.image.manifest.v1+json";
@@ -16,8 +17,14 @@ const BLOBS = "blobs/sha256";
 
 const LABELS = { "org.opencontainers.image.title": "flannelette", "org.opencontainers.image.version": VERSION };
 
-/** The names of the tool on the image's PATH. Under the first, it answers the command in flannel's manifest and chart. */
-const COMMANDS = ["cp", "flannelette"];
+/** Each link and the program that it leads to. The first three are the commands in flannel's manifest and chart. */
+const LINKS = {
+  "bin/cp": "flannelette",
+  "opt/bin/flanneld": "flanneld",
+  "opt/bin/install-conf": "flanneld",
+  "bin/flanneld": "flanneld",
+  "bin/flannelette": "flannelette",
+};
 
 /** The files that lie in `/` of one architecture's image. */
 interface Contents {
@@ -35,27 +42,34 @@ function addBlob(layout: string, mediaType: string, bytes: Buffer): object {
   return { mediaType, digest: `sha256:${hash}`, size: bytes.length };
 }
 
-function layerOf(files: readonly string[]): Buffer {
+function addOwnFiles(root: string, files: readonly string[]): void {
+  for (const file of files) copyFileSync(file, join(root, basename(file)));
+  for (const [link, program] of Object.entries(LINKS)) {
+    mkdirSync(join(root, dirname(link)), { recursive: true });
+    symlinkSync(relative(dirname(link), program), join(root, link));
+  }
+}
+
+function layerOf(fill: (root: string) => void): Buffer {
   using root = mkdtempDisposableSync(join(tmpdir(), "flannelette-layer-"));
-  for (const file of files) copyFileSync(file, join(root.path, basename(file)));
-  mkdirSync(join(root.path, "bin"));
-  for (const command of COMMANDS) symlinkSync("../flannelette", join(root.path, "bin", command));
+  fill(root.path);
   return tar(root.path, readdirSync(root.path).sort());
 }
 
 function addImage(layout: string, { architecture, files }: Contents): object {
   const platform = { architecture, os: "linux" };
-  const layer = layerOf(files);
+  // iptables has a layer of its own, which a node need not pull again for the next release.
+  const layers = [layerOf((root) => addIptables(root, architecture)), layerOf((root) => addOwnFiles(root, files))];
   const config = {
     ...platform,
-    config: { Env: ["PATH=/bin"], Entrypoint: ["/flannelette"], Labels: LABELS },
-    rootfs: { type: "layers", diff_ids: [`sha256:${sha256(layer)}`] },
+    config: { Env: ["PATH=/bin:/usr/sbin"], Entrypoint: ["/flannelette"], Labels: LABELS },
+    rootfs: { type: "layers", diff_ids: layers.map((layer) => `sha256:${sha256(layer)}`) },
   };
   const manifest = {
     schemaVersion: 2,
     mediaType: MANIFEST,
     config: addBlob(layout, CONFIG, json(config)),
-    layers: [addBlob(layout, LAYER, gzipSync(layer))],
+    layers: layers.map((layer) => addBlob(layout, LAYER, gzipSync(layer))),
   };
   return { ...addBlob(layout, MANIFEST, json(manifest)), platform };
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# npm's `prepare` hook: builds the two binaries when npm packs the project or installs it somewhere else.
+# npm's `prepare` hook: builds the programs when npm packs the project or installs it somewhere else.
 set -eu
 
 # npm also runs the hook after it has fetched a checkout's own dependencies. Nothing has to be built then.

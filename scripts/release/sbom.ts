@@ -3,10 +3,12 @@ import { readFileSync } from "node:fs";
 import { VERSION } from "../../src/version.ts";
 import { sha256 } from "./archive.ts";
 import { type Architecture, binaryPath, type Program, PROGRAMS } from "./binaries.ts";
-import type { Component } from "./components.ts";
+import { type Component, type Holder, IMAGE } from "./components.ts";
 import { commitTime } from "./sources.ts";
 
 export const SBOM = "sbom.cdx.json";
+
+const IMAGE_ENTRY = { type: "container", "bom-ref": IMAGE, name: "flannelette", version: VERSION };
 
 /** CycloneDX wants a single licence as an id, and anything more as an expression. */
 function licenses(licence: string): object[] {
@@ -30,8 +32,8 @@ function uuidOf(content: object): string {
 
 export function sbom(architecture: Architecture, components: readonly Component[]): string {
   const purl = `pkg:generic/flannelette@${VERSION}?arch=${architecture}`;
-  const linkedInto = (program: Program): string[] =>
-    components.filter((component) => component.programs.includes(program)).map((component) => component.purl);
+  const heldBy = (holder: Holder): string[] =>
+    components.filter((component) => component.holders.includes(holder)).map((component) => component.purl);
   const content = {
     metadata: {
       timestamp: commitTime(),
@@ -44,10 +46,15 @@ export function sbom(architecture: Architecture, components: readonly Component[
         licenses: licenses("Apache-2.0"),
       },
     },
-    components: [...PROGRAMS.map((program) => programEntry(architecture, program)), ...components.map(libraryEntry)],
+    components: [
+      ...PROGRAMS.map((program) => programEntry(architecture, program)),
+      IMAGE_ENTRY,
+      ...components.map(libraryEntry),
+    ],
     dependencies: [
-      { ref: purl, dependsOn: PROGRAMS },
-      ...PROGRAMS.map((program) => ({ ref: program, dependsOn: linkedInto(program) })),
+      { ref: purl, dependsOn: [...PROGRAMS, IMAGE] },
+      ...PROGRAMS.map((program) => ({ ref: program, dependsOn: heldBy(program) })),
+      { ref: IMAGE, dependsOn: [...PROGRAMS, ...heldBy(IMAGE)] },
     ],
   };
   const header = {

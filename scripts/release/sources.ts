@@ -1,6 +1,16 @@
 // The amd64 programs hold glibc. Section 6 of its licence, the LGPL 2.1, asks that they come with the library's source
-// and with what it takes to link them against a changed one, which is our own source.
-import { existsSync, mkdirSync, mkdtempDisposableSync, renameSync, statSync, writeFileSync } from "node:fs";
+// and with what it takes to link them against a changed one, which is our own source. The image holds iptables and its
+// libraries, whose licences also ask for their source.
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempDisposableSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { VERSION } from "../../src/version.ts";
@@ -8,12 +18,20 @@ import { CHECKOUT } from "../lib/paths.ts";
 import { unpackPackages } from "../tools/apt.ts";
 import { run } from "../tools/run.ts";
 import { tar } from "./archive.ts";
-import { binaryPath, PROGRAMS } from "./binaries.ts";
+import { ARCHITECTURES, binaryPath, PROGRAMS } from "./binaries.ts";
+import { debianSourceFiles } from "./debian.ts";
+import { iptablesPackages } from "./iptables.ts";
 
 const CACHE = join(CHECKOUT, ".cache/release");
 
 export const OWN_SOURCE = `flannelette-${VERSION}-source.tar.gz`;
-export const glibcSourceName = (version: string): string => `glibc-${version}-source.tar`;
+export const sourceArchiveName = (name: string, version: string): string => `${name}-${version}-source.tar`;
+
+/** One of Debian's source packages. */
+export interface Source {
+  readonly name: string;
+  readonly version: string;
+}
 
 /** Debian's version of the glibc that gcc has linked into the amd64 programs. */
 export function linkedGlibc(): string {
@@ -37,9 +55,9 @@ export function ownSource(): Buffer {
   return gzipSync(tar(CHECKOUT, present));
 }
 
-/** The path of an archive of glibc's source and Debian's patches. Throws once Debian has retired that version. */
-export function fetchGlibcSource(version: string): string {
-  const path = join(CACHE, glibcSourceName(version));
+/** The path of an archive of glibc's source and Debian's patches. */
+function fetchGlibcSource(version: string): string {
+  const path = join(CACHE, sourceArchiveName("glibc", version));
   if (existsSync(path)) return path;
   mkdirSync(CACHE, { recursive: true });
   using scratch = mkdtempDisposableSync(join(CACHE, "tmp-"));
@@ -48,4 +66,20 @@ export function fetchGlibcSource(version: string): string {
   writeFileSync(partial, tar(join(scratch.path, "usr/src"), ["glibc"]));
   renameSync(partial, path);
   return path;
+}
+
+/** Lists the sources that have to go with a release whose amd64 programs hold that version of glibc. */
+export function owedSources(glibc: string): Source[] {
+  const packages = ARCHITECTURES.flatMap((architecture) => iptablesPackages(architecture));
+  const inImage = packages.map(({ source, sourceVersion }) => ({ name: source, version: sourceVersion }));
+  const all = [{ name: "glibc", version: glibc }, ...inImage];
+  return [...new Map(all.map((source) => [sourceArchiveName(source.name, source.version), source])).values()];
+}
+
+/** Returns an archive of the source and Debian's patches. Throws once Debian has retired that version. */
+export function fetchSource({ name, version }: Source): Buffer {
+  // glibc's source is also a binary package, which the suites of security fixes have too.
+  if (name === "glibc") return readFileSync(fetchGlibcSource(version));
+  const directory = debianSourceFiles(name, version);
+  return tar(directory, readdirSync(directory).sort());
 }

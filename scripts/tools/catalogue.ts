@@ -72,6 +72,7 @@ const wireguard = debian(["wireguard-tools"], ["wg"]);
 const openssl = debian(["openssl"], ["openssl"]); // for the certificates of the daemon's tests
 const prometheus = debian(["prometheus"], ["prometheus", "promtool"]);
 const mandoc = debian(["mandoc"], ["mandoc"]);
+const systemd = debian(["systemd"], ["systemd-analyze"]);
 const zsh = debian(["zsh", "zsh-common"], ["zsh"]);
 
 // Always Debian's own: the system's busybox may be linked dynamically, and its runtimes may be of any version.
@@ -230,7 +231,7 @@ export const groups = {
   demo: [iproute, ping],
   quick,
   test: [...quick, oldNftables, ...kernelClients, ...runtimes, ...stores, ...sanitize, actionlint, prometheus],
-  packaging: [...release, helm, mandoc, zsh],
+  packaging: [...release, helm, mandoc, zsh, systemd],
   bench: [...network, strace, iperf],
   daemon: [iproute, ping, strace, iptables, ...stores, ...sanitize],
   "newer-plugins": [newerPlugins],
