@@ -10,13 +10,13 @@ spec:
         - name: install-cni-plugin
           # A placeholder: give the real name under `images` in your kustomization.
           image: flannelette
-          command: [/flannelette]
-          # The next init container writes the config, from the ConfigMap.
-          args: [install, --no-config, "--plugins=portmap,loopback,bandwidth"]
+          # This is the stock command, so that setting upstream's image again is a rollback that works.
+          command: [cp]
+          args: [-f, /flannel, /opt/cni/bin/flannel]
           env:
-            # A plugin that does not fit on the disk then does not keep flanneld from starting.
-            - name: FLANNELETTE_INIT_CONTAINER
-              value: "1"
+            # Besides flannel, which has bridge and host-local built in. The node's files of those names stay.
+            - name: FLANNELETTE_PLUGINS
+              value: portmap,loopback,bandwidth
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -28,17 +28,17 @@ jobs:
       - name: Link the glibc whose source Debian still has
         run: apt-get update && apt-get install --yes libc6-dev
       - run: npm run release
-      - name: Pack the files, with glibc's source as its licence requires
+      - name: Pack the files, with the sources that the licences of glibc and iptables require
         run: |
           version=${GITHUB_REF_NAME#v}
           mkdir assets
           for architecture in amd64 arm64; do
             name=flannelette-$version-linux-$architecture
             tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -czf "assets/$name.tar.gz" \
-              -C "release/$architecture" . -C .. ./share
+              -C "release/$architecture" . -C .. ./share -C .. ./deploy
             cp "release/$architecture/sbom.cdx.json" "assets/$name.cdx.json"
           done
-          cp release/*-image.tar release/source/flannelette-* release/source/glibc-* assets
+          cp release/*-image.tar release/source/* assets
           (cd assets && sha256sum -- * > SHA256SUMS)
           awk -v version="$version" '/^## / { wanted = $2 == version; next } wanted' CHANGELOG.md > notes.md
           test -s notes.md

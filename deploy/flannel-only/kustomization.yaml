@@ -15,4 +15,4 @@ patches:
           spec:
             initContainers:
               - name: install-cni-plugin
-                args: [install, --no-config]
+                env: [{ name: FLANNELETTE_PLUGINS, value: flannel }]

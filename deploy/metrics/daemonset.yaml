@@ -49,6 +49,10 @@ spec:
           ports:
             - name: metrics
               containerPort: 9742
+          # If the node's address changes, this fails, and the restarted container listens on the new one.
+          livenessProbe:
+            tcpSocket:
+              port: metrics
           resources:
             requests:
               cpu: 10m
