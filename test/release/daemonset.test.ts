@@ -38,8 +38,9 @@ test("the patch replaces the container that copies upstream's plugin, and nothin
   const ours = expect.objectContaining({
     name: "install-cni-plugin",
     image: `${IMAGE_NAME}:${VERSION}`,
-    command: ["/flannelette"],
-    args: ["install", "--no-config", "--plugins=portmap,loopback,bandwidth"],
+    command: stock.initContainers[0].command,
+    args: stock.initContainers[0].args,
+    env: [{ name: "FLANNELETTE_PLUGINS", value: "portmap,loopback,bandwidth" }],
   });
   expect(patched).toEqual({ ...stock, initContainers: [ours, stock.initContainers[1]] });
 });
@@ -57,10 +58,13 @@ test.for([[[]], [["deploy/metrics/k3s"]]])("the metrics DaemonSet only reads the
   }
 });
 
-test("the second component leaves the node's other plugins alone", () => {
+test.for([
+  ["deploy/flannel-only", "flannel"],
+  ["deploy/all-plugins", "all"],
+])("%s changes only which plugins are replaced", ([component, plugins]) => {
   const expected = patchedPodSpec();
-  expected.initContainers[0].args = ["install", "--no-config"];
-  expect(patchedPodSpec(["deploy", "deploy/flannel-only"])).toEqual(expected);
+  expected.initContainers[0].env[0].value = plugins;
+  expect(patchedPodSpec(["deploy", component])).toEqual(expected);
 });
 
 test("under containerd the image replaces the plugin, a pod gets its address, and a restart changes nothing", async () => {

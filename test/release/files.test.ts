@@ -1,18 +1,21 @@
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdtempDisposableSync, readdirSync, readFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Version } from "@cyclonedx/cyclonedx-library/Spec";
 import { JsonStrictValidator } from "@cyclonedx/cyclonedx-library/Validation";
 import { build } from "esbuild";
 import { describe, expect } from "vitest";
 import { IMAGE_ARCHIVE } from "../../scripts/release/assemble.ts";
-import { glibcSourceName, linkedGlibc, OWN_SOURCE } from "../../scripts/release/sources.ts";
+import { linkedGlibc, OWN_SOURCE, sourceArchiveName } from "../../scripts/release/sources.ts";
+import { toolPath } from "../../scripts/tools/index.ts";
 import { VERSION } from "../../src/version.ts";
 import { CHECKOUT, CNI_PATH, STOCK_CONFIG, test, writeConflist } from "../support/index.ts";
 import { expectPodGetsItsAddress, succeed, useRelease } from "./support.ts";
 
 const release = useRelease();
 
-const FILES = ["LICENSE", "THIRD-PARTY-NOTICES", "flannel", "flannelette", "sbom.cdx.json"];
+const PROGRAMS = ["flannel", "flanneld", "flannelette"];
+const FILES = ["LICENSE", "THIRD-PARTY-NOTICES", ...PROGRAMS, "sbom.cdx.json"];
 
 const readText = (...path: string[]) => readFileSync(join(...path), "utf8");
 const listArchive = (path: string) => succeed(["tar", "-tf", path]).stdout.trim().split("\n");
@@ -26,12 +29,24 @@ test("sha256sum accepts the checksums, and they cover every file", () => {
 });
 
 describe.for([
-  { architecture: "amd64", machine: "X86-64", libc: "GNU LESSER GENERAL PUBLIC LICENSE", otherLibc: "Rich Felker" },
-  { architecture: "arm64", machine: "AArch64", libc: "Rich Felker", otherLibc: "GNU C Library" },
-])("$architecture", ({ architecture, machine, libc, otherLibc }) => {
+  {
+    architecture: "amd64",
+    machine: "X86-64",
+    qemu: "x86_64",
+    libc: "GNU LESSER GENERAL PUBLIC LICENSE",
+    otherLibc: "Rich Felker",
+  },
+  {
+    architecture: "arm64",
+    machine: "AArch64",
+    qemu: "aarch64",
+    libc: "Rich Felker",
+    otherLibc: "statically linked with the GNU",
+  },
+])("$architecture", ({ architecture, machine, qemu, libc, otherLibc }) => {
   const notices = () => readText(release.path(architecture, "THIRD-PARTY-NOTICES"));
 
-  test.for(["flannel", "flannelette"])("%s is static and for that machine", (program) => {
+  test.for(PROGRAMS)("%s is static and for that machine", (program) => {
     const headers = succeed(["readelf", "--file-header", "--segments", release.path(architecture, program)]).stdout;
     expect(headers).toContain(machine);
     expect(headers).toContain("LOAD");
@@ -47,19 +62,21 @@ describe.for([
       "Fabrice Bellard",
       "Unicode, Inc",
       "Mark Adler",
+      "The Mbed TLS Contributors",
+      "Netfilter Core Team",
     ]) {
       expect(notices()).toContain(phrase);
     }
   });
 
   test("the notices have the licence of every npm package that the programs import", async () => {
-    const entryPoints = ["bin/flannel.ts", "bin/flannelette.ts"];
+    const entryPoints = PROGRAMS.map((program) => `bin/${program}.ts`);
     const options = { bundle: true, write: false, metafile: true, platform: "node", format: "esm" } as const;
     const { metafile } = await build({ ...options, entryPoints, absWorkingDir: CHECKOUT, outdir: "unused" });
     const packages = Object.keys(metafile.inputs).flatMap(
       (file) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? [],
     );
-    expect(packages).toContain("node_modules/commander");
+    expect(packages).toEqual(expect.arrayContaining(["node_modules/commander", "node_modules/yaml"]));
     for (const directory of packages) {
       const licence = readdirSync(join(CHECKOUT, directory)).find((name) => name.startsWith("LICENSE"));
       expect(notices()).toContain(readText(CHECKOUT, directory, licence).trimEnd());
@@ -73,8 +90,9 @@ describe.for([
     expect(await validator.validate(text.replace('"Zlib"', '"no such licence"'))).not.toBeNull();
 
     const { components, dependencies } = JSON.parse(text);
-    const [plugin, tool, ...libraries] = components;
-    for (const { name, hashes } of [plugin, tool])
+    const { application: programs, library: libraries } = Object.groupBy(components, ({ type }) => type);
+    expect(programs.map(({ name }) => name)).toEqual(PROGRAMS);
+    for (const { name, hashes } of programs)
       expect(readText(release.path("SHA256SUMS"))).toContain(`${hashes[0].content}  ${architecture}/${name}\n`);
     const holders = (purl) => dependencies.filter(({ dependsOn }) => dependsOn.includes(purl)).map(({ ref }) => ref);
     expect(notices().split("\n\n")[1].split("\n")).toEqual(
@@ -82,11 +100,13 @@ describe.for([
         ({ description, version, purl }) => `  - ${description} (${version}), in ${holders(purl).join(" and ")}`,
       ),
     );
+    const holdersByName = Object.fromEntries(libraries.map(({ name, purl }) => [name, holders(purl)]));
+    expect(holdersByName).toMatchObject({ mbedtls: ["flanneld"], yaml: ["flanneld"], iptables: ["the image"] });
     const zlib = libraries.find(({ name }) => name === "zlib");
     expect(readFileSync(release.path(architecture, "flannelette")).includes(`${zlib.version}\0`)).toBe(true);
   });
 
-  test("the image has the same files", () => {
+  test("the image has the same files, upstream's commands, and an iptables-legacy that runs", () => {
     const read = (member: string) => JSON.parse(succeed(["tar", "-xOf", release.path(IMAGE_ARCHIVE), member]).stdout);
     const blob = ({ digest }) => `blobs/${digest.replace(":", "/")}`;
     const [tagged] = read("index.json").manifests;
@@ -94,18 +114,34 @@ describe.for([
     const image = read(blob(tagged)).manifests.find(({ platform }) => platform.architecture === architecture);
     const { config, layers } = read(blob(image));
     expect(read(blob(config))).toMatchObject({ architecture, os: "linux" });
-    expect(layers).toHaveLength(1);
+    using root = mkdtempDisposableSync(join(tmpdir(), "flannelette-root-"));
+    const unpack = ["sh", "-c", 'tar -xOf "$1" "$2" | tar -xz', "sh", release.path(IMAGE_ARCHIVE)];
+    for (const layer of layers) succeed([...unpack, blob(layer)], { cwd: root.path });
 
-    const script = `tar -xOf "$1" "$2" | tar -xz --to-command='cmp - "$OURS/$TAR_FILENAME" && echo "$TAR_FILENAME"'`;
-    const env = { ...process.env, OURS: release.path(architecture) };
-    const same = succeed(["sh", "-c", script, "sh", release.path(IMAGE_ARCHIVE), blob(layers[0])], { env }).stdout;
-    expect(same.trim().split("\n")).toEqual(FILES);
     expect(readdirSync(release.path(architecture)).sort()).toEqual(FILES);
-    const listing = ["sh", "-c", 'tar -xOf "$1" "$2" | tar -tzv', "sh", release.path(IMAGE_ARCHIVE), blob(layers[0])];
-    expect(succeed(listing).stdout.match(/\S+ -> .*/g)).toEqual([
-      "bin/cp -> ../flannelette",
-      "bin/flannelette -> ../flannelette",
+    for (const file of FILES) succeed(["cmp", release.path(architecture, file), join(root.path, file)]);
+    const listing = ["find", "bin", "opt", "usr/sbin", "!", "-type", "d", "-printf", "%p %l\n"];
+    expect(succeed(listing, { cwd: root.path }).stdout.trim().split(/ *\n/).sort()).toEqual([
+      "bin/cp ../flannelette",
+      "bin/flanneld ../flanneld",
+      "bin/flannelette ../flannelette",
+      "opt/bin/flanneld ../../flanneld",
+      "opt/bin/install-conf ../../flanneld",
+      "usr/sbin/ip6tables-legacy-restore xtables-legacy-multi",
+      "usr/sbin/ip6tables-legacy-save xtables-legacy-multi",
+      "usr/sbin/iptables-legacy-restore xtables-legacy-multi",
+      "usr/sbin/iptables-legacy-save xtables-legacy-multi",
+      "usr/sbin/xtables-legacy-multi",
     ]);
+
+    // qemu-user passes no call of iptables on to the kernel. Printing the help of an extension loads it, though.
+    succeed(["cp", "-L", toolPath(`qemu-${qemu}-static`), join(root.path, "qemu")]);
+    const inImage = (...command: string[]) => succeed(["chroot", root.path, "/qemu", ...command]);
+    expect(inImage("/opt/bin/flanneld", "--version").stderr).toContain(VERSION);
+    for (const family of ["iptables", "ip6tables"]) {
+      const help = inImage("/usr/sbin/xtables-legacy-multi", family, "-m", "statistic", "-j", "MASQUERADE", "--help");
+      expect(help.stdout).toMatch(/--probability.*--random-fully/s);
+    }
   });
 });
 
@@ -119,11 +155,12 @@ test("scriptc vendors nothing that the notices have not taken into account", () 
   expect(vendored).toEqual(["libucontext", "ryu", "quickjs-ng", "zlib", "curl", "mbedtls"]);
   for (const architecture of ["amd64", "arm64"]) {
     expect(readFileSync(release.path(architecture, "flannelette")).includes("-----BEGIN CERTIFICATE")).toBe(false);
+    expect(readFileSync(release.path(architecture, "flanneld")).includes("-----BEGIN CERTIFICATE")).toBe(true);
   }
 });
 
 test("the sources that glibc's licence asks for are there, or the release says that it must not be published", () => {
-  const glibcSource = `source/${glibcSourceName(linkedGlibc())}`;
+  const glibcSource = `source/${sourceArchiveName("glibc", linkedGlibc())}`;
   const notices = readText(release.path("amd64/THIRD-PARTY-NOTICES"));
   expect(notices).toContain(glibcSource);
   expect(notices).toContain(`source/${OWN_SOURCE}`);
@@ -135,6 +172,16 @@ test("the sources that glibc's licence asks for are there, or the release says t
   } else {
     // Debian keeps only the latest versions, and this machine may be behind.
     expect(release.log).toMatch(/Version '.*' for 'glibc-source' was not found.*Do not publish this release/s);
+  }
+});
+
+test("the source of each Debian package in the image is there, or the release says that it is not", () => {
+  const notices = ["amd64", "arm64"].map((architecture) => readText(release.path(architecture, "THIRD-PARTY-NOTICES")));
+  const named = [...notices.join().matchAll(/^(source\/([a-z]+)-(\S+)-source\.tar) in the release/gm)];
+  expect(new Set(named.map(([, , name]) => name))).toEqual(new Set(["glibc", "iptables"]));
+  for (const [, path, name, version] of named) {
+    if (existsSync(release.path(path))) expect(listArchive(release.path(path)).join("\n")).toMatch(/\.tar\.\w+$/m);
+    else expect(release.log).toContain(`Do not publish this release: it lacks the source of ${name} ${version}`);
   }
 });
 

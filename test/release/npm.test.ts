@@ -30,11 +30,12 @@ async function expectInstallationWorks(directory: string, spec: string) {
   npm(directory, "install", "--global", "--prefix", prefix, spec);
   const installed = join(prefix, "lib/node_modules/flannelette");
   expect(readdirSync(installed)).not.toContain("node_modules");
-  expect(readdirSync(join(installed, "dist"))).toEqual(["flannel", "flannelette"]);
+  expect(readdirSync(join(installed, "dist"))).toEqual(["flannel", "flanneld", "flannelette"]);
 
   const node = await newNode();
   const byName = ["sh", "-c", 'PATH=$1; flannelette "$2"', "sh", join(prefix, "bin")];
   expect(node.must([...byName, "--version"]).trim()).toBe(VERSION);
+  expect(node.run([join(prefix, "bin/flanneld"), "--version"]).stderr).toContain(VERSION);
   node.must([...byName, "install"]);
   node.must(["cmp", join(installed, "dist/flannel"), `${CNI_PATH}/flannel`]);
   expectPodGetsItsAddress(node);

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect } from "vitest";
 import { addresses, CHECKOUT, cnitool, expectNothingLeft, expectReachable, type TestNode } from "../support/index.ts";
 
-/** Long enough to compile both programs, and zig's C library, on a machine that is busy with other tests. */
+/** Long enough to compile the programs, and zig's C library, on a machine that is busy with other tests. */
 export const COMPILE_TIMEOUT_MS = 3_600_000;
 
 export const SCRATCH = join(CHECKOUT, ".cache/release");

@@ -14,8 +14,8 @@ import { PAGE } from "../clients/support/image.ts";
 import { expectNoPods, fetchPage } from "../clients/support/network.ts";
 import { newSandbox } from "../clients/support/sandbox.ts";
 import { CHECKOUT, CNI_PATH, UPSTREAM_PLUGINS } from "../support/index.ts";
-import { IMAGE_NAME, kubectl, objectsIn, podSpecOf, runInitContainer, STOCK_MANIFEST } from "./manifests.ts";
-import { FLANNEL_CHART, makeStandInImages } from "./stand-in-images.ts";
+import { byKind, IMAGE_NAME, kubectl, objectsIn, podSpecOf, runInitContainer, STOCK_MANIFEST } from "./manifests.ts";
+import { FLANNEL_CHART, makeStandInImages, STAND_IN_PLUGIN_IMAGE } from "./stand-in-images.ts";
 import { succeed } from "./support.ts";
 
 const IMAGE = `${IMAGE_NAME}:${VERSION}`;
@@ -105,17 +105,48 @@ test("the post-renderer installs the other plugins too, and uninstall brings bac
   expect(node.list(CNI_PATH)).toEqual(before);
 });
 
+test("after the component, setting upstream's image again brings its plugin back", async () => {
+  const { roll, isCopyOf } = await upstreamNode();
+  const setImage = ["set", "image", "--local", "--filename=-", "--output=yaml"];
+  const daemonSet = JSON.stringify(byKind(objectsIn(postRendered())).DaemonSet);
+  roll(daemonSet);
+  expect(isCopyOf(OUR_PLUGIN, "flannel")).toBe(true);
+
+  roll(kubectl([...setImage, `install-cni-plugin=${STAND_IN_PLUGIN_IMAGE}`], daemonSet));
+
+  expect(isCopyOf(UPSTREAM_FLANNEL, "flannel")).toBe(true);
+});
+
+test("the image's daemon answers to upstream's commands, and its iptables-legacy reads and writes the node's", async () => {
+  const { sandbox, node } = await upstreamNode();
+  const inImage = (...command: string[]) => {
+    const mount = "--mount=type=bind,src=/run/given,dst=/given,options=rbind:rw";
+    const options = ["--rm", "--net-host", "--cap-add=CAP_NET_ADMIN", mount];
+    const { status, stdout, stderr } = sandbox.run(["ctr", "run", ...options, IMAGE, "once", ...command]);
+    expect(status, stderr).toBe(0);
+    return stdout + stderr;
+  };
+  const rule = "-A POSTROUTING -m statistic --mode nth --every 2 --packet 0 -m comment --comment ours -j MASQUERADE";
+  node.write("/run/given/rules", `*nat\n${rule}\nCOMMIT\n`);
+
+  expect(inImage("/opt/bin/flanneld", "--version")).toContain(VERSION);
+  inImage("/opt/bin/install-conf", "/given/rules", "/given/copy");
+  for (const program of ["iptables-legacy", "ip6tables-legacy"]) {
+    inImage(`${program}-restore`, "/given/copy");
+    expect(node.must([`${program}-save`])).toContain(rule);
+    expect(inImage(`${program}-save`)).toContain(rule);
+  }
+});
+
 test("as a program, which is how Helm 3 runs it, the post-renderer changes the one container, as under Helm 4", () => {
   const expected = objectsIn(render());
-  expected[1].spec.template.spec.initContainers[0] = expect.objectContaining({
-    image: IMAGE,
-    command: ["/flannelette"],
-  });
+  const { initContainers } = expected.find(({ kind }) => kind === "DaemonSet").spec.template.spec;
+  initContainers[0] = expect.objectContaining({ image: IMAGE, env: expect.any(Array) });
 
   const objects = objectsIn(succeed([POST_RENDERER, IMAGE], { env, input: render() }).stdout);
 
-  expect(objects).toEqual(expected);
-  expect(objectsIn(postRendered())).toEqual(objects);
+  expect(byKind(objects)).toEqual(byKind(expected));
+  expect(byKind(objectsIn(postRendered()))).toEqual(byKind(objects));
 });
 
 test.for([

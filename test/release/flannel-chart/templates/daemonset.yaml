@@ -10,9 +10,7 @@ spec:
       labels: { app: flannel }
     spec:
       hostNetwork: true
-      automountServiceAccountToken: false
-      # sleep ignores SIGTERM as a container's first process.
-      terminationGracePeriodSeconds: 1
+      serviceAccountName: flannel
       tolerations: [{ operator: Exists }]
       initContainers:
         - name: install-cni-plugin
@@ -23,16 +21,32 @@ spec:
         {{- if not $flannel.skipCNIConfigInstallation }}
         - name: install-cni
           image: "{{ $flannel.image.repository }}:{{ $flannel.image.tag }}"
-          command: [cp]
-          args: [-f, /etc/kube-flannel/cni-conf.json, /etc/cni/net.d/10-flannel.conflist]
+          command: {{ if .Values.isOlder }}[cp, -f]{{ else }}[/opt/bin/install-conf]{{ end }}
+          args: [/etc/kube-flannel/cni-conf.json, /etc/cni/net.d/10-flannel.conflist]
           volumeMounts: [{ name: cni, mountPath: /etc/cni/net.d }, { name: flannel-cfg, mountPath: /etc/kube-flannel/ }]
         {{- end }}
       containers:
-        # The test does flanneld's work.
         - name: kube-flannel
           image: "{{ $flannel.image.repository }}:{{ $flannel.image.tag }}"
-          command: [sleep, "2147483647"]
+          command: [/opt/bin/flanneld]
+          {{- if .Values.isOlder }}
+          args: {{ toJson $flannel.args }}
+          {{- else }}
+          args: {{ toJson (append $flannel.args "--healthz-port=8081") }}
+          livenessProbe: { httpGet: { path: /healthz, port: 8081 }, initialDelaySeconds: 10, periodSeconds: 30 }
+          readinessProbe: { httpGet: { path: /readyz, port: 8081 }, periodSeconds: 2 }
+          {{- end }}
+          securityContext: { capabilities: { add: [NET_ADMIN, NET_RAW] } }
+          env:
+            - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+            - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
+          volumeMounts:
+            - { name: run, mountPath: /run/flannel }
+            - { name: flannel-cfg, mountPath: /etc/kube-flannel/ }
+            - { name: xtables-lock, mountPath: /run/xtables.lock }
       volumes:
+        - { name: run, hostPath: { path: /run/flannel } }
+        - { name: xtables-lock, hostPath: { path: /run/xtables.lock, type: FileOrCreate } }
         - { name: cni-plugin, hostPath: { path: {{ quote $flannel.cniBinDir }} } }
         - { name: cni, hostPath: { path: {{ quote $flannel.cniConfDir }} } }
         - { name: flannel-cfg, configMap: { name: kube-flannel-cfg } }
