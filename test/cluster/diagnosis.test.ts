@@ -1,10 +1,10 @@
 // The tool on a real cluster: silent while that is sound, and right about a break, from wherever it is run.
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { V4 } from "../../testbed/flanneld.ts";
-import { expectUnreachable } from "../support/index.ts";
+import { expectUnreachable, link } from "../support/index.ts";
 import { useCluster, type Cluster } from "./support/cluster.ts";
 import { eventually } from "./support/eventually.ts";
-import { applyComponent, applyMetrics } from "./support/flannel.ts";
+import { applyComponent, applyMetrics, deleteDaemonSet } from "./support/flannel.ts";
 import { expectConnected, podOnEachNode, startPods, type RunningPod } from "./support/pods.ts";
 import { doctorInDebugPod, doctorInMetricsPod, doctorWithNodes, onNode, scrape } from "./support/tool.ts";
 import type { Worker } from "./support/worker.ts";
@@ -79,18 +79,18 @@ test("a firewall rule against VXLAN is found by doctor, probe and the metrics, a
   await expectProblemsInMetrics(node, []);
 });
 
-test("a peer's new MAC that flanneld has missed is found by probe, and by doctor given the Nodes", () => {
+test("a peer's new MAC that flanneld has missed is found by probe and by doctor, and flanneld's start mends it", () => {
   const [node, peer] = cluster.nodes;
-  const announce = (mac: string) => {
-    const annotation = `flannel.alpha.coreos.com/backend-data=${JSON.stringify({ VNI: 1, VtepMAC: mac })}`;
-    peer.host.ip(`link set ${V4.tunnel} address ${mac}`);
-    // That has flushed its neighbours.
-    cluster.playFlanneld(peer);
-    cluster.api.kubectl("annotate", "--overwrite", "node", peer.name, annotation);
-  };
-  onTestFinished(() => announce(V4.mac(peer.number)));
+  const mac = "02:00:00:00:99:99";
+  const annotation = `flannel.alpha.coreos.com/backend-data=${JSON.stringify({ VNI: 1, VtepMAC: mac })}`;
+  deleteDaemonSet(cluster);
 
-  announce("02:00:00:00:99:99");
+  peer.host.ip(
+    `link set ${V4.tunnel} address ${mac}`,
+    // That has flushed its neighbours.
+    `neighbour replace ${V4.podAddress(node.number, 0)} lladdr ${link(node.host, V4.tunnel).address} dev ${V4.tunnel}`,
+  );
+  cluster.api.kubectl("annotate", "--overwrite", "node", peer.name, annotation);
 
   expectUnreachable(pods[0].sandbox, pods[1].address);
   expect(onNode(node, ["doctor"]).findings).toEqual([]);
@@ -98,4 +98,18 @@ test("a peer's new MAC that flanneld has missed is found by probe, and by doctor
     { id: "peer-changed", evidence: expect.stringContaining(peer.name) },
   ]);
   expectProbeMisses(node, peer);
+
+  applyComponent(cluster);
+
+  expectConnected(cluster, pods);
+  expect(doctorWithNodes(cluster, node).findings).toEqual([]);
+});
+
+test("when a node's address changes, its metrics and the overlay follow", async () => {
+  const [node] = cluster.nodes;
+
+  await node.moveTo(V4.nodeAddress(50));
+
+  await expectProblemsInMetrics(node, []);
+  await eventually(() => expectConnected(cluster, pods));
 });

@@ -5,16 +5,27 @@ import { expectNoPods, installStockNetwork } from "../clients/support/network.ts
 import { hostVeths, ifbNames, SUBNET_FILE, tokenBucket } from "../support/index.ts";
 import { useCluster } from "./support/cluster.ts";
 import { eventually } from "./support/eventually.ts";
+import { applyStockManifest, deleteDaemonSet, imageValues } from "./support/flannel.ts";
+import { OUR_IMAGE } from "./support/images.ts";
 import { deletePods, expectAnswer, manifestOf, podOn, startPods, whenRunning } from "./support/pods.ts";
 
-const cluster = useCluster({ size: 1, bare: true, flanneld: { dualStack: true, masquerades: false } }, ({ nodes }) =>
+const cluster = useCluster({ size: 1, bare: true, dualStack: true }, ({ nodes }) =>
   installStockNetwork(nodes[0].host, { bandwidth: true }),
 );
+
+/** Without --ip-masq, the plugin has to masquerade. */
+function startFlanneld() {
+  applyStockManifest(
+    cluster,
+    ...imageValues("flannel.flannel_cni.image", OUR_IMAGE),
+    `--set=podCidrv6=${V6.network},flannel.skipCNIConfigInstallation=true,flannel.args={--kube-subnet-mgr}`,
+  );
+}
 
 test("a dual-stack pod with bandwidth limits answers on its host port, and leaves nothing when deleted", async () => {
   const [node] = cluster.nodes;
   const annotations = { "kubernetes.io/ingress-bandwidth": "10M", "kubernetes.io/egress-bandwidth": "20M" };
-  cluster.playFlanneld(node);
+  startFlanneld();
 
   const [pod] = await startPods(cluster, [{ ...podOn(node, "shaped"), annotations }]);
 
@@ -33,6 +44,7 @@ test("a dual-stack pod with bandwidth limits answers on its host port, and leave
 test("a pod's events say that subnet.env is missing, and the pod starts once flanneld has written it", async () => {
   const [node] = cluster.nodes;
   const spec = podOn(node, "early");
+  deleteDaemonSet(cluster);
   node.host.remove(SUBNET_FILE);
 
   cluster.api.apply(manifestOf(spec));
@@ -41,7 +53,7 @@ test("a pod's events say that subnet.env is missing, and the pod starts once fla
     const events = cluster.api.kubectl("events", `--for=pod/${spec.name}`);
     expect(events).toMatch(/FailedCreatePodSandBox.*open \/run\/flannel\/subnet.env: no such file or directory/);
   });
-  cluster.playFlanneld(node);
+  startFlanneld();
   const pod = await whenRunning(cluster, spec);
   expectAnswer(pod, cluster.client, node.address, pod.hostPorts.http);
 });

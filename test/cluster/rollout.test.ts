@@ -1,10 +1,11 @@
-// Each way of switching a running cluster from upstream's plugins to ours, and back.
+// Each way of switching a running cluster from upstream's plugins to ours, and back. The daemon is ours throughout.
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { STAND_IN_PLUGIN_IMAGE } from "../release/stand-in-images.ts";
 import { BINARY, CNI_PATH, UPSTREAM_PLUGINS } from "../support/index.ts";
 import { useCluster, type Cluster } from "./support/cluster.ts";
 import * as flannel from "./support/flannel.ts";
-import { UPSTREAM_FLANNEL } from "./support/images.ts";
+import { OUR_IMAGE, UPSTREAM_FLANNEL } from "./support/images.ts";
 import { deletePods, expectConnected, makersOf, podOnEachNode, startPods } from "./support/pods.ts";
 import { onNode } from "./support/tool.ts";
 import { startTraffic } from "./support/traffic.ts";
@@ -116,5 +117,23 @@ describe("a canary", () => {
 
     flannel.finishCanary(cluster);
     expectOurs(cluster, FLANNEL_ONLY);
+  });
+});
+
+describe("a Helm release", () => {
+  const cluster = useCluster({ size: 0 }, flannel.installStockChart);
+  const pluginImage = () =>
+    cluster.api.get(flannel.IN_NAMESPACE, "daemonset/kube-flannel-ds").spec.template.spec.initContainers[0].image;
+
+  test("takes upgrades again after kubectl set image, and goes back by the revision's number", () => {
+    flannel.setImage(cluster);
+    expect(() => flannel.upgradeChart(cluster)).toThrow(/conflict/);
+
+    flannel.upgradeChart(cluster, "--force-conflicts", ...flannel.imageValues("flannel.flannel_cni.image", OUR_IMAGE));
+    flannel.upgradeChart(cluster);
+    expect(pluginImage()).toBe(OUR_IMAGE);
+
+    flannel.rollBackChart(cluster, "--force-conflicts");
+    expect(pluginImage()).toBe(STAND_IN_PLUGIN_IMAGE);
   });
 });

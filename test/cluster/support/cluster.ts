@@ -4,7 +4,6 @@
 //   control plane  172.30.0.254  also the switch; kubectl and helm run here
 //   client         172.30.0.100  a machine outside the cluster
 import { afterAll, beforeAll, beforeEach } from "vitest";
-import type { Flanneld } from "../../../testbed/flanneld.ts";
 import { openSandbox, type Sandbox } from "../../clients/support/sandbox.ts";
 import type { Namespace } from "../../support/index.ts";
 import { Api } from "./api.ts";
@@ -14,8 +13,8 @@ import type { ProxyMode } from "./node-daemons.ts";
 import { Switch } from "./switch.ts";
 import { Worker } from "./worker.ts";
 
-const CLIENT = 100;
-const STOCK_FLANNELD: Flanneld = { backend: "vxlan", dualStack: false, masquerades: true, firewall: "iptables-nft" };
+/** The host number of the client. It has no route to pods, so it answers only what is masqueraded. */
+export const CLIENT = 100;
 
 /** Routine lines in the daemons' logs, which would crowd out the ones that matter. */
 const NOISE =
@@ -25,10 +24,12 @@ export const FLANNEL_NAMESPACE = "kube-flannel";
 
 interface ClusterOptions {
   size?: number;
-  flanneld?: Partial<Flanneld>;
+  dualStack?: boolean;
   proxyMode?: ProxyMode;
   /** See WorkerOptions. */
   bare?: boolean;
+  /** The numbers of the nodes whose iptables is iptables-legacy. */
+  legacyNodes?: number[];
 }
 
 export class Cluster {
@@ -37,24 +38,21 @@ export class Cluster {
   client!: Namespace;
   #controlPlane: Sandbox | undefined;
 
-  async start({ size = 2, flanneld, proxyMode = "iptables", bare = false }: ClusterOptions) {
+  async start({ size = 2, dualStack = false, proxyMode = "iptables", bare = false, legacyNodes = [] }: ClusterOptions) {
     this.#controlPlane = await openSandbox({ hostname: "control-plane", subnet: null });
     this.api = new Api(this.#controlPlane.node);
     const network = new Switch(this.#controlPlane.node);
     this.client = network.addClient(CLIENT);
     await startControlPlane(this.#controlPlane);
-    this.api.kubectl("create", "namespace", FLANNEL_NAMESPACE);
 
-    const options = { flanneld: { ...STOCK_FLANNELD, ...flanneld }, proxyMode, bare };
-    for (let number = 1; number <= size; number++) this.nodes.push(new Worker(number, this.api, network, options));
+    for (let number = 1; number <= size; number++) {
+      const options = { dualStack, proxyMode, bare, isLegacy: legacyNodes.includes(number) };
+      this.nodes.push(new Worker(number, this.api, network, options));
+    }
     for (const node of this.nodes) await node.join();
-    this.api.waitFor("jsonpath={.status.nodeInfo.kubeletVersion}", "nodes", "--all");
+    if (size > 0) this.api.waitFor("jsonpath={.status.nodeInfo.kubeletVersion}", "nodes", "--all");
     // No pod is admitted before the controller manager has made its account.
     await eventually(() => this.api.kubectl("get", "serviceaccount", "default"));
-  }
-
-  playFlanneld(node: Worker) {
-    node.playFlanneld(this.nodes.filter((other) => other !== node));
   }
 
   printState() {
@@ -62,6 +60,8 @@ export class Cluster {
     console.error(`---- control plane\n${this.#controlPlane.logs(NOISE)}`);
     for (const node of this.nodes) console.error(`---- ${node.name}\n${node.logs(NOISE)}`);
     console.error(this.api.overview());
+    const logs = ["logs", `--namespace=${FLANNEL_NAMESPACE}`, "--selector=app=flannel", "--prefix", "--tail=40"];
+    console.error(this.api.tryKubectl(...logs, "--all-containers", "--ignore-errors").stdout);
   }
 
   close() {

@@ -1,4 +1,4 @@
-// etcd, the API server, the scheduler and the controller manager. Every client shares one administrator's token.
+// etcd, the API server, the scheduler and the controller manager. All but the pods share one administrator's token.
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { V4 } from "../../../testbed/flanneld.ts";
 import type { Sandbox } from "../../clients/support/sandbox.ts";
@@ -51,6 +51,7 @@ export async function startControlPlane(sandbox: Sandbox) {
       "bind-address": ADDRESS,
       "advertise-address": ADDRESS,
       "cert-dir": DIRECTORY,
+      "authorization-mode": "RBAC",
       "token-auth-file": TOKENS,
       "service-account-key-file": ACCOUNTS_KEY,
       "service-account-signing-key-file": ACCOUNTS_KEY,

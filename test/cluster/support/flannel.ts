@@ -1,5 +1,5 @@
-// The commands that put flannel on a cluster and switch its plugin, as docs/install.md gives them. Each returns when
-// the rollout is over.
+// The commands that put flannel on a cluster and switch its images, as docs/install.md gives them. Each returns when
+// the rollout is over, except those for our own manifest and chart.
 import { join, relative } from "node:path";
 import { expect } from "vitest";
 import { VERSION } from "../../../src/version.ts";
@@ -17,6 +17,15 @@ const DAEMONSET = "daemonset/kube-flannel-ds";
 const RELEASE = ["flannel", FLANNEL_CHART, IN_NAMESPACE];
 const OVERLAY = "/run/overlay";
 
+/** Returns the options that give one of the images of flannel's chart. */
+export function imageValues(value: string, image: string) {
+  const [repository, tag] = image.split(":");
+  return [`--set=${value}.repository=${repository}`, `--set=${value}.tag=${tag}`];
+}
+
+/** Unless a test names another, the stock DaemonSet runs our daemon beside upstream's plugins. */
+const OUR_DAEMON = imageValues("flannel.image", OUR_IMAGE);
+
 /** kustomize takes a directory only by a relative path. */
 const fromOverlay = (directory: string) => relative(OVERLAY, join(CHECKOUT, directory));
 
@@ -24,10 +33,8 @@ function waitForRollout({ api }: Cluster, daemonSet: string) {
   api.kubectl("rollout", "status", IN_NAMESPACE, daemonSet, `--timeout=${PATIENCE_SECONDS}s`);
 }
 
-/** flanneld starts only after the init containers have succeeded, and so does its imitation. */
-function finishRollout(cluster: Cluster) {
+export function finishRollout(cluster: Cluster) {
   waitForRollout(cluster, DAEMONSET);
-  for (const node of cluster.nodes) cluster.playFlanneld(node);
 }
 
 function applyOverlay({ api }: Cluster, kustomization: object) {
@@ -36,9 +43,10 @@ function applyOverlay({ api }: Cluster, kustomization: object) {
   api.kubectl("apply", "--kustomize", OVERLAY);
 }
 
-function applyManifestWith(cluster: Cluster, components: string[]) {
+function applyManifestWith(cluster: Cluster, components: string[], values: string[] = []) {
+  cluster.api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: FLANNEL_NAMESPACE } });
   // The stock manifest is what the chart makes of its default values.
-  const manifest = cluster.api.helm("template", ...RELEASE);
+  const manifest = cluster.api.helm("template", ...RELEASE, ...OUR_DAEMON, ...values);
   cluster.api.host.write(`${OVERLAY}/kube-flannel.yml`, manifest);
   applyOverlay(cluster, {
     namespace: FLANNEL_NAMESPACE,
@@ -48,8 +56,24 @@ function applyManifestWith(cluster: Cluster, components: string[]) {
   finishRollout(cluster);
 }
 
-export function applyStockManifest(cluster: Cluster) {
-  applyManifestWith(cluster, []);
+/** `values` are options for Helm. */
+export function applyStockManifest(cluster: Cluster, ...values: string[]) {
+  applyManifestWith(cluster, [], values);
+}
+
+export function applyOwnManifest({ api }: Cluster) {
+  const script = `sed 's|image: flannelette$|image: ${OUR_IMAGE}|' "$1" >/run/flannelette.yaml`;
+  api.host.sh(script, join(CHECKOUT, "deploy/manifest/flannelette.yaml"));
+  api.kubectl("apply", "--filename=/run/flannelette.yaml");
+}
+
+export function installOwnChart(cluster: Cluster, ...values: string[]) {
+  const release = ["flannelette", join(CHECKOUT, "deploy/chart"), IN_NAMESPACE, "--create-namespace"];
+  cluster.api.helm("upgrade", "--install", ...release, `--set=image=${OUR_IMAGE}`, ...values);
+}
+
+export function deleteDaemonSet({ api }: Cluster) {
+  api.kubectl("delete", IN_NAMESPACE, DAEMONSET, "--cascade=foreground", "--ignore-not-found");
 }
 
 export function applyComponent(cluster: Cluster) {
@@ -62,6 +86,12 @@ function nameOurImage({ api }: Cluster) {
 
 export function setImage(cluster: Cluster) {
   nameOurImage(cluster);
+  finishRollout(cluster);
+}
+
+export function setAllImages(cluster: Cluster) {
+  const containers = ["install-cni-plugin", "install-cni", "kube-flannel"];
+  cluster.api.kubectl("set", "image", IN_NAMESPACE, DAEMONSET, ...containers.map((name) => `${name}=${OUR_IMAGE}`));
   finishRollout(cluster);
 }
 
@@ -94,18 +124,17 @@ export function undoRollout(cluster: Cluster) {
 }
 
 export function installStockChart(cluster: Cluster) {
-  cluster.api.helm("install", ...RELEASE);
+  cluster.api.helm("install", ...RELEASE, "--create-namespace", ...OUR_DAEMON);
   finishRollout(cluster);
 }
 
-function upgradeChart(cluster: Cluster, ...options: string[]) {
+export function upgradeChart(cluster: Cluster, ...options: string[]) {
   cluster.api.helm("upgrade", ...RELEASE, "--reuse-values", ...options);
   finishRollout(cluster);
 }
 
 export function setChartValues(cluster: Cluster) {
-  const image = "flannel.flannel_cni.image";
-  upgradeChart(cluster, `--set=${image}.repository=${IMAGE_NAME}`, `--set=${image}.tag=${VERSION}`);
+  upgradeChart(cluster, ...imageValues("flannel.flannel_cni.image", OUR_IMAGE));
 }
 
 export function postRenderChart(cluster: Cluster) {
@@ -113,8 +142,9 @@ export function postRenderChart(cluster: Cluster) {
   upgradeChart(cluster, "--post-renderer=flannelette", `--post-renderer-args=${OUR_IMAGE}`);
 }
 
-export function rollBackChart(cluster: Cluster) {
-  cluster.api.helm("rollback", "flannel", IN_NAMESPACE);
+/** Goes back to the revision that `installStockChart` made. */
+export function rollBackChart(cluster: Cluster, ...options: string[]) {
+  cluster.api.helm("rollback", "flannel", "1", IN_NAMESPACE, ...options);
   finishRollout(cluster);
 }
 
@@ -128,11 +158,15 @@ export function daemonOn({ api }: Cluster, node: Worker, app: "flannel" | "flann
   return api.get("pods", IN_NAMESPACE, `--selector=app=${app}`, `--field-selector=spec.nodeName=${node.name}`).items[0];
 }
 
+export function daemonLog(cluster: Cluster, node: Worker, container = "kube-flannel") {
+  const { name } = daemonOn(cluster, node, "flannel").metadata;
+  return cluster.api.kubectl("logs", IN_NAMESPACE, name, `--container=${container}`);
+}
+
 /** Until flannel's pod runs again, the kubelet tries to start the other pods on a node without subnet.env. */
 export async function rebootNode(cluster: Cluster, node: Worker) {
   const flanneld = () => daemonOn(cluster, node, "flannel").status.containerStatuses[0];
   const { restartCount } = flanneld();
   await node.reboot();
   await eventually(() => expect(flanneld()).toSatisfy((now) => now.ready && now.restartCount > restartCount));
-  cluster.playFlanneld(node);
 }

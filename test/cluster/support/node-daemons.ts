@@ -4,6 +4,7 @@ import { CONTAINERD_SOCKET } from "../../clients/support/containerd.ts";
 import type { Sandbox } from "../../clients/support/sandbox.ts";
 import type { TestNode } from "../../support/index.ts";
 import { flags, KUBECONFIG } from "./control-plane.ts";
+import { eventually } from "./eventually.ts";
 
 export type ProxyMode = "iptables" | "nftables";
 
@@ -17,6 +18,9 @@ const MACHINE_WIDE_SYSCTLS = {
   "kernel/keys/root_maxkeys": 1_000_000,
   "kernel/keys/root_maxbytes": 25_000_000,
 };
+
+/** Holds the id of the kubelet in the node's PID namespace. */
+const KUBELET_PID = "/run/kube/kubelet.pid";
 
 const KUBELET_CONFIG = {
   apiVersion: "kubelet.config.k8s.io/v1beta1",
@@ -48,15 +52,24 @@ export function coverSysctl(node: TestNode, name: string, value: string | number
   node.must(["mount", "-n", "--bind", `/run/sysctl/${name}`, `/proc/sys/${name}`]);
 }
 
-export function startKubelet(sandbox: Sandbox, addresses: string[]) {
+export function startKubelet(sandbox: Sandbox, addresses: string[], path: string) {
   const config = "/run/kube/kubelet.json";
   for (const [name, value] of Object.entries(MACHINE_WIDE_SYSCTLS)) coverSysctl(sandbox.node, name, value);
   sandbox.node.write(config, JSON.stringify(KUBELET_CONFIG));
-  sandbox.daemon("kubelet", ...flags({ config, kubeconfig: KUBECONFIG, "node-ip": addresses.join(",") }));
+  const options = flags({ config, kubeconfig: KUBECONFIG, "node-ip": addresses.join(",") });
+  const script = `echo $$ >${KUBELET_PID}; exec kubelet "$@" >/run/logs/kubelet 2>&1`;
+  sandbox.daemonWithPath(path, "sh", "-c", script, "sh", ...options);
 }
 
-export function startKubeProxy(sandbox: Sandbox, mode: ProxyMode) {
-  sandbox.daemon(
+export async function stopKubelet(node: TestNode) {
+  const pid = node.read(KUBELET_PID).trim();
+  node.sh('kill "$1"', pid);
+  await eventually(() => node.sh('! [ -e "/proc/$1/exe" ]', pid));
+}
+
+export function startKubeProxy(sandbox: Sandbox, mode: ProxyMode, path: string) {
+  sandbox.daemonWithPath(
+    path,
     "kube-proxy",
     ...flags({
       kubeconfig: KUBECONFIG,
