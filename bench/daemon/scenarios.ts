@@ -84,7 +84,7 @@ async function riseDuring(
 }
 
 export function atRest(run: Run): Promise<DaemonRow[]> {
-  const seconds = run.isQuick ? 5 : 30;
+  const seconds = run.isQuick ? 5 : 60;
   return onTwoNodes(
     run,
     (binary) => [binary],
