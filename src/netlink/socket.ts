@@ -178,7 +178,7 @@ export class Netlink {
     }
   }
 
-  /** Passes each entry of a dump to `visit`, and keeps none. Returns whether the dump was consistent. */
+  /** Passes each entry of a dump to `visit`, which must not use this socket, and keeps none. Returns whether the dump was consistent. */
   scan(operation: string, request: Request, visit: (body: Buffer) => void): boolean {
     let flags = 0;
     this.#receive(operation, this.#sendOne(request), 0, (message) => {

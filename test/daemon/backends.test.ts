@@ -1,5 +1,5 @@
 // Packets between pods under vxlan and host-gw, with each option. test/vm/daemon-tunnels.test.ts has wireguard and ipip.
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { SUBNET_FILE } from "../../testbed/network.ts";
 import {
   addPod,
@@ -14,6 +14,7 @@ import {
   moveBehindNat,
   moveBehindRouter,
   startAll,
+  startEtcd,
   startFlanneld,
   useLan,
   vxlanEntries,
@@ -96,11 +97,14 @@ test("DirectRouting tunnels only to a peer behind a gateway, and can be switched
   await expectReach(pod, nearPod);
 });
 
-test("vxlan behind a NAT that forwards its port sends from the local address", async () => {
+test("vxlan with --public-ip, behind a NAT that forwards its port, sends from the local address", async () => {
   const [hidden, other] = await twoNodes();
   const publicAddress = moveBehindNat(lan, hidden, 8472);
-  const text = `${hidden.name} ${publicAddress} ${hidden.subnet}\n${lineOf(other)}`;
-  await startAll([hidden, other], { config: configOf("vxlan") }, text);
+  const etcd = await startEtcd(lan);
+  onTestFinished(() => etcd.server.kill());
+  const { store } = await etcd.network(configOf("vxlan"));
+  await startFlanneld(hidden, store, { args: [`--public-ip=${publicAddress}`] }).ready();
+  await startFlanneld(other, store).ready();
   await connectPods(other, hidden);
   expect(linkOf(hidden, "flannel.1").linkinfo.info_data.local).toBe(hidden.address);
   expect(entriesOf(other)).toContainEqual(expect.stringContaining(` ${publicAddress} flannel.1`));

@@ -9,11 +9,17 @@ import { decodeLeaseValue, encodeLeaseValue } from "../../src/daemon/stores/etcd
 import { NodeFormat } from "../../src/daemon/stores/kubernetes/node-object.ts";
 import {
   ALLOC,
+  configOf,
+  connectPods,
   DUAL_STACK,
+  entriesOf,
+  linkOf,
   type LanNode,
   type Launch,
   prefixed,
   startFlanneld,
+  startTraffic,
+  startUpstream,
   UPSTREAM_DAEMON,
   useKubernetes,
   useLan,
@@ -21,12 +27,6 @@ import {
 } from "./support/index.ts";
 
 const jsonOf = (value: object) => parseJson(Buffer.from(JSON.stringify(value)));
-
-async function startUpstream(node: LanNode, ...launches: Launch[]) {
-  const daemon = startFlanneld(node, ...launches, { binary: UPSTREAM_DAEMON });
-  await daemon.logs("Running backend");
-  return daemon;
-}
 
 /** What we would announce for a node whose devices are those in `theirs`. */
 function ourAnnouncement(node: LanNode, config: object, theirs) {
@@ -123,5 +123,80 @@ describe.runIf(UPSTREAM_DAEMON)("beside upstream's flanneld", () => {
     await startUpstream(node, network.store);
     const [{ value }] = await network.keys();
     expect(encodeLeaseValue(ourAnnouncement(node, config, decodeLeaseValue(Buffer.from(value))))).toBe(value);
+  });
+
+  /** Takes a node from upstream to us and back, under traffic to a node that stays with upstream. */
+  async function swapUnderTraffic(nodes: LanNode[], stores: Launch[], config, announcements: () => Promise<unknown>) {
+    const [node, other] = nodes;
+    const first = await startUpstream(node, stores[0], { config });
+    await startUpstream(other, stores[1], { config });
+    const [pod, otherPod] = await connectPods(node, other);
+    const devices = node.must(["ip", "-o", "link"]).match(/flannel[-.\w]+/g) ?? [];
+    const state = async () => ({
+      devices: devices.map((name) => linkOf(node, name)).map(({ ifindex, address, mtu }) => [ifindex, address, mtu]),
+      entries: entriesOf(node).map((line) => line.replace(" proto 102", "")),
+      file: node.read(SUBNET_FILE),
+      announcements: await announcements(),
+    });
+    const before = await state();
+    const traffic = startTraffic(otherPod, pod);
+    await traffic.flows();
+
+    await first.stop();
+    const ours = startFlanneld(node, stores[0], { config });
+    await ours.ready();
+    await traffic.flows();
+    expect(await state()).toEqual(before);
+    expect(ours.lines(/ info: (set|removed) (flannel|\d+ (FDB|neighbour))/)).toEqual([]);
+
+    await ours.stop();
+    const last = await startUpstream(node, stores[0], { config });
+    expect(await traffic.stop()).toMatchObject({ lost: [] });
+    expect(await state()).toEqual(before);
+    return last;
+  }
+
+  const SWAPS = [
+    configOf("vxlan"),
+    configOf("vxlan", { VNI: 4096, Port: 4789, GBP: true }, "dual"),
+    configOf("vxlan", { DirectRouting: true }),
+    configOf("host-gw", {}, "dual"),
+  ];
+
+  test.for(SWAPS)("under Kubernetes, a swap to us and back loses no packet: %j", async (config) => {
+    const subnets = (node: LanNode) => ("EnableIPv6" in config ? [node.subnet, node.subnetV6] : [node.subnet]);
+    const nodes = [await kubernetes.addNode(subnets), await kubernetes.addNode(subnets)];
+    const stores = [await kubernetes.inCluster(nodes[0]), await kubernetes.inCluster(nodes[1])];
+    const upstream = await swapUnderTraffic(nodes, stores, config, () => kubernetes.annotations(nodes[0].name));
+    // Upstream can remove what we have left, marked routes included.
+    await kubernetes.delete(nodes[1].name);
+    await upstream.until(() => expect(entriesOf(nodes[0])).toEqual([]));
+  });
+
+  test.for(SWAPS.slice(0, 2))("under etcd, a swap to us and back loses no packet: %j", async (config) => {
+    const network = await kubernetes.etcd.network(config);
+    const nodes = [await lan.addNode(), await lan.addNode()];
+    const keys = async () => (await network.keys()).map(({ name, value }) => ({ name, value }));
+    await swapUnderTraffic(nodes, [network.store, network.store], config, keys);
+  });
+
+  test("upstream reaches a node that we have set up, and then adopts its device", async () => {
+    const [node, other] = [await kubernetes.addNode(), await kubernetes.addNode()];
+    const store = await kubernetes.inCluster(node);
+    const ours = startFlanneld(node, store, { config: VXLAN });
+    await startUpstream(other, await kubernetes.inCluster(other), { config: VXLAN });
+    await ours.ready();
+    const [pod, otherPod] = await connectPods(node, other);
+    const state = async () => [linkOf(node, "flannel.1").ifindex, await kubernetes.annotations(node.name)];
+    const before = await state();
+    expect(linkOf(node, "flannel.1").linkinfo).toMatchObject({
+      info_data: { ...linkOf(other, "flannel.1").linkinfo.info_data, local: node.address },
+    });
+    const traffic = startTraffic(pod, otherPod);
+    await traffic.flows();
+    await ours.stop();
+    await startUpstream(node, store, { config: VXLAN });
+    expect(await traffic.stop()).toMatchObject({ lost: [] });
+    expect(await state()).toEqual(before);
   });
 });

@@ -9,27 +9,33 @@ import { crossCompileDaemon } from "../../scripts/release/binaries.ts";
 import { CONVERT_YAML } from "../../src/daemon/stores/kubernetes/yaml-to-json.ts";
 import { SUBNET_FILE } from "../../testbed/network.ts";
 import {
-  ALLOC,
   allocAnnotations,
   Authority,
+  connectPods,
   CROWDED,
   crowdObject,
+  entriesOf,
   fileStore,
   type Flanneld,
   kubeconfig,
   Kubernetes,
+  linkOf,
   peerObject,
   SERVER,
   startEtcd,
   startFlanneld,
   startScriptedApi,
   useLan,
+  VXLAN,
+  vxlanAnnotations,
+  vxlanEntries,
 } from "../daemon/support/index.ts";
 import { SEED } from "../support/effort.ts";
 import { Random } from "../support/random.ts";
 
 const lan = useLan();
 const EVENTS = Number(process.env.FLANNELETTE_EVENTS ?? 200_000);
+const CROWDED_VXLAN = { ...CROWDED, Backend: { Type: "vxlan" } };
 /** What an operator runs with. */
 const DEFAULTS = { args: ["-v=0"], env: { FLANNELETTE_RETRY_MAX_MS: undefined } };
 
@@ -45,8 +51,11 @@ function totalMemory(daemon: Flanneld) {
   return [daemon.pid, ...daemon.children()].reduce((sum, pid) => sum + proportional(pid), 0);
 }
 
+/** The processor time of the daemon, and of its children that have ended. */
 function processorMs(daemon: Flanneld) {
-  return Number(readFileSync(`/proc/${daemon.pid}/schedstat`, "utf8").split(" ")[0]) / 1e6;
+  const [childrenUser, childrenSystem] = readFileSync(`/proc/${daemon.pid}/stat`, "utf8").split(" ").slice(15, 17);
+  const own = Number(readFileSync(`/proc/${daemon.pid}/schedstat`, "utf8").split(" ")[0]) / 1e6;
+  return own + 10 * (Number(childrenUser) + Number(childrenSystem));
 }
 
 async function inParallel(count: number, work: (number: number) => Promise<unknown>) {
@@ -67,9 +76,9 @@ async function startKubernetes() {
 describe("the daemon", () => {
   test("at rest beside one peer, and then with 5,000 Nodes of 10 kB", async () => {
     await using kubernetes = await startKubernetes();
-    await kubernetes.create(crowdObject(0));
+    await kubernetes.create(crowdObject(0, "vxlan"));
     const node = await kubernetes.addNode();
-    const launches = [await kubernetes.inCluster(node), DEFAULTS, { config: CROWDED }];
+    const launches = [await kubernetes.inCluster(node), DEFAULTS, { config: CROWDED_VXLAN }];
     const small = startFlanneld(node, ...launches);
     await small.ready();
     await sleep(6000);
@@ -79,13 +88,14 @@ describe("the daemon", () => {
     expect(small.memory("VmRSS")).toBeLessThan(10_000);
     await small.stop();
 
-    await inParallel(4998, (number) => kubernetes.create(crowdObject(number + 1)));
+    await inParallel(4998, (number) => kubernetes.create(crowdObject(number + 1, "vxlan")));
     const large = startFlanneld(node, ...launches);
     let peak = 0;
     await large.logs("starts, with");
     const sampler = setInterval(() => (peak = Math.max(peak, totalMemory(large))), 1);
     await large.ready().finally(() => clearInterval(sampler));
     await large.hasPeers(4999);
+    expect(entriesOf(node)).toHaveLength(3 * 4999);
     const size = JSON.stringify(await kubernetes.node("crowd-1")).length;
     console.log(
       `5,000 Nodes of ${size} bytes: ${peak} kB at the peak, ${Math.round(processorMs(large))} ms of processor time\n${large.log}`,
@@ -94,9 +104,11 @@ describe("the daemon", () => {
     // The first list comes in one piece from the server's cache. The one after a restart comes in pages.
     await kubernetes.server.kill();
     await kubernetes.server.start();
-    await kubernetes.create(crowdObject(5000));
+    await kubernetes.create(crowdObject(5000, "vxlan"));
+    const secondSampler = setInterval(() => (peak = Math.max(peak, totalMemory(large))), 1);
+    await large.logs("set 1 route ").finally(() => clearInterval(secondSampler));
     await large.hasPeers(5000);
-    console.log(`after a second list: ${large.memory("VmHWM")} kB at the watcher's peak`);
+    console.log(`after a second list: ${peak} kB at the peak, ${large.memory("VmHWM")} kB at the watcher's`);
     expect(kubernetes.requestsFrom(node).filter((event) => event.requestURI.includes("continue="))).not.toEqual([]);
     expect(Math.max(peak, large.memory("VmHWM"))).toBeLessThan(30_000);
   });
@@ -106,17 +118,19 @@ describe("the daemon", () => {
     const random = new Random(SEED);
     const PEERS = 200;
     const ROUNDS = 10;
-    const small = (number: number) => ({ ...crowdObject(number), status: {} });
+    const small = (number: number) => ({ ...crowdObject(number, "vxlan"), status: {} });
     await inParallel(PEERS, (number) => kubernetes.create(small(number)));
     const [node, neighbour] = [await kubernetes.addNode(), await kubernetes.addNode()];
-    const common = { config: CROWDED, env: { FLANNELETTE_RETRY_MAX_MS: "500" } };
+    const common = { config: CROWDED_VXLAN, env: { FLANNELETTE_RETRY_MAX_MS: "500" } };
     const daemon = startFlanneld(node, await kubernetes.inCluster(node), common);
     const neighbourStore = await kubernetes.inCluster(neighbour);
     await daemon.ready();
 
+    let neighbourMac: string | undefined;
     const killAtRandom = async () => {
       for (let kill = 0; kill < 20; kill++) {
         if (random.oneIn(2)) neighbour.remove(SUBNET_FILE);
+        if (random.oneIn(3)) neighbour.run(["ip", "link", "del", "flannel.1"]);
         if (random.oneIn(2)) await kubernetes.annotate(neighbour.name, { "public-ip": null });
         const victim = startFlanneld(neighbour, neighbourStore, common);
         await sleep(random.below(250));
@@ -126,7 +140,9 @@ describe("the daemon", () => {
       const survivor = startFlanneld(neighbour, neighbourStore, common);
       await survivor.ready();
       await survivor.stop();
-      expect(await kubernetes.annotations(neighbour.name)).toEqual(allocAnnotations(neighbour.address));
+      const mac = linkOf(neighbour, "flannel.1").address;
+      expect(mac).toBe((neighbourMac ??= mac));
+      expect(await kubernetes.annotations(neighbour.name)).toEqual(vxlanAnnotations(neighbour.address, mac));
     };
     // One event in ten changes a peer, and one in a hundred makes it unusable. The others are heartbeats.
     const change = (round: number) => (number: number) => {
@@ -151,9 +167,19 @@ describe("the daemon", () => {
       await inParallel(PEERS, (number) => kubernetes.annotate(`crowd-${number}`, { "public-ip": address(number) }));
       await daemon.logs(`via 172.${40 + round}.0.`, PEERS);
       await daemon.hasPeers(PEERS + 1);
+      const crowd = Array.from({ length: PEERS }, (_, number) =>
+        vxlanEntries(
+          `10.128.${number}.0/24`,
+          address(number),
+          `02:00:00:00:00:${number.toString(16).padStart(2, "0")}`,
+        ),
+      );
+      const entries = [...crowd.flat(), ...vxlanEntries(neighbour.subnet, neighbour.address, neighbourMac!)];
+      await daemon.until(() => expect(entriesOf(node)).toEqual(entries.sort()));
       samples.push(daemon.memory("VmRSS"));
       console.log(`round ${round}: ${samples.at(-1)} kB, ${daemon.descriptors()} descriptors, ${daemon.syncs} syncs`);
     }
+    await connectPods(node, neighbour);
     expect(daemon.lines("flanneld is not ready")).toEqual([]);
     expect(daemon.descriptors()).toBeLessThan(10);
     expect(samples.at(-1)! - samples[2]).toBeLessThan(300);
@@ -162,10 +188,11 @@ describe("the daemon", () => {
   test("under etcd, kills at any instant never give a node a second subnet", async () => {
     const etcd = await startEtcd(lan);
     const random = new Random(SEED);
-    const network = await etcd.network(ALLOC);
+    const network = await etcd.network(VXLAN);
     const node = await lan.addNode();
     for (let kill = 0; kill < 300; kill++) {
       if (random.oneIn(2)) node.remove(SUBNET_FILE);
+      if (random.oneIn(3)) node.run(["ip", "link", "del", "flannel.1"]);
       if (random.oneIn(2)) await etcd.ctl("del", "--prefix", `${network.prefix}/subnets/`);
       const victim = startFlanneld(node, network.store);
       await sleep(random.below(80));
@@ -174,7 +201,10 @@ describe("the daemon", () => {
     }
     const survivor = startFlanneld(node, network.store);
     await survivor.ready();
-    const [{ name }] = await network.keys();
+    const [{ name, value }] = await network.keys();
+    const device = linkOf(node, "flannel.1");
+    expect(value).toContain(device.address);
+    expect(device.addr_info.filter(({ family }) => family === "inet")).toMatchObject([{ local: name.split("-")[0] }]);
     expect(survivor.subnetFile()).toContain(name.replace("0-24", "1/24"));
     await etcd.server.kill();
   });

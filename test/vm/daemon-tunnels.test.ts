@@ -1,6 +1,9 @@
 // The daemon's wireguard and ipip backends, which a developer's kernel may lack. `npm run test:vm` runs this on Debian's.
 import { statSync } from "node:fs";
-import { expect, test, type TestContext } from "vitest";
+import { expect, onTestFinished, test, type TestContext } from "vitest";
+import { decodeLeaseValue } from "../../src/daemon/stores/etcd/lease-format.ts";
+import { identityIn } from "../../src/overlay/announcement.ts";
+import { SUBNET_FILE } from "../../testbed/network.ts";
 import {
   addPod,
   configOf,
@@ -15,7 +18,10 @@ import {
   moveBehindNat,
   moveBehindRouter,
   startAll,
+  startEtcd,
   startFlanneld,
+  startUpstream,
+  UPSTREAM_DAEMON,
   useLan,
 } from "../daemon/support/index.ts";
 import { needsKernel } from "../support/kernel.ts";
@@ -158,4 +164,25 @@ test("ipip carries packets, and with DirectRouting only to a peer behind a gatew
   expect(linkOf(one, "flannel.ipip")).toMatchObject({ ifindex, mtu: 1480 });
   await expectReach(pod, nearPod);
   await expectReach(pod, addPod(far));
+});
+
+// Upstream makes its WireGuard device anew when it starts, so that swap cannot be without loss.
+test.for(["wireguard", "ipip"] as const)("%s works beside upstream, and after a swap", async (type, { skip }) => {
+  if (!UPSTREAM_DAEMON) skip("set FLANNELETTE_UPSTREAM_FLANNELD to the path of upstream's flanneld");
+  const [node, other] = await twoNodes(skip, type);
+  const etcd = await startEtcd(lan);
+  onTestFinished(() => etcd.server.kill());
+  const network = await etcd.network(configOf(type));
+  await startUpstream(other, network.store);
+  const ours = startFlanneld(node, network.store);
+  await ours.ready();
+  const [pod, otherPod] = await connectPods(node, other);
+  const state = async () => [entriesOf(node), identityIn(decodeLeaseValue(await ownValue())), node.read(SUBNET_FILE)];
+  const ownValue = async () =>
+    Buffer.from((await network.keys()).find(({ value }) => value.includes(`"${node.address}"`)).value);
+  const before = await state();
+  await ours.stop();
+  await startUpstream(node, network.store);
+  await expectReach(pod, otherPod);
+  expect(await state()).toEqual(before);
 });

@@ -56,8 +56,9 @@ class RouteSurvey {
   readonly obstacles: KernelRoute[] = [];
   /** Other programs' routes in the place of wanted ones. */
   readonly foreign: KernelRoute[] = [];
-  readonly stale: KernelRoute[] = [];
   readonly blackholed: string[] = [];
+  /** Routes that nothing wants, and that may be flannel's. */
+  readonly #unwanted: KernelRoute[] = [];
   readonly #spec: PeersSpec;
   readonly #socket: Netlink;
   readonly #wanted = new Set<string>();
@@ -83,9 +84,9 @@ class RouteSurvey {
     return isTunnel;
   }
 
-  #isOurs(route: KernelRoute): boolean {
-    if (route.protocol === OWN_PROTOCOL) return true;
-    return route.protocol === RTPROT_BOOT && route.metric === metricFor(route.dst) && this.#leadsIntoTunnel(route);
+  /** Lists flannel's routes that nothing wants. It asks the kernel, so call it only once the dump has ended. */
+  findStale(): KernelRoute[] {
+    return this.#unwanted.filter((route) => route.protocol === OWN_PROTOCOL || this.#leadsIntoTunnel(route));
   }
 
   #compare(wanted: WantedRoute, found: KernelRoute): void {
@@ -114,7 +115,10 @@ class RouteSurvey {
       const wanted = this.missing.get(dst);
       this.missing.delete(dst);
       if (wanted !== undefined) this.#compare(wanted, route);
-    } else if (this.#spec.isWhole && this.#isOurs(route)) this.stale.push(route);
+    } else if (this.#spec.isWhole) {
+      const isLikeUpstreams = route.protocol === RTPROT_BOOT && route.metric === metricFor(route.dst);
+      if (isLikeUpstreams || route.protocol === OWN_PROTOCOL) this.#unwanted.push(route);
+    }
   }
 }
 
@@ -142,8 +146,9 @@ export function compareOverlayRoutes(spec: PeersSpec, snapshot: Snapshot, drifts
   const survey = new RouteSurvey(spec, socket);
   for (const network of spec.networks) forEachRouteInto(socket, network, (route) => survey.visit(route));
 
-  const removal = batchStep(socket, (batch) => removeRoutes(batch, survey.stale));
-  drifts.add(entriesDrift("remove", survey.stale.length, "route", removal));
+  const stale = survey.findStale();
+  const removal = batchStep(socket, (batch) => removeRoutes(batch, stale));
+  drifts.add(entriesDrift("remove", stale.length, "route", removal));
   const addition = batchStep(socket, (batch) => {
     removeRoutes(batch, survey.obstacles);
     for (const route of survey.different) addRoute(batch, route, true);

@@ -158,6 +158,12 @@ export function startFlanneld(node: LanNode, ...launches: Launch[]) {
   return daemon;
 }
 
+export async function startUpstream(node: LanNode, ...launches: Launch[]) {
+  const daemon = startFlanneld(node, ...launches, { binary: UPSTREAM_DAEMON });
+  await daemon.logs("Running backend");
+  return daemon;
+}
+
 /** Runs a daemon that has to refuse to start, and returns its log. */
 export async function refusalOf(node: LanNode, ...launches: Launch[]) {
   const daemon = startFlanneld(node, ...launches);
