@@ -14,15 +14,14 @@ import { RuntimeCache } from "../node/spec/runtime-cache.ts";
 import { counted, someOf } from "../node/wording.ts";
 import { checkBridge, checkPods } from "./checks/bridge.ts";
 import { Census } from "./checks/census.ts";
-import { checkAgainstNodes } from "./checks/cluster.ts";
+import { checkNodes } from "./checks/cluster.ts";
 import { checkConfigFile } from "./checks/config-file.ts";
-import { checkConfigOrder, checkPresence } from "./checks/config-order.ts";
+import { checkConfigOrder, checkMultus, checkPresence } from "./checks/config-order.ts";
 import { DriftLog } from "./checks/drift-log.ts";
 import { checkEarlierPods } from "./checks/earlier-pods.ts";
 import { checkHostSettings } from "./checks/host.ts";
 import { checkRanges } from "./checks/leases.ts";
 import { checkMtus } from "./checks/mtu.ts";
-import { checkMultus } from "./checks/multus.ts";
 import { checkNatExemptions } from "./checks/nat-exemptions.ts";
 import { checkChainedOptions, checkOptionNames, checkOptionValues } from "./checks/options.ts";
 import { checkOverlay } from "./checks/overlay.ts";
@@ -35,7 +34,7 @@ import { Firewall } from "./firewall/firewall.ts";
 import { factsOf } from "./firewall/host-facts.ts";
 import { NetworkView } from "./paths/network-view.ts";
 
-/** What the operator has told us of the cluster. Either list may be empty. */
+/** The operator's --cluster-cidr and --nodes. Either list may be empty. */
 export interface ClusterView {
   readonly cidrs: readonly Prefix[];
   readonly nodes: readonly KubernetesNode[];
@@ -75,12 +74,8 @@ function checkOwnConfig(areas: Areas, directories: Directories, file: ConfigFile
   plugins.findings.attempt("the plugins", () => {
     checkPluginsExist(plugins.findings, directories, file, network);
     checkOurBinary(plugins.findings, directories, file);
-    plugins.notes.push(
-      file
-        .entries()
-        .map((entry) => typeOf(entry))
-        .join(", "),
-    );
+    const types = file.entries().map((entry) => typeOf(entry));
+    plugins.notes.push(types.join(", "));
   });
   for (const own of network?.subnets() ?? []) subnet.notes.push(own.text);
   return network;
@@ -96,9 +91,8 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
   const winner = files.at(0);
   if (winner === undefined) return [];
   const later = files.slice(1).map((file) => file.name);
-  config.notes.push(
-    `the runtime uses ${winner.path}${later.length === 0 ? "" : `, which comes before ${someOf(later)}`}`,
-  );
+  const order = later.length === 0 ? "" : `, which comes before ${someOf(later)}`;
+  config.notes.push(`the runtime uses ${winner.path}${order}`);
   const isForeign = !own.some((file) => file.path === winner.path && !file.isDelegate());
   if (isForeign) {
     checkConfigFile(config.findings, winner);
@@ -119,7 +113,7 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
   return networks;
 }
 
-/** Compares one network with its wanted state, and then checks what has none: other programs' rules, routes and settings. */
+/** Compares a network with its wanted state, then checks what has none: other programs' rules, routes and settings. */
 function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, firewall: Firewall, look: Look): void {
   const { areas } = diagnosis;
   const { network } = spec;
@@ -150,8 +144,7 @@ function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, f
   });
   attempt("overlay", "the overlay", (area) => {
     const { nodes } = diagnosis.cluster;
-    if (nodes.length > 0 && spec.isPrimary && network.isFlannel)
-      diagnosis.nodeName = checkAgainstNodes(areas, view, nodes)?.name;
+    if (nodes.length > 0 && spec.isPrimary && network.isFlannel) diagnosis.nodeName = checkNodes(areas, view, nodes);
     if (!isSubnetWrong) checkOverlay(area, log, view, diagnosis.nodeName !== undefined);
   });
   const ports = spec.hostPorts?.wanted.length;
@@ -203,9 +196,8 @@ function lookOnce(directories: Directories, cluster: ClusterView, look: Look): D
   if (diagnosis.findings.has(NOT_CHECKED)) look.needsRepeat = true;
   if (look.skippedPods.size > 0) {
     const evidence = `a plugin is adding or deleting ${someOf([...look.skippedPods])}`;
-    areas
-      .get("bridge")
-      .findings.warning("pods-skipped", "pods were not judged, since they keep changing", evidence, "run this again");
+    const { findings } = areas.get("bridge");
+    findings.warning("pods-skipped", "pods were not judged, since they keep changing", evidence, "run this again");
   }
   return diagnosis;
 }

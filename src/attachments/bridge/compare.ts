@@ -7,7 +7,7 @@ import type { LinkAddress } from "../../netlink/route/address.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
 
-export type BridgeDifference = "down" | "not promiscuous";
+type BridgeDifference = "down" | "not promiscuous";
 
 export function compareBridge(bridge: Link, config: BridgeConfig | undefined): BridgeDifference | undefined {
   if (!bridge.isUp) return "down";
@@ -32,10 +32,8 @@ export function comparePort(
   return port.hairpin === config.hairpinMode ? undefined : "hairpin on";
 }
 
-export type AddressDifference = "missing" | "duplicate";
-
 /** Looks for an address among those of a link. An IPv6 address that another host also claims is there, but unusable. */
-export function compareAddress(present: readonly LinkAddress[], wanted: Prefix): AddressDifference | undefined {
+export function compareAddress(present: readonly LinkAddress[], wanted: Prefix): "missing" | "duplicate" | undefined {
   const entry = present.find(({ prefix }) => prefix.text === wanted.text);
   if (entry === undefined) return "missing";
   return entry.isDuplicate ? "duplicate" : undefined;

@@ -3,15 +3,15 @@ import { randomBytes } from "node:crypto";
 import { CniError, INVALID_CONFIG } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
 import { withContext } from "../../cni/steps.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
 import { formatMac, macBytes, ZERO_MAC } from "../../ip/mac.ts";
-import { newBridge, setMac, setPromiscuous, setUp } from "../../netlink/route/link-requests.ts";
+import { type LinkSpec, newBridge, setMac, setPromiscuous, setUp } from "../../netlink/route/link-requests.ts";
 import { type Link, linkByName, requireLink } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { hash32 } from "../../sys/digest.ts";
 import { EEXIST, EOPNOTSUPP, errnoOf, messageOf } from "../../sys/errno.ts";
 import { readText } from "../../sys/files.ts";
 import { trySysctl } from "../../sys/sysctl.ts";
-import type { BridgeConfig } from "../../config/bridge.ts";
 
 /** The kernel numbers a bridge's ports with 10 bits, and does not use 0. */
 export const MAX_PORTS = 1023;
@@ -19,7 +19,7 @@ export const MAX_PORTS = 1023;
 /** linux/netdevice.h */
 const NET_ADDR_SET = "3";
 
-/** The last two bytes are a hash of the first four, so a later ADD can see that the MAC was set and needs no pinning. */
+/** Returns a MAC whose last two bytes are a hash of the first four, so that a later ADD sees that it was set by us. */
 function sealedMac(start: Buffer): string {
   const bytes = Buffer.alloc(6);
   start.copy(bytes, 0, 0, 4);
@@ -28,7 +28,7 @@ function sealedMac(start: Buffer): string {
   return formatMac(bytes);
 }
 
-/** sysfs may show another namespace's links, so the address must match too. */
+/** Whether the bridge's MAC was set explicitly. sysfs may show another namespace's links, so the MAC must match too. */
 function isPinned(bridge: Link): boolean {
   try {
     const read = (name: string): string => readText(`/sys/class/net/${bridge.name}/${name}`, 64).trim();
@@ -38,7 +38,7 @@ function isPinned(bridge: Link): boolean {
   }
 }
 
-/** A bridge with no MAC of its own follows its lowest port's, and each change cuts pods off from their gateway. */
+/** Pins the MAC of a bridge that we did not make. It would follow its lowest port's, and each change cuts pods off. */
 function adopt(host: Netlink, bridge: Link): Link {
   trySysctl(`ipv6/conf/${bridge.name}/accept_ra`, "0");
   if (isPinned(bridge)) return bridge;
@@ -47,12 +47,9 @@ function adopt(host: Netlink, bridge: Link): Link {
 }
 
 function create(host: Netlink, config: BridgeConfig): Link {
-  const request = newBridge(
-    { name: config.bridge, mac: sealedMac(randomBytes(4)), mtu: config.mtu },
-    config.vlans.filters,
-  );
+  const link: LinkSpec = { name: config.bridge, mac: sealedMac(randomBytes(4)), mtu: config.mtu };
   try {
-    host.changeUnless(EEXIST, "add the link", request);
+    host.changeUnless(EEXIST, "add the link", newBridge(link, config.vlans.filters));
   } catch (error) {
     if (!config.vlans.filters || errnoOf(error) !== EOPNOTSUPP) throw error;
     const remedy = "it needs a kernel with CONFIG_BRIDGE_VLAN_FILTERING, and so does vlanTrunk";
@@ -81,9 +78,9 @@ export function ensureBridge(host: Netlink, config: BridgeConfig, whileDown: (br
 }
 
 /**
- * While its link-local address is tentative, the host cannot ask for a pod's MAC on behalf of a forwarded packet.
- * So a link that we made skips duplicate detection. With `announces`, the kernel tells the pods its MAC as it comes up:
- * they may remember that of a bridge that was deleted.
+ * Brings a gateway link up. One that we made skips duplicate address detection: while its link-local address is
+ * tentative, the host cannot ask for a pod's MAC on behalf of a forwarded packet. With `announces`, the kernel tells the
+ * pods its MAC, since they may remember that of a deleted bridge.
  */
 export function bringUpAsRouter(host: Netlink, link: Link, isOurs: boolean, announces: boolean): void {
   trySysctl(`ipv6/conf/${link.name}/accept_ra`, "0");

@@ -1,4 +1,4 @@
-// Turning IP forwarding on for the pods, without costing the host its own route.
+// Turns IP forwarding on for the pods, without costing the host its own route.
 import type { Family } from "../../ip/address.ts";
 import { RTPROT_RA } from "../../netlink/route/abi.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";

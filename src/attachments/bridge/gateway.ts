@@ -12,15 +12,15 @@ import { EADDRNOTAVAIL, EEXIST } from "../../sys/errno.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { ensureForwarding } from "./forwarding.ts";
 
-function isAmong(prefix: Prefix, others: readonly Prefix[]): boolean {
+export function isAmong(prefix: Prefix, others: readonly Prefix[]): boolean {
   return others.some((other) => other.text === prefix.text);
 }
 
-function listed(prefixes: readonly Prefix[]): string {
+export function prefixList(prefixes: readonly Prefix[]): string {
   return prefixes.map((prefix) => prefix.text).join(", ");
 }
 
-/** Any other IPv4 address is in the way, but only an IPv6 address whose subnet overlaps. */
+/** Whether another address is in a gateway's way: any IPv4 address is, and an IPv6 address whose subnet overlaps. */
 function conflictsWith(gateway: Prefix, other: Prefix): boolean {
   return gateway.address.family === 4 || gateway.overlaps(other);
 }
@@ -34,7 +34,7 @@ export function isSuperseded(other: Prefix, gateway: Prefix, ownsBridge: boolean
   return conflictsWith(gateway, other) || (ownsBridge && other.address.equals(other.first().next()));
 }
 
-/** Our own ADDs under way, and pods that are in the new subnet already, lose nothing with the old address. */
+/** Whether a port's pod needs the old gateway. Our own running ADDs and pods of the new subnet do not. */
 function needsOldAddress(port: HostVeth, gateway: Prefix): boolean {
   if (!port.isOurs) return true;
   const alias = port.alias;
@@ -47,7 +47,7 @@ class GatewayLink {
   readonly #config: BridgeConfig;
   readonly #ownsBridge: boolean;
   readonly #link: Link;
-  /** Every gateway that this config can give a pod. They may share the link. */
+  /** Returns every gateway that this config can give a pod. They may share the link. */
   readonly #own: () => Prefix[];
 
   constructor(host: HostNetwork, config: BridgeConfig, ownsBridge: boolean, link: Link, own: () => Prefix[]) {
@@ -64,16 +64,15 @@ class GatewayLink {
   }
 
   #remove(addresses: readonly Prefix[]): void {
-    for (const address of addresses) {
+    for (const address of addresses)
       this.#host.socket.changeUnless(EADDRNOTAVAIL, `remove ${address.text}`, deleteAddress(this.#link.index, address));
-    }
   }
 
   #refusal(gateway: Prefix, conflicts: readonly Prefix[], pods: number): CniError {
     const name = this.#link.name;
     const problem = `${quoted(name)} already has an IP address different from ${gateway.text}`;
     const force = `set ${this.#config.options.get("forceAddress").path} to true`;
-    const found = `it has ${listed(conflicts)}`;
+    const found = `it has ${prefixList(conflicts)}`;
     if (!this.#ownsBridge) {
       return new CniError(INVALID_CONFIG, problem, `${found}: remove that, choose another bridge, or ${force}`);
     }
@@ -82,7 +81,7 @@ class GatewayLink {
     return new CniError(TRY_AGAIN_LATER, problem, `the node's subnet has changed: ${attached}; ${remedy}`);
   }
 
-  /** Under flannel, an old address goes once no pod needs it. */
+  /** Removes the gateway of flannel's earlier subnet, or throws while a pod still needs it. */
   #retire(gateway: Prefix, others: readonly Prefix[], conflicts: readonly Prefix[]): void {
     const old = others.filter((other) => isSuperseded(other, gateway, true));
     if (old.length === 0) return;
@@ -90,9 +89,9 @@ class GatewayLink {
     const pods = inventory.portsOf(this.#host.bridge).filter((port) => needsOldAddress(port, gateway)).length;
     if (pods === 0 && inventory.isComplete) {
       this.#remove(old);
-      warn(`the node's subnet has changed: replaced ${listed(old)} on ${this.#link.name} with ${gateway.text}`);
+      warn(`the node's subnet has changed: replaced ${prefixList(old)} on ${this.#link.name} with ${gateway.text}`);
     } else if (this.#addresses(gateway.address.family).some((address) => isAmong(address, conflicts))) {
-      // Looked at again, because another ADD may have replaced the address meanwhile.
+      // The addresses were read again, because another ADD may have replaced them meanwhile.
       throw this.#refusal(gateway, conflicts, pods);
     }
   }

@@ -1,4 +1,4 @@
-// Moving running pods' masquerade from our own table to iptables. Releases before 0.3.0 always used our table, and a host
+// Moves running pods' masquerade from our own table to iptables. Releases before 0.3.0 always used our table, and a host
 // may also start to use iptables while it has pods. Connections that are open keep their translation.
 import type { HostNetwork } from "../host-network.ts";
 import { masqueradedPods, masqueradeThroughIptables, sweepIptablesMasquerade } from "../masquerade.ts";
@@ -22,14 +22,12 @@ import { ENODEV } from "../../sys/errno.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { optionsOf } from "./reattach.ts";
 
-/** The alias announces each backend for as long as it may have rules, so that a DEL at any instant finds them. */
+/** Moves one pod. Its alias names each backend while that may have rules, so that a DEL at any instant finds them. */
 function movePod(host: HostNetwork, backend: FirewallBackend, link: Link, owner: Attachment, alias: VethAlias): void {
-  const announce = (rules: readonly string[]): boolean =>
-    host.socket.changeUnless(
-      ENODEV,
-      `set the alias of ${link.name}`,
-      configurePort(link.index, formatAlias(owner, alias.addresses, rules), false, false),
-    );
+  const announce = (rules: readonly string[]): boolean => {
+    const request = configurePort(link.index, formatAlias(owner, alias.addresses, rules), false, false);
+    return host.socket.changeUnless(ENODEV, `set the alias of ${link.name}`, request);
+  };
   const others = alias.rules.filter((rule) => rule !== NFT_MASQUERADE && rule !== IPTABLES_MASQUERADE);
   if (!announce([NFT_MASQUERADE, IPTABLES_MASQUERADE, ...others])) return;
   masqueradeThroughIptables(host, backend, owner, alias.addresses);

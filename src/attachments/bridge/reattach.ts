@@ -1,4 +1,4 @@
-// Putting pods back on a bridge that was deleted under them. They have kept their veths and addresses, but the kernel
+// Puts pods back on a bridge that was deleted under them. They have kept their veths and addresses, but the kernel
 // has dropped each port's settings.
 import type { Attachment } from "../../cni/attachment.ts";
 import { CniError } from "../../cni/errors.ts";
@@ -18,13 +18,13 @@ import { addressesHeldBy, type HostVeth, type VethInventory } from "../veths/inv
 import { setPortVlans } from "./vlan.ts";
 
 /** A live pod of this network, and the options that it was added with. */
-export interface PodPort {
+interface PodPort {
   readonly link: Link;
   readonly addresses: readonly Address[];
   readonly config: BridgeConfig;
 }
 
-/** Our alias names the owner. Failing that, a lease of this network does, unless the veth is routed, as ptp's are. */
+/** Returns the owner that our alias names, or else a lease of this network. A routed veth, such as ptp's, has none. */
 function ownerOf(host: HostNetwork, port: HostVeth): Attachment | undefined {
   const named = port.alias?.owner;
   if (named !== undefined) return named.network === host.conf.name ? named : undefined;
@@ -37,7 +37,7 @@ function ownerOf(host: HostNetwork, port: HostVeth): Attachment | undefined {
   return undefined;
 }
 
-/** The options that the owner was added with, as far as they were saved. */
+/** Returns the options that the owner was added with, as far as they were saved. */
 export function optionsOf(configs: SavedConfigs | undefined, owner: Attachment, current: BridgeConfig): BridgeConfig {
   const saved = configs?.allConfigs(owner).pop();
   try {
@@ -49,8 +49,8 @@ export function optionsOf(configs: SavedConfigs | undefined, owner: Attachment, 
 }
 
 /**
- * This network's pods among the ports of its bridge and the veths that are on no bridge. A pod of a subnet that the node
- * no longer has is left out: deleting the bridge is how operators get rid of an old subnet. It only reads.
+ * Finds this network's pods among the ports of its bridge and the veths on no bridge. A pod of a subnet that the node no
+ * longer has is left out: deleting the bridge is how operators get rid of an old subnet.
  */
 export function findPodPorts(host: HostNetwork, inventory: VethInventory, config: BridgeConfig): PodPort[] {
   const subnets = setsIfValid(host.conf).flatMap((set) => set.ranges.map((range) => range.subnet));
@@ -78,7 +78,7 @@ export function reattach(socket: Netlink, bridge: Link, pod: PodPort): void {
   setPortVlans(socket, bridge, { index: link.index, name: link.name, mac: link.mac }, config.vlans);
 }
 
-/** Returns the pods. One that the kernel refuses, or that has just been deleted, must not fail every ADD after it. */
+/** Reattaches the pods and returns them. One that the kernel refuses, or that is gone, must not fail every later ADD. */
 export function reattachAll(host: HostNetwork, config: BridgeConfig, bridge: Link): PodPort[] {
   const pods = findPodPorts(host, host.inventory(), config);
   for (const pod of pods) {

@@ -1,8 +1,8 @@
+// The bridge plugin runs in two roles: as flannel's delegate, or called by the runtime itself.
 import type { SavedConfigs } from "../saved-configs/saved-configs.ts";
 
-/** What differs between bridge as flannel's delegate and bridge as a plugin that the runtime calls itself. */
 export interface BridgeRole {
-  /** Where the operator writes bridge's options, for error messages. */
+  /** The JSON path of bridge's options, for error messages. */
   readonly optionsPath: string;
   /** Whether the subnet is the node's only one, so that any other address on the bridge is out of date. */
   readonly ownsBridge: boolean;

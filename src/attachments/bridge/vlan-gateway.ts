@@ -9,14 +9,14 @@ import { bringUpAsRouter } from "./device.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { setPortVlans } from "./vlan.ts";
 
-/** The name of the link that holds the gateway addresses. */
+/** Returns the name of the link that holds the gateway addresses. */
 export function gatewayLinkName(config: BridgeConfig): string {
   return config.vlans.access === 0 ? config.bridge : `${config.bridge}.${config.vlans.access}`;
 }
 
 /**
- * It is brought up last, so one that is down is still being made, or was left half made by a kill. Under a bridge that is
- * down, it may be left from a bridge that was deleted.
+ * Makes the VLAN's gateway link. It is brought up last, so one that is down is half made, by a running or a killed ADD.
+ * Under a bridge that is down, it may be left from a deleted bridge.
  */
 export function ensureVlanGateway(host: Netlink, config: BridgeConfig, bridge: Link): Link {
   const name = gatewayLinkName(config);

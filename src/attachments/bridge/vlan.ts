@@ -5,7 +5,7 @@ import type { Link, NamedLink } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import { ENOENT } from "../../sys/errno.ts";
 
-/** Can be repeated. */
+/** Sets a port's VLANs. It can be repeated. */
 export function setPortVlans(host: Netlink, bridge: Link, port: NamedLink, vlans: Vlans): void {
   if (vlans.access === 0 && vlans.trunk.length === 0) return;
   const operation = `set the VLANs of ${port.name}`;

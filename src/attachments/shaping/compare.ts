@@ -8,7 +8,7 @@ import type { Netlink } from "../../netlink/socket.ts";
 import { findIfbsNamedFor, isIfbOf } from "./ifb.ts";
 import { bucketFor, earlierBucketsFor } from "./token-bucket.ts";
 
-export interface ShapingDifference {
+interface ShapingDifference {
   /** Upstream's phrase for the difference. */
   readonly problem: string;
   readonly found: string;
@@ -22,10 +22,8 @@ function compareBucket(host: Netlink, link: Link, limit: BandwidthLimit): Shapin
   const compare = (name: string, valueIn: (bucket: TokenBucket) => number): ShapingDifference | undefined => {
     const value = valueIn(found);
     if (accepted.some((bucket) => value === valueIn(bucket))) return undefined;
-    return {
-      problem: `${name} doesn't match`,
-      found: `the tbf qdisc of ${link.name} has ${value}, not ${valueIn(wanted)}`,
-    };
+    const difference = `the tbf qdisc of ${link.name} has ${value}, not ${valueIn(wanted)}`;
+    return { problem: `${name} doesn't match`, found: difference };
   };
   // From a size in bytes the kernel derives the buffer itself, with a rounding of its own.
   return (

@@ -38,7 +38,7 @@ function parseIfbAlias(ifb: Link): IfbAlias | undefined {
   return { vethIndex, networkTag: words[2] ?? "", ownerTag: words[3] ?? "" };
 }
 
-/** Undefined for an ifb that does not say whose it is. */
+/** Whether the ifb is the owner's, or undefined if it has no alias to say so. */
 export function isIfbOf(ifb: Link, owner: Attachment): boolean | undefined {
   const alias = parseIfbAlias(ifb);
   return alias === undefined ? undefined : alias.ownerTag === attachmentTag(owner);
@@ -49,12 +49,12 @@ export function findIfb(host: Netlink, name: string): Link | undefined {
   return link?.kind === "ifb" ? link : undefined;
 }
 
-/** The `i` is no hexadecimal digit, so this is never one of upstream's names. */
+/** Returns the spare name. Its `i` is no hexadecimal digit, so it is never one of upstream's names. */
 export function spareIfbName(owner: Attachment): string {
   return `${IFB_PREFIX}i${attachmentTag(owner)}`;
 }
 
-/** The spare name comes first: an ifb that has it is the owner's, while the other may serve any interface of the container. */
+/** Returns both names, the spare one first: that is surely the owner's, while the other may serve any interface. */
 function ifbNamesFor(owner: Attachment): string[] {
   return [spareIfbName(owner), ifbNameOf(owner.network, owner.containerId)];
 }
@@ -68,7 +68,7 @@ export function findIfbsNamedFor(host: Netlink, owner: Attachment): Link[] {
   return ifbs;
 }
 
-/** A quick look for the usual DEL. Runtimes add eth0 first, so it has upstream's name, and is spared the second look-up. */
+/** Looks quickly for an ifb, for the usual DEL. Runtimes add eth0 first, so eth0 needs only upstream's name. */
 export function mayHaveIfb(host: Netlink, owner: Attachment): boolean {
   if (owner.ifName !== "eth0") return findIfbsNamedFor(host, owner).length > 0;
   return findIfb(host, ifbNameOf(owner.network, owner.containerId)) !== undefined;
@@ -78,7 +78,7 @@ function listIfbs(host: Netlink): Link[] {
   return listLinksOfKind(host, "ifb").links.filter((link) => link.name.startsWith(IFB_PREFIX));
 }
 
-/** The indexes of the links that veths redirect to. It costs a request for each pod. */
+/** Returns the indexes of the links that veths redirect to. It costs a request for each pod. */
 function redirectTargets(host: Netlink): Set<number> {
   const veths = listLinksOfKind(host, "veth");
   if (!veths.isConsistent) throw new SystemError("list links", EAGAIN, "they kept changing");
@@ -89,7 +89,7 @@ function redirectTargets(host: Netlink): Set<number> {
   return targets;
 }
 
-/** Those that no veth needs any more. Without its ifb, a pod could send nothing. */
+/** Returns the ifbs that no veth needs any more. Without its ifb, a pod could send nothing. */
 export function unusedIfbs(host: Netlink, ifbs: readonly Link[]): Link[] {
   const targets = ifbs.some((ifb) => parseIfbAlias(ifb) === undefined) ? redirectTargets(host) : new Set<number>();
   return ifbs.filter((ifb) => {
@@ -98,12 +98,12 @@ export function unusedIfbs(host: Netlink, ifbs: readonly Link[]): Link[] {
   });
 }
 
-/** For a report: the ifbs of every network that serve nobody. One that upstream is just making is among them. */
+/** Lists the unused ifbs of every network, for a report. One that upstream is just making is among them. */
 export function strayIfbs(host: Netlink): Link[] {
   return unusedIfbs(host, listIfbs(host));
 }
 
-/** Upstream's can be found only by their owners' names, so a filter that lists whom to spare selects none of them. */
+/** Returns the ifbs that a filter selects. Upstream's are found only by name, so an "all but" filter selects none. */
 export function selectIfbs(host: Netlink, filter: OwnerFilter): Link[] {
   if (filter.isAllBut) {
     const isSelected = filter.matcher(networkTag(filter.network), (owner) => attachmentTag(owner));
@@ -121,13 +121,11 @@ export function selectIfbs(host: Netlink, filter: OwnerFilter): Link[] {
 }
 
 export function deleteIfbs(host: Netlink, ifbs: readonly Link[]): void {
-  deleteLinksPromptly(
-    host,
-    ifbs.map((ifb) => ifb.index),
-  );
+  const indexes = ifbs.map((ifb) => ifb.index);
+  deleteLinksPromptly(host, indexes);
 }
 
-/** Runs once the owners' veths are gone. An ifb that still has a veth serves another interface of the container. */
+/** Deletes the owners' ifbs once their veths are gone. An ifb that still has a veth serves another interface. */
 export function removeIfbs(host: Netlink, filter: OwnerFilter): void {
   deleteIfbs(host, unusedIfbs(host, selectIfbs(host, filter)));
 }

@@ -1,4 +1,4 @@
-// From a limit to the kernel's token bucket. The numbers and their rounding are upstream's, so that either side's CHECK
+// Turns a limit into the kernel's token bucket. The numbers and their rounding are upstream's, so that either side's CHECK
 // passes the other's pods. They differ only where upstream's overflow, let no packet through, do not limit at all, or
 // queue more than a second of traffic.
 import type { BandwidthLimit } from "../../config/bandwidth.ts";
@@ -8,7 +8,7 @@ import { type TokenBucket, UINT32_RANGE } from "../../netlink/route/qdisc.ts";
 
 const MICROSECONDS = 1000000;
 const TICKS_PER_MICROSECOND = 15.625;
-/** How long a packet may wait for tokens once the burst is used up. */
+/** A packet may wait this long for tokens once the burst is used up. */
 const LATENCY_MICROSECONDS = 25000;
 
 /** The largest packet that TCP hands to a veth. */
@@ -16,7 +16,7 @@ const GSO_SIZE = 64 * 1024;
 /** The bytes that a bounded queue has beyond its latency. */
 const QUEUE_ROOM = 4 * GSO_SIZE;
 /** Unless it is told the bucket's size in bytes, the kernel drops a packet that takes longer than this to send. */
-const LONGEST_PACKET_SECONDS = 4;
+const MAX_PACKET_SECONDS = 4;
 
 function ticksToSend(bytes: number, rate: number): number {
   return Math.floor(Math.floor((bytes * MICROSECONDS) / rate) * TICKS_PER_MICROSECOND);
@@ -26,18 +26,18 @@ function latencyBytes(rate: number): number {
   return Math.floor((rate * LATENCY_MICROSECONDS) / MICROSECONDS);
 }
 
-/** The kernel drops a packet that is larger than the bucket or the queue, so each holds at least one frame. */
+/** Returns a bucket and a queue that each hold at least one frame, since the kernel drops a larger packet. */
 function bucketOf(rate: number, burst: number, queueRoom: number, frame: number): TokenBucket {
   const frameTicks = Math.ceil((frame * MICROSECONDS * TICKS_PER_MICROSECOND) / rate);
   return {
     rate,
     buffer: Math.min(Math.max(ticksToSend(burst, rate), frameTicks), UINT32_MAX),
     limit: Math.min(latencyBytes(rate) + Math.max(queueRoom, frame), UINT32_MAX),
-    size: rate * LONGEST_PACKET_SECONDS < frame ? Math.max(burst, frame) : 0,
+    size: rate * MAX_PACKET_SECONDS < frame ? Math.max(burst, frame) : 0,
   };
 }
 
-/** The burst where none is set: a tenth of a second. A slow link gets a GSO packet or a second, or at least a few frames. */
+/** Returns a burst of a tenth of a second. A slow link gets a GSO packet or a second, or at least a few frames. */
 function defaultBurst(rate: number, frame: number): number {
   return Math.max(Math.floor(rate / 10), Math.min(GSO_SIZE, rate), 4 * frame);
 }

@@ -1,16 +1,11 @@
-// How much of each thing one network has, for `metrics`. What could not be counted is left out, and never given as 0.
+// Counts a network's peers, leases and host ports for `metrics`. What could not be counted is left out, and is never 0.
 import type { Family } from "../../ip/address.ts";
 import type { Usage } from "../../node/spec/leases.ts";
 import type { NetworkSpec } from "../../node/spec/node-spec.ts";
 
-interface PeerCount {
-  readonly family: Family;
-  readonly count: number;
-}
-
 export class Census {
   readonly network: string;
-  readonly peers: PeerCount[] = [];
+  readonly peers: { readonly family: Family; readonly count: number }[] = [];
   ranges: Usage[] = [];
   readonly hostPorts: number | undefined;
 

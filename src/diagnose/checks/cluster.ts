@@ -1,4 +1,4 @@
-// What shows only beside the cluster's Node objects: whether the overlay here agrees with what each node announced.
+// Checks this node's overlay against what the cluster's Node objects announce.
 import type { Prefix } from "../../ip/prefix.ts";
 import type { Areas } from "../../node/findings/areas.ts";
 import type { Findings } from "../../node/findings/findings.ts";
@@ -11,23 +11,21 @@ import { hostName } from "../../sys/namespace.ts";
 import type { NetworkView } from "../paths/network-view.ts";
 import { checkOwnPodCidr } from "./pod-cidrs.ts";
 
-/** With the others, such as `alloc`, a cloud's router knows the way to each node, and the host does not. */
+/** These backends route to each node. With others, such as `alloc`, a cloud's router does, and the host does not. */
 const ROUTING_BACKENDS: readonly string[] = ["vxlan", "host-gw", "wireguard", "ipip"];
 
-/** What the kernel has of a peer that the peer no longer announces. */
-function outdatedParts(node: KubernetesNode, peer: Peer): string[] {
-  const { address, mac } = node.announcement(peer.subnet.address.family);
-  const usedAddress = peer.nodeAddress;
-  const usedMac = peer.mac;
-  const parts: string[] = [];
+/** Describes the address and MAC that the kernel has for a peer, where the peer now announces others. */
+function outdatedEntries(node: KubernetesNode, peer: Peer): string[] {
+  const { subnet, nodeAddress, mac: usedMac } = peer;
+  const { address, mac } = node.announcement(subnet.address.family);
+  const entries: string[] = [];
   // WireGuard follows a peer to wherever its packets come from.
-  if (address !== undefined && usedAddress !== undefined && backendOf(peer) !== "wireguard") {
-    if (!address.equals(usedAddress))
-      parts.push(`${node.name} is at ${address.text}, but ${peer.subnet.text} is sent to ${usedAddress.text}`);
-  }
+  const isFixed = backendOf(peer) !== "wireguard";
+  if (isFixed && address !== undefined && nodeAddress !== undefined && !address.equals(nodeAddress))
+    entries.push(`${node.name} is at ${address.text}, but ${subnet.text} is sent to ${nodeAddress.text}`);
   if (mac !== undefined && usedMac !== undefined && mac !== usedMac)
-    parts.push(`${node.name} has the MAC ${mac}, but ${peer.subnet.text} is sent to ${usedMac}`);
-  return parts;
+    entries.push(`${node.name} has the MAC ${mac}, but ${subnet.text} is sent to ${usedMac}`);
+  return entries;
 }
 
 function checkPeers(
@@ -56,7 +54,7 @@ function checkPeers(
     if (cidr === undefined || cidr.overlaps(subnet)) continue;
     const peer = peers.get(cidr.text);
     const backend = node.backend;
-    if (peer !== undefined) outdated.push(...outdatedParts(node, peer));
+    if (peer !== undefined) outdated.push(...outdatedEntries(node, peer));
     else if (routed.has(cidr.text)) continue;
     else if (backend === undefined && isKubeManaged) unannounced.push(`${node.name} (${cidr.text})`);
     else if (backend === undefined || ROUTING_BACKENDS.includes(backend)) unrouted.push(`${node.name} (${cidr.text})`);
@@ -81,7 +79,7 @@ function checkPeers(
   }
 }
 
-/** udev's MACAddressPolicy may give the device another MAC just after flanneld has announced the first. */
+/** Checks the MAC that this node announces. udev's MACAddressPolicy may change it just after flanneld has read it. */
 function checkOwnMac(findings: Findings, view: NetworkView, subnet: Prefix, own: KubernetesNode): void {
   const family = subnet.address.family;
   const tunnel = view.spec.tunnelFor(family);
@@ -95,13 +93,10 @@ function checkOwnMac(findings: Findings, view: NetworkView, subnet: Prefix, own:
   );
 }
 
-/** Returns the Node that this host is. */
-export function checkAgainstNodes(
-  areas: Areas,
-  view: NetworkView,
-  nodes: readonly KubernetesNode[],
-): KubernetesNode | undefined {
-  const own = findOwnNode(nodes, view.host, view.spec.subnets);
+/** Returns the name of the Node that this host is. */
+export function checkNodes(areas: Areas, view: NetworkView, nodes: readonly KubernetesNode[]): string | undefined {
+  const { spec, network, host } = view;
+  const own = findOwnNode(nodes, host, spec.subnets);
   const subnetArea = areas.get("subnet");
   if (own === undefined) {
     subnetArea.findings.warning(
@@ -114,15 +109,15 @@ export function checkAgainstNodes(
   }
   subnetArea.notes.push(`this host is the Node ${own.name}`);
   const isKubeManaged = nodes.some((node) => node.backend !== undefined);
-  checkOwnPodCidr(subnetArea.findings, view.spec.network, own, isKubeManaged);
-  if (view.spec.network.env === undefined || !view.spec.network.isRoutedByHost()) return own;
+  checkOwnPodCidr(subnetArea.findings, network, own, isKubeManaged);
+  if (network.env === undefined || !network.isRoutedByHost()) return own.name;
 
   const overlay = areas.get("overlay");
   const others = nodes.filter((node) => node.name !== own.name);
   overlay.notes.push(`compared with ${counted(others.length, "other Node")}`);
-  for (const subnet of view.spec.subnets) {
+  for (const subnet of spec.subnets) {
     checkPeers(overlay.findings, view, subnet, others, isKubeManaged);
     checkOwnMac(overlay.findings, view, subnet, own);
   }
-  return own;
+  return own.name;
 }

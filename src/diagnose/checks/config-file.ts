@@ -1,4 +1,4 @@
-// Whether a runtime can load a config file. It is stricter than the plugin, which never sees what it refuses.
+// Checks that a runtime can load a config file. Runtimes are stricter than the plugin, which never sees what they refuse.
 import { equalsIgnoringCase, type Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
@@ -19,12 +19,12 @@ function unreadable(findings: Findings, file: ConfigFile, cause: string, fix: st
   findings.problem("config-unreadable", `the runtime cannot load ${file.name}`, `${file.path}: ${cause}`, fix);
 }
 
-function renaming(file: ConfigFile, ending: string): string {
+function renameCommand(file: ConfigFile, ending: string): string {
   const stem = file.path.split(".").slice(0, -1).join(".");
   return `mv ${shellWord(file.path)} ${shellWord(`${stem}${ending}`)}`;
 }
 
-/** Runtimes look up a list's own keys in exact letter case, and a single plugin's in any. */
+/** Looks up a key as runtimes do: in exact letter case for a list, and in any for a single plugin. */
 function topLevel(file: ConfigFile, key: string): Json | undefined {
   const field = file.root.peek(key);
   if (file.isList()) return file.root.value.member(key);
@@ -44,15 +44,15 @@ function checkEnding(findings: Findings, file: ConfigFile): void {
       "list-as-conf",
       `${file.name} is a plugin list, but its ending makes the runtime read it as one plugin`,
       `${file.path} ${isSymbolicLink(file.path) ? "links to a file that has" : "has"} "plugins" and no "type"`,
-      renaming(file, LIST_ENDING),
+      renameCommand(file, LIST_ENDING),
     );
   } else if (!file.isList() && endsAsList) {
-    const fix = typeOf(file.root) === "" ? howToAdd(file, "plugins", "[…]") : renaming(file, ".conf");
+    const fix = typeOf(file.root) === "" ? howToAdd(file, "plugins", "[…]") : renameCommand(file, ".conf");
     unreadable(findings, file, 'it has no list of "plugins"', fix);
   }
 }
 
-/** The runtime reads these keys of every plugin, whatever its type. */
+/** Checks the keys that the runtime reads of every plugin, whatever its type. */
 function checkEntry(findings: Findings, file: ConfigFile, entry: Field): void {
   if (typeOf(entry) === "") {
     unreadable(findings, file, `${entry.peek("type").path} is missing`, 'name the plugin, as in "type": "flannel"');
@@ -74,12 +74,8 @@ function checkRequiredKeys(findings: Findings, file: ConfigFile): void {
   if (name === undefined || name.kind !== "string" || name.text === "") {
     unreadable(findings, file, 'the network has no "name"', howToAdd(file, "name", '"cbr0"'));
   } else if (hasInvalidCharacters(name.text)) {
-    unreadable(
-      findings,
-      file,
-      '"name" has a NUL, or is not valid UTF-8',
-      'use letters, digits and _.-, as in "name": "cbr0"',
-    );
+    const fix = 'use letters, digits and _.-, as in "name": "cbr0"';
+    unreadable(findings, file, '"name" has a NUL, or is not valid UTF-8', fix);
   }
   const inline = topLevel(file, "plugins");
   if (file.isList() && (inline === undefined ? file.continuations.length : inline.items.length) === 0) {
@@ -98,12 +94,8 @@ function isVersion(item: Json): boolean {
 function checkListKeys(findings: Findings, list: ConfigFile): void {
   const versions = topLevel(list, "cniVersions");
   if (versions !== undefined && (versions.kind !== "list" || !versions.items.every((item) => isVersion(item)))) {
-    unreadable(
-      findings,
-      list,
-      "cniVersions is not a list of versions",
-      'write it as in "cniVersions": ["0.3.1", "1.0.0"]',
-    );
+    const fix = 'write it as in "cniVersions": ["0.3.1", "1.0.0"]';
+    unreadable(findings, list, "cniVersions is not a list of versions", fix);
   }
   for (const key of SWITCHES) {
     const value = topLevel(list, key);
@@ -119,26 +111,24 @@ function checkVersion(findings: Findings, file: ConfigFile): void {
   } else if (topLevel(file, "cniVersions") !== undefined) {
     // The runtime picks one of several.
   } else if (version === undefined || version.text === "") {
+    const evidence = `${file.path} is taken for version 0.1.0, which has no plugin chains, and which some runtimes refuse`;
     findings.warning(
       "no-cni-version",
       `${file.name} has no cniVersion`,
-      `${file.path} is taken for version 0.1.0, which has no plugin chains, and which some runtimes refuse`,
+      evidence,
       howToAdd(file, "cniVersion", '"0.3.1"'),
     );
   } else if (!SUPPORTED_VERSIONS.includes(version.text)) {
-    findings.problem(
-      "config-invalid",
-      "incompatible CNI versions",
-      `${file.path} has cniVersion ${quoted(version.text)}`,
-      `use one of ${SUPPORTED_VERSIONS.join(", ")}`,
-    );
+    const evidence = `${file.path} has cniVersion ${quoted(version.text)}`;
+    const fix = `use one of ${SUPPORTED_VERSIONS.join(", ")}`;
+    findings.problem("config-invalid", "incompatible CNI versions", evidence, fix);
   }
 }
 
 /** Returns whether there is an object to look at. */
 function checkSyntax(findings: Findings, file: ConfigFile): boolean {
   if (file.failure !== "" || file.root.value.kind !== "object") {
-    const fix = `correct it, or take it away: ${disabling(file)}`;
+    const fix = `correct it, or take it away: ${disableCommand(file)}`;
     unreadable(findings, file, file.failure || "it is not a JSON object", fix);
     return false;
   }
@@ -160,7 +150,7 @@ export function checkConfigFile(findings: Findings, file: ConfigFile): void {
   }
 }
 
-/** The command that hides a file from runtimes, and can be undone. */
-export function disabling(file: ConfigFile): string {
+/** Returns the command that hides a file from runtimes, and can be undone. */
+export function disableCommand(file: ConfigFile): string {
   return `mv ${shellWord(file.path)} ${shellWord(`${file.path}.disabled`)}`;
 }

@@ -1,9 +1,11 @@
-// Which config wins, and what that hides.
+// Checks which config the runtime uses, and which it therefore ignores.
+import type { Field } from "../../cni/config-field.ts";
 import { BUILT_IN_DELEGATE, FLANNEL } from "../../cni/plugin-names.ts";
+import type { Findings } from "../../node/findings/findings.ts";
 import { CONFIG_ENDINGS, type ConfigFile, typeOf, withDelegates } from "../../node/spec/conf-dir.ts";
 import { type Directories, toolCommand } from "../../node/spec/directories.ts";
-import type { Findings } from "../../node/findings/findings.ts";
-import { disabling } from "./config-file.ts";
+import { statusIfPresent } from "../../sys/files.ts";
+import { disableCommand } from "./config-file.ts";
 
 const POLICY_PLUGINS: readonly string[] = ["calico", "cilium-cni"];
 
@@ -28,33 +30,25 @@ function order(winner: ConfigFile, loser: ConfigFile): string {
 function checkForeignWinner(findings: Findings, winner: ConfigFile, flannel: ConfigFile): void {
   const summary = `${winner.name} shadows ${flannel.name}`;
   if (isCanal(winner)) {
-    const fix = `if Canal is what you want: ${disabling(flannel)}`;
+    const fix = `if Canal is what you want: ${disableCommand(flannel)}`;
     findings.warning("config-shadowed", `${summary}, so flannelette is not used`, order(winner, flannel), fix);
     return;
   }
   const isNodeLocal = pluginTypes(winner).some((type) => type === BUILT_IN_DELEGATE || type === "ptp");
-  const effect = isNodeLocal
-    ? "pods on different nodes may get the same addresses"
-    : "pods do not get flannel's network";
-  const fix = `${disabling(winner)}, then recreate the pods that it set up`;
-  findings.problem("config-shadowed", `${summary}, so ${effect}`, order(winner, flannel), fix);
+  const effect = isNodeLocal ? "on different nodes may get the same addresses" : "do not get flannel's network";
+  const fix = `${disableCommand(winner)}, then recreate the pods that it set up`;
+  findings.problem("config-shadowed", `${summary}, so pods ${effect}`, order(winner, flannel), fix);
 }
 
 function checkFlannelWinner(findings: Findings, winner: ConfigFile, later: ConfigFile): void {
+  const shadows = `${winner.name} shadows ${later.name}`;
   if (enforcesPolicy(later) && !enforcesPolicy(winner)) {
-    findings.problem(
-      "policy-bypassed",
-      `${winner.name} shadows ${later.name}, so network policy is not enforced`,
-      order(winner, later),
-      `${disabling(winner)}, then recreate the pods; or, if the other is the leftover, ${disabling(later)}`,
-    );
+    const fix = `${disableCommand(winner)}, then recreate the pods; or, if the other is the leftover, ${disableCommand(later)}`;
+    findings.problem("policy-bypassed", `${shadows}, so network policy is not enforced`, order(winner, later), fix);
   } else if (later.isFlannel() && later.networkName() === winner.networkName() && !later.bytes.equals(winner.bytes)) {
-    findings.problem(
-      "config-shadowed",
-      `${winner.name} shadows ${later.name}, a different config of the same network`,
-      order(winner, later),
-      `keep the one that you mean, as with ${disabling(winner)}`,
-    );
+    const summary = `${shadows}, a different config of the same network`;
+    const fix = `keep the one that you mean, as with ${disableCommand(winner)}`;
+    findings.problem("config-shadowed", summary, order(winner, later), fix);
   }
 }
 
@@ -81,4 +75,22 @@ export function checkPresence(findings: Findings, directories: Directories, file
     const evidence = `no config in ${directories.conf} has a plugin of type ${FLANNEL}`;
     findings.warning("no-flannel-config", "pods do not use flannel", evidence, `if they should: ${fix}`);
   }
+}
+/** Returns the file that Multus needs: the shim talks to its daemon, and the thin plugin to the API server. */
+function requiredSocketOrKubeconfig(entry: Field): string {
+  if (typeOf(entry) !== "multus-shim") return entry.peek("kubeconfig").stringOr("");
+  return `${entry.peek("daemonSocketDir").stringOr("/run/multus")}/multus.sock`;
+}
+
+/** Reports a config that Multus left behind when it was removed, and that fails every pod. */
+export function checkMultus(findings: Findings, winner: ConfigFile): void {
+  const entry = winner.multusEntry();
+  const required = entry === undefined ? "" : requiredSocketOrKubeconfig(entry);
+  if (required === "" || statusIfPresent(required) !== undefined) return;
+  findings.problem(
+    "multus-gone",
+    `${winner.name} hands every pod to Multus, which cannot work`,
+    `${winner.path} comes first, and needs ${required}, which does not exist`,
+    `${disableCommand(winner)}  # if Multus was removed; otherwise restart its pod on this node`,
+  );
 }

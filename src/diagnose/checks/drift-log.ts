@@ -9,42 +9,33 @@ import { describePeer } from "../../node/spec/overlay.ts";
 import { describePod, type Pod } from "../../node/spec/pods.ts";
 import { distinct, someOf } from "../../node/wording.ts";
 import type { NetworkView } from "../paths/network-view.ts";
-import { type Path, type PathKind, podsOn } from "../paths/path.ts";
+import type { Path, PathKind } from "../paths/path.ts";
 
-interface Entry {
+interface LoggedDrift {
   readonly drift: Drift;
   readonly pods: readonly Pod[];
-  /** The path that it cuts, if it was found on one. */
+  /** The path that the drift cuts, if it was found on one. */
   readonly path: Path | undefined;
 }
 
-function pathPhrase(kind: PathKind): string {
-  switch (kind) {
-    case "gateway":
-      return "to the gateway";
-    case "node":
-      return "to the node";
-    case "neighbour":
-      return "between pods";
-    case "to-peer":
-      return "to other nodes";
-    case "from-peer":
-      return "from other nodes";
-    case "outside":
-      return "to the outside";
-    case "host-port":
-      return "to host ports";
-  }
-}
+const PATH_PHRASES: Record<PathKind, string> = {
+  gateway: "to the gateway",
+  node: "to the node",
+  neighbour: "between pods",
+  "to-peer": "to other nodes",
+  "from-peer": "from other nodes",
+  outside: "to the outside",
+  "host-port": "to host ports",
+};
 
-function consequences(entries: readonly Entry[], evidence: string): string {
+function withCutPaths(entries: readonly LoggedDrift[], evidence: string): string {
   const kinds: string[] = [];
   const pods: string[] = [];
   const peers: string[] = [];
   for (const entry of entries) {
     const { path, drift } = entry;
     if (path === undefined) continue;
-    kinds.push(pathPhrase(path.kind));
+    kinds.push(PATH_PHRASES[path.kind]);
     if (drift.pod !== undefined) continue;
     for (const pod of entry.pods) pods.push(describePod(pod));
     const peer = path.from.peer ?? path.to.peer;
@@ -57,7 +48,7 @@ function consequences(entries: readonly Entry[], evidence: string): string {
 
 export class DriftLog {
   readonly #view: NetworkView;
-  readonly #entries: Entry[] = [];
+  readonly #entries: LoggedDrift[] = [];
 
   constructor(view: NetworkView) {
     this.#view = view;
@@ -69,19 +60,21 @@ export class DriftLog {
   }
 
   addOn(path: Path, drift: Drift): void {
-    this.#entries.push({ drift, pods: podsOn(path), path });
+    const pods: Pod[] = [];
+    for (const { pod } of [path.from, path.to]) if (pod !== undefined) pods.push(pod);
+    this.#entries.push({ drift, pods, path });
   }
 
   has(id: FindingId, subject: string): boolean {
     return this.#entries.some(({ drift }) => drift.id === id && drift.subject === subject);
   }
 
-  #report(areas: Areas, entries: readonly Entry[]): void {
+  #report(areas: Areas, entries: readonly LoggedDrift[]): void {
     const { spec } = this.#view;
     const drifts = entries.map((entry) => entry.drift);
     const first = drifts.at(0);
     if (first === undefined) return;
-    const byRepair = byCommand(toolCommand(spec.directories, "repair"), undefined);
+    const byRepair = byCommand(toolCommand(spec.directories, "repair"));
     const remedies = drifts.map((drift) => drift.remedy ?? byRepair);
     if (first.mend !== undefined && first.remedy !== undefined)
       remedies.push(byAdvice("flannelette repair mends this too"));
@@ -91,17 +84,17 @@ export class DriftLog {
       severity: isProblem ? "problem" : "warning",
       id: first.id,
       summary: first.summary,
-      evidence: consequences(entries, someOf(distinct(drifts.map((drift) => drift.evidence)))),
+      evidence: withCutPaths(entries, someOf(distinct(drifts.map((drift) => drift.evidence)))),
       fix: fixText(remedies),
       isRepairable: first.mend !== undefined,
     });
   }
 
-  /** Makes one finding of the confirmed drifts of each cause. Those that repair mends are kept apart from the others. */
+  /** Makes one finding of the confirmed drifts of each cause. Repairable drifts are kept apart from the others. */
   reportTo(areas: Areas, look: Look): void {
     if (this.#entries.length === 0) return;
-    look.readRunningCalls(this.#view.spec.network);
-    const groups = new Map<string, Entry[]>();
+    look.readRunningCalls(this.#view.network);
+    const groups = new Map<string, LoggedDrift[]>();
     for (const entry of this.#entries) {
       const { drift, pods } = entry;
       if (!look.confirm(this.#view.host, drift, pods)) continue;

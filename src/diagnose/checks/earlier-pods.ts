@@ -1,4 +1,4 @@
-// Pods that another config set up, before flannel's came first.
+// Finds pods that another config set up, before flannel's came first.
 import { NO_NAMESPACE } from "../../netlink/route/link.ts";
 import type { ConfigFile } from "../../node/spec/conf-dir.ts";
 import type { Snapshot } from "../../node/snapshot/snapshot.ts";
@@ -10,13 +10,13 @@ import { byRecreating, fixText } from "../../node/findings/remedies.ts";
 import { someOf } from "../../node/wording.ts";
 import type { Look } from "../../node/looks.ts";
 
-/** podman names a container's namespace after the container. */
+/** Whether the pod has a Kubernetes name. podman names a container's namespace after the container. */
 function isOfKubernetes(pod: Pod): boolean {
   const parts = (pod.name ?? "").split("/");
   return parts.length === 2 && parts[0] !== "" && parts[0] !== parts[1];
 }
 
-/** What the runtime's cache knows of pods whose config has been removed since. */
+/** Returns the pods in the runtime's cache, which also knows those whose config has been removed. */
 function podsInCache(host: Snapshot, cache: RuntimeCache): Pod[] {
   const pods: Pod[] = [];
   for (const port of host.inventory.ports) {
@@ -53,14 +53,12 @@ export function checkEarlierPods(
     return isNew && look.recordSighting(`earlier pod ${pod.port.link.name}`);
   });
   if (pods.length === 0) return;
-  const placed = pods.map(
-    (pod) => `${describePod(pod)} is on ${host.linkAt(pod.port.link.master)?.name ?? "no bridge"}`,
-  );
+  const bridgeOf = (pod: Pod): string => host.linkAt(pod.port.link.master)?.name ?? "no bridge";
   findings.add({
     severity: pods.some((pod) => isOfKubernetes(pod)) ? "problem" : "warning",
     id: "stray-pods",
     summary: "pods from before flannel's config are outside its network, so other nodes cannot reach them",
-    evidence: someOf(placed),
+    evidence: someOf(pods.map((pod) => `${describePod(pod)} is on ${bridgeOf(pod)}`)),
     fix: fixText(pods.map((pod) => byRecreating(pod))),
     isRepairable: false,
   });

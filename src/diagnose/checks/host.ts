@@ -8,8 +8,7 @@ import { bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
 import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
-import { bridgeNetfilterSysctl } from "../paths/link-drifts.ts";
-import type { NetworkView } from "../paths/network-view.ts";
+import { bridgeNetfilterSysctl, type NetworkView } from "../paths/network-view.ts";
 
 /** linux/if_addr.h */
 const IFA_F_PERMANENT = 0x80;
@@ -20,27 +19,20 @@ export function hasBridgeNetfilter(): boolean {
   return readSysctl(bridgeNetfilterSysctl(4)) !== undefined;
 }
 
-function checkBridgeNetfilter(findings: Findings, view: NetworkView, family: Family): void {
-  const { host } = view;
-  const { network } = view.spec;
+function checkBridgeNetfilter(findings: Findings, { network, host }: NetworkView, family: Family): void {
   const path = bridgeNetfilterSysctl(family);
   const value = host.sysctl(path);
   const summary = "bridged traffic bypasses iptables, so a Service fails when its pod is on the caller's node";
-  if (value === "0") {
+  if (value === "0")
     findings.warning("no-br-netfilter", summary, `${sysctlName(path)} is 0`, fixText([bySysctl(path, "1")]));
-  }
-  // Without subnet.env, that finding gives the missing module as its cause.
+  // Without subnet.env, the finding subnet-env-missing names the missing module.
   if (value === undefined && (network.env !== undefined || !network.isFlannel)) {
-    findings.warning(
-      "no-br-netfilter",
-      summary,
-      "br_netfilter is not loaded: /proc/sys/net/bridge is missing",
-      LOAD_BRIDGE_NETFILTER,
-    );
+    const evidence = "br_netfilter is not loaded: /proc/sys/net/bridge is missing";
+    findings.warning("no-br-netfilter", summary, evidence, LOAD_BRIDGE_NETFILTER);
   }
 }
 
-/** Links with a global address that has a lifetime. It is the last trace of a router once its route has been dropped. */
+/** Lists the links with a global address that expires, which is all that a router leaves once its route is dropped. */
 function autoconfiguredLinks(): string[] {
   const lines = (readTextIfPresent("/proc/self/net/if_inet6", 16 * 1024 * 1024) ?? "").split("\n");
   // Address, index, prefix length, scope, flags, name.
@@ -49,13 +41,11 @@ function autoconfiguredLinks(): string[] {
   return dynamic.map((row) => row[5] ?? "");
 }
 
-/** At 1, accept_ra holds only while forwarding is off. At 0, a network manager does the listening, whatever forwarding is. */
+/** Warns of accept_ra=1, which holds only while forwarding is off. At 0, a network manager listens instead. */
 function checkRouterAdvertisements(findings: Findings, host: Snapshot): void {
-  const dedrifts = host
-    .mainRoutes()
-    .filter(({ dst, type }) => dst.address.family === 6 && dst.length === 0 && type === RTN_UNICAST);
-  if (dedrifts.some((route) => route.protocol !== RTPROT_RA)) return;
-  for (const name of [...dedrifts.map((route) => host.linkAt(route.linkIndex)?.name ?? ""), ...autoconfiguredLinks()]) {
+  const defaults = host.mainRoutes().filter(({ dst, type }) => dst.text === "::/0" && type === RTN_UNICAST);
+  if (defaults.some((route) => route.protocol !== RTPROT_RA)) return;
+  for (const name of [...defaults.map((route) => host.linkAt(route.linkIndex)?.name ?? ""), ...autoconfiguredLinks()]) {
     const path = `ipv6/conf/${name}/accept_ra`;
     if (host.sysctl(path) !== "1") continue;
     findings.warning(
@@ -69,7 +59,7 @@ function checkRouterAdvertisements(findings: Findings, host: Snapshot): void {
 
 export function checkHostSettings(areas: Areas, view: NetworkView): void {
   for (const family of view.spec.families()) {
-    if (view.spec.network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, view, family);
+    if (view.network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, view, family);
     if (family === 6) checkRouterAdvertisements(areas.get("routes").findings, view.host);
   }
 }

@@ -5,23 +5,19 @@ import { type Usage, usageOf } from "../../node/spec/leases.ts";
 import type { NetworkSpec } from "../../node/spec/node-spec.ts";
 
 const NEARLY_FULL = 0.9;
-/** A capacity beyond this, as that of an IPv6 /64, tells a person nothing. */
-const MANY = 2 ** 32;
+/** A larger capacity, such as that of an IPv6 /64, is shown as "many". */
+const MAX_SHOWN_CAPACITY = 2 ** 32;
 
 /** Returns the use of each range. */
-export function checkRanges(area: Area, spec: NetworkSpec): Usage[] {
-  const { findings } = area;
-  const { directories } = spec;
+export function checkRanges({ findings, notes }: Area, spec: NetworkSpec): Usage[] {
   const usages = usageOf(spec.network, spec.leases());
-  for (const usage of usages) {
-    area.notes.push(`${usage.used} of ${usage.capacity > MANY ? "many" : `${usage.capacity}`} in use`);
-    const evidence = `${usage.set.text()}: ${usage.used} of ${usage.capacity} addresses are leased, ${usage.dead} of them dead`;
-    const fix = `run fewer pods here, or give nodes larger subnets; \`${toolCommand(directories, "leases")}\` shows who holds what`;
-    if (usage.used - usage.dead >= usage.capacity) {
-      findings.problem("range-full", "no address is left for a new pod", evidence, fix);
-    } else if (usage.used >= usage.capacity * NEARLY_FULL) {
+  for (const { set, used, dead, capacity } of usages) {
+    notes.push(`${used} of ${capacity > MAX_SHOWN_CAPACITY ? "many" : `${capacity}`} in use`);
+    const evidence = `${set.text()}: ${used} of ${capacity} addresses are leased, ${dead} of them dead`;
+    const fix = `run fewer pods here, or give nodes larger subnets; \`${toolCommand(spec.directories, "leases")}\` shows who holds what`;
+    if (used - dead >= capacity) findings.problem("range-full", "no address is left for a new pod", evidence, fix);
+    else if (used >= capacity * NEARLY_FULL)
       findings.warning("range-nearly-full", "the address range is nearly full", evidence, fix);
-    }
   }
   return usages;
 }

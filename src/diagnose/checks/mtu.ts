@@ -1,4 +1,4 @@
-// MTUs along the way from a pod to the wire. Small packets pass whatever they are, so no path shows these log.
+// Checks the MTUs from a pod to the wire. Small packets pass any MTU, so no traced path shows these drifts.
 import type { Link } from "../../netlink/route/link.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import { byAdvice, byCommand, byRecreating, byRestartingFlanneld, type Remedy } from "../../node/findings/remedies.ts";
@@ -9,46 +9,38 @@ import type { NetworkView } from "../paths/network-view.ts";
 import { internetAddress } from "../paths/path.ts";
 import type { DriftLog } from "./drift-log.ts";
 
-function raising(link: Link, mtu: number, note: string | undefined): Remedy {
+function bySettingMtu(link: Link, mtu: number, note?: string): Remedy {
   return byCommand(`ip link set ${shellWord(link.name)} mtu ${mtu}`, note);
 }
 
-function mixed(cause: string, summary: string, evidence: string, remedy: Remedy): Drift {
-  return new Drift("bridge", "mixed-mtu", `${summary}, so large packets may be lost`, evidence, remedy)
-    .because(cause)
-    .asWarning();
+function mixedMtu(cause: string, problem: string, evidence: string, remedy: Remedy): Drift {
+  const summary = `${problem}, so large packets may be lost`;
+  return new Drift("bridge", "mixed-mtu", summary, evidence, remedy).because(cause).asWarning();
 }
 
 /** Returns the MTU that pods are meant to have, or 0 if nothing says. */
-function checkPodMtus(log: DriftLog, view: NetworkView): number {
-  const { network, pods } = view.spec;
+function checkPodMtus(log: DriftLog, { spec, network, host }: NetworkView): number {
+  const { pods } = spec;
   const configured = Number(network.delegate.root.peek("mtu").value.text);
   const wanted = configured > 0 ? configured : (pods.at(0)?.port.link.mtu ?? 0);
   for (const pod of pods) {
     const port = pod.port.link;
-    // tuning may lower the pod's own end on purpose.
-    const inside = view.host.interiorOf(pod.port.link)?.link.mtu ?? port.mtu;
+    // The tuning plugin may lower the pod's own end on purpose.
+    const inside = host.interiorOf(port)?.link.mtu ?? port.mtu;
     if (port.mtu === wanted && inside <= wanted) continue;
     const summary = `${configured > 0 ? "new" : "other"} pods have ${wanted} as their MTU, and some differ`;
-    log.add(
-      mixed(
-        "pods",
-        summary,
-        `${describePod(pod)} has ${port.mtu === wanted ? inside : port.mtu}`,
-        byRecreating(pod),
-      ).in(pod),
-    );
+    const evidence = `${describePod(pod)} has ${port.mtu === wanted ? inside : port.mtu}`;
+    log.add(mixedMtu("pods", summary, evidence, byRecreating(pod)).in(pod));
   }
   const overlayMtu = network.env?.mtu ?? 0;
   if (overlayMtu === 0 || !(configured > overlayMtu)) return wanted;
   const evidence = `${network.optionPath("mtu")} is ${configured}, and FLANNEL_MTU is ${overlayMtu}`;
   const remedy = byAdvice(`remove that option from ${network.entryPath()}, and recreate the pods`);
-  log.add(mixed("config", "pods have a larger MTU than flannel's overlay", evidence, remedy));
+  log.add(mixedMtu("config", "pods have a larger MTU than flannel's overlay", evidence, remedy));
   return overlayMtu;
 }
 
-function uplinkOf(view: NetworkView, peer: Peer): Link | undefined {
-  const { host } = view;
+function uplinkOf({ host }: NetworkView, peer: Peer): Link | undefined {
   const tunnel = peer.tunnel;
   if (tunnel === undefined) return host.linkAt(peer.route?.linkIndex ?? 0);
   const destination = peer.nodeAddress ?? internetAddress(tunnel.family);
@@ -59,7 +51,7 @@ function uplinkTooSmall(uplink: Link, needed: number, why: string): Drift {
   const otherwise = `if the network carries only ${uplink.mtu}, set that on every node, restart flanneld and recreate the pods`;
   const evidence = `${uplink.name} has the MTU ${uplink.mtu}, but ${why}`;
   const summary = "the uplink's MTU is too small, so large packets between nodes are lost";
-  return new Drift("overlay", "mtu-mismatch", summary, evidence, raising(uplink, needed, otherwise));
+  return new Drift("overlay", "mtu-mismatch", summary, evidence, bySettingMtu(uplink, needed, otherwise));
 }
 
 /** Returns the bytes that a backend adds to a packet. Over IPv6 it is 20 more, which WireGuard's figure includes. */
@@ -70,20 +62,16 @@ function overheadOf(tunnel: Tunnel): number {
 }
 
 export function checkMtus(log: DriftLog, view: NetworkView): void {
-  const { host } = view;
+  const { network, host } = view;
   const { pods, overlay } = view.spec;
   const podMtu = checkPodMtus(log, view);
   // A bridge follows its smallest port, unless someone has set its MTU.
-  const bridge = host.linkNamed(view.spec.network.bridge());
-  if (
-    bridge !== undefined &&
-    pods.length > 0 &&
-    pods.every((pod) => pod.port.link.mtu > bridge.mtu && pod.port.link.master === bridge.index)
-  ) {
+  const bridge = host.linkNamed(network.bridge());
+  const exceeds = (limit: Link): boolean =>
+    pods.every(({ port }) => port.link.mtu > limit.mtu && port.link.master === limit.index);
+  if (bridge !== undefined && pods.length > 0 && exceeds(bridge)) {
     const evidence = `${bridge.name} has ${bridge.mtu}, and pods have ${podMtu}`;
-    log.add(
-      mixed("bridge", "the bridge has a smaller MTU than its pods", evidence, raising(bridge, podMtu, undefined)),
-    );
+    log.add(mixedMtu("bridge", "the bridge has a smaller MTU than its pods", evidence, bySettingMtu(bridge, podMtu)));
   }
 
   // One peer stands for all that are reached by the same link.
@@ -105,7 +93,7 @@ export function checkMtus(log: DriftLog, view: NetworkView): void {
     // flanneld gives pods IPv4's MTU, although the IPv6 tunnel's is lower.
     if (tunnel.family === 4 && link.mtu < podMtu) {
       const evidence = `${link.name} has ${link.mtu}, and pods have ${podMtu}`;
-      log.add(mixed("tunnel", "the tunnel has a smaller MTU than the pods", evidence, byRestartingFlanneld()));
+      log.add(mixedMtu("tunnel", "the tunnel has a smaller MTU than the pods", evidence, byRestartingFlanneld()));
     }
   }
 }

@@ -1,10 +1,10 @@
-// iptables' exemptions from NAT, which masquerade does not heed when the config asks for nftables.
+// Warns of iptables' exemptions from NAT, which masquerade ignores when the config asks for nftables.
 import { FAMILIES } from "../../ip/address.ts";
-import type { Firewall } from "../firewall/firewall.ts";
-import type { Network } from "../../node/spec/network.ts";
-import { quoteRule } from "../paths/firewall-drifts.ts";
 import type { Findings } from "../../node/findings/findings.ts";
+import type { Network } from "../../node/spec/network.ts";
 import { someOf } from "../../node/wording.ts";
+import type { Firewall } from "../firewall/firewall.ts";
+import { quoteRule } from "../paths/firewall-fixes.ts";
 
 function masqueradesWithNftables(network: Network): boolean {
   // Before flanneld has written subnet.env, only the config can tell.

@@ -1,5 +1,5 @@
-// Options that the plugin would refuse, and those that it would silently ignore. Other plugins' entries are their own
-// business, and so is a key that resembles none of ours: it may be a comment, or meant for a tool.
+// Finds options that the plugin would refuse or silently ignore. Other plugins' entries are not checked, and neither is
+// a key that resembles none of ours: it may be a comment, or meant for a tool.
 import { equalsIgnoringCase, type Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
@@ -37,11 +37,7 @@ function spellingIn(names: readonly string[], key: string): string {
   return names.find((name) => equalsIgnoringCase(name, key)) ?? "";
 }
 
-function pathOf(object: Field, key: string): string {
-  return object.path === "" ? key : `${object.path}.${key}`;
-}
-
-/** `Field.items` would refuse what is no list. */
+/** Returns a list's items, or none where `Field.items` would refuse the value. */
 function itemsOf(list: Field): Field[] {
   return list.value.kind === "list" && list.value.items.every((item) => item.kind !== "null") ? list.items() : [];
 }
@@ -55,33 +51,32 @@ class NameCheck {
     this.#file = file;
   }
 
-  #ignored(id: FindingId, object: Field, key: string, reason: string, fix: string): void {
-    const evidence = `${this.#file.path}: ${pathOf(object, key)} ${reason}`;
+  #warn(id: FindingId, object: Field, key: string, reason: string, fix: string): void {
+    const evidence = `${this.#file.path}: ${object.path === "" ? key : `${object.path}.${key}`} ${reason}`;
     this.#findings.warning(id, `the option ${quoted(key)} has no effect`, evidence, fix);
   }
 
-  /** The options in `misplaced` belong in `home`. */
+  /** Warns of misspelt keys, and of the options in `misplaced`, which belong in `home`. */
   #keys(object: Field, known: readonly string[], misplaced: readonly string[] = [], home: string = ""): void {
     for (const key of object.value.keys) {
       // A leading underscore or hash is how an option is commented out in JSON.
       if (spellingIn(known, key) !== "" || key.startsWith("_") || key.startsWith("#") || key.startsWith("//")) continue;
       const meant = nearestName(key, known);
-      if (spellingIn(misplaced, key) !== "") {
-        this.#ignored("misplaced-option", object, key, "is not read in this place", `move it ${home}`);
-      } else if (meant !== "") {
-        this.#ignored("misspelt-option", object, key, "is not a known option", `did you mean "${meant}"?`);
-      }
+      if (spellingIn(misplaced, key) !== "")
+        this.#warn("misplaced-option", object, key, "is not read in this place", `move it ${home}`);
+      else if (meant !== "")
+        this.#warn("misspelt-option", object, key, "is not a known option", `did you mean "${meant}"?`);
     }
   }
 
-  /** Of two spellings, the delegate takes the one that sorts last. Its type, flannel itself looks up. */
+  /** Warns of keys that lose to flannel's own spelling: the one that sorts last wins, and "type" always does. */
   #letterCase(delegate: Field): void {
     for (const key of delegate.value.keys) {
       const exact = spellingIn(DELEGATE_DEFAULTS, key);
       const sortsLast = Buffer.compare(Buffer.from(key), Buffer.from(exact)) > 0;
       if (exact === "" || key === exact || (sortsLast && exact !== "type")) continue;
       const reason = `loses to "${exact}", which flannel looks for in exact letter case`;
-      this.#ignored("misspelt-option", delegate, key, reason, `write it as "${exact}"`);
+      this.#warn("misspelt-option", delegate, key, reason, `write it as "${exact}"`);
     }
   }
 
@@ -128,7 +123,7 @@ export function checkOptionNames(findings: Findings, file: ConfigFile): void {
   new NameCheck(findings, file.fileWith(typeOf(entry))).plugin(entry);
 }
 
-/** What ADD does before its first change. */
+/** Parses all that ADD parses before its first change. */
 function parseAsAddWould(network: Network): void {
   const env = network.env;
   network.conf.root.get("logFile").string();
@@ -147,12 +142,8 @@ function reportRefusal(findings: Findings, file: ConfigFile, entry: Field, parse
   } catch (error) {
     if (!(error instanceof CniError)) throw error;
     const evidence = `${file.fileWith(typeOf(entry)).path}: ${error.message}`;
-    findings.problem(
-      "config-invalid",
-      `the plugin refuses ${file.name}`,
-      evidence,
-      error.details || "correct the file",
-    );
+    const fix = error.details || "correct the file";
+    findings.problem("config-invalid", `the plugin refuses ${file.name}`, evidence, fix);
   }
 }
 

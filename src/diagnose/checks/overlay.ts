@@ -31,7 +31,7 @@ function noPeersDrift(spec: NetworkSpec, subnet: Prefix, tunnel: Tunnel | undefi
   return new Drift("overlay", "no-overlay", summary, evidence, byRestartingFlanneld()).asWarning();
 }
 
-/** With `knowsNodes`, the list of Nodes tells whether a node without peers is a cluster of one. */
+/** Notes the overlay's peers. With `knowsNodes`, the list of Nodes tells whether a node without any is alone. */
 export function checkOverlay(area: Area, log: DriftLog, view: NetworkView, knowsNodes: boolean): void {
   const { spec } = view;
   if (!spec.hasOverlay()) return;

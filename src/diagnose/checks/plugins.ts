@@ -1,4 +1,4 @@
-// The programs that a config needs.
+// Checks that the plugins which a config needs are installed.
 import { quoted } from "../../cni/messages.ts";
 import { BUILT_IN_IPAM, FLANNEL, backupPath } from "../../cni/plugin-names.ts";
 import { PLUGINS } from "../../config/plugins.ts";
@@ -11,7 +11,7 @@ import type { Network } from "../../node/spec/network.ts";
 import { isExecutable, nameExists, readTextIfPresent } from "../../sys/files.ts";
 import { findProgram } from "../../sys/process.ts";
 
-/** The delegate and IPAM, apart from those that our binary has built in. */
+/** Returns the delegate and IPAM, apart from those that our binary has built in. */
 function indirectPlugins(bins: readonly string[], network: Network): string[] {
   const attacher = typeOf(network.entry);
   const all = [network.delegateType(), network.ipamType()].filter((type) => type !== attacher);
@@ -41,12 +41,8 @@ export function checkPluginsExist(
     const path = type.includes("/") ? undefined : findProgram(type, directories.bins);
     if (path === undefined) {
       const evidence = `${file.fileWith(type).path} needs it, and it is not in ${directories.bins.join(" or ")}`;
-      findings.problem(
-        "plugin-missing",
-        `the plugin ${quoted(type)} is missing`,
-        evidence,
-        remedyForMissing(directories, type),
-      );
+      const fix = remedyForMissing(directories, type);
+      findings.problem("plugin-missing", `the plugin ${quoted(type)} is missing`, evidence, fix);
     } else if (!isExecutable(path)) {
       const fix = `chmod +x ${shellWord(path)}, or remount its filesystem without noexec`;
       findings.problem("plugin-missing", `the plugin ${quoted(type)} cannot be run`, `${path} is not executable`, fix);
@@ -54,7 +50,7 @@ export function checkPluginsExist(
   }
 }
 
-/** Pods still start with upstream's, so this is a warning. */
+/** Warns if the flannel plugin is not ours. Pods still start with upstream's. */
 export function checkOurBinary(findings: Findings, directories: Directories, file: ConfigFile): void {
   const path = findProgram(FLANNEL, directories.bins);
   if (!file.isFlannel() || path === undefined || isOursAt(path)) return;
@@ -72,10 +68,7 @@ export function checkOurBinary(findings: Findings, directories: Directories, fil
   );
 }
 
-const CONTAINERD_SOCKETS: readonly string[] = [
-  "/run/containerd/containerd.sock",
-  "/run/k3s/containerd/containerd.sock",
-];
+const CONTAINERD_SOCKETS = ["/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"];
 const CONTAINERD_CONFIG = "/etc/containerd/config.toml";
 const CRIO_SOCKET = "/run/crio/crio.sock";
 
@@ -84,7 +77,7 @@ function containerdSetsUpLoopback(): boolean {
   return lines.some((line) => line.split(" ").join("").trim().startsWith("use_internal_loopback=true"));
 }
 
-/** containerd runs this plugin for every pod, although no config names it. CRI-O does not. */
+/** Checks for the loopback plugin. containerd runs it for every pod although no config names it, and CRI-O does not. */
 export function checkLoopback(findings: Findings, directories: Directories): void {
   if (findProgram("loopback", directories.bins) !== undefined || nameExists(CRIO_SOCKET) || containerdSetsUpLoopback())
     return;

@@ -1,21 +1,12 @@
-// The subnets that Kubernetes gave the nodes: against each other, and against this node's subnet.env.
-import type { Prefix } from "../../ip/prefix.ts";
-import { type Network, subnetFileOf } from "../../node/spec/network.ts";
-import type { KubernetesNode } from "../../node/spec/node-list.ts";
+// Checks the Nodes' podCIDRs against each other, and against this node's subnet.env.
 import type { Findings } from "../../node/findings/findings.ts";
 import { byAdvice, byRestartingFlanneld, fixText } from "../../node/findings/remedies.ts";
+import { type Network, subnetFileOf } from "../../node/spec/network.ts";
+import type { KubernetesNode } from "../../node/spec/node-list.ts";
 import { someOf } from "../../node/wording.ts";
 
-interface Holding {
-  readonly name: string;
-  readonly cidr: Prefix;
-}
-
 export function checkSharedPodCidrs(findings: Findings, nodes: readonly KubernetesNode[]): void {
-  const holdings: Holding[] = [];
-  for (const { name, podCidrs } of nodes) {
-    for (const cidr of podCidrs) holdings.push({ name, cidr });
-  }
+  const holdings = nodes.flatMap(({ name, podCidrs }) => podCidrs.map((cidr) => ({ name, cidr })));
   // In this order, a subnet comes right before all that lie inside it.
   holdings.sort((a, b) => a.cidr.address.compare(b.cidr.address) || a.cidr.length - b.cidr.length);
   const clashes: string[] = [];
@@ -36,28 +27,26 @@ export function checkSharedPodCidrs(findings: Findings, nodes: readonly Kubernet
   );
 }
 
-function checkAssigned(findings: Findings, network: Network, own: KubernetesNode, isKubeManaged: boolean): void {
-  // A flanneld that runs on etcd needs no podCIDR, and has then written subnet.env without one.
-  if (network.env !== undefined && !isKubeManaged) return;
-  findings.problem(
-    "pod-cidr-missing",
-    "this node has no podCIDR, without which flanneld does not start",
-    `the Node ${own.name} has no spec.podCIDR`,
-    "run kube-controller-manager with --allocate-node-cidrs and a --cluster-cidr that has room for this node",
-  );
-}
-
-/** `isKubeManaged`: the cluster's flannelds take their subnets from the Nodes. */
+/** Checks this node's podCIDR. `isKubeManaged` says that the cluster's flannelds take their subnets from the Nodes. */
 export function checkOwnPodCidr(
   findings: Findings,
   network: Network,
   own: KubernetesNode,
   isKubeManaged: boolean,
 ): void {
-  if (own.podCidrs.length === 0) checkAssigned(findings, network, own, isKubeManaged);
+  if (own.podCidrs.length === 0) {
+    // A flanneld that runs on etcd needs no podCIDR, and has then written subnet.env without one.
+    if (network.env !== undefined && !isKubeManaged) return;
+    findings.problem(
+      "pod-cidr-missing",
+      "this node has no podCIDR, without which flanneld does not start",
+      `the Node ${own.name} has no spec.podCIDR`,
+      "run kube-controller-manager with --allocate-node-cidrs and a --cluster-cidr that has room for this node",
+    );
+    return;
+  }
   for (const subnet of network.env?.subnets ?? []) {
-    const cidr = own.podCidrIn(subnet.address.family);
-    if (own.podCidrs.length === 0 || cidr?.text === subnet.text) continue;
+    if (own.podCidrIn(subnet.address.family)?.text === subnet.text) continue;
     const given = own.podCidrs.map((prefix) => prefix.text).join(" and ");
     findings.problem(
       "pod-cidr-mismatch",

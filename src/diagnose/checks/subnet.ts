@@ -1,4 +1,5 @@
-// subnet.env, and whether its network fits the cluster and the host.
+// Checks subnet.env, and whether its network fits the cluster and the host.
+import { prefixList } from "../../attachments/bridge/gateway.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { FLANNEL } from "../../cni/plugin-names.ts";
 import { loadSubnetEnv, type SubnetEnv, subnetsOutsideNetworks } from "../../config/subnet-env.ts";
@@ -13,10 +14,7 @@ import type { NetworkView } from "../paths/network-view.ts";
 import { hasBridgeNetfilter, LOAD_BRIDGE_NETFILTER } from "./host.ts";
 
 const NET_CONF = "the Network in flanneld's net-conf.json (ConfigMap kube-flannel-cfg)";
-
-function listed(prefixes: readonly Prefix[]): string {
-  return prefixes.map((prefix) => prefix.text).join(", ");
-}
+const NOT_WRITTEN = "flanneld has not written subnet.env";
 
 function whyFlanneldFails(directories: Directories): string {
   return (
@@ -32,7 +30,7 @@ function checkConsistency(findings: Findings, path: string, env: SubnetEnv): voi
     findings.warning(
       "subnet-outside-network",
       "the node's subnet is outside the pod network, so other nodes may not reach its pods",
-      `${path}: the subnet is ${subnet.text}, and the network ${listed(env.networks)}`,
+      `${path}: the subnet is ${subnet.text}, and the network ${prefixList(env.networks)}`,
       `make ${NET_CONF} cover every node's pod CIDR, or correct the file if it is your own`,
     );
   }
@@ -47,32 +45,23 @@ export function checkSubnetEnv(findings: Findings, directories: Directories, fil
   } catch (error) {
     if (!(error instanceof CniError)) throw error;
     const evidence = error.message;
-    if (error.cniCode === TRY_AGAIN_LATER && !hasBridgeNetfilter()) {
-      findings.problem(
-        "subnet-env-missing",
-        "flanneld has not written subnet.env: without br_netfilter it exits first",
-        `br_netfilter is not loaded, which only flanneld's nftables mode does without; ${evidence}`,
-        `${LOAD_BRIDGE_NETFILTER}; if the file still does not appear, ${whyFlanneldFails(directories)}`,
-      );
-    } else if (error.cniCode === TRY_AGAIN_LATER) {
-      findings.problem(
-        "subnet-env-missing",
-        "flanneld has not written subnet.env",
-        evidence,
-        whyFlanneldFails(directories),
-      );
+    if (error.cniCode !== TRY_AGAIN_LATER) {
+      const fix = `${error.details}; or restart flanneld, which writes it anew`;
+      findings.problem("subnet-env-invalid", "subnet.env is unusable", evidence, fix);
+    } else if (hasBridgeNetfilter()) {
+      findings.problem("subnet-env-missing", NOT_WRITTEN, evidence, whyFlanneldFails(directories));
     } else {
       findings.problem(
-        "subnet-env-invalid",
-        "subnet.env is unusable",
-        evidence,
-        `${error.details}; or restart flanneld, which writes it anew`,
+        "subnet-env-missing",
+        `${NOT_WRITTEN}: without br_netfilter it exits first`,
+        `br_netfilter is not loaded, which only flanneld's nftables mode does without; ${evidence}`,
+        `${LOAD_BRIDGE_NETFILTER}; if the file still does not appear, ${whyFlanneldFails(directories)}`,
       );
     }
   }
 }
 
-/** A family that only flannel has is not compared, since the operator may have named just one. */
+/** Checks that flannel has each of the cluster's CIDRs. It may have more, since the operator may name just one. */
 export function checkClusterCidr(findings: Findings, network: Network | undefined, cluster: readonly Prefix[]): void {
   const env = network?.env;
   if (network === undefined || env === undefined) return;
@@ -81,30 +70,28 @@ export function checkClusterCidr(findings: Findings, network: Network | undefine
   findings.problem(
     "cluster-cidr-mismatch",
     "flannel's pod network differs from the cluster's",
-    `${subnetFileOf(network.entry)} has ${listed(env.networks)}, and the cluster ${listed(cluster)}`,
-    `set ${NET_CONF} to ${listed(differing)}, and restart flanneld on every node`,
+    `${subnetFileOf(network.entry)} has ${prefixList(env.networks)}, and the cluster ${prefixList(cluster)}`,
+    `set ${NET_CONF} to ${prefixList(differing)}, and restart flanneld on every node`,
   );
 }
 
-/** What the kernel has from flanneld that cannot go with this subnet. */
-function contradictions(view: NetworkView, subnet: Prefix): string[] {
-  const { host } = view;
-  const link = view.spec.tunnelFor(subnet.address.family)?.link;
+/** Describes the tunnel addresses and routes from flanneld that contradict this subnet. */
+function contradictions({ spec, host }: NetworkView, subnet: Prefix): string[] {
+  const link = spec.tunnelFor(subnet.address.family)?.link;
   const found: string[] = [];
   const addresses: Prefix[] = link === undefined ? [] : host.addressesOn(link);
   if (link !== undefined && addresses.length > 0 && !addresses.some(({ address }) => address.equals(subnet.address))) {
     found.push(`flanneld gave ${link.name} the address ${someOf(addresses.map(({ address }) => address.text))}`);
   }
   // One route to the node's own subnet may be a leftover, and is judged as a route.
-  if (found.length === 0 && view.spec.podNetworkOf(subnet).text !== subnet.text) return [];
-  const inside = host
-    .mainRoutes()
-    .filter(({ dst, gateway }) => gateway !== undefined && subnet.covers(dst) && dst.hostBits() > 0);
+  if (found.length === 0 && spec.podNetworkOf(subnet).text !== subnet.text) return [];
+  const routed = host.mainRoutes().filter((route) => route.gateway !== undefined);
+  const inside = routed.filter(({ dst }) => subnet.covers(dst) && dst.hostBits() > 0);
   return [...found, ...inside.map((route) => `"${host.routeText(route)}" leads to another node`)];
 }
 
 export function checkSubnetAgainstOverlay(findings: Findings, view: NetworkView): void {
-  if (!view.spec.isPrimary || view.spec.network.env === undefined) return;
+  if (!view.spec.isPrimary || view.network.env === undefined) return;
   for (const subnet of view.spec.subnets) {
     const found = contradictions(view, subnet);
     if (found.length === 0) continue;
@@ -112,7 +99,7 @@ export function checkSubnetAgainstOverlay(findings: Findings, view: NetworkView)
     findings.problem(
       "subnet-conflict",
       `subnet.env gives this node ${isWhole ? "the whole pod network" : "another node's subnet"}, so pods get addresses that are used elsewhere`,
-      `${subnetFileOf(view.spec.network.entry)} has the subnet ${subnet.text}, but ${someOf(found)}`,
+      `${subnetFileOf(view.network.entry)} has the subnet ${subnet.text}, but ${someOf(found)}`,
       fixText([byRestartingFlanneld(), byAdvice("which writes subnet.env anew")]),
     );
   }

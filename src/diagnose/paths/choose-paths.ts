@@ -1,19 +1,19 @@
-// Which paths are traced: each pod's own, and those between one sound pod and every peer.
+// Chooses the paths to trace: each pod's own, and those between one working pod and every peer.
 import type { Address, Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
+import type { WantedPort } from "../../node/spec/host-ports.ts";
 import type { Peer } from "../../node/spec/overlay.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import type { NetworkView } from "./network-view.ts";
 import {
   type End,
-  hostEnd,
   internetAddress,
   OPEN,
   type Outcome,
-  outsideEnd,
   type Path,
   type PathKind,
   peerEnd,
+  plainEnd,
   podEnd,
 } from "./path.ts";
 import { Tracer } from "./tracer.ts";
@@ -23,13 +23,13 @@ export interface TracedPath {
   readonly outcome: Outcome;
 }
 
-/** What became of the two paths of a peer. */
+/** The outcomes of a peer's two paths. */
 interface BothWays {
   readonly to: Outcome;
   readonly from: Outcome;
 }
 
-/** Some other host on the network of an uplink. */
+/** Returns the address of some other host on an uplink's network. */
 function lanAddress(view: NetworkView, family: Family): Address | undefined {
   const addresses = view.uplinks().flatMap((link) => view.host.addressesOn(link));
   const own = addresses.find((prefix) => prefix.address.family === family && prefix.hostBits() > 1);
@@ -38,7 +38,7 @@ function lanAddress(view: NetworkView, family: Family): Address | undefined {
   return first.equals(own.address) ? first.next() : first;
 }
 
-/** The paths of one of the node's subnets. */
+/** Traces the paths of one of the node's subnets. */
 class SubnetPaths {
   readonly traced: TracedPath[] = [];
   readonly #view: NetworkView;
@@ -46,35 +46,29 @@ class SubnetPaths {
   readonly #firewall: Firewall | undefined;
   readonly #subnet: Prefix;
   readonly #openPeers: Set<string>;
-  /** By what the firewall can tell of a peer. */
+  /** The outcomes for each class of peers that the firewall treats alike. */
   readonly #judged = new Map<string, BothWays>();
 
-  constructor(
-    view: NetworkView,
-    tracer: Tracer,
-    firewall: Firewall | undefined,
-    subnet: Prefix,
-    openPeers: Set<string>,
-  ) {
-    this.#view = view;
+  constructor(tracer: Tracer, firewall: Firewall | undefined, subnet: Prefix, openPeers: Set<string>) {
+    this.#view = tracer.view;
     this.#tracer = tracer;
     this.#firewall = firewall;
     this.#subnet = subnet;
     this.#openPeers = openPeers;
   }
 
-  #path(kind: PathKind, from: End, to: End): Path {
-    return { kind, subnet: this.#subnet, from, to, hostPort: undefined };
+  #path(kind: PathKind, from: End, to: End, hostPort?: WantedPort): Path {
+    return { kind, subnet: this.#subnet, from, to, hostPort };
   }
 
-  #trace(kind: PathKind, from: End, to: End): Outcome {
-    const path = this.#path(kind, from, to);
+  #trace(kind: PathKind, from: End, to: End, hostPort?: WantedPort): Outcome {
+    const path = this.#path(kind, from, to, hostPort);
     const outcome = this.#tracer.trace(path, this.#firewall);
     this.traced.push({ path, outcome });
     return outcome;
   }
 
-  /** On a node without pods, the two that would come next. */
+  /** Returns an end for each pod. A node without pods gets the two that would come next. */
   #podEnds(): End[] {
     const view = this.#view;
     const subnet = this.#subnet;
@@ -88,10 +82,10 @@ class SubnetPaths {
     return [podEnd(view, undefined, first), podEnd(view, undefined, first.next())];
   }
 
-  /** Where the plugin masquerades, a peer's pods come from the address of its tunnel. */
+  /** Returns a peer's end as a sender. Where the plugin masquerades, a peer's pods come from its tunnel's address. */
   #asSender(end: End): End {
     const { kind, linkName, pod, peer } = end;
-    const masquerades = this.#view.spec.network.delegate.root.peek("ipMasq").isTrue();
+    const masquerades = this.#view.network.delegate.root.peek("ipMasq").isTrue();
     if (!masquerades || peer === undefined || peer.tunnel?.backend !== "vxlan") return end;
     return { kind, address: peer.subnet.address, linkName, pod, peer };
   }
@@ -103,7 +97,7 @@ class SubnetPaths {
     return `${peer.route?.linkIndex ?? 0} ${firewall.classOf(end.address)} ${firewall.classOf(this.#asSender(end).address)} ${node === undefined ? "" : firewall.classOf(node)}`;
   }
 
-  /** Routes are asked for every peer. The firewall is asked once for all the peers that none of its rules tells apart. */
+  /** Traces one peer. Routes are asked for every peer, and the firewall once for each class of peers. */
   #tracePeer(pod: End, peer: Peer): BothWays {
     const end = peerEnd(peer, this.#subnet);
     const outward = this.#path("to-peer", pod, end);
@@ -124,7 +118,7 @@ class SubnetPaths {
     return { to: this.#trace("to-peer", pod, peer), from: this.#trace("from-peer", this.#asSender(peer), pod) };
   }
 
-  /** Every pod to the first peer, and the first pod that got there to every other. */
+  /** Traces every pod to the first peer, and the pod that did best to every other. */
   #tracePeers(pods: readonly End[]): void {
     const subnet = this.#subnet;
     const peers = this.#view.spec.peersIn(subnet.address.family);
@@ -134,8 +128,8 @@ class SubnetPaths {
     let bestRank = -1;
     for (const pod of pods) {
       const { to, from } = this.#traceBothWays(pod, peerEnd(first, subnet));
-      const rank =
-        (to.verdict === "open" ? 1 : 0) + (from.verdict === "open" ? 1 : 0) + (to.drift?.pod === undefined ? 1 : 0);
+      const openCount = (to.verdict === "open" ? 1 : 0) + (from.verdict === "open" ? 1 : 0);
+      const rank = openCount + (to.drift?.pod === undefined ? 1 : 0);
       if (rank <= bestRank) continue;
       best = pod;
       bestRank = rank;
@@ -149,27 +143,19 @@ class SubnetPaths {
     }
   }
 
-  /** No client can come to a port on a loopback address, or on one that the host does not have just now. */
+  /** Traces the host ports, except those on a loopback address or on one that the host lacks: no client reaches them. */
   #traceHostPorts(client: Address): void {
     const view = this.#view;
-    const subnet = this.#subnet;
     for (const hostPort of view.spec.hostPorts?.wanted ?? []) {
       const { target, hostIP } = hostPort.forward;
       const isPublic =
         hostIP === undefined || view.host.addresses.some((own) => own.isGlobal && own.prefix.address.equals(hostIP));
-      if (!subnet.contains(target) || !isPublic) continue;
-      const path: Path = {
-        kind: "host-port",
-        subnet,
-        from: outsideEnd(client),
-        to: podEnd(view, hostPort.pod, target),
-        hostPort,
-      };
-      this.traced.push({ path, outcome: this.#tracer.trace(path, this.#firewall) });
+      if (isPublic && this.#subnet.contains(target))
+        this.#trace("host-port", plainEnd("outside", client), podEnd(view, hostPort.pod, target), hostPort);
     }
   }
 
-  /** Without a default route, the node's own network is all the outside that there is. */
+  /** Returns addresses that stand for the outside. Without a default route, one is on the node's own network. */
   #outsideAddresses(): Address[] {
     const family = this.#subnet.address.family;
     if (this.#view.uplinks().length === 0) return [];
@@ -179,19 +165,20 @@ class SubnetPaths {
 
   run(): void {
     const view = this.#view;
+    const { spec, network } = view;
     const ends = this.#podEnds();
-    const pods = view.spec.pods.length === 0 ? ends.slice(0, 1) : ends;
-    const isRouted = view.spec.network.isRoutedByHost();
-    const leadsOut = isRouted && view.spec.isPrimary;
-    const gateway = hostEnd(view.spec.gatewayOf(this.#subnet).address);
+    const pods = spec.pods.length === 0 ? ends.slice(0, 1) : ends;
+    const isRouted = network.isRoutedByHost();
+    const leadsOut = isRouted && spec.isPrimary;
+    const gateway = plainEnd("host", spec.gatewayOf(this.#subnet).address);
     const node = leadsOut ? view.nodeAddress(gateway.address.family) : undefined;
     const outside: Address[] = leadsOut ? this.#outsideAddresses() : [];
     pods.forEach((pod, position) => {
       // Until there is a pod, there need be no gateway.
       if (isRouted && pod.pod !== undefined) this.#trace("gateway", pod, gateway);
-      if (node !== undefined) this.#trace("node", pod, hostEnd(node));
+      if (node !== undefined) this.#trace("node", pod, plainEnd("host", node));
       if (ends.length > 1) this.#trace("neighbour", pod, ends[(position + 1) % ends.length] ?? pod);
-      for (const address of outside) this.#trace("outside", pod, outsideEnd(address));
+      for (const address of outside) this.#trace("outside", pod, plainEnd("outside", address));
     });
     if (leadsOut) this.#tracePeers(pods);
     const client = outside.at(-1);
@@ -199,12 +186,12 @@ class SubnetPaths {
   }
 }
 
-/** `openPeers` holds the subnets that an earlier look has found open both ways, and gains those that this one does. */
+/** Traces all paths. `openPeers` holds the subnets that an earlier look found open both ways, and gains new ones. */
 export function tracePaths(view: NetworkView, firewall: Firewall | undefined, openPeers: Set<string>): TracedPath[] {
   const tracer = new Tracer(view);
   return view.spec.subnets.flatMap((subnet) => {
-    const survey = new SubnetPaths(view, tracer, firewall, subnet, openPeers);
-    survey.run();
-    return survey.traced;
+    const paths = new SubnetPaths(tracer, firewall, subnet, openPeers);
+    paths.run();
+    return paths.traced;
   });
 }

@@ -1,51 +1,36 @@
 // One packet on its way across the host, from one end of a path to the other.
 import type { Address } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import type { Drift } from "../../node/findings/drift.ts";
 import type { Tunnel } from "../../node/spec/overlay.ts";
 import type { Firewall, Judgement } from "../firewall/firewall.ts";
 import { type HookName, type Hop, neighbourDiscovery, type Packet } from "../firewall/packet.ts";
 import type { RuleRef } from "../firewall/rule-ref.ts";
-import {
-  discoveryDropDrift,
-  enforcesNetworkPolicy,
-  podDropDrift,
-  quoteRule,
-  tunnelDropDrift,
-} from "./firewall-drifts.ts";
-import { bridgeNetfilterSysctl } from "./link-drifts.ts";
+import { discoveryDropDrift, enforcesNetworkPolicy, podDropDrift, tunnelDropDrift } from "./firewall-drifts.ts";
+import { quoteRule } from "./firewall-fixes.ts";
 import type { NetworkView } from "./network-view.ts";
 import { cutBy, type End, OPEN, type Outcome, type Path } from "./path.ts";
 
-/** A hook's place between two links. Bridge ports are left to `Crossing`, which knows the pods. */
-export interface Links {
-  readonly incoming: string | undefined;
-  readonly outgoing: string | undefined;
-  readonly masqueradeAs: Address | undefined;
-}
-
-export function arriving(incoming: string): Links {
-  return { incoming, outgoing: undefined, masqueradeAs: undefined };
-}
-
-function withoutPorts({ incoming, outgoing, masqueradeAs }: Links): Hop {
+/** Returns a hop between two links. `Crossing`, which knows the pods, adds the bridge ports. */
+export function hopBetween(incoming: string | undefined, outgoing?: string, masqueradeAs?: Address): Hop {
   return { incoming, outgoing, incomingPort: undefined, outgoingPort: undefined, masqueradeAs };
 }
 
-/** Its steps return whether the packet goes on. The first that does not has set the outcome. */
+/** Each step of a crossing returns whether the packet goes on. A step that stops it has set the outcome. */
 export class Crossing {
   readonly path: Path;
   readonly from: End;
   readonly to: End;
-  /** With the marks and addresses that the firewall has given it so far. */
+  /** The packet has the marks and addresses that the firewall has given it so far. */
   packet: Packet;
   outcome: Outcome = OPEN;
-  /** The link that it left the host by, and that an answer comes back on. */
+  /** The link that the packet left the host by, and that a reply comes back on. */
   leftBy: string | undefined;
-  /** The last NAT rule that it met. */
+  /** The last NAT rule that the packet met. */
   translatedBy: RuleRef | undefined;
   isTranslationUnsure = false;
   readonly #view: NetworkView;
-  /** Undefined follows only the routes. */
+  /** Without a firewall, only the routes are followed. */
   readonly #firewall: Firewall | undefined;
 
   constructor(view: NetworkView, firewall: Firewall | undefined, path: Path, packet: Packet) {
@@ -57,6 +42,10 @@ export class Crossing {
     this.packet = packet;
   }
 
+  podNetwork(): Prefix {
+    return this.#view.spec.podNetworkOf(this.path.subnet);
+  }
+
   record(outcome: Outcome): boolean {
     if (outcome.verdict !== "open") this.outcome = outcome;
     return outcome.verdict === "open";
@@ -66,8 +55,8 @@ export class Crossing {
     return drift === undefined || this.record(cutBy(drift));
   }
 
-  /** A rule that cannot be judged leaves a doubt, and the packet goes on, since a later step may be sure to cut it. */
-  #heeds(judgement: Judgement, blame: (rule: RuleRef) => Drift): boolean {
+  /** Records a verdict. After a rule that cannot be judged the packet goes on, since a later step may surely cut it. */
+  #applyVerdict(judgement: Judgement, blame: (rule: RuleRef) => Drift): boolean {
     const rule = judgement.rule;
     if (judgement.verdict === "accept" || rule === undefined) return true;
     if (judgement.verdict === "drop") return this.record(cutBy(enforcesNetworkPolicy(rule) ? undefined : blame(rule)));
@@ -75,44 +64,38 @@ export class Crossing {
     return true;
   }
 
-  #adopts(hook: HookName, judgement: Judgement): boolean {
+  #applyJudgement(hook: HookName, judgement: Judgement): boolean {
     const packet = judgement.packet;
     this.packet = packet;
     this.translatedBy = judgement.translatedBy ?? this.translatedBy;
     if (judgement.isTranslationUnsure) this.isTranslationUnsure = true;
-    return this.#heeds(judgement, (rule) =>
-      podDropDrift(rule, hook, packet, this.#view.spec.podNetworkOf(this.path.subnet)),
-    );
+    return this.#applyVerdict(judgement, (rule) => podDropDrift(rule, hook, packet, this.podNetwork()));
   }
 
-  #hop(links: Links, isOnBridge: boolean): Hop {
-    const { incoming, outgoing, masqueradeAs } = links;
+  #withPorts({ incoming, outgoing, masqueradeAs }: Hop, isOnBridge: boolean): Hop {
     // A routed packet has no outgoing port until the bridge has it.
     const outgoingPort = isOnBridge && outgoing !== undefined ? this.to.pod?.port.link.name : undefined;
     return { incoming, outgoing, incomingPort: this.from.pod?.port.link.name, outgoingPort, masqueradeAs };
   }
 
-  traverseHook(hook: HookName, links: Links): boolean {
+  traverseHook(hook: HookName, hop: Hop): boolean {
     const firewall = this.#firewall;
     if (firewall === undefined) return true;
     const isBridged = this.from.kind === "pod" && this.to.kind === "pod";
-    const seesPorts = this.#view.host.sysctl(bridgeNetfilterSysctl(this.packet.source.family)) === "1";
-    return this.#adopts(
-      hook,
-      firewall.trace(hook, this.packet, seesPorts ? this.#hop(links, isBridged) : withoutPorts(links)),
-    );
+    const seen = this.#view.bridgeCallsIptables(this.packet.source.family) ? this.#withPorts(hop, isBridged) : hop;
+    return this.#applyJudgement(hook, firewall.trace(hook, this.packet, seen));
   }
 
-  /** The hook of that name in nftables' bridge family. */
-  traverseBridgeHook(hook: HookName, links: Links): boolean {
+  /** Passes the hook of that name in nftables' bridge family. */
+  traverseBridgeHook(hook: HookName, hop: Hop): boolean {
     const firewall = this.#firewall;
-    if (firewall === undefined || !this.#view.spec.network.usesBridge()) return true;
+    if (firewall === undefined || !this.#view.network.usesBridge()) return true;
     const sender = this.from.pod;
     const sourceMac = sender === undefined ? undefined : this.#view.host.interiorOf(sender.port.link)?.link.mac;
-    return this.#adopts(hook, firewall.traceBridge(hook, this.packet, this.#hop(links, true), sourceMac));
+    return this.#applyJudgement(hook, firewall.traceBridge(hook, this.packet, this.#withPorts(hop, true), sourceMac));
   }
 
-  /** The first judgement other than "accept" on a packet of neighbour discovery. */
+  /** Returns the first judgement other than "accept" on a packet of neighbour discovery. */
   #obstacleTo(packet: Packet, hooks: readonly HookName[], hop: Hop): Judgement | undefined {
     let current = packet;
     for (const hook of hooks) {
@@ -123,49 +106,45 @@ export class Crossing {
     return undefined;
   }
 
-  #overcomes(obstacle: Judgement | undefined): boolean {
-    return obstacle === undefined || this.#heeds(obstacle, (rule) => discoveryDropDrift(rule));
-  }
-
-  /** IPv6 finds a neighbour's MAC with packets that the host's firewall may drop. */
+  /** Checks IPv6 neighbour discovery, whose packets the host's firewall may drop. */
   checkDiscovery(neighbour: Address, link: string): boolean {
-    const host = this.#view.host;
-    const own = neighbour.family === 6 ? host.sourceAddressOn(link, 6) : undefined;
+    const own = neighbour.family === 6 ? this.#view.host.sourceAddressOn(link, 6) : undefined;
     if (this.#firewall === undefined || own === undefined) return true;
     const isPod = this.from.kind === "pod" && this.from.address.equals(neighbour);
-    const seesPorts = isPod && host.sysctl(bridgeNetfilterSysctl(6)) === "1";
-    const inward = seesPorts ? this.#hop(arriving(link), false) : withoutPorts(arriving(link));
-    const outward = withoutPorts({ incoming: undefined, outgoing: link, masqueradeAs: undefined });
+    const seesPorts = isPod && this.#view.bridgeCallsIptables(6);
+    const inward = seesPorts ? this.#withPorts(hopBetween(link), false) : hopBetween(link);
+    const outward = hopBetween(undefined, link);
     const exchange = (hostAsks: boolean): Judgement | undefined =>
       this.#obstacleTo(neighbourDiscovery(neighbour, own, hostAsks), ["prerouting", "input"], inward) ??
       this.#obstacleTo(neighbourDiscovery(own, neighbour, !hostAsks), ["output", "postrouting"], outward);
     const obstacle = exchange(false);
     // A pod has to ask for its gateway. Another machine may also learn the host's MAC from the host's own question.
-    return obstacle === undefined || (!isPod && exchange(true) === undefined) || this.#overcomes(obstacle);
+    if (obstacle === undefined || (!isPod && exchange(true) === undefined)) return true;
+    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule));
   }
 
-  /** The same between two pods, whose frames br_netfilter shows to the firewall. Either pod may be the one to ask. */
-  checkBridgedDiscovery(through: Links): boolean {
+  /** Checks discovery between two pods, whose frames br_netfilter shows to the firewall. Either pod may ask. */
+  checkBridgedDiscovery(through: Hop): boolean {
     const { from, to } = this;
     if (from.address.family !== 6) return true;
     const hooks: readonly HookName[] = ["prerouting", "forward", "postrouting"];
-    const hop = this.#hop(through, true);
+    const hop = this.#withPorts(through, true);
     const exchange = (asker: Address, asked: Address): Judgement | undefined =>
       this.#obstacleTo(neighbourDiscovery(asker, asked, false), hooks, hop) ??
       this.#obstacleTo(neighbourDiscovery(asked, asker, true), hooks, hop);
     const obstacle = exchange(from.address, to.address);
-    return obstacle === undefined || exchange(to.address, from.address) === undefined || this.#overcomes(obstacle);
+    if (obstacle === undefined || exchange(to.address, from.address) === undefined) return true;
+    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule));
   }
 
-  /** The tunnel's own packet, which holds this one, through two hooks. */
-  traverseEncapsulated(hooks: readonly HookName[], outer: Packet, links: Links, tunnel: Tunnel): boolean {
+  /** Passes the tunnel's outer packet through the hooks. */
+  traverseEncapsulated(hooks: readonly HookName[], outer: Packet, hop: Hop, tunnel: Tunnel): boolean {
     const firewall = this.#firewall;
     if (firewall === undefined) return true;
-    const hop = withoutPorts(links);
     let packet = outer;
     for (const hook of hooks) {
       const judgement = firewall.trace(hook, packet, hop);
-      if (!this.#heeds(judgement, (rule) => tunnelDropDrift(rule, outer, tunnel))) return false;
+      if (!this.#applyVerdict(judgement, (rule) => tunnelDropDrift(rule, outer, tunnel))) return false;
       packet = judgement.packet;
     }
     return true;

@@ -3,13 +3,13 @@ import { IPTABLES_MASQUERADE, NFT_MASQUERADE } from "../../attachments/veths/ali
 import type { Prefix } from "../../ip/prefix.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import type { FindingId } from "../../node/findings/ids.ts";
-import { byAdvice, byCommand, byRecreating, byRestartingFlanneld } from "../../node/findings/remedies.ts";
+import { byAdvice, byCommand, byRecreating, byRestartingFlanneld, type Remedy } from "../../node/findings/remedies.ts";
 import { lostMasqueradeDrift, UNMASQUERADED } from "../../node/parts/masquerade.ts";
 import type { Tunnel } from "../../node/spec/overlay.ts";
 import { describePod, type Pod } from "../../node/spec/pods.ts";
-import type { HookName, Packet, Protocol } from "../firewall/packet.ts";
+import type { HookName, Packet } from "../firewall/packet.ts";
 import type { RuleRef } from "../firewall/rule-ref.ts";
-import { acceptCommand, type Allowance, deleteCommand, placeOf } from "./firewall-fixes.ts";
+import { acceptCommand, deleteCommand, prefixMatch, protocolMatch, quoteRule } from "./firewall-fixes.ts";
 import type { NetworkView } from "./network-view.ts";
 
 /** The chains in which kube-router (k3s's network policy), Calico and Cilium refuse what a NetworkPolicy forbids. */
@@ -19,24 +19,11 @@ export function enforcesNetworkPolicy(rule: RuleRef): boolean {
   return POLICY_CHAINS.some((start) => rule.chain.startsWith(start));
 }
 
-export function quoteRule(rule: RuleRef): string {
-  return `${placeOf(rule)} has "${rule.text}"`;
-}
-
-function allowing(source: Prefix | undefined, destination: Prefix | undefined): Allowance {
-  return { source, destination, incoming: undefined, outgoing: undefined, protocol: undefined, port: undefined };
-}
-
-function allowingProtocol(protocol: Protocol, port: number | undefined): Allowance {
-  return { source: undefined, destination: undefined, incoming: undefined, outgoing: undefined, protocol, port };
-}
-
 const KEEP = "and make the same change where the firewall is configured";
 
 export function podDropDrift(rule: RuleRef, hook: HookName, packet: Packet, pods: Prefix): Drift {
-  const family = pods.address.family;
-  const from = acceptCommand(rule, family, allowing(pods, undefined));
-  const to = acceptCommand(rule, family, allowing(undefined, pods));
+  const from = acceptCommand(rule, prefixMatch("saddr", pods));
+  const to = acceptCommand(rule, prefixMatch("daddr", pods));
   let command = `${from}; ${to}`;
   if (hook === "input" && rule.family !== "bridge") command = from;
   if (hook === "output" && rule.family !== "bridge") command = to;
@@ -50,32 +37,28 @@ export function podDropDrift(rule: RuleRef, hook: HookName, packet: Packet, pods
 
 export function tunnelDropDrift(rule: RuleRef, packet: Packet, tunnel: Tunnel): Drift {
   const port = tunnel.settings.port;
-  const allowance = allowingProtocol(packet.protocol, port);
   const what = port === undefined ? "IP protocol 4" : `UDP port ${port}`;
-  const remedy = byCommand(
-    acceptCommand(rule, packet.source.family, allowance),
-    `${KEEP}, for the other nodes' addresses only`,
-  );
+  const command = acceptCommand(rule, protocolMatch(packet.source.family, packet.protocol, port));
+  const remedy = byCommand(command, `${KEEP}, for the other nodes' addresses only`);
   const summary = `the host's firewall drops ${what}, which carries ${tunnel.link.name}`;
   return new Drift("firewall", "tunnel-blocked", summary, quoteRule(rule), remedy).because(tunnel.link.name);
 }
 
 export function discoveryDropDrift(rule: RuleRef): Drift {
-  const remedy = byCommand(acceptCommand(rule, 6, allowingProtocol("icmp", undefined)), KEEP);
-  return new Drift(
-    "firewall",
-    "firewall-drop",
-    "the host's firewall drops IPv6 neighbour discovery",
-    quoteRule(rule),
-    remedy,
-  );
+  const remedy = byCommand(acceptCommand(rule, protocolMatch(6, "icmp")), KEEP);
+  const summary = "the host's firewall drops IPv6 neighbour discovery";
+  return new Drift("firewall", "firewall-drop", summary, quoteRule(rule), remedy);
 }
 
-/** NAT sees only tracked packets, so no masquerade rule would help. */
+function unmasqueraded(evidence: string, remedy: Remedy): Drift {
+  return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, remedy);
+}
+
+/** Blames NOTRACK. NAT sees only tracked packets, so no masquerade rule would help. */
 export function untrackedDrift(): Drift {
   const evidence = "a rule with NOTRACK or notrack hides the pods' packets from connection tracking, and so from NAT";
   const advice = "leave the pod network out of that rule: `iptables-save -t raw` or `nft list ruleset` shows it";
-  return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice));
+  return unmasqueraded(evidence, byAdvice(advice));
 }
 
 /** Blames an exemption for a pod that has its rules, which repair could not help. */
@@ -83,25 +66,24 @@ function exemptedDrift(pod: Pod): Drift {
   const evidence = `an earlier rule of the nat table keeps ${describePod(pod)} from its masquerade`;
   const advice =
     "narrow that rule, unless the outside has a route to the pods: `iptables -t nat -S POSTROUTING` shows it";
-  return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byAdvice(advice)).in(pod);
+  return unmasqueraded(evidence, byAdvice(advice)).in(pod);
 }
 
-/** Explains a packet that left with its pod's address. Returns undefined if nobody is meant to masquerade, or the next ADD will. */
-export function noMasqueradeDrift(view: NetworkView, pod: Pod | undefined): Drift | undefined {
-  const { network } = view.spec;
+/** Explains a packet that left with its pod's address, unless nobody is meant to masquerade, or the next ADD will. */
+export function noMasqueradeDrift({ spec, network, drifts }: NetworkView, pod: Pod | undefined): Drift | undefined {
   if (network.delegate.root.peek("ipMasq").isTrue()) {
     if (pod === undefined) return undefined;
-    const lost = view.drifts.find(pod.port.link.name, ["no-masquerade"]);
+    const lost = drifts.find(pod.port.link.name, ["no-masquerade"]);
     if (lost !== undefined) return lost;
     const rules = pod.port.alias?.rules;
-    const hasRules = rules?.includes(IPTABLES_MASQUERADE) ?? view.spec.configOf(pod)?.masquerade !== "none";
+    const hasRules = rules?.includes(IPTABLES_MASQUERADE) ?? spec.configOf(pod)?.masquerade !== "none";
     if (hasRules || rules?.includes(NFT_MASQUERADE) === true)
-      return view.spec.network.usesBridge() ? exemptedDrift(pod) : lostMasqueradeDrift(pod, byRecreating(pod));
+      return network.usesBridge() ? exemptedDrift(pod) : lostMasqueradeDrift(pod, byRecreating(pod));
     const evidence = `${describePod(pod)} was added before the plugin had to masquerade`;
-    return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byRecreating(pod)).in(pod);
+    return unmasqueraded(evidence, byRecreating(pod)).in(pod);
   }
   if (network.env?.ipMasq !== true) return undefined;
   const evidence =
     "FLANNEL_IPMASQ=true leaves that to flanneld, and no rule of flanneld's translates the pods' addresses";
-  return new Drift("firewall", "no-masquerade", UNMASQUERADED, evidence, byRestartingFlanneld());
+  return unmasqueraded(evidence, byRestartingFlanneld());
 }

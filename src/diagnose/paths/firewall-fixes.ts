@@ -1,31 +1,26 @@
-// Naming a firewall rule to the operator, and the commands that get a packet past it.
+// Quotes a firewall rule, and spells the commands that get a packet past it.
 import type { Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import type { HookName, Protocol } from "../firewall/packet.ts";
-import { nftFamilyName, OMISSION, type RuleRef } from "../firewall/rule-ref.ts";
+import { shellWord } from "../../node/wording.ts";
 import { iptablesWords } from "../../rules/writer/parse.ts";
 import { iptablesName } from "../../rules/writer/programs.ts";
-import { shellWord } from "../../node/wording.ts";
+import type { Protocol } from "../firewall/packet.ts";
+import { nftFamilyName, OMISSION, type RuleRef } from "../firewall/rule-ref.ts";
 
-/** The packets to let through. What is undefined does not matter. */
-export interface Allowance {
-  readonly source: Prefix | undefined;
-  readonly destination: Prefix | undefined;
-  readonly incoming: string | undefined;
-  readonly outgoing: string | undefined;
-  readonly protocol: Protocol | undefined;
-  /** The destination port. It needs a protocol. */
-  readonly port: number | undefined;
+/** The words that match some packets, in each program's syntax. */
+interface MatchWords {
+  readonly iptables: readonly string[];
+  readonly nft: readonly string[];
 }
 
-/** iptables-nft is spelt out too, since plain `iptables` may be either. */
-export function iptablesProgramOf(rule: RuleRef): string {
+/** Names the rule's program. iptables-nft is spelt out too, since plain `iptables` may be either. */
+function iptablesProgramOf(rule: RuleRef): string {
   return `${iptablesName(rule.family === "ip6" ? 6 : 4)}${rule.backend === "iptables-legacy" ? "-legacy" : "-nft"}`;
 }
 
-export function placeOf(rule: RuleRef): string {
+export function quoteRule(rule: RuleRef): string {
   const owner = rule.backend === "nftables" ? `nftables table ${rule.family}` : `${iptablesProgramOf(rule)} table`;
-  return `chain ${rule.chain} of ${owner} ${rule.table}`;
+  return `chain ${rule.chain} of ${owner} ${rule.table} has "${rule.text}"`;
 }
 
 function commandOf(words: readonly string[]): string {
@@ -42,75 +37,39 @@ function protocolWord(protocol: Protocol, family: Family): string {
   return protocol === "icmp" && family === 6 ? "icmpv6" : protocol;
 }
 
-function iptablesMatches(hook: HookName, family: Family, allowance: Allowance): string[] {
-  const { source, destination, incoming, outgoing, protocol, port } = allowance;
-  const words: string[] = [];
-  if (source !== undefined) words.push("-s", source.network().text);
-  if (destination !== undefined) words.push("-d", destination.network().text);
-  if (incoming !== undefined && hook !== "output" && hook !== "postrouting") words.push("-i", incoming);
-  if (outgoing !== undefined && hook !== "input" && hook !== "prerouting") words.push("-o", outgoing);
-  if (protocol !== undefined) words.push("-p", protocolWord(protocol, family));
-  if (port !== undefined) words.push("--dport", `${port}`);
-  return words;
+export function prefixMatch(side: "saddr" | "daddr", prefix: Prefix): MatchWords {
+  const { text, address } = prefix.network();
+  return { iptables: [side === "saddr" ? "-s" : "-d", text], nft: [nftFamilyName(address.family), side, text] };
 }
 
-function nftMatches(rule: RuleRef, family: Family, allowance: Allowance): string[] {
-  const { source, destination, incoming, outgoing, protocol, port } = allowance;
-  const isBridge = rule.family === "bridge";
-  const words: string[] = [];
-  if (source !== undefined) words.push(nftFamilyName(family), "saddr", source.network().text);
-  if (destination !== undefined) words.push(nftFamilyName(family), "daddr", destination.network().text);
-  if (incoming !== undefined && rule.hook !== "output") words.push(isBridge ? "ibrname" : "iifname", `"${incoming}"`);
-  if (outgoing !== undefined && rule.hook !== "input" && rule.hook !== "prerouting") {
-    words.push(isBridge ? "obrname" : "oifname", `"${outgoing}"`);
-  }
-  if (protocol === undefined) return words;
-  return [
-    ...words,
-    ...(port === undefined ? ["meta", "l4proto", protocolWord(protocol, family)] : [protocol, "dport", `${port}`]),
-  ];
+export function protocolMatch(family: Family, protocol: Protocol, port?: number): MatchWords {
+  const word = protocolWord(protocol, family);
+  if (port === undefined) return { iptables: ["-p", word], nft: ["meta", "l4proto", word] };
+  return { iptables: ["-p", word, "--dport", `${port}`], nft: [protocol, "dport", `${port}`] };
 }
 
-/** Accepts at the head of the base chain, so that no rule of that chain comes first. Other base chains still get their say. */
-export function acceptCommand(rule: RuleRef, family: Family, allowance: Allowance): string {
-  const chain = rule.baseChain;
-  if (rule.backend !== "nftables") {
-    return iptablesCommand(rule, ["-I", chain, ...iptablesMatches(rule.hook, family, allowance), "-j", "ACCEPT"]);
-  }
-  return commandOf([
-    "nft",
-    "insert",
-    "rule",
-    rule.family,
-    rule.table,
-    chain,
-    ...nftMatches(rule, family, allowance),
-    "accept",
-  ]);
+/** Returns a command that accepts at the head of the rule's base chain. Other base chains may still drop. */
+export function acceptCommand(rule: RuleRef, match: MatchWords): string {
+  const { backend, family, table, baseChain } = rule;
+  if (backend !== "nftables") return iptablesCommand(rule, ["-I", baseChain, ...match.iptables, "-j", "ACCEPT"]);
+  return commandOf(["nft", "insert", "rule", family, table, baseChain, ...match.nft, "accept"]);
 }
 
 /** Undoes the quoting of iptables-save. */
 function unquoted(word: string): string {
   if (!word.startsWith('"')) return word;
-  return word
-    .slice(1, -1)
-    .split("\\\\")
-    .map((piece) => piece.split("\\").join(""))
-    .join("\\");
+  const pieces = word.slice(1, -1).split("\\\\");
+  return pieces.map((piece) => piece.split("\\").join("")).join("\\");
 }
 
-/** Undefined for a policy. */
+/** Returns the command that deletes a rule, or undefined for a chain's policy. */
 export function deleteCommand(rule: RuleRef): string | undefined {
   const { family, table, chain, handle, text } = rule;
   if (rule.isPolicy) return undefined;
-  // By its words or its handle, never by its position, which any other program may shift.
+  // The rule is named by its words or its handle, since any other program may shift its position.
   if (handle !== undefined && (rule.backend === "nftables" || text.includes(OMISSION))) {
     return commandOf(["nft", "delete", "rule", family, table, chain, "handle", `${handle}`]);
   }
-  return iptablesCommand(rule, [
-    "-D",
-    ...iptablesWords(text)
-      .slice(1)
-      .map((word) => unquoted(word)),
-  ]);
+  const words = iptablesWords(text).slice(1);
+  return iptablesCommand(rule, ["-D", ...words.map((word) => unquoted(word))]);
 }

@@ -1,14 +1,13 @@
-// A host port that does not lead to its pod.
+// Explains a host port that does not lead to its pod.
 import { Drift } from "../../node/findings/drift.ts";
 import { byAdvice, byRecreating, type Remedy } from "../../node/findings/remedies.ts";
 import { describeDeadOwner, describePort, lostPortDrift } from "../../node/parts/host-ports.ts";
-import { isPortOf, type PublishedPort, type WantedPort } from "../../node/spec/host-ports.ts";
-import type { NetworkSpec } from "../../node/spec/node-spec.ts";
+import { isPortOf, type WantedPort } from "../../node/spec/host-ports.ts";
 import { describePod, podName } from "../../node/spec/pods.ts";
 import { Claims, describeForward } from "../../rules/host-ports/mapping.ts";
 import type { Packet } from "../firewall/packet.ts";
 import type { RuleRef } from "../firewall/rule-ref.ts";
-import { quoteRule } from "./firewall-drifts.ts";
+import { quoteRule } from "./firewall-fixes.ts";
 import type { NetworkView } from "./network-view.ts";
 
 /** Explains a packet for a host port that no rule has translated. */
@@ -33,21 +32,15 @@ export function hiddenPortDrift({ spec, drifts }: NetworkView, port: WantedPort,
     return new Drift("host ports", "host-port-hidden", summary, evidence, remedy).in(port.pod);
   };
   if (rival === undefined) {
-    const remedy = byAdvice(
-      "give the pod another port, or remove that rule, such as a NodePort's, where it is configured",
-    );
-    return hidden("another program's rule takes a pod's host port", `since ${quoteRule(rule)}`, remedy);
+    const advice = "give the pod another port, or remove that rule, such as a NodePort's, where it is configured";
+    return hidden("another program's rule takes a pod's host port", `since ${quoteRule(rule)}`, byAdvice(advice));
   }
   const mend = drifts.find(describeForward(rival.forward), ["stale-host-ports"])?.mend;
-  const name = describeHolderOfPort(spec, rival);
+  const holder = spec.pods.find((pod) => isPortOf(pod, rival));
+  const name = holder === undefined ? describeDeadOwner(spec, rival.containerId ?? "") : podName(holder);
   if (mend === undefined)
     return hidden("two pods have asked for one host port", `which is ${name}`, byRecreating(port.pod)).because("live");
   return hidden("a dead pod's rule hides a live pod's host port", `by the rule of ${name}, which is gone`, undefined)
     .because("dead")
     .mendedBy(mend);
-}
-
-function describeHolderOfPort(spec: NetworkSpec, port: PublishedPort): string {
-  const holder = spec.pods.find((pod) => isPortOf(pod, port));
-  return holder === undefined ? describeDeadOwner(spec, port.containerId ?? "") : podName(holder);
 }

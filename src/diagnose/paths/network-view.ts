@@ -3,20 +3,33 @@ import type { Address, Family } from "../../ip/address.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import type { Drifts } from "../../node/findings/drift.ts";
 import type { Snapshot } from "../../node/snapshot/snapshot.ts";
+import type { Network } from "../../node/spec/network.ts";
 import type { NetworkSpec } from "../../node/spec/node-spec.ts";
+import { iptablesName } from "../../rules/writer/programs.ts";
 
 /** Loading a tunnel module makes one of these devices in every namespace. */
 const FALLBACK_DEVICES = "tunl0 sit0 ip6tnl0 gre0 gretap0 erspan0 ip_vti0 ip6_vti0 ip6gre0";
 
+export function bridgeNetfilterSysctl(family: Family): string {
+  return `bridge/bridge-nf-call-${iptablesName(family)}`;
+}
+
 export class NetworkView {
   readonly spec: NetworkSpec;
+  readonly network: Network;
   readonly host: Snapshot;
   readonly drifts: Drifts;
 
   constructor(spec: NetworkSpec, host: Snapshot, drifts: Drifts) {
     this.spec = spec;
+    this.network = spec.network;
     this.host = host;
     this.drifts = drifts;
+  }
+
+  /** Whether br_netfilter shows bridged packets to the IP hooks. */
+  bridgeCallsIptables(family: Family): boolean {
+    return this.host.sysctl(bridgeNetfilterSysctl(family)) === "1";
   }
 
   /** Returns the address that other machines know the node by. */

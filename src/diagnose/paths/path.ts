@@ -14,9 +14,9 @@ export type Verdict = "open" | "cut" | "unknown";
 export interface End {
   readonly kind: "pod" | "host" | "peer" | "outside";
   readonly address: Address;
-  /** The link by which the host should reach it. Undefined for the host, and wherever any uplink will do. */
+  /** The link by which the host should reach this end. There is none for the host, or where any uplink will do. */
   readonly linkName: string | undefined;
-  /** Undefined also for the pod that a node without pods would start next. */
+  /** The pod is undefined for the one that a node without pods would start next. */
   readonly pod: Pod | undefined;
   readonly peer: Peer | undefined;
 }
@@ -28,13 +28,13 @@ export interface Path {
   /** The end that opens the connection. */
   readonly from: End;
   readonly to: End;
-  /** Of a path that is addressed to a port of the node, which leads on to the pod. */
+  /** The port of the node that the path is addressed to, and that leads on to the pod. */
   readonly hostPort: WantedPort | undefined;
 }
 
 export interface Outcome {
   readonly verdict: Verdict;
-  /** Undefined if the path is not cut, or is cut on purpose. */
+  /** A path has no drift if it is open, or is cut on purpose. */
   readonly drift: Drift | undefined;
   /** The firewall rule that could not be judged. */
   readonly unjudged: string | undefined;
@@ -49,34 +49,22 @@ export function cutBy(drift: Drift | undefined): Outcome {
 
 export function podEnd(view: NetworkView, pod: Pod | undefined, address: Address): End {
   // ptp gives each pod a route of its own.
-  const linkName = view.spec.network.usesBridge() ? view.spec.gatewayLinkName() : (pod?.port.link.name ?? "veth0");
+  const linkName = view.network.usesBridge() ? view.spec.gatewayLinkName() : (pod?.port.link.name ?? "veth0");
   return { kind: "pod", address, linkName, pod, peer: undefined };
 }
 
-export function hostEnd(address: Address): End {
-  return { kind: "host", address, linkName: undefined, pod: undefined, peer: undefined };
+export function plainEnd(kind: "host" | "outside", address: Address): End {
+  return { kind, address, linkName: undefined, pod: undefined, peer: undefined };
 }
 
-export function outsideEnd(address: Address): End {
-  return { kind: "outside", address, linkName: undefined, pod: undefined, peer: undefined };
-}
-
-/** The peer's first pod. In the whole network, the last address will do if the first is this node's. */
+/** Returns the peer's first pod. If the peer is the whole network and that address is ours, the last one will do. */
 export function peerEnd(peer: Peer, own: Prefix): End {
   const first = peer.subnet.address.next().next();
   const address = own.contains(first) ? peer.subnet.last().previous() : first;
   return { kind: "peer", address, linkName: peer.tunnel?.link.name, pod: undefined, peer };
 }
 
-export function podsOn(path: Path): Pod[] {
-  const pods: Pod[] = [];
-  for (const { pod } of [path.from, path.to]) {
-    if (pod !== undefined) pods.push(pod);
-  }
-  return pods;
-}
-
-/** No packet is sent. The address is one for documentation, so that only a default route leads there. */
+/** Returns a documentation address, to which only a default route leads. No packet is sent. */
 export function internetAddress(family: Family): Address {
   return new Address(Buffer.from(family === 4 ? "cb007101" : "20010db8ffff00000000000000000001", "hex"));
 }

@@ -1,6 +1,6 @@
-// Why the kernel refused a packet, or sent it the wrong way. The verdict is the kernel's. It does not say which rule or
-// route decided, so that is worked out here from the snapshot.
-import { type Address, FAMILIES } from "../../ip/address.ts";
+// Explains why the kernel refused a packet, or sent it the wrong way. The kernel does not say which rule or route
+// decided, so that is worked out here from the snapshot.
+import { type Address, FAMILIES, type Family, unspecifiedAddress } from "../../ip/address.ts";
 import { formatHex } from "../../ip/digits.ts";
 import { Prefix } from "../../ip/prefix.ts";
 import { RT_TABLE_MAIN, RTN_THROW, RTN_UNICAST } from "../../netlink/route/abi.ts";
@@ -8,8 +8,14 @@ import { listPolicyRules, type PolicyRule } from "../../netlink/route/policy-rul
 import type { RouteQuery } from "../../netlink/route/route-lookup.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
 import { Drift } from "../../node/findings/drift.ts";
-import { byCommand } from "../../node/findings/remedies.ts";
+import { byAdvice, byCommand, byRecreating } from "../../node/findings/remedies.ts";
+import { NO_ROUTE_TO_PODS } from "../../node/parts/gateways.ts";
+import { lostPeerRouteDrift } from "../../node/parts/peers.ts";
 import type { Snapshot } from "../../node/snapshot/snapshot.ts";
+import { describePeer, type Peer } from "../../node/spec/overlay.ts";
+import { shellWord } from "../../node/wording.ts";
+import type { NetworkView } from "./network-view.ts";
+import type { End } from "./path.ts";
 
 /** The rule that decided, and the route that it led to. A blackhole rule leads to none. */
 interface Decision {
@@ -18,12 +24,16 @@ interface Decision {
 }
 
 /** The route that should carry the packet. */
-export interface WantedRoute {
+interface WantedRoute {
   readonly dst: Prefix;
-  /** What follows the destination in `ip route`, if we know it. */
+  /** The words that follow the destination in `ip route`, if we know them. */
   readonly way: string | undefined;
-  /** For when it is simply not there. */
+  /** The drift to report if the route is simply not there. */
   readonly missing: Drift;
+}
+
+export function routeQuery(source: Address | undefined, destination: Address, incomingIndex = 0, mark = 0): RouteQuery {
+  return { source, destination, incomingIndex, boundIndex: 0, mark };
 }
 
 function applies(rule: PolicyRule, query: RouteQuery, incoming: string): boolean {
@@ -47,7 +57,7 @@ function ruleText(rule: PolicyRule): string {
 
 export class RoutingExplainer {
   readonly #host: Snapshot;
-  /** By table and destination, the one with the lowest metric. It is filled at the first drift. */
+  /** The route with the lowest metric for each table and destination, read at the first drift. */
   readonly #routes = new Map<string, KernelRoute>();
   #lengths: number[] = [];
   #rules: PolicyRule[] = [];
@@ -91,12 +101,12 @@ export class RoutingExplainer {
     return { rule: undefined, route: this.#longestMatch(RT_TABLE_MAIN, query.destination) };
   }
 
-  /** Whether the tables hold a way, so that a refusal must be for the packet's source. */
+  /** Whether the tables hold a route, so that a refusal must be for the packet's source. */
   hasRoute(query: RouteQuery): boolean {
     return this.#decide(query).route?.type === RTN_UNICAST;
   }
 
-  /** The rule stays, since it is somebody's: one before it lets the main table decide for these packets. */
+  /** Blames a policy rule. The rule is somebody's, so the fix adds one before it that looks up the main table. */
   #ruleDrift(rule: PolicyRule, route: KernelRoute | undefined, query: RouteQuery, pods: Prefix): Drift {
     const { source, destination } = query;
     let selector = `to ${pods.contains(destination) ? pods.text : destination.text}`;
@@ -104,13 +114,8 @@ export class RoutingExplainer {
     const command = `ip -${destination.family} rule add priority ${Math.max(rule.priority - 1, 0)} ${selector} lookup main`;
     const leadsTo = route === undefined ? "" : `, which has ${this.#host.routeText(route)}`;
     const summary = "a routing rule takes pod traffic away from the main table";
-    return new Drift(
-      "routes",
-      "wrong-route",
-      summary,
-      `ip rule has "${ruleText(rule)}"${leadsTo}`,
-      byCommand(command, undefined),
-    ).because("rule");
+    const evidence = `ip rule has "${ruleText(rule)}"${leadsTo}`;
+    return new Drift("routes", "wrong-route", summary, evidence, byCommand(command)).because("rule");
   }
 
   explain(query: RouteQuery, wanted: WantedRoute, pods: Prefix): Drift {
@@ -122,12 +127,52 @@ export class RoutingExplainer {
     const isReplaced = route.dst.text === wanted.dst.text && way !== undefined;
     const command = `ip route del ${text}${isReplaced ? `; ip route replace ${wanted.dst.text} ${way}` : ""}`;
     const evidence = `packets for ${wanted.dst.length === 0 ? "the outside" : wanted.dst.text} take the route "${text}"`;
-    return new Drift(
-      "routes",
-      "wrong-route",
-      "a route sends pod traffic the wrong way",
-      evidence,
-      byCommand(command, undefined),
-    ).about(text);
+    const summary = "a route sends pod traffic the wrong way";
+    return new Drift("routes", "wrong-route", summary, evidence, byCommand(command)).about(text);
   }
+}
+
+function toPod({ network, drifts }: NetworkView, { pod, address, linkName }: End, subnet: Prefix): WantedRoute {
+  const link = linkName ?? "";
+  const way = `dev ${shellWord(link)}`;
+  const isOwnRoute = !network.usesBridge() && pod !== undefined;
+  const dst = isOwnRoute ? new Prefix(address, address.bytes.length * 8) : subnet;
+  const remedy = isOwnRoute ? byRecreating(pod) : byCommand(`ip route add ${dst.text} ${way}`);
+  const missing =
+    drifts.find(dst.text, ["route-missing"]) ??
+    new Drift("bridge", "route-missing", NO_ROUTE_TO_PODS, `"${dst.text} dev ${link}" is gone`, remedy);
+  return { dst, way, missing };
+}
+
+function toPeer(peer: Peer): WantedRoute {
+  const { subnet, tunnel } = peer;
+  const way =
+    tunnel?.backend === "vxlan" ? `via ${subnet.address.text} dev ${shellWord(tunnel.link.name)} onlink` : undefined;
+  return { dst: subnet, way, missing: lostPeerRouteDrift(peer) };
+}
+
+function defaultRoute(family: Family, missing: Drift): WantedRoute {
+  return { dst: new Prefix(unspecifiedAddress(family), 0), way: undefined, missing };
+}
+
+function toOutside(family: Family): WantedRoute {
+  const remedy = byAdvice("unless the node is meant to be shut in, restore the default route of its uplink");
+  const summary = `the host has no IPv${family} route to the outside, so neither have its pods`;
+  const missing = new Drift("routes", "no-default-route", summary, "the main table has no default route", remedy);
+  return defaultRoute(family, missing.because(`${family}`).asWarning());
+}
+
+/** Returns the route that the host should have to an end. */
+export function wantedRouteTo(view: NetworkView, end: End, subnet: Prefix): WantedRoute {
+  const peer = end.peer;
+  if (peer !== undefined) return toPeer(peer);
+  return end.kind === "pod" ? toPod(view, end, subnet) : toOutside(end.address.family);
+}
+
+/** Returns the route for the tunnel's own packets. Any route that is as specific as a default route may carry them. */
+export function wantedRouteToNode(peer: Peer, address: Address): WantedRoute {
+  const remedy = byAdvice("restore the address and the routes of the uplink");
+  const summary = "the host has no route to another node's own address";
+  const missing = new Drift("routes", "route-missing", summary, `nothing leads to ${describePeer(peer)}`, remedy);
+  return defaultRoute(address.family, missing);
 }

@@ -1,35 +1,25 @@
-// The parts of a node that doctor reports on, each with a line of its own.
+// The areas of a node that doctor reports on, each with a line of its own.
 import { distinct } from "../wording.ts";
 import { Findings, NOT_CHECKED } from "./findings.ts";
 
 export type AreaName =
   "config" | "plugins" | "subnet" | "bridge" | "routes" | "overlay" | "firewall" | "leases" | "host ports";
 
-export type AreaStatus = "ok" | "warning" | "problem" | "not checked";
-
-const AREA_NAMES: readonly AreaName[] = [
-  "config",
-  "plugins",
-  "subnet",
-  "bridge",
-  "routes",
-  "overlay",
-  "firewall",
-  "leases",
-  "host ports",
-];
+// prettier-ignore
+const AREA_NAMES: readonly AreaName[] =
+  ["config", "plugins", "subnet", "bridge", "routes", "overlay", "firewall", "leases", "host ports"];
 
 export class Area {
   readonly name: AreaName;
   readonly findings = new Findings();
-  /** What was seen. An area that has nothing here was not looked at. */
+  /** Notes say what was seen. An area without any was not checked. */
   readonly notes: string[] = [];
 
   constructor(name: AreaName) {
     this.name = name;
   }
 
-  status(): AreaStatus {
+  status(): "ok" | "warning" | "problem" | "not checked" {
     if (this.findings.of("problem").length > 0) return "problem";
     if (this.findings.has(NOT_CHECKED)) return "not checked";
     if (this.findings.list.length > 0) return "warning";

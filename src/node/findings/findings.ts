@@ -5,7 +5,7 @@ import type { FindingId } from "./ids.ts";
 export const NOT_CHECKED = "not-checked";
 
 /** A problem stops pods from starting, gives them the wrong network, or cuts a path of running pods. */
-export type Severity = "problem" | "warning";
+type Severity = "problem" | "warning";
 
 export interface Finding {
   readonly severity: Severity;
@@ -13,7 +13,7 @@ export interface Finding {
   readonly summary: string;
   readonly evidence: string;
   readonly fix: string;
-  /** `flannelette repair` mends it. */
+  /** True if `flannelette repair` mends the cause. */
   readonly isRepairable: boolean;
 }
 
@@ -22,13 +22,10 @@ export class Findings {
 
   add(finding: Finding): void {
     // Two networks on one host may run into the same thing.
-    if (
-      !this.list.some(
-        (known) => known.id === finding.id && known.summary === finding.summary && known.evidence === finding.evidence,
-      )
-    ) {
-      this.list.push(finding);
-    }
+    const isKnown = this.list.some(
+      ({ id, summary, evidence }) => id === finding.id && summary === finding.summary && evidence === finding.evidence,
+    );
+    if (!isKnown) this.list.push(finding);
   }
 
   problem(id: FindingId, summary: string, evidence: string, fix: string): void {
@@ -44,7 +41,7 @@ export class Findings {
     this.warning(NOT_CHECKED, `${subject} could not be checked`, reason, fix);
   }
 
-  /** A check that cannot look says so, and does not hide what the others find. */
+  /** Runs a check. One that throws is reported as not checked, and does not stop the others. */
   attempt(subject: string, check: () => void): void {
     try {
       check();

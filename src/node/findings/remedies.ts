@@ -2,15 +2,15 @@
 import { isIdentifier } from "../../cni/attachment.ts";
 import { hostName } from "../../sys/namespace.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
-import { distinct, shellWord, someOf } from "../wording.ts";
+import { distinctNonEmpty, shellWord, someOf } from "../wording.ts";
 
 export interface Remedy {
-  /** A command that runs as printed, or undefined where a person has to decide. */
+  /** The command runs as printed. There is none where a person has to decide. */
   readonly command: string | undefined;
   readonly note: string | undefined;
 }
 
-export function byCommand(command: string, note: string | undefined): Remedy {
+export function byCommand(command: string, note?: string): Remedy {
   return { command, note };
 }
 
@@ -19,11 +19,9 @@ export function byAdvice(note: string): Remedy {
 }
 
 export function byRestartingFlanneld(): Remedy {
-  const node = shellWord(hostName().toLowerCase());
-  return byCommand(
-    `kubectl -n kube-flannel delete pod -l app=flannel --field-selector spec.nodeName=${node}`,
-    "to restart flanneld on this node; under k3s or systemd, restart that service instead",
-  );
+  const selector = `-l app=flannel --field-selector spec.nodeName=${shellWord(hostName().toLowerCase())}`;
+  const note = "to restart flanneld on this node; under k3s or systemd, restart that service instead";
+  return byCommand(`kubectl -n kube-flannel delete pod ${selector}`, note);
 }
 
 export function byRecreating(pod: Pod): Remedy {
@@ -46,13 +44,12 @@ export function bySysctl(path: string, value: string): Remedy {
 }
 
 /** A fix lists at most this many commands, or they would bury the report. The rest show at the next run. */
-const COMMAND_LIMIT = 20;
+const MAX_COMMANDS = 20;
 
 export function fixText(remedies: readonly Remedy[]): string {
-  const commands = distinct(remedies.map((remedy) => remedy.command ?? "")).filter((command) => command !== "");
-  const notes = distinct(remedies.map((remedy) => remedy.note ?? "")).filter((note) => note !== "");
-  if (commands.length > COMMAND_LIMIT)
-    notes.unshift(`run doctor again for the other ${commands.length - COMMAND_LIMIT}`);
-  const parts = [commands.slice(0, COMMAND_LIMIT).join("; "), someOf(notes)];
+  const commands = distinctNonEmpty(remedies.map((remedy) => remedy.command ?? ""));
+  const notes = distinctNonEmpty(remedies.map((remedy) => remedy.note ?? ""));
+  if (commands.length > MAX_COMMANDS) notes.unshift(`run doctor again for the other ${commands.length - MAX_COMMANDS}`);
+  const parts = [commands.slice(0, MAX_COMMANDS).join("; "), someOf(notes)];
   return parts.filter((part) => part !== "").join("  # ");
 }

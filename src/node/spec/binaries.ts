@@ -4,14 +4,14 @@ import { readBytes, statusIfPresent } from "../../sys/files.ts";
 
 export const TOOL = "flannelette";
 /** The Node build is the largest, at about 150 MB. */
-const SIZE_LIMIT = 512 * 1024 * 1024;
+const MAX_BINARY_BYTES = 512 * 1024 * 1024;
 
-/** Empty for anything but a regular file. */
+/** Returns a regular file's bytes, and none for anything else. */
 export function readBinary(path: string): Buffer {
-  return statusIfPresent(path)?.isRegular === true ? readBytes(path, SIZE_LIMIT) : Buffer.alloc(0);
+  return statusIfPresent(path)?.isRegular === true ? readBytes(path, MAX_BINARY_BYTES) : Buffer.alloc(0);
 }
 
-/** By content: running an unknown file as root, to ask it, would be reckless. */
+/** Recognises our binary by its content, since running an unknown file as root would be reckless. */
 export function isOurs(binary: Buffer): boolean {
   return binary.includes(Buffer.from(SIGNATURE));
 }

@@ -14,37 +14,37 @@ import { decodeText } from "../../sys/outside-text.ts";
 export const LIST_ENDING = ".conflist";
 export const CONFIG_ENDINGS: readonly string[] = [".conf", LIST_ENDING, ".json"];
 
-/** These are meant to come first: they run other configs themselves. */
+/** These plugins run other configs themselves, so they are meant to come first. */
 const MULTIPLEXERS: readonly string[] = ["multus", "multus-shim"];
 
-const SIZE_LIMIT = 1024 * 1024;
+const MAX_CONFIG_BYTES = 1024 * 1024;
 
 export function typeOf(entry: Field): string {
   return entry.peek("type").stringOr("");
 }
 
-/** Unlike `Field.items`, it refuses nothing. */
+/** Returns a list's items. Unlike `Field.items`, it refuses nothing. */
 function itemsIn(list: Field): Field[] {
   const items: Json[] = list.value.kind === "list" ? list.value.items : [];
   return items.map((item, position) => new Field(`${list.path}[${position}]`, item));
 }
 
-/** libcni reads a list's switches as booleans, or as their spelling in any letter case. Undefined is neither. */
+/** Reads a list's switch as libcni does: a boolean, or its spelling in any letter case. */
 export function switchValue(value: Json): boolean | undefined {
   const text = value.kind === "boolean" || value.kind === "string" ? value.text.toLowerCase() : "";
   return text === "true" || text === "false" ? text === "true" : undefined;
 }
 
-/** Read as leniently as the plugin reads, so that a file that runtimes refuse still leads to the node's pods. */
+/** A config file is read leniently, so that one which runtimes refuse still leads to the node's pods. */
 export class ConfigFile {
   readonly path: string;
   readonly name: string;
   readonly bytes: Buffer;
-  /** All of the file. Null if it is not JSON. */
+  /** The whole file, or null if it is not JSON. */
   readonly document: Json;
   /** The network's config: the whole document, or one of Multus's delegates in it. */
   readonly root: Field;
-  /** Why it could not be read or parsed, or "". */
+  /** Says why the file could not be read or parsed, or is "". */
   readonly failure: string;
   /** The files that each add a plugin to this list. */
   readonly continuations: ConfigFile[] = [];
@@ -62,20 +62,19 @@ export class ConfigFile {
     return this.root.path !== "";
   }
 
-  /** By its content, whatever its ending says. */
+  /** Whether the content is a plugin list, whatever the file's ending says. */
   isList(): boolean {
-    return (
-      (this.root.peek("plugins").value.kind === "list" || this.continuations.length > 0) && typeOf(this.root) === ""
-    );
+    const hasPlugins = this.root.peek("plugins").value.kind === "list" || this.continuations.length > 0;
+    return hasPlugins && typeOf(this.root) === "";
   }
 
-  /** The config of each plugin. */
+  /** Returns the config of each plugin. */
   entries(): Field[] {
     if (!this.isList()) return this.root.value.kind === "object" ? [this.root] : [];
     return [...itemsIn(this.root.peek("plugins")), ...this.continuations.map((file) => file.root)];
   }
 
-  /** The file in which the plugin of this type is written. */
+  /** Returns the file in which the plugin of this type is written. */
   fileWith(type: string): ConfigFile {
     const isInline = itemsIn(this.root.peek("plugins")).some((entry) => typeOf(entry) === type);
     return (isInline ? undefined : this.continuations.find((file) => typeOf(file.root) === type)) ?? this;
@@ -85,16 +84,14 @@ export class ConfigFile {
     return this.entries().find((entry) => MULTIPLEXERS.includes(typeOf(entry)));
   }
 
-  /** The configs that are written inside Multus's. */
+  /** Returns the configs that are written inside Multus's. */
   delegates(): ConfigFile[] {
     const multus = this.multusEntry();
-    if (multus === undefined) return [];
-    return itemsIn(multus.peek("delegates")).map(
-      (root) => new ConfigFile(this.path, this.bytes, this.document, root, ""),
-    );
+    const roots: Field[] = multus === undefined ? [] : itemsIn(multus.peek("delegates"));
+    return roots.map((root) => new ConfigFile(this.path, this.bytes, this.document, root, ""));
   }
 
-  /** Of `cniVersions` and `cniVersion`, libcni takes the latest that it knows. */
+  /** Returns the version that libcni picks: the latest that it knows among `cniVersions` and `cniVersion`. */
   version(): string {
     const single = this.root.peek("cniVersion").stringOr("");
     const offered = [single, ...itemsIn(this.root.peek("cniVersions")).map((item) => item.stringOr(""))];
@@ -109,7 +106,7 @@ export class ConfigFile {
     return this.root.peek("name").stringOr("");
   }
 
-  /** Of a file too broken to name a plugin, the name and the text have to tell. */
+  /** Whether the config is flannel's. If it is too broken to name its plugins, the file's name and text decide. */
   isFlannel(): boolean {
     if (this.entryOfType(FLANNEL) !== undefined) return true;
     const entries = this.entries();
@@ -133,14 +130,14 @@ export function parseConfigFile(path: string, bytes: Buffer): ConfigFile {
   }
 }
 
-/** Runtimes pass over a directory, but not over a link to one, or to nothing. */
+/** Returns the file, or nothing for a directory. Runtimes skip a directory, but not a link to one or to nothing. */
 function readConfigFile(path: string): ConfigFile[] {
   try {
     const isLink = isSymbolicLink(path);
     const status = statusIfPresent(path);
     if (isLink && status === undefined) throw new Error("it is a symbolic link that leads nowhere");
     if (!isLink && status?.isDirectory === true) return [];
-    return [parseConfigFile(path, readBytes(path, SIZE_LIMIT))];
+    return [parseConfigFile(path, readBytes(path, MAX_CONFIG_BYTES))];
   } catch (error) {
     return [wholeFile(path, Buffer.alloc(0), JSON_NULL, messageOf(error))];
   }
@@ -150,26 +147,23 @@ export function inRuntimeOrder(files: readonly ConfigFile[]): ConfigFile[] {
   return [...files].sort((a, b) => Buffer.compare(Buffer.from(a.name), Buffer.from(b.name)));
 }
 
-export function isConfigName(name: string): boolean {
-  return CONFIG_ENDINGS.some((ending) => name.endsWith(ending));
+function readConfigFiles(directory: string, endings: readonly string[]): ConfigFile[] {
+  const names = listDirectory(directory).filter((name) => endings.some((ending) => name.endsWith(ending)));
+  return inRuntimeOrder(names.flatMap((name) => readConfigFile(`${directory}/${name}`)));
 }
 
 function readContinuations(directory: string, list: ConfigFile): ConfigFile[] {
   const isClosed = switchValue(list.root.value.member("loadOnlyInlinedPlugins") ?? JSON_NULL) === true;
   if (!list.name.endsWith(LIST_ENDING) || isClosed || !isIdentifier(list.networkName())) return [];
-  const path = `${directory}/${list.networkName()}`;
-  const names = listDirectory(path).filter((name) => name.endsWith(".conf"));
-  return inRuntimeOrder(names.flatMap((name) => readConfigFile(`${path}/${name}`)));
+  return readConfigFiles(`${directory}/${list.networkName()}`, [".conf"]);
 }
 
-/** Each file, followed by the delegates in it. */
 export function withDelegates(files: readonly ConfigFile[]): ConfigFile[] {
   return files.flatMap((file) => [file, ...file.delegates()]);
 }
 
 export function readConfDir(directory: string): ConfigFile[] {
-  const names = listDirectory(directory).filter((name) => isConfigName(name));
-  const files = inRuntimeOrder(names.flatMap((name) => readConfigFile(`${directory}/${name}`)));
+  const files = readConfigFiles(directory, CONFIG_ENDINGS);
   for (const file of files) file.continuations.push(...readContinuations(directory, file));
   return files;
 }

@@ -13,7 +13,6 @@ import { findIptablesProgram, hasLegacyTable, iptablesName } from "../../rules/w
 import type { Network } from "./network.ts";
 import type { Pod } from "./pods.ts";
 
-/** A forward in the kernel. */
 export interface PublishedPort {
   readonly forward: Forward;
   readonly containerId: string | undefined;
@@ -23,7 +22,7 @@ export interface PublishedPort {
 export interface WantedPort {
   readonly forward: Forward;
   readonly pod: Pod;
-  /** Our portmap has a record of it, from which it can be restored. */
+  /** True if our portmap has a record from which the port can be restored. */
   readonly isOurs: boolean;
 }
 
@@ -32,7 +31,7 @@ export interface HostPorts {
   readonly published: readonly PublishedPort[];
 }
 
-/** Every host port of the node, oldest first in each table. */
+/** Lists every host port of the node, oldest first in each table. */
 export function listPublishedPorts(tables: HostTables): PublishedPort[] {
   const ports: PublishedPort[] = [];
   for (const published of listAllPublished(tables, true)) {
@@ -41,13 +40,14 @@ export function listPublishedPorts(tables: HostTables): PublishedPort[] {
     for (const forward of published.forwards()) ports.push({ forward, containerId, network });
   }
   for (const old of listOldPorts(tables.nft)) {
+    const { owner } = old;
     for (const forward of old.forwards())
-      ports.push({ forward, containerId: old.owner?.containerId, network: old.owner?.network });
+      ports.push({ forward, containerId: owner?.containerId, network: owner?.network });
   }
   return ports;
 }
 
-/** Of two mappings for the same packets, only the first counts. */
+/** Returns a pod's forwards. If two mappings match the same packets, only the first counts. */
 function forwardsOf(pod: Pod, mappings: readonly PortMapping[]): Forward[] {
   const claimed = new Set<string>();
   return pod.addresses
@@ -65,7 +65,7 @@ export function isPortOf(pod: Pod, port: PublishedPort): boolean {
   return isSameContainer && pod.addresses.some(({ address }) => address.equals(port.forward.target));
 }
 
-/** Upstream keeps no record. What the runtime asked for is in its cache, and failing that the rules have to tell. */
+/** Returns the forwards of a pod without a record: what the runtime's cache asks for, or else what the rules hold. */
 function wantedFromUpstream(network: Network, pod: Pod, upstream: readonly PublishedPort[]): Forward[] {
   const asked = pod.cached?.capabilities.peek("portMappings");
   const isServed = network.file.entryOfType(PORTMAP)?.peek("capabilities").peek("portMappings").isTrue() === true;
@@ -73,8 +73,8 @@ function wantedFromUpstream(network: Network, pod: Pod, upstream: readonly Publi
   return upstream.filter((port) => isPortOf(pod, port)).map((port) => port.forward);
 }
 
-/** Without the program, as in our own image, ports in iptables-legacy would look lost. */
-function requireLegacyInSight(family: Family): void {
+/** Throws if iptables-legacy is in use but cannot be read, as in our own image. Its ports would look lost. */
+function requireLegacyReadable(family: Family): void {
   if (hasLegacyTable(family, "nat") && findIptablesProgram(family, "legacy", "save") === undefined)
     throw new Error(`the legacy nat table is in use, but ${iptablesName(family)}-legacy-save is missing`);
 }
@@ -102,7 +102,7 @@ export function readHostPorts(tables: HostTables, network: Network, pods: readon
   }
   const claims = new Claims(published.map((port) => port.forward));
   for (const { forward } of wanted) {
-    if (!claims.cover(forward)) requireLegacyInSight(forward.target.family);
+    if (!claims.cover(forward)) requireLegacyReadable(forward.target.family);
   }
   return { wanted, published };
 }

@@ -3,8 +3,8 @@ import { reclaimDead } from "../../attachments/reclaim.ts";
 import type { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { RangeSet } from "../../config/range.ts";
 import type { LeaseState } from "../../ipam/liveness.ts";
-import { type Lease, type LeaseFiles, leaseFilesOf } from "../../ipam/store/lease-files.ts";
-import { type AttachmentRecord, readRecord } from "../../ipam/store/records.ts";
+import { type Lease, leaseFilesOf } from "../../ipam/store/lease-files.ts";
+import { readRecord } from "../../ipam/store/records.ts";
 import { readConfDir } from "./conf-dir.ts";
 import { type Directories, toolCommand } from "./directories.ts";
 import { type Network, networkOf, ownConfigs } from "./network.ts";
@@ -14,26 +14,11 @@ export interface LeaseReport {
   readonly lease: Lease;
   /** "namespace/name", or "" for a pod that has no name. */
   readonly pod: string;
-  /** The host's end, or "". */
+  /** The name of the host veth, or "". */
   readonly veth: string;
   readonly state: LeaseState;
-  /** Why the state is unknown. */
+  /** Says why the state is unknown. */
   readonly doubt: string | undefined;
-}
-
-interface LeaseFileState {
-  readonly lease: Lease;
-  readonly identity: string;
-  readonly record: AttachmentRecord | undefined;
-}
-
-function readLeaseFiles(files: LeaseFiles): LeaseFileState[] {
-  const leases = files.readAll().sort((a, b) => a.address.compare(b.address));
-  return leases.map((lease) => ({
-    lease,
-    identity: files.identity(lease.address),
-    record: readRecord(files, lease.owner),
-  }));
 }
 
 function vethsByAddress(inventory: VethInventory): Map<string, string> {
@@ -44,25 +29,29 @@ function vethsByAddress(inventory: VethInventory): Map<string, string> {
   return names;
 }
 
-/** In the order of their addresses. */
+/** Returns the leases in the order of their addresses. */
 export function reportLeases(network: Network): LeaseReport[] {
   if (!network.hasLeases()) return [];
   const files = leaseFilesOf(network.delegate);
-  // Files before the kernel: a pod gets its veth before its lease, so one that is being added is not taken for dead.
-  const before = readLeaseFiles(files);
+  // Files are read first: a pod gets its veth before its lease, so one that is being added is not taken for dead.
+  const leases = files.readAll().sort((a, b) => a.address.compare(b.address));
+  const before = leases.map((lease) => ({
+    lease,
+    identity: files.identity(lease.address),
+    pod: readRecord(files, lease.owner)?.pod ?? "",
+  }));
   using host = network.openHostNetwork();
   const inventory = host.inventory();
   const judge = host.judge(files, inventory.addressesInUse(host.bridge));
   const veths = vethsByAddress(inventory);
-
   const cache = new RuntimeCache();
 
   const reports: LeaseReport[] = [];
-  for (const { lease, identity, record } of before) {
+  for (const { lease, identity, pod } of before) {
     const { state, doubt } = judge.verdictOn(lease);
     if (identity === "" || files.identity(lease.address) !== identity) continue; // a DEL has come in between
     const veth = veths.get(lease.address.text) ?? inventory.vethOf(lease.owner, 0)?.link.name ?? "";
-    reports.push({ lease, pod: (record?.pod ?? "") || (cache.of(lease.owner)?.pod ?? ""), veth, state, doubt });
+    reports.push({ lease, pod: pod || (cache.of(lease.owner)?.pod ?? ""), veth, state, doubt });
   }
   return reports;
 }
@@ -84,7 +73,7 @@ export function usageOf(network: Network, leases: readonly LeaseReport[]): Usage
   });
 }
 
-/** For `leases` and `gc`, which have nothing to say without a config. */
+/** Returns our networks, or throws if there is none. */
 export function requireNetworks(directories: Directories): Network[] {
   const advice = `\`${toolCommand(directories, "doctor")}\` tells more`;
   const files = ownConfigs(readConfDir(directories.conf));
@@ -99,7 +88,7 @@ export function requireNetworks(directories: Directories): Network[] {
   throw new Error(`${broken.join("; ")}; ${advice}`);
 }
 
-/** The report only nominates. Each lease is read and judged again under the lock that ADD takes. */
+/** Frees dead leases and returns them. Each is read and judged again, under the lock that ADD takes. */
 export function reclaimLeases(network: Network, dead: readonly LeaseReport[]): LeaseReport[] {
   const nominated = new Set<string>(dead.map((entry) => entry.lease.address.text));
   using host = network.openHostNetwork();

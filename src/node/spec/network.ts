@@ -31,7 +31,7 @@ export function unlessRefused<T>(step: () => T): T | undefined {
   }
 }
 
-/** What the runtime hands the plugin: its entry, under the list's name and version. */
+/** Returns the config that the runtime hands a plugin: its entry, under the list's name and version. */
 export function pluginConf(file: ConfigFile, entry: Field): NetConf {
   if (!file.isList()) return asNetConf(entry.value);
   const version = jsonString(file.version());
@@ -42,7 +42,7 @@ export function subnetFileOf(entry: Field): string {
   return entry.peek("subnetFile").stringOr(DEFAULT_SUBNET_FILE);
 }
 
-/** The entry that attaches pods, if it is of a type that our binary can be. */
+/** Returns the entry that attaches pods, if it is of a type that our binary can be. */
 export function attachingEntry(file: ConfigFile): Field | undefined {
   return file.entryOfType(FLANNEL) ?? file.entryOfType(BUILT_IN_DELEGATE);
 }
@@ -52,7 +52,7 @@ export class Network {
   readonly entry: Field;
   readonly conf: NetConf;
   readonly isFlannel: boolean;
-  /** Undefined without a usable subnet.env, and for a plain bridge. */
+  /** There is no `env` for a plain bridge, or without a usable subnet.env. */
   readonly env: SubnetEnv | undefined;
   /** The config of the plugin that does the work. Without `env`, flannel's has no ranges. */
   readonly delegate: NetConf;
@@ -87,7 +87,7 @@ export class Network {
     return this.delegateType() === BUILT_IN_DELEGATE;
   }
 
-  /** Whether pods' packets pass the host's routing and firewall, and no other plugin sees to those. */
+  /** Whether pods' packets pass the host's routing and firewall, and no other plugin manages those. */
   isRoutedByHost(): boolean {
     if (!this.usesBridge()) return this.delegateType() === "ptp";
     return ["isGateway", "isDefaultGateway"].some((name) => this.delegate.root.peek(name).isTrue());
@@ -101,21 +101,20 @@ export class Network {
     return this.#bridge;
   }
 
-  /** Where the operator writes one of bridge's options. */
+  /** Returns the JSON path at which the operator writes one of bridge's options. */
   optionPath(name: string): string {
     return (this.isFlannel ? this.entry.peek("delegate") : this.entry).peek(name).path;
   }
 
-  /** The file in which the operator writes the plugin's options. */
+  /** Returns the path of the file that holds the plugin's options. */
   entryPath(): string {
     return this.file.fileWith(typeOf(this.entry)).path;
   }
 
-  /** Undefined for another delegate, and for options that the plugin refuses. */
+  /** Returns bridge's options, or undefined for another delegate and for options that the plugin refuses. */
   bridgeConfig(): BridgeConfig | undefined {
-    return this.usesBridge()
-      ? unlessRefused(() => parseBridgeConfig(this.delegate, this.role().optionsPath))
-      : undefined;
+    if (!this.usesBridge()) return undefined;
+    return unlessRefused(() => parseBridgeConfig(this.delegate, this.role().optionsPath));
   }
 
   subnets(): Prefix[] {
@@ -133,7 +132,7 @@ export class Network {
   }
 }
 
-/** `plannedEnv` stands in for a subnet.env that is not written yet. */
+/** Returns the network that a file describes. `plannedEnv` stands in for a subnet.env that is not written yet. */
 export function networkOf(file: ConfigFile, plannedEnv: SubnetEnv | undefined): Network | undefined {
   const entry = attachingEntry(file);
   if (entry === undefined) return undefined;
@@ -143,8 +142,8 @@ export function networkOf(file: ConfigFile, plannedEnv: SubnetEnv | undefined): 
 }
 
 /**
- * The files that describe our networks: the first flannel config of each network name. Only a node without any has a
- * plain bridge in their place, since on the others that is a leftover, or podman's.
+ * Returns the first flannel config of each network name. A plain bridge counts only on a node without any, since on the
+ * others it is a leftover, or podman's.
  */
 export function ownConfigs(files: readonly ConfigFile[]): ConfigFile[] {
   const flannel = withDelegates(files).filter((file) => file.isFlannel());

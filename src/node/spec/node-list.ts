@@ -11,8 +11,8 @@ import { readStdin, readStream } from "../../sys/process.ts";
 import { UsageError } from "./directories.ts";
 
 /** A Node takes 10 to 20 kB, most of it the names of its images. */
-const SIZE_LIMIT = 256 * 1024 * 1024;
-const PATIENCE_MS = 120000;
+const MAX_INPUT_BYTES = 256 * 1024 * 1024;
+const READ_TIMEOUT_MS = 120000;
 
 const READ_KEYS: readonly string[] = [
   ...["kind", "items", "metadata", "name", "annotations"],
@@ -20,10 +20,10 @@ const READ_KEYS: readonly string[] = [
 ];
 const ANNOTATION = "flannel.alpha.coreos.com/";
 
-/** What a node's flanneld has told the others, in one family. */
-export interface Announcement {
+/** The addresses that a node's flanneld has announced, in one family. */
+interface Announcement {
   readonly address: Address | undefined;
-  /** Of its VXLAN device. */
+  /** The MAC of the node's VXLAN device. */
   readonly mac: string | undefined;
 }
 
@@ -54,11 +54,11 @@ function podCidrsOf(name: string, spec: Json): Prefix[] {
 export class KubernetesNode {
   readonly name: string;
   readonly podCidrs: readonly Prefix[];
-  /** flanneld's, such as "vxlan". Undefined until flanneld has run on that node. */
+  /** flanneld's backend, such as "vxlan", once flanneld has run on that node. */
   readonly backend: string | undefined;
-  /** In lower case: its name, and what its kubelet reports. */
+  /** The node's name and the names that its kubelet reports, in lower case. */
   readonly hostNames: string[] = [];
-  /** Those that its kubelet reports, and those that its flanneld announced. */
+  /** The addresses that the node's kubelet reports or its flanneld announced. */
   readonly addresses: Address[] = [];
   readonly #annotations: Json;
 
@@ -92,12 +92,12 @@ export class KubernetesNode {
   }
 }
 
-/** The file may be a pipe, as with a shell's `<(kubectl …)`. */
+/** Reads a file, or stdin for "-". The file may be a pipe, as with a shell's `<(kubectl …)`. */
 function readInput(path: string): Buffer {
   try {
-    if (path === "-") return readStdin(SIZE_LIMIT, PATIENCE_MS);
+    if (path === "-") return readStdin(MAX_INPUT_BYTES, READ_TIMEOUT_MS);
     using file = openFile(path, "read");
-    return readStream(file.fd, path, SIZE_LIMIT, PATIENCE_MS);
+    return readStream(file.fd, path, MAX_INPUT_BYTES, READ_TIMEOUT_MS);
   } catch (error) {
     if (error instanceof SystemError) throw refusal(`cannot be read (${error.message})`);
     throw error;
@@ -115,7 +115,6 @@ function parseList(bytes: Buffer): Json {
   }
 }
 
-/** `path` is a file, or "-" for stdin. */
 export function readNodeList(path: string): KubernetesNode[] {
   const list = parseList(readInput(path));
   if (textAt(list, "kind") === "Node") throw refusal("holds one Node, and not the list of all");

@@ -10,32 +10,32 @@ import { readWireguard, type WireguardRoute } from "../../netlink/wireguard.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { Network } from "./network.ts";
 
-export type OverlayBackend = "vxlan" | "host-gw" | "wireguard" | "ipip" | "udp";
+type OverlayBackend = "vxlan" | "host-gw" | "wireguard" | "ipip" | "udp";
 
 export interface Tunnel {
   readonly backend: OverlayBackend;
   readonly link: Link;
-  /** Of the pods whose packets it carries. */
+  /** The family of the pods whose packets the tunnel carries. */
   readonly family: Family;
   readonly settings: TunnelSettings;
   readonly fdb: readonly FdbEntry[];
-  /** One route leads all packets into a WireGuard device, which has the list of nodes. */
+  /** A WireGuard device lists the nodes itself, and one route leads all packets into it. */
   readonly wireguardRoutes: readonly WireguardRoute[];
 }
 
 /** Another node, in one family. */
 export interface Peer {
-  /** Its pods' subnet. Where one route serves all nodes, as the UDP backend's does, it is the whole pod network. */
+  /** The peer's pod subnet, or the whole pod network where one route serves all nodes, as with the UDP backend. */
   readonly subnet: Prefix;
   readonly isWholeNetwork: boolean;
-  /** Undefined for host-gw. */
+  /** host-gw has no tunnel. */
   readonly tunnel: Tunnel | undefined;
-  /** Undefined if only a neighbour entry is left of the peer. */
+  /** There is no route if only a neighbour entry is left of the peer. */
   readonly route: KernelRoute | undefined;
-  /** VXLAN's second and third step, after the route. */
+  /** VXLAN goes from the route to the neighbour entry's MAC, and from that to an FDB entry. */
   readonly mac: string | undefined;
   readonly fdbEntry: FdbEntry | undefined;
-  /** Where its packets are sent: the tunnel's far end, or host-gw's next hop. */
+  /** The address that packets are sent to: the tunnel's far end, or host-gw's next hop. */
   readonly nodeAddress: Address | undefined;
 }
 
@@ -49,11 +49,12 @@ export function backendOf(peer: Peer): OverlayBackend {
 }
 
 function backendOfDevice(link: Link): OverlayBackend | undefined {
-  if (!link.name.startsWith("flannel")) return undefined;
-  if (link.kind === "vxlan") return "vxlan";
-  if (link.kind === "wireguard") return "wireguard";
-  if (link.kind === "ipip") return "ipip";
-  return link.kind === "tun" ? "udp" : undefined;
+  const { name, kind } = link;
+  if (!name.startsWith("flannel")) return undefined;
+  if (kind === "vxlan") return "vxlan";
+  if (kind === "wireguard") return "wireguard";
+  if (kind === "ipip") return "ipip";
+  return kind === "tun" ? "udp" : undefined;
 }
 
 function readTunnels(host: Snapshot): Tunnel[] {
@@ -68,14 +69,8 @@ function readTunnels(host: Snapshot): Tunnel[] {
       const settings: TunnelSettings = { local: undefined, uplinkIndex: 0, vni: undefined, port };
       tunnels.push({ backend, link, family, settings, fdb, wireguardRoutes: routes });
     } else {
-      tunnels.push({
-        backend,
-        link,
-        family,
-        settings: readTunnelSettings(host.socket, link),
-        fdb,
-        wireguardRoutes: [],
-      });
+      const settings = readTunnelSettings(host.socket, link);
+      tunnels.push({ backend, link, family, settings, fdb, wireguardRoutes: [] });
     }
   }
   return tunnels;
@@ -104,21 +99,17 @@ class PeerSearch {
     return this.#tunnels.find((tunnel) => tunnel.link.index === index);
   }
 
+  #isInNetwork(subnet: Prefix): boolean {
+    return this.#networks.some((network) => network.covers(subnet));
+  }
+
   #peer(subnet: Prefix, tunnel: Tunnel | undefined, route: KernelRoute | undefined): Peer {
     const isWholeNetwork = this.#networks.some((network) => network.text === subnet.text);
     if (tunnel === undefined || tunnel.backend !== "vxlan") {
-      return {
-        subnet,
-        isWholeNetwork,
-        tunnel,
-        route,
-        mac: undefined,
-        fdbEntry: undefined,
-        nodeAddress: route?.gateway,
-      };
+      const nodeAddress = route?.gateway;
+      return { subnet, isWholeNetwork, tunnel, route, mac: undefined, fdbEntry: undefined, nodeAddress };
     }
-    const entry = this.#host.neighbour(tunnel.link, route?.gateway ?? subnet.address);
-    const mac = entry?.mac;
+    const mac = this.#host.neighbour(tunnel.link, route?.gateway ?? subnet.address)?.mac;
     const fdbEntry = mac === undefined ? undefined : this.#fdb.get(`${mac}%${tunnel.link.index}`);
     return { subnet, isWholeNetwork, tunnel, route, mac, fdbEntry, nodeAddress: fdbEntry?.destination };
   }
@@ -130,19 +121,18 @@ class PeerSearch {
     const isPeer =
       tunnel === undefined ? leadsToNode && route.dst.length === this.#own.length : route.dst.hostBits() > 0;
     if (!isPeer || route.dst.overlaps(this.#own)) return;
-    if (tunnel !== undefined || !this.#peers.has(route.dst.text)) {
+    if (tunnel !== undefined || !this.#peers.has(route.dst.text))
       this.#peers.set(route.dst.text, this.#peer(route.dst, tunnel, route));
-    }
   }
 
-  /** flanneld removes a peer's neighbour entry with its route, so an entry alone shows that the route was lost. */
+  /** Adds a peer that has only a neighbour entry. flanneld removes that with the route, so the route was lost. */
   #addUnrouted(entry: Neighbour): void {
     const tunnel = this.#tunnelAt(entry.linkIndex);
     if (tunnel === undefined || !entry.isPermanent || entry.address.family !== this.#own.address.family) return;
     const subnet = new Prefix(entry.address, this.#own.length);
     const routed = this.#peers.get(subnet.text);
     if (routed?.tunnel !== undefined || subnet.hasHostBits() || subnet.overlaps(this.#own)) return;
-    if (!this.#networks.some((network) => network.covers(subnet))) return;
+    if (!this.#isInNetwork(subnet)) return;
     const peer = this.#peer(subnet, tunnel, undefined);
     // After a change of backend, a route straight to the same node has replaced the one into the tunnel.
     const direct = routed?.nodeAddress;
@@ -152,26 +142,17 @@ class PeerSearch {
   #addWireguardPeers(tunnel: Tunnel, routes: readonly KernelRoute[]): void {
     const inward = routes.filter((route) => route.linkIndex === tunnel.link.index);
     for (const { subnet, endpoint } of tunnel.wireguardRoutes) {
-      if (subnet.overlaps(this.#own) || !this.#networks.some((network) => network.covers(subnet))) continue;
+      if (subnet.overlaps(this.#own) || !this.#isInNetwork(subnet)) continue;
       const route = inward.find((candidate) => candidate.dst.covers(subnet));
       // After a change of backend, the peer has a route that passes this device by.
       if (this.#peers.get(subnet.text)?.route?.type === RTN_UNICAST) continue;
-      this.#peers.set(subnet.text, {
-        subnet,
-        isWholeNetwork: false,
-        tunnel,
-        route,
-        mac: undefined,
-        fdbEntry: undefined,
-        nodeAddress: endpoint,
-      });
+      const peer = this.#peer(subnet, tunnel, route);
+      this.#peers.set(subnet.text, { ...peer, isWholeNetwork: false, nodeAddress: endpoint });
     }
   }
 
   run(): Peer[] {
-    const routes = this.#host
-      .mainRoutes()
-      .filter((route) => this.#networks.some((network) => network.covers(route.dst)));
+    const routes = this.#host.mainRoutes().filter((route) => this.#isInNetwork(route.dst));
     for (const route of routes) this.#addRouted(route);
     for (const entry of this.#host.neighbours) this.#addUnrouted(entry);
     for (const tunnel of this.#tunnels) this.#addWireguardPeers(tunnel, routes);
@@ -197,7 +178,7 @@ export function readOverlay(host: Snapshot, network: Network): Overlay {
   return { tunnels, peers };
 }
 
-/** As findings name it: `the node 172.30.0.2 (10.244.2.0/24)`. */
+/** Names a peer for findings: `the node 172.30.0.2 (10.244.2.0/24)`. */
 export function describePeer(peer: Peer): string {
   const address = peer.nodeAddress;
   if (peer.isWholeNetwork) return `the other nodes (${peer.subnet.text})`;

@@ -1,4 +1,4 @@
-// Telling which of the cluster's Nodes this host is.
+// Finds which of the cluster's Nodes this host is.
 import type { Prefix } from "../../ip/prefix.ts";
 import { hostName } from "../../sys/namespace.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
@@ -8,15 +8,14 @@ function firstLabel(name: string): string {
   return name.split(".")[0] ?? "";
 }
 
-/** Either may lack its domain. */
+/** Compares two host names, either of which may lack its domain. */
 function isSameHost(a: string, b: string): boolean {
   return a === b || a === firstLabel(b) || firstLabel(a) === b;
 }
 
 /**
- * No one sign is enough: under Vagrant all nodes have one address, and clones of an image have one host name. So the Node
- * with the most signs is taken, and the subnet, which is itself to be checked, only breaks a tie. Undefined if none
- * stands out.
+ * Returns the one Node that best matches this host. Neither address nor name is enough: under Vagrant all nodes have one
+ * address, and clones of an image have one name. The subnet, which is itself to be checked, only breaks a tie.
  */
 export function findOwnNode(
   nodes: readonly KubernetesNode[],

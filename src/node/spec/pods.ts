@@ -9,28 +9,28 @@ import type { CachedAttachment, RuntimeCache } from "./runtime-cache.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 
 export interface Pod {
-  /** The host's end of its veth, and the addresses that the far end has now. */
+  /** The host veth, and the addresses that the pod's end has now. */
   readonly port: HostVeth;
   readonly owner: Attachment | undefined;
   /** "namespace/name" */
   readonly name: string | undefined;
-  /** Those that it was given. It may have lost them since. */
+  /** The addresses that the pod was given. It may have lost them since. */
   readonly addresses: readonly Prefix[];
   readonly cached: CachedAttachment | undefined;
 }
 
-/** By as much of its id as crictl shows. */
+/** Names a container by as much of its id as crictl shows. */
 export function describeContainer(id: string): string {
   return `container ${id.slice(0, 13)}`;
 }
 
-/** The most telling name that is known. */
+/** Returns the most telling name that is known. */
 export function podName(pod: Pod): string {
   const owner = pod.owner;
   return pod.name ?? (owner === undefined ? pod.port.link.name : describeContainer(owner.containerId));
 }
 
-/** As findings name it: `shop/web-0 (10.244.1.2)`. */
+/** Names a pod for findings: `shop/web-0 (10.244.1.2)`. */
 export function describePod(pod: Pod): string {
   const address = pod.addresses.at(0);
   return address === undefined ? podName(pod) : `${podName(pod)} (${address.address.text})`;
@@ -42,7 +42,7 @@ function cachedAddresses(cached: CachedAttachment): Prefix[] {
   return ips.filter((ip) => ip.interfaceIndex === position).map((ip) => ip.address);
 }
 
-/** Undefined for a veth that leads to no pod of this network, or to one whose ADD has not labelled it yet. */
+/** Returns the pod behind a veth, unless that is of another network, or its ADD has not set the alias yet. */
 function podBehind(port: HostVeth, network: Network, isOnBridge: boolean, cache: RuntimeCache): Pod | undefined {
   const files = network.hasLeases() ? leaseFilesOf(network.delegate) : undefined;
   const alias = port.alias;
@@ -68,7 +68,7 @@ function podBehind(port: HostVeth, network: Network, isOnBridge: boolean, cache:
   return { port, owner, name: recorded === "" ? cached?.pod : recorded, addresses, cached };
 }
 
-/** In the order in which they were added. A pod counts wherever its veth is attached, since it may have been moved. */
+/** Returns the pods in the order of their ADDs. A veth counts wherever it is attached, since it may have been moved. */
 export function readPods(host: Snapshot, network: Network, cache: RuntimeCache): Pod[] {
   const bridgeIndex = host.linkNamed(network.bridge())?.index ?? -1;
   const pods: Pod[] = [];

@@ -18,11 +18,11 @@ export interface CachedAttachment {
   /** "namespace/name" */
   readonly pod: string | undefined;
   readonly result: Result;
-  /** What the runtime offered to the plugins, such as `portMappings`. */
+  /** The arguments that the runtime offered to the plugins, such as `portMappings`. */
   readonly capabilities: Field;
 }
 
-/** `cniArgs` is a list of pairs. */
+/** Finds the pod's name in `cniArgs`, which is a list of pairs. */
 function podIn(args: Json): string | undefined {
   const valueOf = (key: string): string | undefined =>
     args.items.find((pair) => pair.items.at(0)?.text === key)?.items.at(1)?.text;
@@ -30,7 +30,7 @@ function podIn(args: Json): string | undefined {
   return name === undefined ? undefined : `${valueOf("K8S_POD_NAMESPACE") ?? ""}/${name}`;
 }
 
-/** An entry that is torn, foreign or not ours to read costs only a pod's name. */
+/** Reads an entry. One that is torn, foreign or unreadable is skipped, which costs only a pod's name. */
 function readEntry(path: string): CachedAttachment | undefined {
   try {
     const root = new Field("", parseObjectIfWhole(readBytes(path, MAX_CACHE_ENTRY_BYTES)) ?? JSON_NULL);
@@ -48,7 +48,7 @@ function readEntry(path: string): CachedAttachment | undefined {
   }
 }
 
-/** Only root may list them. */
+/** Lists the entries, or none without root. */
 function entryNames(): string[] {
   try {
     return listDirectory(RESULT_CACHE_DIRECTORY);
@@ -58,7 +58,7 @@ function entryNames(): string[] {
   }
 }
 
-/** It is read when first asked. */
+/** The cache is read on first use. */
 export class RuntimeCache {
   readonly #byOwner = new Map<string, CachedAttachment>();
   readonly #byHostLink = new Map<string, CachedAttachment>();
@@ -82,7 +82,7 @@ export class RuntimeCache {
     }
   }
 
-  /** By container and interface, whatever the network. */
+  /** Finds an entry by container and interface, whatever the network. */
   of(owner: Attachment): CachedAttachment | undefined {
     this.#read();
     return this.#byOwner.get(attachmentKey(owner));

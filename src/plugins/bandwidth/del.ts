@@ -17,7 +17,7 @@ import { type Netlink, NETLINK_ROUTE, openNetlink } from "../../netlink/socket.t
 import { allOwnersExcept } from "../../rules/owner-filter.ts";
 import { openNamespaceIfPresent } from "../../sys/namespace.ts";
 
-/** Upstream's ifb does not say which of the container's interfaces it serves, so the filters have to. */
+/** Whether upstream's ifb serves another of the container's interfaces. It has no alias, so the filters tell. */
 function servesAnotherInterface(host: Netlink, call: Call, ifb: Link): boolean {
   const found = openNamespaceIfPresent(call.netns);
   // Without a namespace, all of the pod's interfaces are on their way out.
@@ -30,7 +30,7 @@ function servesAnotherInterface(host: Netlink, call: Call, ifb: Link): boolean {
   return unusedIfbs(host, [ifb]).length === 0;
 }
 
-/** Reads no option, so that a config which ADD refused cannot keep a pod from ending. */
+/** Deletes the pod's ifb. It reads no option, so that a config which ADD refused cannot keep a pod from ending. */
 export function unshape(call: Call): void {
   using host = openNetlink(NETLINK_ROUTE);
   for (const ifb of findIfbsNamedFor(host, call.attachment)) {
@@ -38,7 +38,7 @@ export function unshape(call: Call): void {
   }
 }
 
-/** With a list, the network's ifbs that are not on it go. Without one, those whose veth is gone. */
+/** Deletes the network's ifbs that are not on the runtime's list, or without a list, those whose veth is gone. */
 export function collectIfbs(call: Call): void {
   const valid = validAttachments(call.conf);
   using host = openNetlink(NETLINK_ROUTE);

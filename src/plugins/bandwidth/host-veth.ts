@@ -1,3 +1,4 @@
+// Finds the host veth of the pod's interface, which is where traffic is shaped.
 import { hostEndOf, openPodNamespace, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Call } from "../../cni/call.ts";
 import { CniError } from "../../cni/errors.ts";
@@ -5,14 +6,10 @@ import type { Result } from "../../cni/result.ts";
 import { type Link, linkByName } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 
-/** The host's end of the pod's interface, which is where traffic is shaped. An earlier plugin must have reported it. */
+/** Returns the host veth, which an earlier plugin must have reported. */
 export function shapedVeth(host: Netlink, call: Call, previous: Result, failureCode: number): Link {
-  const refusal = (problem: string): CniError =>
-    new CniError(
-      failureCode,
-      problem,
-      "bandwidth must follow a plugin that makes a veth, at cniVersion 0.3.0 or later",
-    );
+  const advice = "bandwidth must follow a plugin that makes a veth, at cniVersion 0.3.0 or later";
+  const refusal = (problem: string): CniError => new CniError(failureCode, problem, advice);
   if (previous.interfaces.length === 0) throw refusal("no interfaces provided");
 
   using namespace = openPodNamespace(call.netns);

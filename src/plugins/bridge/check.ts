@@ -29,19 +29,16 @@ import { gatewaysOf, nextHopOf } from "./addressing.ts";
 
 /** The part of the chain's result that this attachment answers for. */
 interface Promised {
-  /** On our interface. */
+  /** The addresses on our interface. */
   readonly ips: readonly IpConfig[];
-  /** Those of them that our IPAM gave. */
+  /** The addresses among `ips` that our IPAM gave. */
   readonly assigned: readonly IpConfig[];
   readonly routes: readonly Route[];
 }
 
 function differs(problem: string): CniError {
-  return new CniError(
-    CHECK_FAILED,
-    problem,
-    "the pod's network is not as ADD left it: delete the pod to set it up again",
-  );
+  const advice = "the pod's network is not as ADD left it: delete the pod to set it up again";
+  return new CniError(CHECK_FAILED, problem, advice);
 }
 
 function promisedIps(call: Call, previous: Result): IpConfig[] {
@@ -59,7 +56,7 @@ function requirePreviousResult(call: Call): Result {
   throw call.conf.root.get("prevResult").invalid("Required prevResult missing", "pass the result of ADD");
 }
 
-/** A result does not say whose a route is. Its next hop tells, and without one `isOursByDefault` must. */
+/** Returns the result's routes that are ours. A route's next hop tells, and without one `isOursByDefault` does. */
 function promisedRoutes(
   previous: Result,
   ips: readonly IpConfig[],
@@ -89,7 +86,7 @@ function checkIpam(host: HostNetwork, call: Call): Promised {
   if (!call.conf.root.get("prevResult").isPresent()) host.withLeases(files, (store) => requireLeases(store, owner));
   const previous = requirePreviousResult(call);
   const ips = promisedIps(call, previous);
-  // Straight from the files. Going through the store would wait for its lock, and would put a lost lease back.
+  // The files are read directly. The store would wait for its lock, and would put a lost lease back.
   const isLeased = (ip: IpConfig): boolean => isLeasedTo(files.read(ip.address.address), owner);
   const assigned = ips.filter((ip) => isLeased(ip));
   const unleased = ips.filter((ip) => !isLeased(ip) && ipam.sets.some((set) => set.contains(ip.address.address)));
@@ -131,9 +128,8 @@ function checkPort(config: BridgeConfig, bridge: Link, port: Link): void {
   }
   if (difference === "down") throw differs(`bridge port ${port.name} is down`);
   const option = difference === "hairpin on" || difference === "hairpin off" ? "hairpin" : "port isolation";
-  throw differs(
-    `${option} is ${difference === "hairpin on" || difference === "isolated" ? "on" : "off"} for bridge port ${port.name}`,
-  );
+  const state = difference === "hairpin on" || difference === "isolated" ? "on" : "off";
+  throw differs(`${option} is ${state} for bridge port ${port.name}`);
 }
 
 function checkAddresses(pod: Netlink, podEnd: Link, promised: Promised): void {

@@ -12,7 +12,7 @@ import { setUp } from "../../netlink/route/link-requests.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 
-/** In every namespace. */
+/** lo has this index in every namespace. */
 const LOOPBACK_INDEX = 1;
 
 function podSocket(call: Call): Netlink {
@@ -20,7 +20,7 @@ function podSocket(call: Call): Netlink {
   return routeSocketIn(namespace);
 }
 
-/** The first of each family. A pod without IPv6 has no ::1. */
+/** Returns lo's first address in each family. A pod without IPv6 has no ::1. */
 function loopbackAddresses(pod: Netlink): IpConfig[] {
   const addresses = listAddresses(pod, LOOPBACK_INDEX).filter(({ prefix }) => prefix.address.isLoopback());
   const ips: IpConfig[] = [];
