@@ -67,9 +67,8 @@ export function checkMtus(log: DriftLog, view: NetworkView): void {
   const podMtu = checkPodMtus(log, view);
   // A bridge follows its smallest port, unless someone has set its MTU.
   const bridge = host.linkNamed(network.bridge());
-  const exceeds = (limit: Link): boolean =>
-    pods.every(({ port }) => port.link.mtu > limit.mtu && port.link.master === limit.index);
-  if (bridge !== undefined && pods.length > 0 && exceeds(bridge)) {
+  const isLargerPort = (link: Link): boolean => link.master === bridge?.index && link.mtu > bridge.mtu;
+  if (bridge !== undefined && pods.length > 0 && pods.every((pod) => isLargerPort(pod.port.link))) {
     const evidence = `${bridge.name} has ${bridge.mtu}, and pods have ${podMtu}`;
     log.add(mixedMtu("bridge", "the bridge has a smaller MTU than its pods", evidence, bySettingMtu(bridge, podMtu)));
   }

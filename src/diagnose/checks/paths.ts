@@ -6,9 +6,9 @@ import { podName } from "../../node/spec/pods.ts";
 import { counted, distinctNonEmpty, reasonOf, someOf } from "../../node/wording.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import { type TracedPath, tracePaths } from "../paths/choose-paths.ts";
+import { noDefaultRouteDrift } from "../paths/link-drifts.ts";
 import type { NetworkView } from "../paths/network-view.ts";
 import type { End, Path, PathKind, Verdict } from "../paths/path.ts";
-import { noDefaultRouteDrift } from "../paths/pod-drifts.ts";
 import type { DriftLog } from "./drift-log.ts";
 
 /** A path's verdict, as the JSON has it. */

@@ -13,12 +13,18 @@ import type { Peer, Tunnel } from "../../node/spec/overlay.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import { firstPacket, type HookName, type Hop, type Packet, type Protocol, replyTo } from "../firewall/packet.ts";
 import { Crossing, hopBetween } from "./crossing.ts";
-import { noMasqueradeDrift, untrackedDrift } from "./firewall-drifts.ts";
-import { hiddenPortDrift, untranslatedPortDrift } from "./host-port-drifts.ts";
-import { arpDrift, duplicateAddressDrift, nodeAddressDrift, uplinkDrift } from "./link-drifts.ts";
+import { hiddenPortDrift, noMasqueradeDrift, untrackedDrift, untranslatedPortDrift } from "./firewall-drifts.ts";
+import {
+  arpDrift,
+  duplicateAddressDrift,
+  isolationDrift,
+  nodeAddressDrift,
+  pinnedNeighbourDrift,
+  routeInPod,
+  uplinkDrift,
+} from "./link-drifts.ts";
 import type { NetworkView } from "./network-view.ts";
 import { cutBy, type End, internetAddress, type Outcome, type Path, UNKNOWN } from "./path.ts";
-import { isolationDrift, pinnedNeighbourDrift, routeInPod } from "./pod-drifts.ts";
 import { routeQuery, RoutingExplainer, wantedRouteTo, wantedRouteToNode } from "./routing.ts";
 
 /** No firewall treats this port specially. Paths that end elsewhere use HTTPS, which even a strict firewall allows. */

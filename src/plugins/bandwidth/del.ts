@@ -31,11 +31,12 @@ function servesAnotherInterface(host: Netlink, call: Call, ifb: Link): boolean {
 }
 
 /** Deletes the pod's ifb. It reads no option, so that a config which ADD refused cannot keep a pod from ending. */
-export function unshape(call: Call): void {
+export function unshape(call: Call): string[] {
   using host = openNetlink(NETLINK_ROUTE);
   for (const ifb of findIfbsNamedFor(host, call.attachment)) {
     if (isIfbOf(ifb, call.attachment) ?? !servesAnotherInterface(host, call, ifb)) deleteLinkPromptly(host, ifb.index);
   }
+  return [];
 }
 
 /** Deletes the network's ifbs that are not on the runtime's list, or without a list, those whose veth is gone. */

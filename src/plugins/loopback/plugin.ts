@@ -7,6 +7,7 @@ import { previousResult } from "../../cni/result-parse.ts";
 import { emptyResult, type IpConfig, mergeResults, noDns, plainInterface, type Result } from "../../cni/result.ts";
 import type { Plugin } from "../../cni/serve.ts";
 import { FAMILIES } from "../../ip/address.ts";
+import { ZERO_MAC } from "../../ip/mac.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { setUp } from "../../netlink/route/link-requests.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
@@ -36,7 +37,7 @@ function add(call: Call): Result {
   using pod = podSocket(call);
   pod.change("set lo up", setUp(LOOPBACK_INDEX));
   if (previous !== undefined) return mergeResults(previous, emptyResult(call.conf.version));
-  const interfaces = [plainInterface("lo", "00:00:00:00:00:00", call.netns)];
+  const interfaces = [plainInterface("lo", ZERO_MAC, call.netns)];
   return { version: call.conf.version, interfaces, ips: loopbackAddresses(pod), routes: [], dns: noDns() };
 }
 
@@ -49,12 +50,10 @@ function check(call: Call): void {
 export function loopbackPlugin(): Plugin {
   return {
     about: banner("loopback"),
-    add: (call) => add(call),
+    add,
     // lo stays up. The namespace is about to end, and a stale path may by now lead to another pod's, or to the host's.
     del: (_call): string[] => [],
-    check: (call) => {
-      check(call);
-    },
+    check,
     gc: (_call) => {},
     status: (_call) => {},
   };
