@@ -79,8 +79,8 @@ export function ensureBridge(host: Netlink, config: BridgeConfig, whileDown: (br
 
 /**
  * Brings a gateway link up. One that we made skips duplicate address detection: while its link-local address is
- * tentative, the host cannot ask for a pod's MAC on behalf of a forwarded packet. With `announces`, the kernel tells the
- * pods its MAC, since they may remember that of a deleted bridge.
+ * tentative, the host cannot ask for a pod's MAC to forward a packet. With `announces`, the kernel tells the pods
+ * its MAC, since they may remember that of a deleted bridge.
  */
 export function bringUpAsRouter(host: Netlink, link: Link, isOurs: boolean, announces: boolean): void {
   trySysctl(`ipv6/conf/${link.name}/accept_ra`, "0");

@@ -1,5 +1,5 @@
-// Moves running pods' masquerade from our own table to iptables. Releases before 0.3.0 always used our table, and a host
-// may also start to use iptables while it has pods. Connections that are open keep their translation.
+// Moves running pods' masquerade from our own table to iptables. Releases before 0.3.0 always used our table, and a
+// host may also start to use iptables while it has pods. Connections that are open keep their translation.
 import type { HostNetwork } from "../host-network.ts";
 import { masqueradedPods, masqueradeThroughIptables, sweepIptablesMasquerade } from "../masquerade.ts";
 import { formatAlias, IPTABLES_MASQUERADE, NFT_MASQUERADE, type VethAlias } from "../veths/alias.ts";

@@ -49,8 +49,8 @@ export function optionsOf(configs: SavedConfigs | undefined, owner: Attachment, 
 }
 
 /**
- * Finds this network's pods among the ports of its bridge and the veths on no bridge. A pod of a subnet that the node no
- * longer has is left out: deleting the bridge is how operators get rid of an old subnet.
+ * Finds this network's pods among the ports of its bridge and the veths on no bridge. A pod of a subnet that the node
+ * no longer has is left out: deleting the bridge is how operators get rid of an old subnet.
  */
 export function findPodPorts(host: HostNetwork, inventory: VethInventory, config: BridgeConfig): PodPort[] {
   const subnets = setsIfValid(host.conf).flatMap((set) => set.ranges.map((range) => range.subnet));
@@ -78,7 +78,7 @@ export function reattach(socket: Netlink, bridge: Link, pod: PodPort): void {
   setPortVlans(socket, bridge, { index: link.index, name: link.name, mac: link.mac }, config.vlans);
 }
 
-/** Reattaches the pods and returns them. One that the kernel refuses, or that is gone, must not fail every later ADD. */
+/** Reattaches the pods and returns them. One that the kernel refuses, or that is gone, must not fail every ADD. */
 export function reattachAll(host: HostNetwork, config: BridgeConfig, bridge: Link): PodPort[] {
   const pods = findPodPorts(host, host.inventory(), config);
   for (const pod of pods) {

@@ -9,7 +9,6 @@ import { bringUpAsRouter } from "./device.ts";
 import type { BridgeConfig } from "../../config/bridge.ts";
 import { setPortVlans } from "./vlan.ts";
 
-/** Returns the name of the link that holds the gateway addresses. */
 export function gatewayLinkName(config: BridgeConfig): string {
   return config.vlans.access === 0 ? config.bridge : `${config.bridge}.${config.vlans.access}`;
 }

@@ -1,6 +1,6 @@
-// Turns a limit into the kernel's token bucket. The numbers and their rounding are upstream's, so that either side's CHECK
-// passes the other's pods. They differ only where upstream's overflow, let no packet through, do not limit at all, or
-// queue more than a second of traffic.
+// Turns a limit into the kernel's token bucket. The numbers and their rounding are upstream's, so that either side's
+// CHECK passes the other's pods. They differ only where upstream's overflow, let no packet through, do not limit at
+// all, or queue more than a second of traffic.
 import type { BandwidthLimit } from "../../config/bandwidth.ts";
 import { UINT32_MAX } from "../../ip/digits.ts";
 import { ETH_HLEN } from "../../netlink/route/abi.ts";

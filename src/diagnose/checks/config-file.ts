@@ -1,4 +1,4 @@
-// Checks that a runtime can load a config file. Runtimes are stricter than the plugin, which never sees what they refuse.
+// Checks that a runtime can load a config file. It is stricter than the plugin, which never sees what it refuses.
 import { equalsIgnoringCase, type Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";

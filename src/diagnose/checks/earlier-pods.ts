@@ -17,9 +17,9 @@ function isOfKubernetes(pod: Pod): boolean {
 }
 
 /** Returns the pods in the runtime's cache, which also knows those whose config has been removed. */
-function podsInCache(host: Snapshot, cache: RuntimeCache): Pod[] {
+function podsInCache(snapshot: Snapshot, cache: RuntimeCache): Pod[] {
   const pods: Pod[] = [];
-  for (const port of host.inventory.ports) {
+  for (const port of snapshot.inventory.ports) {
     const cached = cache.behind(port.link);
     if (cached !== undefined)
       pods.push({ port, owner: cached.owner, name: cached.pod, addresses: port.addresses, cached });
@@ -29,7 +29,7 @@ function podsInCache(host: Snapshot, cache: RuntimeCache): Pod[] {
 
 export function checkEarlierPods(
   findings: Findings,
-  host: Snapshot,
+  snapshot: Snapshot,
   cache: RuntimeCache,
   ownPods: readonly Pod[],
   laterFiles: readonly ConfigFile[],
@@ -41,9 +41,9 @@ export function checkEarlierPods(
     if (network === undefined || !network.usesBridge()) continue;
     // These engines keep their own networks in the same directory.
     const isEngines = ["podman", "nerdctl"].some((engine) => file.name.includes(engine));
-    strays.push(...readPods(host, network, cache).filter((pod) => isOfKubernetes(pod) || !isEngines));
+    strays.push(...readPods(snapshot, network, cache).filter((pod) => isOfKubernetes(pod) || !isEngines));
   }
-  strays.push(...podsInCache(host, cache));
+  strays.push(...podsInCache(snapshot, cache));
   // A pod with several interfaces is sound if one of them is flannel's.
   const known = new Set<number>(ownPods.map((pod) => pod.port.link.peerNamespace ?? NO_NAMESPACE));
   const pods = strays.filter((pod) => {
@@ -53,7 +53,7 @@ export function checkEarlierPods(
     return isNew && look.recordSighting(`earlier pod ${pod.port.link.name}`);
   });
   if (pods.length === 0) return;
-  const bridgeOf = (pod: Pod): string => host.linkAt(pod.port.link.master)?.name ?? "no bridge";
+  const bridgeOf = (pod: Pod): string => snapshot.linkAt(pod.port.link.master)?.name ?? "no bridge";
   findings.add({
     severity: pods.some((pod) => isOfKubernetes(pod)) ? "problem" : "warning",
     id: "stray-pods",

@@ -5,10 +5,9 @@ import { type Usage, usageOf } from "../../node/spec/leases.ts";
 import type { NetworkSpec } from "../../node/spec/node-spec.ts";
 
 const NEARLY_FULL = 0.9;
-/** A larger capacity, such as that of an IPv6 /64, is shown as "many". */
+/** A larger capacity, such as an IPv6 /64's, is shown as "many". */
 const MAX_SHOWN_CAPACITY = 2 ** 32;
 
-/** Returns the use of each range. */
 export function checkRanges({ findings, notes }: Area, spec: NetworkSpec): Usage[] {
   const usages = usageOf(spec.network, spec.leases());
   for (const { set, used, dead, capacity } of usages) {

@@ -23,7 +23,6 @@ export interface TracedPath {
   readonly outcome: Outcome;
 }
 
-/** The outcomes of a peer's two paths. */
 interface BothWays {
   readonly to: Outcome;
   readonly from: Outcome;
@@ -38,7 +37,6 @@ function lanAddress(view: NetworkView, family: Family): Address | undefined {
   return first.equals(own.address) ? first.next() : first;
 }
 
-/** Traces the paths of one of the node's subnets. */
 class SubnetPaths {
   readonly traced: TracedPath[] = [];
   readonly #view: NetworkView;
@@ -143,7 +141,7 @@ class SubnetPaths {
     }
   }
 
-  /** Traces the host ports, except those on a loopback address or on one that the host lacks: no client reaches them. */
+  /** Traces the host ports that a client can reach: none on a loopback address, or on one that the host lacks. */
   #traceHostPorts(client: Address): void {
     const view = this.#view;
     for (const hostPort of view.spec.hostPorts?.wanted ?? []) {

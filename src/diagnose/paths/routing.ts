@@ -56,26 +56,26 @@ function ruleText(rule: PolicyRule): string {
 }
 
 export class RoutingExplainer {
-  readonly #host: Snapshot;
+  readonly #snapshot: Snapshot;
   /** The route with the lowest metric for each table and destination, read at the first drift. */
   readonly #routes = new Map<string, KernelRoute>();
   #lengths: number[] = [];
   #rules: PolicyRule[] = [];
 
-  constructor(host: Snapshot) {
-    this.#host = host;
+  constructor(snapshot: Snapshot) {
+    this.#snapshot = snapshot;
   }
 
   #load(): void {
     if (this.#lengths.length > 0) return;
     const lengths = new Set<number>([0]);
-    for (const route of this.#host.routes) {
+    for (const route of this.#snapshot.routes) {
       const key = `${route.table} ${route.dst.text}`;
       if (route.metric < (this.#routes.get(key)?.metric ?? Infinity)) this.#routes.set(key, route);
       lengths.add(route.dst.length);
     }
     this.#lengths = [...lengths].sort((a, b) => b - a);
-    this.#rules = FAMILIES.flatMap((family) => listPolicyRules(this.#host.socket, family));
+    this.#rules = FAMILIES.flatMap((family) => listPolicyRules(this.#snapshot.socket, family));
   }
 
   #longestMatch(table: number, address: Address): KernelRoute | undefined {
@@ -89,7 +89,7 @@ export class RoutingExplainer {
 
   #decide(query: RouteQuery): Decision {
     this.#load();
-    const incoming = this.#host.linkAt(query.incomingIndex)?.name ?? "lo";
+    const incoming = this.#snapshot.linkAt(query.incomingIndex)?.name ?? "lo";
     for (const rule of this.#rules) {
       if (rule.source.address.family !== query.destination.family || !applies(rule, query, incoming)) continue;
       const table = rule.table;
@@ -112,7 +112,7 @@ export class RoutingExplainer {
     let selector = `to ${pods.contains(destination) ? pods.text : destination.text}`;
     if (!pods.contains(destination) && source !== undefined && pods.contains(source)) selector = `from ${pods.text}`;
     const command = `ip -${destination.family} rule add priority ${Math.max(rule.priority - 1, 0)} ${selector} lookup main`;
-    const leadsTo = route === undefined ? "" : `, which has ${this.#host.routeText(route)}`;
+    const leadsTo = route === undefined ? "" : `, which has ${this.#snapshot.routeText(route)}`;
     const summary = "a routing rule takes pod traffic away from the main table";
     const evidence = `ip rule has "${ruleText(rule)}"${leadsTo}`;
     return new Drift("routes", "wrong-route", summary, evidence, byCommand(command)).because("rule");
@@ -122,7 +122,7 @@ export class RoutingExplainer {
     const { rule, route } = this.#decide(query);
     if (rule !== undefined) return this.#ruleDrift(rule, route, query, pods);
     if (route === undefined || route.dst.length < wanted.dst.length) return wanted.missing;
-    const text = this.#host.routeText(route);
+    const text = this.#snapshot.routeText(route);
     const way = wanted.way;
     const isReplaced = route.dst.text === wanted.dst.text && way !== undefined;
     const command = `ip route del ${text}${isReplaced ? `; ip route replace ${wanted.dst.text} ${way}` : ""}`;
@@ -162,7 +162,6 @@ function toOutside(family: Family): WantedRoute {
   return defaultRoute(family, missing.because(`${family}`).asWarning());
 }
 
-/** Returns the route that the host should have to an end. */
 export function wantedRouteTo(view: NetworkView, end: End, subnet: Prefix): WantedRoute {
   const peer = end.peer;
   if (peer !== undefined) return toPeer(peer);

@@ -174,7 +174,7 @@ export class Tracer {
     return crossing.checkDiscovery(remote, uplink.name);
   }
 
-  /** Returns the link on which the packet arrives: the one that the host would reply on. Without one, the path is cut. */
+  /** Returns the link on which the packet arrives: the one that the host would reply on. None cuts the path. */
   #findIncomingLink(crossing: Crossing, returnsBy: string | undefined): string | undefined {
     const { from } = crossing;
     const known = from.linkName ?? returnsBy;

@@ -13,7 +13,6 @@ export interface Finding {
   readonly summary: string;
   readonly evidence: string;
   readonly fix: string;
-  /** True if `flannelette repair` mends the cause. */
   readonly isRepairable: boolean;
 }
 

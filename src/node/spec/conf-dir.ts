@@ -68,7 +68,6 @@ export class ConfigFile {
     return hasPlugins && typeOf(this.root) === "";
   }
 
-  /** Returns the config of each plugin. */
   entries(): Field[] {
     if (!this.isList()) return this.root.value.kind === "object" ? [this.root] : [];
     return [...itemsIn(this.root.peek("plugins")), ...this.continuations.map((file) => file.root)];

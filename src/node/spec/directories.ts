@@ -1,10 +1,9 @@
-// The runtime's plugin and config directories.
+// The runtime's plugin and config directories, as absolute paths.
 import { shellWord } from "../wording.ts";
 
 export const DEFAULT_BIN_DIR = "/opt/cni/bin";
 export const DEFAULT_CONF_DIR = "/etc/cni/net.d";
 
-/** All paths are absolute. */
 export interface Directories {
   /** The plugin directories, in the order in which the runtime searches them. */
   readonly bins: readonly string[];

@@ -144,17 +144,17 @@ function isSameHost(a: string, b: string): boolean {
 }
 
 /**
- * Returns the one Node that best matches this host. Neither address nor name is enough: under Vagrant all nodes have one
- * address, and clones of an image have one name. The subnet, which is itself to be checked, only breaks a tie.
+ * Returns the one Node that best matches this host. Neither address nor name is enough: under Vagrant all nodes have
+ * one address, and clones of an image have one name. The subnet, which is itself to be checked, only breaks a tie.
  */
 export function findOwnNode(
   nodes: readonly KubernetesNode[],
-  host: Snapshot,
+  snapshot: Snapshot,
   subnets: readonly Prefix[],
 ): KubernetesNode | undefined {
   const ownName = hostName().toLowerCase();
   const likeness = (node: KubernetesNode): number => {
-    const hasAddress = node.addresses.some((address) => host.hasAddress(address));
+    const hasAddress = node.addresses.some((address) => snapshot.hasAddress(address));
     const hasName = node.hostNames.some((name) => isSameHost(name, ownName));
     if (!hasAddress && !hasName) return 0;
     const hasSubnet = node.podCidrs.some((cidr) => subnets.some((subnet) => subnet.text === cidr.text));

@@ -146,8 +146,15 @@ class PeerSearch {
       const route = inward.find((candidate) => candidate.dst.covers(subnet));
       // After a change of backend, the peer has a route that passes this device by.
       if (this.#peers.get(subnet.text)?.route?.type === RTN_UNICAST) continue;
-      const peer = this.#peer(subnet, tunnel, route);
-      this.#peers.set(subnet.text, { ...peer, isWholeNetwork: false, nodeAddress: endpoint });
+      this.#peers.set(subnet.text, {
+        subnet,
+        isWholeNetwork: false,
+        tunnel,
+        route,
+        mac: undefined,
+        fdbEntry: undefined,
+        nodeAddress: endpoint,
+      });
     }
   }
 

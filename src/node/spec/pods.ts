@@ -24,7 +24,6 @@ export function describeContainer(id: string): string {
   return `container ${id.slice(0, 13)}`;
 }
 
-/** Returns the most telling name that is known. */
 export function podName(pod: Pod): string {
   const owner = pod.owner;
   return pod.name ?? (owner === undefined ? pod.port.link.name : describeContainer(owner.containerId));
@@ -69,10 +68,10 @@ function podBehind(port: HostVeth, network: Network, isOnBridge: boolean, cache:
 }
 
 /** Returns the pods in the order of their ADDs. A veth counts wherever it is attached, since it may have been moved. */
-export function readPods(host: Snapshot, network: Network, cache: RuntimeCache): Pod[] {
-  const bridgeIndex = host.linkNamed(network.bridge())?.index ?? -1;
+export function readPods(snapshot: Snapshot, network: Network, cache: RuntimeCache): Pod[] {
+  const bridgeIndex = snapshot.linkNamed(network.bridge())?.index ?? -1;
   const pods: Pod[] = [];
-  for (const port of host.inventory.ports) {
+  for (const port of snapshot.inventory.ports) {
     if (port.link.kind !== "veth" || port.link.peerNamespace === undefined) continue;
     const isOnBridge = port.link.master === bridgeIndex;
     // Canal's veths lead to addresses of flannel's subnet too, under names of their own.
