@@ -1,15 +1,18 @@
-// The kernel settings that pod traffic depends on.
+// Checks the host's kernel settings that pod traffic depends on, and its routes that overlap the pod network.
 import type { Family } from "../../ip/address.ts";
 import { parseHex } from "../../ip/digits.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import { RTN_UNICAST, RTPROT_RA } from "../../netlink/route/abi.ts";
+import type { KernelRoute } from "../../netlink/route/route.ts";
 import type { Areas } from "../../node/findings/areas.ts";
+import { Drift } from "../../node/findings/drift.ts";
 import type { Findings } from "../../node/findings/findings.ts";
-import { bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
+import { byCommand, bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
 import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
-import { bridgeNetfilterSysctl } from "../paths/link-drifts.ts";
-import type { NetworkView } from "../paths/network-view.ts";
+import { bridgeNetfilterSysctl, type NetworkView } from "../paths/network-view.ts";
+import type { DriftLog } from "./drift-log.ts";
 
 /** linux/if_addr.h */
 const IFA_F_PERMANENT = 0x80;
@@ -20,27 +23,20 @@ export function hasBridgeNetfilter(): boolean {
   return readSysctl(bridgeNetfilterSysctl(4)) !== undefined;
 }
 
-function checkBridgeNetfilter(findings: Findings, view: NetworkView, family: Family): void {
-  const { host } = view;
-  const { network } = view.spec;
+function checkBridgeNetfilter(findings: Findings, { network, host }: NetworkView, family: Family): void {
   const path = bridgeNetfilterSysctl(family);
   const value = host.sysctl(path);
   const summary = "bridged traffic bypasses iptables, so a Service fails when its pod is on the caller's node";
-  if (value === "0") {
+  if (value === "0")
     findings.warning("no-br-netfilter", summary, `${sysctlName(path)} is 0`, fixText([bySysctl(path, "1")]));
-  }
-  // Without subnet.env, that finding gives the missing module as its cause.
+  // Without subnet.env, the finding subnet-env-missing names the missing module.
   if (value === undefined && (network.env !== undefined || !network.isFlannel)) {
-    findings.warning(
-      "no-br-netfilter",
-      summary,
-      "br_netfilter is not loaded: /proc/sys/net/bridge is missing",
-      LOAD_BRIDGE_NETFILTER,
-    );
+    const evidence = "br_netfilter is not loaded: /proc/sys/net/bridge is missing";
+    findings.warning("no-br-netfilter", summary, evidence, LOAD_BRIDGE_NETFILTER);
   }
 }
 
-/** Links with a global address that has a lifetime. It is the last trace of a router once its route has been dropped. */
+/** Lists the links with a global address that expires, which is all that a router leaves once its route is dropped. */
 function autoconfiguredLinks(): string[] {
   const lines = (readTextIfPresent("/proc/self/net/if_inet6", 16 * 1024 * 1024) ?? "").split("\n");
   // Address, index, prefix length, scope, flags, name.
@@ -49,13 +45,11 @@ function autoconfiguredLinks(): string[] {
   return dynamic.map((row) => row[5] ?? "");
 }
 
-/** At 1, accept_ra holds only while forwarding is off. At 0, a network manager does the listening, whatever forwarding is. */
+/** Warns of accept_ra=1, which holds only while forwarding is off. At 0, a network manager listens instead. */
 function checkRouterAdvertisements(findings: Findings, host: Snapshot): void {
-  const dedrifts = host
-    .mainRoutes()
-    .filter(({ dst, type }) => dst.address.family === 6 && dst.length === 0 && type === RTN_UNICAST);
-  if (dedrifts.some((route) => route.protocol !== RTPROT_RA)) return;
-  for (const name of [...dedrifts.map((route) => host.linkAt(route.linkIndex)?.name ?? ""), ...autoconfiguredLinks()]) {
+  const defaults = host.mainRoutes().filter(({ dst, type }) => dst.text === "::/0" && type === RTN_UNICAST);
+  if (defaults.some((route) => route.protocol !== RTPROT_RA)) return;
+  for (const name of [...defaults.map((route) => host.linkAt(route.linkIndex)?.name ?? ""), ...autoconfiguredLinks()]) {
     const path = `ipv6/conf/${name}/accept_ra`;
     if (host.sysctl(path) !== "1") continue;
     findings.warning(
@@ -69,7 +63,44 @@ function checkRouterAdvertisements(findings: Findings, host: Snapshot): void {
 
 export function checkHostSettings(areas: Areas, view: NetworkView): void {
   for (const family of view.spec.families()) {
-    if (view.spec.network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, view, family);
+    if (view.network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, view, family);
     if (family === 6) checkRouterAdvertisements(areas.get("routes").findings, view.host);
+  }
+}
+
+/** Whether the route leads to local pods, or to another node's. */
+function servesPods(route: KernelRoute, { spec, network, host }: NetworkView, peers: Set<string>): boolean {
+  const { dst } = route;
+  const linkName = host.linkAt(route.linkIndex)?.name ?? "";
+  const bridge = network.bridge();
+  if (linkName === bridge || linkName.startsWith(`${bridge}.`) || peers.has(dst.text)) return true;
+  const isInOwnSubnet = spec.subnets.some((subnet) => subnet.covers(dst));
+  if (linkName.startsWith("flannel")) return !isInOwnSubnet || dst.hostBits() === 0;
+  return isInOwnSubnet && dst.hostBits() === 0 && !network.usesBridge();
+}
+
+/** Whether a route overlaps the pods. A wider route loses to theirs, which matters only if it has hosts on its link. */
+function clashes(route: KernelRoute, pods: Prefix): boolean {
+  if (!route.dst.covers(pods)) return pods.covers(route.dst);
+  // A VPN makes its default route of two halves.
+  return route.dst.length > 1 && route.type === RTN_UNICAST && route.gateway === undefined;
+}
+
+/** Warns of overlapping routes, except those that cut a traced path and are reported already. */
+export function checkRouteOverlap(log: DriftLog, view: NetworkView): void {
+  const { spec, network, host } = view;
+  const peers = new Set<string>(spec.overlay.peers.map((peer) => peer.subnet.text));
+  // A further network's peers are not known, and would all look like leftovers.
+  const ranges: readonly Prefix[] = spec.isPrimary ? (network.env?.networks ?? spec.subnets) : spec.subnets;
+  const routes = host.mainRoutes().filter((route) => !servesPods(route, view, peers));
+  for (const pods of ranges) {
+    for (const route of routes.filter((candidate) => clashes(candidate, pods))) {
+      const text = host.routeText(route);
+      if (log.has("wrong-route", text)) continue;
+      const summary = `the pod network ${pods.text} overlaps the host's routes, so some addresses are out of reach`;
+      const note = "if it is a leftover; otherwise move the cluster to a pod network that the hosts do not use";
+      const remedy = byCommand(`ip route del ${text}`, note);
+      log.add(new Drift("routes", "route-overlap", summary, text, remedy).because(pods.text).asWarning());
+    }
   }
 }

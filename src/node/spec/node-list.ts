@@ -1,4 +1,4 @@
-// The cluster's Node objects, from the output of `kubectl get nodes -o json`.
+// Reads the cluster's Node objects from the output of `kubectl get nodes -o json`, and finds this host among them.
 import { quoted } from "../../cni/messages.ts";
 import { type Address, type Family, parseAddress } from "../../ip/address.ts";
 import { parseMac } from "../../ip/mac.ts";
@@ -7,12 +7,14 @@ import { JsonSyntaxError, parseObjectIfWhole, parseSelected } from "../../json/p
 import { type Json, JSON_NULL } from "../../json/value.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { openFile } from "../../sys/file.ts";
+import { hostName } from "../../sys/namespace.ts";
 import { readStdin, readStream } from "../../sys/process.ts";
+import type { Snapshot } from "../snapshot/snapshot.ts";
 import { UsageError } from "./directories.ts";
 
 /** A Node takes 10 to 20 kB, most of it the names of its images. */
-const SIZE_LIMIT = 256 * 1024 * 1024;
-const PATIENCE_MS = 120000;
+const MAX_INPUT_BYTES = 256 * 1024 * 1024;
+const READ_TIMEOUT_MS = 120000;
 
 const READ_KEYS: readonly string[] = [
   ...["kind", "items", "metadata", "name", "annotations"],
@@ -20,10 +22,10 @@ const READ_KEYS: readonly string[] = [
 ];
 const ANNOTATION = "flannel.alpha.coreos.com/";
 
-/** What a node's flanneld has told the others, in one family. */
-export interface Announcement {
+/** The addresses that a node's flanneld has announced, in one family. */
+interface Announcement {
   readonly address: Address | undefined;
-  /** Of its VXLAN device. */
+  /** The MAC of the node's VXLAN device. */
   readonly mac: string | undefined;
 }
 
@@ -54,11 +56,11 @@ function podCidrsOf(name: string, spec: Json): Prefix[] {
 export class KubernetesNode {
   readonly name: string;
   readonly podCidrs: readonly Prefix[];
-  /** flanneld's, such as "vxlan". Undefined until flanneld has run on that node. */
+  /** flanneld's backend, such as "vxlan", once flanneld has run on that node. */
   readonly backend: string | undefined;
-  /** In lower case: its name, and what its kubelet reports. */
+  /** The node's name and the names that its kubelet reports, in lower case. */
   readonly hostNames: string[] = [];
-  /** Those that its kubelet reports, and those that its flanneld announced. */
+  /** The addresses that the node's kubelet reports or its flanneld announced. */
   readonly addresses: Address[] = [];
   readonly #annotations: Json;
 
@@ -92,12 +94,12 @@ export class KubernetesNode {
   }
 }
 
-/** The file may be a pipe, as with a shell's `<(kubectl …)`. */
+/** Reads a file, or stdin for "-". The file may be a pipe, as with a shell's `<(kubectl …)`. */
 function readInput(path: string): Buffer {
   try {
-    if (path === "-") return readStdin(SIZE_LIMIT, PATIENCE_MS);
+    if (path === "-") return readStdin(MAX_INPUT_BYTES, READ_TIMEOUT_MS);
     using file = openFile(path, "read");
-    return readStream(file.fd, path, SIZE_LIMIT, PATIENCE_MS);
+    return readStream(file.fd, path, MAX_INPUT_BYTES, READ_TIMEOUT_MS);
   } catch (error) {
     if (error instanceof SystemError) throw refusal(`cannot be read (${error.message})`);
     throw error;
@@ -115,7 +117,6 @@ function parseList(bytes: Buffer): Json {
   }
 }
 
-/** `path` is a file, or "-" for stdin. */
 export function readNodeList(path: string): KubernetesNode[] {
   const list = parseList(readInput(path));
   if (textAt(list, "kind") === "Node") throw refusal("holds one Node, and not the list of all");
@@ -131,4 +132,35 @@ export function readNodeList(path: string): KubernetesNode[] {
     nodes.push(new KubernetesNode(name, item));
   }
   return nodes;
+}
+
+function firstLabel(name: string): string {
+  return name.split(".")[0] ?? "";
+}
+
+/** Compares two host names, either of which may lack its domain. */
+function isSameHost(a: string, b: string): boolean {
+  return a === b || a === firstLabel(b) || firstLabel(a) === b;
+}
+
+/**
+ * Returns the one Node that best matches this host. Neither address nor name is enough: under Vagrant all nodes have
+ * one address, and clones of an image have one name. The subnet, which is itself to be checked, only breaks a tie.
+ */
+export function findOwnNode(
+  nodes: readonly KubernetesNode[],
+  snapshot: Snapshot,
+  subnets: readonly Prefix[],
+): KubernetesNode | undefined {
+  const ownName = hostName().toLowerCase();
+  const likeness = (node: KubernetesNode): number => {
+    const hasAddress = node.addresses.some((address) => snapshot.hasAddress(address));
+    const hasName = node.hostNames.some((name) => isSameHost(name, ownName));
+    if (!hasAddress && !hasName) return 0;
+    const hasSubnet = node.podCidrs.some((cidr) => subnets.some((subnet) => subnet.text === cidr.text));
+    return (hasAddress && hasName ? 4 : 2) + (hasSubnet ? 1 : 0);
+  };
+  const highest = nodes.reduce((most, node) => Math.max(most, likeness(node)), 1);
+  const best = nodes.filter((node) => likeness(node) === highest);
+  return best.length === 1 ? best.at(0) : undefined;
 }
