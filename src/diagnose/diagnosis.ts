@@ -33,16 +33,16 @@ import { factsOf } from "./firewall/host-facts.ts";
 import { NetworkView } from "./paths/network-view.ts";
 
 /** The operator's --cluster-cidr and --nodes. Either list may be empty. */
-export interface ClusterView {
+export interface ClusterFacts {
   readonly cidrs: readonly Prefix[];
   readonly nodes: readonly KubernetesNode[];
 }
 
-export const NO_CLUSTER_VIEW: ClusterView = { cidrs: [], nodes: [] };
+export const NO_CLUSTER_FACTS: ClusterFacts = { cidrs: [], nodes: [] };
 
 export class Diagnosis {
   readonly files: readonly ConfigFile[];
-  readonly cluster: ClusterView;
+  readonly cluster: ClusterFacts;
   readonly areas = new Areas();
   readonly paths: PathReport[] = [];
   readonly censuses: Census[] = [];
@@ -51,7 +51,7 @@ export class Diagnosis {
   /** The pods that were not judged, because a plugin is still working on them. */
   skippedPods: string[] = [];
 
-  constructor(files: readonly ConfigFile[], cluster: ClusterView) {
+  constructor(files: readonly ConfigFile[], cluster: ClusterFacts) {
     this.files = files;
     this.cluster = cluster;
   }
@@ -182,7 +182,7 @@ function checkKernel(diagnosis: Diagnosis, directories: Directories, networks: r
   }
 }
 
-function lookOnce(directories: Directories, cluster: ClusterView, look: Look): Diagnosis {
+function lookOnce(directories: Directories, cluster: ClusterFacts, look: Look): Diagnosis {
   const diagnosis = new Diagnosis(readConfDir(directories.conf), cluster);
   const { areas } = diagnosis;
   const networks = checkConfigs(areas, directories, diagnosis.files);
@@ -198,6 +198,6 @@ function lookOnce(directories: Directories, cluster: ClusterView, look: Look): D
   return diagnosis;
 }
 
-export function diagnose(directories: Directories, cluster: ClusterView): Diagnosis {
+export function diagnose(directories: Directories, cluster: ClusterFacts): Diagnosis {
   return lookUntilSure((look) => lookOnce(directories, cluster, look));
 }

@@ -69,3 +69,11 @@ export function parsePrefix(text: string): Prefix | undefined {
   const length = parseDecimal(text.slice(slash + 1)) - (mapped ? 96 : 0);
   return length < 0 || length > address.bytes.length * 8 ? undefined : new Prefix(address, length);
 }
+
+export function isAmong(prefix: Prefix, others: readonly Prefix[]): boolean {
+  return others.some((other) => other.text === prefix.text);
+}
+
+export function prefixList(prefixes: readonly Prefix[]): string {
+  return prefixes.map((prefix) => prefix.text).join(", ");
+}

@@ -1,24 +1,16 @@
 // The gateway addresses on the bridge, and what to do about others that are there.
-import type { HostNetwork } from "../host-network.ts";
-import type { HostVeth } from "../veths/inventory.ts";
 import { CniError, INVALID_CONFIG, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { quoted, warn } from "../../cni/messages.ts";
 import { withContext } from "../../cni/steps.ts";
+import type { BridgeConfig } from "../../config/bridge.ts";
 import { FAMILIES, type Family } from "../../ip/address.ts";
-import type { Prefix } from "../../ip/prefix.ts";
+import { isAmong, type Prefix, prefixList } from "../../ip/prefix.ts";
 import { deleteAddress, listAddressesOf, newAddress } from "../../netlink/route/address.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { EADDRNOTAVAIL, EEXIST } from "../../sys/errno.ts";
-import type { BridgeConfig } from "../../config/bridge.ts";
+import type { HostNetwork } from "../host-network.ts";
+import type { HostVeth } from "../veths/inventory.ts";
 import { ensureForwarding } from "./forwarding.ts";
-
-export function isAmong(prefix: Prefix, others: readonly Prefix[]): boolean {
-  return others.some((other) => other.text === prefix.text);
-}
-
-export function prefixList(prefixes: readonly Prefix[]): string {
-  return prefixes.map((prefix) => prefix.text).join(", ");
-}
 
 /** Whether another address is in a gateway's way: any IPv4 address is, and an IPv6 address whose subnet overlaps. */
 function conflictsWith(gateway: Prefix, other: Prefix): boolean {

@@ -99,7 +99,7 @@ export function unusedIfbs(host: Netlink, ifbs: readonly Link[]): Link[] {
 }
 
 /** Lists the unused ifbs of every network, for a report. One that upstream is just making is among them. */
-export function strayIfbs(host: Netlink): Link[] {
+export function listUnusedIfbs(host: Netlink): Link[] {
   return unusedIfbs(host, listIfbs(host));
 }
 

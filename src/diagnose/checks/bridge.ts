@@ -1,7 +1,7 @@
 // The bridge itself: its kind, its room for ports, and an address that an earlier subnet left on it.
 import { bridgeFullAdvice, MAX_PORTS } from "../../attachments/bridge/device.ts";
-import { isAmong, isSuperseded } from "../../attachments/bridge/gateway.ts";
-import type { Prefix } from "../../ip/prefix.ts";
+import { isSuperseded } from "../../attachments/bridge/gateway.ts";
+import { isAmong, type Prefix } from "../../ip/prefix.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import type { Area } from "../../node/findings/areas.ts";
 import { Drift } from "../../node/findings/drift.ts";

@@ -1,12 +1,12 @@
 // Counts a network's peers, leases and host ports for `metrics`. What could not be counted is left out, and is never 0.
 import type { Family } from "../../ip/address.ts";
-import type { Usage } from "../../node/spec/leases.ts";
+import type { RangeUsage } from "../../node/spec/leases.ts";
 import type { NetworkSpec } from "../../node/spec/node-spec.ts";
 
 export class Census {
   readonly network: string;
   readonly peers: { readonly family: Family; readonly count: number }[] = [];
-  ranges: Usage[] = [];
+  ranges: RangeUsage[] = [];
   readonly hostPorts: number | undefined;
 
   constructor(spec: NetworkSpec) {

@@ -1,14 +1,14 @@
 // Warns of address ranges that run out.
 import type { Area } from "../../node/findings/areas.ts";
 import { toolCommand } from "../../node/spec/directories.ts";
-import { type Usage, usageOf } from "../../node/spec/leases.ts";
+import { type RangeUsage, usageOf } from "../../node/spec/leases.ts";
 import type { NetworkSpec } from "../../node/spec/node-spec.ts";
 
 const NEARLY_FULL = 0.9;
 /** A larger capacity, such as an IPv6 /64's, is shown as "many". */
 const MAX_SHOWN_CAPACITY = 2 ** 32;
 
-export function checkRanges({ findings, notes }: Area, spec: NetworkSpec): Usage[] {
+export function checkRanges({ findings, notes }: Area, spec: NetworkSpec): RangeUsage[] {
   const usages = usageOf(spec.network, spec.leases());
   for (const { set, used, dead, capacity } of usages) {
     notes.push(`${used} of ${capacity > MAX_SHOWN_CAPACITY ? "many" : `${capacity}`} in use`);

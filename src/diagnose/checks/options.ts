@@ -13,7 +13,7 @@ import { parsePortmapConfig } from "../../config/portmap.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import type { FindingId } from "../../node/findings/ids.ts";
 import { type ConfigFile, typeOf } from "../../node/spec/conf-dir.ts";
-import { attachingEntry, type Network, pluginConf, unlessRefused } from "../../node/spec/network.ts";
+import { attachingEntry, type Network, pluginConf, ignoringCniError } from "../../node/spec/network.ts";
 import { nearestName } from "./spelling.ts";
 
 function words(text: string): string[] {
@@ -164,7 +164,7 @@ export function checkChainedOptions(findings: Findings, file: ConfigFile): void 
     if (type !== PORTMAP && type !== BANDWIDTH) continue;
     new NameCheck(findings, file.fileWith(type)).chained(entry);
     // A name or version that every plugin refuses is reported once, for the first.
-    const conf = unlessRefused(() => pluginConf(file, entry));
+    const conf = ignoringCniError(() => pluginConf(file, entry));
     if (conf === undefined) continue;
     reportRefusal(findings, file, entry, () => {
       conf.root.get("logFile").string();

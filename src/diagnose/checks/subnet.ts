@@ -1,9 +1,8 @@
 // Checks subnet.env, and whether its network fits the cluster and the host.
-import { prefixList } from "../../attachments/bridge/gateway.ts";
 import { CniError, TRY_AGAIN_LATER } from "../../cni/errors.ts";
 import { FLANNEL } from "../../cni/plugin-names.ts";
 import { loadSubnetEnv, type SubnetEnv, subnetsOutsideNetworks } from "../../config/subnet-env.ts";
-import type { Prefix } from "../../ip/prefix.ts";
+import { type Prefix, prefixList } from "../../ip/prefix.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { byAdvice, byRestartingFlanneld, fixText } from "../../node/findings/remedies.ts";
 import type { ConfigFile } from "../../node/spec/conf-dir.ts";

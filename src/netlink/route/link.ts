@@ -207,3 +207,6 @@ export function requireLink(socket: Netlink, name: string): Link {
   if (link === undefined) throw new SystemError(`look up ${name}`, ENODEV, "something else has just deleted it");
   return link;
 }
+
+/** lo has this index in every namespace. */
+export const LOOPBACK_INDEX = 1;

@@ -1,6 +1,6 @@
 // The part of the node that bandwidth makes: token buckets, and the ifb devices on which pods' egress waits.
 import { compareShaping } from "../../attachments/shaping/compare.ts";
-import { deleteIfbs, findIfb, strayIfbs, unusedIfbs } from "../../attachments/shaping/ifb.ts";
+import { deleteIfbs, findIfb, listUnusedIfbs, unusedIfbs } from "../../attachments/shaping/ifb.ts";
 import { shapeVeth } from "../../attachments/shaping/install.ts";
 import type { Attachment } from "../../cni/attachment.ts";
 import { BANDWIDTH } from "../../cni/plugin-names.ts";
@@ -9,7 +9,7 @@ import { type Link, linkByIndex } from "../../netlink/route/link.ts";
 import { listRedirects, NO_TARGET } from "../../netlink/route/redirect.ts";
 import { ANY_CONTAINER, Drift, type Drifts, MendStep, removing, restoring } from "../findings/drift.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
-import { unlessRefused } from "../spec/network.ts";
+import { ignoringCniError } from "../spec/network.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePod, type Pod } from "../spec/pods.ts";
 import { remedyByHand, whileAlive } from "./mending.ts";
@@ -17,7 +17,7 @@ import { remedyByHand, whileAlive } from "./mending.ts";
 /** Returns the limits that the runtime asked for when it added the pod, if its cache tells. */
 function limitsOf(spec: NetworkSpec, pod: Pod): Limits | undefined {
   const call = spec.cachedAdd(pod, BANDWIDTH, "bandwidth");
-  return call === undefined ? undefined : unlessRefused(() => parseLimits(call.conf));
+  return call === undefined ? undefined : ignoringCniError(() => parseLimits(call.conf));
 }
 
 function comparePod(spec: NetworkSpec, snapshot: Snapshot, pod: Pod, owner: Attachment): Drift | undefined {
@@ -70,7 +70,7 @@ function strayIfbDrift(ifb: Link): Drift {
 }
 
 export function compareBandwidth(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
-  if (spec.isPrimary) for (const ifb of strayIfbs(snapshot.socket)) drifts.add(strayIfbDrift(ifb));
+  if (spec.isPrimary) for (const ifb of listUnusedIfbs(snapshot.socket)) drifts.add(strayIfbDrift(ifb));
   if (spec.network.file.entryOfType(BANDWIDTH) === undefined) return;
   for (const pod of spec.pods) {
     const owner = pod.owner;

@@ -2,7 +2,7 @@
 import { NamespaceFinder } from "../../attachments/veths/namespace-finder.ts";
 import { type Address, FAMILIES } from "../../ip/address.ts";
 import { type LinkAddress, listAddresses } from "../../netlink/route/address.ts";
-import { type Link, linkByIndex, NO_NAMESPACE } from "../../netlink/route/link.ts";
+import { type Link, linkByIndex, LOOPBACK_INDEX, NO_NAMESPACE } from "../../netlink/route/link.ts";
 import { listNeighbours, type Neighbour } from "../../netlink/route/neighbour.ts";
 import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
 import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
@@ -17,8 +17,6 @@ export interface Interior {
   readonly neighbours: readonly Neighbour[];
   readonly isLoopbackUp: boolean;
 }
-
-const LOOPBACK_INDEX = 1;
 
 function readInterior(socket: Netlink, index: number): Interior | undefined {
   const link = linkByIndex(socket, index);

@@ -56,7 +56,7 @@ export function reportLeases(network: Network): LeaseReport[] {
   return reports;
 }
 
-export interface Usage {
+export interface RangeUsage {
   readonly set: RangeSet;
   readonly capacity: number;
   readonly used: number;
@@ -64,9 +64,9 @@ export interface Usage {
   readonly unknown: number;
 }
 
-export function usageOf(network: Network, leases: readonly LeaseReport[]): Usage[] {
+export function usageOf(network: Network, leases: readonly LeaseReport[]): RangeUsage[] {
   if (!network.hasLeases()) return [];
-  return network.sets.map((set): Usage => {
+  return network.sets.map((set): RangeUsage => {
     const inside = leases.filter((entry) => set.contains(entry.lease.address));
     const count = (state: LeaseState): number => inside.filter((entry) => entry.state === state).length;
     return { set, capacity: set.capacity(), used: inside.length, dead: count("dead"), unknown: count("unknown") };

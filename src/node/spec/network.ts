@@ -22,7 +22,7 @@ import { jsonString } from "../../json/value.ts";
 import { type ConfigFile, typeOf, withDelegates } from "./conf-dir.ts";
 
 /** Returns undefined if the step refuses its input. Saying why is left to doctor's checks. */
-export function unlessRefused<T>(step: () => T): T | undefined {
+export function ignoringCniError<T>(step: () => T): T | undefined {
   try {
     return step();
   } catch (error) {
@@ -62,7 +62,7 @@ export class Network {
 
   constructor(file: ConfigFile, entry: Field, conf: NetConf, env: SubnetEnv | undefined) {
     const isFlannel = typeOf(entry) === FLANNEL;
-    const rendered = env === undefined ? undefined : unlessRefused(() => renderDelegate(conf, env));
+    const rendered = env === undefined ? undefined : ignoringCniError(() => renderDelegate(conf, env));
     const delegate = isFlannel ? (rendered ?? renderForCleanup(conf)) : conf;
     this.file = file;
     this.entry = entry;
@@ -114,7 +114,7 @@ export class Network {
   /** Returns bridge's options, or undefined for another delegate and for options that the plugin refuses. */
   bridgeConfig(): BridgeConfig | undefined {
     if (!this.usesBridge()) return undefined;
-    return unlessRefused(() => parseBridgeConfig(this.delegate, this.role().optionsPath));
+    return ignoringCniError(() => parseBridgeConfig(this.delegate, this.role().optionsPath));
   }
 
   subnets(): Prefix[] {
@@ -137,8 +137,8 @@ export function networkOf(file: ConfigFile, plannedEnv: SubnetEnv | undefined): 
   const entry = attachingEntry(file);
   if (entry === undefined) return undefined;
   const isFlannel = typeOf(entry) === FLANNEL;
-  const env = isFlannel ? (plannedEnv ?? unlessRefused(() => loadSubnetEnv(subnetFileOf(entry)))) : undefined;
-  return unlessRefused(() => new Network(file, entry, pluginConf(file, entry), env));
+  const env = isFlannel ? (plannedEnv ?? ignoringCniError(() => loadSubnetEnv(subnetFileOf(entry)))) : undefined;
+  return ignoringCniError(() => new Network(file, entry, pluginConf(file, entry), env));
 }
 
 /**

@@ -10,11 +10,8 @@ import { FAMILIES } from "../../ip/address.ts";
 import { ZERO_MAC } from "../../ip/mac.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { setUp } from "../../netlink/route/link-requests.ts";
-import { linkByIndex } from "../../netlink/route/link.ts";
+import { linkByIndex, LOOPBACK_INDEX } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-
-/** lo has this index in every namespace. */
-const LOOPBACK_INDEX = 1;
 
 function podSocket(call: Call): Netlink {
   using namespace = openPodNamespace(call.netns);

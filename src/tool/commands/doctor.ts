@@ -1,6 +1,6 @@
 // `flannelette doctor` prints a diagnosis of the node, and changes nothing.
 import type { PathReport } from "../../diagnose/checks/paths.ts";
-import { type ClusterView, diagnose } from "../../diagnose/diagnosis.ts";
+import { type ClusterFacts, diagnose } from "../../diagnose/diagnosis.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import { counted } from "../../node/wording.ts";
 import { hostName } from "../../sys/namespace.ts";
@@ -21,7 +21,7 @@ function sayNoProblems(report: Report, paths: readonly PathReport[]): void {
   else report.say(`no problems found, but ${caveat}`);
 }
 
-export function doctor(report: Report, directories: Directories, cluster: ClusterView): void {
+export function doctor(report: Report, directories: Directories, cluster: ClusterFacts): void {
   const { files, areas, paths, nodeName, skippedPods } = diagnose(directories, cluster);
   const findings = areas.findings();
   const problems = findings.of("problem").length;

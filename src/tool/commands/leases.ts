@@ -3,7 +3,7 @@ import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import { endpoint, protocolName } from "../../ip/protocol.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import { listPublishedPorts } from "../../node/spec/host-ports.ts";
-import { type LeaseReport, reportLeases, requireNetworks, type Usage, usageOf } from "../../node/spec/leases.ts";
+import { type LeaseReport, reportLeases, requireNetworks, type RangeUsage, usageOf } from "../../node/spec/leases.ts";
 import { distinct, someOf } from "../../node/wording.ts";
 import type { Forward } from "../../rules/host-ports/mapping.ts";
 import type { HostPortJson, LeaseJson, RangeJson } from "../report-json.ts";
@@ -88,7 +88,7 @@ export function sayLeases(report: Report, entries: readonly LeaseReport[], forwa
   report.sayTable([titles, ...rows], ["plain", ...tones]);
 }
 
-function usageLine({ set, capacity, used, dead }: Usage): string {
+function usageLine({ set, capacity, used, dead }: RangeUsage): string {
   const share = used / Math.max(capacity, 1);
   // Only a full range fills the bar.
   const filled = share >= 1 ? BAR_WIDTH : Math.min(Math.round(share * BAR_WIDTH), BAR_WIDTH - 1);

@@ -1,6 +1,6 @@
 // `flannelette metrics` prints doctor's diagnosis as gauges, and succeeds whatever that finds.
 import { dirname } from "node:path";
-import { diagnose, NO_CLUSTER_VIEW } from "../../diagnose/diagnosis.ts";
+import { diagnose, NO_CLUSTER_FACTS } from "../../diagnose/diagnosis.ts";
 import { UsageError } from "../../node/spec/directories.ts";
 import { realPath, statusIfPresent } from "../../sys/files.ts";
 import { leaveRoot } from "../../sys/root.ts";
@@ -26,7 +26,7 @@ export function metrics(report: Report, options: PathOptions, output: string | u
   const path = output === undefined ? undefined : outputFile(output);
   const directories = locateNode(report, options);
   report.commentOut();
-  const gauges = gaugesOf(diagnose(directories, NO_CLUSTER_VIEW));
+  const gauges = gaugesOf(diagnose(directories, NO_CLUSTER_FACTS));
   const lines = gauges.flatMap((gauge) => gauge.lines());
   const samples = gauges.flatMap((gauge) => gauge.json());
   report.set("metrics", samples);

@@ -1,5 +1,5 @@
 // flannelette repair: applies the mends of the drifts that doctor reports.
-import { diagnose, NO_CLUSTER_VIEW } from "../../diagnose/diagnosis.ts";
+import { diagnose, NO_CLUSTER_FACTS } from "../../diagnose/diagnosis.ts";
 import { compareNetwork } from "../../node/compare.ts";
 import type { Mend } from "../../node/findings/drift.ts";
 import { Findings } from "../../node/findings/findings.ts";
@@ -73,7 +73,7 @@ export function repair(report: Report, directories: Directories, isDryRun: boole
   for (const failure of failures) report.say(failure, "bad");
 
   // A dry run leaves out the findings that it would have mended.
-  const diagnosis = diagnose(directories, NO_CLUSTER_VIEW);
+  const diagnosis = diagnose(directories, NO_CLUSTER_FACTS);
   const findings = new Findings();
   for (const finding of diagnosis.findings.list) if (!isDryRun || !finding.isRepairable) findings.add(finding);
   const problems = findings.of("problem").length;
