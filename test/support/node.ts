@@ -1,11 +1,10 @@
 // A throwaway node with the plugin under test in it.
-import { existsSync, statSync } from "node:fs";
-import { basename, resolve } from "node:path";
+import { existsSync, mkdirSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { basename, dirname, resolve } from "node:path";
 import { test as plainTest, onTestFinished } from "vitest";
-import { toolPath } from "../../scripts/tools/paths.ts";
 import { holdNamespaces, type Isolation } from "../../testbed/holder.ts";
 import { SANITIZER_LOG, type Namespace, type Outcome, type RunOptions } from "../../testbed/namespace.ts";
-import { CHECKOUT, RELEASE_BINARY, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
+import { CHECKOUT, findProgram, RELEASE_BINARY, TOOLS_PATH, UPSTREAM_PLUGINS } from "../../scripts/lib/paths.ts";
 import { ThrowawayNode, type Pod } from "../../testbed/throwaway-node.ts";
 import { waitUntil } from "../../testbed/wait.ts";
 import { IPV4, SUBNET_FILE, subnetEnv } from "./configs.ts";
@@ -73,15 +72,39 @@ export class TestNode extends ThrowawayNode {
   /** Makes the node a host that uses this backend, as far as the plugins can tell. Returns a PATH with the other tools too. */
   useFirewall(backend: Firewall) {
     if (backend === "nftables") return TOOLS_PATH;
-    this.sh("rm -rf /run/alternatives; mkdir /run/alternatives");
-    for (const family of ["iptables", "ip6tables"]) {
-      for (const verb of ["", "-save", "-restore"]) {
-        const program = toolPath(`${backend.replace("iptables", family)}${verb}`);
-        this.must(["ln", "-s", program, `/run/alternatives/${family}${verb}`]);
-      }
-    }
+    const names = ["iptables", "ip6tables"].flatMap((family) => ["", "-save", "-restore"].map((verb) => family + verb));
+    const variant = backend.replace("iptables", "tables");
+    this.#makeLinks("/run/alternatives", names, (name) => findProgram(name.replace("tables", variant)));
     this.pluginsPath = "/run/alternatives";
     return `${this.pluginsPath}:${TOOLS_PATH}`;
+  }
+
+  /** Gives a new node its plugins and its subnet.env. */
+  furnish(binary: string, subnet: NodeOptions["subnet"]) {
+    // A directory of separate plugins can stand in for our binary, to see how upstream fares in a test.
+    const isDirectory = statSync(binary).isDirectory();
+    this.#makeLinks(OUR_PLUGINS, NAMES, (name) => (isDirectory ? `${binary}/${name}` : binary));
+    if (subnet === null) return;
+    if (!this.#isOurOwn) return this.writeSubnetEnv(subnet ?? IPV4);
+    mkdirSync(this.path(dirname(SUBNET_FILE)), 0o755);
+    writeFileSync(this.path(SUBNET_FILE), subnetEnv(subnet ?? IPV4), { mode: 0o644 });
+  }
+
+  /** Whether this process can make files for the node's user. Thousands of nodes are made, and each program costs 3 ms. */
+  get #isOurOwn() {
+    return this.holder.isolation.user === undefined;
+  }
+
+  /** Replaces a directory in /run by one that holds these symbolic links. */
+  #makeLinks(directory: string, names: string[], targetOf: (name: string) => string) {
+    if (!this.#isOurOwn) {
+      this.sh('rm -rf "$1"; mkdir "$1"', directory);
+      for (const name of names) this.must(["ln", "-s", targetOf(name), `${directory}/${name}`]);
+      return;
+    }
+    rmSync(this.path(directory), { recursive: true, force: true });
+    mkdirSync(this.path(directory), 0o755);
+    for (const name of names) symlinkSync(targetOf(name), this.path(`${directory}/${name}`));
   }
 
   writeSubnetEnv(values: Parameters<typeof subnetEnv>[0], file = SUBNET_FILE) {
@@ -216,13 +239,7 @@ export async function openNode(options: NodeOptions = {}) {
   // Anyone but root is unprivileged already.
   const user = process.env.FLANNELETTE_ROOTLESS && process.getuid!() === 0 ? NOBODY : undefined;
   const node = new TestNode(await holdNamespaces({ user, ...options }));
-  // A directory of separate plugins can stand in for our binary, to see how upstream fares in a test.
-  const target = statSync(binary).isDirectory() ? '"$1/$name"' : '"$1"';
-  node.sh(
-    `mkdir ${OUR_PLUGINS}; for name in ${NAMES.join(" ")}; do ln -s ${target} ${OUR_PLUGINS}/$name; done`,
-    binary,
-  );
-  if (options.subnet !== null) node.writeSubnetEnv(options.subnet ?? IPV4);
+  node.furnish(binary, options.subnet);
   if (options.firewall !== undefined) node.useFirewall(options.firewall);
   return node;
 }

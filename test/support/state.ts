@@ -1,5 +1,5 @@
 // Reads back what the kernel and the disk hold, with tools that share no code with the plugin.
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import type { Namespace } from "../../testbed/namespace.ts";
 import type { ThrowawayNode } from "../../testbed/throwaway-node.ts";
 import { LEASES } from "./configs.ts";
@@ -86,5 +86,9 @@ export function leases(node: ThrowawayNode, network = "cbr0", dataDir = LEASES):
 /** The full path of every file below a directory, sorted. */
 export function filesUnder(node: ThrowawayNode, directory: string): string[] {
   if (!node.exists(directory)) return [];
-  return node.must(["find", directory, "!", "-type", "d", "-print0"]).split("\0").filter(Boolean).sort();
+  const below = (path: string): string[] =>
+    readdirSync(node.path(path), { withFileTypes: true }).flatMap((entry) =>
+      entry.isDirectory() ? below(`${path}/${entry.name}`) : `${path}/${entry.name}`,
+    );
+  return below(directory).sort();
 }
