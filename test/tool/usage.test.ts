@@ -104,7 +104,7 @@ test("colour appears only on a terminal, and not with NO_COLOR or --json", async
 test("docs/troubleshooting.md lists every finding, and docs/tool.md every option", async () => {
   const node = await bareNode();
   const page = (name: string) => readFileSync(`${CHECKOUT}/docs/${name}.md`, "utf8");
-  const source = node.sh('find "$1" -name "*.ts" -exec cat {} +', `${CHECKOUT}/src/tool`);
+  const source = node.sh('find "$1" -name "*.ts" -exec cat {} +', `${CHECKOUT}/src`);
   const ids = [...source.matchAll(/(?:\.problem\(|\.warning\(|#ignored\(|new Fault\(\s*\S+|\bid:)\s*"([a-z-]+)"/g)].map(
     (match) => match[1],
   );
