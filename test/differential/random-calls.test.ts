@@ -1,7 +1,7 @@
 // Random configs and call sequences. FLANNELETTE_SEED picks others.
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { SEED } from "../support/effort.ts";
+import { effort, SEED } from "../support/effort.ts";
 import { bridgeConfig, hostLocalConfig, LEASES } from "../support/index.ts";
 import { openTwins, type Twins } from "./support/twins.ts";
 import { OLD_VERSIONS, UPSTREAM_IS_CURRENT } from "./support/upstream.ts";
@@ -121,11 +121,12 @@ const IPAM_VERBS = ["ADD", "ADD", "ADD", "DEL", "DEL", "CHECK"];
 const BRIDGE_VERBS = ["ADD", "ADD", "DEL"];
 const never = fc.constant(false);
 
-test("host-local behaves like upstream's", () => compare(hostLocal, calls(IPAM_VERBS, ["eth0", "eth1"], never, 30), 8));
+test("host-local behaves like upstream's", () =>
+  compare(hostLocal, calls(IPAM_VERBS, ["eth0", "eth1"], never, 30), effort(4, 24)));
 
-test("bridge behaves like upstream's", () => compare(bridge, calls(BRIDGE_VERBS, ["eth0"], never, 10), 8));
+test("bridge behaves like upstream's", () => compare(bridge, calls(BRIDGE_VERBS, ["eth0"], never, 10), effort(3, 24)));
 
 // ramfs has timestamps as coarse as those of any file system before Linux 6.13.
 test.for(["tmpfs", "ramfs"])("taking turns with upstream on %s is like upstream alone", (fileSystem) =>
-  compare(hostLocal, calls(IPAM_VERBS, ["eth0"], fc.boolean(), 30), 4, fileSystem),
+  compare(hostLocal, calls(IPAM_VERBS, ["eth0"], fc.boolean(), 30), effort(2, 12), fileSystem),
 );

@@ -7,7 +7,7 @@ import { Churn } from "./churn/churn.ts";
 import { Host } from "./churn/host.ts";
 import { Model, SUBNET } from "./churn/model.ts";
 
-const OPERATIONS = Number(process.env.FLANNELETTE_OPERATIONS ?? effort(400, 35_000));
+const OPERATIONS = Number(process.env.FLANNELETTE_OPERATIONS ?? effort(200, 35_000));
 /** A brief run has to meet the rare acts too. */
 const ALONE_ONE_IN = effort(5, 12);
 

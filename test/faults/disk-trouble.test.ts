@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { effort } from "../support/effort.ts";
 import { expectError, expectReachable, newNode, addressesOf, type TestNode } from "../support/index.ts";
 import { expectFootprint, footprint, STATE_DIRECTORY, stateFiles } from "./support/footprint.ts";
 import { HOST_LOCAL, STOCK, WITH_RULES, type Setup } from "./support/setups.ts";
@@ -28,7 +29,8 @@ function remount(node: TestNode, mode: "ro" | "rw") {
   node.must(["mount", "-n", "-o", `remount,bind,${mode}`, STATE_DIRECTORY]);
 }
 
-describe.for([STOCK, WITH_RULES, HOST_LOCAL])("$name", (setup) => {
+// The setup with rules writes every file that the stock one does.
+describe.for([...effort([], [STOCK]), WITH_RULES, HOST_LOCAL])("$name", (setup) => {
   const { config } = setup;
 
   async function nodeWithBystander() {

@@ -1,7 +1,7 @@
 // No lock guards host ports. So one call stands still at each of its changes in turn, while a rival runs from start to end.
 import { expect } from "vitest";
 import { releasedPlugins, RELEASES } from "../differential/support/released.ts";
-import { IS_SOAK } from "../support/effort.ts";
+import { IS_SOAK, sampled } from "../support/effort.ts";
 import {
   firewallLines,
   FIREWALLS,
@@ -45,14 +45,14 @@ interface Race {
   judge: () => void;
 }
 
-/** The slow call pauses just before each change, when all that it has read may go stale. In a soak it pauses everywhere. */
+/** The slow call pauses just before every other change, when all that it has read may go stale. In a soak it pauses everywhere. */
 async function race(node: TestNode, { prepare, slow, rival, judge }: Race) {
   prepare();
   await slow(RECORDING);
   const steps = recordedSteps(node);
   const points = steps.filter((_, n) => n + 1 < steps.length && (IS_SOAK || isSharedChange(steps[n + 1])));
   let overlaps = 0;
-  for (const step of points) {
+  for (const step of sampled(points, 2)) {
     try {
       prepare();
       const { reply, overlapped } = await pausing(node, step, slow, rival);

@@ -1,6 +1,6 @@
 // portmap under kills, failing system calls and rivals.
 import { expect } from "vitest";
-import { effort, SEED } from "../support/effort.ts";
+import { effort, sampled } from "../support/effort.ts";
 import {
   answer,
   DUAL_STACK,
@@ -70,11 +70,11 @@ type Stage = ReturnType<typeof openStage>;
 
 const traces = (node: TestNode, pod: Pod) => hostPortRules(node).filter((line) => line.includes(portChainOf(pod)));
 
-/** Every kind of firewall has its own changes struck. The other steps are shared out among the three, except in a soak. */
-function shareOf(steps: Step[], firewall: Firewall) {
-  const ways = effort(FIREWALLS.length, 1);
+/** Most steps are the same with each of the three kinds of firewall, so each takes fewer of those. */
+function shareOf(steps: Step[]) {
   const isOwn = (step: Step) => step.isFirewalls && changesState(step);
-  return steps.filter((step, n) => isOwn(step) || (n + SEED) % ways === FIREWALLS.indexOf(firewall) % ways);
+  const common = steps.filter((step) => !isOwn(step));
+  return [...sampled(steps.filter(isOwn)), ...sampled(common, 3 * FIREWALLS.length)];
 }
 
 /** The verb under test, and what comes before it. */
@@ -127,7 +127,7 @@ function sweep(
     node.succeeds("CHECK", stage.bystander, stage.lasting);
   };
   trial(RECORDING);
-  const steps = shareOf(recordedSteps(node).filter(applies), stage.firewall);
+  const steps = shareOf(recordedSteps(node).filter(applies));
   const missed: string[] = [];
   for (const step of steps) {
     try {
@@ -164,10 +164,11 @@ withEachFirewall((firewall) => {
     const flow = `udp ${HOST} 53 from 4000`;
     node.add(pod, withUdp);
     node.del(pod, withUdp, RECORDING);
-    for (const step of shareOf(recordedSteps(node).filter(changesState), firewall)) {
+    for (const step of shareOf(recordedSteps(node).filter(changesState))) {
       node.add(pod, withUdp);
       expectAnswers(node, { [flow]: "a" });
       node.cni("DEL", pod, withUdp, killedBefore(step));
+      expect(faultStruck(node), step.line).toBe(true);
       node.del(pod, portmapConfig([]));
       expectAnswers(node, { [flow]: "refused" });
     }

@@ -1,6 +1,7 @@
 // A DEL stands still after each of its steps in turn, while the same container id is added again.
 import { expect, test } from "vitest";
 import { UpstreamFlannel, rendered } from "../differential/support/upstream.ts";
+import { sampled } from "../support/effort.ts";
 import {
   addressesOf,
   flannelConfig,
@@ -44,7 +45,7 @@ test.for([
   const node = await newNode({ subnet, firewall });
   const config = flannelConfig({ ipMasq: true, macspoofchk: firewall === "nftables" });
   let overlaps = 0;
-  for (const step of pausePoints(node, config, vanishes)) {
+  for (const step of sampled(pausePoints(node, config, vanishes), 2)) {
     const when = `paused after ${step.call} #${step.ordinal}`;
     const pod = node.pod();
     const again = node.pod(`${pod.name}-again`, pod.id);

@@ -1,5 +1,6 @@
 // Races, made certain: one call stands still after each of its requests in turn, while a rival runs from start to end.
 import { expect, test } from "vitest";
+import { sampled } from "../support/effort.ts";
 import { expectError, flushFirewall, iptablesNat, IPV4, LEASES, newNode, type TestNode } from "../support/index.ts";
 import { expectFootprint, footprint } from "./support/footprint.ts";
 import { changesState, killedBefore, recordedSteps, RECORDING } from "./support/injection.ts";
@@ -96,7 +97,7 @@ test.for([WITH_RULES, ...WITH_IPTABLES])(
         ? requests(node)
         : recordedSteps(node).filter((step, n, all) => all[n + 1]?.isFirewalls && changesState(all[n + 1]));
     expect(steps.length).toBeGreaterThan(1);
-    for (const step of steps) {
+    for (const step of sampled(steps)) {
       prepare();
       const { reply } = await pausing(
         node,

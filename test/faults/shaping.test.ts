@@ -1,5 +1,6 @@
 // bandwidth with a kill or a failure at each of its steps. loopback has one step.
 import { expect } from "vitest";
+import { sampled } from "../support/effort.ts";
 import {
   expectReachable,
   flannelConfig,
@@ -51,17 +52,19 @@ test("an ADD that was killed can be repeated", ({ node }) => {
   for (const step of stepsOf(node, "ADD").filter(changesState)) {
     const { pod, config, veth } = podToShape(node);
     node.cni("ADD", pod, config, killedBefore(step));
+    expect(faultStruck(node), step.line).toBe(true);
     node.check(pod, config, node.add(pod, config));
     expect(redirects(node, veth), step.line).toHaveLength(1);
   }
 });
 
 test("with any one system call failing, ADD succeeds whole or leaves the pod unshaped and connected", ({ node }) => {
-  const steps = stepsOf(node, "ADD").filter(canFail);
+  const steps = sampled(stepsOf(node, "ADD").filter(canFail));
   let failures = 0;
   for (const step of steps) {
     const { pod, config, veth } = podToShape(node);
     const reply = node.cni("ADD", pod, config, failingAt(step));
+    expect(faultStruck(node), step.line).toBe(true);
     if (reply.error) {
       failures++;
       expect([5, 8], reply.error.text).toContain(reply.error.code);

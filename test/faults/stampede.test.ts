@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { effort } from "../support/effort.ts";
 import { addresses, addressesOf, expectReachable, leases, newNode, nftObjects } from "../support/index.ts";
 import { footprint } from "./support/footprint.ts";
 import { inParallel } from "./support/pool.ts";
@@ -7,7 +8,7 @@ import { STOCK, WITH_IPTABLES, WITH_RULES } from "./support/setups.ts";
 const PODS = 250;
 const AT_A_TIME = 64;
 
-test.for([STOCK, WITH_RULES, WITH_IPTABLES[0]])(
+test.for(effort([WITH_RULES, WITH_IPTABLES[0]], [STOCK, WITH_RULES, WITH_IPTABLES[0]]))(
   "250 ADDs, 64 at a time, on a node with no bridge ($name)",
   async (setup) => {
     const node = await newNode(setup.node);

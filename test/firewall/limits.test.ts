@@ -1,5 +1,6 @@
-// Pods with very many ports, nodes with very many pods, and a /run that is full.
+// Pods with very many ports, nodes with very many pods, and a /run that is full. The slowest cases run only in the soak.
 import { describe, expect } from "vitest";
+import { IS_SOAK } from "../support/effort.ts";
 import {
   answer,
   expectAnswers,
@@ -44,7 +45,7 @@ describe.for(FIREWALLS)("with %s", (backend) => {
     expect(hostPortState(node)).toEqual([]);
   });
 
-  test("a small ADD beside four large ranges restores them all within 128 MiB", async ({ node }) => {
+  test.runIf(IS_SOAK)("a small ADD beside four large ranges restores them all within 128 MiB", async ({ node }) => {
     node.useFirewall(backend);
     const ranges = [
       run("tcp", 1000, 16000),
@@ -63,12 +64,15 @@ describe.for(FIREWALLS)("with %s", (backend) => {
     for (const chain of chains) chain.del(WITHIN_128_MIB);
   });
 
-  test("160 pods with a /32 each get their host ports", ({ node, pod }) => {
-    node.useFirewall(backend);
-    const result = (n: number) => ({ cniVersion: "1.0.0", ips: [{ address: `10.50.0.${n}/32` }] });
-    for (let n = 1; n <= 160; n++) node.add({ id: `pod${n}`, netns: pod.netns }, portmapConfig([tcp(n)], result(n)));
-    expect(hostPortRules(node).filter((line) => /10\.50\.0\.\d+:80/.test(line))).toHaveLength(160);
-  });
+  test.runIf(IS_SOAK || backend !== "iptables-legacy")(
+    "160 pods with a /32 each get their host ports",
+    ({ node, pod }) => {
+      node.useFirewall(backend);
+      const result = (n: number) => ({ cniVersion: "1.0.0", ips: [{ address: `10.50.0.${n}/32` }] });
+      for (let n = 1; n <= 160; n++) node.add({ id: `pod${n}`, netns: pod.netns }, portmapConfig([tcp(n)], result(n)));
+      expect(hostPortRules(node).filter((line) => /10\.50\.0\.\d+:80/.test(line))).toHaveLength(160);
+    },
+  );
 
   test.for(["size=4k", "nr_inodes=1", "ro"])(
     "ports come and go while /run/flannelette has %s",
@@ -87,18 +91,18 @@ describe.for(FIREWALLS)("with %s", (backend) => {
   );
 });
 
-test("20,000 ports that form no run are published within 128 MiB, and one more is refused and can be deleted", async ({
-  node,
-  pod,
-}) => {
-  const config = portmapConfig(run("tcp", 2, 20001, 0, 2), node.add(pod, BRIDGE));
-  expectError(node.fails("ADD", pod, config), 7, "too many port mappings: 20001", "at most 20000");
-  node.del(pod, config);
-  config.runtimeConfig.portMappings!.pop();
-  node.add(pod, config, WITHIN_128_MIB);
-  await answer(pod, "pod", 40000);
-  expectAnswers(node, { [`tcp ${GATEWAY} 40000`]: "pod", [`tcp ${GATEWAY} 39999`]: "refused" });
-  node.succeeds("CHECK", pod, config, WITHIN_128_MIB);
-  node.del(pod, config, WITHIN_128_MIB);
-  expect(hostPortState(node)).toEqual([]);
-});
+test.runIf(IS_SOAK)(
+  "20,000 ports that form no run are published within 128 MiB, and one more is refused and can be deleted",
+  async ({ node, pod }) => {
+    const config = portmapConfig(run("tcp", 2, 20001, 0, 2), node.add(pod, BRIDGE));
+    expectError(node.fails("ADD", pod, config), 7, "too many port mappings: 20001", "at most 20000");
+    node.del(pod, config);
+    config.runtimeConfig.portMappings!.pop();
+    node.add(pod, config, WITHIN_128_MIB);
+    await answer(pod, "pod", 40000);
+    expectAnswers(node, { [`tcp ${GATEWAY} 40000`]: "pod", [`tcp ${GATEWAY} 39999`]: "refused" });
+    node.succeeds("CHECK", pod, config, WITHIN_128_MIB);
+    node.del(pod, config, WITHIN_128_MIB);
+    expect(hostPortState(node)).toEqual([]);
+  },
+);

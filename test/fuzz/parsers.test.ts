@@ -11,7 +11,7 @@ import { buildProbes, PROBES, runProbe } from "./support/probe.ts";
 import { hostPortRecords, iptablesLines, nftRules, oddRule, oldElements } from "./support/rule-corpus.ts";
 import { ADDRESSES, CONFIGS, JSON_TEXTS, MORE_CONFIGS, SUBNET_ENVS } from "./support/text-corpus.ts";
 
-const BATCH = 2500;
+const BATCH = MAY_COMPILE ? 2500 : 1000;
 const BATCHES = effort(1, 40);
 /** `npm test` compiles no probe, and holds only Node to the outcomes. `npm run test:release` adds the native builds. */
 const NATIVE = MAY_COMPILE ? (["sanitized", "optimized"] as const) : [];

@@ -8,7 +8,7 @@ import { CHECKOUT, links, openNode, SUBNET_FILE, type Pod, type TestNode } from 
 import { mutateBytes, mutateConfig } from "./support/mutation.ts";
 import { CONFIGS, SUBNET_ENVS } from "./support/text-corpus.ts";
 
-const CASES = effort(200, 1000);
+const CASES = effort(50, 1000);
 /** Mutated names and subnets leave bridges and addresses that would soon be in every ADD's way. */
 const CASES_PER_NODE = 25;
 

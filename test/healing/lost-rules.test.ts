@@ -2,6 +2,7 @@
 import { expect } from "vitest";
 import { recordedSteps, RECORDING } from "../faults/support/injection.ts";
 import { pausing } from "../faults/support/pause.ts";
+import { sampled } from "../support/effort.ts";
 import {
   addressesOf,
   DUAL_STACK,
@@ -32,7 +33,7 @@ test.for([
   const requests = recordedSteps(node).filter((step) => step.call === "sendto");
 
   let restored = 0;
-  for (const step of requests) {
+  for (const step of sampled(requests, 2)) {
     const when = `flushed after request ${step.ordinal}`;
     // Without a flush, this pair leaves the tables whole.
     node.del(pod, config);

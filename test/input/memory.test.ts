@@ -1,6 +1,6 @@
 // Whatever is within the limits on input is served in 128 MiB. The kernel enforces that, and going past it is a crash.
 import { expect } from "vitest";
-import { effort } from "../support/effort.ts";
+import { effort, IS_SOAK } from "../support/effort.ts";
 import {
   expectError,
   expectNothingLeft,
@@ -42,10 +42,10 @@ const HEAVY = {
   "one key many times": () => `{${times(VALUES / 3, (n) => `"a":{"a":{${key(n)}:${text("<", 64)}}}`)}}`,
 };
 
-/** Each case takes seconds, so `npm test` runs the first few and the soak runs all. */
+/** Each case takes seconds, so `npm test` runs the first of a list and the soak runs all. */
 const some = <T>(cases: readonly T[], brief: number) => cases.slice(0, effort(brief, cases.length));
 
-test.for(some(Object.entries(HEAVY), 2))("ADD, CHECK, GC and DEL with %s", ([, make], { node, pod }) => {
+test.for(some(Object.entries(HEAVY), 1))("ADD, CHECK, GC and DEL with %s", ([, make], { node, pod }) => {
   const json = make();
   const sending = (config: object) => withValue(config, "runtimeConfig", `{"x":${json}}`);
   const prevResult = node.add(pod, sending(CONFIG), CAPPED);
@@ -113,15 +113,15 @@ test("GC with the longest list that fits", ({ node }) => {
   expectNothingLeft(node, unlisted);
 });
 
-test("GC reads the large configs of many pods one at a time", ({ node }) => {
-  const pods = node.pods(effort(3, 10));
+test.runIf(IS_SOAK)("GC reads the large configs of many pods one at a time", ({ node }) => {
+  const pods = node.pods(10);
   const config = withValue(CONFIG, "runtimeConfig.x", HEAVY["many objects"]());
   for (const pod of pods) node.add(pod, config);
   node.succeeds("GC", undefined, keeping(CONFIG, []), CAPPED);
   for (const pod of pods) expectNothingLeft(node, pod);
 });
 
-test("one container's configs have a limit too, and those within it are deleted", ({ node, pod }) => {
+test.runIf(IS_SOAK)("one container's configs have a limit too, and those within it are deleted", ({ node, pod }) => {
   const config = withValue(flannelConfig({ isDefaultGateway: false }), "runtimeConfig.x", HEAVY["many objects"]());
   for (const ifname of ["eth0", "eth1"]) node.add(pod, config, { ...CAPPED, ifname });
   expectError(node.fails("ADD", pod, config, { ...CAPPED, ifname: "eth2" }), 7, "limit");

@@ -1,5 +1,6 @@
 // A runtime repeats the config of a refused ADD in its DEL, and keeps the pod until that DEL succeeds.
 import { describe, expect } from "vitest";
+import { IS_SOAK } from "../support/effort.ts";
 import {
   bandwidthConfig,
   bridgeConfig,
@@ -46,8 +47,11 @@ function swollen(config: object, members: string, inside = "") {
 
 describe.for(BUILDS)("$build build", ({ build, binary }) => {
   const wrapper = build === "release" ? ["prlimit", `--as=${64 * MiB}`] : [];
+  // The sanitizer takes seconds over each of these inputs, so only the soak gives it more than the first.
+  const takesAll = IS_SOAK || build === "release";
+  const excesses = Object.entries(EXCESSES).slice(0, takesAll ? undefined : 1);
 
-  test.for(Object.entries(EXCESSES))("DEL removes a pod, although its config has too many %s", async ([, make]) => {
+  test.for(excesses)("DEL removes a pod, although its config has too many %s", async ([, make]) => {
     const node = await newNode({ binary });
     const members = make();
     for (const inside of ["", "ipam"]) {
@@ -61,7 +65,7 @@ describe.for(BUILDS)("$build build", ({ build, binary }) => {
     }
   });
 
-  test("DEL of every plugin does its work with 100,000 mappings", async () => {
+  test.runIf(takesAll)("DEL of every plugin does its work with 100,000 mappings", async () => {
     const node = await newNode({ binary });
     const runtimeConfig = { portMappings: mappings(100_000) };
     const [published, leased] = node.pods(2);

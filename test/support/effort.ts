@@ -14,16 +14,18 @@ export function effort<T>(brief: T, soak: T) {
   return IS_SOAK ? soak : brief;
 }
 
+const HOW_TO_REPEAT = `\nFLANNELETTE_SEED=${SEED} chose the steps of this sweep. \`npm run soak\` takes them all.`;
+
 /**
- * The steps that the current test sweeps: all in a soak, and otherwise one in `stride`. That many seeds in a row cover
- * every step. The test's name shifts the choice too, so that sweeps of the same call differ.
+ * The steps that the current test sweeps: all in a soak or of a short list, and otherwise one in `stride`. That many seeds
+ * in a row cover every step. The test's name shifts the choice too, so that two sweeps of one call differ.
  */
 export function sampled<T>(steps: readonly T[], stride = 3): T[] {
-  if (IS_SOAK || steps.length <= stride) return [...steps];
+  if (IS_SOAK || steps.length <= 3) return [...steps];
   onTestFailed(({ task }) => {
     const [error] = task.result?.errors ?? [];
-    if (error) error.message += `\nFLANNELETTE_SEED=${SEED} chose one step in ${stride}.`;
+    if (error && !error.message.endsWith(HOW_TO_REPEAT)) error.message += HOW_TO_REPEAT;
   });
   const shift = SEED + hash("sha256", expect.getState().currentTestName ?? "", "buffer").readUInt16BE();
-  return steps.filter((_, position) => (position + shift) % stride === 0);
+  return steps.filter((_, position) => (position + shift) % Math.min(stride, steps.length) === 0);
 }

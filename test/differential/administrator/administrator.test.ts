@@ -8,7 +8,7 @@ import { runEpisode, type Tally } from "./episode.ts";
 /** An episode is short, so that the steps of a failure can be read. */
 const STEPS = 40;
 const ONLY = process.env.FLANNELETTE_EPISODE;
-const EPISODES = ONLY ? ONLY.split(",").map(Number) : Array.from({ length: effort(2, 100) }, (_, n) => n + 1);
+const EPISODES = ONLY ? ONLY.split(",").map(Number) : Array.from({ length: effort(1, 100) }, (_, n) => n + 1);
 
 test.concurrent.for(["iptables-nft", "iptables-legacy"] as const)(
   `no packet fares worse than with upstream in ${EPISODES.length * STEPS} steps on %s (seed ${SEED})`,
