@@ -1,11 +1,12 @@
 // Random configs and call sequences. FLANNELETTE_SEED picks others.
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { effort, SEED } from "../support/effort.ts";
 import { bridgeConfig, hostLocalConfig, LEASES } from "../support/index.ts";
 import { openTwins, type Twins } from "./support/twins.ts";
-import { VERSIONS } from "./support/upstream.ts";
+import { OLD_VERSIONS, UPSTREAM_IS_CURRENT } from "./support/upstream.ts";
 
-const seed = Number(process.env.FLANNELETTE_SEED ?? 1);
+const VERSIONS = UPSTREAM_IS_CURRENT ? [...OLD_VERSIONS, "1.1.0"] : OLD_VERSIONS;
 const maybe = <T>(arbitrary: fc.Arbitrary<T>) => fc.option(arbitrary, { nil: undefined, freq: 2 });
 
 /** Address `host` of network `network`. Networks below 10 are IPv4. */
@@ -112,7 +113,7 @@ async function compare(
     play(twins, config, sequence);
   });
   // The failing call is named anyway, and shrinking would take hundreds more nodes.
-  await fc.assert(property, { seed, numRuns, endOnFailure: true });
+  await fc.assert(property, { seed: SEED, numRuns, endOnFailure: true });
 }
 
 const IPAM_VERBS = ["ADD", "ADD", "ADD", "DEL", "DEL", "CHECK"];
@@ -120,11 +121,12 @@ const IPAM_VERBS = ["ADD", "ADD", "ADD", "DEL", "DEL", "CHECK"];
 const BRIDGE_VERBS = ["ADD", "ADD", "DEL"];
 const never = fc.constant(false);
 
-test("host-local behaves like upstream's", () => compare(hostLocal, calls(IPAM_VERBS, ["eth0", "eth1"], never, 30), 8));
+test("host-local behaves like upstream's", () =>
+  compare(hostLocal, calls(IPAM_VERBS, ["eth0", "eth1"], never, 30), effort(4, 24)));
 
-test("bridge behaves like upstream's", () => compare(bridge, calls(BRIDGE_VERBS, ["eth0"], never, 10), 8));
+test("bridge behaves like upstream's", () => compare(bridge, calls(BRIDGE_VERBS, ["eth0"], never, 10), effort(3, 24)));
 
 // ramfs has timestamps as coarse as those of any file system before Linux 6.13.
 test.for(["tmpfs", "ramfs"])("taking turns with upstream on %s is like upstream alone", (fileSystem) =>
-  compare(hostLocal, calls(IPAM_VERBS, ["eth0"], fc.boolean(), 30), 4, fileSystem),
+  compare(hostLocal, calls(IPAM_VERBS, ["eth0"], fc.boolean(), 30), effort(2, 12), fileSystem),
 );
