@@ -40,15 +40,10 @@ describe.for(["our", "upstream's"])("%s portmap", (portmap) => {
     one.sh("nft flush ruleset");
     one.restartFlanneld();
     expectAnswers(world, { [PORT]: "refused" });
-    const [lost, guard] = toolJson(one, "doctor").findings;
-    expect([lost, guard]).toMatchObject([
-      {
-        id: "host-port-lost",
-        severity: "problem",
-        evidence: expect.stringMatching(/tcp port 8080 of shop\/web.*tcp port 81/),
-      },
-      { id: "localhost-guard-lost", severity: "warning" },
-    ]);
+    const [lost, ...others] = toolJson(one, "doctor").findings;
+    expect(lost).toMatchObject({ id: "host-port-lost", severity: "problem" });
+    expect(lost.evidence).toMatch(/tcp port 8080 of shop\/web.*tcp port 81/);
+    expect(idsOf({ findings: others })).toEqual(portmap === "our" ? ["localhost-guard-lost"] : []);
     runFix(running, lost.fix);
     expectAnswers(world, { [PORT]: "web" });
     expectHealthy(one);

@@ -34,9 +34,9 @@ const SCHEMAS = {
       time: text,
       config: textOrNull,
       shadowed: [text],
-      skipped: [text],
     },
     ...{ problems: number, warnings: number, areas: [{ name: text, status: text, summary: text }], findings },
+    skipped: [text],
     paths: [
       { kind: text, pod: textOrNull, from: text, to: text, port: textOrNull, verdict: text, finding: textOrNull },
     ],
@@ -54,8 +54,8 @@ const SCHEMAS = {
     dryRun: boolean,
     changes: [{ action: text, kind: text, network: text, subject: text, state: text }],
     failures: [text],
-    skipped: [text],
     findings,
+    skipped: [text],
   },
   leases: {
     ranges: [{ network: text, range: text, capacity: number, used: number, dead: number }],
