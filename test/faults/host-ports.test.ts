@@ -28,6 +28,7 @@ import {
 import {
   canFail,
   changesState,
+  expectEveryFaultStrikes,
   failingAt,
   faultStruck,
   killedBefore,
@@ -126,18 +127,20 @@ function sweep(
     expect(hostPortState(node).sort()).toEqual(stage.state);
     node.succeeds("CHECK", stage.bystander, stage.lasting);
   };
-  trial(RECORDING);
-  const steps = shareOf(recordedSteps(node).filter(applies));
-  const missed: string[] = [];
-  for (const step of steps) {
-    try {
-      trial(inject(step));
-    } catch (error) {
-      throw new Error(`at ${step.call} #${step.ordinal}, ${step.line}: ${error.message}`, { cause: error });
+  return expectEveryFaultStrikes(() => {
+    trial(RECORDING);
+    const steps = shareOf(recordedSteps(node).filter(applies));
+    const missed: Step[] = [];
+    for (const step of steps) {
+      try {
+        trial(inject(step));
+      } catch (error) {
+        throw new Error(`at ${step.call} #${step.ordinal}, ${step.line}: ${error.message}`, { cause: error });
+      }
+      if (!faultStruck(node)) missed.push(step);
     }
-    if (!faultStruck(node)) missed.push(`${step.call} #${step.ordinal}, ${step.line}`);
-  }
-  expect(missed, "faults that never struck").toEqual([]);
+    return missed;
+  });
 }
 
 withEachFirewall((firewall) => {

@@ -64,7 +64,7 @@ test("with any one system call failing, ADD succeeds whole or leaves the pod uns
   for (const step of steps) {
     const { pod, config, veth } = podToShape(node);
     const reply = node.cni("ADD", pod, config, failingAt(step));
-    expect(faultStruck(node), step.line).toBe(true);
+    expect(faultStruck(node) || step.mayNotCome, step.line).toBe(true);
     if (reply.error) {
       failures++;
       expect([5, 8], reply.error.text).toContain(reply.error.code);

@@ -3,7 +3,7 @@ import { expect } from "vitest";
 import { sampled } from "../../support/effort.ts";
 import { openNode, type CallOptions, type Pod, type Reply, type TestNode } from "../../support/index.ts";
 import { expectFootprint, footprint } from "./footprint.ts";
-import { faultStruck, recordedSteps, RECORDING, type Step } from "./injection.ts";
+import { expectEveryFaultStrikes, faultStruck, recordedSteps, RECORDING, type Step } from "./injection.ts";
 import type { Setup } from "./setups.ts";
 
 /** What comes before the call under test. */
@@ -73,7 +73,12 @@ export interface Fault {
   judge: (trial: Trial) => void;
 }
 
-export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
+export function sweep(setup: Setup, situation: Situation, fault: Fault) {
+  return expectEveryFaultStrikes(() => sweepOnce(setup, situation, fault));
+}
+
+/** Returns the steps whose fault did not strike. */
+async function sweepOnce(setup: Setup, situation: Situation, fault: Fault) {
   const openStage = async () => new Stage(await openNode(setup.node), setup, situation);
   let stage = await openStage();
   try {
@@ -85,7 +90,7 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
     rehearsal.expectNoTrace("with no fault");
 
     const failures: string[] = [];
-    const missed: string[] = [];
+    const missed: Step[] = [];
     let isSpoilt = false;
     for (const [number, step] of steps.entries()) {
       if (isSpoilt || situation === "first ADD on a node") {
@@ -94,7 +99,7 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
       }
       try {
         const trial = stage.call(fault.inject(step), number);
-        if (!faultStruck(stage.node)) missed.push(`${step.call} #${step.ordinal}, ${step.line}`);
+        if (!faultStruck(stage.node)) missed.push(step);
         fault.judge(trial);
         isSpoilt = false;
       } catch (error) {
@@ -103,8 +108,7 @@ export async function sweep(setup: Setup, situation: Situation, fault: Fault) {
       }
     }
     if (failures.length > 0) expect.fail(`${failures.length} of ${steps.length} steps:\n${failures.join("\n\n")}`);
-    // How often the plugin has to wait for the kernel varies, so a run can be a few steps shorter than the rehearsal.
-    expect(missed, "faults that never struck").toEqual([]);
+    return missed;
   } finally {
     stage.node.close();
   }
