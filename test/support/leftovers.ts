@@ -25,10 +25,10 @@ export function leftovers(node: TestNode, pod: Pod, stateDirectory = "/var/lib/c
   // An address that has gone to another pod since may rightly appear in rules.
   const leased = new Set(files.filter(isLease).map((file) => basename(file)));
   const words = [pod.id, ...(node.addressesGiven.get(pod.id) ?? []).filter((address) => !leased.has(address))];
-  const rules = [
-    ...nftRuleset(node).split("\n"),
-    ...node.sh(`iptables-save; ip6tables-save; ${SAVE_LEGACY}`).split("\n"),
-  ];
+  const ruleset = nftRuleset(node);
+  // nft does not show the comments of iptables-nft's rules.
+  const saveNft = ruleset === "" ? "" : "iptables-save; ip6tables-save;";
+  const rules = [...ruleset.split("\n"), ...node.sh(`${saveNft} ${SAVE_LEGACY}`).split("\n")];
 
   // An unmounted namespace leaves a file that cannot be entered.
   const alive = node.exists(pod.netns) && pod.run(["true"]).status === 0;

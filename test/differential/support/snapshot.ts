@@ -68,6 +68,8 @@ export function leaseFiles(node: TestNode) {
 
 /** The rules of iptables' nat tables and of nftables' other tables, one to a line. `path` decides the iptables variant. */
 export function firewall(node: TestNode, path?: string) {
+  // Most nodes have no rules, and one program can tell that. The usual variant of iptables keeps its tables in nftables.
+  if (path === undefined && node.must(["nft", "list", "tables"]) === "") return [];
   const script = `
     { iptables-save -t nat; ip6tables-save -t nat; } | grep -E '^(-A|:CNI)' || true
     nft list tables | grep -Ev '^table ip6? (nat|filter)$' | while read -r table; do nft list $table; done`;
