@@ -109,9 +109,9 @@ export function expectConnected(cluster: Cluster, pods: RunningPod[]) {
   }
 }
 
-/** Which plugins gave a pod its interface and its host ports. Only ours name the veth's owner, or keep out of iptables. */
+/** Which plugins gave a pod its interface and its host ports. Only ours name the veth's owner, or record the ports. */
 export function makersOf({ node, sandbox }: RunningPod) {
   const named = hostVeth(node.host, sandbox).ifalias?.includes(sandbox.id);
-  const inIptables = node.host.must(["iptables-save", "-t", "nat"]).includes(sandbox.id);
-  return { interface: named ? "ours" : "upstream", hostPorts: inIptables ? "upstream" : "ours" };
+  const recorded = node.host.run(["grep", "-rqs", sandbox.id, "/run/flannelette/portmap"]).status === 0;
+  return { interface: named ? "ours" : "upstream", hostPorts: recorded ? "ours" : "upstream" };
 }
