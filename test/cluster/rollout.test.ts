@@ -68,8 +68,8 @@ function uninstall(cluster: Cluster) {
   for (const { host } of cluster.nodes) host.must([`${CNI_PATH}/flannelette`, "uninstall"]);
 }
 
-/** Upstream's DEL does not know of the records that we keep beside its files. */
-const exceptOurRecords = (leftovers: string[]) => leftovers.filter((line) => !line.includes("/.flannelette/"));
+/** Upstream's DEL does not know of the records that we keep beside its files and in /run. `uninstall` lists them. */
+const exceptOurRecords = (leftovers: string[]) => leftovers.filter((line) => !/^file .*\/\.?flannelette\//.test(line));
 
 describe.for(WAYS)("$name", ({ replaces, install, rollOut, rollBack }) => {
   const cluster = useCluster({}, install);
