@@ -14,38 +14,35 @@ import { RuntimeCache } from "../node/spec/runtime-cache.ts";
 import { counted, someOf } from "../node/wording.ts";
 import { checkBridge, checkPods } from "./checks/bridge.ts";
 import { Census } from "./checks/census.ts";
-import { checkAgainstNodes } from "./checks/cluster.ts";
+import { checkNodes, checkSharedPodCidrs } from "./checks/cluster.ts";
 import { checkConfigFile } from "./checks/config-file.ts";
-import { checkConfigOrder, checkPresence } from "./checks/config-order.ts";
+import { checkConfigOrder, checkMultus, checkPresence } from "./checks/config-order.ts";
 import { DriftLog } from "./checks/drift-log.ts";
 import { checkEarlierPods } from "./checks/earlier-pods.ts";
-import { checkHostSettings } from "./checks/host.ts";
+import { checkHostSettings, checkRouteOverlap } from "./checks/host.ts";
 import { checkRanges } from "./checks/leases.ts";
 import { checkMtus } from "./checks/mtu.ts";
-import { checkMultus } from "./checks/multus.ts";
 import { checkNatExemptions } from "./checks/nat-exemptions.ts";
 import { checkChainedOptions, checkOptionNames, checkOptionValues } from "./checks/options.ts";
 import { checkOverlay } from "./checks/overlay.ts";
 import { checkPaths, type PathReport } from "./checks/paths.ts";
 import { checkLoopback, checkOurBinary, checkPluginsExist } from "./checks/plugins.ts";
-import { checkSharedPodCidrs } from "./checks/pod-cidrs.ts";
-import { checkRouteOverlap } from "./checks/routes.ts";
 import { checkClusterCidr, checkSubnetAgainstOverlay, checkSubnetEnv } from "./checks/subnet.ts";
 import { Firewall } from "./firewall/firewall.ts";
 import { factsOf } from "./firewall/host-facts.ts";
 import { NetworkView } from "./paths/network-view.ts";
 
-/** What the operator has told us of the cluster. Either list may be empty. */
-export interface ClusterView {
+/** The operator's --cluster-cidr and --nodes. Either list may be empty. */
+export interface ClusterFacts {
   readonly cidrs: readonly Prefix[];
   readonly nodes: readonly KubernetesNode[];
 }
 
-export const NO_CLUSTER_VIEW: ClusterView = { cidrs: [], nodes: [] };
+export const NO_CLUSTER_FACTS: ClusterFacts = { cidrs: [], nodes: [] };
 
 export class Diagnosis {
   readonly files: readonly ConfigFile[];
-  readonly cluster: ClusterView;
+  readonly cluster: ClusterFacts;
   readonly areas = new Areas();
   readonly paths: PathReport[] = [];
   readonly censuses: Census[] = [];
@@ -54,7 +51,7 @@ export class Diagnosis {
   /** The pods that were not judged, because a plugin is still working on them. */
   skippedPods: string[] = [];
 
-  constructor(files: readonly ConfigFile[], cluster: ClusterView) {
+  constructor(files: readonly ConfigFile[], cluster: ClusterFacts) {
     this.files = files;
     this.cluster = cluster;
   }
@@ -77,12 +74,8 @@ function checkOwnConfig(areas: Areas, directories: Directories, file: ConfigFile
   plugins.findings.attempt("the plugins", () => {
     checkPluginsExist(plugins.findings, directories, file, network);
     checkOurBinary(plugins.findings, directories, file);
-    plugins.notes.push(
-      file
-        .entries()
-        .map((entry) => typeOf(entry))
-        .join(", "),
-    );
+    const types = file.entries().map((entry) => typeOf(entry));
+    plugins.notes.push(types.join(", "));
   });
   for (const own of network?.subnets() ?? []) subnet.notes.push(own.text);
   return network;
@@ -98,9 +91,8 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
   const winner = files.at(0);
   if (winner === undefined) return [];
   const later = files.slice(1).map((file) => file.name);
-  config.notes.push(
-    `the runtime uses ${winner.path}${later.length === 0 ? "" : `, which comes before ${someOf(later)}`}`,
-  );
+  const order = later.length === 0 ? "" : `, which comes before ${someOf(later)}`;
+  config.notes.push(`the runtime uses ${winner.path}${order}`);
   const isForeign = !own.some((file) => file.path === winner.path && !file.isDelegate());
   if (isForeign) {
     checkConfigFile(config.findings, winner);
@@ -121,7 +113,7 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
   return networks;
 }
 
-/** Compares one network with its wanted state, and then checks what has none: other programs' rules, routes and settings. */
+/** Compares a network with its wanted state, then checks what has none: other programs' rules, routes and settings. */
 function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, firewall: Firewall, look: Look): void {
   const { areas } = diagnosis;
   const { network } = spec;
@@ -152,8 +144,7 @@ function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, f
   });
   attempt("overlay", "the overlay", (area) => {
     const { nodes } = diagnosis.cluster;
-    if (nodes.length > 0 && spec.isPrimary && network.isFlannel)
-      diagnosis.nodeName = checkAgainstNodes(areas, view, nodes)?.name;
+    if (nodes.length > 0 && spec.isPrimary && network.isFlannel) diagnosis.nodeName = checkNodes(areas, view, nodes);
     if (!isSubnetWrong) checkOverlay(area, log, view, diagnosis.nodeName !== undefined);
   });
   const ports = spec.hostPorts?.wanted.length;
@@ -191,7 +182,7 @@ function checkKernel(diagnosis: Diagnosis, directories: Directories, networks: r
   }
 }
 
-function lookOnce(directories: Directories, cluster: ClusterView, look: Look): Diagnosis {
+function lookOnce(directories: Directories, cluster: ClusterFacts, look: Look): Diagnosis {
   const diagnosis = new Diagnosis(readConfDir(directories.conf), cluster);
   const { areas } = diagnosis;
   const networks = checkConfigs(areas, directories, diagnosis.files);
@@ -207,6 +198,6 @@ function lookOnce(directories: Directories, cluster: ClusterView, look: Look): D
   return diagnosis;
 }
 
-export function diagnose(directories: Directories, cluster: ClusterView): Diagnosis {
+export function diagnose(directories: Directories, cluster: ClusterFacts): Diagnosis {
   return lookUntilSure((look) => lookOnce(directories, cluster, look));
 }

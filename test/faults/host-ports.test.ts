@@ -1,6 +1,6 @@
 // portmap under kills, failing system calls and rivals.
 import { expect } from "vitest";
-import { effort, SEED } from "../support/effort.ts";
+import { effort, sampled } from "../support/effort.ts";
 import {
   answer,
   DUAL_STACK,
@@ -28,6 +28,7 @@ import {
 import {
   canFail,
   changesState,
+  expectEveryFaultStrikes,
   failingAt,
   faultStruck,
   killedBefore,
@@ -70,11 +71,11 @@ type Stage = ReturnType<typeof openStage>;
 
 const traces = (node: TestNode, pod: Pod) => hostPortRules(node).filter((line) => line.includes(portChainOf(pod)));
 
-/** Every kind of firewall has its own changes struck. The other steps are shared out among the three, except in a soak. */
-function shareOf(steps: Step[], firewall: Firewall) {
-  const ways = effort(FIREWALLS.length, 1);
+/** Most steps are the same with each of the three kinds of firewall, so each takes fewer of those. */
+function shareOf(steps: Step[]) {
   const isOwn = (step: Step) => step.isFirewalls && changesState(step);
-  return steps.filter((step, n) => isOwn(step) || (n + SEED) % ways === FIREWALLS.indexOf(firewall) % ways);
+  const common = steps.filter((step) => !isOwn(step));
+  return [...sampled(steps.filter(isOwn)), ...sampled(common, 3 * FIREWALLS.length)];
 }
 
 /** The verb under test, and what comes before it. */
@@ -126,18 +127,20 @@ function sweep(
     expect(hostPortState(node).sort()).toEqual(stage.state);
     node.succeeds("CHECK", stage.bystander, stage.lasting);
   };
-  trial(RECORDING);
-  const steps = shareOf(recordedSteps(node).filter(applies), stage.firewall);
-  const missed: string[] = [];
-  for (const step of steps) {
-    try {
-      trial(inject(step));
-    } catch (error) {
-      throw new Error(`at ${step.call} #${step.ordinal}, ${step.line}: ${error.message}`, { cause: error });
+  return expectEveryFaultStrikes(() => {
+    trial(RECORDING);
+    const steps = shareOf(recordedSteps(node).filter(applies));
+    const missed: Step[] = [];
+    for (const step of steps) {
+      try {
+        trial(inject(step));
+      } catch (error) {
+        throw new Error(`at ${step.call} #${step.ordinal}, ${step.line}: ${error.message}`, { cause: error });
+      }
+      if (!faultStruck(node)) missed.push(step);
     }
-    if (!faultStruck(node)) missed.push(`${step.call} #${step.ordinal}, ${step.line}`);
-  }
-  expect(missed, "faults that never struck").toEqual([]);
+    return missed;
+  });
 }
 
 withEachFirewall((firewall) => {
@@ -164,10 +167,11 @@ withEachFirewall((firewall) => {
     const flow = `udp ${HOST} 53 from 4000`;
     node.add(pod, withUdp);
     node.del(pod, withUdp, RECORDING);
-    for (const step of shareOf(recordedSteps(node).filter(changesState), firewall)) {
+    for (const step of shareOf(recordedSteps(node).filter(changesState))) {
       node.add(pod, withUdp);
       expectAnswers(node, { [flow]: "a" });
       node.cni("DEL", pod, withUdp, killedBefore(step));
+      expect(faultStruck(node), step.line).toBe(true);
       node.del(pod, portmapConfig([]));
       expectAnswers(node, { [flow]: "refused" });
     }
