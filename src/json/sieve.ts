@@ -187,7 +187,8 @@ export class JsonSieve {
     this.#append(bracket);
     const isInItemList = parent !== undefined && !parent.isObject && parent.depth === this.#selection.itemDepth;
     if (parent !== undefined && !(isInItemList && container.isObject)) return;
-    const value = parseJson(this.#kept.subarray(container.start, this.#length));
+    // A parsed value points into its bytes, and the next item overwrites ours. So it gets a copy.
+    const value = parseJson(Buffer.from(this.#kept.subarray(container.start, this.#length)));
     this.#length = container.start;
     if (parent === undefined) this.#onDocument(value);
     else this.#onItem(value);

@@ -59,6 +59,17 @@ test("the sieve keeps exactly the selected keys of each document, and of each it
   });
 });
 
+test("an item that is kept stays as it was while later ones are read", () => {
+  const items = [];
+  const sieve = new JsonSieve(
+    { keys: new Set(["a", "items"]), itemDepth: 2 },
+    (item) => items.push(item),
+    () => {},
+  );
+  sieve.feed(Buffer.from('{"items":[{"a":"first"},{"a":"other"}]}'));
+  expect(items.map((item) => compactJson(item))).toEqual(['{"a":"first"}', '{"a":"other"}']);
+});
+
 test("wherever the sieve's room runs out, the result is JSON and the next item is whole", () => {
   for (let length = 32_700; length < 32_780; length++) {
     const full = { b: 1, a: { a: "x".repeat(length), b: [{ a: { b: [[1, "\\"]] } }, { b: 2 }] } };
