@@ -35,7 +35,7 @@ export function findMismatchedMethods(irText: string): string[] {
   const mismatched = new Set<string>();
   for (const { className, method, args } of calls) {
     for (const { name } of classes.filter((candidate) => descendsFrom(candidate.name, className))) {
-      const signature = signatures.get(`${name}.${method}`);
+      const signature = signatures.get(`%${name}.${method}`);
       if (signature !== undefined && signature !== signatureOf(args))
         mismatched.add(`  ${name.split(".").at(-1)}.${method}`);
     }
