@@ -130,12 +130,15 @@ describe.for(MODES)("in %s", (mode) => {
     expect(await after({ args: ["--ip-masq=false", "--iptables-forward-rules=false"] })).not.toMatch(/FLANNEL|chain/);
   });
 
-  test("the rules of the other backends are removed", async () => {
+  test("the rules of the other backends are removed, but for the accepts that nftables cannot replace", async () => {
     const node = await nodeFor(mode);
     for (const other of MODES) if (other !== mode) writeUpstreamRules(node, node, other);
     await start(node, mode);
-    expect(modesWithRules(node)).toEqual([mode]);
     expect(rulesIn(node, mode)).toEqual(upstreamRules(node, mode));
+    for (const other of MODES.filter((candidate) => candidate !== mode)) {
+      const accepts = upstreamRules(node, other).filter((rule) => rule.includes("FLANNEL-FWD"));
+      expect(rulesIn(node, other)).toEqual(mode === "nftables" ? accepts : []);
+    }
   });
 });
 

@@ -107,7 +107,9 @@ class FamilyComparison {
   }
 
   compareUnwanted({ feature, family, content }: WantedChain, backend: FirewallBackend): void {
-    if (backend === this.#backend && content !== undefined) return;
+    // An accept in nftables cannot overrule a drop in iptables, so the forward chain there may be all that lets pods through.
+    const isStillNeeded = this.#backend === "nftables" && feature.id === FORWARDING.id;
+    if (content !== undefined && (backend === this.#backend || isStillNeeded)) return;
     if (!canRead(this.#tables, backend, family, feature.chain.iptablesTable)) return;
     const chain = new StoredFlanneldChain(this.#tables, backend, family, feature.chain);
     if (!chain.isInUse()) return;
