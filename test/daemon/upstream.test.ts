@@ -130,7 +130,8 @@ describe.runIf(UPSTREAM_DAEMON)("beside upstream's flanneld", () => {
     const [node, other] = nodes;
     const first = await startUpstream(node, stores[0], { config });
     await startUpstream(other, stores[1], { config });
-    const [pod, otherPod] = await connectPods(node, other);
+    // Over IPv6, upstream gives pods a larger MTU than its tunnel has.
+    const [pod, otherPod] = await connectPods(node, other, 1430);
     const devices = node.must(["ip", "-o", "link"]).match(/flannel[-.\w]+/g) ?? [];
     const state = async () => ({
       devices: devices.map((name) => linkOf(node, name)).map(({ ifindex, address, mtu }) => [ifindex, address, mtu]),

@@ -68,19 +68,19 @@ export function addPod(node: LanNode) {
 export type OverlayPod = ReturnType<typeof addPod>;
 
 /** Waits until a packet as large as the pod's MTU, which may not be fragmented, gets its answer at each address. */
-export async function expectReach(from: Namespace, to: OverlayPod) {
+export async function expectReach(from: Namespace, to: OverlayPod, mtu = to.mtu) {
   for (const address of to.addresses) {
-    const size = to.mtu - (address.includes(":") ? 48 : 28);
+    const size = mtu - (address.includes(":") ? 48 : 28);
     await eventually(() => from.must(["ping", "-c1", "-W1", "-Mdo", `-s${size}`, address]));
   }
 }
 
 /** Gives both nodes a pod, and checks that each reaches the other, as does the first node itself. */
-export async function connectPods(one: LanNode, other: LanNode) {
+export async function connectPods(one: LanNode, other: LanNode, mtu?: number) {
   const pods = [addPod(one), addPod(other)];
-  await expectReach(pods[0], pods[1]);
-  await expectReach(pods[1], pods[0]);
-  await expectReach(one, pods[1]);
+  await expectReach(pods[0], pods[1], mtu);
+  await expectReach(pods[1], pods[0], mtu);
+  await expectReach(one, pods[1], mtu);
   return pods;
 }
 
