@@ -20,6 +20,7 @@ import {
   kubeconfig,
   Kubernetes,
   linkOf,
+  nodeObject,
   peerObject,
   SERVER,
   startEtcd,
@@ -102,6 +103,9 @@ describe("the daemon", () => {
     );
 
     // The first list comes in one piece from the server's cache. The one after a restart comes in pages.
+    // Without a write that its watch has not seen, the daemon could resume that watch and would not list again.
+    await kubernetes.condition(node.name);
+    await kubernetes.call("POST", "/api/v1/namespaces", { metadata: { name: "unseen" } });
     await kubernetes.server.kill();
     await kubernetes.server.start();
     await kubernetes.create(crowdObject(5000, "vxlan"));
@@ -109,6 +113,15 @@ describe("the daemon", () => {
     await large.logs("set 1 route ").finally(() => clearInterval(secondSampler));
     await large.hasPeers(5000);
     console.log(`after a second list: ${peak} kB at the peak, ${large.memory("VmHWM")} kB at the watcher's`);
+    const beforeChange = processorMs(large);
+    await kubernetes.delete("crowd-1");
+    await large.logs("removed 1 route ");
+    const beforeRest = processorMs(large);
+    await sleep(30_000);
+    const millicores = ((processorMs(large) - beforeRest) / 30).toFixed(3);
+    console.log(
+      `one change among 5,000: ${Math.round(beforeRest - beforeChange)} ms; at rest: ${millicores} millicores`,
+    );
     expect(kubernetes.requestsFrom(node).filter((event) => event.requestURI.includes("continue="))).not.toEqual([]);
     expect(Math.max(peak, large.memory("VmHWM"))).toBeLessThan(30_000);
   });
@@ -183,6 +196,36 @@ describe("the daemon", () => {
     expect(daemon.lines("flanneld is not ready")).toEqual([]);
     expect(daemon.descriptors()).toBeLessThan(10);
     expect(samples.at(-1)! - samples[2]).toBeLessThan(300);
+  });
+
+  // A real server is too slow to make every event a change.
+  test("through 200,000 events that each add, move or remove a peer", async () => {
+    const random = new Random(SEED);
+    const node = await lan.addNode();
+    const api = await startScriptedApi(node);
+    const daemon = startFlanneld(node, api.store, DEFAULTS, { config: CROWDED_VXLAN });
+    await daemon.ready();
+    const watch = (await api.call("watch")).response;
+    const entries = new Map<number, string[]>();
+    const event = (number: number) => {
+      const subnet = `10.128.${number}.0/24`;
+      const address = `172.20.${random.below(256)}.${number}`;
+      const mac = `02:00:00:00:0${random.below(10)}:${number.toString(16).padStart(2, "0")}`;
+      const object = nodeObject(`crowd-${number}`, [subnet], vxlanAnnotations(address, mac));
+      const type = !entries.has(number) ? "ADDED" : random.oneIn(4) ? "DELETED" : "MODIFIED";
+      if (type === "DELETED") entries.delete(number);
+      else entries.set(number, vxlanEntries(subnet, address, mac));
+      return api.event(type, object);
+    };
+    const samples: number[] = [];
+    for (let round = 0; round < 100; round++) {
+      watch.write(Array.from({ length: 2000 }, () => event(random.below(200))).join(""));
+      await daemon.until(() => expect(entriesOf(node)).toEqual([...entries.values()].flat().sort()));
+      samples.push(daemon.memory("VmRSS"));
+    }
+    console.log(`every 20,000 events: ${samples.filter((_, round) => round % 10 === 9).join(", ")} kB`);
+    expect(daemon.lines(/the sync failed|is not ready/)).toEqual([]);
+    expect(samples.at(-1)! - samples[29]).toBeLessThan(300);
   });
 
   test("under etcd, kills at any instant never give a node a second subnet", async () => {
