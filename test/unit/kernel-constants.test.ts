@@ -17,7 +17,7 @@ const HEADERS =
   linux/netfilter_ipv4.h linux/netfilter/nf_nat.h linux/netfilter/ipset/ip_set.h`.split(/\s+/);
 
 const KERNEL_NAME =
-  /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|IPPROTO|IPSET|LOCK_(?=EX|NB)|MSG|NETLINK|NETNSA|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
+  /^((?!END$)E[A-Z]+|POLLIN|(O|PR)_[A-Z_]+|SIG[A-Z]+|(AF|BRIDGE_VLAN|CLONE|IF[A-Z]*|IPPROTO|IPSET|LOCK_(?=EX|NB)|MSG|NDA|NETLINK|NETNSA|NTF|NUD|NF[A-Z]*|NL[A-Z]+|NS|RT[A-Z]*|SOCK|SOL|TC|VETH)_?\w+)$/;
 
 /** Those of IP sockets and of generic netlink. */
 const SOCKET_NAME =

@@ -20,13 +20,13 @@ import { batchStep, entriesDrift } from "./overlay-entries.ts";
 const OWN_PROTOCOL = 102;
 
 /** The metric of an IPv6 route that is given none. */
-const IPV6_METRIC = 1024;
+const DEFAULT_V6_METRIC = 1024;
 
 /** The bridge's route to the same subnet has a lower metric, and so wins whichever came first. */
 const BLACKHOLE_METRIC = 2048;
 
 function metricFor(dst: Prefix): number {
-  return dst.address.family === 4 ? 0 : IPV6_METRIC;
+  return dst.address.family === 4 ? 0 : DEFAULT_V6_METRIC;
 }
 
 function asKernelRoute({ dst, gateway, linkIndex, isTunnelled }: WantedRoute): KernelRoute {

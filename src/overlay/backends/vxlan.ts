@@ -18,8 +18,8 @@ import {
   type WantedVxlanEntries,
 } from "../wanted.ts";
 
-const IPV4_OVERHEAD = 50;
-const IPV6_OVERHEAD = 70;
+const V4_OVERHEAD = 50;
+const V6_OVERHEAD = 70;
 
 function deviceName(node: OverlayNode, family: Family): string {
   return `flannel${family === 4 ? "" : "-v6"}.${node.config.backend.vni}`;
@@ -29,7 +29,7 @@ function deviceName(node: OverlayNode, family: Family): string {
 function deviceMtu(node: OverlayNode, family: Family): number {
   const configured = node.config.backend.mtu;
   const underlay = configured === 0 ? node.uplinkMtu : Math.min(configured, node.uplinkMtu);
-  return family === 4 ? underlay - IPV4_OVERHEAD : Math.max(underlay - IPV6_OVERHEAD, IPV6_MIN_MTU);
+  return family === 4 ? underlay - V4_OVERHEAD : Math.max(underlay - V6_OVERHEAD, IPV6_MIN_MTU);
 }
 
 function podMtu(node: OverlayNode): number {
@@ -38,7 +38,7 @@ function podMtu(node: OverlayNode): number {
 
 /** Returns the MTU that upstream gives pods where we give `mtu`. It allows for IPv4's header even over IPv6. */
 export function upstreamsPodMtu(config: NetworkConfig, mtu: number): number {
-  return config.backend.type === "vxlan" && isEnabled(config, 6) ? mtu + IPV6_OVERHEAD - IPV4_OVERHEAD : mtu;
+  return config.backend.type === "vxlan" && isEnabled(config, 6) ? mtu + V6_OVERHEAD - V4_OVERHEAD : mtu;
 }
 
 function device(node: OverlayNode, family: Family): WantedDevice {
