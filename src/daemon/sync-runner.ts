@@ -14,6 +14,8 @@ const DELAY_MS = 20;
 /** The least rest between two syncs. After a longer sync the rest is as long as that was, up to the second limit. */
 const MIN_REST_MS = 200;
 const MAX_REST_MS = 2000;
+/** The first syncs have no least rest, since nodes that start together find each other then, and pods wait for that. */
+const SYNCS_WITHOUT_REST = 8;
 /** A sync may take this many times the timeout. */
 const TIMEOUTS_PER_SYNC = 2;
 /** Thousands of peers may fail alike. */
@@ -72,6 +74,7 @@ export class SyncRunner {
   /** The delay of a request that came while a sync was running, or -1. */
   #queuedDelayMs = -1;
   #restsUntil = 0;
+  #syncCount = 0;
 
   constructor(loop: EventLoop, timing: Timing, routineSeconds: number, owner: SyncOwner) {
     this.#loop = loop;
@@ -128,7 +131,9 @@ export class SyncRunner {
     const queuedDelayMs = this.#queuedDelayMs;
     this.#isRunning = false;
     this.#queuedDelayMs = -1;
-    this.#restsUntil = now + Math.min(Math.max(now - startedAt, MIN_REST_MS), MAX_REST_MS);
+    this.#syncCount++;
+    const leastRestMs = this.#syncCount > SYNCS_WITHOUT_REST ? MIN_REST_MS : 0;
+    this.#restsUntil = now + Math.min(Math.max(now - startedAt, leastRestMs), MAX_REST_MS);
     if (queuedDelayMs >= 0) this.#schedule(queuedDelayMs);
     if (report.failures.length > 0) this.#retry.schedule(0);
     else this.#routine.start(this.#routineMs);

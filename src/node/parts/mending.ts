@@ -37,7 +37,12 @@ export function remedyByHand({ network }: NetworkSpec, pod: Pod): Remedy {
  * Returns a step that gives a pod rules or devices. A DEL takes no notice of repair, and may have looked for them before they
  * were made. So if the pod has gone by the end of the step, they are removed again.
  */
-export function whileAlive(spec: NetworkSpec, pod: Pod, owner: Attachment, change: (host: HostNetwork) => void): MendStep {
+export function whileAlive(
+  spec: NetworkSpec,
+  pod: Pod,
+  owner: Attachment,
+  change: (host: HostNetwork) => void,
+): MendStep {
   return networkStep(spec, (host) => {
     const isAlive = (): boolean => linkByIndex(host.socket, pod.port.link.index) !== undefined;
     if (!isAlive()) return;
