@@ -140,7 +140,7 @@ describe.for([
     expect(inImage("/opt/bin/flanneld", "--version").stderr).toContain(VERSION);
     for (const family of ["iptables", "ip6tables"]) {
       const help = inImage("/usr/sbin/xtables-legacy-multi", family, "-m", "statistic", "-j", "MASQUERADE", "--help");
-      expect(help.stdout).toMatch(/--probability.*--random-fully/s);
+      expect(help.stdout).toMatch(/--random-fully.*--probability/s);
     }
   });
 });

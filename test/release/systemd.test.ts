@@ -24,13 +24,13 @@ test("systemd accepts the unit, and would refuse a misspelt one", async () => {
 test("with only the unit's capabilities and variables, the daemon makes its device, rules and subnet.env", async () => {
   const node = await newNode({ subnet: null });
   node.ip("link add eth0 up type veth peer name cable", "link set cable up", "address add 192.168.1.11/24 dev eth0");
-  node.write("/etc/kube-flannel/net-conf.json", '{"Network":"10.244.0.0/16","Backend":{"Type":"vxlan"}}');
+  node.write("/run/net-conf.json", '{"Network":"10.244.0.0/16","Backend":{"Type":"vxlan"}}');
   node.write("/run/nodes", "pi-1 192.168.1.11 10.244.1.0/24\n");
   const capabilities = setting("CapabilityBoundingSet").toLowerCase().replaceAll("cap_", "+").replaceAll(" ", ",");
   const variables = [setting("Environment"), "FLANNELETTE_NODES_FILE=/run/nodes", "NODE_NAME=pi-1"];
 
   const confined = ["setpriv", "--no-new-privs", `--bounding-set=-all,${capabilities}`];
-  const daemon = node.start([...confined, "env", ...variables, DAEMON]);
+  const daemon = node.start([...confined, "env", ...variables, DAEMON, "--net-config-path=/run/net-conf.json"]);
   onTestFinished(() => void daemon.kill());
 
   waitUntil("subnet.env is written", () => node.exists(SUBNET_FILE), 120_000);
