@@ -73,7 +73,7 @@ function wantedFromUpstream(network: Network, pod: Pod, upstream: readonly Publi
   return upstream.filter((port) => isPortOf(pod, port)).map((port) => port.forward);
 }
 
-/** Throws if iptables-legacy is in use but cannot be read, as in our own image. Its ports would look lost. */
+/** Throws if iptables-legacy is in use but cannot be read, as in a container without its programs. Its ports would look lost. */
 function requireLegacyReadable(family: Family): void {
   if (hasLegacyTable(family, "nat") && findIptablesProgram(family, "legacy", "save") === undefined)
     throw new Error(`the legacy nat table is in use, but ${iptablesName(family)}-legacy-save is missing`);
