@@ -96,7 +96,11 @@ function compareStale(spec: NetworkSpec, { socket, tables }: Snapshot, drifts: D
   const jumps = natTables.flatMap((table) => listMasqueradeJumps(table, (_stored) => true));
   for (const jump of staleJumps(jumps, new AddressHolders(socket, noKnownOwners())))
     add(jump.source.address.text, jump.containerId);
-  for (const entry of staleEntries(tables.nft, socket)) add(new Address(entry.key).text, "");
+  for (const entry of staleEntries(tables.nft, socket)) {
+    // An entry does not name its container. But a DEL that is under way removes the lease last.
+    const address = new Address(entry.key);
+    add(address.text, spec.leases().find(({ lease }) => lease.address.equals(address))?.lease.owner.containerId ?? "");
+  }
 }
 
 export function compareMasquerade(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
