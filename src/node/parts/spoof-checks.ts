@@ -46,10 +46,10 @@ function staleCheckDrift(spec: NetworkSpec, check: SpoofCheck): Drift {
     `a rule checks ${check.veth}`,
     undefined,
   ).asWarning();
-  return drift
-    .about(check.veth)
-
-    .mendedBy(removing("spoof-check", `of ${check.veth}`, step));
+  // A DEL that is under way removes the lease last.
+  const owners = spec.leases().map(({ lease }) => lease.owner);
+  drift.of(owners.find(({ containerId }) => check.reference.startsWith(`${containerId}-`))?.containerId ?? "");
+  return drift.about(check.veth).mendedBy(removing("spoof-check", `of ${check.veth}`, step));
 }
 
 /** Our alias says whether a pod has a check. For upstream's pod, the config that it was added with does. */
