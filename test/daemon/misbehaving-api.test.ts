@@ -104,8 +104,10 @@ test("an event that cannot be read leads to a new list, and so does a version th
   const daemon = start();
   const faults = ['{"type":"ADDED","object":{"status":"Failure"}}', '{"type":"ODD"}', "]", errorEvent(504)];
   for (const [position, fault] of faults.entries()) {
+    // The peer is added once the watch is open, so that only a new list can bring it.
+    const watch = await api.call("watch", position + 1);
     api.nodes.push(peerObject(position + 1));
-    (await api.call("watch", position + 1)).response.write(fault);
+    watch.response.write(fault);
     await daemon.hasPeers(position + 1);
   }
   expect(api.callsOf("list")).toHaveLength(faults.length + 1);
@@ -204,16 +206,14 @@ test("pods need not wait for the list, and readiness does unless CONT_WHEN_CACHE
 });
 
 test("a condition that cannot be written is tried again, and does not make the daemon unready", async () => {
-  const { api, start } = await scene();
-  api.next("patch", ({ response, body }) => {
-    Object.assign(api.nodes[0].metadata.annotations, JSON.parse(body).metadata.annotations);
-    response.end(JSON.stringify(api.nodes[0]));
-  });
+  const { node, api, start } = await scene();
+  // The Node has its annotations already, so the only patches are the condition's.
+  api.nodes[0] = nodeObject(node.name, [node.subnet], allocAnnotations(node.address));
   api.next("patch", refusing(403));
   const daemon = start();
   await daemon.logs("cannot set NetworkUnavailable to False");
   await daemon.logs("condition can be written again");
-  expect(api.callsOf("patch")[2].body).toContain("FlannelIsUp");
+  expect(api.callsOf("patch").map(({ body }) => body.includes("FlannelIsUp"))).toEqual([true, true]);
   expect(daemon.lines(/flanneld is/)).toEqual([expect.stringContaining("flanneld is ready")]);
 });
 
