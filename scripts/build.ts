@@ -2,24 +2,19 @@
 import { join } from "node:path";
 import { compileDaemon, DAEMON } from "./build/daemon.ts";
 import { buildNodeBinary } from "./build/node-binary.ts";
+import { compilePlugin, PLUGIN } from "./build/plugin.ts";
 import { produce } from "./build/produce.ts";
-import { compile, requirePluginSize } from "./build/scriptc.ts";
+import { compile } from "./build/scriptc.ts";
+import { compileTool, TOOL } from "./build/tool.ts";
 import { CHECKOUT } from "./lib/paths.ts";
 import { crossCompileDaemon } from "./release/binaries.ts";
 import { ensureTools, toolsEnv } from "./tools/index.ts";
 
-const PLUGIN = "bin/flannel.ts";
-const TOOL = "bin/flannelette.ts";
-
 const dist = (name: string): string => join(CHECKOUT, "dist", name);
 
 const targets: Record<string, () => Promise<void>> = {
-  plugin: () =>
-    produce(dist("flannel"), PLUGIN, async (output) => {
-      await compile({ entry: PLUGIN, output });
-      requirePluginSize(output);
-    }),
-  tool: () => produce(dist("flannelette"), TOOL, (output) => compile({ entry: TOOL, output, dynamic: true })),
+  plugin: () => produce(dist("flannel"), PLUGIN, (output) => compilePlugin(output)),
+  tool: () => produce(dist("flannelette"), TOOL, (output) => compileTool(output)),
   daemon: () => produce(dist("flanneld"), DAEMON, (output) => compileDaemon(output)),
   "daemon-sanitize": () =>
     produce(dist("flanneld-sanitize"), DAEMON, (output) => {

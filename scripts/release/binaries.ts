@@ -1,8 +1,9 @@
 // The three programs, for each architecture.
 import { join } from "node:path";
 import { compileDaemon, DAEMON } from "../build/daemon.ts";
+import { compilePlugin, PLUGIN } from "../build/plugin.ts";
 import { produce } from "../build/produce.ts";
-import { compile, requirePluginSize } from "../build/scriptc.ts";
+import { compileTool, TOOL } from "../build/tool.ts";
 import { CHECKOUT } from "../lib/paths.ts";
 import { ensureTools, toolsEnv } from "../tools/index.ts";
 
@@ -29,15 +30,9 @@ export function crossCompileDaemon(): Promise<void> {
 
 export async function crossCompile(): Promise<void> {
   const env = arm64Env();
-  await Promise.all(
-    PROGRAMS.map((program) => {
-      if (program === "flanneld") return crossCompileDaemon();
-      const entry = `bin/${program}.ts`;
-      const isPlugin = program === "flannel";
-      return produce(binaryPath("arm64", program), entry, async (output) => {
-        await compile({ entry, output, dynamic: !isPlugin, env });
-        if (isPlugin) requirePluginSize(output);
-      });
-    }),
-  );
+  await Promise.all([
+    produce(binaryPath("arm64", "flannel"), PLUGIN, (output) => compilePlugin(output, env)),
+    produce(binaryPath("arm64", "flannelette"), TOOL, (output) => compileTool(output, env)),
+    crossCompileDaemon(),
+  ]);
 }

@@ -112,7 +112,7 @@ function everywhere(): Component[] {
       holders: DAEMON,
     },
     npmPackage("yaml", "yaml", DAEMON),
-    ...["commander", "damerau-levenshtein", "jsonc-parser"].map((name) => npmPackage(name, name, TOOL)),
+    ...["commander", "jsonc-parser"].map((name) => npmPackage(name, name, TOOL)),
   ];
 }
 

@@ -6,20 +6,9 @@ import { VERSION } from "../version.ts";
 import { Daemon } from "./daemon.ts";
 import { serveHealth } from "./health.ts";
 import { logError, logInfo, setVerbosity } from "./log.ts";
-import { loadNetworkConfig } from "./net-conf.ts";
 import { type Options, parseFlags, readOptions, usage } from "./options.ts";
-import { EtcdStore } from "./stores/etcd/etcd-store.ts";
-import { FileStore } from "./stores/file/file-store.ts";
-import { KubernetesStore } from "./stores/kubernetes/kubernetes-store.ts";
-import type { Store } from "./stores/store.ts";
+import { openStore } from "./stores/open-store.ts";
 import { matchesPattern } from "./uplink/pattern.ts";
-
-function openStore(loop: EventLoop, options: Options): Store {
-  if (options.store === "etcd") return new EtcdStore(loop, options);
-  const config = loadNetworkConfig(options.netConfigPath);
-  if (options.store === "file") return new FileStore(loop, options, config);
-  return new KubernetesStore(loop, options, config);
-}
 
 function run(options: Options): void {
   for (const pattern of options.uplink.patterns) matchesPattern(pattern, ""); // throws for a wrong one

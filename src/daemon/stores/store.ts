@@ -3,6 +3,7 @@
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import type { Announcement } from "../../overlay/announcement.ts";
+import type { NodeHealth } from "../../overlay/health.ts";
 import type { NetworkConfig } from "../../overlay/network.ts";
 import { PeerTable } from "./peer-table.ts";
 
@@ -21,6 +22,10 @@ export abstract class Store {
   config: NetworkConfig | undefined;
   /** Undefined while the store has nothing usable for this node. */
   ownNode: OwnNode | undefined;
+  /** The InternalIPs that the kubelet reports for this node. Other stores have none. */
+  internalAddresses: readonly Address[] = [];
+  /** Whether the operator has paused this node's healing through the store. */
+  isPaused = false;
   readonly peers = new PeerTable();
   /** Called when one of the above, or `isAnnounced`, may have changed. It must not call back into the store. */
   onChange: () => void = () => {};
@@ -38,4 +43,7 @@ export abstract class Store {
 
   /** Tells the store that this node's network works, which only Kubernetes has a place for. */
   abstract reportNetworkUp(): void;
+
+  /** Tells the store how this node is, which only Kubernetes has a place for. It may be called at any rate. */
+  reportHealth(_health: NodeHealth): void {}
 }

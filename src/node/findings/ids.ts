@@ -21,6 +21,10 @@ export type FindingId =
   | "forward-drop" | "firewall-drop" | "tunnel-blocked" | "no-masquerade" | "stale-masquerade" | "nat-exemption"
   | "spoof-check-lost" | "stale-spoof-checks"
   | "host-port-lost" | "host-port-hidden" | "stale-host-ports" | "localhost-guard-lost"
+  // The firewall and tuning plugins
+  | "admission-lost" | "stale-admissions" | "isolation-lost" | "stale-isolation" | "tuning-lost" | "stale-tuning"
+  // What only the daemon can tell
+  | "sync-failed" | "contested" | "healing-paused" | "store-unreachable" | "peer-unreachable" | "node-isolated"
   // Leases
   | "dead-leases" | "lease-lost" | "range-full" | "range-nearly-full"
   // What could not be seen

@@ -6,7 +6,7 @@ import { realPath, statusIfPresent } from "../../sys/files.ts";
 import { leaveRoot } from "../../sys/root.ts";
 import { isDirectory, placeFile } from "../install/atomic-files.ts";
 import { checkedRoot, locateNode, type PathOptions } from "../locate.ts";
-import { gaugesOf } from "../metrics/gauges.ts";
+import { gaugesOf } from "../../diagnose/metrics/gauges.ts";
 import { serveMetrics } from "../metrics/server.ts";
 import { absolutePath, parseListenAddress } from "../options.ts";
 import type { Report } from "../report.ts";

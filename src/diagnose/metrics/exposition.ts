@@ -1,6 +1,6 @@
 // Formats gauges in Prometheus's text format and as JSON.
-import type { MetricJson } from "../report-json.ts";
-import { printable } from "../report.ts";
+import type { MetricJson } from "../../tool/report-json.ts";
+import { printable } from "../../tool/report.ts";
 
 /** Quotes a label's value. `printable` escapes line breaks, which leaves backslashes and quotes. */
 function labelValue(text: string): string {

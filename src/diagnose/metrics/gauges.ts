@@ -1,7 +1,7 @@
 // Turns a diagnosis into gauges. No label names a pod, so the number of series does not grow with the pods.
 import { VERSION } from "../../version.ts";
-import type { Census } from "../../diagnose/checks/census.ts";
-import type { Diagnosis } from "../../diagnose/diagnosis.ts";
+import type { Census } from "../checks/census.ts";
+import type { Diagnosis } from "../diagnosis.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { Gauge } from "./exposition.ts";
 
