@@ -1,4 +1,4 @@
-// Which programs each task needs, and where each comes from.
+// Which programs each task needs, and where each comes from. Files named *.tools.ts beside this one add to its groups.
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { dependenciesMatching, unpackPackages, unpackSource, withMissingDependencies } from "./apt.ts";
@@ -20,10 +20,10 @@ export interface Tool {
 /** A tool comes from conda-forge alone, and there is nothing to fetch it with. */
 export class NoMicromambaError extends Error {}
 
-const never = (): boolean => false;
+export const never = (): boolean => false;
 const allOnSystem = (programs: readonly string[]): boolean => programs.every((name) => findOnSystem(name));
 
-function debian(packages: [string, ...string[]], programs: readonly string[]): Tool {
+export function debian(packages: [string, ...string[]], programs: readonly string[]): Tool {
   return {
     name: packages[0],
     packages,
@@ -36,7 +36,7 @@ function debian(packages: [string, ...string[]], programs: readonly string[]): T
   };
 }
 
-function condaForge(name: string, version: string, programs: readonly string[]): Tool {
+export function condaForge(name: string, version: string, programs: readonly string[]): Tool {
   const packages = [`${name}=${version}`];
   return {
     name,
@@ -241,3 +241,8 @@ export const groups = {
   release,
   sanitize,
 } satisfies Record<string, readonly Tool[]>;
+
+export type Group = keyof typeof groups;
+
+/** What a *.tools.ts file exports under the name `additions`. */
+export type Additions = Partial<Record<Group, readonly Tool[]>>;

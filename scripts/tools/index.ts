@@ -1,13 +1,21 @@
 import { spawnSync } from "node:child_process";
-import { closeSync, existsSync, mkdirSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { groups, NoMicromambaError, type Tool } from "./catalogue.ts";
+import { type Additions, type Group, groups, NoMicromambaError, type Tool } from "./catalogue.ts";
 import { toolHome, toolsBin, toolsDir } from "./paths.ts";
 
 export { newerPluginDir, toolPath, toolsBin, toolsDir, toolsEnv, toolsSearchPath, upstreamPluginDir } from "./paths.ts";
 
-export type Group = keyof typeof groups;
 export const groupNames = Object.keys(groups) as Group[];
+
+const additions = await Promise.all(
+  readdirSync(import.meta.dirname)
+    .filter((name) => name.endsWith(".tools.ts"))
+    .sort()
+    .map(async (name) => ((await import(join(import.meta.dirname, name))) as { additions: Additions }).additions),
+);
+
+const toolsOf = (group: Group): Tool[] => [...groups[group], ...additions.flatMap((added) => added[group] ?? [])];
 
 // The stamp is written last, so an interrupted fetch starts again. It holds the directory, since launchers do too.
 const stampFile = (tool: Tool): string => join(toolHome(tool.name), ".fetched");
@@ -41,7 +49,7 @@ function withLock(action: () => void): void {
 
 /** Fetches what a group lacks. It needs no root, installs nothing on the machine and may run in parallel with itself. */
 export function ensureTools(group: Group): void {
-  for (const tool of groups[group]) {
+  for (const tool of toolsOf(group)) {
     if (isReady(tool)) continue;
     mkdirSync(toolsBin, { recursive: true });
     try {
