@@ -2,6 +2,7 @@
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { dependenciesMatching, unpackPackages, unpackSource, withMissingDependencies } from "./apt.ts";
+import { firewalld, ufw } from "./firewall-managers.ts";
 import { expose, link, multiarch } from "./launcher.ts";
 import { findOnSystem, newerPluginDir, toolsBin, upstreamPluginDir } from "./paths.ts";
 import { run } from "./run.ts";
@@ -226,18 +227,19 @@ const sanitize = [clang];
 const release = [qemuUser, zig, kubectl];
 const runtimes = [runc, containerd, podman];
 const stores = [etcd, controlPlane, openssl];
+const firewalls = [oldNftables, ufw, firewalld, kubeNode];
 
 export const groups = {
   demo: [iproute, ping],
   quick,
-  test: [...quick, oldNftables, ...kernelClients, ...runtimes, ...stores, ...sanitize, actionlint, prometheus],
+  test: [...quick, ...firewalls, ...kernelClients, ...runtimes, ...stores, ...sanitize, actionlint, prometheus],
   packaging: [...release, helm, mandoc, zsh, systemd],
   bench: [...network, strace, iperf],
   daemon: [iproute, ping, strace, iptables, ...stores, ...sanitize],
   "bench-daemon": [iproute, strace, iptables, etcd, controlPlane],
   "newer-plugins": [newerPlugins],
   cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],
-  vm: [...network, ...kernelClients, qemuSystem, debianKernel],
+  vm: [...network, ...kernelClients, kubeNode, qemuSystem, debianKernel],
   release,
   sanitize,
 } satisfies Record<string, readonly Tool[]>;
