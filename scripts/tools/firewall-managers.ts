@@ -54,7 +54,9 @@ export const ufw: Tool = {
   },
 };
 
-const firewalldPackages = ["firewalld", "python3-firewall", "python3-nftables", "dbus-daemon", "dbus-bin"];
+/** The bus works only with the library of its own version, which the system's may not be. */
+const busPackages = ["dbus-daemon", "dbus-bin", "libdbus-1-3"];
+const firewalldPackages = ["firewalld", "python3-firewall", "python3-nftables", ...busPackages];
 export const firewalld: Tool = {
   name: "firewalld",
   packages: firewalldPackages,
