@@ -109,10 +109,13 @@ export function resultText(result: Result): string {
   const cniVersion = result.version;
   const dns = shape === "current" && isEmptyDns(result.dns) ? undefined : printedDns(result.dns);
   if (shape === "legacy") {
-    return JSON.stringify({ cniVersion, ip4: printedFamily(result, 4), ip6: printedFamily(result, 6), dns }, null, 4);
+    const legacy = { cniVersion, ip4: printedFamily(result, 4), ip6: printedFamily(result, 6), dns };
+    return JSON.stringify(legacy, null, 4);
   }
   const interfaces = unlessEmpty(result.interfaces.map((entry) => printedInterface(entry)));
   const ips = unlessEmpty(result.ips.map((ip) => printedIp(ip, shape === "versioned")));
   const routes = unlessEmpty(result.routes.map((route) => printedRoute(route)));
-  return JSON.stringify({ cniVersion, interfaces, ips, routes, dns }, null, 4);
+  // Passed as a literal, this would need the JavaScript engine in a program that has one.
+  const printed = { cniVersion, interfaces, ips, routes, dns };
+  return JSON.stringify(printed, null, 4);
 }

@@ -1,22 +1,25 @@
-// The watcher: joins the store, the uplink and the syncs, and changes nothing in the kernel itself. A node starts in
-// upstream's order. A sync makes the device, the store announces it, subnet.env is written, and a sync adds the peers.
-// Every step is driven by what is known now, so the same code serves a change at any later time.
+// The watcher: joins the store, the uplink, the kernel's events and the syncs, and changes nothing in the kernel itself. A
+// node starts in upstream's order. A sync makes the device, the store announces it, subnet.env is written, and a sync adds
+// the peers. Every step is driven by what is known now, so the same code serves a change at any later time.
 import { type Address, parseAddress } from "../ip/address.ts";
-import { announcementOf, type DeviceIdentity, identityIn } from "../overlay/announcement.ts";
-import { upstreamsPodMtu } from "../overlay/backends/vxlan.ts";
+import type { KnownDevice } from "../node/spec/wanted-overlay.ts";
+import { type Announcement, announcementOf, type DeviceIdentity, identityIn } from "../overlay/announcement.ts";
 import { listPrefixes, type NetworkConfig } from "../overlay/network.ts";
 import { type EventLoop, Timer } from "../sys/event-loop.ts";
 import { readSysctl } from "../sys/sysctl.ts";
+import { Concerns, KernelEvents } from "./healing/kernel-events.ts";
+import { LegacyWatch } from "./healing/legacy-watch.ts";
+import { PeerNews } from "./healing/peer-news.ts";
 import { notifySystemd } from "./health.ts";
 import { logInfo, logWarning, Obstacle } from "./log.ts";
 import type { Options } from "./options.ts";
-import { Retry } from "./retry.ts";
-import type { OwnNode, Store } from "./stores/store.ts";
-import { ensureSubnetFile, subnetFileText } from "./subnet-file.ts";
-import type { SyncReport, WantedState } from "./sync.ts";
+import { Caretaker } from "./status/caretaker.ts";
+import type { Store } from "./stores/store.ts";
+import { SubnetPublisher } from "./subnet-publisher.ts";
 import { SyncRunner } from "./sync-runner.ts";
-import { describeUplink, type Uplink } from "./uplink/choose-uplink.ts";
-import { UplinkKeeper } from "./uplink/uplink-keeper.ts";
+import type { SyncReport, WantedNode, WantedPeers, WantedState } from "./sync.ts";
+import { describeUplink } from "./uplink/choose-uplink.ts";
+import { type StoredAddresses, UplinkKeeper } from "./uplink/uplink-keeper.ts";
 
 /** Routine syncs compare the peers at most once in this time for each peer, so that their cost does not grow. */
 const REST_PER_PEER_MS = 50;
@@ -29,9 +32,19 @@ function warnOfMissingBridgeFilter(config: NetworkConfig): void {
   logWarning(`/proc/sys/net/${sysctl} is missing, ${effect}; run "modprobe br_netfilter" on the host`);
 }
 
-/** Sums up what a sync does for this node itself, so that a change of it can be seen. */
-function describeNode(wanted: WantedState): string {
-  return `${listPrefixes(wanted.subnets)} ${wanted.uplink.index} ${describeUplink(wanted.uplink)}`;
+/** Sums up what a sync does for this node itself, so that a change of it can be seen. The text may hold a secret. */
+function describeNode(node: WantedNode): string {
+  const { config, subnets, uplink } = node;
+  return `${listPrefixes(subnets)} ${uplink.index} ${describeUplink(uplink)} ${JSON.stringify(config.backend)}`;
+}
+
+function addressesIn({ publicIp, publicIpv6 }: Announcement): Address[] {
+  const addresses: Address[] = [];
+  for (const text of [publicIp, publicIpv6]) {
+    const address = parseAddress(text);
+    if (address !== undefined) addresses.push(address);
+  }
+  return addresses;
 }
 
 /** What the latest sync that made the device has reported. */
@@ -47,24 +60,27 @@ export class Daemon {
   readonly #store: Store;
   readonly #uplinks: UplinkKeeper;
   readonly #syncs: SyncRunner;
+  readonly #subnetFile: SubnetPublisher;
+  readonly #events: KernelEvents;
+  readonly #legacy: LegacyWatch;
+  readonly #caretaker: Caretaker;
   readonly #nextStep: Timer;
-  readonly #subnetFileRetry: Retry;
+  readonly #peerNews = new PeerNews();
   readonly #syncObstacle = new Obstacle("the sync succeeds again");
-  readonly #subnetFileObstacle = new Obstacle("subnet.env can be written again");
   #loggedWarnings: readonly string[] = [];
-  /** What the latest request for a sync was for, as `describeNode` words it. */
+  /** What the latest request for a sync was for, and the latest sync with the peers, as `describeNode` words them. */
   #requestedNode = "";
+  #builtNode = "";
   #device: Device | undefined;
+  #knownDevices: readonly KnownDevice[] = [];
   /** True from the first attempt at subnet.env. From then on, syncs program the peers. */
   #isStarted = false;
-  /** What the file is known to hold, or empty. */
-  #subnetFileText = "";
-  /** Whether the latest sync to start had the peers, and whether it had all of them. */
-  #latestSyncHadPeers = false;
+  /** Whether the latest sync to start with the peers had all of them. */
   #latestSyncWasWhole = false;
-  /** When a routine sync next has the peers. */
+  /** When a sync next compares the peers, and the firewall's rules. An event makes them due at once. */
   #peersAreDueAt = 0;
-  #hasSyncedPeers = false;
+  #rulesAreDueAt = 0;
+  #peerCount = 0;
   #hasSyncFailed = false;
   #isReady = false;
   #hasReportedUp = false;
@@ -73,11 +89,19 @@ export class Daemon {
     this.#options = options;
     this.#store = store;
     this.#nextStep = new Timer(loop, () => this.#step());
-    this.#subnetFileRetry = new Retry(loop, options.timing.longestPauseMs, () => this.#step());
+    this.#subnetFile = new SubnetPublisher(loop, options, () => this.#step());
     this.#uplinks = new UplinkKeeper(loop, options, () => this.#nextStep.start(0));
-    this.#syncs = new SyncRunner(loop, options.timing, options.firewall.resyncSeconds, {
-      wantedState: (isRoutine) => this.#stateForSync(isRoutine),
+    this.#events = new KernelEvents(loop, (concerns) => this.#onEvents(concerns));
+    this.#legacy = new LegacyWatch(loop, () => this.#onLegacyChange());
+    this.#syncs = new SyncRunner(loop, options, {
+      wantedState: () => this.#stateForSync(),
       onReport: (wanted, report) => this.#onReport(wanted, report),
+    });
+    this.#caretaker = new Caretaker(loop, options, store, {
+      node: () => (this.#hasReportedUp ? this.#events.node : undefined),
+      isReady: () => this.#isReady,
+      peerCount: () => this.#peerCount,
+      requestSync: () => this.#requestSync(true, true),
     });
   }
 
@@ -87,134 +111,166 @@ export class Daemon {
     this.#nextStep.start(0);
   }
 
-  /** A store that is lost later does not make the daemon unready: packets do not depend on it. */
+  /** Neither a store that is lost later nor a dead peer makes the daemon unready: its own work is done. */
   isReady(): boolean {
     return this.#isReady;
   }
 
-  /** Describes the wanted state without peers. Returns undefined while the store or the host lacks something. */
-  #stateOfNode(): WantedState | undefined {
-    const config = this.#store.config;
-    const own = this.#store.ownNode;
-    if (config === undefined || own === undefined) return undefined;
-    const uplink = this.#uplinks.uplinkFor(config, own.publicAddresses);
-    if (uplink === undefined) return undefined;
-    const announced = identityIn(own.announcement);
-    return {
-      config,
-      subnets: own.subnets,
-      uplink,
-      announced,
-      hasPeers: false,
-      peers: [],
-      changedPeers: [],
-      isWhole: false,
-      wireguardKeyFile: this.#options.wireguardKeyFile,
-      firewall: this.#options.firewall,
-    };
+  metrics(): string {
+    return this.#caretaker.metrics();
   }
 
-  #stateForSync(isRoutine: boolean): WantedState | undefined {
-    const node = this.#stateOfNode();
-    if (isRoutine && performance.now() < this.#peersAreDueAt) return node;
+  #requestSync(ofPeers: boolean, ofRules: boolean): void {
+    if (ofPeers) this.#peersAreDueAt = 0;
+    if (ofRules) this.#rulesAreDueAt = 0;
+    this.#syncs.request();
+  }
+
+  #onEvents(concerns: Concerns): void {
+    const ofPeers = concerns.overlay || concerns.uplink;
+    for (const address of concerns.lostAddresses) endConnectionsFrom(address);
+    if (concerns.uplinkChoice) this.#uplinks.lookAgain();
+    if (ofPeers || concerns.firewall) this.#requestSync(ofPeers, concerns.firewall);
+    this.#caretaker.noteEvents(concerns);
+  }
+
+  #onLegacyChange(): void {
+    const concerns = new Concerns();
+    concerns.firewall = true;
+    this.#onEvents(concerns);
+  }
+
+  /** Returns undefined while the store or the host lacks something. */
+  #wantedNode(): WantedNode | undefined {
+    const { config, ownNode: own, internalAddresses } = this.#store;
+    if (config === undefined || own === undefined) return undefined;
+    const stored: StoredAddresses = {
+      publicAddresses: own.publicAddresses,
+      announcedAddresses: addressesIn(own.announcement),
+      internalAddresses,
+      peerAddress: undefined,
+    };
+    const uplink = this.#uplinks.uplinkFor(config, stored, this.#caretaker.isPaused());
+    if (uplink === undefined) return undefined;
+    return { config, subnets: own.subnets, uplink, announced: identityIn(own.announcement) };
+  }
+
+  /** Returns undefined if the peers are not due, or not yet known. */
+  #wantedPeers(node: WantedNode): WantedPeers | undefined {
     const own = this.#store.ownNode;
     const table = this.#store.peers;
-    this.#latestSyncHadPeers = false;
     // Until this node has its subnets, its own entry in etcd cannot be told from a peer's.
-    if (node === undefined || own === undefined || node.subnets.length === 0 || !table.isLoaded) return node;
-    const { config, subnets, uplink, announced, wireguardKeyFile, firewall } = node;
-    const claims = { subnets, addresses: ownAddresses(uplink, own), identity: this.#device?.identity ?? announced };
-    const peers = table.choose(config.backend.type, claims);
-    if (!this.#isStarted) return node;
-    this.#latestSyncHadPeers = true;
+    if (own === undefined || node.subnets.length === 0 || !table.isLoaded) return undefined;
+    if (performance.now() < this.#peersAreDueAt) return undefined;
+    // The announced addresses differ from the uplink's where the Node has `public-ip-overwrite`.
+    const addresses = node.uplink.localAddresses.concat(node.uplink.publicAddresses, addressesIn(own.announcement));
+    const claims = { subnets: node.subnets, addresses, identity: this.#device?.identity ?? node.announced };
+    const list = table.choose(node.config.backend.type, claims);
+    if (!this.#isStarted) return undefined;
     this.#latestSyncWasWhole = table.isWhole;
-    this.#peersAreDueAt = performance.now() + peers.length * REST_PER_PEER_MS;
-    const changedPeers = table.takeChangedNames();
-    const isWhole = table.isWhole;
+    this.#peersAreDueAt = performance.now() + Math.max(list.length, 1) * REST_PER_PEER_MS;
+    this.#peerCount = list.length;
+    const prober = this.#caretaker.prober;
+    const directSubnets = prober.directSubnets();
+    const news = this.#peerNews.take(list, directSubnets);
+    const changedNames = table.takeChangedNames();
     return {
-      config,
-      subnets,
-      uplink,
-      announced,
-      hasPeers: true,
-      peers,
-      changedPeers,
-      isWhole,
-      wireguardKeyFile,
-      firewall,
+      list,
+      isWhole: table.isWhole,
+      changedNames,
+      news,
+      directSubnets,
+      keepsDirectRoutes: prober.keepsDirectRoutes,
     };
   }
 
-  #onReport(wanted: WantedState, report: SyncReport): void {
-    for (const change of report.changes) logInfo(change);
-    for (const warning of report.warnings) if (!this.#loggedWarnings.includes(warning)) logWarning(warning);
-    for (const failure of report.failures) this.#syncObstacle.report(`the sync failed, and is retried: ${failure}`);
-    this.#hasSyncFailed = report.failures.length > 0;
+  #stateForSync(): WantedState | undefined {
+    const node = this.#wantedNode();
+    if (node === undefined) return undefined;
+    const isNews = describeNode(node) !== this.#builtNode;
+    if (isNews) this.#peersAreDueAt = 0;
+    const hasRules = isNews || performance.now() >= this.#rulesAreDueAt;
+    if (hasRules) this.#rulesAreDueAt = performance.now() + this.#options.firewall.resyncSeconds * 1000;
+    this.#events.node = node;
+    return {
+      node,
+      peers: this.#wantedPeers(node),
+      hasRules,
+      isNews,
+      knownDevices: this.#knownDevices,
+      needsSoftwareChecksums: this.#caretaker.prober.needsSoftwareChecksums,
+      restraint: this.#caretaker.restraint(),
+    };
+  }
+
+  #onReport({ node, peers, hasRules }: WantedState, report: SyncReport): void {
+    const { failures, warnings, withheld } = report.outcome;
+    this.#caretaker.noteSync(report.outcome);
+    for (const { text } of warnings) if (!this.#loggedWarnings.includes(text)) logWarning(text);
+    if (hasRules && report.mtu > 0) this.#loggedWarnings = warnings.map((warning) => warning.text);
+    for (const { text } of failures) this.#syncObstacle.report(`the sync failed, and is retried: ${text}`);
+    this.#hasSyncFailed = failures.length > 0;
     if (!this.#hasSyncFailed) this.#syncObstacle.clear();
-    if (wanted.hasPeers) this.#hasSyncedPeers = true;
-    // A device that was deleted or down has lost its routes.
-    else if (report.hasChangedDevice) this.#latestSyncHadPeers = false;
-    if (report.mtu > 0) {
-      this.#loggedWarnings = report.warnings;
-      this.#device = { node: describeNode(wanted), mtu: report.mtu, identity: report.identity };
-      this.#subnetFileText = ""; // so that a file that has been deleted or edited is noticed
-      this.#store.announce(announcementOf(wanted.config, wanted.uplink.publicAddresses, report.identity));
+    // What remains undone has to be in the next sync, or that would seem to have succeeded.
+    if (failures.length + withheld.length > 0) {
+      this.#peersAreDueAt = 0;
+      this.#rulesAreDueAt = 0;
+    }
+    if (hasRules && this.#legacy.findTables()) this.#requestSync(false, true);
+    this.#events.deviceIndexes = report.devices.map((device) => device.index);
+    if (peers !== undefined) {
+      this.#builtNode = describeNode(node);
+      this.#caretaker.notePeers(node, peers, this.#peerNews.havePeersChanged, report);
+    } else if (report.hasChangedDevice && this.#isStarted) this.#requestSync(true, false);
+    // A device whose healing is withheld may have another MAC for now, which the peers must not learn.
+    if (report.mtu > 0 && (withheld.length === 0 || this.#device?.node !== describeNode(node))) {
+      this.#knownDevices = report.devices;
+      this.#device = { node: describeNode(node), mtu: report.mtu, identity: report.identity };
+      if (!this.#caretaker.isPaused()) this.#subnetFile.distrust();
+      this.#store.announce(announcementOf(node.config, node.uplink.publicAddresses, report.identity));
     }
     this.#step();
   }
 
   #step(): void {
-    const node = this.#stateOfNode();
+    this.#caretaker.refresh();
+    const node = this.#wantedNode();
     if (node === undefined) {
       this.#requestedNode = "";
       return this.#setReady(false);
     }
     if (describeNode(node) !== this.#requestedNode) {
       this.#requestedNode = describeNode(node);
-      if (this.#isStarted) this.#syncs.request();
+      if (this.#isStarted) this.#requestSync(true, true);
       else this.#syncs.requestAtOnce();
     }
     const device = this.#device;
     const isAnnounced = device !== undefined && device.node === this.#requestedNode && this.#store.isAnnounced();
-    if (device !== undefined && isAnnounced) this.#writeSubnetFile(node, device.mtu);
+    if (device !== undefined && isAnnounced) this.#publishSubnets(node, device.mtu);
     if (node.subnets.length > 0) this.#requestSyncOfPeers();
-    const hasPeers = this.#hasSyncedPeers || !this.#options.needsPeersToBeReady;
-    const isUp = isAnnounced && this.#subnetFileText !== "" && hasPeers;
+    const hasPeers = this.#builtNode !== "" || !this.#options.needsPeersToBeReady;
+    const isUp = isAnnounced && this.#subnetFile.isPublished() && hasPeers;
     this.#setReady(isUp && !this.#hasSyncFailed);
     if (isUp) this.#reportUp();
   }
 
   /** Peers are programmed even if this fails, as upstream does: the pods that exist need them. */
-  #writeSubnetFile(node: WantedState, mtu: number): void {
-    const { subnetFile, firewall } = this.#options;
-    const textWith = (podMtu: number): string =>
-      subnetFileText(node.config, node.subnets, podMtu, firewall.masquerades);
-    const text = textWith(mtu);
+  #publishSubnets(node: WantedNode, mtu: number): void {
     if (!this.#isStarted) warnOfMissingBridgeFilter(node.config);
     this.#isStarted = true;
-    if (text === this.#subnetFileText) return;
-    this.#subnetFileText = "";
-    try {
-      // A bridge drops large packets between pods of different MTUs, so upstream's MTU stays for as long as its file.
-      const isWritten = ensureSubnetFile(subnetFile, text, textWith(upstreamsPodMtu(node.config, mtu)));
-      if (isWritten) logInfo(`wrote ${subnetFile}: ${listPrefixes(node.subnets)}, MTU ${mtu}`);
-      this.#subnetFileText = text;
-      this.#subnetFileObstacle.clear();
-    } catch (error) {
-      if (!(error instanceof Error)) throw error;
-      this.#subnetFileObstacle.report(`cannot write ${subnetFile} (${error.message}); make its directory writable`);
-      this.#subnetFileRetry.schedule(0);
-    }
+    const previous = this.#subnetFile.publish(node.config, node.subnets, mtu);
+    if (previous === undefined) return;
+    if (previous !== "" && previous !== listPrefixes(node.subnets)) this.#caretaker.noteMove();
+    this.#caretaker.lookAtPods();
   }
 
   #requestSyncOfPeers(): void {
     const table = this.#store.peers;
     if (!this.#isStarted || !table.isLoaded) return;
+    const isFirst = this.#builtNode === "" && this.#peersAreDueAt === 0 && !this.#hasSyncFailed;
     // A sync that could remove nothing is made up for once the list is whole.
-    const isOwed = !this.#latestSyncHadPeers || table.hasChanged || (table.isWhole && !this.#latestSyncWasWhole);
-    if (!isOwed) return;
-    if (this.#hasSyncedPeers || this.#latestSyncHadPeers) this.#syncs.request();
-    else this.#syncs.requestAtOnce();
+    if (isFirst) this.#syncs.requestAtOnce();
+    else if (table.hasChanged || (table.isWhole && !this.#latestSyncWasWhole)) this.#requestSync(true, false);
   }
 
   #setReady(isReady: boolean): void {
@@ -229,15 +285,6 @@ export class Daemon {
     this.#hasReportedUp = true;
     notifySystemd();
     this.#store.reportNetworkUp();
+    this.#caretaker.lookAtPods();
   }
-}
-
-/** The announced addresses differ from the uplink's where the Node has `public-ip-overwrite`. */
-function ownAddresses(uplink: Uplink, own: OwnNode): Address[] {
-  const addresses = uplink.localAddresses.concat(uplink.publicAddresses);
-  for (const text of [own.announcement.publicIp, own.announcement.publicIpv6]) {
-    const address = parseAddress(text);
-    if (address !== undefined) addresses.push(address);
-  }
-  return addresses;
 }

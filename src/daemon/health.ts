@@ -1,4 +1,4 @@
-// Tells the kubelet and systemd how the daemon is, in upstream's words.
+// Tells the kubelet and systemd how the daemon is, in upstream's words, and serves the metrics to Prometheus.
 import { libc } from "#libc";
 import { quoted } from "../cni/messages.ts";
 import { type Answer, HttpServer } from "../http/server.ts";
@@ -14,15 +14,21 @@ const AF_UNIX = 1;
 const SOCK_DGRAM = 2;
 const MSG_DONTWAIT = 0x40;
 
-function answerTo(path: string, isReady: boolean): Answer {
+export interface HealthSource {
+  readonly isReady: () => boolean;
+  readonly metrics: () => string;
+}
+
+function answerTo(path: string, source: HealthSource): Answer {
+  if (path === "/metrics") return { status: "200 OK", body: source.metrics() };
   if (path === "/healthz") return { status: "200 OK", body: "flanneld is running" };
   if (path !== "/readyz") return { status: "404 Not Found", body: "404 page not found\n" };
-  if (isReady) return { status: "200 OK", body: "flanneld is ready" };
+  if (source.isReady()) return { status: "200 OK", body: "flanneld is ready" };
   return { status: "503 Service Unavailable", body: "flanneld is not ready yet" };
 }
 
-function listen(loop: EventLoop, host: string, port: number, isReady: () => boolean): HttpServer {
-  const handler = (path: string): Answer => answerTo(path, isReady());
+function listen(loop: EventLoop, host: string, port: number, source: HealthSource): HttpServer {
+  const handler = (path: string): Answer => answerTo(path, source);
   const address = host === "" ? unspecifiedAddress(4) : parseAddress(host === "localhost" ? "127.0.0.1" : host);
   if (address === undefined) throw new Error(`--healthz-ip is ${quoted(host)}: give an IP address`);
   if (!address.isUnspecified()) return new HttpServer(loop, address, port, handler);
@@ -35,10 +41,10 @@ function listen(loop: EventLoop, host: string, port: number, isReady: () => bool
   return new HttpServer(loop, unspecifiedAddress(4), port, handler);
 }
 
-/** Serves /healthz and /readyz from now on. Throws if it cannot listen. */
-export function serveHealth(loop: EventLoop, host: string, port: number, isReady: () => boolean): void {
+/** Serves /healthz, /readyz and /metrics from now on. Throws if it cannot listen. */
+export function serveHealth(loop: EventLoop, host: string, port: number, source: HealthSource): void {
   try {
-    listen(loop, host, port, isReady);
+    listen(loop, host, port, source);
   } catch (error) {
     if (!(error instanceof SystemError)) throw error;
     throw new Error(`${error.message}; give --healthz-ip and --healthz-port an address of this host and a free port`);

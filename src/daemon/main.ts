@@ -4,7 +4,7 @@ import { writeStderr } from "../sys/process.ts";
 import { handleSignals } from "../sys/signals.ts";
 import { VERSION } from "../version.ts";
 import { Daemon } from "./daemon.ts";
-import { serveHealth } from "./health.ts";
+import { type HealthSource, serveHealth } from "./health.ts";
 import { logError, logInfo, setVerbosity } from "./log.ts";
 import { type Options, parseFlags, readOptions, usage } from "./options.ts";
 import { openStore } from "./stores/open-store.ts";
@@ -20,7 +20,8 @@ function run(options: Options): void {
   });
   const store = openStore(loop, options);
   const daemon = new Daemon(loop, options, store);
-  if (options.healthPort > 0) serveHealth(loop, options.healthIp, options.healthPort, () => daemon.isReady());
+  const health: HealthSource = { isReady: () => daemon.isReady(), metrics: () => daemon.metrics() };
+  if (options.healthPort > 0) serveHealth(loop, options.healthIp, options.healthPort, health);
   logInfo(`flanneld of flannelette ${VERSION} starts, with ${store.describe()}`);
   daemon.start();
   loop.run();

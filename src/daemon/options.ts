@@ -3,12 +3,17 @@
 import { quoted } from "../cni/messages.ts";
 import { type Address, type Family, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
+import { isAmong, parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { PORT_MAX } from "../ip/protocol.ts";
+import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, type Directories } from "../node/spec/directories.ts";
+import { trimmedLines } from "../sys/hand-edited-text.ts";
 import { environment } from "../sys/outside-text.ts";
 import { describeFlags, type Flag, type FlagKind, FlagValues } from "./flags.ts";
 
 const MINUTES_PER_DAY = 1440;
 const HOUR_MS = 3600000;
+/** Each is a rule that every new connection to the outside passes. */
+const MAX_PREFIXES = 256;
 
 function flag(name: string, kind: FlagKind, fallback: string, help: string): Flag {
   return { name, kind, fallback, help };
@@ -40,8 +45,8 @@ const FLAGS: readonly Flag[] = [
   flag("iptables-forward-rules", "boolean", "true", "accept the pod network's traffic in the FORWARD chain"),
   flag("iptables-resync", "integer", "5", "the seconds between checks of the firewall rules and the overlay"),
   flag("ip-blackhole-route", "boolean", "", "add a blackhole route for this node's subnet"),
-  flag("healthz-ip", "string", "0.0.0.0", "the address for /healthz and /readyz"),
-  flag("healthz-port", "integer", "", "the port for /healthz and /readyz; 0 turns them off"),
+  flag("healthz-ip", "string", "0.0.0.0", "the address for /healthz, /readyz and /metrics"),
+  flag("healthz-port", "integer", "", "the port for /healthz, /readyz and /metrics; 0 turns them off"),
   flag("v", "integer", "", "from 1 up, also log each sync, peer and retry"),
   flag("vmodule", "string", "", "accepted and ignored"),
   flag("log_backtrace_at", "string", "", "accepted and ignored"),
@@ -79,6 +84,8 @@ export interface UplinkOptions {
 export interface FirewallOptions {
   readonly masquerades: boolean;
   readonly masqueradesFullyRandom: boolean;
+  /** The destinations that see pods' own addresses. */
+  readonly unmasqueraded: readonly Prefix[];
   readonly addsForwardRules: boolean;
   readonly addsBlackholeRoute: boolean;
   readonly resyncSeconds: number;
@@ -101,6 +108,8 @@ export interface Options {
   readonly wireguardKeyFile: string;
   readonly uplink: UplinkOptions;
   readonly firewall: FirewallOptions;
+  readonly cni: Directories;
+  readonly probesPeers: boolean;
   readonly healthIp: string;
   /** It is 0 for no server. */
   readonly healthPort: number;
@@ -149,6 +158,39 @@ function withoutBlanks(texts: readonly string[]): string[] {
   return texts.map((text) => text.trim()).filter((text) => text !== "");
 }
 
+/** Reads networks or addresses, with commas or white space between. */
+function prefixList(variable: string): Prefix[] {
+  const words = withoutBlanks(
+    trimmedLines(environment(variable)).join(",").split("\t").join(",").split(" ").join(",").split(","),
+  );
+  if (words.length > MAX_PREFIXES)
+    throw new Error(`${variable} has ${words.length} entries: give at most ${MAX_PREFIXES}`);
+  const prefixes: Prefix[] = [];
+  for (const word of words) {
+    const prefix = parsePrefix(word) ?? parsePrefix(`${word}/${word.includes(":") ? 128 : 32}`);
+    if (prefix === undefined) throw new Error(`${variable} has ${quoted(word)}: give networks such as 192.168.0.0/16`);
+    if (!isAmong(prefix.network(), prefixes)) prefixes.push(prefix.network());
+  }
+  return prefixes;
+}
+
+function isOn(variable: string): boolean {
+  const text = environment(variable).trim().toLowerCase();
+  if (text === "" || text === "true" || text === "false") return text !== "false";
+  throw new Error(`${variable} is ${quoted(text)}: give true or false`);
+}
+
+function directory(variable: string, fallback: string): string {
+  const path = environment(variable);
+  if (path === "" || path.startsWith("/")) return path || fallback;
+  throw new Error(`${variable} is ${quoted(path)}: give an absolute path`);
+}
+
+function cniDirectories(): Directories {
+  const bin = directory("FLANNELETTE_CNI_BIN_DIR", DEFAULT_BIN_DIR);
+  return { bins: [bin], bin, conf: directory("FLANNELETTE_CNI_CONF_DIR", DEFAULT_CONF_DIR) };
+}
+
 function etcdOptions(flags: FlagValues): EtcdOptions {
   return {
     endpoints: withoutBlanks(flags.string("etcd-endpoints").split(",")),
@@ -188,10 +230,13 @@ export function readOptions(flags: FlagValues): Options {
     firewall: {
       masquerades: flags.boolean("ip-masq"),
       masqueradesFullyRandom: !flags.boolean("ip-masq-fully-random-disable"),
+      unmasqueraded: prefixList("FLANNELETTE_NO_MASQUERADE"),
       addsForwardRules: flags.boolean("iptables-forward-rules"),
       addsBlackholeRoute: flags.boolean("ip-blackhole-route"),
       resyncSeconds: Math.max(flags.integer("iptables-resync"), 1),
     },
+    cni: cniDirectories(),
+    probesPeers: isOn("FLANNELETTE_PROBES"),
     healthIp: flags.string("healthz-ip"),
     healthPort: flags.integer("healthz-port") <= 0 ? 0 : integerWithin(flags, "healthz-port", 1, PORT_MAX),
     timing: {

@@ -70,8 +70,8 @@ export interface WantedEntries {
 /** What a backend may ask about the host. */
 export interface LinkFinder {
   readonly indexOf: (deviceName: string) => number;
-  /** Returns the link on which an address is reached without a gateway, or 0. */
-  readonly directLinkTo: (address: Address) => number;
+  /** Returns the link on which a peer's subnet is to be routed past the tunnel, or 0. */
+  readonly directLinkTo: (subnet: Prefix) => number;
 }
 
 export interface OverlayDriver {
@@ -96,8 +96,8 @@ export function deviceAddresses(node: OverlayNode, families: readonly Family[]):
   return subnets.map((subnet) => new Prefix(subnet.address, subnet.address.bytes.length * 8));
 }
 
-/** Returns the route straight to a peer, if DirectRouting is on and no gateway lies between. */
-export function directRoute(node: OverlayNode, path: PeerPath, links: LinkFinder): WantedRoute | undefined {
-  const linkIndex = node.config.backend.directRouting ? links.directLinkTo(path.address) : 0;
+/** Returns the route straight to a peer, if it is to have one. */
+export function directRoute(path: PeerPath, links: LinkFinder): WantedRoute | undefined {
+  const linkIndex = links.directLinkTo(path.subnet);
   return linkIndex === 0 ? undefined : { dst: path.subnet, gateway: path.address, linkIndex, isTunnelled: false };
 }

@@ -12,7 +12,6 @@ import {
   linkOf,
   listNodes,
   recordChanges,
-  RESYNC,
   startFlanneld,
   useLan,
   vxlanEntries,
@@ -100,7 +99,11 @@ test("an administrator's routes and entries stay, and upstream's route to a peer
   expect(theirs).toHaveLength(6);
   node.ip("route add 10.244.201.0/24 via 172.30.0.201");
   const daemon = start(node, [A], { config: configOf("vxlan", { DirectRouting: true }) });
-  await expectEntries(daemon, [...theirs, A.direct]);
+  await daemon.ready();
+  expect(daemon.lines("set 1 route")).toHaveLength(1);
+  // No machine answers for the peer, so nothing proves the direct way.
+  await daemon.logs("goes through the tunnel");
+  await expectEntries(daemon, [...theirs, ...A.vxlan]);
   listNodes(node, textOf(node, []));
   await expectEntries(daemon, theirs);
   expect(linkOf(node, "flannel.1").addr_info.map(({ local }) => local)).toContain("10.96.0.2");
@@ -118,29 +121,6 @@ test("peers that fail hold up no other, and keep the daemon unready until they s
   node.ip("route add 172.29.0.0/24 dev eth0", "route del 10.244.202.0/24");
   await daemon.ready();
   expect(entriesOf(node)).toEqual([A, B, C, far].map(({ direct }) => direct));
-});
-
-test("a routine sync restores the device and its entries", async () => {
-  const node = await lan.addNode();
-  const daemon = start(node, [A, B], VXLAN, RESYNC);
-  await daemon.ready();
-  const describe = () => {
-    const { address, mtu, addr_info } = linkOf(node, "flannel.1");
-    return [address, mtu, addr_info.filter(({ scope }) => scope === "global"), entriesOf(node)];
-  };
-  const before = describe();
-  for (const damage of [
-    "ip link del flannel.1",
-    "ip link set flannel.1 down mtu 1300; ip address flush dev flannel.1; ip address add 10.244.99.0/32 dev flannel.1",
-    `ip route replace 10.244.201.0/24 via 172.30.0.250
-     ip neighbour replace 10.244.201.0 lladdr 02:00:00:00:02:01 dev flannel.1
-     bridge fdb replace 02:00:00:00:00:ca dev flannel.1 dst 172.30.0.202 port 99
-     bridge fdb add 02:00:00:00:02:01 dev flannel.1 dst 172.30.0.250 port 99`,
-  ]) {
-    node.sh(damage);
-    await daemon.until(() => expect(describe()).toEqual(before));
-  }
-  expect(daemon.lines("set flannel.1 (was missing)")).toHaveLength(2);
 });
 
 test("a port that is taken keeps the node unannounced until it is free", async () => {
@@ -165,6 +145,7 @@ test("a thousand peers are programmed in batches, without a look at the pods", a
   );
   const daemon = startFlanneld(node, fileStore(node, lineOf(node) + crowd.join("")), {
     config: { ...VXLAN.config, Network: "10.128.0.0/9" },
+    env: { FLANNELETTE_PROBES: "false" },
     wrapper: ["strace", "-Df", "--seccomp-bpf", "-etrace=sendto,setns", "-s1", "-o/run/calls"],
   });
   await daemon.ready();

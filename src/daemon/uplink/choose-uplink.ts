@@ -17,6 +17,18 @@ export interface Uplink {
   readonly publicAddresses: readonly Address[];
 }
 
+/** What the store knows of this node's addresses. */
+export interface UplinkHints {
+  /** The operator's public addresses. They win over the flags. */
+  readonly publicAddresses: readonly Address[];
+  /** What the node has announced before. */
+  readonly announcedAddresses: readonly Address[];
+  /** The InternalIPs that its kubelet reports. */
+  readonly internalAddresses: readonly Address[];
+  /** Whether those win over the default route, since that does not lead to the other nodes. */
+  readonly prefersInternal: boolean;
+}
+
 /** A link, and the addresses by which it was chosen. */
 interface Match {
   readonly link: HostLink;
@@ -121,15 +133,37 @@ class UplinkSearch {
     throw new Error(`${problem}; bring it up or mend the flag: ${this.#describeLinks()}`);
   }
 
-  /** Takes the link that holds a public address, or else the default route's. */
-  byDefault(): Uplink {
+  /** Returns the first link that holds one of the addresses, with that address. */
+  byAddresses(addresses: readonly Address[]): Uplink | undefined {
+    let matches: Match[] = [];
+    for (const address of addresses) {
+      for (const link of this.#links) {
+        if (holds(link, address)) matches = matches.concat([{ link, addresses: addresses.filter((held) => holds(link, held)) }]);
+      }
+    }
+    return this.#firstUsable(matches);
+  }
+
+  /** Returns an earlier uplink's link as it is now. It keeps each address that the link still has. */
+  again(earlier: Uplink): Uplink | undefined {
+    const link = this.#links.find((candidate) => candidate.name === earlier.name);
+    if (link === undefined) return undefined;
+    return this.#uplinkOf({ link, addresses: earlier.localAddresses.filter((address) => holds(link, address)) });
+  }
+
+  /** Takes the link that holds a public address, or else the default route's, or else one that the store knows of. */
+  byDefault(hints: UplinkHints): Uplink {
     const given = this.#publicAddresses.filter((address) => this.#families.includes(address.family));
     const holder = this.#firstUsable(this.#where((link) => given.some((address) => holds(link, address)), []));
     if (holder !== undefined) return holder;
+    const internal = hints.prefersInternal ? this.byAddresses(hints.internalAddresses) : undefined;
+    if (internal !== undefined) return internal;
 
     const indexes: number[] = [];
     for (const family of this.#families) {
       const index = defaultRouteLink(this.#socket, family);
+      const known = index === 0 ? this.byAddresses(hints.announcedAddresses.concat(hints.internalAddresses)) : undefined;
+      if (known !== undefined) return known;
       if (index === 0) throw new Error(`there is no IPv${family} default route; add one, or give --iface`);
       indexes.push(index);
     }
@@ -153,21 +187,55 @@ export function describeUplink(uplink: Uplink): string {
   return `${uplink.name} with ${list(uplink.localAddresses)} and MTU ${uplink.mtu}${nat}`;
 }
 
-/**
- * Reads the kernel and changes nothing. `storedAddresses` are public addresses from the store, which win over the flags.
- * Throws with the cause and the remedy if there is no uplink yet.
- */
-export function chooseUplink(
-  options: UplinkOptions,
-  config: NetworkConfig,
-  storedAddresses: readonly Address[],
-): Uplink {
-  using socket = openNetlink(NETLINK_ROUTE);
-  const families = config.networks.map((network) => network.address.family);
-  const search = new UplinkSearch(socket, families, storedAddresses.concat(options.publicAddresses));
-  const isNamed = options.interfaces.length > 0 || options.patterns.length > 0 || options.canReach !== undefined;
-  const uplink = isNamed ? search.byOptions(options) : search.byDefault();
-  if (config.backend.type !== "host-gw" || !isBehindNat(uplink)) return uplink;
-  const remedy = "give a public address that the interface holds, or use vxlan or wireguard";
-  throw new Error(`host-gw does not work behind NAT, and the uplink is ${describeUplink(uplink)}; ${remedy}`);
+/** One look at the host's links, which changes nothing. */
+export class UplinkChoice {
+  readonly #socket: Netlink = openNetlink(NETLINK_ROUTE);
+  readonly #options: UplinkOptions;
+  readonly #config: NetworkConfig;
+  readonly #hints: UplinkHints;
+  #search: UplinkSearch | undefined;
+
+  constructor(options: UplinkOptions, config: NetworkConfig, hints: UplinkHints) {
+    this.#options = options;
+    this.#config = config;
+    this.#hints = hints;
+  }
+
+  [Symbol.dispose](): void {
+    this.#socket.close();
+  }
+
+  #links(): UplinkSearch {
+    const families = this.#config.networks.map((network) => network.address.family);
+    const given = this.#hints.publicAddresses.concat(this.#options.publicAddresses);
+    const search = this.#search ?? new UplinkSearch(this.#socket, families, given);
+    this.#search = search;
+    return search;
+  }
+
+  /** Returns an earlier uplink's link as it is now, or undefined if it is gone or lacks an address. */
+  again(earlier: Uplink): Uplink | undefined {
+    return this.#links().again(earlier);
+  }
+
+  /** Chooses as at a start. Throws with the cause and the remedy if there is no uplink. */
+  afresh(): Uplink {
+    const options = this.#options;
+    const isNamed = options.interfaces.length > 0 || options.patterns.length > 0 || options.canReach !== undefined;
+    const uplink = isNamed ? this.#links().byOptions(options) : this.#links().byDefault(this.#hints);
+    if (this.#config.backend.type !== "host-gw" || !isBehindNat(uplink)) return uplink;
+    const remedy = "give a public address that the interface holds, or use vxlan or wireguard";
+    throw new Error(`host-gw does not work behind NAT, and the uplink is ${describeUplink(uplink)}; ${remedy}`);
+  }
+
+  /**
+   * Whether the peer with this address lies behind the InternalIP's link, and not behind the uplink. That is also so if it
+   * has the uplink's own address, as virtual machines do whose first interface is a private NAT.
+   */
+  isBehindInternalLink(uplink: Uplink, peer: Address): boolean {
+    const internal = this.#links().byAddresses(this.#hints.internalAddresses);
+    if (internal === undefined || internal.index === uplink.index) return false;
+    const isTwin = uplink.localAddresses.some((own) => own.equals(peer));
+    return isTwin || routeTo(this.#socket, peer).linkIndex === internal.index;
+  }
 }

@@ -31,7 +31,7 @@ interface RankedAddress {
   readonly rank: number;
 }
 
-function isLinkLocal(address: Address): boolean {
+export function isLinkLocal(address: Address): boolean {
   const start = address.bytes.readUInt16BE(0);
   return address.family === 4 ? start === 0xa9fe : start >> 6 === 0xfe80 >> 6;
 }

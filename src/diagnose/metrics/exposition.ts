@@ -1,12 +1,14 @@
-// Formats gauges in Prometheus's text format and as JSON.
-import type { MetricJson } from "../../tool/report-json.ts";
-import { printable } from "../../tool/report.ts";
+// Formats gauges and counters in Prometheus's text format and as JSON.
+import { printable } from "../../cni/messages.ts";
+
+export type MetricJson = { name: string; labels: Record<string, string>; value: number };
 
 /** Quotes a label's value. `printable` escapes line breaks, which leaves backslashes and quotes. */
 function labelValue(text: string): string {
   return `"${printable(text).split("\\").join("\\\\").split('"').join('\\"')}"`;
 }
 
+/** By Prometheus's convention, one whose name ends in "_total" is a counter. */
 export class Gauge {
   readonly #name: string;
   readonly #help: string;
@@ -31,7 +33,8 @@ export class Gauge {
   }
 
   lines(): string[] {
-    const lines = [`# HELP ${this.#name} ${this.#help}`, `# TYPE ${this.#name} gauge`];
+    const type = this.#name.endsWith("_total") ? "counter" : "gauge";
+    const lines = [`# HELP ${this.#name} ${this.#help}`, `# TYPE ${this.#name} ${type}`];
     for (const [series, sample] of this.#samples) lines.push(`${series} ${sample.value}`);
     return lines;
   }

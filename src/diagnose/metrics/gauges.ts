@@ -2,10 +2,9 @@
 import { VERSION } from "../../version.ts";
 import type { Census } from "../checks/census.ts";
 import type { Diagnosis } from "../diagnosis.ts";
-import type { Findings } from "../../node/findings/findings.ts";
 import { Gauge } from "./exposition.ts";
 
-function networkGauges(censuses: readonly Census[]): Gauge[] {
+export function networkGauges(censuses: readonly Census[]): Gauge[] {
   const capacity = new Gauge("range_capacity", "Addresses that a range can give to pods.", ["network", "range"]);
   const leasesHelp = "Leases in a range, by whether their pod is live, dead or unknown.";
   const leases = new Gauge("leases", leasesHelp, ["network", "range", "state"]);
@@ -26,16 +25,24 @@ function networkGauges(censuses: readonly Census[]): Gauge[] {
   return [capacity, leases, hostPorts, peers];
 }
 
-function findingGauges(found: Findings): Gauge[] {
+/** Takes the id of each finding. */
+export function findingGauges(problemIds: readonly string[], warningIds: readonly string[]): Gauge[] {
   const findings = new Gauge("findings", "What flannelette doctor finds, by id and severity.", ["id", "severity"]);
-  for (const { id, severity } of found.list) findings.add([id, severity], 1);
+  for (const id of problemIds) findings.add([id, "problem"], 1);
+  for (const id of warningIds) findings.add([id, "warning"], 1);
   const problems = new Gauge("problems", "Findings that are problems. It is 0 on a sound node.", []);
-  problems.add([], found.of("problem").length);
+  problems.add([], problemIds.length);
   return [findings, problems];
 }
 
-export function gaugesOf(diagnosis: Diagnosis): Gauge[] {
-  const build = new Gauge("build_info", "Always 1, with the tool's version as a label.", ["version"]);
+export function buildGauge(): Gauge {
+  const build = new Gauge("build_info", "Always 1, with the program's version as a label.", ["version"]);
   build.add([VERSION], 1);
-  return [build, ...networkGauges(diagnosis.censuses), ...findingGauges(diagnosis.findings)];
+  return build;
+}
+
+export function gaugesOf({ censuses, findings }: Diagnosis): Gauge[] {
+  const problemIds = findings.of("problem").map((finding): string => finding.id);
+  const warningIds = findings.of("warning").map((finding): string => finding.id);
+  return [buildGauge(), ...networkGauges(censuses), ...findingGauges(problemIds, warningIds)];
 }

@@ -27,6 +27,8 @@ export interface FlanneldRulesSpec {
   readonly usesNftables: boolean;
   readonly masquerades: boolean;
   readonly masqueradesFullyRandom: boolean;
+  /** The destinations that see pods' own addresses. */
+  readonly unmasqueraded: readonly Prefix[];
   readonly addsForwardRules: boolean;
 }
 
@@ -54,7 +56,7 @@ function wantedChains(spec: FlanneldRulesSpec, family: Family): WantedChain[] {
   let forward: ChainContent | undefined;
   if (network !== undefined && subnet !== undefined) {
     if (spec.masquerades)
-      masquerade = masqueradeContent(network, subnet, spec.masqueradesFullyRandom, spec.usesNftables);
+      masquerade = masqueradeContent(network, subnet, spec.unmasqueraded, spec.masqueradesFullyRandom, spec.usesNftables);
     if (spec.addsForwardRules) forward = forwardContent(network, spec.usesNftables);
   }
   return [

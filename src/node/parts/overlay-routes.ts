@@ -14,7 +14,7 @@ import { Drift, type Drifts } from "../findings/drift.ts";
 import { byAdvice } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { PeersSpec } from "../spec/wanted-overlay.ts";
-import { batchStep, entriesDrift } from "./overlay-entries.ts";
+import { addEntryDrifts, changeInBatches } from "./overlay-entries.ts";
 
 /** Neither the kernel nor iproute2 gives this number to a program. It is the code of "f". */
 const OWN_PROTOCOL = 102;
@@ -129,8 +129,10 @@ function addRoute(batch: ChangeBatch, route: WantedRoute, replaces: boolean): vo
   batch.add(operation, setRoute(asKernelRoute(route), isTunnelled && gateway !== undefined, replaces), 0);
 }
 
-function removeRoutes(batch: ChangeBatch, routes: readonly KernelRoute[]): void {
-  for (const route of routes) batch.add(`remove the route to ${route.dst.text}`, deleteRoute(route), ESRCH);
+function removeRoutes(batch: ChangeBatch, routes: readonly KernelRoute[], chosen: Set<string>): void {
+  for (const route of routes) {
+    if (chosen.has(route.dst.text)) batch.add(`remove the route to ${route.dst.text}`, deleteRoute(route), ESRCH);
+  }
 }
 
 function foreignRouteDrift(route: KernelRoute): Drift {
@@ -147,20 +149,33 @@ export function compareOverlayRoutes(spec: PeersSpec, snapshot: Snapshot, drifts
   for (const network of spec.networks) forEachRouteInto(socket, network, (route) => survey.visit(route));
 
   const stale = survey.findStale();
-  const removal = batchStep(socket, (batch) => removeRoutes(batch, stale));
-  drifts.add(entriesDrift("remove", stale.length, "route", removal));
-  const addition = batchStep(socket, (batch) => {
-    removeRoutes(batch, survey.obstacles);
-    for (const route of survey.different) addRoute(batch, route, true);
-    for (const route of survey.missing.values()) addRoute(batch, route, false);
-  });
-  drifts.add(entriesDrift("restore", survey.missing.size + survey.different.length, "route", addition));
+  const remove = (chosen: Set<string>): void => changeInBatches(socket, (batch) => removeRoutes(batch, stale, chosen));
+  const staleSubnets = stale.map((route) => route.dst.text);
+  addEntryDrifts(spec, drifts, { action: "remove", noun: "route", subjects: staleSubnets, change: remove });
+
+  const add = (chosen: Set<string>): void =>
+    changeInBatches(socket, (batch) => {
+      removeRoutes(batch, survey.obstacles, chosen);
+      for (const route of survey.different) if (chosen.has(route.dst.text)) addRoute(batch, route, true);
+      for (const route of survey.missing.values()) if (chosen.has(route.dst.text)) addRoute(batch, route, false);
+    });
+  const subjects = survey.different.map((route) => route.dst.text).concat([...survey.missing.keys()]);
+  addEntryDrifts(spec, drifts, { action: "restore", noun: "route", subjects, change: add });
   for (const route of survey.foreign) drifts.add(foreignRouteDrift(route));
 
   const open = spec.blackholes.filter((subnet) => !survey.blackholed.includes(subnet.text));
-  const blackholing = batchStep(socket, (batch) => {
-    for (const dst of open)
-      batch.add(`add a blackhole route for ${dst.text}`, setRoute(blackholeFor(dst), false, false), 0);
+  const blackhole = (chosen: Set<string>): void =>
+    changeInBatches(socket, (batch) => {
+      for (const dst of open) {
+        if (chosen.has(dst.text))
+          batch.add(`add a blackhole route for ${dst.text}`, setRoute(blackholeFor(dst), false, false), 0);
+      }
+    });
+  const openSubnets = open.map((subnet) => subnet.text);
+  addEntryDrifts(spec, drifts, {
+    action: "restore",
+    noun: "blackhole route",
+    subjects: openSubnets,
+    change: blackhole,
   });
-  drifts.add(entriesDrift("restore", open.length, "blackhole route", blackholing));
 }

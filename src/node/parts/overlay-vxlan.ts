@@ -16,9 +16,9 @@ import { ENOENT } from "../../sys/errno.ts";
 import type { Drifts } from "../findings/drift.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { PeersSpec } from "../spec/wanted-overlay.ts";
-import { batchStep, entriesDrift, fdbOverride } from "./overlay-entries.ts";
+import { addEntryDrifts, changeInBatches, fdbOverride } from "./overlay-entries.ts";
 
-function compareFdb(wanted: WantedVxlanEntries, isWhole: boolean, socket: Netlink, drifts: Drifts): void {
+function compareFdb(spec: PeersSpec, wanted: WantedVxlanEntries, socket: Netlink, drifts: Drifts): void {
   const { linkIndex, network } = wanted;
   const unmet = new Map<string, PeerPath>();
   const stale: string[] = [];
@@ -29,27 +29,30 @@ function compareFdb(wanted: WantedVxlanEntries, isWhole: boolean, socket: Netlin
     const path = unmet.get(entry.mac);
     if (path === undefined) {
       // An entry for the zero MAC or a multicast one floods, and is an administrator's.
-      if (isWhole && !met.has(entry.mac) && isAssignableMac(entry.mac)) stale.push(entry.mac);
+      if (spec.isWhole && !met.has(entry.mac) && isAssignableMac(entry.mac)) stale.push(entry.mac);
     } else if (entry.destination.equals(path.address) && fdbOverride(entry, undefined, undefined) === undefined) {
       unmet.delete(entry.mac);
       met.add(path.mac);
     }
   });
-  const addition = batchStep(socket, (batch) => {
-    for (const { mac, address } of unmet.values()) {
-      batch.add(`add the FDB entry for ${address.text}`, setFdbEntry(linkIndex, mac, address), 0);
-    }
-  });
-  const removal = batchStep(socket, (batch) => {
-    for (const mac of stale) {
-      batch.add(`remove the FDB entry for ${mac}`, deleteFdbEntry(linkIndex, mac, network.address.family), ENOENT);
-    }
-  });
-  drifts.add(entriesDrift("restore", unmet.size, "FDB entry", addition));
-  drifts.add(entriesDrift("remove", stale.length, "FDB entry", removal));
+  const add = (chosen: Set<string>): void =>
+    changeInBatches(socket, (batch) => {
+      for (const { mac, address } of unmet.values()) {
+        if (chosen.has(mac))
+          batch.add(`add the FDB entry for ${address.text}`, setFdbEntry(linkIndex, mac, address), 0);
+      }
+    });
+  const remove = (chosen: Set<string>): void =>
+    changeInBatches(socket, (batch) => {
+      for (const mac of chosen) {
+        batch.add(`remove the FDB entry for ${mac}`, deleteFdbEntry(linkIndex, mac, network.address.family), ENOENT);
+      }
+    });
+  addEntryDrifts(spec, drifts, { action: "restore", noun: "FDB entry", subjects: [...unmet.keys()], change: add });
+  addEntryDrifts(spec, drifts, { action: "remove", noun: "FDB entry", subjects: stale, change: remove });
 }
 
-function compareNeighbours(wanted: WantedVxlanEntries, isWhole: boolean, socket: Netlink, drifts: Drifts): void {
+function compareNeighbours(spec: PeersSpec, wanted: WantedVxlanEntries, socket: Netlink, drifts: Drifts): void {
   const { linkIndex, network } = wanted;
   const unmet = new Map<string, PeerPath>();
   const stale: Address[] = [];
@@ -60,28 +63,35 @@ function compareNeighbours(wanted: WantedVxlanEntries, isWhole: boolean, socket:
     if (!isPermanent) return;
     const path = unmet.get(address.text);
     if (path === undefined) {
-      if (isWhole && !met.has(address.text) && network.contains(address)) stale.push(address);
+      if (spec.isWhole && !met.has(address.text) && network.contains(address)) stale.push(address);
     } else if (mac === path.mac) {
       unmet.delete(address.text);
       met.add(path.subnet.address.text);
     }
   });
-  const addition = batchStep(socket, (batch) => {
-    for (const { subnet, mac } of unmet.values()) {
-      batch.add(`add the neighbour ${subnet.address.text}`, setNeighbour(linkIndex, subnet.address, mac), 0);
-    }
-  });
-  const removal = batchStep(socket, (batch) => {
-    for (const address of stale)
-      batch.add(`remove the neighbour ${address.text}`, deleteNeighbour(linkIndex, address), ENOENT);
-  });
-  drifts.add(entriesDrift("restore", unmet.size, "neighbour", addition));
-  drifts.add(entriesDrift("remove", stale.length, "neighbour", removal));
+  const add = (chosen: Set<string>): void =>
+    changeInBatches(socket, (batch) => {
+      for (const { subnet, mac } of unmet.values()) {
+        const { address } = subnet;
+        if (chosen.has(address.text))
+          batch.add(`add the neighbour ${address.text}`, setNeighbour(linkIndex, address, mac), 0);
+      }
+    });
+  const remove = (chosen: Set<string>): void =>
+    changeInBatches(socket, (batch) => {
+      for (const address of stale) {
+        if (chosen.has(address.text))
+          batch.add(`remove the neighbour ${address.text}`, deleteNeighbour(linkIndex, address), ENOENT);
+      }
+    });
+  addEntryDrifts(spec, drifts, { action: "restore", noun: "neighbour", subjects: [...unmet.keys()], change: add });
+  const subjects = stale.map((address) => address.text);
+  addEntryDrifts(spec, drifts, { action: "remove", noun: "neighbour", subjects, change: remove });
 }
 
 export function compareVxlanEntries(spec: PeersSpec, snapshot: Snapshot, drifts: Drifts): void {
   for (const wanted of spec.entries.vxlan) {
-    compareFdb(wanted, spec.isWhole, snapshot.socket, drifts);
-    compareNeighbours(wanted, spec.isWhole, snapshot.socket, drifts);
+    compareFdb(spec, wanted, snapshot.socket, drifts);
+    compareNeighbours(spec, wanted, snapshot.socket, drifts);
   }
 }

@@ -1,5 +1,5 @@
 // The part of the node that is the peers of the daemon's WireGuard devices.
-import { ChangeBatch } from "../../netlink/batch.ts";
+import type { ChangeBatch } from "../../netlink/batch.ts";
 import {
   deleteWireguardPeer,
   forEachWireguardPeer,
@@ -10,21 +10,18 @@ import {
   wireguardTarget,
 } from "../../netlink/wireguard.ts";
 import type { WantedWireguardPeer, WantedWireguardPeers } from "../../overlay/wanted.ts";
-import { type Drifts, MendStep } from "../findings/drift.ts";
+import type { Drifts } from "../findings/drift.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { PeersSpec } from "../spec/wanted-overlay.ts";
-import { entriesDrift } from "./overlay-entries.ts";
+import { addEntryDrifts, changeInBatches } from "./overlay-entries.ts";
 
 /** WireGuard uses the keys of a handshake for at most this long. */
 const SESSION_SECONDS = 180;
 
-function wireguardStep(linkIndex: number, fill: (batch: ChangeBatch, target: WireguardTarget) => void): MendStep {
-  return new MendStep(() => {
-    using socket = openGenericNetlink();
-    const batch = new ChangeBatch(socket);
-    fill(batch, wireguardTarget(socket, linkIndex));
-    batch.finish();
-  });
+function changePeers(linkIndex: number, fill: (batch: ChangeBatch, target: WireguardTarget) => void): void {
+  using socket = openGenericNetlink();
+  const target = wireguardTarget(socket, linkIndex);
+  changeInBatches(socket, (batch) => fill(batch, target));
 }
 
 function hasSameOptions(a: WireguardPeer, b: WireguardPeer): boolean {
@@ -69,16 +66,19 @@ function compareDevicePeers(spec: PeersSpec, { linkIndex, peers }: WantedWiregua
     if (settings === undefined) unmet.delete(key);
     else unmet.set(key, { name: peer.name, settings });
   });
-  const addition = wireguardStep(linkIndex, (batch, target) => {
-    for (const { settings } of unmet.values()) {
-      batch.add(`set the WireGuard peer ${settings.publicKey}`, setWireguardPeer(target, settings), 0);
-    }
-  });
-  const removal = wireguardStep(linkIndex, (batch, target) => {
-    for (const key of stale) batch.add(`remove the WireGuard peer ${key}`, deleteWireguardPeer(target, key), 0);
-  });
-  drifts.add(entriesDrift("restore", unmet.size, "WireGuard peer", addition));
-  drifts.add(entriesDrift("remove", stale.length, "WireGuard peer", removal));
+  const add = (chosen: Set<string>): void =>
+    changePeers(linkIndex, (batch, target) => {
+      for (const { settings } of unmet.values()) {
+        const key = settings.publicKey;
+        if (chosen.has(key)) batch.add(`set the WireGuard peer ${key}`, setWireguardPeer(target, settings), 0);
+      }
+    });
+  const remove = (chosen: Set<string>): void =>
+    changePeers(linkIndex, (batch, target) => {
+      for (const key of chosen) batch.add(`remove the WireGuard peer ${key}`, deleteWireguardPeer(target, key), 0);
+    });
+  addEntryDrifts(spec, drifts, { action: "restore", noun: "WireGuard peer", subjects: [...unmet.keys()], change: add });
+  addEntryDrifts(spec, drifts, { action: "remove", noun: "WireGuard peer", subjects: stale, change: remove });
 }
 
 export function compareWireguardPeers(spec: PeersSpec, _snapshot: Snapshot, drifts: Drifts): void {

@@ -27,13 +27,13 @@ function devices(node: OverlayNode): WantedDevice[] {
   return [{ name: DEVICE_NAME, kind: "ipip", families: [4], mtu: podMtu(node), mac: "", settings, addresses }];
 }
 
-function entries(node: OverlayNode, peers: readonly Peer[], links: LinkFinder): WantedEntries {
+function entries(_node: OverlayNode, peers: readonly Peer[], links: LinkFinder): WantedEntries {
   const linkIndex = links.indexOf(DEVICE_NAME);
   const routes: WantedRoute[] = [];
   for (const peer of peers) {
     for (const path of peer.paths) {
       const tunnelled: WantedRoute = { dst: path.subnet, gateway: path.address, linkIndex, isTunnelled: true };
-      routes.push(directRoute(node, path, links) ?? tunnelled);
+      routes.push(directRoute(path, links) ?? tunnelled);
     }
   }
   return { routes, vxlan: [], wireguard: [] };

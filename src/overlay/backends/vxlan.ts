@@ -75,9 +75,9 @@ function entries(node: OverlayNode, peers: readonly Peer[], links: LinkFinder): 
     for (const peer of peers) {
       const path = pathIn(peer, network.address.family);
       if (path === undefined) continue;
-      const direct = directRoute(node, path, links);
-      if (direct === undefined) paths.push(path);
-      routes.push(direct ?? { dst: path.subnet, gateway: path.subnet.address, linkIndex, isTunnelled: true });
+      // A peer that is routed directly keeps its entries, so that one route is all it takes to fall back.
+      paths.push(path);
+      routes.push(directRoute(path, links) ?? { dst: path.subnet, gateway: path.subnet.address, linkIndex, isTunnelled: true });
     }
     vxlan.push({ linkIndex, network, paths });
   }

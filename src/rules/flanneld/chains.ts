@@ -76,6 +76,7 @@ export function forwardContent(network: Prefix, isNative: boolean): ChainContent
 export function masqueradeContent(
   network: Prefix,
   subnet: Prefix,
+  unmasqueraded: readonly Prefix[],
   isFullyRandom: boolean,
   isNative: boolean,
 ): ChainContent {
@@ -99,8 +100,17 @@ export function masqueradeContent(
   const inbound = between(network, network, "MASQUERADE");
   inbound.negatesSource = true;
 
-  const rules = [marked, fromOwnPods, toOwnPods, fromOutside, outbound, inbound];
-  if (isNative) return { rules, earlierRules: [] };
+  const exempt: IptablesRule[] = [];
+  for (const destination of unmasqueraded) {
+    if (destination.address.family !== network.address.family) continue;
+    const rule = between(network, destination, "RETURN");
+    // iptables stores "anywhere" as no match at all.
+    if (destination.length === 0) rule.destination = undefined;
+    exempt.push(rule);
+  }
+
+  const rules = [marked, fromOwnPods, toOwnPods, fromOutside, ...exempt, outbound, inbound];
+  if (isNative || exempt.length > 0) return { rules, earlierRules: [] };
   // Upstream 0.20.2 has one rule for all traffic between pods.
   return { rules, earlierRules: [marked, between(network, network, "RETURN"), outbound, fromOutside, inbound] };
 }

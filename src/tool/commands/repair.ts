@@ -1,51 +1,19 @@
 // flannelette repair: applies the mends of the drifts that doctor reports.
 import { diagnose, NO_CLUSTER_FACTS } from "../../diagnose/diagnosis.ts";
-import { compareNetwork } from "../../node/compare.ts";
-import type { Mend } from "../../node/findings/drift.ts";
 import { Findings } from "../../node/findings/findings.ts";
-import { type Look, lookUntilSure } from "../../node/looks.ts";
-import { Snapshot } from "../../node/snapshot/snapshot.ts";
+import { planRepairs, type RepairPlan } from "../../node/repair.ts";
 import type { Directories } from "../../node/spec/directories.ts";
-import { requireNetworks } from "../../node/spec/leases.ts";
-import type { Network } from "../../node/spec/network.ts";
-import { readNodeSpec } from "../../node/spec/node-spec.ts";
 import { counted } from "../../node/wording.ts";
 import { printFindings, printSkippedPods } from "../print-findings.ts";
 import type { ChangeJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
 
-/** What there is to mend in one network. */
-interface RepairPlan {
-  readonly network: Network;
-  readonly mends: readonly Mend[];
-  /** Says which parts could not be read, and why. */
-  readonly failures: readonly string[];
-}
-
-function planOnce(directories: Directories, look: Look): RepairPlan[] {
-  const networks = requireNetworks(directories);
-  using snapshot = new Snapshot();
-  return readNodeSpec(directories, networks, snapshot).map((spec): RepairPlan => {
-    const failures: string[] = [];
-    const drifts = compareNetwork(spec, snapshot, (_area, part, reason) => {
-      failures.push(`could not look at ${part}: ${reason}`);
-      look.needsRepeat = true;
-    });
-    const mends: Mend[] = [];
-    if (drifts.list.length > 0) look.readRunningCalls(spec.network);
-    for (const drift of drifts.list) {
-      const mend = drift.mend;
-      if (mend !== undefined && look.confirm(snapshot, drift, [])) mends.push(mend);
-    }
-    return { network: spec.network, mends, failures };
-  });
-}
-
 /** Goes on after a step has failed, and returns the failures. */
 function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: ChangeJson[]): string[] {
   const failures = [...plan.failures];
   const reasons = new Set<string>();
-  for (const mend of plan.mends) {
+  for (const { mend } of plan.drifts) {
+    if (mend === undefined) continue;
     const name = `${mend.kind.split("-").join(" ")} ${mend.thing}`;
     const reason = isDryRun ? undefined : mend.step.apply();
     if (reason === undefined) {
@@ -64,9 +32,7 @@ function carryOut(report: Report, plan: RepairPlan, isDryRun: boolean, changes: 
 export function repair(report: Report, directories: Directories, isDryRun: boolean): void {
   const changes: ChangeJson[] = [];
   report.set("dryRun", isDryRun);
-  const failures = lookUntilSure((look) => planOnce(directories, look)).flatMap((plan) =>
-    carryOut(report, plan, isDryRun, changes),
-  );
+  const failures = planRepairs(directories).flatMap((plan) => carryOut(report, plan, isDryRun, changes));
   report.set("changes", changes);
   report.set("failures", failures);
   for (const failure of failures) report.say(failure, "bad");

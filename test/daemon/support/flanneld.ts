@@ -69,7 +69,7 @@ export class Flanneld {
             () => false,
           )),
         {
-          timeout: 120_000,
+          timeout: 30_000,
           interval: 10,
         },
       )
@@ -88,6 +88,19 @@ export class Flanneld {
 
   async ready() {
     await this.until(async () => expect((await this.get("/readyz")).status).toBe(200));
+  }
+
+  /** Each series of /metrics with its value, without the prefix that all names share. */
+  async metrics(host = this.node.address) {
+    const lines = (await this.get("/metrics", host)).body.split("\n").filter((line) => /^\w/.test(line));
+    const samples = lines.map((line) => /^flannelette_(.*) (\S+)$/.exec(line)!);
+    return Object.fromEntries(samples.map(([, series, value]) => [series, Number(value)]));
+  }
+
+  /** The ids of its present findings of one severity. */
+  async findings(severity: "problem" | "warning") {
+    const pattern = new RegExp(`^findings\\{id="(.*)",severity="${severity}"`);
+    return Object.keys(await this.metrics()).flatMap((series) => pattern.exec(series)?.[1] ?? []);
   }
 
   /** Waits until the daemon is alive but not ready. */

@@ -5,6 +5,7 @@
 //   const daemon = startFlanneld(node, await kubernetes.inCluster(node), { config: VXLAN });
 //   await daemon.ready();
 export * from "./certificates.ts";
+export * from "./cni.ts";
 export * from "./etcd.ts";
 export * from "./flanneld.ts";
 export * from "./kubeconfig.ts";
@@ -13,3 +14,4 @@ export * from "./lan.ts";
 export * from "./nodes.ts";
 export * from "./overlay.ts";
 export * from "./scripted-api.ts";
+export * from "./wire.ts";

@@ -5,7 +5,8 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { afterAll, beforeAll, onTestFinished, vi } from "vitest";
 import { holdNamespaces } from "../../../testbed/holder.ts";
-import { startNode, ThrowawayNode } from "../../../testbed/throwaway-node.ts";
+import { startNode, type ThrowawayNode } from "../../../testbed/throwaway-node.ts";
+import { TestNode } from "../../support/node.ts";
 
 /** The switch's own addresses: those of every server, and everyone's default gateway. */
 export const SERVER = "172.30.0.254";
@@ -14,12 +15,12 @@ export const SERVER_V6 = "fd00:30::254";
 const NO_DAD = "echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad";
 
 /** Repeats `attempt` until it no longer throws. The bound only ever ends a run that has already failed. */
-export function eventually<T>(attempt: () => T | Promise<T>, timeout = 120_000) {
+export function eventually<T>(attempt: () => T | Promise<T>, timeout = 30_000) {
   return vi.waitFor(attempt, { timeout, interval: 10 });
 }
 
 /** Node N is called node-N. Its eth0 has 172.30.0.N and fd00:30::N, and default routes to the switch. */
-export class LanNode extends ThrowawayNode {
+export class LanNode extends TestNode {
   lan!: Lan;
   number = 0;
 

@@ -12,6 +12,9 @@ export const STACKS = {
   dual: { Network: "10.244.0.0/16", EnableIPv6: true, IPv6Network: "fd00:10:244::/48" },
 };
 
+/** Leaves all healing to the kernel's events. */
+export const NO_RESYNC: Launch = { args: ["--iptables-resync=3600"] };
+
 /** Makes routine syncs as frequent as they can be. */
 export const RESYNC: Launch = { args: ["--iptables-resync=1"] };
 
