@@ -6,7 +6,7 @@ import { findOnSystem, toolsDir } from "./paths.ts";
 import { run } from "./run.ts";
 
 /** "own" is this machine's release. Each suite has a state directory of its own, so that no dependency is taken from another. */
-type Suite = "own" | "sid" | "bullseye";
+export type Suite = "own" | "sid" | "bullseye" | "bookworm" | "bookworm-arm64";
 
 const stateDirOf = (suite: Suite): string => join(toolsDir, suite === "own" ? "apt" : `apt-${suite}`);
 const configFileOf = (suite: Suite): string => join(stateDirOf(suite), "apt.conf");
@@ -21,9 +21,14 @@ function sourcesList(suite: Suite): string {
   const release = sources.find((source) => source.endsWith(` ${codename}`));
   if (release === undefined) throw new Error(`apt has no source for Debian ${codename}`);
   const entry = (type: string, source: string): string => `${type} [signed-by=${keyring}] ${source} main\n`;
-  if (suite !== "own") return entry("deb", release.replace(/\S+$/, suite));
+  if (suite !== "own") {
+    const other = release.replace(/\S+$/, suite.replace("-arm64", ""));
+    return entry("deb", other) + (suite === "bookworm" ? entry("deb-src", other) : "");
+  }
   return sources.map((source) => entry("deb", source)).join("") + entry("deb-src", release);
 }
+
+const ARM64_ONLY = `APT::Architecture "arm64";\n#clear APT::Architectures;\nAPT::Architectures { "arm64"; };\n`;
 
 const updated = new Set<Suite>();
 
@@ -52,7 +57,7 @@ Acquire::Retries "3";
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
-`,
+${suite.endsWith("-arm64") ? ARM64_ONLY : ""}`,
   );
   run("apt-get", ["-c", configFile, "update"]);
   updated.add(suite);
@@ -64,8 +69,8 @@ function apt(args: readonly string[], cwd?: string, suite: Suite = "own"): strin
 }
 
 /** Upgrades, whose lines show the old version in brackets, are left out: a second libc must not shadow the system's. */
-function newlyInstalled(args: readonly string[]): string[] {
-  const plan = apt(["install", "--simulate", ...args]);
+function newlyInstalled(args: readonly string[], suite: Suite = "own"): string[] {
+  const plan = apt(["install", "--simulate", ...args], undefined, suite);
   return [...plan.matchAll(/^Inst (\S+) \(/gm)].map((match) => match[1] ?? "");
 }
 
@@ -75,8 +80,10 @@ export function withMissingDependencies(packages: readonly string[]): string[] {
 }
 
 /** The packages and their dependencies whose names match, whatever is installed. This resolves a metapackage. */
-export function dependenciesMatching(packages: readonly string[], pattern: RegExp): string[] {
-  return newlyInstalled(["-o", "Dir::State::status=/dev/null", ...packages]).filter((name) => pattern.test(name));
+export function dependenciesMatching(packages: readonly string[], pattern: RegExp, suite: Suite = "own"): string[] {
+  return newlyInstalled(["-o", "Dir::State::status=/dev/null", ...packages], suite).filter((name) =>
+    pattern.test(name),
+  );
 }
 
 function download(suite: Suite, args: readonly string[], suffix: RegExp, extract: (file: string) => void): void {
@@ -95,9 +102,9 @@ export function unpackPackages(packages: readonly string[], root: string, suite:
 }
 
 /** Unpacks the upstream tarball of a source package. */
-export function unpackSource(name: string, dir: string): void {
+export function unpackSource(name: string, dir: string, suite: Suite = "own"): void {
   mkdirSync(dir, { recursive: true });
-  download("own", ["source", "--download-only", name], /\.orig\.tar\.\w+$/, (file) =>
+  download(suite, ["source", "--download-only", name], /\.orig\.tar\.\w+$/, (file) =>
     run("tar", ["--extract", "--no-same-owner", "--strip-components=1", "--file", file, "--directory", dir]),
   );
 }

@@ -1,5 +1,5 @@
 // Which programs each task needs, and where each comes from. Files named *.tools.ts beside this one add to its groups.
-import { existsSync, readdirSync, rmSync } from "node:fs";
+import { copyFileSync, existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { dependenciesMatching, unpackPackages, unpackSource, withMissingDependencies } from "./apt.ts";
 import { firewalld, ufw } from "./firewall-managers.ts";
@@ -186,24 +186,29 @@ const clang: Tool = {
   },
 };
 
-const qemuPackages: [string, ...string[]] = ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"];
-export const qemuSystem: Tool = {
-  ...debian(qemuPackages, ["qemu-system-x86_64"]),
+export const MUSL_VERSION = "1.2.3-1";
+export const WASI_LIBC_VERSION = "0.0~git20220510.9886d3d-2";
+
+/** The plugin's C library on amd64. It is Debian 12's on any release of Debian, so that all builds link the same code. */
+export const musl: Tool = {
+  name: "musl",
+  packages: [`musl-dev=${MUSL_VERSION}`, `musl=${MUSL_VERSION}`],
+  programs: [],
   onSystem: never,
-  fetch(home) {
-    unpackPackages(withMissingDependencies(qemuPackages), home);
-    const env = { QEMU_MODULE_DIR: join(home, "usr/lib", multiarch, "qemu") };
-    expose("qemu-system-x86_64", home, "qemu-system-x86_64", env);
-  },
+  fetch: (home) => unpackPackages(musl.packages, home, "bookworm"),
 };
 
-export const debianKernel: Tool = {
-  ...debian(["linux-image-amd64"], []),
+/** Doug Lea's malloc, which Debian has as a part of the source of wasi-libc. */
+export const dlmalloc: Tool = {
+  name: "dlmalloc",
+  packages: [`wasi-libc=${WASI_LIBC_VERSION}`],
+  programs: [],
   onSystem: never,
   fetch(home) {
-    unpackPackages(dependenciesMatching(["linux-image-amd64"], /^linux-image-\d/), home);
-    // An installation would write the module index.
-    run("busybox", ["depmod", "-b", home, ...readdirSync(join(home, "lib/modules"))]);
+    const source = join(home, "wasi-libc");
+    unpackSource(`wasi-libc=${WASI_LIBC_VERSION}`, source, "bookworm");
+    copyFileSync(join(source, "dlmalloc/src/malloc.c"), join(home, "malloc.c"));
+    rmSync(source, { recursive: true });
   },
 };
 
@@ -224,12 +229,13 @@ const network = [iproute, ping, nftables, iptables, upstreamPlugins, xz, cnitool
 const quick = [...network, strace];
 const kernelClients = [wireguard, ipset, ipvsadm, conntrack, socat];
 const sanitize = [clang];
-const release = [qemuUser, zig, kubectl];
+const release = [qemuUser, zig, kubectl, xz, dlmalloc];
 const runtimes = [runc, containerd, podman];
 const stores = [etcd, controlPlane, openssl];
 const firewalls = [oldNftables, ufw, firewalld, kubeNode];
 
 export const groups = {
+  musl: [xz, musl, dlmalloc],
   demo: [iproute, ping],
   quick,
   test: [...quick, ...firewalls, ...kernelClients, ...runtimes, ...stores, ...sanitize, actionlint, prometheus],
@@ -239,7 +245,11 @@ export const groups = {
   "bench-daemon": [iproute, strace, iptables, etcd, controlPlane],
   "newer-plugins": [newerPlugins],
   cluster: [...network, runc, containerd, etcd, kubectl, kubeNode, controlPlane, helm],
-  vm: [...network, ...kernelClients, kubeNode, qemuSystem, debianKernel],
+  vm: [...network, ...kernelClients, kubeNode],
+  // vm.tools.ts fills these.
+  "vm-6.1": [],
+  "vm-5.10": [],
+  "vm-arm64": [],
   release,
   sanitize,
 } satisfies Record<string, readonly Tool[]>;

@@ -1,39 +1,39 @@
-// Runs a command on Debian's own kernel under qemu. The guest has no network, and sees the machine's files read-only.
+// Runs a command on one of Debian's kernels under qemu. The guest has no network, and sees the machine's files read-only.
 import { spawnSync } from "node:child_process";
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
-import { debianKernel, qemuSystem } from "../tools/catalogue.ts";
 import { toolHome, toolPath } from "../tools/paths.ts";
-import { buildInitramfs, MOUNT_TAG } from "./initramfs.ts";
+import type { Guest } from "./guests.ts";
+import { buildInitramfs, MACHINE_TAG, STATUS_FILE, STATUS_TAG } from "./initramfs.ts";
 
 const TIMEOUT_MS = 4 * 60 * 60 * 1000;
 
 /** Returns the exit status of the shell script `command`, whose output appears on ours. */
-export function runInGuest(command: string): number {
-  const kernel = toolHome(debianKernel.name);
+export function runInGuest(guest: Guest, command: string): number {
+  const kernel = toolHome(guest.kernel.name);
   const [release = ""] = readdirSync(join(kernel, "lib/modules"));
-  const firmware = join(toolHome(qemuSystem.name), "usr/share");
   const dir = mkdtempSync(join(tmpdir(), "flannelette-vm-"));
-  const statusFile = join(dir, "status");
+  const statusFile = join(dir, STATUS_FILE);
   try {
     const qemu = spawnSync(
-      toolPath("qemu-system-x86_64"),
+      toolPath(guest.qemu.programs[0] ?? ""),
       [
         ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"],
-        ["-L", join(firmware, "qemu"), "-L", join(firmware, "seabios")],
+        guest.qemuOptions,
         // Software emulation works anywhere, also inside another virtual machine.
-        ["-accel", "tcg", "-cpu", "Nehalem", "-smp", String(Math.min(availableParallelism(), 4)), "-m", "3G"],
+        ["-accel", "tcg", "-smp", String(Math.min(availableParallelism(), 4)), "-m", "3G"],
         ["-kernel", join(kernel, "boot", `vmlinuz-${release}`)],
-        ["-initrd", buildInitramfs(dir, join(kernel, "lib/modules", release), command)],
-        ["-append", "console=ttyS0 loglevel=3 panic=-1 mitigations=off"],
-        ["-virtfs", `local,path=/,mount_tag=${MOUNT_TAG},security_model=none,readonly=on,multidevs=remap`],
-        ["-serial", "stdio", "-serial", `file:${statusFile}`],
+        ["-initrd", buildInitramfs(dir, guest, join(kernel, "lib/modules", release), command)],
+        ["-append", `console=${guest.console} loglevel=3 panic=-1 mitigations=off`],
+        ["-virtfs", `local,path=/,mount_tag=${MACHINE_TAG},security_model=none,readonly=on,multidevs=remap`],
+        ["-virtfs", `local,path=${dir},mount_tag=${STATUS_TAG},security_model=none`],
+        ["-serial", "stdio"],
       ].flat(),
       { stdio: ["ignore", "inherit", "inherit"], timeout: TIMEOUT_MS },
     );
     if (qemu.status !== 0) throw new Error(`qemu failed: ${qemu.error?.message ?? qemu.signal ?? qemu.status}`);
-    const status = readFileSync(statusFile, "utf8").trim();
+    const status = existsSync(statusFile) ? readFileSync(statusFile, "utf8").trim() : "";
     if (status === "") throw new Error("the guest stopped before its command had finished");
     return Number(status);
   } finally {
