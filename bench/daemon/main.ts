@@ -13,8 +13,9 @@ import { describeMachine } from "../setting.ts";
 import { factList, table } from "../tables.ts";
 import { Cluster } from "./cluster.ts";
 import { atRest, crowd, type DaemonRow, fileSize, firstPacket, heartbeats, programs, type Run } from "./scenarios.ts";
+import { podTraffic } from "./traffic.ts";
 
-const SCENARIOS = { firstPacket, atRest, programs, heartbeats, crowd, fileSize };
+const SCENARIOS = { firstPacket, atRest, programs, heartbeats, podTraffic, crowd, fileSize };
 const HOME = join(CHECKOUT, ".cache/bench");
 
 interface Options {
@@ -22,6 +23,7 @@ interface Options {
   readonly peer?: string;
   readonly quick?: boolean;
   readonly docs?: boolean;
+  readonly only?: string;
 }
 
 /** npm runs scripts in the checkout, wherever the user stands. */
@@ -39,17 +41,25 @@ function cells({ work, unit, values }: DaemonRow): string[] {
   return [work, ...shown, ours === 0 || peer === 0 ? "" : `${figure(peer / ours)}×`];
 }
 
-async function measure(run: Run): Promise<DaemonRow[]> {
+async function measure(run: Run, only: string | undefined): Promise<DaemonRow[]> {
   const rows: DaemonRow[] = [];
   for (const [name, scenario] of Object.entries(SCENARIOS)) {
+    if (only !== undefined && name !== only) continue;
     console.error(`[${Math.round(performance.now() / 1000)} s] ${name}`);
     rows.push(...(await scenario(run)));
   }
   return rows;
 }
 
-async function main({ binary = join(CHECKOUT, "dist/flanneld"), peer, quick = false, docs }: Options): Promise<void> {
-  if (docs && (quick || peer === undefined)) throw new Error("--docs takes a full run with a peer");
+async function main({
+  binary = join(CHECKOUT, "dist/flanneld"),
+  peer,
+  quick = false,
+  docs,
+  only,
+}: Options): Promise<void> {
+  if (docs && (quick || peer === undefined || only !== undefined))
+    throw new Error("--docs takes a full run with a peer");
   ensureTools("bench-daemon");
   mkdirSync(HOME, { recursive: true });
   const workspace = mkdtempSync(join(HOME, "run-"));
@@ -71,7 +81,7 @@ async function main({ binary = join(CHECKOUT, "dist/flanneld"), peer, quick = fa
   using lan = await startSwitch();
   const cluster = new Cluster(lan, iptablesEnvironment(workspace, "nft"));
   await cluster.start();
-  const rows = await measure({ cluster, binaries, isQuick: quick });
+  const rows = await measure({ cluster, binaries, workspace, isQuick: quick }, only);
   const head = ["Measure", "flannelette", ...(peer === undefined ? [] : ["Upstream", "Gain"])];
   const figures = `${table(head, rows.map(cells))}\n\n${factList(Object.entries(facts))}`;
   console.log(figures);
@@ -84,6 +94,7 @@ const options = new Command("npm run bench:daemon --")
   .addOption(
     new Option("--peer <path>", "upstream's flanneld").env("FLANNELETTE_UPSTREAM_FLANNELD").argParser(userPath),
   )
+  .addOption(new Option("--only <scenario>", "measure one scenario").choices(Object.keys(SCENARIOS)))
   .option("--quick", "200 Nodes, and one short sample of each row: enough to see that it works")
   .option("--docs", "rewrite the daemon's figures in docs/performance.md and bench/README.md")
   .parse()

@@ -10,13 +10,15 @@ import { footprintBytes, processorMs, residentBytes, routeCount } from "./usage.
 
 export interface DaemonRow {
   readonly work: string;
-  readonly unit: "ms" | "MB" | "millicores" | "";
+  readonly unit: "ms" | "µs" | "MB" | "millicores" | "";
   readonly values: readonly number[];
 }
 
 export interface Run {
   readonly cluster: Cluster;
   readonly binaries: readonly string[];
+  /** A directory for the files of this run. */
+  readonly workspace: string;
   readonly isQuick: boolean;
 }
 
@@ -26,7 +28,7 @@ const HEARTBEATS = 100;
 /** A daemon has finished starting within this time of its last route. */
 const SETTLE_MS = 2000;
 
-const median = (values: readonly number[]): number => summarise(values).median;
+export const median = (values: readonly number[]): number => summarise(values).median;
 
 /** Measures each daemon `count` times, taking turns. Returns the samples of each. */
 async function inTurns<T>(run: Run, count: number, measure: (binary: string) => Promise<T>): Promise<T[][]> {

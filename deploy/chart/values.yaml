@@ -8,11 +8,14 @@ podCidrv6: ""
 # The Backend of net-conf.json, with any of its options.
 backend:
   Type: vxlan
+  # Peers on the same link skip the tunnel, for as long as probes prove that this works.
+  DirectRouting: true
 enableNFTables: false
 
 # flanneld's flags, and further variables in the form of a container's `env`.
 args: [--ip-masq, --kube-subnet-mgr]
 env: []
+# The port of the health checks and the metrics.
 healthzPort: 8081
 
 cniBinDir: /opt/cni/bin

@@ -51,6 +51,7 @@ data:
   net-conf.json: |
     {
       "Backend": {
+        "DirectRouting": true,
         "Type": "vxlan"
       },
       "EnableNFTables": false,
@@ -69,6 +70,9 @@ spec:
   template:
     metadata:
       labels: { app: flannel, tier: node }
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8081"
     spec:
       hostNetwork: true
       priorityClassName: system-node-critical
@@ -141,13 +145,18 @@ spec:
             seccompProfile: { type: RuntimeDefault }
             capabilities:
               drop: [ALL]
-              # iptables-legacy needs NET_RAW, and a config directory that is not root's needs DAC_OVERRIDE.
+              # The probes and iptables-legacy need NET_RAW, and a config directory that is not root's needs DAC_OVERRIDE.
               add: [NET_ADMIN, NET_RAW, DAC_OVERRIDE]
           volumeMounts:
             - { name: run, mountPath: /run/flannel }
             - { name: cni, mountPath: /etc/cni/net.d }
             - { name: flannel-cfg, mountPath: /etc/kube-flannel, readOnly: true }
             - { name: xtables-lock, mountPath: /run/xtables.lock }
+            # From these a node starts without the API, and the daemon repairs and inspects the pods' networks.
+            - { name: state, mountPath: /var/lib/flannelette }
+            - { name: leases, mountPath: /var/lib/cni }
+            - { name: host-ports, mountPath: /run/flannelette }
+            - { name: cni-plugin, mountPath: /opt/cni/bin, readOnly: true }
       volumes:
         - name: run
           hostPath: { path: /run/flannel, type: DirectoryOrCreate }
@@ -159,3 +168,9 @@ spec:
           configMap: { name: kube-flannel-cfg }
         - name: xtables-lock
           hostPath: { path: /run/xtables.lock, type: FileOrCreate }
+        - name: state
+          hostPath: { path: /var/lib/flannelette, type: DirectoryOrCreate }
+        - name: leases
+          hostPath: { path: /var/lib/cni, type: DirectoryOrCreate }
+        - name: host-ports
+          hostPath: { path: /run/flannelette, type: DirectoryOrCreate }

@@ -10,6 +10,7 @@ import { readSysctl } from "../sys/sysctl.ts";
 import { Concerns, KernelEvents } from "./healing/kernel-events.ts";
 import { LegacyWatch } from "./healing/legacy-watch.ts";
 import { PeerNews } from "./healing/peer-news.ts";
+import { endConnectionsFrom } from "./healing/stale-connections.ts";
 import { notifySystemd } from "./health.ts";
 import { logInfo, logWarning, Obstacle } from "./log.ts";
 import type { Options } from "./options.ts";

@@ -1,11 +1,12 @@
 // Applies the mends of drifts in a child, and collects what came of them. A part or a mend that fails holds up no other.
 //
 // A change either follows news, such as a new peer, or heals what something else has broken. Only healing is ever withheld.
-import { JSON_NULL, type Json } from "../json/value.ts";
+import { type Json, JSON_NULL } from "../json/value.ts";
 import { type Drift, Drifts, type Mend } from "../node/findings/drift.ts";
 import { NEWS } from "../node/parts/overlay-entries.ts";
+import { decodeNotices, type Notice } from "../node/spec/daemon-state.ts";
 import { reasonOf } from "../node/wording.ts";
-import { isTrueIn, itemsIn, textIn } from "./job.ts";
+import { itemsIn, textIn } from "./job.ts";
 
 /** Thousands of peers or ports may fail alike. */
 const MAX_MESSAGES = 8;

@@ -30,7 +30,7 @@ test.for([
   { components: ["network-policy"], values: ["--set=netpol.enabled=true"] },
 ])("the manifest with the components $components is the chart with $values", ({ components, values }) => {
   const expected = { ...chart(...values), Namespace: expect.anything() };
-  delete expected.DaemonSet.spec.template.metadata.annotations;
+  delete expected.DaemonSet.spec.template.metadata.annotations["checksum/config"];
 
   expect(manifest(components)).toEqual(expected);
 });
@@ -52,7 +52,7 @@ test("the chart's values reach net-conf.json, and a change of them replaces the 
     EnableIPv6: true,
     IPv6Network: "fd00::/56",
     EnableNFTables: true,
-    Backend: { Type: "vxlan", Port: 4789 },
+    Backend: { Type: "vxlan", Port: 4789, DirectRouting: true },
   });
   expect(DaemonSet.spec.template.metadata).not.toEqual(chart().DaemonSet.spec.template.metadata);
 });

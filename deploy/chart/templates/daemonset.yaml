@@ -12,6 +12,8 @@ spec:
     metadata:
       labels: { app: flannel, tier: node }
       annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ int .Values.healthzPort | quote }}
         # The configs are read at start, so a change has to replace the pods.
         checksum/config: {{ include (print .Template.BasePath "/config.yaml") . | sha256sum }}
     spec:
@@ -101,13 +103,18 @@ spec:
             seccompProfile: { type: RuntimeDefault }
             capabilities:
               drop: [ALL]
-              # iptables-legacy needs NET_RAW, and a config directory that is not root's needs DAC_OVERRIDE.
+              # The probes and iptables-legacy need NET_RAW, and a config directory that is not root's needs DAC_OVERRIDE.
               add: [NET_ADMIN, NET_RAW, DAC_OVERRIDE]
           volumeMounts:
             - { name: run, mountPath: /run/flannel }
             - { name: cni, mountPath: /etc/cni/net.d }
             - { name: flannel-cfg, mountPath: /etc/kube-flannel, readOnly: true }
             - { name: xtables-lock, mountPath: /run/xtables.lock }
+            # From these a node starts without the API, and the daemon repairs and inspects the pods' networks.
+            - { name: state, mountPath: /var/lib/flannelette }
+            - { name: leases, mountPath: /var/lib/cni }
+            - { name: host-ports, mountPath: /run/flannelette }
+            - { name: cni-plugin, mountPath: /opt/cni/bin, readOnly: true }
         {{- if .Values.netpol.enabled }}
         - name: kube-network-policies
           image: {{ quote .Values.netpol.image }}
@@ -134,6 +141,12 @@ spec:
           configMap: { name: kube-flannel-cfg }
         - name: xtables-lock
           hostPath: { path: /run/xtables.lock, type: FileOrCreate }
+        - name: state
+          hostPath: { path: /var/lib/flannelette, type: DirectoryOrCreate }
+        - name: leases
+          hostPath: { path: /var/lib/cni, type: DirectoryOrCreate }
+        - name: host-ports
+          hostPath: { path: /run/flannelette, type: DirectoryOrCreate }
         {{- if .Values.netpol.enabled }}
         - name: lib-modules
           hostPath: { path: /lib/modules }

@@ -1,6 +1,7 @@
 // Listens to the kernel's routing and nftables events, and says which of the daemon's jobs each may concern. It never
 // says what has changed: the jobs read the kernel themselves, so an event that is lost or misread costs only time.
 import { libc } from "#libc";
+import type { Address } from "../../ip/address.ts";
 import { decodeMessages, type Message, Payload } from "../../netlink/codec.ts";
 import { NFT_MSG_DELCHAIN, NFT_MSG_DELRULE, NFT_MSG_NEWCHAIN, NFT_MSG_NEWRULE } from "../../netlink/nftables/abi.ts";
 import {
@@ -15,6 +16,7 @@ import {
   RTM_NEWNEIGH,
   RTM_NEWROUTE,
 } from "../../netlink/route/abi.ts";
+import { decodeAddress } from "../../netlink/route/address.ts";
 import { IFINFOMSG_SIZE } from "../../netlink/route/link.ts";
 import { decodeRoute } from "../../netlink/route/route.ts";
 import { NETLINK_NETFILTER, NETLINK_ROUTE } from "../../netlink/socket.ts";
@@ -67,8 +69,10 @@ function isNewsInFirewall({ type, body }: Message): boolean {
   if (kind === NFT_MSG_NEWGEN) return false;
   const attributes = new Payload(body, NFGENMSG_SIZE);
   if (attributes.string(NFTA_TABLE) === "kube-proxy") return false;
-  if (kind === NFT_MSG_NEWRULE || kind === NFT_MSG_DELRULE) return !attributes.string(NFTA_RULE_CHAIN).startsWith("KUBE-");
-  if (kind === NFT_MSG_NEWCHAIN || kind === NFT_MSG_DELCHAIN) return !attributes.string(NFTA_CHAIN_NAME).startsWith("KUBE-");
+  if (kind === NFT_MSG_NEWRULE || kind === NFT_MSG_DELRULE)
+    return !attributes.string(NFTA_RULE_CHAIN).startsWith("KUBE-");
+  if (kind === NFT_MSG_NEWCHAIN || kind === NFT_MSG_DELCHAIN)
+    return !attributes.string(NFTA_CHAIN_NAME).startsWith("KUBE-");
   return true;
 }
 
@@ -103,7 +107,8 @@ export class KernelEvents {
     for (let count = 0; count < DATAGRAMS_PER_TURN; count++) {
       const length = libc.recv(fd, scratch, 0);
       if (length < 0 && lastErrno() === EAGAIN) break;
-      if (length < 0 || !this.#read(scratch.subarray(0, length), protocol, concerns)) assumeTheWorst(protocol, concerns);
+      if (length < 0 || !this.#read(Buffer.from(scratch.subarray(0, length)), protocol, concerns))
+        assumeTheWorst(protocol, concerns);
     }
     if (!concerns.isEmpty()) this.#onConcerns(concerns);
   }
@@ -165,7 +170,8 @@ export class KernelEvents {
       if (own !== undefined) concerns.pods = true;
       // A route on the uplink's link decides which peers are near. Others route single pods of this node.
       const isOnUplink = linkIndex === node.uplink.index && gateway === undefined;
-      const isToPeers = node.config.networks.some((network) => network.covers(dst)) && dst.length <= (own?.length ?? 128);
+      const isToPeers =
+        node.config.networks.some((network) => network.covers(dst)) && dst.length <= (own?.length ?? 128);
       if (isToPeers || isOnUplink) concerns.overlay = true;
     }
   }

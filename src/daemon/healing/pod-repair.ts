@@ -1,4 +1,5 @@
 // Does what `flannelette repair` does, whenever the kernel tells of a change that may concern the pods.
+import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import type { Json } from "../../json/value.ts";
@@ -23,7 +24,9 @@ export function seesPluginState(directories: Directories): boolean {
     files.length > 0 &&
     files.every((file) => {
       const network = networkOf(file, undefined);
-      return network === undefined || !network.hasLeases() || nameExists(dirname(leaseFilesOf(network.delegate).dataDir));
+      return (
+        network === undefined || !network.hasLeases() || nameExists(dirname(leaseFilesOf(network.delegate).dataDir))
+      );
     })
   );
 }
@@ -47,7 +50,7 @@ export class PodRepair extends Job {
 
   protected prepare(_isRoutine: boolean): boolean {
     this.#restraint = this.#owner.restraint();
-    return !this.#restraint.isPaused && nameExists(this.#directories.conf);
+    return !this.#restraint.isPaused && existsSync(this.#directories.conf);
   }
 
   protected work(): string {

@@ -18,12 +18,19 @@ function isConnectedFrom(fd: number, address: Address): boolean {
   const size = (): Buffer => Buffer.from([SOCKADDR_IN6_SIZE, 0, 0, 0]);
   if (cGetpeername(fd, name, size()) !== 0 || cGetsockname(fd, name, size()) !== 0) return false;
   const start = address.family === 4 ? 4 : 8;
-  return name.readUInt16LE(0) === addressFamily(address.family) && name.subarray(start, start + address.bytes.length).equals(address.bytes);
+  return (
+    name.readUInt16LE(0) === addressFamily(address.family) &&
+    name.subarray(start, start + address.bytes.length).equals(address.bytes)
+  );
 }
 
 export function endConnectionsFrom(address: Address): void {
-  for (const name of listUnsorted("/proc/self/fd")) {
-    const fd = parseDecimal(name);
-    if (isConnectedFrom(fd, address)) cShutdown(fd, SHUT_RDWR);
+  try {
+    for (const name of listUnsorted("/proc/self/fd")) {
+      const fd = parseDecimal(name);
+      if (isConnectedFrom(fd, address)) cShutdown(fd, SHUT_RDWR);
+    }
+  } catch {
+    // Without a descriptor to spare for the list, the timeout has to do.
   }
 }

@@ -1,17 +1,18 @@
 // Keeps the probing of each family in step with what the syncs have built, and sums up what the probes have shown.
+import { existsSync } from "node:fs";
 import { basename } from "node:path";
 import { quoted } from "../../cni/messages.ts";
 import type { Family } from "../../ip/address.ts";
 import { linkByIndex } from "../../netlink/route/link.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
+import type { Notice } from "../../node/spec/daemon-state.ts";
 import type { KnownDevice } from "../../node/spec/wanted-overlay.ts";
 import type { Unreachable } from "../../overlay/health.ts";
 import { prefixIn } from "../../overlay/network.ts";
 import { addressIn, pathIn } from "../../overlay/wanted.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";
-import { nameExists, realPath } from "../../sys/files.ts";
+import { realPath } from "../../sys/files.ts";
 import { logWarning, Obstacle } from "../log.ts";
-import type { Notice } from "../mender.ts";
 import type { Options } from "../options.ts";
 import type { SyncReport, WantedNode, WantedPeers } from "../sync.ts";
 import { isBehindNat, type Uplink } from "../uplink/choose-uplink.ts";
@@ -22,7 +23,7 @@ import { FirewallSurvey, type Sample } from "./firewall-survey.ts";
 function isKnownToSpoilChecksums(uplink: Uplink): boolean {
   try {
     const driver = `/sys/class/net/${uplink.name}/device/driver`;
-    if (nameExists(driver)) return basename(realPath(driver)) === "vmxnet3";
+    if (existsSync(driver)) return basename(realPath(driver)) === "vmxnet3";
     using socket = openNetlink(NETLINK_ROUTE);
     return isBehindNat(uplink) && ["veth", "tun"].includes(linkByIndex(socket, uplink.index)?.kind ?? "");
   } catch {
@@ -35,14 +36,27 @@ function deviceFor(devices: readonly KnownDevice[], family: Family): KnownDevice
   return devices.at(family === 4 ? 0 : -1);
 }
 
-function sampleOf({ config, subnets, uplink }: WantedNode, peers: WantedPeers, family: Family, tunnel: string): Sample | undefined {
+function sampleOf(
+  { config, subnets, uplink }: WantedNode,
+  peers: WantedPeers,
+  family: Family,
+  tunnel: string,
+): Sample | undefined {
   const first = peers.list.at(0);
   const path = first === undefined ? undefined : pathIn(first, family);
   const subnet = prefixIn(subnets, family);
   const address = addressIn(uplink.localAddresses, family);
   if (path === undefined || subnet === undefined || address === undefined) return undefined;
   const mayRouteDirectly = config.backend.directRouting && tunnel !== "" && config.backend.type !== "wireguard";
-  return { subnet, peerSubnet: path.subnet, uplink: uplink.name, address, peerAddress: path.address, tunnel, mayRouteDirectly };
+  return {
+    subnet,
+    peerSubnet: path.subnet,
+    uplink: uplink.name,
+    address,
+    peerAddress: path.address,
+    tunnel,
+    mayRouteDirectly,
+  };
 }
 
 function isSameWay(a: ProbedWay, b: ProbedWay): boolean {
@@ -105,8 +119,14 @@ export class Prober {
     for (const subnet of node.subnets) {
       const family = subnet.address.family;
       const device = deviceFor(report.devices, family);
-      const source = device === undefined ? (addressIn(node.uplink.localAddresses, family) ?? subnet.address) : subnet.address;
-      const way: ProbedWay = { source, deviceIndex: device?.index ?? 0, isVxlan: node.config.backend.type === "vxlan", mtu: report.mtu };
+      const source =
+        device === undefined ? (addressIn(node.uplink.localAddresses, family) ?? subnet.address) : subnet.address;
+      const way: ProbedWay = {
+        source,
+        deviceIndex: device?.index ?? 0,
+        isVxlan: node.config.backend.type === "vxlan",
+        mtu: report.mtu,
+      };
       const kept = earlier.find((candidate) => isSameWay(candidate.way, way));
       const prober = kept ?? this.#open(way);
       if (prober === undefined) continue;
@@ -128,7 +148,8 @@ export class Prober {
       onSpoilt: (peer) => this.#switchOffloadOff(`only pings reach node ${quoted(peer)} with it`),
       onNoVerdict: () => {
         const uplink = this.#uplink;
-        if (uplink !== undefined && isKnownToSpoilChecksums(uplink)) this.#switchOffloadOff("it is known to fail on this kind of uplink");
+        if (uplink !== undefined && isKnownToSpoilChecksums(uplink))
+          this.#switchOffloadOff("it is known to fail on this kind of uplink");
       },
       onRoutes: this.#owner.onWish,
       onChange: this.#owner.onChange,
@@ -159,7 +180,8 @@ export class Prober {
   /** A peer that is lost in both families is listed once. */
   unreachable(): Unreachable[] {
     const byPeer = new Map<string, Unreachable>();
-    for (const family of this.#families) for (const entry of family.unreachable()) if (!byPeer.has(entry.peer)) byPeer.set(entry.peer, entry);
+    for (const family of this.#families)
+      for (const entry of family.unreachable()) if (!byPeer.has(entry.peer)) byPeer.set(entry.peer, entry);
     return [...byPeer.values()].sort((a, b) => a.peer.localeCompare(b.peer));
   }
 
@@ -169,7 +191,11 @@ export class Prober {
     for (const prober of this.#families) {
       const family = `IPv${prober.way.source.family}`;
       if (prober.isInconclusive()) {
-        notices.push({ id: "not-checked", text: `the firewall drops pings, so the peers cannot be probed over ${family}`, isWarning: true });
+        notices.push({
+          id: "not-checked",
+          text: `the firewall drops pings, so the peers cannot be probed over ${family}`,
+          isWarning: true,
+        });
       } else if (prober.isIsolated()) {
         const text = `no peer answers over ${family}; check this node's link, and that the network lets the tunnel's port through`;
         notices.push({ id: "node-isolated", text, isWarning: false });

@@ -1,18 +1,20 @@
 // All that the daemon does beside its syncs. It repairs the pods, probes the peers, inspects the node and reports on it.
 // It also says what may be healed: nothing during a pause, and nothing that another program contests.
+import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
+import type { Notice } from "../../node/spec/daemon-state.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";
-import { nameExists } from "../../sys/files.ts";
 import { Contests } from "../healing/contests.ts";
 import type { Concerns } from "../healing/kernel-events.ts";
 import { PodRepair } from "../healing/pod-repair.ts";
-import type { Notice, Outcome, Restraint } from "../mender.ts";
+import type { Outcome, Restraint } from "../mender.ts";
 import type { Options } from "../options.ts";
 import { Prober } from "../probes/prober.ts";
 import type { Store } from "../stores/store.ts";
-import type { WantedNode } from "../sync.ts";
+import type { SyncReport, WantedNode, WantedPeers } from "../sync.ts";
 import { Inspection } from "./inspection.ts";
 import { type Facts, NodeStatus } from "./node-status.ts";
+import { StateFile } from "./state-file.ts";
 
 export interface CaretakerOwner {
   /** Undefined until the node is up. */
@@ -69,7 +71,7 @@ export class Caretaker {
   /** Reads the pause anew, so an operator who pauses and then changes something is never too late. */
   isPaused(): boolean {
     const wasPaused = this.#isPaused;
-    this.#isPaused = this.#store.isPaused || nameExists(this.#pauseFile);
+    this.#isPaused = this.#store.isPaused || existsSync(this.#pauseFile);
     if (this.#isPaused !== wasPaused) this.#resume();
     return this.#isPaused;
   }
@@ -133,7 +135,11 @@ export class Caretaker {
     const loggedNotices = this.#failures.slice();
     for (const text of this.#contests.describe()) loggedNotices.push({ id: "contested", text, isWarning: false });
     if (!isReady && this.#failures.length === 0) {
-      loggedNotices.push({ id: "sync-failed", text: "flanneld is not ready; its log says what it waits for", isWarning: false });
+      loggedNotices.push({
+        id: "sync-failed",
+        text: "flanneld is not ready; its log says what it waits for",
+        isWarning: false,
+      });
     }
     return {
       isReady,

@@ -1,18 +1,19 @@
 // Runs doctor's diagnosis in a child, for the metrics and the Node's condition. It sees what the daemon does not own, such
 // as another program's rule that cuts pods off.
+import { existsSync } from "node:fs";
 import { VethInventory } from "../../attachments/veths/inventory.ts";
 import { diagnose, NO_CLUSTER_FACTS } from "../../diagnose/diagnosis.ts";
 import { networkGauges } from "../../diagnose/metrics/gauges.ts";
-import type { Json } from "../../json/value.ts";
+import { type Json, JSON_NULL } from "../../json/value.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
+import { decodeNotices, type Notice } from "../../node/spec/daemon-state.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import { describeContainer } from "../../node/spec/pods.ts";
 import { someOf } from "../../node/wording.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";
-import { nameExists } from "../../sys/files.ts";
+import { listUnsorted, nameExists, statusIfPresent } from "../../sys/files.ts";
 import { seesPluginState } from "../healing/pod-repair.ts";
 import { isTrueIn, Job, textIn } from "../job.ts";
-import { decodeNotices, type Notice } from "../mender.ts";
 import type { Options } from "../options.ts";
 import type { WantedNode } from "../sync.ts";
 
@@ -28,15 +29,27 @@ interface Examination {
   readonly seesPlugin: boolean;
 }
 
+/** In a container, the directory may be absent, or its links may lead to files that are not mounted. */
+function seesPlugins(directory: string): boolean {
+  return (
+    nameExists(directory) &&
+    listUnsorted(directory).every((name) => statusIfPresent(`${directory}/${name}`) !== undefined)
+  );
+}
+
 function examineByDoctor(directories: Directories): Examination {
   const diagnosis = diagnose(directories, NO_CLUSTER_FACTS);
-  const seesBinaries = nameExists(directories.bin);
+  const seesBinaries = seesPlugins(directories.bin);
   const notices: Notice[] = [];
   let isRepairable = false;
   for (const area of diagnosis.areas.list) {
     if (area.name === "plugins" && !seesBinaries) continue;
     for (const finding of area.findings.list) {
-      notices.push({ id: finding.id, text: `${finding.summary}: ${finding.evidence}`, isWarning: finding.severity === "warning" });
+      notices.push({
+        id: finding.id,
+        text: `${finding.summary}: ${finding.evidence}`,
+        isWarning: finding.severity === "warning",
+      });
       if (finding.isRepairable) isRepairable = true;
     }
   }
@@ -50,7 +63,8 @@ function strayPods({ config, subnets }: WantedNode): Notice[] {
   const strays: string[] = [];
   for (const { link, alias, addresses } of new VethInventory(socket, 0).ports) {
     for (const { address } of addresses) {
-      if (!config.networks.some((network) => network.contains(address)) || subnets.some((own) => own.contains(address))) continue;
+      if (!config.networks.some((network) => network.contains(address)) || subnets.some((own) => own.contains(address)))
+        continue;
       const owner = alias?.owner;
       strays.push(`${owner === undefined ? link.name : describeContainer(owner.containerId)} (${address.text})`);
     }
@@ -87,14 +101,15 @@ export class Inspection extends Job {
 
   protected prepare(_isRoutine: boolean): boolean {
     this.#node = this.#owner.node();
-    const isWorthwhile = this.#hasSeenPlugin || this.hasMoved || nameExists(this.#directories.conf);
+    const isWorthwhile = this.#hasSeenPlugin || this.hasMoved || existsSync(this.#directories.conf);
     if (this.#node !== undefined && isWorthwhile) return true;
     this.repeatAfter(ROUTINE_MS);
     return false;
   }
 
   protected work(): string {
-    if (this.#hasSeenPlugin || seesPluginState(this.#directories)) return JSON.stringify(examineByDoctor(this.#directories));
+    if (this.#hasSeenPlugin || seesPluginState(this.#directories))
+      return JSON.stringify(examineByDoctor(this.#directories));
     const node = this.#node;
     const notices: Notice[] = node !== undefined && this.hasMoved ? strayPods(node) : [];
     const examination: Examination = { notices, gauges: "", isRepairable: false, seesPlugin: false };
@@ -103,7 +118,8 @@ export class Inspection extends Job {
 
   protected finish(answer: Json, failure: string): void {
     const found = decodeNotices(answer.member("notices") ?? JSON_NULL);
-    if (failure !== "") found.push({ id: "not-checked", text: `the node could not be checked: ${failure}`, isWarning: true });
+    if (failure !== "")
+      found.push({ id: "not-checked", text: `the node could not be checked: ${failure}`, isWarning: true });
     const earlierIds = this.#earlierIds;
     this.#earlierIds = found.map((notice) => notice.id);
     this.notices = found.filter((notice) => earlierIds.includes(notice.id));

@@ -2,10 +2,18 @@
 import { quoted } from "../../cni/messages.ts";
 import { Gauge } from "../../diagnose/metrics/exposition.ts";
 import { buildGauge, findingGauges } from "../../diagnose/metrics/gauges.ts";
-import { type Loss, MAX_LISTED, type Mended, type NodeHealth, type Trouble, type Unreachable } from "../../overlay/health.ts";
+import type { Notice } from "../../node/spec/daemon-state.ts";
+import {
+  type Loss,
+  MAX_LISTED,
+  type Mended,
+  type NodeHealth,
+  type Trouble,
+  type Unreachable,
+} from "../../overlay/health.ts";
 import { type EventLoop, Timer } from "../../sys/event-loop.ts";
 import { logInfo, logWarning } from "../log.ts";
-import type { Change, Notice } from "../mender.ts";
+import type { Change } from "../mender.ts";
 
 /** A notice counts once it has lasted this long. A sync that meets a change half made fails, and the next succeeds. */
 const SETTLING_MS = 2000;
@@ -35,7 +43,8 @@ export interface StatusOwner {
 
 function explain(loss: Loss): string {
   if (loss === "all") return "does not answer; check that it runs, and that the network lets the tunnel's port through";
-  if (loss === "large") return "answers small packets only; a link on the way has a smaller MTU, so mend that or set Backend.MTU";
+  if (loss === "large")
+    return "answers small packets only; a link on the way has a smaller MTU, so mend that or set Backend.MTU";
   return "answers pings only, since something on the way spoils checksums";
 }
 
@@ -44,7 +53,8 @@ function noticesOf({ isPaused, isStoreWhole, unreachable, notices }: Facts): Not
   const warn = (id: string, text: string): void => void all.push({ id, text, isWarning: true });
   if (isPaused) warn("healing-paused", "healing is paused");
   if (!isStoreWhole) warn("store-unreachable", "flanneld has no whole list of the nodes, and so may miss changes");
-  for (const { peer, loss } of unreachable.slice(0, MAX_LISTED)) warn("peer-unreachable", `node ${quoted(peer)} ${explain(loss)}`);
+  for (const { peer, loss } of unreachable.slice(0, MAX_LISTED))
+    warn("peer-unreachable", `node ${quoted(peer)} ${explain(loss)}`);
   return all;
 }
 
@@ -95,7 +105,8 @@ export class NodeStatus {
     const earlier = this.#since;
     this.#since = new Map<string, number>();
     for (const { id } of present) this.#since.set(id, earlier.get(id) ?? now);
-    const settlesAt = ({ id }: Notice): number => (this.#since.get(id) ?? now) + (id === "store-unreachable" ? STORE_SETTLING_MS : SETTLING_MS);
+    const settlesAt = ({ id }: Notice): number =>
+      (this.#since.get(id) ?? now) + (id === "store-unreachable" ? STORE_SETTLING_MS : SETTLING_MS);
     for (const notice of present) {
       if (settlesAt(notice) > now && settlesAt(notice) < this.#timer.dueAt) this.#timer.start(settlesAt(notice) - now);
     }
@@ -103,10 +114,17 @@ export class NodeStatus {
     this.#log(unlogged.filter((notice) => settlesAt(notice) <= now));
 
     const troubles: Trouble[] = [];
-    for (const { id, text, isWarning } of this.#settled) if (!isWarning && troubles.length < MAX_LISTED) troubles.push({ id, summary: text });
+    for (const { id, text, isWarning } of this.#settled)
+      if (!isWarning && troubles.length < MAX_LISTED) troubles.push({ id, summary: text });
     const { isPaused, unreachable } = facts;
     const listed = unreachable.slice(0, MAX_LISTED);
-    const health: NodeHealth = { isPaused, troubles, mended: this.#mended, unreachable: listed, unreachableCount: unreachable.length };
+    const health: NodeHealth = {
+      isPaused,
+      troubles,
+      mended: this.#mended,
+      unreachable: listed,
+      unreachableCount: unreachable.length,
+    };
     this.#owner.publish(health, this.#settled);
   }
 
@@ -115,7 +133,8 @@ export class NodeStatus {
     const isAmong = (notice: Notice, others: readonly Notice[]): boolean =>
       others.some(({ id, text }) => id === notice.id && (id !== "peer-unreachable" || text === notice.text));
     for (const notice of notices) if (!isAmong(notice, this.#logged)) logWarning(`${notice.id}: ${notice.text}`);
-    for (const notice of this.#logged) if (!isAmong(notice, notices)) logInfo(`no longer holds: ${notice.id}: ${notice.text.split(";")[0] ?? ""}`);
+    for (const notice of this.#logged)
+      if (!isAmong(notice, notices)) logInfo(`no longer holds: ${notice.id}: ${notice.text.split(";")[0] ?? ""}`);
     this.#logged = notices;
   }
 
@@ -126,7 +145,8 @@ export class NodeStatus {
     for (const { loss } of facts.unreachable) lossCounts.add([loss], 1);
     const lostPeers = new Gauge("peer_unreachable", `Names up to ${MAX_LISTED} of those peers.`, ["peer", "loss"]);
     for (const { peer, loss } of facts.unreachable.slice(0, MAX_LISTED)) lostPeers.add([peer, loss], 1);
-    const idsOf = (areWarnings: boolean): string[] => this.#settled.filter(({ isWarning }) => isWarning === areWarnings).map(({ id }) => id);
+    const idsOf = (areWarnings: boolean): string[] =>
+      this.#settled.filter(({ isWarning }) => isWarning === areWarnings).map(({ id }) => id);
     const gauges = [
       buildGauge(),
       single("daemon_ready", "1 if the daemon is ready.", facts.isReady ? 1 : 0),

@@ -1,20 +1,25 @@
 // Writes the file through which `doctor` learns the daemon's wanted state. node/spec/daemon-state.ts describes it.
+import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { libc } from "#libc";
+import type { Address } from "../../ip/address.ts";
+import type { Prefix } from "../../ip/prefix.ts";
 import type { Json } from "../../json/value.ts";
-import { DAEMON_STATE_VERSION, type DaemonStateHead, daemonStatePath, type Notice } from "../../node/spec/daemon-state.ts";
+import {
+  DAEMON_STATE_VERSION,
+  type DaemonStateHead,
+  daemonStatePath,
+  type Notice,
+} from "../../node/spec/daemon-state.ts";
 import { announcementOf, type DeviceIdentity } from "../../overlay/announcement.ts";
 import type { NetworkConfig } from "../../overlay/network.ts";
 import type { Peer } from "../../overlay/peer.ts";
 import { pathIn } from "../../overlay/wanted.ts";
-import type { Address } from "../../ip/address.ts";
-import type { Prefix } from "../../ip/prefix.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";
-import { environment } from "../../sys/outside-text.ts";
 import { type File, openFile } from "../../sys/file.ts";
-import { nameExists } from "../../sys/files.ts";
 import { LOCK_NB } from "../../sys/libc-api.ts";
 import { hostName } from "../../sys/namespace.ts";
+import { environment } from "../../sys/outside-text.ts";
 import { replaceFile } from "../../sys/replace-file.ts";
 import { Job } from "../job.ts";
 import { logDetail } from "../log.ts";
@@ -32,7 +37,13 @@ interface Built {
   readonly peers: WantedPeers;
 }
 
-function nodeText(config: NetworkConfig, name: string, subnets: readonly Prefix[], addresses: readonly Address[], identity: DeviceIdentity): string {
+function nodeText(
+  config: NetworkConfig,
+  name: string,
+  subnets: readonly Prefix[],
+  addresses: readonly Address[],
+  identity: DeviceIdentity,
+): string {
   const { backendType, publicIp, publicIpv6, data, v6Data } = announcementOf(config, addresses, identity);
   const member = (key: string, value: string): string => `"${PREFIX}${key}":${JSON.stringify(value)}`;
   const annotations = [
@@ -48,8 +59,18 @@ function nodeText(config: NetworkConfig, name: string, subnets: readonly Prefix[
 
 function peerText(config: NetworkConfig, peer: Peer): string {
   const { name, paths } = peer;
-  const identity = { mac: pathIn(peer, 4)?.mac ?? "", v6Mac: pathIn(peer, 6)?.mac ?? "", publicKey: paths.at(0)?.publicKey ?? "" };
-  return nodeText(config, name, paths.map((path) => path.subnet), paths.map((path) => path.address), identity);
+  const identity = {
+    mac: pathIn(peer, 4)?.mac ?? "",
+    v6Mac: pathIn(peer, 6)?.mac ?? "",
+    publicKey: paths.at(0)?.publicKey ?? "",
+  };
+  return nodeText(
+    config,
+    name,
+    paths.map((path) => path.subnet),
+    paths.map((path) => path.address),
+    identity,
+  );
 }
 
 export class StateFile extends Job {
@@ -67,7 +88,7 @@ export class StateFile extends Job {
 
   setBuilt(node: WantedNode, peers: WantedPeers, havePeersChanged: boolean): void {
     this.#built = { node, peers };
-    this.#review(havePeersChanged || !nameExists(this.#path));
+    this.#review(havePeersChanged || !existsSync(this.#path));
   }
 
   setNotices(notices: readonly Notice[]): void {
@@ -84,7 +105,12 @@ export class StateFile extends Job {
   }
 
   #headText({ peers }: Built): string {
-    const head: DaemonStateHead = { version: DAEMON_STATE_VERSION, ownName: ownName(), isWhole: peers.isWhole, notices: this.#notices };
+    const head: DaemonStateHead = {
+      version: DAEMON_STATE_VERSION,
+      ownName: ownName(),
+      isWhole: peers.isWhole,
+      notices: this.#notices,
+    };
     return JSON.stringify(head);
   }
 
@@ -101,7 +127,11 @@ export class StateFile extends Job {
     if (built === undefined) return "null";
     const items = [this.#ownText(built)];
     for (const peer of built.peers.list) items.push(peerText(built.node.config, peer));
-    replaceFile(this.#path, Buffer.from(`${this.#headText(built)}\n{"kind":"NodeList","items":[${items.join(",")}]}\n`), 0o644);
+    replaceFile(
+      this.#path,
+      Buffer.from(`${this.#headText(built)}\n{"kind":"NodeList","items":[${items.join(",")}]}\n`),
+      0o644,
+    );
     return "null";
   }
 

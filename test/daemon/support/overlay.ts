@@ -88,9 +88,9 @@ export async function connectPods(one: LanNode, other: LanNode, mtu?: number) {
 }
 
 /** Pings each address without a pause. `stop` returns the number of answers, and the packets that got none. */
-export function startTraffic(from: OverlayPod, to: OverlayPod) {
+export function startTraffic(from: OverlayPod, to: OverlayPod, seconds = 0.005) {
   const streams = to.addresses.map((address) => {
-    const stream = { ping: from.start(["ping", "-n", "-i0.005", address]), answered: new Set<number>(), last: 0 };
+    const stream = { ping: from.start(["ping", "-n", `-i${seconds}`, address]), answered: new Set<number>(), last: 0 };
     let rest = "";
     stream.ping.stdout.setEncoding("utf8").on("data", (text) => {
       const lines = (rest + text).split("\n");
@@ -103,9 +103,9 @@ export function startTraffic(from: OverlayPod, to: OverlayPod) {
     return stream;
   });
   /** Waits for some more answers. */
-  const flows = async () => {
+  const flows = async (count = 20) => {
     for (const stream of streams) {
-      const goal = stream.last + 20;
+      const goal = stream.last + count;
       await eventually(() => expect(stream.last).toBeGreaterThan(goal));
     }
   };
