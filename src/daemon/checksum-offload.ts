@@ -11,7 +11,7 @@ declare function cIoctlWith(fd: number, request: number, argument: Uint8Array): 
 // sys/socket.h, net/if.h, linux/sockios.h and linux/ethtool.h
 const SOCK_DGRAM = 2;
 const IFNAMSIZ = 16;
-const IFREQ_SIZE = 40;
+const REQUEST_BYTES = 40;
 const SIOCETHTOOL = 0x8946;
 const ETHTOOL_GTXCSUM = 0x16;
 const ETHTOOL_STXCSUM = 0x17;
@@ -21,7 +21,7 @@ function ethtool(device: string, command: number, operation: string): number {
   using socket = new File(checked(libc.socket(AF_INET, SOCK_DGRAM, 0), operation), "a socket");
   const value = Buffer.alloc(8);
   value.writeUInt32LE(command, 0);
-  const request = Buffer.alloc(IFREQ_SIZE);
+  const request = Buffer.alloc(REQUEST_BYTES);
   request.write(device, 0);
   writePointer(request, IFNAMSIZ, value);
   checked(cIoctlWith(socket.fd, SIOCETHTOOL, request), operation);

@@ -36,7 +36,7 @@ const NFNLGRP_NFTABLES = 7;
 const NUD_NOARP = 0x40;
 const NFT_MSG_NEWGEN = 15;
 const NFGENMSG_SIZE = 4;
-const NFTA_TABLE = 1;
+const NFTA_TABLE_NAME = 1;
 const NFTA_RULE_CHAIN = 2;
 const NFTA_CHAIN_NAME = 3;
 
@@ -68,7 +68,7 @@ function isNewsInFirewall({ type, body }: Message): boolean {
   const kind = type & 0xff;
   if (kind === NFT_MSG_NEWGEN) return false;
   const attributes = new Payload(body, NFGENMSG_SIZE);
-  if (attributes.string(NFTA_TABLE) === "kube-proxy") return false;
+  if (attributes.string(NFTA_TABLE_NAME) === "kube-proxy") return false;
   if (kind === NFT_MSG_NEWRULE || kind === NFT_MSG_DELRULE)
     return !attributes.string(NFTA_RULE_CHAIN).startsWith("KUBE-");
   if (kind === NFT_MSG_NEWCHAIN || kind === NFT_MSG_DELCHAIN)

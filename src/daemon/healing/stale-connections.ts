@@ -11,11 +11,11 @@ declare function cShutdown(fd: number, how: number): number;
 
 // sys/socket.h and netinet/in.h
 const SHUT_RDWR = 2;
-const SOCKADDR_IN6_SIZE = 28;
+const NAME_BYTES = 28;
 
 function isConnectedFrom(fd: number, address: Address): boolean {
-  const name = Buffer.alloc(SOCKADDR_IN6_SIZE);
-  const size = (): Buffer => Buffer.from([SOCKADDR_IN6_SIZE, 0, 0, 0]);
+  const name = Buffer.alloc(NAME_BYTES);
+  const size = (): Buffer => Buffer.from([NAME_BYTES, 0, 0, 0]);
   if (cGetpeername(fd, name, size()) !== 0 || cGetsockname(fd, name, size()) !== 0) return false;
   const start = address.family === 4 ? 4 : 8;
   return (

@@ -14,9 +14,9 @@ const LOAD_BYTE = 0x30;
 const LOAD_WORD_AFTER_X = 0x40;
 const LOAD_HALF_AFTER_X = 0x48;
 const LOAD_BYTE_AFTER_X = 0x50;
-const IF_EQUAL = 0x15;
-const IF_ABOVE = 0x25;
-const IF_AT_LEAST = 0x35;
+const JUMP_IF_EQUAL = 0x15;
+const JUMP_IF_ABOVE = 0x25;
+const JUMP_IF_AT_LEAST = 0x35;
 const KEEP_BYTES = 0x06;
 
 function instruction(code: number, operand: number, skipIfTrue: number, skipIfFalse: number): Buffer {
@@ -43,12 +43,12 @@ export function keepProbesAndRefusals(fd: number, family: Family): void {
   const tests = Buffer.concat([
     step(family === 4 ? SET_X_TO_IPV4_HEADER_SIZE : SET_X, 0),
     step(LOAD_WORD_AFTER_X, ICMP_HEADER_SIZE),
-    instruction(IF_EQUAL, MAGIC, 5, 0),
+    instruction(JUMP_IF_EQUAL, MAGIC, 5, 0),
     step(LOAD_BYTE_AFTER_X, 0),
-    instruction(IF_EQUAL, unreachableType(family), 0, 4),
+    instruction(JUMP_IF_EQUAL, unreachableType(family), 0, 4),
     step(LOAD_HALF_AFTER_X, ICMP_HEADER_SIZE + ipHeaderSize(family) + 2),
-    instruction(IF_AT_LEAST, FIRST_PORT, 0, 2),
-    instruction(IF_ABOVE, LAST_PORT, 1, 0),
+    instruction(JUMP_IF_AT_LEAST, FIRST_PORT, 0, 2),
+    instruction(JUMP_IF_ABOVE, LAST_PORT, 1, 0),
   ]);
   attach(fd, tests);
 }
@@ -57,10 +57,10 @@ export function keepProbesAndRefusals(fd: number, family: Family): void {
 export function keepProbesOnWire(fd: number, family: Family): void {
   const tests = Buffer.concat([
     step(LOAD_BYTE, family === 4 ? 9 : 6),
-    instruction(IF_EQUAL, icmpProtocol(family), 0, 4),
+    instruction(JUMP_IF_EQUAL, icmpProtocol(family), 0, 4),
     family === 4 ? step(SET_X_TO_IPV4_HEADER_SIZE, 0) : step(SET_X, ipHeaderSize(6)),
     step(LOAD_WORD_AFTER_X, ICMP_HEADER_SIZE),
-    instruction(IF_EQUAL, MAGIC, 0, 1),
+    instruction(JUMP_IF_EQUAL, MAGIC, 0, 1),
   ]);
   attach(fd, tests);
 }

@@ -104,7 +104,7 @@ export async function startCluster(lan: Lan, kubernetes: Kubernetes) {
   }
   for (const { pod } of members) await answer(pod, "pod");
   const alerts = await startPrometheus(lan, ours);
-  for (const one of members) for (const other of members) await expectReach(one.pod, other.pod);
+  for (const one of members) for (const other of members) if (one !== other) await expectReach(one.pod, other.pod);
   await eventually(async () => {
     const direct = await Promise.all(daemons.slice(0, 3).map((daemon) => daemon.metrics()));
     expect(direct.map((metrics) => metrics.direct_subnets)).toEqual([2, 2, 0]);

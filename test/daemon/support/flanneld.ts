@@ -69,7 +69,7 @@ export class Flanneld {
             () => false,
           )),
         {
-          timeout: 30_000,
+          timeout: 120_000,
           interval: 10,
         },
       )

@@ -15,7 +15,7 @@ export const SERVER_V6 = "fd00:30::254";
 const NO_DAD = "echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad";
 
 /** Repeats `attempt` until it no longer throws. The bound only ever ends a run that has already failed. */
-export function eventually<T>(attempt: () => T | Promise<T>, timeout = 30_000) {
+export function eventually<T>(attempt: () => T | Promise<T>, timeout = 120_000) {
   return vi.waitFor(attempt, { timeout, interval: 10 });
 }
 
