@@ -106,6 +106,7 @@ class Exchange {
       `${method} ${url.basePath}${path} HTTP/1.1`,
       `Host: ${url.authority}`,
       // Kubernetes records the first word as the manager of the fields that a request sets, as it does for upstream.
+      // OpenYurt caches answers only for agents that it knows, such as this one.
       `User-Agent: flanneld/v${VERSION} (flannelette)`,
       ...headers,
     ];
@@ -133,6 +134,10 @@ class Exchange {
     else this.#errorBody = Buffer.concat([this.#errorBody, bytes]).subarray(0, MAX_ERROR_BODY_BYTES);
   }
 
+  abort(failure: string): void {
+    this.#finish(failure, false);
+  }
+
   #onClose(failure: string): void {
     if (this.#mayResend) this.start();
     else if (failure !== "" || this.#reader.endsWithConnection()) this.#finish(failure, false);
@@ -144,6 +149,7 @@ class Exchange {
     const connection = this.#connection;
     this.#silence.stop();
     this.#deadline.stop();
+    this.#client.forget(this);
     const isReusable = reader.isComplete() && reader.allowsReuse;
     if (connection !== undefined && connection.isOpen() && isReusable) this.#client.keep(connection);
     else connection?.close();
@@ -166,6 +172,7 @@ export class HttpClient {
   readonly #tls: TlsSettings;
   readonly #idleTimer: Timer;
   #idle: Connection | undefined;
+  #underWay: Exchange[] = [];
 
   constructor(loop: EventLoop, url: ServerUrl, tls: TlsSettings, timeoutMs: number) {
     this.url = url;
@@ -177,7 +184,21 @@ export class HttpClient {
 
   /** The request must be safe to repeat: it is sent again if a kept connection turns out to be closed. */
   send(request: HttpRequest, listener: ResponseListener): void {
-    new Exchange(this.#loop, this, request, listener).start();
+    const exchange = new Exchange(this.#loop, this, request, listener);
+    this.#underWay.push(exchange);
+    exchange.start();
+  }
+
+  /** Ends every request that is under way. It must not be called from a listener of one of them. */
+  abortAll(failure: string): void {
+    for (const exchange of this.#underWay.slice()) exchange.abort(failure);
+  }
+
+  /** An exchange calls this as it ends. */
+  forget(ended: Exchange): void {
+    const others: Exchange[] = [];
+    for (const exchange of this.#underWay) if (exchange !== ended) others.push(exchange);
+    this.#underWay = others;
   }
 
   /** Gives an exchange the idle connection, or else a new one. */

@@ -1,4 +1,4 @@
-// TCP sockets that never block. Only the daemon's build binds the calls in this file.
+// TCP sockets that never block. The plugin's build does not bind the calls in this file.
 import { libc } from "#libc";
 import type { Address } from "../ip/address.ts";
 import { endpoint, IPPROTO_TCP } from "../ip/protocol.ts";

@@ -1,4 +1,4 @@
-// The URL of a server that the daemon talks to.
+// The URL of a server to talk to.
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
 import { isPort } from "../ip/protocol.ts";

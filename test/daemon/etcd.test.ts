@@ -1,8 +1,13 @@
 // The etcd store, against real servers.
 import { beforeAll, expect, test } from "vitest";
 import { SUBNET_FILE } from "../../testbed/network.ts";
+import { cutOff, IMPATIENT, reboot, savesPeers, STATE_FILE } from "./support/edge.ts";
 import {
   ALLOC,
+  connectPods,
+  entriesOf,
+  linkOf,
+  VXLAN,
   Authority,
   DUAL_STACK,
   type Etcd,
@@ -90,6 +95,7 @@ test("a restart keeps the key as it is, and subnet.env gives the subnets back on
   const run = async () => {
     const daemon = startFlanneld(node, network.store);
     await daemon.ready();
+    await savesPeers(node, 0);
     await daemon.stop();
     return (await network.keys())[0];
   };
@@ -97,6 +103,7 @@ test("a restart keeps the key as it is, and subnet.env gives the subnets back on
   expect(first.name).toMatch(/^10\.244\.\d+\.0-24&fd00:10:244:[0-9a-f]+::-64$/);
   node.remove(SUBNET_FILE);
   expect(await run()).toEqual(first);
+  node.remove(STATE_FILE);
   await etcd.ctl("lease", "revoke", first.lease);
   expect((await run()).name).toBe(first.name);
 });
@@ -120,6 +127,7 @@ test("a lease is renewed when its margin is reached", async () => {
   const network = await etcd.network(ONLY_SUBNET_7);
   const node = await lan.addNode();
   await network.put("10.244.7.0-24", valueFor(node.address), 3602);
+  node.write(SUBNET_FILE, "FLANNEL_SUBNET=10.244.7.1/24\n");
   const [before] = await network.keys();
   const daemon = startFlanneld(node, network.store);
   await daemon.logs("with a lease of 86400 s");
@@ -145,6 +153,117 @@ test("a key that is deleted comes back, and one that another node has taken is l
   const own = (await network.keys()).find(({ value }) => value === valueFor(node.address));
   expect(own.name).not.toBe(name);
   expect(daemon.subnetFile()).toContain(`FLANNEL_SUBNET=${own.name.replace("0-24", "1/24")}\n`);
+});
+
+const portOf = (url: string) => Number(new URL(url).port);
+
+test("a node that reboots without etcd carries packets again, and takes its expired lease back later", async () => {
+  const network = await etcd.network(VXLAN);
+  const [node, other] = [await lan.addNode(), await lan.addNode()];
+  await startFlanneld(other, network.store).ready();
+  const first = startFlanneld(node, network.store);
+  await savesPeers(node, 1);
+  const keys = await network.keys();
+
+  await reboot(first);
+  const reconnect = cutOff(node, portOf(etcd.url), "reject");
+  const daemon = startFlanneld(node, network.store, IMPATIENT);
+  await daemon.ready();
+  await connectPods(other, node);
+
+  const own = keys.find(({ value }) => value.includes(`"${node.address}"`));
+  await etcd.ctl("lease", "revoke", own.lease);
+  reconnect();
+  await daemon.logs("with a lease of");
+  expect(await network.keys()).toMatchObject(keys.map(({ name, value }) => ({ name, value })));
+  await daemon.ready();
+  expect(daemon.lines("is refused")).toEqual([]);
+});
+
+test("restored state gives way to a subnet that is another's by now, and to another network", async () => {
+  const network = await etcd.network(VXLAN);
+  const node = await lan.addNode();
+  const peer = (address) => ({
+    PublicIP: address,
+    BackendType: "vxlan",
+    BackendData: { VtepMAC: "02:00:00:00:00:09" },
+  });
+  let daemon = startFlanneld(node, network.store);
+  const rebootDuring = async (change: () => Promise<unknown>) => {
+    await reboot(daemon);
+    const reconnect = cutOff(node, portOf(etcd.url), "reject");
+    await change();
+    daemon = startFlanneld(node, network.store, IMPATIENT);
+    await daemon.ready();
+    reconnect();
+    await daemon.logs(`wrote ${SUBNET_FILE}`, 2);
+  };
+  await savesPeers(node, 0);
+  const [{ name }] = await network.keys();
+  await rebootDuring(() => network.put(name, peer("172.31.0.1")));
+  expect(daemon.subnetFile()).not.toContain(name.replace("0-24", "1/24"));
+  expect(JSON.parse((await network.keys()).find((key) => key.name === name).value)).toEqual(peer("172.31.0.1"));
+  await savesPeers(node, 1);
+
+  await rebootDuring(() => network.setConfig({ Network: "10.99.0.0/16", Backend: { Type: "host-gw" } }));
+  expect(daemon.subnetFile()).toContain("FLANNEL_SUBNET=10.99.");
+  expect((await network.keys()).find((key) => key.name.startsWith("10.99.")).value).toContain("host-gw");
+});
+
+test("a pre-shared key is not saved, wherever the config has it", async () => {
+  const PSK = btoa("s".repeat(32));
+  const network = await etcd.network({ ...ALLOC, psk: PSK, Backend: { Type: "alloc", PSK } });
+  const node = await lan.addNode();
+  startFlanneld(node, network.store);
+  await savesPeers(node, 0);
+  expect(node.read(STATE_FILE)).toContain("10.244.0.0/16");
+  expect(node.read(STATE_FILE)).not.toContain(PSK);
+});
+
+test.for([
+  ["its device, with no saved state", "vxlan", (daemon) => daemon.stop().then(() => daemon.node.remove(STATE_FILE))],
+  ["the saved state, after a reboot", "host-gw", reboot],
+] as const)("a node with a new address keeps its subnet, known by %s", async ([, Type, end]) => {
+  const network = await etcd.network({ ...ALLOC, Backend: { Type } });
+  const node = await lan.addNode();
+  const first = startFlanneld(node, network.store);
+  await savesPeers(node, 0);
+  const [{ name, value }] = await network.keys();
+  await end(first);
+  const address = `172.30.0.${100 + node.number}`;
+  node.ip(
+    `address del ${node.address}/24 dev eth0`,
+    `address add ${address}/24 dev eth0`,
+    `route replace default via ${SERVER}`,
+  );
+  await startFlanneld(node, network.store).logs("flanneld is ready");
+  expect(await network.keys()).toMatchObject([{ name, value: value.replace(node.address, address) }]);
+});
+
+test("twins that share an address are reported, and the first keeps its subnet", async () => {
+  const network = await etcd.network(VXLAN);
+  const twin = async () => startFlanneld(await lan.addNode(), network.store, { args: ["--public-ip=203.0.113.7"] });
+  const first = await twin();
+  await first.ready();
+  await first.hasPeers(0);
+  const subnetFile = first.subnetFile();
+  const second = await twin();
+  for (const daemon of [first, second]) await daemon.logs("another node announces this node's address 203.0.113.7");
+  await eventually(async () => expect(await network.keys()).toHaveLength(2));
+  await eventually(() => expect(second.subnetFile()).not.toBe(subnetFile));
+  expect(first.subnetFile()).toBe(subnetFile);
+  const macs = (await network.keys()).map(({ value }) => JSON.parse(value).BackendData.VtepMAC);
+  expect(macs.sort()).toEqual([first, second].map(({ node }) => linkOf(node, "flannel.1").address).sort());
+  expect(entriesOf(first.node)).toEqual([]);
+});
+
+test("twins are reported even if their announcements are alike", async () => {
+  const network = await etcd.network(ALLOC);
+  const twin = async () => startFlanneld(await lan.addNode(), network.store, { args: ["--public-ip=203.0.113.7"] });
+  const first = await twin();
+  await first.ready();
+  await twin();
+  await first.logs(/warning: another node announces this node's address 203.0.113.7.*--public-ip/);
 });
 
 test("many pages of peers are read, bad keys are refused, and a peer's renewal causes no sync", async () => {

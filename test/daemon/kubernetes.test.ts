@@ -1,10 +1,17 @@
 // The Kubernetes store, against a real API server with flannel's stock role.
 import { expect, test } from "vitest";
+import { cutOff, IMPATIENT, reboot, savesPeers } from "./support/edge.ts";
 import {
+  addPod,
   ALLOC,
   allocAnnotations,
   CERTIFICATE_USER,
+  connectPods,
   DUAL_STACK,
+  entriesOf,
+  expectReach,
+  linkOf,
+  moveBehindNat,
   eventually,
   kubeconfig,
   nodeObject,
@@ -20,6 +27,8 @@ import {
 
 const lan = useLan();
 const kubernetes = useKubernetes(lan);
+
+const isOfHealth = ({ requestObject }) => "flannelette/health" in (requestObject.metadata?.annotations ?? {});
 
 async function readyDaemon(...launches) {
   const node = await kubernetes.addNode();
@@ -52,7 +61,7 @@ test("a restart writes no annotation, and can leave the condition alone", async 
   const { node, store, daemon } = await readyDaemon();
   await kubernetes.condition(node.name);
   expect(await daemon.stop()).toBe(0);
-  const patches = () => kubernetes.requestsFrom(node).filter((event) => event.verb === "patch");
+  const patches = () => kubernetes.requestsFrom(node).filter((event) => event.verb === "patch" && !isOfHealth(event));
   await eventually(() => expect(patches()).toHaveLength(2));
 
   const second = startFlanneld(node, store, { args: ["--set-node-network-unavailable=false"] });
@@ -139,6 +148,55 @@ test("it follows the operator's addresses, and puts its own annotations back", a
   await kubernetes.annotate(node.name, { "public-ip-overwrite": "203.0.113.4/32" });
   await daemon.logs('public-ip-overwrite is "203.0.113.4/32"; give it one IPv4 address');
   await announces("203.0.113.3");
+});
+
+test("packets follow public-ip-overwrite through a port forwarder, with no restart", async () => {
+  const [hidden, other] = [await kubernetes.addNode(), await kubernetes.addNode()];
+  const publicAddress = moveBehindNat(lan, hidden, 8472);
+  const daemons = [];
+  for (const node of [hidden, other])
+    daemons.push(startFlanneld(node, await kubernetes.inCluster(node), { config: VXLAN }));
+  for (const daemon of daemons) await daemon.ready();
+  const { ifindex, address } = linkOf(hidden, "flannel.1");
+  const leadsTo = (host) => eventually(() => expect(entriesOf(other)).toContain(`fdb ${address} ${host} flannel.1`));
+  await leadsTo(hidden.address);
+
+  await kubernetes.annotate(hidden.name, { "public-ip-overwrite": publicAddress });
+  await leadsTo(publicAddress);
+  await connectPods(other, hidden);
+  expect(linkOf(hidden, "flannel.1")).toMatchObject({ ifindex, linkinfo: { info_data: { local: hidden.address } } });
+  await kubernetes.annotate(hidden.name, { "public-ip-overwrite": null });
+  await leadsTo(hidden.address);
+});
+
+test("a node that reboots without the API carries packets again, and catches up later", async () => {
+  const families = ({ subnet, subnetV6 }) => [subnet, subnetV6];
+  const [node, other] = [await kubernetes.addNode(families), await kubernetes.addNode(families)];
+  const launch = { config: { ...VXLAN, ...DUAL_STACK } };
+  const store = await kubernetes.inCluster(node);
+  const annotations = vxlanAnnotations("172.31.0.9", "02:00:00:00:00:09");
+  const v6 = { "public-ipv6": "fd00:31::9", "backend-v6-data": annotations["backend-data"] };
+  await kubernetes.create(nodeObject("leaver", ["10.244.99.0/24", "fd00:10:244:99::/64"], { ...annotations, ...v6 }));
+  await startFlanneld(other, await kubernetes.inCluster(other), launch).ready();
+  const first = startFlanneld(node, store, launch);
+  await first.ready();
+  await savesPeers(node, 2);
+  const [entries, subnetFile] = [entriesOf(node), first.subnetFile()];
+
+  await reboot(first);
+  const reconnect = cutOff(node, kubernetes.port, "drop");
+  await kubernetes.delete("leaver");
+  const daemon = startFlanneld(node, store, launch, IMPATIENT);
+  await daemon.ready();
+  expect([entriesOf(node), daemon.subnetFile()]).toEqual([entries, subnetFile]);
+  const [pod, otherPod] = [addPod(node), addPod(other)];
+  await expectReach(otherPod, pod);
+
+  reconnect();
+  await eventually(() => expect(entriesOf(node)).toEqual(entries.filter((entry) => !/:09|\.99\.|:99:/.test(entry))));
+  await savesPeers(node, 1);
+  await expectReach(pod, otherPod);
+  expect(daemon.lines("flanneld is not ready")).toEqual([]);
 });
 
 test("dual stack, over IPv6, under another prefix of annotations", async () => {

@@ -7,6 +7,7 @@ import {
   kubeconfig,
   nodeObject,
   peerObject,
+  refusing,
   SERVER,
   startFlanneld,
   startScriptedApi,
@@ -20,11 +21,6 @@ async function scene() {
   const api = await startScriptedApi(node);
   return { node, api, start: (...launches) => startFlanneld(node, api.store, ...launches) };
 }
-
-const refusing =
-  (code: number, headers = {}) =>
-  (call: Call) =>
-    call.response.writeHead(code, headers).end(JSON.stringify({ kind: "Status", code, message: `scripted ${code}` }));
 
 const errorEvent = (code: number) =>
   JSON.stringify({ type: "ERROR", object: { kind: "Status", code, message: "scripted" } });

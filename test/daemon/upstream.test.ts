@@ -6,7 +6,7 @@ import { parseAddress } from "../../src/ip/address.ts";
 import { parseJson } from "../../src/json/parse.ts";
 import { parseNetworkConfig } from "../../src/daemon/net-conf.ts";
 import { decodeLeaseValue, encodeLeaseValue } from "../../src/daemon/stores/etcd/lease-format.ts";
-import { NodeFormat } from "../../src/daemon/stores/kubernetes/node-object.ts";
+import { NodeFormat } from "../../src/cluster/node-object.ts";
 import {
   ALLOC,
   configOf,

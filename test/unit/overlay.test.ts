@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { parseConfigJson, parseNetworkConfig } from "../../src/daemon/net-conf.ts";
 import { encodeLeaseValue } from "../../src/daemon/stores/etcd/lease-format.ts";
 import { parseSubnetPools, pickSubnets } from "../../src/daemon/stores/etcd/subnet-pool.ts";
-import { NodeFormat } from "../../src/daemon/stores/kubernetes/node-object.ts";
+import { NodeFormat } from "../../src/cluster/node-object.ts";
 import { parseAddress } from "../../src/ip/address.ts";
 import { parsePrefix } from "../../src/ip/prefix.ts";
 import { jsonObject } from "../../src/json/value.ts";

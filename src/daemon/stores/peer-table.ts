@@ -9,6 +9,9 @@ import { logDetail, logInfo, logsDetails, logWarning } from "../log.ts";
 /** Ten times what Kubernetes supports. It bounds the memory that a broken server can take. */
 const MAX_NODES = 50000;
 
+/** No listing has this number. */
+const NO_LISTING = -1;
+
 class Row {
   readonly candidate: Candidate;
   /** The number of the latest listing that had this node. */
@@ -35,6 +38,10 @@ export class PeerTable {
   isLoaded = false;
   /** Whether the table has every node, and the store is in touch to keep it so. The store sets it. */
   isWhole = false;
+  /** Whether any listing so far has had every node. */
+  hasBeenWhole = false;
+  /** It grows whenever `usableCandidates` may have changed. */
+  revision = 0;
   /** Whether anything has changed since the last `choose`. */
   hasChanged = false;
   #ownName = "";
@@ -44,9 +51,18 @@ export class PeerTable {
   /** The nodes whose entries have changed since the last `takeChangedNames`. */
   readonly #changedNames = new Set<string>();
 
+  get size(): number {
+    return this.#rows.size;
+  }
+
+  #noteChange(): void {
+    this.hasChanged = true;
+    this.revision++;
+  }
+
   /** Names the entry that is this node's own, and so no peer. */
   setOwnName(name: string): void {
-    if (name !== this.#ownName) this.hasChanged = true;
+    if (name !== this.#ownName) this.#noteChange();
     this.#ownName = name;
   }
 
@@ -63,6 +79,39 @@ export class PeerTable {
     for (const name of gone) this.remove(name);
     this.isLoaded = true;
     this.isWhole = true;
+    this.hasBeenWhole = true;
+  }
+
+  /** Counts a known node as listed, and leaves its entry as it is. */
+  keep(name: string): void {
+    const row = this.#rows.get(name);
+    if (row !== undefined) row.listing = this.#listing;
+  }
+
+  /** Adds a node from saved state, unless the store has told of it. The next whole listing has the last word. */
+  restore(candidate: Candidate): void {
+    const name = candidate.peer.name;
+    if (this.#rows.has(name) || this.#rows.size >= MAX_NODES) return;
+    this.#rows.set(name, new Row(candidate, NO_LISTING, ""));
+    this.#noteChange();
+  }
+
+  /** Takes back every `restore` that the store has not confirmed. */
+  dropRestored(): void {
+    const restored: string[] = [];
+    for (const row of this.#rows.values()) if (row.listing === NO_LISTING) restored.push(row.candidate.peer.name);
+    for (const name of restored) this.remove(name);
+    this.isLoaded = this.hasBeenWhole;
+  }
+
+  /** Lists the other nodes that are not refused. */
+  usableCandidates(): Candidate[] {
+    const usable: Candidate[] = [];
+    for (const row of this.#rows.values()) {
+      const isRefused = row.candidate.refusal !== "" || row.loggedRefusal !== "";
+      if (!isRefused && row.candidate.peer.name !== this.#ownName) usable.push(row.candidate);
+    }
+    return usable;
   }
 
   put(candidate: Candidate): void {
@@ -80,13 +129,13 @@ export class PeerTable {
     }
     if (row !== undefined) this.#changedNames.add(name);
     this.#rows.set(name, new Row(candidate, this.#listing, row?.loggedRefusal ?? ""));
-    if (name !== this.#ownName) this.hasChanged = true;
+    if (name !== this.#ownName) this.#noteChange();
   }
 
   remove(name: string): void {
     this.#changedNames.delete(name);
     if (!this.#rows.delete(name) || name === this.#ownName) return;
-    this.hasChanged = true;
+    this.#noteChange();
     logDetail(`node ${quoted(name)} has left`);
   }
 
@@ -129,6 +178,7 @@ export class PeerTable {
     if (!isAccepted && refusal !== row.loggedRefusal) {
       logWarning(`node ${quoted(peer.name)} is refused as a peer: ${refusal}; mend or delete that node`);
     }
+    if (refusal !== row.loggedRefusal) this.revision++;
     row.isAcceptanceLogged = isAccepted;
     row.loggedRefusal = refusal;
   }

@@ -18,7 +18,7 @@ export interface OwnNode {
 }
 
 export abstract class Store {
-  /** Undefined until etcd has given it. It never changes afterwards. */
+  /** Undefined until etcd has given it. It changes only if it came from saved state, and etcd then has another. */
   config: NetworkConfig | undefined;
   /** Undefined while the store has nothing usable for this node. */
   ownNode: OwnNode | undefined;
@@ -26,9 +26,13 @@ export abstract class Store {
   internalAddresses: readonly Address[] = [];
   /** Whether the operator has paused this node's healing through the store. */
   isPaused = false;
-  readonly peers = new PeerTable();
+  readonly peers: PeerTable;
   /** Called when one of the above, or `isAnnounced`, may have changed. It must not call back into the store. */
   onChange: () => void = () => {};
+
+  constructor(peers: PeerTable) {
+    this.peers = peers;
+  }
 
   /** Names the store for the log, without any secret. */
   abstract describe(): string;

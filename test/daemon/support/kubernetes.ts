@@ -39,7 +39,7 @@ export class Kubernetes {
   etcd!: Etcd;
   server!: ServerProcess;
   readonly #lan: Lan;
-  readonly #adminToken = randomUUID();
+  readonly adminToken = randomUUID();
   readonly #agent = new Agent({ keepAlive: true });
 
   constructor(lan: Lan) {
@@ -72,7 +72,7 @@ export class Kubernetes {
       "tls-cert-file": file("server.crt", cert),
       "tls-private-key-file": file("server.key", key),
       "client-ca-file": file("ca.crt", this.authority.cert),
-      "token-auth-file": file("tokens.csv", `${this.#adminToken},admin,admin,system:masters\n`),
+      "token-auth-file": file("tokens.csv", `${this.adminToken},admin,admin,system:masters\n`),
       "service-account-key-file": file("accounts.key", accounts),
       "service-account-signing-key-file": "/run/kube/accounts.key",
       "service-account-issuer": "https://api.test",
@@ -104,7 +104,7 @@ export class Kubernetes {
   /** A request as the administrator, which has to succeed. */
   async call(method: string, path: string, body?: object) {
     const type = method === "PATCH" ? "application/strategic-merge-patch+json" : "application/json";
-    const headers = { Authorization: `Bearer ${this.#adminToken}`, "Content-Type": type };
+    const headers = { Authorization: `Bearer ${this.adminToken}`, "Content-Type": type };
     const socketPath = await this.#lan.wayTo(SERVER, this.port);
     const options = {
       socketPath,
@@ -145,10 +145,9 @@ export class Kubernetes {
     );
   }
 
-  /** Waits for the condition NetworkUnavailable, and returns it. */
-  async condition(name: string) {
-    const find = async () =>
-      (await this.node(name)).status.conditions?.find(({ type }) => type === "NetworkUnavailable");
+  /** Waits for a condition, and returns it. */
+  async condition(name: string, wanted = "NetworkUnavailable") {
+    const find = async () => (await this.node(name)).status.conditions?.find(({ type }) => type === wanted);
     await expect.poll(find, { timeout: 120_000, interval: 10 }).toBeDefined();
     return find();
   }

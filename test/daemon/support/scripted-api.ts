@@ -8,7 +8,8 @@ import { eventually, type LanNode, SERVER } from "./lan.ts";
 import { nodeObject } from "./nodes.ts";
 
 export interface Call {
-  kind: "get" | "list" | "watch" | "patch";
+  /** A patch of the node's health is a kind of its own, since it may come at any time. */
+  kind: "get" | "list" | "watch" | "patch" | "health";
   query: Record<string, string>;
   body: string;
   request: IncomingMessage;
@@ -21,6 +22,8 @@ export class ScriptedApi {
   readonly nodes: any[];
   version = 10;
   port = 0;
+  /** Each takes every call of its kind that no script takes, until it is deleted. */
+  readonly always: Partial<Record<Call["kind"], (call: Call) => void>> = {};
   readonly #node: LanNode;
   readonly #scripts: { kind: Call["kind"]; answer: (call: Call) => void }[] = [];
 
@@ -64,18 +67,36 @@ export class ScriptedApi {
   async answer(request: IncomingMessage, response: ServerResponse) {
     const url = new URL(request.url!, "http://api.test");
     const query = Object.fromEntries(url.searchParams);
-    const kind =
-      request.method === "PATCH" ? "patch" : query.watch ? "watch" : url.pathname.endsWith("/nodes") ? "list" : "get";
-    const call: Call = { kind, query, body: await text(request).catch(() => "{}"), request, response };
+    const body = await text(request).catch(() => "{}");
+    const read = query.watch ? "watch" : url.pathname.endsWith("/nodes") ? "list" : "get";
+    const kind = request.method !== "PATCH" ? read : body.includes("flannelette/health") ? "health" : "patch";
+    const call: Call = { kind, query, body, request, response };
     this.calls.push(call);
     const position = this.#scripts.findIndex((script) => script.kind === kind);
-    if (position >= 0) return this.#scripts.splice(position, 1)[0].answer(call);
+    const script = position >= 0 ? this.#scripts.splice(position, 1)[0].answer : this.always[kind];
+    if (script) return script(call);
     if (kind === "watch") return response.flushHeaders();
-    if (kind === "patch")
-      Object.assign(this.nodes[0].metadata.annotations, JSON.parse(call.body).metadata?.annotations);
+    if (request.method === "PATCH") this.#patchOwnNode(JSON.parse(body));
     response.end(kind === "list" ? this.list() : JSON.stringify(this.nodes[0]));
   }
+
+  #patchOwnNode({ metadata, status }: any) {
+    const node = this.nodes[0];
+    Object.assign(node.metadata.annotations, metadata?.annotations);
+    for (const condition of status?.conditions ?? []) {
+      const conditions = ((node.status ??= {}).conditions ??= []);
+      const held = conditions.find(({ type }) => type === condition.type);
+      if (held) Object.assign(held, condition);
+      else conditions.push(condition);
+    }
+  }
 }
+
+/** An answer that is a Status with this code. */
+export const refusing =
+  (code: number, headers = {}) =>
+  (call: Call) =>
+    call.response.writeHead(code, headers).end(JSON.stringify({ kind: "Status", code, message: `scripted ${code}` }));
 
 /** With `tls`, it serves HTTPS. */
 export async function startScriptedApi(node: LanNode, tls?: ServerOptions) {

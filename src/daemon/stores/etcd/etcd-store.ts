@@ -1,7 +1,9 @@
 // etcd as the store. It holds the network config, and a key for each node, which that node has taken for itself.
 import { join } from "node:path";
 import { excerpt } from "../../../cni/messages.ts";
-import { type Announcement, NO_ANNOUNCEMENT } from "../../../overlay/announcement.ts";
+import { parseSelected } from "../../../json/parse.ts";
+import { compactJson } from "../../../json/write.ts";
+import { announcedType, type Announcement, NO_ANNOUNCEMENT } from "../../../overlay/announcement.ts";
 import type { NetworkConfig } from "../../../overlay/network.ts";
 import { parseCandidate, refusedCandidate } from "../../../overlay/peer.ts";
 import { type EventLoop, Timer } from "../../../sys/event-loop.ts";
@@ -9,7 +11,8 @@ import { Obstacle } from "../../log.ts";
 import { parseConfigJson, parseNetworkConfig, warnOfIgnoredKeys } from "../../net-conf.ts";
 import type { Options } from "../../options.ts";
 import { Retry } from "../../retry.ts";
-import { Store } from "../store.ts";
+import { LiveStore } from "../live-store.ts";
+import type { OwnNode } from "../store.ts";
 import { EtcdGateway, type KeyValue } from "./gateway.ts";
 import { KeyFollower } from "./key-follower.ts";
 import { decodeLeaseValue, leaseName, subnetsInName } from "./lease-format.ts";
@@ -18,7 +21,7 @@ import { parseSubnetPools, type SubnetPool } from "./subnet-pool.ts";
 
 const CONFIG_POLL_MS = 1000;
 
-export class EtcdStore extends Store {
+export class EtcdStore extends LiveStore {
   readonly #loop: EventLoop;
   readonly #options: Options;
   readonly #gateway: EtcdGateway;
@@ -29,6 +32,9 @@ export class EtcdStore extends Store {
   readonly #configPoll: Timer;
   readonly #obstacle = new Obstacle("etcd has a usable network config now");
   #lease: OwnLease | undefined;
+  /** What this node had before it was restarted. */
+  #earlier: OwnNode = { subnets: [], announcement: NO_ANNOUNCEMENT, publicAddresses: [] };
+  #wanted: Announcement = NO_ANNOUNCEMENT;
 
   constructor(loop: EventLoop, options: Options) {
     super();
@@ -43,6 +49,18 @@ export class EtcdStore extends Store {
 
   describe(): string {
     return `etcd at ${this.#gateway.describe()}`;
+  }
+
+  clusterIdentity(): string {
+    return `${this.#directory} ${this.#gateway.serverIdentity()}`;
+  }
+
+  override remember(earlier: OwnNode): void {
+    this.#earlier = earlier;
+  }
+
+  override askIfAway(onAnswer: (isAway: boolean) => void): void {
+    this.#gateway.get(this.#configKey, (_found, failure) => onAnswer(failure !== ""));
   }
 
   /** Reads the config, again and again until there is one that can be used. */
@@ -68,6 +86,7 @@ export class EtcdStore extends Store {
       const config = parseNetworkConfig(json);
       const pools = parseSubnetPools(json, config);
       warnOfIgnoredKeys(json, config);
+      this.configText = compactJson(parseSelected(bytes, (key) => key.toLowerCase() !== "psk"));
       this.#follow(config, pools);
       return "";
     } catch (error) {
@@ -105,8 +124,12 @@ export class EtcdStore extends Store {
       },
     });
     this.config = config;
-    this.ownNode = { subnets: [], announcement: NO_ANNOUNCEMENT, publicAddresses: [] };
+    this.ownNode = { subnets: [], announcement: this.#earlier.announcement, publicAddresses: [] };
     this.#lease = lease;
+    lease.remember(this.#earlier);
+    this.peers.setOwnName(leaseName(this.#earlier.subnets));
+    // A node that runs on saved state has been announced already.
+    if (this.#wanted.backendType === announcedType(config.backend.type)) lease.announce(this.#wanted);
     follower.follow();
     this.onChange();
   }
@@ -130,11 +153,13 @@ export class EtcdStore extends Store {
     const lease = this.#lease;
     if (lease === undefined) return;
     this.ownNode = { subnets: lease.subnets, announcement: lease.announcement, publicAddresses: [] };
+    this.hasAnswered = true;
     this.peers.setOwnName(leaseName(lease.subnets));
     this.onChange();
   }
 
   announce(announcement: Announcement): void {
+    this.#wanted = announcement;
     this.#lease?.announce(announcement);
   }
 

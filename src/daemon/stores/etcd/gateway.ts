@@ -1,13 +1,5 @@
 // Calls to etcd v3 through its JSON gateway, which serves the gRPC API over plain HTTP/1.1. Keys and values travel in
 // base64, and 64-bit numbers as strings. After a failure the next call goes to the next endpoint.
-import { HttpClient } from "../../../http/client.ts";
-import { pemFile, type TlsSettings } from "../../../http/tls-settings.ts";
-import { parseServerUrl, type ServerUrl } from "../../../http/url.ts";
-import type { Selection } from "../../../json/sieve.ts";
-import type { Json } from "../../../json/value.ts";
-import type { EventLoop } from "../../../sys/event-loop.ts";
-import { decodeText } from "../../../sys/outside-text.ts";
-import type { EtcdOptions } from "../../options.ts";
 import {
   at,
   callForJson,
@@ -17,7 +9,15 @@ import {
   type JsonReader,
   readerOf,
   textAt,
-} from "../json-call.ts";
+} from "../../../cluster/json-call.ts";
+import { HttpClient } from "../../../http/client.ts";
+import { pemFile, readPem, type TlsSettings } from "../../../http/tls-settings.ts";
+import { parseServerUrl, type ServerUrl } from "../../../http/url.ts";
+import type { Selection } from "../../../json/sieve.ts";
+import type { Json } from "../../../json/value.ts";
+import type { EventLoop } from "../../../sys/event-loop.ts";
+import { decodeText } from "../../../sys/outside-text.ts";
+import type { EtcdOptions } from "../../options.ts";
 
 const PAGE_SIZE = 500;
 /** A server that never stops offering another page is broken. */
@@ -119,6 +119,14 @@ export class EtcdGateway {
 
   describe(): string {
     return this.#clients.map((client) => client.url.text).join(", ");
+  }
+
+  /** Returns the authority of etcd's certificate, which outlasts a change of members, or else the endpoints. */
+  serverIdentity(): string {
+    const { caFile } = this.#options;
+    if (caFile !== "") return decodeText(readPem(pemFile(caFile)));
+    const endpoints = this.#clients.map((client) => client.url.text);
+    return endpoints.sort().join(",");
   }
 
   /** `itemDepth` is 2 for the keys of a range, 3 for the events of a watch, and otherwise 0. */

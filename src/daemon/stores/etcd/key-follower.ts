@@ -1,12 +1,12 @@
 // Follows the keys in a directory of etcd: lists them, watches from the list's revision, resumes a watch that has
 // ended, and lists again when that revision has been compacted away.
+import { at, type CallResult, type JsonReader, textAt, watchDurationMs } from "../../../cluster/json-call.ts";
 import { excerpt } from "../../../cni/messages.ts";
 import type { Json } from "../../../json/value.ts";
 import type { EventLoop } from "../../../sys/event-loop.ts";
 import { logDetail, Obstacle } from "../../log.ts";
 import type { Timing } from "../../options.ts";
 import { Retry } from "../../retry.ts";
-import { at, type CallResult, type JsonReader, textAt, watchDurationMs } from "../json-call.ts";
 import { base64, endOfDirectory, type EtcdGateway, type KeyValue, keyValueOf, numberAt } from "./gateway.ts";
 
 export interface KeyListener {

@@ -1,13 +1,14 @@
 // This node's key in etcd: finds it or takes a free subnet, keeps the announcement in it, and renews it. Every round
 // starts from a fresh read and writes in a transaction on what it read, so it can be cut off and repeated at any point.
+import { at, textAt } from "../../../cluster/json-call.ts";
 import { parsePrefix, type Prefix } from "../../../ip/prefix.ts";
-import { type Announcement, isSameAnnouncement, NO_ANNOUNCEMENT } from "../../../overlay/announcement.ts";
+import { type Announcement, identityIn, isSameAnnouncement, NO_ANNOUNCEMENT } from "../../../overlay/announcement.ts";
 import { type EventLoop, Timer } from "../../../sys/event-loop.ts";
 import { logInfo, logWarning, Obstacle } from "../../log.ts";
 import type { Options } from "../../options.ts";
 import { Retry } from "../../retry.ts";
 import { readPreviousSubnets } from "../../subnet-file.ts";
-import { at, textAt } from "../json-call.ts";
+import type { OwnNode } from "../store.ts";
 import { base64, endOfDirectory, type EtcdGateway, type KeyValue, numberAt } from "./gateway.ts";
 import { decodeLeaseValue, encodeLeaseValue, leaseName, subnetsInName } from "./lease-format.ts";
 import { fitsPools, pickSubnets, type SubnetPool } from "./subnet-pool.ts";
@@ -32,6 +33,17 @@ function transaction(condition: string, operation: string): string {
   return `{"compare":[${condition}],"success":[${operation}]}`;
 }
 
+/** Whether both name the same VXLAN device or WireGuard key. The other backends have nothing to tell nodes apart by. */
+function hasSameDevice(a: Announcement, b: Announcement): boolean {
+  const one = identityIn(a);
+  const other = identityIn(b);
+  return one.mac + one.publicKey !== "" && one.mac === other.mac && one.publicKey === other.publicKey;
+}
+
+function announcementIn(kv: KeyValue): Announcement {
+  return decodeLeaseValue(kv.value) ?? NO_ANNOUNCEMENT;
+}
+
 export class OwnLease {
   /** The subnets that this node holds, or held last. They are empty before its first lease. */
   subnets: readonly Prefix[] = [];
@@ -45,11 +57,18 @@ export class OwnLease {
   readonly #retry: Retry;
   readonly #renewal: Timer;
   readonly #obstacle = new Obstacle("this node's lease in etcd is in order again");
-  /** The subnets to try first: those in subnet.env, and then those last held. */
+  readonly #twinObstacle = new Obstacle("");
+  /** The subnets to try first: those in subnet.env or the saved state, and then those last held. */
   #preferred: readonly Prefix[];
   #wanted: Announcement = NO_ANNOUNCEMENT;
   /** The revision at which the key was seen to hold `announcement`. It is 0 while this node has no key. */
   #modRevision = 0;
+  /** What a key held that this node has taken only for its address. It may have been a twin's, which has that too. */
+  #displaced: Announcement = NO_ANNOUNCEMENT;
+  /** The announcement of the twin to which this node has given its key back. */
+  #twin: Announcement = NO_ANNOUNCEMENT;
+  /** What this node has sent to etcd without learning whether it was written. */
+  #unconfirmed: Announcement = NO_ANNOUNCEMENT;
   #isBusy = false;
   #isCheckOwed = false;
 
@@ -69,6 +88,12 @@ export class OwnLease {
     this.#preferred = readPreviousSubnets(options.subnetFile);
     this.#retry = new Retry(loop, options.timing.longestPauseMs, () => this.#checkIfOwed());
     this.#renewal = new Timer(loop, () => this.check());
+  }
+
+  /** Takes what this node had before a restart, by which it knows its key though its address has changed. */
+  remember(earlier: OwnNode): void {
+    if (this.#preferred.length === 0) this.#preferred = earlier.subnets;
+    this.announcement = earlier.announcement;
   }
 
   isAnnounced(): boolean {
@@ -99,7 +124,10 @@ export class OwnLease {
     if (!fitsPools(this.#pools, this.#preferred)) return this.#search();
     this.#gateway.get(this.#directory + leaseName(this.#preferred), (found, failure) => {
       if (failure !== "") return this.#fail(failure);
-      for (const kv of found) if (this.#isOurs(kv)) return this.#maintain(kv);
+      for (const kv of found) {
+        this.#lookForTwin(kv);
+        if (this.#hasOurAddress(kv) || this.#isUnchangedSinceOurs(kv)) return this.#maintain(kv, false);
+      }
       if (this.#modRevision > 0) logWarning(`this node's lease ${leaseName(this.subnets)} is gone from etcd`);
       this.#modRevision = 0;
       this.#onChange();
@@ -124,8 +152,29 @@ export class OwnLease {
   }
 
   /** As for upstream, the public address is what makes a key a node's own. */
-  #isOurs(kv: KeyValue): boolean {
-    return decodeLeaseValue(kv.value)?.publicIp === this.#wanted.publicIp;
+  #hasOurAddress(kv: KeyValue): boolean {
+    const held = announcementIn(kv);
+    return held.publicIp === this.#wanted.publicIp && !hasSameDevice(held, this.#twin);
+  }
+
+  /** Whether the key of this node's subnets holds what the node wrote there, under an address that it had before. */
+  #isUnchangedSinceOurs(kv: KeyValue): boolean {
+    const held = announcementIn(kv);
+    const isKnown = isSameAnnouncement(held, this.announcement) || isSameAnnouncement(held, this.#unconfirmed);
+    return (held.publicIp !== "" && isKnown) || hasSameDevice(held, this.#wanted);
+  }
+
+  /**
+   * Reports a daemon that has written this node's key under this node's address. If that daemon had the key first, it
+   * gets it back. A key without a lease is an operator's work.
+   */
+  #lookForTwin(kv: KeyValue): void {
+    const held = announcementIn(kv);
+    const isRewritten = this.#modRevision > 0 && kv.modRevision > this.#modRevision && kv.lease !== "";
+    if (!isRewritten || held.publicIp !== this.#wanted.publicIp || isSameAnnouncement(held, this.#unconfirmed)) return;
+    if (hasSameDevice(held, this.#displaced)) this.#twin = held;
+    const problem = `another node announces this node's address ${held.publicIp} too, and has written ${kv.key}`;
+    this.#twinObstacle.report(`${problem}; give each node an address of its own, with --iface or --public-ip`);
   }
 
   #subnetsOf(key: string): Prefix[] {
@@ -144,14 +193,16 @@ export class OwnLease {
     const onKey = (kv: KeyValue): void => {
       const subnets = this.#subnetsOf(kv.key);
       for (const subnet of subnets) taken.push(subnet.network());
-      if (subnets.length > 0 && this.#isOurs(kv)) ours.push(kv);
+      if (subnets.length === 0 || !this.#hasOurAddress(kv)) return;
+      if (hasSameDevice(announcementIn(kv), this.#wanted)) ours.unshift(kv);
+      else ours.push(kv);
     };
     this.#gateway.list(this.#directory, onKey, (revision, failure) => {
       if (failure !== "") return this.#fail(failure);
       for (const kv of ours) {
         const subnets = this.#subnetsOf(kv.key);
         if (fitsPools(this.#pools, subnets) && kv.key === this.#directory + leaseName(subnets))
-          return this.#maintain(kv);
+          return this.#maintain(kv, !hasSameDevice(announcementIn(kv), this.#wanted));
       }
       for (const kv of ours) return this.#deleteMisfit(kv);
       this.#takeFreeSubnets(taken, revision);
@@ -180,13 +231,17 @@ export class OwnLease {
     }
   }
 
-  /** Brings this node's key up to date. One without a lease is a reservation, and stays one. */
-  #maintain(kv: KeyValue): void {
+  /**
+   * Brings this node's key up to date. One without a lease is a reservation, and stays one. A key that is ours only by
+   * its address is written in any case, so that a twin that holds it takes notice.
+   */
+  #maintain(kv: KeyValue, isOnlyByAddress: boolean): void {
+    if (isOnlyByAddress) this.#displaced = announcementIn(kv);
     const wanted = this.#wanted;
     const condition = ifUnchanged(kv.key, kv.modRevision);
     const isCurrent = kv.value.equals(Buffer.from(encodeLeaseValue(wanted)));
     if (!isCurrent && kv.lease === "") return this.#put(kv.key, condition, "");
-    if (!isCurrent) return this.#putUnderNewLease(kv.key, condition);
+    if (!isCurrent || (isOnlyByAddress && kv.lease !== "")) return this.#putUnderNewLease(kv.key, condition);
     this.#hold(kv.key, kv.modRevision, wanted);
     if (kv.lease === "") return this.#rest(Infinity);
     this.#gateway.call("lease/timetolive", JSON.stringify({ ID: kv.lease }), ({ failure, document }) => {
@@ -212,6 +267,7 @@ export class OwnLease {
     const put = JSON.stringify({
       request_put: { key: base64(key), value: base64(value), lease: lease === "" ? "0" : lease },
     });
+    this.#unconfirmed = wanted;
     this.#gateway.call("kv/txn", transaction(condition, put), ({ failure, document }) => {
       if (failure !== "") return this.#fail(failure);
       // Another node was quicker, or a repeated request has met its own first attempt. The next round sees which, so
@@ -226,6 +282,7 @@ export class OwnLease {
   #hold(key: string, modRevision: number, announcement: Announcement): void {
     this.subnets = this.#subnetsOf(key);
     this.announcement = announcement;
+    this.#unconfirmed = NO_ANNOUNCEMENT;
     this.#preferred = this.subnets;
     this.#modRevision = modRevision;
     this.#onChange();

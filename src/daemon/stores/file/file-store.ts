@@ -1,6 +1,7 @@
 // A file as the store, for hosts with neither Kubernetes nor etcd. Every node has a copy, which the daemon only reads.
 // So a node counts as announced once its own line says what it would announce, and until then it logs what to change.
 import { statSync } from "node:fs";
+import { NodeFormat } from "../../../cluster/node-object.ts";
 import { quoted } from "../../../cni/messages.ts";
 import { type Address, parseAddress } from "../../../ip/address.ts";
 import { type Announcement, identityIn } from "../../../overlay/announcement.ts";
@@ -12,9 +13,8 @@ import { readText } from "../../../sys/files.ts";
 import { environment } from "../../../sys/outside-text.ts";
 import { Obstacle } from "../../log.ts";
 import type { Options } from "../../options.ts";
-import { NodeFormat } from "../kubernetes/node-object.ts";
+import { LiveStore } from "../live-store.ts";
 import { checkOwnSubnets } from "../own-subnets.ts";
-import { Store } from "../store.ts";
 import { readNodesFile } from "./nodes-file.ts";
 
 /** Polling also follows a symbolic link that is swapped, and a network filesystem, which inotify does not. */
@@ -52,11 +52,10 @@ function missingIdentity(listed: Announcement, wanted: Announcement): string[] {
   return words;
 }
 
-export class FileStore extends Store {
+export class FileStore extends LiveStore {
   readonly #path: string;
   readonly #config: NetworkConfig;
   readonly #format: NodeFormat;
-  readonly #ownName: string;
   readonly #pollMs: number;
   readonly #poll: Timer;
   readonly #fileObstacle: Obstacle;
@@ -74,7 +73,7 @@ export class FileStore extends Store {
     this.#path = path;
     this.#config = config;
     this.#format = new NodeFormat(options.kubernetes.annotationPrefix);
-    this.#ownName = ownName();
+    this.nodeName = ownName();
     this.#pollMs = Math.min(POLL_MS, options.timing.longestPauseMs);
     this.#poll = new Timer(loop, () => this.#look());
     this.#fileObstacle = new Obstacle(`all of ${path} can be read now`);
@@ -84,6 +83,11 @@ export class FileStore extends Store {
 
   describe(): string {
     return `the nodes in ${this.#path}`;
+  }
+
+  /** The file is on the same disk as the saved state, of which this store needs only the WireGuard key. */
+  clusterIdentity(): string {
+    return "file";
   }
 
   start(): void {
@@ -103,7 +107,7 @@ export class FileStore extends Store {
     const ownEntries: NodeEntry[] = [];
     this.peers.beginListing();
     const problem = this.#readEntries((entry) => {
-      if (entry.name.toLowerCase() === this.#ownName.toLowerCase()) ownEntries.push(entry);
+      if (entry.name.toLowerCase() === this.nodeName.toLowerCase()) ownEntries.push(entry);
       else this.peers.put(parseCandidate(this.#config, entry));
     });
     if (versionOf(this.#path) !== version) return;
@@ -112,6 +116,7 @@ export class FileStore extends Store {
     else this.#fileObstacle.report(`no peer is removed until ${this.#path} is mended: ${problem}`);
 
     const own = ownEntries[0];
+    this.hasAnswered = true;
     if (own !== undefined) this.#takeOwnEntry(own);
     else if (problem === "") this.#loseOwnNode("it is not listed; add its line, or set NODE_NAME to its name there");
     // A file without this node, such as an empty one, is not taken to mean that the others have left.
@@ -149,7 +154,7 @@ export class FileStore extends Store {
 
   #loseOwnNode(problem: string): void {
     this.ownNode = undefined;
-    this.#nodeObstacle.report(`waiting for the node ${quoted(this.#ownName)} in ${this.#path}: ${problem}`);
+    this.#nodeObstacle.report(`waiting for the node ${quoted(this.nodeName)} in ${this.#path}: ${problem}`);
   }
 
   announce(announcement: Announcement): void {

@@ -5,6 +5,7 @@
 //   pi-2  192.168.1.12  10.244.2.0/24  fd00::12  fd00:10:244:2::/64  key=BASE64  # a comment
 //
 // The output of `kubectl get nodes -o json` will do as well.
+import type { NodeFormat } from "../../../cluster/node-object.ts";
 import { quoted } from "../../../cni/messages.ts";
 import { type Address, parseAddress } from "../../../ip/address.ts";
 import { formatMac } from "../../../ip/mac.ts";
@@ -18,7 +19,6 @@ import { sha256 } from "../../../sys/digest.ts";
 import type { File } from "../../../sys/file.ts";
 import { trimmedLines } from "../../../sys/hand-edited-text.ts";
 import { decodeText } from "../../../sys/outside-text.ts";
-import type { NodeFormat } from "../kubernetes/node-object.ts";
 
 const MAX_TYPED_BYTES = 4 * 1024 * 1024;
 const MAX_JSON_BYTES = 256 * 1024 * 1024;

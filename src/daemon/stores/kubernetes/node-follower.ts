@@ -1,32 +1,44 @@
 // Follows the cluster's Nodes: lists them page by page, watches from the list's version, resumes a watch that has ended,
 // and lists again when that version is of no more use. Nodes pass through one at a time.
+import {
+  type ApiCall,
+  FORBIDDEN,
+  GONE,
+  isTurnedAway,
+  TOO_MANY_REQUESTS,
+  UNAUTHORIZED,
+} from "../../../cluster/api-client.ts";
+import { at, type CallResult, type JsonReader, readerOf, textAt, watchDurationMs } from "../../../cluster/json-call.ts";
+import { nameOf, type NodeFormat } from "../../../cluster/node-object.ts";
+import { listPages, versionOf } from "../../../cluster/paged-list.ts";
 import { excerpt, quoted } from "../../../cni/messages.ts";
+import { isSuccess } from "../../../http/client.ts";
+import { parseDecimal } from "../../../ip/digits.ts";
 import type { Json } from "../../../json/value.ts";
 import type { EventLoop } from "../../../sys/event-loop.ts";
 import { logDetail, Obstacle } from "../../log.ts";
 import type { Timing } from "../../options.ts";
 import { Retry } from "../../retry.ts";
-import { at, type CallResult, type JsonReader, readerOf, textAt, watchDurationMs } from "../json-call.ts";
-import type { KubernetesApi } from "./api.ts";
-import { nameOf, type NodeFormat } from "./node-object.ts";
+import { type KubernetesApi, SWITCHED } from "./api.ts";
 
-const PAGE_SIZE = 500;
-/** A server that never stops offering another page is broken. */
-const MAX_PAGES = 1000;
-const GONE = 410;
-const TOO_MANY_REQUESTS = 429;
+/** KubeEdge gives this `selfLink` to a list from its own database, which holds only what it happens to have seen. */
+const KUBEEDGE_LOCAL_LINK = "/core/";
 
 export interface NodeListener {
   readonly onListStart: () => void;
-  /** Every Node that has not come since `onListStart` is gone. */
-  readonly onListEnd: () => void;
+  /** If the list is whole, every Node that has not come since `onListStart` is gone. */
+  readonly onListEnd: (isWhole: boolean) => void;
   readonly onNode: (node: Json) => void;
+  /** A cache has listed the Node, in a state that is no newer than the known one. */
+  readonly onOutdatedNode: (name: string) => void;
   readonly onDeleted: (name: string) => void;
   /** Says whether changes are arriving, so that the list can be trusted to be whole. */
   readonly onContact: (isInTouch: boolean) => void;
 }
 
 export class NodeFollower {
+  /** Whether the latest list has failed, for another reason than that the server turned it away. */
+  isListUnavailable = false;
   readonly #api: KubernetesApi;
   readonly #format: NodeFormat;
   readonly #timeoutMs: number;
@@ -35,9 +47,16 @@ export class NodeFollower {
   readonly #apiObstacle: Obstacle;
   /** A fault of the watch alone, which a list that succeeds does not end. */
   readonly #watchObstacle = new Obstacle("the watch of Nodes works again");
+  readonly #cacheObstacle = new Obstacle("the list of Nodes is current again");
   /** The version to watch from, or empty if a list is needed. It is opaque. */
   #version = "";
-  #hasListed = false;
+  /** The latest version from a server that has proven who it is, which a proxy in plain HTTP has not. */
+  #soundVersion = 0;
+  /** The URL that gave the latest list. A version from one address is not used at another. */
+  #listedAt = "";
+  #isListWhole = false;
+  /** A server that sends bookmarks knows about versions. KubeEdge sends none, and starts every watch at the present. */
+  #hasSeenBookmark = false;
   /** The code of the ERROR event that has ended the current watch, or 0. */
   #errorCode = 0;
 
@@ -59,37 +78,46 @@ export class NodeFollower {
 
   /** Starts, and from then on goes on by itself. */
   follow(): void {
-    if (this.#version !== "") return this.#watch();
+    if (this.#version !== "" && this.#listedAt === this.#api.url.text) return this.#watch();
     this.#listener.onListStart();
-    // Version 0 lets the server answer from its cache. A later list must not go back in time, so it names no version.
-    this.#listPage(this.#hasListed ? "" : "&resourceVersion=0", 1);
-  }
-
-  #listPage(query: string, page: number): void {
     const reader = readerOf(this.#format.selection(2), (node) => {
       if (nameOf(node) === "") throw new Error("the list has a Node without a name");
-      this.#listener.onNode(node);
+      if (this.#isOutdated(versionOf(node))) this.#listener.onOutdatedNode(nameOf(node));
+      else this.#listener.onNode(node);
     });
-    const request = { path: `/nodes?limit=${PAGE_SIZE}${query}`, patch: "", streamMs: 0 };
-    this.#api.call(request, reader, (result) => this.#onPage(result, page));
+    // Version 0 lets the server answer from its cache. A later list must not go back in time, so it names no version.
+    const query = this.#listedAt === "" ? "&resourceVersion=0" : "";
+    const call: ApiCall = (request, pageReader, onEnd) => this.#api.call(request, pageReader, onEnd);
+    listPages(call, "/nodes", query, reader, (result, version) => this.#onList(result, version));
   }
 
-  #onPage(result: CallResult, page: number): void {
-    const metadata = at(result.document, "metadata");
-    const next = textAt(metadata, "continue");
-    const version = textAt(metadata, "resourceVersion");
-    // Anything else with a status of 200, such as a proxy's `{}`, must not pass for a cluster without Nodes.
-    const isList = result.document.member("items") !== undefined && version !== "" && page <= MAX_PAGES;
-    if (result.failure === "" && isList) {
-      if (next !== "") return this.#listPage(`&continue=${encodeURIComponent(next)}`, page + 1);
-      logDetail(`listed the Nodes at version ${excerpt(version)}, in ${page} pages`);
-      this.#version = version;
-      this.#hasListed = true;
+  /** Whether a proxy has given an object that the API server itself has told of, or overtaken, since. */
+  #isOutdated(version: string): boolean {
+    return this.#api.isPlain() && parseDecimal(version) > 0 && parseDecimal(version) <= this.#soundVersion;
+  }
+
+  #setVersion(version: string): void {
+    this.#version = version;
+    if (!this.#api.isPlain()) this.#soundVersion = parseDecimal(version);
+  }
+
+  #onList(result: CallResult, version: string): void {
+    this.isListUnavailable = version === "" && !isTurnedAway(result);
+    if (version !== "") {
+      logDetail(`listed the Nodes at version ${excerpt(version)}`);
+      const isBehind = this.#api.isPlain() && parseDecimal(version) < this.#soundVersion;
+      const isLocal = textAt(at(result.document, "metadata"), "selfLink").startsWith(KUBEEDGE_LOCAL_LINK);
+      this.#isListWhole = !isBehind && !isLocal;
+      if (this.#listedAt !== this.#api.url.text) this.#hasSeenBookmark = false;
+      this.#listedAt = this.#api.url.text;
+      this.#setVersion(version);
       this.#apiObstacle.clear();
-      this.#listener.onListEnd();
+      if (this.#isListWhole) this.#cacheObstacle.clear();
+      else this.#cacheObstacle.report(`${this.#listedAt} answers from its cache, so no peer is removed for now`);
+      this.#listener.onListEnd(this.#isListWhole);
       return this.#watch();
     }
-    if (result.status === GONE) logDetail("the list's pages have expired");
+    if (result.status === GONE || result.failure === SWITCHED) logDetail("the list has to start over");
     else if (result.failure !== "") this.#apiObstacle.report(this.#api.explain(result));
     else this.#apiObstacle.report(`${this.#api.url.text} gives no list of Nodes; check that it is an API server`);
     this.#retry.schedule(result.retryAfterMs);
@@ -103,7 +131,7 @@ export class NodeFollower {
       selection: this.#format.selection(0),
       onAccepted: () => {
         this.#apiObstacle.clear();
-        this.#listener.onContact(true);
+        this.#listener.onContact(this.#isListWhole);
       },
       onItem: (_item) => {},
       onDocument: (event) => this.#onEvent(event),
@@ -123,23 +151,29 @@ export class NodeFollower {
       throw new Error(`the watch has ended with ${quoted(textAt(object, "message"))}`);
     }
     const name = nameOf(object);
+    const version = versionOf(object);
+    const kind = textAt(object, "kind");
+    // A proxy may pass on an object of another kind, and a Node's Lease has the Node's name.
+    if (name !== "" && ((kind !== "" && kind !== "Node") || this.#isOutdated(version))) return;
     if ((type === "ADDED" || type === "MODIFIED") && name !== "") this.#listener.onNode(object);
     else if (type === "DELETED" && name !== "") this.#listener.onDeleted(name);
     else if (type !== "BOOKMARK") throw new Error(`the watch has an event of type ${quoted(type)} without a Node`);
-    const version = textAt(at(object, "metadata"), "resourceVersion");
-    if (version !== "") this.#version = version;
+    if (type === "BOOKMARK") this.#hasSeenBookmark = true;
+    if (version !== "") this.#setVersion(version);
     this.#watchObstacle.clear();
   }
 
   #onWatchEnd(result: CallResult): void {
     const code = this.#errorCode > 0 ? this.#errorCode : result.status;
-    if (result.failure === "") {
-      logDetail("the watch of Nodes has ended, and is resumed");
+    const mayMissEvents = !this.#hasSeenBookmark && (this.#api.isPlain() || result.failure === "");
+    if (!this.#isListWhole || (isSuccess(result.status) && mayMissEvents)) this.#version = "";
+    if (result.failure === "" || result.failure === SWITCHED) {
+      logDetail(`the watch of Nodes has ended, and is ${this.#version === "" ? "followed by a list" : "resumed"}`);
       return this.#retry.schedule(0);
     }
     this.#listener.onContact(false);
     // These say nothing against the version. After a 504 it may be one that a restored server has never had.
-    const canResume = result.wasCut || [0, 401, 403, TOO_MANY_REQUESTS, 502, 503].includes(code);
+    const canResume = result.wasCut || [0, UNAUTHORIZED, FORBIDDEN, TOO_MANY_REQUESTS, 502, 503].includes(code);
     if (!canResume) this.#version = "";
     if (code === GONE) logDetail("the watch's version has expired, so the Nodes are listed again");
     else if (canResume) this.#apiObstacle.report(this.#api.explain(result));

@@ -1,12 +1,11 @@
 // Reads YAML with the `yaml` package. That needs the embedded JavaScript engine, whose megabytes the watcher would keep
 // for good, so the daemon runs its own file again for the conversion. No other file of the daemon may use the engine.
+// The tool does the same, so that its other commands need not load the package.
+import { CONVERT_YAML, MAX_YAML_BYTES } from "../../../cluster/kubeconfig.ts";
 import { readText } from "../../../sys/files.ts";
 import { writeStderr, writeStdout } from "../../../sys/process.ts";
 
-/** As the first argument, it has the daemon's file print the YAML file that the second names, as JSON. */
-export const CONVERT_YAML = "--flannelette-convert-yaml";
-
-export const MAX_YAML_BYTES = 4 * 1024 * 1024;
+export { CONVERT_YAML };
 
 /** Returns at once. The process ends when the conversion has. */
 export function printYamlAsJson(path: string): void {

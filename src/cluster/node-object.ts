@@ -1,17 +1,26 @@
 // The parts of a Kubernetes Node that flannel uses, and the annotations through which it announces a node.
-import { quoted } from "../../../cni/messages.ts";
-import { parseDecimal } from "../../../ip/digits.ts";
-import type { Selection } from "../../../json/sieve.ts";
-import { type Json, jsonObject, jsonString } from "../../../json/value.ts";
-import { compactJson, sortKeys } from "../../../json/write.ts";
-import type { Announcement } from "../../../overlay/announcement.ts";
-import type { NodeEntry } from "../../../overlay/peer.ts";
-import { at, textAt } from "../json-call.ts";
+import { quoted } from "../cni/messages.ts";
+import { type Address, parseAddress } from "../ip/address.ts";
+import { parseDecimal } from "../ip/digits.ts";
+import type { Selection } from "../json/sieve.ts";
+import { type Json, JSON_NULL, jsonObject, jsonString } from "../json/value.ts";
+import { compactJson, sortKeys } from "../json/write.ts";
+import type { Announcement } from "../overlay/announcement.ts";
+import type { NodeEntry } from "../overlay/peer.ts";
+import { at, textAt } from "./json-call.ts";
+import { LIST_KEYS } from "./paged-list.ts";
+
+export const DEFAULT_ANNOTATION_PREFIX = "flannel.alpha.coreos.com";
+/** Our own annotations. The operator sets the first, and the daemon the second. */
+export const PAUSED_ANNOTATION = "flannelette/paused";
+export const HEALTH_ANNOTATION = "flannelette/health";
+
+export const NETWORK_UP_REASON = "FlannelIsUp";
 
 /** The members of a Node, of a list of Nodes, of a watch event and of a Status that are read. */
 const KEYS =
-  "metadata name uid creationTimestamp resourceVersion annotations spec podCIDR podCIDRs status addresses address " +
-  "items continue type object code message";
+  "kind name uid creationTimestamp annotations spec podCIDR podCIDRs status addresses address " +
+  "conditions reason lastHeartbeatTime selfLink type object code message";
 
 const ANNOTATIONS =
   "kube-subnet-manager backend-type backend-data backend-v6-data public-ip public-ipv6 " +
@@ -44,6 +53,34 @@ export function nameOf(node: Json): string {
   return textAt(at(node, "metadata"), "name");
 }
 
+export function uidOf(node: Json): string {
+  return textAt(at(node, "metadata"), "uid");
+}
+
+export function annotationOf(node: Json, key: string): string {
+  return textAt(at(at(node, "metadata"), "annotations"), key);
+}
+
+/** Returns null if the Node has no such condition. */
+export function conditionOf(node: Json, type: string): Json {
+  for (const item of at(at(node, "status"), "conditions").items) if (textAt(item, "type") === type) return item;
+  return JSON_NULL;
+}
+
+export function internalAddressesOf(node: Json): Address[] {
+  const addresses: Address[] = [];
+  for (const item of at(at(node, "status"), "addresses").items) {
+    const address = textAt(item, "type") === "InternalIP" ? parseAddress(textAt(item, "address")) : undefined;
+    if (address !== undefined) addresses.push(address);
+  }
+  return addresses;
+}
+
+/** Spells a time as Kubernetes does, in whole seconds. */
+export function timestampOf(time: Date): string {
+  return `${time.toISOString().slice(0, 19)}Z`;
+}
+
 /** Reads and writes Nodes under one prefix of annotations. */
 export class NodeFormat {
   readonly #prefix: string;
@@ -52,8 +89,13 @@ export class NodeFormat {
   /** Throws for a prefix that Kubernetes would refuse. */
   constructor(annotationPrefix: string) {
     this.#prefix = completePrefix(annotationPrefix);
-    for (const key of KEYS.split(" ")) this.#keys.add(key);
+    for (const key of `${KEYS} ${LIST_KEYS} ${PAUSED_ANNOTATION} ${HEALTH_ANNOTATION}`.split(" ")) this.#keys.add(key);
     for (const name of ANNOTATIONS.split(" ")) this.#keys.add(this.#prefix + name);
+  }
+
+  /** Has the selections keep members of this name too. */
+  alsoSelect(key: string): void {
+    this.#keys.add(key);
   }
 
   /** `itemDepth` is 2 for a list of Nodes, and otherwise 0. */
@@ -62,7 +104,7 @@ export class NodeFormat {
   }
 
   annotation(node: Json, name: string): string {
-    return textAt(at(at(node, "metadata"), "annotations"), this.#prefix + name);
+    return annotationOf(node, this.#prefix + name);
   }
 
   /** Whether a flanneld has announced the Node. Any other Node is no peer, and no fault either. */
@@ -129,9 +171,9 @@ export class NodeFormat {
 
 /** Returns the patch that sets NetworkUnavailable to False, with the members in upstream's order. */
 export function networkUpPatch(now: Date): string {
-  const time = `${now.toISOString().slice(0, 19)}Z`;
+  const time = timestampOf(now);
   const condition =
     `{"type":"NetworkUnavailable","status":"False","lastHeartbeatTime":"${time}","lastTransitionTime":"${time}",` +
-    `"reason":"FlannelIsUp","message":"Flannel is running on this node"}`;
+    `"reason":"${NETWORK_UP_REASON}","message":"Flannel is running on this node"}`;
   return `{"status":{"conditions":[${condition}]}}`;
 }

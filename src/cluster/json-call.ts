@@ -1,9 +1,9 @@
 // A request whose answer is JSON, which is sifted as it arrives, and helpers for reading what is left of it.
-import { excerpt } from "../../cni/messages.ts";
-import { type HttpClient, type HttpReply, type HttpRequest, isSuccess } from "../../http/client.ts";
-import { parseObjectIfWhole } from "../../json/parse.ts";
-import { JsonSieve, type Selection } from "../../json/sieve.ts";
-import { JSON_NULL, type Json } from "../../json/value.ts";
+import { excerpt } from "../cni/messages.ts";
+import { type HttpClient, type HttpReply, type HttpRequest, isSuccess } from "../http/client.ts";
+import { parseObjectIfWhole } from "../json/parse.ts";
+import { JsonSieve, type Selection } from "../json/sieve.ts";
+import { JSON_NULL, type Json } from "../json/value.ts";
 
 /** How a call has ended. */
 export interface CallResult {
