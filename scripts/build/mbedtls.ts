@@ -1,4 +1,4 @@
-// The copy of mbedTLS that comes with scriptc, as a library to link the daemon with.
+// The copy of mbedTLS that comes with scriptc, as a library to link the daemon and the tool with.
 import { execFile } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
@@ -13,8 +13,17 @@ export function nativeMbedtls(): string {
   return join(PACKAGES, `runtime-linux-${process.arch}-gnu/artifacts/vendor/mbedtls/libscriptc-mbedtls.a`);
 }
 
+/** The daemon and the tool are built at the same time, and share one compilation for each target. */
+const compilations = new Map<string, Promise<string>>();
+
 /** Compiles the library for another target with zig, once for each version of scriptc. */
-export async function crossCompiledMbedtls(target: string, env: NodeJS.ProcessEnv): Promise<string> {
+export function crossCompiledMbedtls(target: string, env: NodeJS.ProcessEnv): Promise<string> {
+  const compilation = compilations.get(target) ?? compileMbedtls(target, env);
+  compilations.set(target, compilation);
+  return compilation;
+}
+
+async function compileMbedtls(target: string, env: NodeJS.ProcessEnv): Promise<string> {
   const { version } = JSON.parse(readFileSync(join(PACKAGES, "runtime/package.json"), "utf8")) as { version: string };
   const workspace = join(CHECKOUT, ".cache/build");
   const library = join(workspace, `mbedtls-${version}-${target}.a`);

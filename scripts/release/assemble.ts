@@ -1,5 +1,5 @@
 // What a release directory holds.
-import { copyFileSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { VERSION } from "../../src/version.ts";
 import { CHECKOUT } from "../lib/paths.ts";
@@ -17,6 +17,8 @@ export const IMAGE_ARCHIVE = `flannelette-${VERSION}-image.tar`;
 function addPrograms(directory: string, architecture: Architecture, glibc: string): void {
   mkdirSync(directory);
   for (const program of PROGRAMS) copyFileSync(binaryPath(architecture, program), join(directory, program));
+  // kubectl finds its plugins on PATH, by such names.
+  symlinkSync("flannelette", join(directory, "kubectl-flannelette"));
   copyFileSync(join(CHECKOUT, "LICENSE"), join(directory, "LICENSE"));
   const components = componentsOf(architecture, glibc);
   writeFileSync(join(directory, "THIRD-PARTY-NOTICES"), thirdPartyNotices(architecture, components));

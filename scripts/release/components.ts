@@ -30,9 +30,8 @@ export interface Component {
 }
 
 const TOOL: readonly Program[] = ["flannelette"];
-const DAEMON: readonly Program[] = ["flanneld"];
-/** These programs embed a JavaScript engine. */
-const WITH_ENGINE: readonly Program[] = [...DAEMON, ...TOOL];
+/** These programs embed a JavaScript engine, and talk to Kubernetes. */
+const WITH_ENGINE: readonly Program[] = ["flanneld", ...TOOL];
 
 const read = (...path: string[]): string => readFileSync(join(...path), "utf8");
 const fromRuntime = (file: string): string => read(CHECKOUT, "node_modules/@scriptc/runtime", file);
@@ -109,9 +108,9 @@ function everywhere(): Component[] {
       description: "Mbed TLS",
       licence: "Apache-2.0",
       notice: `Copyright The Mbed TLS Contributors\n\n${fromRuntime("vendor/mbedtls/LICENSE")}`,
-      holders: DAEMON,
+      holders: WITH_ENGINE,
     },
-    npmPackage("yaml", "yaml", DAEMON),
+    npmPackage("yaml", "yaml", WITH_ENGINE),
     ...["commander", "jsonc-parser"].map((name) => npmPackage(name, name, TOOL)),
   ];
 }

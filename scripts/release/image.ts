@@ -86,9 +86,12 @@ function archiveOf(contents: readonly Contents[]): Buffer {
   return tar(layout, ["oci-layout", "index.json", "blobs"]);
 }
 
-/** The files in each architecture's directory of `release` become its image. */
+/** The files in each architecture's directory of `release` become its image. The link for kubectl stays out. */
 export function imageArchive(release: string): Buffer {
-  const filesIn = (directory: string): string[] => readdirSync(directory).map((name) => join(directory, name));
+  const filesIn = (directory: string): string[] =>
+    readdirSync(directory, { withFileTypes: true }).flatMap((entry) =>
+      entry.isFile() ? [join(directory, entry.name)] : [],
+    );
   return archiveOf(
     ARCHITECTURES.map((architecture) => ({ architecture, files: filesIn(join(release, architecture)) })),
   );

@@ -13,6 +13,7 @@ import { leases } from "./commands/leases.ts";
 import { listenForScrapes, metrics } from "./commands/metrics.ts";
 import { probe } from "./commands/probe.ts";
 import { repair } from "./commands/repair.ts";
+import { status, type StatusOptions } from "./commands/status.ts";
 import { uninstall } from "./commands/uninstall.ts";
 import { requestedNames } from "./install/plugins.ts";
 import { staticSubnetEnv } from "./install/static-subnet.ts";
@@ -69,9 +70,9 @@ function addCommand(program: Command, name: string, description: string, handler
     )
     .option("--json", "print one JSON object")
     .action((options: ToolOptions) => {
-      const status = runCommand(handler, options);
+      const exitStatus = runCommand(handler, options);
       // `metrics --listen` has only set its server up, which runs after this callback returns.
-      if (status !== EXIT_FINE || options.listen === undefined) process.exit(status);
+      if (exitStatus !== EXIT_FINE || options.listen === undefined) process.exit(exitStatus);
     });
 }
 
@@ -133,6 +134,17 @@ function addCommands(program: Command): void {
   addCommand(program, "gc", "take back the addresses of pods that are proven dead", (report, options) => {
     gc(report, locateNode(report, options), options.dryRun === true);
   }).option("--dry-run", DRY_RUN_HELP);
+
+  // It looks at no node's files, so it lacks the options that the others share.
+  program
+    .command("status")
+    .description("ask Kubernetes how every node's network is; runs anywhere")
+    .option("--kubeconfig <file>", "the kubeconfig (default: $KUBECONFIG, ~/.kube/config, or the pod's account)")
+    .option("--context <name>", "use this context instead of the current one")
+    .option("--server <url>", "use this address of the API, such as that of kubectl proxy")
+    .option("--annotation-prefix <prefix>", "flanneld's --kube-annotation-prefix, if it has one")
+    .option("--json", "print one JSON object")
+    .action((options: StatusOptions) => status(options));
 }
 
 function newProgram(): Command {
@@ -148,6 +160,12 @@ export function describeTool(): Command {
   const program = newProgram();
   addCommands(program);
   return program;
+}
+
+/** kubectl's plugins act on the cluster, so as one of them the tool has only `status`, which need not be named. */
+export function runAsKubectlPlugin(args: string[]): void {
+  const first = args[0] ?? "";
+  runTool(["status", "--version", "-V"].includes(first) ? args : ["status", ...args]);
 }
 
 export function runTool(args: string[]): void {

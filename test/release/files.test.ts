@@ -1,4 +1,4 @@
-import { existsSync, mkdtempDisposableSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdtempDisposableSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Version } from "@cyclonedx/cyclonedx-library/Spec";
@@ -101,7 +101,11 @@ describe.for([
       ),
     );
     const holdersByName = Object.fromEntries(libraries.map(({ name, purl }) => [name, holders(purl)]));
-    expect(holdersByName).toMatchObject({ mbedtls: ["flanneld"], yaml: ["flanneld"], iptables: ["the image"] });
+    expect(holdersByName).toMatchObject({
+      mbedtls: PROGRAMS.slice(1),
+      yaml: PROGRAMS.slice(1),
+      iptables: ["the image"],
+    });
     const zlib = libraries.find(({ name }) => name === "zlib");
     expect(readFileSync(release.path(architecture, "flannelette")).includes(`${zlib.version}\0`)).toBe(true);
   });
@@ -118,7 +122,8 @@ describe.for([
     const unpack = ["sh", "-c", 'tar -xOf "$1" "$2" | tar -xz', "sh", release.path(IMAGE_ARCHIVE)];
     for (const layer of layers) succeed([...unpack, blob(layer)], { cwd: root.path });
 
-    expect(readdirSync(release.path(architecture)).sort()).toEqual(FILES);
+    expect(readdirSync(release.path(architecture)).sort()).toEqual([...FILES, "kubectl-flannelette"].sort());
+    expect(readlinkSync(release.path(architecture, "kubectl-flannelette"))).toBe("flannelette");
     for (const file of FILES) succeed(["cmp", release.path(architecture, file), join(root.path, file)]);
     const listing = ["find", "bin", "opt", "usr/sbin", "!", "-type", "d", "-printf", "%p %l\n"];
     expect(succeed(listing, { cwd: root.path }).stdout.trim().split(/ *\n/).sort()).toEqual([
@@ -154,7 +159,8 @@ test("scriptc vendors nothing that the notices have not taken into account", () 
   const vendored = readText(CHECKOUT, "node_modules/@scriptc/runtime/vendor/README.md").match(/(?<=^## )[\w-]+/gm);
   expect(vendored).toEqual(["libucontext", "ryu", "quickjs-ng", "zlib", "curl", "mbedtls"]);
   for (const architecture of ["amd64", "arm64"]) {
-    expect(readFileSync(release.path(architecture, "flannelette")).includes("-----BEGIN CERTIFICATE")).toBe(false);
+    expect(readFileSync(release.path(architecture, "flannel")).includes("-----BEGIN CERTIFICATE")).toBe(false);
+    expect(readFileSync(release.path(architecture, "flannelette")).includes("-----BEGIN CERTIFICATE")).toBe(true);
     expect(readFileSync(release.path(architecture, "flanneld")).includes("-----BEGIN CERTIFICATE")).toBe(true);
   }
 });
