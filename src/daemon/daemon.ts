@@ -149,7 +149,7 @@ export class Daemon {
       publicAddresses: own.publicAddresses,
       announcedAddresses: addressesIn(own.announcement),
       internalAddresses,
-      peerAddress: undefined,
+      peerAddress: internalAddresses.length === 0 ? undefined : this.#store.peers.someAddress(),
     };
     const uplink = this.#uplinks.uplinkFor(config, stored, this.#caretaker.isPaused());
     if (uplink === undefined) return undefined;

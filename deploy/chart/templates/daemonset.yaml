@@ -68,6 +68,13 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: { fieldPath: spec.nodeName }
+            # By these, `flannelette status` finds the pod, and so can tell that a report is a dead daemon's.
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: { fieldPath: metadata.name }
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.namespace }
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -1,6 +1,7 @@
 // The nodes that a store lists, each reduced to what the overlay needs. A change that leaves that the same, such as a
 // Node's heartbeat, is no change here.
 import { quoted } from "../../cni/messages.ts";
+import type { Address } from "../../ip/address.ts";
 import { choosePeers, type OwnClaims } from "../../overlay/choose-peers.ts";
 import type { BackendType } from "../../overlay/network.ts";
 import { type Candidate, describePeer, type Peer } from "../../overlay/peer.ts";
@@ -102,6 +103,15 @@ export class PeerTable {
     for (const row of this.#rows.values()) if (row.listing === NO_LISTING) restored.push(row.candidate.peer.name);
     for (const name of restored) this.remove(name);
     this.isLoaded = this.hasBeenWhole;
+  }
+
+  /** Returns an address of the first other node that announces one, even if that node is refused. */
+  someAddress(): Address | undefined {
+    for (const { candidate } of this.#rows.values()) {
+      const path = candidate.peer.paths.at(0);
+      if (path !== undefined && candidate.peer.name !== this.#ownName) return path.address;
+    }
+    return undefined;
   }
 
   /** Lists the other nodes that are not refused. */
