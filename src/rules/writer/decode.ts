@@ -10,9 +10,15 @@ import {
   NFT_CMP_EQ,
   NFT_CMP_GTE,
   NFT_CMP_LTE,
+  NFT_CMP_NEQ,
+  NFT_CT_DST,
+  NFT_CT_DST_IP,
+  NFT_CT_STATE,
+  NFT_CT_STATUS,
   NFT_META_IIFNAME,
   NFT_META_L4PROTO,
   NFT_META_MARK,
+  NFT_META_OIFNAME,
   NFT_NAT_DNAT,
   NFT_PAYLOAD_NETWORK_HEADER,
   NFT_PAYLOAD_TRANSPORT_HEADER,
@@ -29,14 +35,11 @@ import {
   sourceOffset,
 } from "../../netlink/nftables/expressions.ts";
 import { RTN_LOCAL } from "../../netlink/route/abi.ts";
-import { readMatch, readTarget } from "./extensions.ts";
-import { IptablesRule } from "./rule.ts";
+import { prefixLength, readMatch, readTarget } from "./extensions.ts";
+import { DESTINATION_TRANSLATED, IptablesRule, RELATED_OR_ESTABLISHED } from "./rule.ts";
 
-function prefixLength(mask: Buffer): number {
-  let length = 0;
-  for (const byte of mask) length += Math.clz32(~(byte << 24));
-  return length;
-}
+// linux/netfilter/nf_conntrack_common.h
+const IPS_DST_NAT = 0x20;
 
 /** Follows a rule's expressions in order. A comparison gets its meaning from the load, and perhaps the mask, before it. */
 class RuleReader {
@@ -76,6 +79,23 @@ class RuleReader {
     return true;
   }
 
+  /** Records that a connection's state or status must have some bits, or that its original destination is excluded. */
+  #compareConnection(value: Buffer): boolean {
+    const rule = this.rule;
+    const { key, direction } = this.#load;
+    if ((key === NFT_CT_DST || key === NFT_CT_DST_IP) && direction === 0 && value.length <= addressSize(this.#family)) {
+      rule.excludedOriginalDestination = this.#prefix(value);
+      return rule.connectionStates !== 0;
+    }
+    const mask = this.#mask?.value ?? value;
+    if (value.length !== 4 || mask.length !== 4 || value.readUInt32LE(0) !== 0 || rule.connectionStates !== 0)
+      return false;
+    const bits = mask.readUInt32LE(0);
+    if (key === NFT_CT_STATE && bits === RELATED_OR_ESTABLISHED) rule.connectionStates = RELATED_OR_ESTABLISHED;
+    if (key === NFT_CT_STATUS && bits === IPS_DST_NAT) rule.connectionStates = DESTINATION_TRANSLATED;
+    return rule.connectionStates !== 0;
+  }
+
   /** Records a comparison in the rule. Returns false if the model cannot express it. */
   #compare(operator: number, value: Buffer): boolean {
     const rule = this.rule;
@@ -85,7 +105,11 @@ class RuleReader {
     if (this.#loaded(NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET)) {
       return value.length === 2 && this.#comparePort(operator, value.readUInt16BE(0));
     }
-    if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, destinationOffset(this.#family))) {
+    if (this.#load.name === "ct") return operator === NFT_CMP_NEQ && this.#compareConnection(value);
+    if (this.#loadedMeta(NFT_META_OIFNAME) && value.indexOf(0) > 0) {
+      rule.outInterface = textBeforeNul(value);
+      rule.negatesOutInterface = !isEqual;
+    } else if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, destinationOffset(this.#family))) {
       rule.destination = this.#prefix(value);
       rule.negatesDestination = !isEqual;
     } else if (this.#loaded(NFT_PAYLOAD_NETWORK_HEADER, sourceOffset(this.#family))) {
@@ -137,7 +161,7 @@ class RuleReader {
       if (!this.#compare(NFT_CMP_GTE, value) || !this.#compare(NFT_CMP_LTE, expression.secondValue))
         rule.hasUnknownMatch = true;
     } else if (name === "immediate") this.#readConstant(expression);
-    else if (name === "match") readMatch(rule, expression.subject, value);
+    else if (name === "match") readMatch(rule, expression.subject, value, this.#family);
     else if (name === "target") readTarget(rule, expression.subject, value, this.#family);
     else if (name === "nat") rule.target = expression.key === NFT_NAT_DNAT ? "DNAT" : "SNAT";
     else if (name === "masq") {

@@ -2,13 +2,20 @@
 // carries them inside nftables rules. Numbers are in host order unless stated, and each struct is padded to 8 bytes.
 import { Address, addressSize, type Family } from "../../ip/address.ts";
 import { IPPROTO_SCTP, PORT_MAX, protocolName } from "../../ip/protocol.ts";
+import { Prefix } from "../../ip/prefix.ts";
 import { textBeforeNul } from "../../netlink/codec.ts";
 import {
   NF_NAT_RANGE_MAP_IPS,
   NF_NAT_RANGE_PROTO_RANDOM_FULLY,
   NF_NAT_RANGE_PROTO_SPECIFIED,
 } from "../../netlink/nftables/abi.ts";
-import { IPTABLES_COMMENT_MAX, type IptablesRule, type PortRange } from "./rule.ts";
+import {
+  DESTINATION_TRANSLATED,
+  IPTABLES_COMMENT_MAX,
+  type IptablesRule,
+  type PortRange,
+  RELATED_OR_ESTABLISHED,
+} from "./rule.ts";
 
 /** One match or target of a rule. */
 export interface Extension {
@@ -33,6 +40,51 @@ const SCTP_MATCHES_DESTINATION = 2;
 /** Offsets in struct nf_nat_range2, which has flags, two addresses of 16 bytes, and two ports in network order. */
 const NAT_ADDRESSES = 4;
 const NAT_PORTS = 36;
+/** The size of struct xt_conntrack_mtinfo3, and offsets in it. Each address has 16 bytes, and its mask follows. */
+const CONNTRACK_SIZE = 168;
+const CONNTRACK_ORIGINAL_DESTINATION = 32;
+const CONNTRACK_MATCH_FLAGS = 146;
+const CONNTRACK_INVERT_FLAGS = 148;
+const CONNTRACK_STATES = 150;
+const CONNTRACK_MATCHES_STATE = 0x1;
+const CONNTRACK_MATCHES_ORIGINAL_DESTINATION = 0x8;
+
+/** Returns the number of leading ones in a network mask. */
+export function prefixLength(mask: Buffer): number {
+  let length = 0;
+  for (const byte of mask) length += Math.clz32(~(byte << 24));
+  return length;
+}
+
+function conntrackMatch(states: number, excluded: Prefix | undefined): Extension {
+  const info = Buffer.alloc(CONNTRACK_SIZE);
+  const inverted = excluded === undefined ? 0 : CONNTRACK_MATCHES_ORIGINAL_DESTINATION;
+  info.writeUInt16LE(CONNTRACK_MATCHES_STATE | inverted, CONNTRACK_MATCH_FLAGS);
+  info.writeUInt16LE(inverted, CONNTRACK_INVERT_FLAGS);
+  info.writeUInt16LE(states, CONNTRACK_STATES);
+  if (excluded !== undefined) {
+    excluded.address.bytes.copy(info, CONNTRACK_ORIGINAL_DESTINATION);
+    excluded.mask().copy(info, CONNTRACK_ORIGINAL_DESTINATION + 16);
+  }
+  return { name: "conntrack", revision: 3, info };
+}
+
+/** Notes in `rule` what a conntrack match says. Returns false for any that `conntrackMatch` would not write. */
+function readConntrack(rule: IptablesRule, info: Buffer, family: Family): boolean {
+  if (info.length !== CONNTRACK_SIZE || rule.connectionStates !== 0) return false;
+  const states = info.readUInt16LE(CONNTRACK_STATES);
+  if (states !== RELATED_OR_ESTABLISHED && states !== DESTINATION_TRANSLATED) return false;
+  const field = (offset: number): Buffer => Buffer.from(info.subarray(offset, offset + addressSize(family)));
+  let excluded: Prefix | undefined;
+  if (info.readUInt16LE(CONNTRACK_INVERT_FLAGS) !== 0) {
+    const length = prefixLength(field(CONNTRACK_ORIGINAL_DESTINATION + 16));
+    excluded = new Prefix(new Address(field(CONNTRACK_ORIGINAL_DESTINATION)), length);
+  }
+  if (!info.equals(conntrackMatch(states, excluded).info)) return false;
+  rule.connectionStates = states;
+  rule.excludedOriginalDestination = excluded;
+  return true;
+}
 
 function commentMatch(comment: string): Extension {
   const info = Buffer.alloc(IPTABLES_COMMENT_MAX + 1);
@@ -94,6 +146,8 @@ export function matchesOf(rule: IptablesRule): Extension[] {
   const matches: Extension[] = [];
   if (rule.isToHost) matches.push(addressTypeMatch(false));
   if (rule.isFromOtherHost) matches.push(addressTypeMatch(true));
+  if (rule.connectionStates !== 0)
+    matches.push(conntrackMatch(rule.connectionStates, rule.excludedOriginalDestination));
   if (rule.markBits !== 0) matches.push({ name: "mark", revision: 1, info: markInfo(rule.markBits, 16) });
   if (!rule.usesMultiport) for (const range of rule.ports) matches.push(portMatch(rule.protocol, range));
   if (rule.comment !== "") matches.push(commentMatch(rule.comment));
@@ -148,7 +202,7 @@ export function multiportRanges(info: Buffer): PortRange[] {
 }
 
 /** Notes in `rule` what a match says. */
-export function readMatch(rule: IptablesRule, name: string, info: Buffer): void {
+export function readMatch(rule: IptablesRule, name: string, info: Buffer, family: Family): void {
   if (name === "comment") rule.comment = textBeforeNul(info);
   else if (info.length < 8) rule.hasUnknownMatch = true;
   else if (name === "tcp" || name === "udp" || name === "sctp") {
@@ -160,7 +214,7 @@ export function readMatch(rule: IptablesRule, name: string, info: Buffer): void 
   } else if (name === "mark" && info.equals(markInfo(info.readUInt32LE(0), 16))) rule.markBits = info.readUInt32LE(0);
   else if (name === "addrtype" && info.equals(addressTypeMatch(false).info)) rule.isToHost = true;
   else if (name === "addrtype" && info.equals(addressTypeMatch(true).info)) rule.isFromOtherHost = true;
-  else rule.hasUnknownMatch = true;
+  else if (name !== "conntrack" || !readConntrack(rule, info, family)) rule.hasUnknownMatch = true;
 }
 
 /** Notes in `rule` what a target says. */

@@ -6,7 +6,7 @@ import { ipTable } from "../../netlink/nftables/table.ts";
 import { TABLE_NAME } from "../own-table.ts";
 import { LegacyTable } from "./legacy-table.ts";
 import { NetlinkTable } from "./netlink-table.ts";
-import { findIptablesProgram, findOnPath, hasLegacyTable, variantByName, variantOf } from "./programs.ts";
+import { findIptablesProgram, findOnPath, hasLegacyTable, variantByName, variantByRunning } from "./programs.ts";
 import type { FirewallBackend, RuleTable } from "./rule-table.ts";
 
 /** The chains by which kubelet and kube-proxy show which variant of iptables they use. All are in the mangle table. */
@@ -60,10 +60,10 @@ export class HostTables {
   #detect(): FirewallBackend {
     const program = findOnPath("iptables");
     // Most hosts show no sign of iptables-legacy, and need no query to nftables.
-    const isNamedNft = program !== undefined && variantByName(program) === "iptables-nft";
-    if (isNamedNft && !hasLegacyTable(4, "mangle")) return "iptables-nft";
+    const named = program === undefined ? undefined : variantByName(program);
+    if (named === "iptables-nft" && !hasLegacyTable(4, "mangle")) return "iptables-nft";
     if (this.#hasKubernetesChains("iptables-nft")) return "iptables-nft";
-    const onPath = program === undefined ? undefined : variantOf(program);
+    const onPath = program === undefined ? undefined : (named ?? variantByRunning(program));
     if (onPath === "iptables-legacy") return onPath;
     // Kubernetes may bring an iptables of its own. This test runs a program, but only on a host with both variants.
     if (this.canReadLegacy(4, "mangle") && this.#hasKubernetesChains("iptables-legacy")) return "iptables-legacy";

@@ -1,5 +1,5 @@
 // A table of iptables-legacy. One run of iptables-save reads every chain, and one of iptables-restore makes every change.
-import type { Family } from "../../ip/address.ts";
+import type { Address, Family } from "../../ip/address.ts";
 import { parseRule } from "./parse.ts";
 import {
   findIptablesProgram,
@@ -28,6 +28,11 @@ class LegacyRule extends StoredRule {
 
   jumpsTo(chain: string): boolean {
     return this.#line.endsWith(` -j ${chain}`);
+  }
+
+  mayMention(address: Address): boolean {
+    // iptables spells a few IPv6 addresses, such as ::10.0.0.1, in another way than we do.
+    return address.text.startsWith("::") || this.#line.includes(` ${address.text}/`);
   }
 
   quickPorts(): PortRange[] {
@@ -78,7 +83,6 @@ export class LegacyTable extends RuleTable {
     this.#isRead = true;
   }
 
-  /** Whether the policy of the FORWARD chain is DROP. */
   dropsForwarded(): boolean {
     this.#read();
     return this.#dropsForwarded;

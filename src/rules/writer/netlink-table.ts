@@ -1,6 +1,6 @@
 // A table that lives in nftables, and that we read and write over netlink: one of iptables-nft, or one that only nft knows.
 import { CniError, IO_FAILURE } from "../../cni/errors.ts";
-import type { Family } from "../../ip/address.ts";
+import type { Address, Family } from "../../ip/address.ts";
 import { protocolName } from "../../ip/protocol.ts";
 import type { Request } from "../../netlink/codec.ts";
 import {
@@ -13,13 +13,25 @@ import {
   NF_IP_PRI_RAW,
 } from "../../netlink/nftables/abi.ts";
 import { lacksNftables, type Nftables, PLAN_TIMEOUT_MS } from "../../netlink/nftables/connection.ts";
-import type { Hook, Rule } from "../../netlink/nftables/decode.ts";
+import { decodeChain, type Hook, Rule } from "../../netlink/nftables/decode.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
 import { declareProtocol, ipTable, sealRule, type Table } from "../../netlink/nftables/table.ts";
-import { EAGAIN, EBUSY, EEXIST, EINVAL, ENOBUFS, ENOENT, ERESTART, errnoOf, messageOf } from "../../sys/errno.ts";
+import {
+  EAGAIN,
+  EBUSY,
+  EEXIST,
+  EINVAL,
+  ENOBUFS,
+  ENOENT,
+  ERESTART,
+  errnoOf,
+  messageOf,
+  SystemError,
+} from "../../sys/errno.ts";
 import { decodeRule } from "./decode.ts";
 import { encodeForIptables, encodeNatively, nativeComment } from "./encode.ts";
 import { multiportRanges } from "./extensions.ts";
+import { hasForwardingMatch, newForwardingRule } from "./forwarding-matches.ts";
 import { findFirewallProgram, restoreRules, runFirewallProgram } from "./programs.ts";
 import { type FirewallBackend, RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
@@ -48,19 +60,25 @@ function hookOf(table: string, chain: string, isOwn: boolean): Hook {
 }
 
 class NetlinkRule extends StoredRule {
+  readonly #body: Buffer;
   readonly #rule: Rule;
   readonly #chain: string;
   readonly #family: Family;
 
-  constructor(rule: Rule, chain: string, family: Family) {
+  constructor(body: Buffer, chain: string, family: Family) {
     super();
-    this.#rule = rule;
+    this.#body = body;
+    this.#rule = new Rule(body);
     this.#chain = chain;
     this.#family = family;
   }
 
   jumpsTo(chain: string): boolean {
     return this.#rule.jumpsTo(chain);
+  }
+
+  mayMention(address: Address): boolean {
+    return this.#body.includes(address.bytes);
   }
 
   quickPorts(): PortRange[] {
@@ -108,17 +126,39 @@ export class NetlinkTable extends RuleTable {
     return this.#nft.hasChain(this.#table, this.#kernelName(chain));
   }
 
+  /** Runs a query. It finds nothing if the chain is missing, or the kernel has no nftables. */
+  #read(query: (operation: string) => void): void {
+    try {
+      query(`read nftables table ${this.name}`);
+    } catch (error) {
+      if (errnoOf(error) !== ENOENT && !lacksNftables(error)) throw error;
+    }
+  }
+
+  dropsForwarded(): boolean {
+    let drops = false;
+    this.#read((operation) => {
+      const body = this.#nft.socket().get(operation, this.#table.getChain(this.#kernelName("FORWARD")), ENOENT);
+      drops = body !== undefined && decodeChain(body).dropsByDefault;
+    });
+    return drops;
+  }
+
   rules(chain: string): StoredRule[] {
     const rules: StoredRule[] = [];
-    for (const rule of this.#nft.rules(this.#table, this.#kernelName(chain))) {
-      rules.push(new NetlinkRule(rule, chain, this.family));
-    }
+    this.#read((operation) => {
+      const dump = this.#nft.socket().dump(operation, this.#table.listRules(this.#kernelName(chain)));
+      if (!dump.isConsistent) throw new SystemError(operation, EAGAIN, "it keeps changing");
+      for (const body of dump.bodies) rules.push(new NetlinkRule(body, chain, this.family));
+    });
     return rules;
   }
 
   scan(chain: string, visit: (rule: StoredRule) => void): void {
-    this.#nft.scanRules(this.#table, this.#kernelName(chain), (rule) => {
-      visit(new NetlinkRule(rule, chain, this.family));
+    this.#read((operation) => {
+      this.#nft.socket().scan(operation, this.#table.listRules(this.#kernelName(chain)), (body) => {
+        visit(new NetlinkRule(body, chain, this.family));
+      });
     });
   }
 
@@ -130,9 +170,11 @@ export class NetlinkTable extends RuleTable {
       if (isNative) encodeNatively(body, rule, this.family);
       else encodeForIptables(body, rule, this.family);
     };
-    const request = isFirst
-      ? this.#table.insertRule(chain, comment, fill)
-      : this.#table.appendRule(chain, comment, fill);
+    let request: Request;
+    if (hasForwardingMatch(rule, isNative))
+      request = newForwardingRule(this.#table, chain, isFirst, rule, isNative, fill);
+    else if (isFirst) request = this.#table.insertRule(chain, comment, fill);
+    else request = this.#table.appendRule(chain, comment, fill);
     if (!isNative && rule.protocol !== 0) declareProtocol(request, rule.protocol);
     if (rule.wantsSeal && comment === "") sealRule(request);
     return request;

@@ -3,7 +3,13 @@ import { parseAddress } from "../../ip/address.ts";
 import { parseDecimal } from "../../ip/digits.ts";
 import { parsePrefix } from "../../ip/prefix.ts";
 import { parseProtocol, PORT_MAX } from "../../ip/protocol.ts";
-import { IptablesRule, type PortRange } from "./rule.ts";
+import {
+  connectionStatesText,
+  DESTINATION_TRANSLATED,
+  IptablesRule,
+  type PortRange,
+  RELATED_OR_ESTABLISHED,
+} from "./rule.ts";
 
 /** Splits at spaces outside double quotes. The quotes stay, so that a comment is never taken for an option. */
 export function iptablesWords(line: string): string[] {
@@ -54,6 +60,16 @@ function readOption(rule: IptablesRule, option: string, value: string): boolean 
   } else if (option === "-d" || option === "!-d") {
     rule.destination = parsePrefix(value);
     rule.negatesDestination = option === "!-d";
+  } else if ((option === "-o" || option === "!-o") && !value.endsWith("+")) {
+    rule.outInterface = value;
+    rule.negatesOutInterface = option === "!-o";
+  } else if (option === "--ctstate" && rule.connectionStates === 0) {
+    const known = [RELATED_OR_ESTABLISHED, DESTINATION_TRANSLATED];
+    rule.connectionStates = known.find((states) => connectionStatesText(states) === value) ?? 0;
+    return rule.connectionStates !== 0;
+  } else if (option === "!--ctorigdst" && rule.connectionStates !== 0) {
+    rule.excludedOriginalDestination = parsePrefix(value);
+    return value.includes("/");
   } else if (option === "-i") rule.inInterface = value;
   else if (option === "-p") rule.protocol = parseProtocol(value) ?? -1;
   else if (option === "--dport" || option === "--dports") {

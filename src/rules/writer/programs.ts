@@ -50,9 +50,13 @@ export function variantByName(path: string): FirewallBackend | undefined {
   return variantNamedIn(basename(file)) ?? variantNamedIn(scriptAt(file));
 }
 
-/** Tells a program's variant, by running it if need be. Before 1.8, iptables was always legacy and did not say so. */
+/** Asks a program for its variant. Before 1.8, iptables was always legacy and did not say so. */
+export function variantByRunning(path: string): FirewallBackend {
+  return variantNamedIn(runFirewallProgram(path, ["--version"], "")) ?? "iptables-legacy";
+}
+
 export function variantOf(path: string): FirewallBackend {
-  return variantByName(path) ?? variantNamedIn(runFirewallProgram(path, ["--version"], "")) ?? "iptables-legacy";
+  return variantByName(path) ?? variantByRunning(path);
 }
 
 /**

@@ -1,5 +1,5 @@
 // One of iptables' tables in one family, such as IPv4's nat, whichever backend holds it.
-import type { Family } from "../../ip/address.ts";
+import type { Address, Family } from "../../ip/address.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 /** Where rules are kept. "nftables" means native tables, such as our own, which iptables does not see. */
@@ -9,6 +9,8 @@ export type FirewallBackend = "iptables-nft" | "iptables-legacy" | "nftables";
 export abstract class StoredRule {
   /** Whether the rule jumps to `chain`, which must not be the rule's own chain. */
   abstract jumpsTo(chain: string): boolean;
+  /** Returns false only if the rule matches neither this very source nor this very destination. */
+  abstract mayMention(address: Address): boolean;
   /** Returns the destination ports that the rule matches: none if it matches all, or if they cannot be read. */
   abstract quickPorts(): PortRange[];
   /**
@@ -80,6 +82,8 @@ export abstract class RuleTable {
   }
 
   abstract hasChain(chain: string): boolean;
+  /** Whether the policy of the FORWARD chain is DROP. */
+  abstract dropsForwarded(): boolean;
   /** Lists a chain's rules. A chain that does not exist has none. */
   abstract rules(chain: string): StoredRule[];
   /** Visits the rules of a chain that may be too long to hold in memory, and that nobody else is changing. */

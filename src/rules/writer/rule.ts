@@ -13,6 +13,14 @@ export interface PortRange {
 /** The longest comment that iptables keeps. */
 export const IPTABLES_COMMENT_MAX = 255;
 
+/** The states of a connection that a rule can match, as the bits of iptables' conntrack match. */
+export const RELATED_OR_ESTABLISHED = 0x6;
+export const DESTINATION_TRANSLATED = 0x80;
+
+export function connectionStatesText(states: number): string {
+  return states === DESTINATION_TRANSLATED ? "DNAT" : "RELATED,ESTABLISHED";
+}
+
 function portText({ first, last }: PortRange): string {
   return first === last ? `${first}` : `${first}:${last}`;
 }
@@ -36,6 +44,14 @@ export class IptablesRule {
   negatesDestination = false;
   /** The input link's name, or a prefix of it followed by "+". */
   inInterface = "";
+  /** The output link's name. */
+  outInterface = "";
+  /** Whether the rule matches what leaves by any other link instead. */
+  negatesOutInterface = false;
+  /** RELATED_OR_ESTABLISHED, DESTINATION_TRANSLATED, or 0 for any connection. */
+  connectionStates = 0;
+  /** With `connectionStates`, excludes connections that were made to these addresses. Only iptables' form has it. */
+  excludedOriginalDestination: Prefix | undefined = undefined;
   protocol = 0;
   /** Destination ports. Without `usesMultiport` there is at most one range. */
   ports: PortRange[] = [];
@@ -75,6 +91,8 @@ export class IptablesRule {
     let text = source === undefined ? "" : `${this.negatesSource ? " !" : ""} -s ${source.text}`;
     if (destination !== undefined) text += `${this.negatesDestination ? " !" : ""} -d ${destination.text}`;
     if (this.inInterface !== "") text += ` -i ${restoreWord(this.inInterface)}`;
+    if (this.outInterface !== "")
+      text += `${this.negatesOutInterface ? " !" : ""} -o ${restoreWord(this.outInterface)}`;
     return this.protocol === 0 ? text : `${text} -p ${protocolName(this.protocol)}`;
   }
 
@@ -82,6 +100,9 @@ export class IptablesRule {
   #matchWords(comment: string): string {
     let text = this.isToHost ? " -m addrtype --dst-type LOCAL" : "";
     if (this.isFromOtherHost) text += " -m addrtype ! --src-type LOCAL";
+    const excluded = this.excludedOriginalDestination;
+    if (this.connectionStates !== 0) text += ` -m conntrack --ctstate ${connectionStatesText(this.connectionStates)}`;
+    if (excluded !== undefined) text += ` ! --ctorigdst ${excluded.text}`;
     const mark = `0x${formatHex(this.markBits)}`;
     if (this.markBits !== 0) text += ` -m mark --mark ${mark}/${this.isWholeMark ? "0xffffffff" : mark}`;
     const ports = this.ports.map((range) => portText(range)).join(",");
