@@ -11,14 +11,18 @@ import { sweepUpstreamMasquerade } from "../rules/masquerade/upstream-nftables.t
 import type { OwnerFilter } from "../rules/owner-filter.ts";
 import { removeSpoofChecks } from "../rules/spoof-check.ts";
 import { masqueradeChainOf } from "../rules/upstream-names.ts";
+import { ADMISSIONS } from "./admission/records.ts";
+import { removeAdmissions } from "./admission/withdraw.ts";
 import type { HostNetwork } from "./host-network.ts";
 import { migrateOldPorts } from "./host-ports/migrate.ts";
 import { restorePorts, wantedPorts } from "./host-ports/publish.ts";
 import { findPortsOf, type SparedTest, withdrawPorts } from "./host-ports/withdraw.ts";
 import { sweepIptablesMasquerade } from "./masquerade.ts";
 import { mayHaveIfb, removeIfbs } from "./shaping/ifb.ts";
+import { removeTunings, TUNINGS } from "./tuning/records.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE, SPOOF_CHECK, type VethAlias } from "./veths/alias.ts";
 import { lazyInventory, type VethInventory } from "./veths/inventory.ts";
+import { mayHavePodRecord } from "./veths/pod-records.ts";
 
 /**
  * Why a pod is torn down. With "unlisted" (GC's list leaves it out) and "dead" (it is proven gone), no runtime will
@@ -144,6 +148,16 @@ export function resourceKinds(): ResourceKind[] {
       // bandwidth's DEL has usually removed the ifb, unless the conflist has lost that plugin since the ADD.
       tryFastRemove: (host, owner, _alias) => !mayHaveIfb(host.socket, owner),
       remove: (host, { filter }) => removeIfbs(host.socket, filter),
+    },
+    {
+      isChained: true,
+      tryFastRemove: (_host, owner, alias) => !mayHavePodRecord(ADMISSIONS, owner, alias),
+      remove: (host, { filter, addresses }) => removeAdmissions(host.tables, host.socket, filter, addresses),
+    },
+    {
+      isChained: true,
+      tryFastRemove: (_host, owner, alias) => !mayHavePodRecord(TUNINGS, owner, alias),
+      remove: (host, { filter }) => removeTunings(host.socket, filter),
     },
   ];
 }

@@ -11,6 +11,8 @@ export const BUILT_IN_IPAM = "host-local";
 export const PORTMAP = "portmap";
 export const LOOPBACK = "loopback";
 export const BANDWIDTH = "bandwidth";
+export const FIREWALL = "firewall";
+export const TUNING = "tuning";
 
 /** Returns where `install` keeps the plugin that it replaced. */
 export function backupPath(path: string): string {

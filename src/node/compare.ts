@@ -1,6 +1,7 @@
 // The one comparison of a node: each part compares its share of the wanted state with a snapshot of the kernel.
 import type { AreaName } from "./findings/areas.ts";
 import { Drifts } from "./findings/drift.ts";
+import { compareAdmissions } from "./parts/admissions.ts";
 import { compareBandwidth } from "./parts/bandwidth.ts";
 import { compareBridgePart } from "./parts/bridge.ts";
 import { compareForwarding } from "./parts/forwarding.ts";
@@ -12,6 +13,7 @@ import { comparePeers } from "./parts/peers.ts";
 import { comparePodInterfaces } from "./parts/pod-interfaces.ts";
 import { comparePorts } from "./parts/ports.ts";
 import { compareSpoofChecks } from "./parts/spoof-checks.ts";
+import { compareTuning } from "./parts/tuning.ts";
 import { compareTunnels } from "./parts/tunnels.ts";
 import type { Snapshot } from "./snapshot/snapshot.ts";
 import type { NetworkSpec } from "./spec/node-spec.ts";
@@ -37,6 +39,8 @@ const PARTS: readonly Part[] = [
   { name: "the spoof checks", area: "firewall", compare: compareSpoofChecks },
   { name: "the host ports", area: "host ports", compare: compareHostPorts },
   { name: "the bandwidth limits", area: "bridge", compare: compareBandwidth },
+  { name: "the firewall plugin's rules", area: "firewall", compare: compareAdmissions },
+  { name: "the tuned links", area: "bridge", compare: compareTuning },
   { name: "the tunnel", area: "overlay", compare: compareTunnels },
   { name: "the peers", area: "overlay", compare: comparePeers },
 ];

@@ -11,6 +11,7 @@ export type MendAction = "restore" | "remove";
 // prettier-ignore
 export type MendKind =
   | "bridge" | "gateway" | "route" | "forwarding" | "port" | "masquerade" | "spoof-check" | "host-port" | "bandwidth" | "lease" | "ifb"
+  | "admission" | "isolation" | "tuning"
   // Only the daemon mends these.
   | "tunnel" | "peer";
 
