@@ -109,6 +109,7 @@ test("a rollback that was interrupted does not spoil the plugin that is kept", a
 test.for([
   { plugins: "flannel", ours: ["flannel", "bandwidth", "loopback"] },
   { plugins: "portmap,loopback", ours: ["flannel", "bandwidth", "loopback", "portmap"] },
+  { plugins: "firewall,tuning", ours: ["flannel", "bandwidth", "loopback", "firewall", "tuning"] },
 ])("FLANNELETTE_PLUGINS=$plugins replaces those plugins, and adds the absent ones", async ({ plugins, ours }) => {
   const node = await upstreamNode();
   node.write(`${CNI_PATH}/portmap`, foreignPlugin(), 0o755);

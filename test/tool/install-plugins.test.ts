@@ -14,7 +14,7 @@ import {
   toolJson,
 } from "./support.ts";
 
-const NAMES = ["bandwidth", "bridge", "flannel", "host-local", "loopback", "portmap"];
+const NAMES = ["bandwidth", "bridge", "firewall", "flannel", "host-local", "loopback", "portmap", "tuning"];
 
 async function nodeWith(names: string[]) {
   const node = await bareNode();
@@ -35,6 +35,10 @@ test.for([
     ["--plugins=bridge", "--plugins=bandwidth", "--no-config"],
     ["bandwidth", "bridge", "flannel"],
   ],
+  [
+    ["--plugins", "tuning,firewall"],
+    ["firewall", "flannel", "tuning"],
+  ],
   [["--plugins", "all"], NAMES],
 ])("install %j replaces %j, and uninstall brings them back", async ([options, replaced]) => {
   const node = await nodeWith(NAMES);
@@ -45,7 +49,7 @@ test.for([
   for (const name of NAMES) expect(node.read(`${CNI_PATH}/${name}`)).toBe(foreignPlugin(name));
 });
 
-test.for(["portmpa", "", "tuning,portmap"])("--plugins %j is wrong usage", async (list) => {
+test.for(["portmpa", "", "ptp,portmap"])("--plugins %j is wrong usage", async (list) => {
   const node = await nodeWith(NAMES);
   const before = everything(node);
   expect(toolJson(node, "install", "--plugins", list)).toMatchObject({
@@ -58,13 +62,13 @@ test.for(["portmpa", "", "tuning,portmap"])("--plugins %j is wrong usage", async
 test("absent plugins are added, and uninstall leaves the one that the config cannot do without", async () => {
   const node = await nodeWith(["flannel", "bridge", "host-local", "loopback"]);
   node.must([TOOL, "install"]);
-  expect(ours(node)).toEqual(["bandwidth", "flannel", "portmap"]);
+  expect(ours(node)).toEqual(["bandwidth", "firewall", "flannel", "portmap", "tuning"]);
   expect(idsOf(toolJson(node, "uninstall"))).toEqual(["plugin-kept"]);
   expect(ours(node)).toEqual(["portmap"]);
 
   node.write(`${CNI_PATH}/portmap`, foreignPlugin(), 0o755);
   expect(JSON.parse(node.must([`${CNI_PATH}/flannelette`, "uninstall", "--json"])).findings).toEqual([]);
-  expect(node.list(CNI_PATH)).toEqual(NAMES.filter((name) => name !== "bandwidth"));
+  expect(node.list(CNI_PATH)).toEqual(NAMES.filter((name) => !["bandwidth", "firewall", "tuning"].includes(name)));
 });
 
 test("a portmap link that leads nowhere is neither replaced nor named in the config", async () => {

@@ -31,7 +31,15 @@ test("on an empty node, install is all that a pod needs", async () => {
   const report = toolJson(node, "install");
   expect(report).toMatchObject({ status: 0, dryRun: false });
   expect(idsOf(report)).toEqual([]);
-  expect(node.list(CNI_PATH)).toEqual(["bandwidth", "flannel", "flannelette", "loopback", "portmap"]);
+  expect(node.list(CNI_PATH)).toEqual([
+    "bandwidth",
+    "firewall",
+    "flannel",
+    "flannelette",
+    "loopback",
+    "portmap",
+    "tuning",
+  ]);
   expect(JSON.parse(node.read(CONFLIST))).toEqual(JSON.parse(STOCK_TEXT));
   expect(cnitool(node, "add", "cbr0", node.pod()).ips[0].address).toBe("10.244.1.2/24");
 });
@@ -54,6 +62,8 @@ test("it keeps the plugin that it replaces without running it, and writes the st
     { action: "install", path: FLANNEL },
     { action: "install", path: `${CNI_PATH}/loopback` },
     { action: "install", path: `${CNI_PATH}/bandwidth` },
+    { action: "install", path: `${CNI_PATH}/firewall` },
+    { action: "install", path: `${CNI_PATH}/tuning` },
     { action: "write", path: CONFLIST },
     { action: "install", path: `${CNI_PATH}/flannelette` },
   ]);
@@ -204,7 +214,10 @@ test("uninstall leaves a plugin that has been copied back", async () => {
   node.must([TOOL, "install"]);
   node.write(FLANNEL, foreignPlugin("2"), 0o755);
   expect(toolJson(node, "uninstall").changes).toEqual(
-    ["bandwidth", "loopback", "flannelette"].map((name) => ({ action: "remove", path: `${CNI_PATH}/${name}` })),
+    ["tuning", "firewall", "bandwidth", "loopback", "flannelette"].map((name) => ({
+      action: "remove",
+      path: `${CNI_PATH}/${name}`,
+    })),
   );
   expect(node.read(FLANNEL)).toBe(foreignPlugin("2"));
 });

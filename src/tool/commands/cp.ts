@@ -4,6 +4,7 @@ import { basename, dirname } from "node:path";
 import { quoted } from "../../cni/messages.ts";
 import { FLANNEL } from "../../cni/plugin-names.ts";
 import { readBinary } from "../../node/spec/binaries.ts";
+import { CONFIG_ENDINGS } from "../../node/spec/conf-dir.ts";
 import { DEFAULT_CONF_DIR, UsageError } from "../../node/spec/directories.ts";
 import { reasonOf } from "../../node/wording.ts";
 import { realPath, statusIfPresent } from "../../sys/files.ts";
@@ -21,7 +22,6 @@ import { install } from "./install.ts";
 
 /** The option that makes the copy fail until a file exists. Our own manifest repeats it until subnet.env is written. */
 const AFTER = "--after=";
-const CONFIG_ENDINGS: readonly string[] = [".conflist", ".conf", ".json"];
 
 interface Copy {
   readonly source: string;

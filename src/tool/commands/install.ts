@@ -79,7 +79,7 @@ export function install(report: Report, directories: Directories, request: Insta
     throw new UsageError("--subnet has to edit the config, so it cannot go with --no-config");
   }
   const binDir = directories.bin;
-  const names = (): string[] => [...request.names, ...absentNames(directories)];
+  const names = (): string[] => [...request.names, ...absentNames(directories, request.isInitContainer)];
   if (!request.isDryRun && !nameExists(binDir)) {
     // The lock needs the directory. A trial plan comes first, so that an install that is refused creates nothing.
     const trial = new Plan(report, true);

@@ -1,4 +1,5 @@
 // `flannelette uninstall` restores the plugins that install replaced, and lists what is left to remove.
+import { AdmissionHost } from "../../attachments/admission/host.ts";
 import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import { FLANNEL, backupPath, PORTMAP } from "../../cni/plugin-names.ts";
 import { PLUGINS } from "../../config/plugins.ts";
@@ -9,7 +10,9 @@ import { isOursAt, TOOL } from "../../node/spec/binaries.ts";
 import { readConfDir, typeOf } from "../../node/spec/conf-dir.ts";
 import type { Directories } from "../../node/spec/directories.ts";
 import { reasonOf } from "../../node/wording.ts";
+import { PUBLISHED_CHAIN } from "../../rules/admission/layout.ts";
 import { ownTable, TABLE_NAME } from "../../rules/own-table.ts";
+import { iptablesName } from "../../rules/writer/programs.ts";
 import { EACCES, EPERM, errnoOf } from "../../sys/errno.ts";
 import { nameExists } from "../../sys/files.ts";
 import { planStockRemoval } from "../install/config.ts";
@@ -67,11 +70,20 @@ function planRestores(plan: Plan, directories: Directories, removed: readonly st
   return kept;
 }
 
-/** Returns the commands that delete our nftables tables, where those exist. */
+/** Returns the commands that empty CNI-PUBLISHED, where it has rules. Upstream's DEL does not know that chain. */
+function publishedPortsCommands(sockets: Sockets): string[] {
+  using host = new AdmissionHost(sockets.tables, sockets.routes());
+  return FAMILIES.flatMap((family) => host.filterTables(family))
+    .filter((table) => table.rules(PUBLISHED_CHAIN).length > 0)
+    .map((table) => `${iptablesName(table.family)}${table.backend.slice("iptables".length)} -F ${PUBLISHED_CHAIN}`);
+}
+
+/** Returns the commands that remove the rules which upstream's plugins will not. */
 function cleanUpCommands(): string[] {
   using sockets = new Sockets();
   const present = FAMILIES.filter((family) => sockets.nft.hasTable(ownTable(family)));
-  return present.map((family) => `nft delete table ${nftFamilyName(family)} ${TABLE_NAME}`);
+  const deletions = present.map((family) => `nft delete table ${nftFamilyName(family)} ${TABLE_NAME}`);
+  return [...deletions, ...publishedPortsCommands(sockets)];
 }
 
 /** Whether one of our plugins may still run, or still has host ports published. */
@@ -115,7 +127,7 @@ function uninstallLocked(report: Report, directories: Directories, isDryRun: boo
   report.set("cleanUp", cleanUp);
   if (cleanUp.length > 0) {
     report.gap();
-    report.say("Running pods keep their network, and may still need our nftables tables.");
+    report.say("Running pods keep their network, and may still need our firewall rules.");
     report.say("Once the last pod that flannelette added is gone, remove them:");
     for (const command of cleanUp) report.say(`  ${command}`);
   }

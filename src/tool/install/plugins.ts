@@ -29,8 +29,10 @@ export function requestedNames(values: readonly string[], allNames: boolean): st
 }
 
 /** Returns the plugins that install adds because no directory of the runtime has them. */
-export function absentNames(directories: Directories): string[] {
-  return PLUGINS.filter((plugin) => plugin.installation === "where-absent")
+export function absentNames(directories: Directories, isInitContainer: boolean): string[] {
+  return PLUGINS.filter(
+    (plugin) => plugin.installation === "where-absent" && (plugin.servesKubernetes || !isInitContainer),
+  )
     .map((plugin) => plugin.name)
     .filter((name) => !directories.bins.some((bin) => nameExists(`${bin}/${name}`)));
 }
