@@ -25,6 +25,8 @@ const ON_NODE = [
   "portmap/conditions",
   "bandwidth/traffic",
   "loopback/loopback",
+  "firewall/firewalld",
+  "tuning/tuning",
 ];
 
 /** An ordinary user's node differs in what it may read and enter. These files make every kind of link, rule and file. */
@@ -33,6 +35,8 @@ const ROOTLESS = [
   "bridge/traffic",
   "portmap/conditions",
   "bandwidth/bandwidth",
+  "firewall/rules",
+  "tuning/tuning",
 ];
 
 export function projects({ isSoak }: { isSoak: boolean }) {

@@ -1,12 +1,16 @@
 // podman asks for an address and a MAC through CNI_ARGS, and does so again when it reloads a network.
 import { expect, test } from "vitest";
 import {
+  chainedFiles,
   CNI_PATH,
+  dropForwarded,
   expectNoConnection,
   iptablesNat,
   LEASES,
   leases,
   outside,
+  OUTSIDE,
+  rulesNaming,
   UPLINK,
   writeConflist,
   type TestNode,
@@ -162,4 +166,23 @@ test("podman's own chain publishes a port through our plugins, beside upstream's
   podman("rm", "--force", "--time", "0", "web");
   expectNoConnection(world, UPLINK.v4, 8080);
   expectNoPods(node, ["10.88.0.2"]);
+});
+
+test("podman's default network publishes a port with only our file, behind a FORWARD policy of DROP", async () => {
+  const { node, podman } = await startPodman();
+  const world = outside(node);
+  dropForwarded(node);
+  node.installOurs("bridge", "host-local", "firewall", "tuning");
+  const run = (options: string[], command: string[]) =>
+    podman("run", ...options, "--rootfs", `${ROOTFS}:O`, ...command);
+
+  run(["--detach", "--name", "web", "--publish", "8080:80", "--mac-address", MAC], WEB_SERVER);
+
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+  expect(podman("exec", "web", "sh", "-ec", `ip addr; ping -c1 -w20 ${OUTSIDE.v4}`)).toContain(`link/ether ${MAC}`);
+  expectNoConnection(world, "10.88.0.2", 80);
+  podman("network", "reload", "web");
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
+  podman("rm", "--force", "--time", "0", "web");
+  expect([rulesNaming(node, "10.88.0.2"), chainedFiles(node), leases(node, "podman")]).toEqual([[], [], {}]);
 });

@@ -94,7 +94,7 @@ export function expectAnswers(from: Namespace, expected: Record<string, string>)
 
 /** Prints the names of `$family`'s tables in iptables-legacy. A rootless node may not read the list, so there the PATH tells. */
 export const LEGACY_TABLES = `cat /proc/net/\${family}_tables_names 2>/dev/null ||
-  case $(readlink /run/alternatives/iptables) in (*legacy) echo mangle nat; esac`;
+  case $(readlink /run/alternatives/iptables) in (*legacy) echo filter mangle nat; esac`;
 
 /** Prints the tables of iptables-legacy that exist, and makes none. */
 export const SAVE_LEGACY = `for family in ip ip6; do

@@ -15,3 +15,4 @@ export * from "./scripted-plugin.ts";
 export * from "./errors.ts";
 export * from "./shaping.ts";
 export * from "./host-ports.ts";
+export * from "./admissions.ts";

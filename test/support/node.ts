@@ -15,7 +15,7 @@ export const CNI_PATH = "/opt/cni/bin";
 /** Holds the binary under each of its names. It is not in CNI_PATH, so no test passes by one name running another. */
 export const OUR_PLUGINS = "/run/our-plugins";
 
-const NAMES = ["flannel", "bridge", "host-local", "portmap", "loopback", "bandwidth"];
+const NAMES = ["flannel", "bridge", "host-local", "portmap", "loopback", "bandwidth", "firewall", "tuning"];
 const NOBODY = 65534;
 
 /** Where a host keeps its rules. "nftables" is a host without iptables, where ours go into a table of their own. */
