@@ -26,7 +26,8 @@ const KINDS = [
 interface Pair {
   readonly members: readonly Member[];
   readonly client: Pod;
-  readonly server: Pod;
+  /** The path of the server's namespace, as the other node sees it. */
+  readonly server: string;
   readonly serverAddress: string;
 }
 
@@ -64,7 +65,7 @@ async function startPair({ cluster }: Run, binary: string, side: number): Promis
     daemon.start();
   }
   await near.daemon.until("it had a route to its peer", () => near.node.ip("route").includes(far.subnet), 100);
-  return { members: [near, far], client: addPod(near), server: addPod(far), serverAddress: inSubnet(far, 2) };
+  return { members: [near, far], client: addPod(near), server: far.node.path(addPod(far).netns), serverAddress: inSubnet(far, 2) };
 }
 
 async function measureKinds(run: Run, program: string, pairs: readonly Pair[], place: string): Promise<DaemonRow[]> {
@@ -73,7 +74,7 @@ async function measureKinds(run: Run, program: string, pairs: readonly Pair[], p
     const samples = pairs.map((): number[] => []);
     for (let turn = 0; turn < (run.isQuick ? 1 : TURNS); turn++) {
       for (const [side, { client, server, serverAddress }] of pairs.entries()) {
-        samples[side]?.push(Number(client.must([program, server.netns, serverAddress, mode, `${count}`])));
+        samples[side]?.push(Number(client.must([program, server, serverAddress, mode, `${count}`])));
       }
     }
     return { work: `Between pods ${place}: ${work}`, unit: "µs", values: samples.map(median) };

@@ -60,7 +60,7 @@ class SupposedHost {
     const real = factsOf(snapshot);
     const routeLink = (address: Address): string | undefined =>
       peerSubnet.contains(address) ? this.routedBy : real.routeLink(address);
-    return { ...real, routeLink };
+    return { isLocal: real.isLocal, linkIndex: real.linkIndex, routeLink };
   }
 }
 

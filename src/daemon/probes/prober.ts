@@ -182,7 +182,7 @@ export class Prober {
     const byPeer = new Map<string, Unreachable>();
     for (const family of this.#families)
       for (const entry of family.unreachable()) if (!byPeer.has(entry.peer)) byPeer.set(entry.peer, entry);
-    return [...byPeer.values()].sort((a, b) => a.peer.localeCompare(b.peer));
+    return [...byPeer.values()].sort((a, b) => Buffer.compare(Buffer.from(a.peer), Buffer.from(b.peer)));
   }
 
   notices(): Notice[] {
