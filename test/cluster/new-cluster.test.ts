@@ -2,17 +2,28 @@
 import { describe, expect, test } from "vitest";
 import { V4, V6 } from "../../testbed/flanneld.ts";
 import { STAND_IN_NETPOL_IMAGE } from "../release/stand-in-images.ts";
-import { CNI_PATH, expectReachable } from "../support/index.ts";
+import { CHECKOUT, CNI_PATH, expectReachable } from "../support/index.ts";
 import { CLIENT, FLANNEL_NAMESPACE, useCluster } from "./support/cluster.ts";
+import { KUBECONFIG } from "./support/control-plane.ts";
 import { eventually } from "./support/eventually.ts";
 import * as flannel from "./support/flannel.ts";
-import { expectAnswer, expectConnected, podOnEachNode, startPods, whenRunning } from "./support/pods.ts";
-import { onNode } from "./support/tool.ts";
+import {
+  expectAnswer,
+  expectConnected,
+  podOnEachNode,
+  type RunningPod,
+  startPods,
+  whenRunning,
+} from "./support/pods.ts";
+import { onNode, scrape } from "./support/tool.ts";
 
 const CONF_DIR = "/etc/cni/net.d";
+const TOOL = `${CHECKOUT}/dist/flannelette`;
+const HEALTH_PORT = 8081;
 
 describe("the manifest", () => {
   const cluster = useCluster({ bare: true, legacyNodes: [2] });
+  let pods: RunningPod[];
 
   test("one apply gives a working network with iptables-nft and iptables-legacy, also after a reboot", async () => {
     const [nft, legacy] = cluster.nodes;
@@ -22,7 +33,7 @@ describe("the manifest", () => {
 
     flannel.applyOwnManifest(cluster);
 
-    const pods = await startPods(cluster, podOnEachNode(cluster, "web"));
+    pods = await startPods(cluster, podOnEachNode(cluster, "web"));
     expectConnected(cluster, pods);
     for (const { node, sandbox } of pods) {
       expectReachable(sandbox, V4.nodeAddress(CLIENT));
@@ -33,7 +44,35 @@ describe("the manifest", () => {
     expect(legacy.host.sh("iptables-nft-save")).not.toContain("FLANNEL");
 
     await flannel.rebootNode(cluster, nft);
-    expectConnected(cluster, [await whenRunning(cluster, pods[0]), pods[1]]);
+    pods = [await whenRunning(cluster, pods[0]), pods[1]];
+    expectConnected(cluster, pods);
+  });
+
+  test("the daemon's pod routes directly, mends the node, serves the metrics, and tells `status`", async () => {
+    for (const node of cluster.nodes) {
+      const iptables = node === cluster.nodes[1] ? "iptables-legacy" : "iptables-nft";
+      const metrics = () => scrape(cluster, node, HEALTH_PORT);
+      await eventually(() =>
+        expect(metrics()).toMatchObject({ flannelette_direct_subnets: 1, flannelette_problems: 0 }),
+      );
+      node.host.sh(`ip link del cni0; ip link del flannel.1; ${iptables} -t nat -F CNI-HOSTPORT-DNAT`);
+      await eventually(() => expect(flannel.daemonLog(cluster, node)).toMatch(/set bridge cni0[^]*set host port/));
+      await eventually(() => expect(metrics()['flannelette_host_ports{network="cbr0"}']).toBeGreaterThan(0));
+    }
+    await eventually(() => expectConnected(cluster, pods));
+    for (const node of cluster.nodes) {
+      await eventually(() => expect(onNode(node, ["doctor"]).findings).toEqual([]));
+      expect(Object.keys(scrape(cluster, node, HEALTH_PORT)).filter((series) => series.includes("_findings"))).toEqual(
+        [],
+      );
+    }
+    await eventually(() => {
+      const { nodes } = JSON.parse(cluster.api.host.must([TOOL, "status", "--json", `--kubeconfig=${KUBECONFIG}`]));
+      expect(nodes.map(({ state, mended }) => [state, mended.length > 0])).toEqual([
+        ["fine", true],
+        ["fine", true],
+      ]);
+    });
   });
 });
 

@@ -1,7 +1,10 @@
 // What the daemon mends by itself. Its routine sync is off here, so only the kernel's events can have woken it.
 import { expect, onTestFinished, test } from "vitest";
-import { answer, expectAnswers, firewallLines, tcp } from "../support/host-ports.ts";
+import { STOCK_CONFIG } from "../../testbed/network.ts";
+import { effort, SEED } from "../support/effort.ts";
+import { answer, expectAnswers, firewallLines, portmapConfig, tcp } from "../support/host-ports.ts";
 import { serve, sourceSeen } from "../support/packets.ts";
+import { Random } from "../support/random.ts";
 import {
   addPod,
   configOf,
@@ -29,7 +32,8 @@ import {
 const lan = useLan();
 const VXLAN = { config: configOf("vxlan"), args: ["--ip-masq"] };
 const peerLine = (n: number) => `peer-${n} 172.30.0.${n} 10.244.${n}.0/24 mac=02:00:00:00:00:${n.toString(16)}\n`;
-const peerEntries = (n: number) => vxlanEntries(`10.244.${n}.0/24`, `172.30.0.${n}`, `02:00:00:00:00:${n.toString(16)}`);
+const peerEntries = (n: number) =>
+  vxlanEntries(`10.244.${n}.0/24`, `172.30.0.${n}`, `02:00:00:00:00:${n.toString(16)}`);
 
 const PEERS = peerLine(201) + peerLine(202);
 
@@ -56,7 +60,8 @@ test("a tunnel that is deleted or altered comes back as it was, with its peers",
   const daemon = await start(node);
   node.ip("link add other up type bridge");
   const before = overlayOf(node);
-  const pause = (script: string) => node.sh(`kill -STOP ${daemon.pid}; trap "kill -CONT ${daemon.pid}" EXIT; ${script}`);
+  const pause = (script: string) =>
+    node.sh(`kill -STOP ${daemon.pid}; trap "kill -CONT ${daemon.pid}" EXIT; ${script}`);
   for (const damage of [
     "ip link del flannel.1",
     "ip link set flannel.1 down",
@@ -97,7 +102,9 @@ test.for(["iptables-nft", "iptables-legacy", "nftables"] as const)("flushed rule
   const damages =
     backend === "nftables"
       ? ["nft flush ruleset", "nft flush chain ip flannel-ipv4 postrtg", "nft insert rule ip flannel-ipv4 forward drop"]
-      : ["-t nat -F", "-F FLANNEL-FWD", "-F FORWARD", "-t nat -I FLANNEL-POSTRTG -j RETURN"].map((edit) => `${iptables} ${edit}`);
+      : ["-t nat -F", "-F FLANNEL-FWD", "-F FORWARD", "-t nat -I FLANNEL-POSTRTG -j RETURN"].map(
+          (edit) => `${iptables} ${edit}`,
+        );
   for (const damage of damages) {
     node.sh(damage);
     await daemon.until(() => expect(firewallLines(node).sort(), damage).toEqual(before));
@@ -153,7 +160,9 @@ test("it backs off from a program that undoes one route, says so, and goes on wi
   const daemon = await start(node);
   const before = entriesOf(node);
   const rival = node.start(["sh", "-c", "while :; do ip route del 10.244.201.0/24 2>/dev/null; sleep 0.02; done"]);
-  await daemon.logs("another program keeps undoing this change, so flanneld backs off: set the route for 10.244.201.0/24");
+  await daemon.logs(
+    "another program keeps undoing this change, so flanneld backs off: set the route for 10.244.201.0/24",
+  );
   await daemon.until(async () => expect(await daemon.findings("problem")).toContain("contested"));
   node.ip("route del 10.244.202.0/24");
   listNodes(node, lineOf(node) + [201, 202, 203].map(peerLine).join(""));
@@ -172,12 +181,16 @@ test("during a pause it mends nothing, but follows the store", async () => {
   runPod(node);
   const before = { ...overlayOf(node), entries: [201, 202, 203].flatMap(peerEntries).sort() };
   node.write("/run/flannel/paused", "");
-  node.sh("ip route del 10.244.201.0/24; ip link set flannel.1 mtu 1300; ip link set cni0 down; iptables-nft -F FLANNEL-FWD");
+  node.sh(
+    "ip route del 10.244.201.0/24; ip link set flannel.1 mtu 1300; ip link set cni0 down; iptables-nft -F FLANNEL-FWD",
+  );
   listNodes(node, lineOf(node) + [201, 202, 203].map(peerLine).join(""));
   await daemon.until(() => expect(entriesOf(node)).toEqual(expect.arrayContaining(peerEntries(203))));
   await daemon.until(async () => expect(await daemon.findings("problem")).toContain("bridge-down"));
   expect(await daemon.findings("warning")).toContain("healing-paused");
-  expect(await daemon.findings("problem")).toEqual(expect.arrayContaining(["tunnel-broken", "peer-broken", "forward-drop"]));
+  expect(await daemon.findings("problem")).toEqual(
+    expect.arrayContaining(["tunnel-broken", "peer-broken", "forward-drop"]),
+  );
   expect(entriesOf(node)).toHaveLength(8);
   node.remove("/run/flannel/paused");
   await daemon.until(() => expect(overlayOf(node)).toEqual(before));
@@ -200,31 +213,86 @@ test("a family whose device cannot be made holds up neither the other nor the ru
   expect(entriesOf(node)).toHaveLength(6);
 });
 
-test.for(["iptables-nft", "iptables-legacy"] as const)("it repairs the bridge and host ports, and sweeps dead rules: %s", async (iptables) => {
-  const node = await lan.addNode();
-  node.sh(`${iptables} -P FORWARD DROP`);
-  const daemon = await start(node, installPlugin(node, iptables));
-  const [web, neighbour, doomed] = [runPod(node, [tcp(8080)]), runPod(node), runPod(node, [tcp(9090)])];
-  await answer(web, "web");
-  node.sh(`${iptables}-save >/run/saved-rules`);
-  doomed.remove();
-  const savedRules = () => node.sh(`${iptables}-save | grep ^-A | sort`);
-  const rules = savedRules();
-  const works = async () => {
-    await daemon.until(() => expect(savedRules()).toEqual(rules));
-    await expectReach(neighbour, web);
-    await expectReach(node, web);
-    expectAnswers(lan.hub, { [`tcp ${node.address} 8080`]: "web", [`tcp ${node.address} 9090`]: "refused" });
-  };
-  await works();
-  expect(daemon.lines(/ info: (set|removed) (bridge|port|host port)/)).toEqual([]);
-  for (const damage of ["ip link del cni0", `${iptables} -t nat -F; ${iptables} -t nat -X`, `${iptables}-restore </run/saved-rules`]) {
-    node.sh(damage);
+test.for(["iptables-nft", "iptables-legacy"] as const)(
+  "it repairs the bridge and host ports, and sweeps dead rules: %s",
+  async (iptables) => {
+    const node = await lan.addNode();
+    node.sh(`${iptables} -P FORWARD DROP`);
+    const daemon = await start(node, installPlugin(node, iptables));
+    const [web, neighbour, doomed] = [runPod(node, [tcp(8080)]), runPod(node), runPod(node, [tcp(9090)])];
+    await answer(web, "web");
+    node.sh(`${iptables}-save >/run/saved-rules`);
+    doomed.remove();
+    const savedRules = () => node.sh(`${iptables}-save | grep ^-A | sort`);
+    const rules = savedRules();
+    const works = async () => {
+      await daemon.until(() => expect(savedRules()).toEqual(rules));
+      await expectReach(neighbour, web);
+      await expectReach(node, web);
+      expectAnswers(lan.hub, { [`tcp ${node.address} 8080`]: "web", [`tcp ${node.address} 9090`]: "refused" });
+    };
     await works();
-  }
-  await daemon.until(async () => expect(await daemon.metrics()).toMatchObject({ problems: 0, 'host_ports{network="cbr0"}': 1 }));
-  node.must(["promtool", "check", "metrics"], { input: (await daemon.get("/metrics")).body });
-});
+    expect(daemon.lines(/ info: (set|removed) (bridge|port|host port)/)).toEqual([]);
+    for (const damage of [
+      "ip link del cni0",
+      `${iptables} -t nat -F; ${iptables} -t nat -X`,
+      `${iptables}-restore </run/saved-rules`,
+    ]) {
+      node.sh(damage);
+      await works();
+    }
+    await daemon.until(async () =>
+      expect(await daemon.metrics()).toMatchObject({ problems: 0, 'host_ports{network="cbr0"}': 1 }),
+    );
+    node.must(["promtool", "check", "metrics"], { input: (await daemon.get("/metrics")).body });
+  },
+);
+
+test.for(["iptables-nft", "iptables-legacy"] as const)(
+  "its repairs never spoil calls that it cannot see: %s",
+  async (iptables) => {
+    const node = await lan.addNode();
+    node.sh(`${iptables} -P FORWARD DROP`);
+    // In a pod, the daemon sees none of the host's processes. Without --ip-masq, the plugin masquerades each pod.
+    const inPod = {
+      wrapper: ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"],
+      args: ["--ip-masq=false"],
+    };
+    const daemon = await start(node, installPlugin(node, iptables), inPod);
+    const resident = runPod(node, [tcp(8080)]);
+    await answer(resident, "resident");
+    const state = () =>
+      node.sh(`${iptables}-save | grep ^-A | sort; ls /var/lib/cni/networks/cbr0; ip -br link | cut -c-16`);
+    const before = state();
+    const random = new Random(SEED);
+    const call = async (verb: string, pod, config) => {
+      // A call is held up in its middle for longer than the daemon waits between its two looks.
+      const stall = [
+        "strace",
+        "-o/dev/null",
+        "-etrace=sendto",
+        `-einject=sendto:delay_enter=500000:when=${1 + random.below(20)}`,
+      ];
+      const reply = await node.cniAsync(verb, pod, config, { wrapper: stall });
+      expect(reply.error).toBeUndefined();
+      return reply.json;
+    };
+    const churn = async (port: number) => {
+      for (let round = 0; round < effort(2, 25); round++) {
+        const pod = node.pod();
+        const portmap = { ...portmapConfig([tcp(port)], await call("ADD", pod, STOCK_CONFIG)), cniVersion: "0.3.1" };
+        await call("ADD", pod, portmap);
+        expect(state().match(new RegExp(`--dport ${port} -j DNAT`, "g"))).toHaveLength(1);
+        await call("DEL", pod, portmap);
+        await call("DEL", pod, STOCK_CONFIG);
+      }
+    };
+    await Promise.all([9001, 9002, 9003].map(churn));
+    await daemon.until(() => expect(state()).toBe(before));
+    expectAnswers(lan.hub, { [`tcp ${node.address} 8080`]: "resident" });
+    expect(daemon.lines("backs off")).toEqual([]);
+  },
+);
 
 test("without the plugin's files in sight it leaves the pods alone, and finds no fault", async () => {
   const node = await lan.addNode();
@@ -239,18 +307,25 @@ test("without the plugin's files in sight it leaves the pods alone, and finds no
   expect(await daemon.findings("problem")).not.toContain("bridge-down");
 });
 
-test.for([true, false])("a new subnet is taken up, and the old pods are named (sees the plugin: %s)", async (seesPlugin) => {
-  const node = await lan.addNode();
-  const daemon = await start(node, installPlugin(node), seesPlugin ? {} : { env: { FLANNELETTE_CNI_CONF_DIR: "/none" } });
-  const pod = runPod(node);
-  listNodes(node, lineOf(node).replace(node.subnet, "10.244.150.0/24") + peerLine(201));
-  await daemon.logs("wrote /run/flannel/subnet.env: 10.244.150.0/24");
-  expect(await daemon.logs(/warning: (stray-pods|old-bridge-address): /)).toContain(pod.id.slice(0, 13));
-  expect(overlayOf(node).addresses).toMatchObject([{ local: "10.244.150.0" }]);
-  pod.remove();
-  expect(runPod(node).addresses[0]).toMatch(/^10\.244\.150\./);
-  await daemon.until(async () => expect(await daemon.findings("problem")).not.toContain("stray-pods"));
-});
+test.for([true, false])(
+  "a new subnet is taken up, and the old pods are named (sees the plugin: %s)",
+  async (seesPlugin) => {
+    const node = await lan.addNode();
+    const daemon = await start(
+      node,
+      installPlugin(node),
+      seesPlugin ? {} : { env: { FLANNELETTE_CNI_CONF_DIR: "/none" } },
+    );
+    const pod = runPod(node);
+    listNodes(node, lineOf(node).replace(node.subnet, "10.244.150.0/24") + peerLine(201));
+    await daemon.logs("wrote /run/flannel/subnet.env: 10.244.150.0/24");
+    expect(await daemon.logs(/warning: (stray-pods|old-bridge-address): /)).toContain(pod.id.slice(0, 13));
+    expect(overlayOf(node).addresses).toMatchObject([{ local: "10.244.150.0" }]);
+    pod.remove();
+    expect(runPod(node).addresses[0]).toMatch(/^10\.244\.150\./);
+    await daemon.until(async () => expect(await daemon.findings("problem")).not.toContain("stray-pods"));
+  },
+);
 
 test.for([false, true])("listed destinations see the pods' own addresses (nftables: %s)", async (EnableNFTables) => {
   const node = await lan.addNode();
@@ -264,7 +339,10 @@ test.for([false, true])("listed destinations see the pods' own addresses (nftabl
   expect(sourceSeen(pod, SERVER, port)).toBe(pod.addresses[0]);
   expect(sourceSeen(pod, "198.18.0.1", port)).toBe(node.address);
   await daemon.stop();
-  const everywhere = await start(node, { env: { FLANNELETTE_NO_MASQUERADE: "0.0.0.0/0" }, config: { ...VXLAN.config, EnableNFTables } });
+  const everywhere = await start(node, {
+    env: { FLANNELETTE_NO_MASQUERADE: "0.0.0.0/0" },
+    config: { ...VXLAN.config, EnableNFTables },
+  });
   expect(sourceSeen(pod, "198.18.0.1", port)).toBe(pod.addresses[0]);
   expect(everywhere.lines(/info: set .*postr/i)).toHaveLength(1);
 });
@@ -277,5 +355,7 @@ test.for([
   ["FLANNELETTE_CNI_CONF_DIR", "net.d", "give an absolute path"],
 ])("a wrong %s is refused", async ([variable, value, remedy]) => {
   const node = await lan.addNode();
-  expect(await refusalOf(node, fileStore(node), { env: { [variable]: value } })).toMatch(new RegExp(`${variable} .*${remedy}`));
+  expect(await refusalOf(node, fileStore(node), { env: { [variable]: value } })).toMatch(
+    new RegExp(`${variable} .*${remedy}`),
+  );
 });

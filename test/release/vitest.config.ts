@@ -4,7 +4,7 @@ import { defineConfig } from "vitest/config";
 import { RELEASE_ONLY, SETTINGS } from "../suites.ts";
 
 /** `npm test` runs these with Node's build of an earlier release or of the fuzzers' probe. Here they get the binaries. */
-const WITH_BINARIES = globSync("test/**/*.test.ts").filter((file) =>
+const WITH_BINARIES = globSync("test/**/*.test.ts", { exclude: ["test/cluster/**"] }).filter((file) =>
   /\b(releasedPlugins|buildProbes)\b/.test(readFileSync(file, "utf8")),
 );
 

@@ -182,7 +182,9 @@ export class Prober {
     const byPeer = new Map<string, Unreachable>();
     for (const family of this.#families)
       for (const entry of family.unreachable()) if (!byPeer.has(entry.peer)) byPeer.set(entry.peer, entry);
-    return [...byPeer.values()].sort((a, b) => Buffer.compare(Buffer.from(a.peer), Buffer.from(b.peer)));
+    const sorted: Unreachable[] = [];
+    for (const peer of [...byPeer.keys()].sort()) sorted.push(byPeer.get(peer) ?? { peer, loss: "all" });
+    return sorted;
   }
 
   notices(): Notice[] {

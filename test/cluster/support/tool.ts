@@ -46,9 +46,9 @@ export async function doctorInDebugPod({ api }: Cluster, node: Worker) {
   return reportOf({ status, stdout: api.kubectl("logs", name), stderr: "" });
 }
 
-/** Asks the metrics DaemonSet from outside the cluster. Returns each sample's value, by its name and labels. */
-export function scrape({ client }: Cluster, node: Worker): Record<string, number> {
-  const page = client.must(["busybox", "wget", "-qO-", `http://${node.address}:${METRICS_PORT}/metrics`]);
+/** Asks the metrics DaemonSet, or the daemon, from outside the cluster. Returns each sample's value, by its name and labels. */
+export function scrape({ client }: Cluster, node: Worker, port = METRICS_PORT): Record<string, number> {
+  const page = client.must(["busybox", "wget", "-qO-", `http://${node.address}:${port}/metrics`]);
   const samples = page.matchAll(/^(flannelette_.*) (\S+)$/gm);
   return Object.fromEntries(samples.map(([, series, value]) => [series, Number(value)]));
 }
