@@ -1,10 +1,13 @@
-// scriptc names each npm module that it embeds by its real path, and has no option for another name. The names are only
-// keys in a table, so this cuts the checkout's place from them. If a new scriptc escapes it, the build's guard says so.
+// Wraps scriptc's LLVM emitter, to add the daemon's adapters and to make the code smaller.
+//
+// scriptc also names each npm module that it embeds by its real path, and has no option for another name. The names are
+// only keys in a table, so this cuts the checkout's place from them. If a new scriptc escapes it, the build's guard says so.
 import { realpathSync } from "node:fs";
 import { join } from "node:path";
 import { emitLlvmModule as emit } from "../../node_modules/@scriptc/compiler/dist/backend/llvm/emitter.js";
 import { CHECKOUT } from "../lib/paths.ts";
 import { defineAdapters } from "./daemon-ffi.ts";
+import { removeNeedlessCounting } from "./needless-counting.ts";
 
 export { LlvmUnsupportedError } from "../../node_modules/@scriptc/compiler/dist/backend/llvm/emitter.js";
 
@@ -19,7 +22,16 @@ function shortenPaths(node: object): void {
   }
 }
 
+/**
+ * Has LLVM optimise for size, which is also faster for code that runs once on cold caches. scriptc's exceptions do not
+ * unwind the stack, so only the sanitizer's reports need the tables for that.
+ */
+function optimiseForSize(module: string): string {
+  if (process.argv.includes("--sanitize")) return module;
+  return module.replace(/^attributes #0 = \{/m, "$& nounwind optsize");
+}
+
 export const emitLlvmModule: typeof emit = (program, options) => {
   if (program.embedded !== undefined) shortenPaths(program);
-  return defineAdapters(emit(program, options));
+  return defineAdapters(optimiseForSize(removeNeedlessCounting(emit(program, options))));
 };

@@ -8,6 +8,8 @@ import { findEngineUsers } from "./engine-use.ts";
 import { findObjectUnions } from "./object-unions.ts";
 import { findMismatchedMethods } from "./virtual-calls.ts";
 
+export const LIBC_MANIFEST = "src/sys/libc.ffi.json";
+
 const PLUGIN_SIZE_LIMIT = 4_000_000;
 
 export interface Compilation {
@@ -26,6 +28,8 @@ export interface Compilation {
   readonly symbols?: boolean;
   /** For a program that does not import src/sys/. Every function in the manifest must be declared. */
   readonly withoutLibc?: boolean;
+  /** The script in this directory that links, if not the one for glibc. */
+  readonly linker?: string;
   /** With SCRIPTC_CC set, that compiler links too. */
   readonly env?: NodeJS.ProcessEnv;
 }
@@ -50,13 +54,14 @@ function requireNoCheckoutPath(output: string): void {
 export async function compile(compilation: Compilation): Promise<void> {
   const { entry, output, dynamic, sanitize, unoptimized, symbols, withoutLibc, env = process.env } = compilation;
   const args = ["build", entry, "--out", output, "--backend", "llvm", "--no-keep-c", "--emit-ir"];
-  if (!withoutLibc) args.push("--ffi", compilation.manifest ?? "src/sys/libc.ffi.json");
+  if (!withoutLibc) args.push("--ffi", compilation.manifest ?? LIBC_MANIFEST);
   if (dynamic) args.push("--dynamic");
   if (unoptimized) args.push("--optimization", "dev");
   if (sanitize) args.push("--sanitize");
   else if (!symbols) args.push("--strip");
   const linksItself = sanitize === true || env["SCRIPTC_CC"] !== undefined;
-  await scriptc(args, linksItself ? env : { ...env, SCRIPTC_LINKER: join(import.meta.dirname, "link-static.sh") });
+  const linker = join(import.meta.dirname, compilation.linker ?? "link-static.sh");
+  await scriptc(args, linksItself ? env : { ...env, SCRIPTC_LINKER: linker });
 
   const irFile = join(dirname(output), `${basename(entry, ".ts")}.ir.json`);
   const ir = readFileSync(irFile, "utf8");

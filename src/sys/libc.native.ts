@@ -27,7 +27,7 @@ declare function cDup2(from: number, to: number): number;
 declare function cMemfdCreate(name: Uint8Array): number;
 declare function cSnprintf(into: Uint8Array, format: Uint8Array): number;
 declare function cStrerror(errno: number, into: Uint8Array): number;
-declare function cOpen(path: Uint8Array, mode: number): number;
+declare function cOpenat(directory: number, path: Uint8Array, mode: number): number;
 declare function cPipe(ends: Uint8Array): number;
 declare function cSetpgid(pid: number, group: number): number;
 declare function cPrctl(option: number, argument: number): number;
@@ -38,6 +38,7 @@ declare function cSigset(signal: number, handler: (signal: number) => void): voi
 declare function cFork(): number;
 declare function cExit(status: number): void;
 
+const AT_FDCWD = -100;
 const SIGALRM = 14;
 const SIGXFSZ = 25;
 
@@ -63,10 +64,13 @@ function awaitFlock(fd: number): number {
 /** The buffer for a path. A path that is cut off here is still too long for the kernel, which takes 4096 bytes. */
 const pathBuffer = scratch.subarray(0, 8192);
 
-/** Calls open(2). FFI puts the path's length where C takes the flags, so the path goes in a view of that length. */
+/**
+ * Calls openat(2), since musl's open() makes a second system call for O_CLOEXEC. FFI puts the path's length where C takes
+ * the flags, so the path goes in a view of that length.
+ */
 function open(path: string, flags: number, mode: number): number {
   scratch.writeUInt8(0, pathBuffer.write(path, 0));
-  return cOpen(scratch.subarray(0, flags), mode);
+  return cOpenat(AT_FDCWD, scratch.subarray(0, flags), mode);
 }
 
 /** Calls pwrite(2) with SIGXFSZ caught, so that a limit on file size is an error that ADD can undo. */

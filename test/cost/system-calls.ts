@@ -70,7 +70,7 @@ export function traced(
   const cost: Cost = { steady: {}, total: 0, indexAccesses: 0, watches, bytesRead: 0 };
   for (const { name, descriptor, result } of kept) {
     // The heap grows with the events of a wait, and with the pages of the index.
-    if (name === "brk") continue;
+    if (name === "brk" || name === "mmap") continue;
     if (/^p(read|write)/.test(name) && descriptor.endsWith("/index>")) {
       cost.indexAccesses++;
       continue;

@@ -6,9 +6,13 @@ export const TRACE_FILE = "/run/trace";
 
 /** What each call fails with. With recvfrom, the kernel has done the work and only its answer is lost. */
 const ERRNOS = {
+  open: "EMFILE",
   openat: "EMFILE",
   pread64: "EIO",
   pwrite64: "ENOSPC",
+  stat: "EIO",
+  lstat: "EIO",
+  fstat: "EIO",
   newfstatat: "EIO",
   getdents64: "EIO",
   mkdir: "ENOSPC",
@@ -25,6 +29,7 @@ const ERRNOS = {
   setns: "ENOMEM",
   clone: "EAGAIN",
   clone3: "EAGAIN",
+  fork: "EAGAIN",
   vfork: "EAGAIN",
 };
 
@@ -77,12 +82,12 @@ export function recordedSteps(node: TestNode): Step[] {
 }
 
 export function startsProcess({ call }: Pick<Step, "call">) {
-  return ["clone", "clone3", "vfork"].includes(call);
+  return ["clone", "clone3", "fork", "vfork"].includes(call);
 }
 
 /** Netlink requests that change something are those that ask for an acknowledgement, and batches of several messages. */
 export function changesState({ call, line }: Step) {
-  if (call === "openat") return line.includes("O_CREAT");
+  if (call === "open" || call === "openat") return line.includes("O_CREAT");
   if (call === "sendto") return /NLM_F_ACK|^sendto\(\d+, \[\[/.test(line);
   return CHANGING_CALLS.includes(call) || startsProcess({ call });
 }
