@@ -1,4 +1,4 @@
-// Wraps scriptc's LLVM emitter, to add the daemon's adapters and to make the code smaller.
+// Wraps scriptc's LLVM emitter, to add what its FFI cannot express, and to make the code smaller.
 //
 // scriptc also names each npm module that it embeds by its real path, and has no option for another name. The names are
 // only keys in a table, so this cuts the checkout's place from them. If a new scriptc escapes it, the build's guard says so.
@@ -22,6 +22,18 @@ function shortenPaths(node: object): void {
   }
 }
 
+const ERRNO_READER = `declare ptr @__errno_location()
+define internal i32 @read_errno() {
+  %place = call ptr @__errno_location()
+  %errno = load i32, ptr %place
+  ret i32 %errno
+}`;
+
+/** Defines a function of src/sys/libc.ffi.json that no C library has. The FFI itself cannot read a variable. */
+function defineErrnoReader(module: string): string {
+  return module.replace("declare i32 @read_errno()", ERRNO_READER);
+}
+
 /**
  * Has LLVM optimise for size, which is also faster for code that runs once on cold caches. scriptc's exceptions do not
  * unwind the stack, so only the sanitizer's reports need the tables for that.
@@ -33,5 +45,5 @@ function optimiseForSize(module: string): string {
 
 export const emitLlvmModule: typeof emit = (program, options) => {
   if (program.embedded !== undefined) shortenPaths(program);
-  return defineAdapters(optimiseForSize(removeNeedlessCounting(emit(program, options))));
+  return defineAdapters(defineErrnoReader(optimiseForSize(removeNeedlessCounting(emit(program, options)))));
 };

@@ -1,5 +1,6 @@
 // Error numbers, and the error class for failed system calls.
 import { libc } from "#libc";
+import { EHWPOISON } from "./libc-api.ts";
 
 // asm-generic/errno.h
 export const EPERM = 1;
@@ -36,9 +37,6 @@ export const EDQUOT = 122;
 
 /** Stands for an error whose number we cannot find out. No errno of the kernel is higher. */
 export const UNKNOWN_ERRNO = 4095;
-
-/** The highest errno that libc has a text for. */
-const EHWPOISON = 133;
 
 interface Errno {
   readonly number: number;
@@ -104,17 +102,10 @@ function knownErrnos(): Errno[] {
   ];
 }
 
-// These buffers are allocated ahead, because allocating may overwrite errno.
-const errnoFormat = Buffer.from("%m\0");
-const errnoOutput = Buffer.alloc(64);
-
-function textInOutput(): string {
-  return errnoOutput.toString("latin1", 0, errnoOutput.indexOf(0));
-}
-
 function libcText(errno: number): string {
-  libc.strerror(errno, errnoOutput);
-  return textInOutput();
+  const text = Buffer.alloc(64);
+  libc.strerror(errno, text);
+  return text.toString("latin1", 0, text.indexOf(0));
 }
 
 function errnoText(errno: number): string {
@@ -150,7 +141,7 @@ export function messageOf(error: unknown): string {
   return asError(error).message;
 }
 
-/** Reads an unnamed errno from scriptc's "E116", Node's "Unknown system error -116" or glibc's "Unknown error 524". */
+/** Reads an unnamed errno from scriptc's "E116" or Node's "Unknown system error -116". */
 function numberAfter(prefix: string, text: string): number | undefined {
   const number = text.startsWith(prefix) ? Number(text.slice(prefix.length)) : 0;
   return number > 0 ? number : undefined;
@@ -165,22 +156,10 @@ export function fromNodeError(operation: string, error: unknown): SystemError {
   return new SystemError(operation, errno ?? UNKNOWN_ERRNO, errno === undefined ? messageOf(error) : "");
 }
 
-/**
- * Returns the errno of the libc call just made. FFI cannot read the variable, so this prints its text with `%m` and
- * looks for the number that has that text.
- */
+/** Returns the errno of the libc call just made. */
 export function lastErrno(): number {
-  libc.snprintf(errnoOutput, errnoFormat);
-  const text = textInOutput();
-  // A healthy call meets only these two errors.
-  if (text === "Resource temporarily unavailable") return EAGAIN;
-  if (text === "No such file or directory") return ENOENT;
-  // musl has one text for all the numbers that it does not know.
-  if (text === libcText(UNKNOWN_ERRNO)) return UNKNOWN_ERRNO;
-  for (let errno = 1; errno <= EHWPOISON; errno++) {
-    if (libcText(errno) === text) return errno;
-  }
-  return numberAfter("Unknown error ", text) ?? UNKNOWN_ERRNO;
+  const errno = libc.errno();
+  return errno > 0 ? errno : UNKNOWN_ERRNO;
 }
 
 /** Passes on the result of the libc call just made, or throws its error. */

@@ -41,7 +41,7 @@ export interface Libc {
   readonly dup2: (from: number, to: number) => number;
   /** The length is `flags`. */
   readonly memfdCreate: (name: Uint8Array) => number;
-  readonly snprintf: (into: Uint8Array, format: Uint8Array) => number;
+  readonly errno: () => number;
   readonly strerror: (errno: number, into: Uint8Array) => number;
   readonly pipe: (ends: Uint8Array) => number;
   readonly setpgid: (pid: number, group: number) => number;
@@ -61,5 +61,8 @@ export const LOCK_NB = 4;
 export const STDIN = 0;
 export const STDOUT = 1;
 export const STDERR = 2;
+
+/** The highest errno that libc has a text for. */
+export const EHWPOISON = 133;
 
 export const SIGKILL = 9;

@@ -25,7 +25,7 @@ declare function cSysconf(name: number): number;
 declare function cGethostname(into: Uint8Array): number;
 declare function cDup2(from: number, to: number): number;
 declare function cMemfdCreate(name: Uint8Array): number;
-declare function cSnprintf(into: Uint8Array, format: Uint8Array): number;
+declare function cErrno(): number;
 declare function cStrerror(errno: number, into: Uint8Array): number;
 declare function cOpenat(directory: number, path: Uint8Array, mode: number): number;
 declare function cPipe(ends: Uint8Array): number;
@@ -105,7 +105,7 @@ export const libc: Libc = {
   gethostname: (into) => cGethostname(into),
   dup2: (from, to) => cDup2(from, to),
   memfdCreate: (name) => cMemfdCreate(name),
-  snprintf: (into, format) => cSnprintf(into, format),
+  errno: () => cErrno(),
   strerror: (errno, into) => cStrerror(errno, into),
   pipe: (ends) => cPipe(ends),
   setpgid: (pid, group) => cSetpgid(pid, group),

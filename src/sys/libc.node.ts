@@ -1,6 +1,6 @@
 // libc for the Node build and for unit tests.
 import { dlopen } from "node:ffi";
-import { type Libc, LOCK_EX, LOCK_NB } from "./libc-api.ts";
+import { EHWPOISON, type Libc, LOCK_EX, LOCK_NB } from "./libc-api.ts";
 
 /** Describes a C function that returns an int. */
 function takes<const Types extends string[]>(...types: Types): { arguments: Types; return: "i32" } {
@@ -43,6 +43,24 @@ const { functions: c } = dlopen(null, {
 
 const LOCK_RETRY_MICROSECONDS = 1000;
 
+// These buffers are allocated ahead, because allocating may overwrite errno.
+const errnoFormat = Buffer.from("%m\0");
+const errnoOutput = Buffer.alloc(64);
+const errnoOutputSize = BigInt(errnoOutput.length);
+
+const textInOutput = (): string => errnoOutput.toString("latin1", 0, errnoOutput.indexOf(0));
+
+/** Node's FFI cannot read the variable, so this prints its text with `%m` and looks for the number that has that text. */
+function readErrno(): number {
+  c.snprintf(errnoOutput, errnoOutputSize, errnoFormat);
+  const text = textInOutput();
+  for (let errno = 1; errno <= EHWPOISON; errno++) {
+    c.__xpg_strerror_r(errno, errnoOutput, errnoOutputSize);
+    if (textInOutput() === text) return errno;
+  }
+  return Number(text.replace("Unknown error ", "")) || 0;
+}
+
 export const libc: Libc = {
   open: (path, flags, mode) => c.open(Buffer.from(`${path}\0`), flags, mode),
   socket: (domain, type, protocol) => c.socket(domain, type, protocol),
@@ -73,7 +91,7 @@ export const libc: Libc = {
   gethostname: (into) => c.gethostname(into, BigInt(into.length)),
   dup2: (from, to) => c.dup2(from, to),
   memfdCreate: (name) => c.memfd_create(name, name.length),
-  snprintf: (into, format) => c.snprintf(into, BigInt(into.length), format),
+  errno: readErrno,
   strerror: (errno, into) => c.__xpg_strerror_r(errno, into, BigInt(into.length)),
   pipe: (ends) => c.pipe(ends),
   setpgid: (pid, group) => c.setpgid(pid, group),
