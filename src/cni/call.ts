@@ -7,7 +7,7 @@ import { environment, hasInvalidCharacters } from "../sys/outside-text.ts";
 import { type Attachment, interfaceNameProblem, isIdentifier } from "./attachment.ts";
 import { equalsIgnoringCase, Field } from "./config-field.ts";
 import { CniError, DECODING_FAILURE, INVALID_CONFIG, INVALID_ENVIRONMENT, INVALID_NETNS } from "./errors.ts";
-import { parseInput, readInput, undecodable } from "./input.ts";
+import { readInput, undecodable } from "./input.ts";
 import { quoted } from "./messages.ts";
 import { OLDEST_VERSION } from "./versions.ts";
 
@@ -95,10 +95,6 @@ export function netConfOf(json: Json, bytes: Buffer): NetConf {
     throw new CniError(INVALID_CONFIG, "the config is a plugin list (conflist), not one plugin's config", remedy);
   }
   return { name: networkName(root), version: configVersion(root), root, bytes };
-}
-
-export function parseNetConf(bytes: Buffer): NetConf {
-  return netConfOf(parseInput(bytes).json, bytes);
 }
 
 export function readCall(verb: string): Call {

@@ -67,6 +67,6 @@ export function readInput(verb: string): Input {
     } catch (error) {
       if (verb !== "DEL" || !(error instanceof JsonLimitError)) throw error;
     }
-    return parseWithinLimits(abridge(start, read, NEEDED_BY_DEL.split(" ")));
+    return parseInput(abridge(start, read, NEEDED_BY_DEL.split(" ")));
   });
 }

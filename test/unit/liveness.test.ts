@@ -1,7 +1,7 @@
 // The kernel cannot be made to interrupt a dump at will, so here the judge is handed its evidence.
 import { expect, test } from "vitest";
 import { parseAddress } from "../../src/ip/address.ts";
-import { noAddressesInUse } from "../../src/ipam/store/addresses-in-use.ts";
+import { noAddressesInUse } from "../fuzz/probe/stand-ins.ts";
 import { LeaseFiles } from "../../src/ipam/store/lease-files.ts";
 import { LeaseJudge } from "../../src/ipam/liveness.ts";
 import { writeRecord } from "../../src/ipam/store/records.ts";

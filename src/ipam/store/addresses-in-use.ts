@@ -29,24 +29,15 @@ export interface AddressesInUse {
   readonly isFromBeforeRestart: (namespace: number, hostName: string) => boolean;
 }
 
-function emptyInventory(isComplete: boolean): AddressesInUse {
+export function unreadableInventory(): AddressesInUse {
   return {
-    isComplete,
+    isComplete: false,
     held: [],
     foreignPorts: [],
     hasVeth: (_owner, _recordedIndex) => false,
     isVethGone: (_owner, _recordedIndex) => false,
-    hasBridge: isComplete,
+    hasBridge: false,
     isSharedWithAnotherHost: (_leaseDirectory) => false,
     isFromBeforeRestart: (_namespace, _hostName) => false,
   };
-}
-
-/** Describes a host with a bridge and no pods. */
-export function noAddressesInUse(): AddressesInUse {
-  return emptyInventory(true);
-}
-
-export function unreadableInventory(): AddressesInUse {
-  return emptyInventory(false);
 }

@@ -1,15 +1,14 @@
 // Plays a script of test/unit/support/allocator-model.ts on a real lease directory.
 import type { Attachment } from "../../../src/cni/attachment.ts";
-import { parseNetConf } from "../../../src/cni/call.ts";
 import { CniError } from "../../../src/cni/errors.ts";
 import type { Address } from "../../../src/ip/address.ts";
 import { allocateOrRefuse } from "../../../src/ipam/allocate.ts";
 import { parseIpamConfig } from "../../../src/config/host-local.ts";
-import { noAddressesInUse } from "../../../src/ipam/store/addresses-in-use.ts";
 import { LeaseFiles } from "../../../src/ipam/store/lease-files.ts";
 import type { RangeSet } from "../../../src/config/range.ts";
 import { type LeaseStore, withLeaseStore } from "../../../src/ipam/store/store.ts";
 import type { Field } from "../../../src/cni/config-field.ts";
+import { noAddressesInUse, parseNetConf } from "./stand-ins.ts";
 import { makeDirectories, removeIfPresent } from "../../../src/sys/files.ts";
 
 function allocate(store: LeaseStore, sets: readonly RangeSet[], owner: Attachment, wish: Address | undefined): string {

@@ -1,7 +1,7 @@
 // The parsers of text, each with its result spelt out so that two builds can be compared.
 import { parseBridgeConfig, requestedMac } from "../../../src/config/bridge.ts";
 import { parseAlias } from "../../../src/attachments/veths/alias.ts";
-import { type Call, type NetConf, parseNetConf } from "../../../src/cni/call.ts";
+import type { Call, NetConf } from "../../../src/cni/call.ts";
 import { previousResult } from "../../../src/cni/result-parse.ts";
 import { resultText } from "../../../src/cni/result-print.ts";
 import { validAttachments } from "../../../src/cni/valid-attachments.ts";
@@ -10,6 +10,7 @@ import { parseSubnetEnv } from "../../../src/config/subnet-env.ts";
 import { parseAddress } from "../../../src/ip/address.ts";
 import { parseMac } from "../../../src/ip/mac.ts";
 import { parsePrefix, type Prefix } from "../../../src/ip/prefix.ts";
+import { parseNetConf } from "./stand-ins.ts";
 import { parseIpamConfig } from "../../../src/config/host-local.ts";
 import { requestedAddresses } from "../../../src/ipam/requests.ts";
 import { parseJson } from "../../../src/json/parse.ts";

@@ -1,6 +1,6 @@
 // Valid datagrams and state files for mutation to start from.
 import { readFileSync } from "node:fs";
-import { parseNetConf } from "../../../src/cni/call.ts";
+import { parseNetConf } from "../probe/stand-ins.ts";
 import { plainRoute } from "../../../src/ip/route.ts";
 import { encodeEntry } from "../../../src/attachments/saved-configs/entries.ts";
 import { Prefix } from "../../../src/ip/prefix.ts";
