@@ -6,6 +6,8 @@ const CHARTED = [
   "pod.del",
   "port.add",
   "port.del",
+  "nomad.add",
+  "nomad.del",
   "limits.add",
   "limits.del",
   "ports.add",

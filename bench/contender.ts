@@ -9,7 +9,7 @@ import { DUAL_STACK, IPV4, IPV6, STOCK_CONFIG, subnetEnv } from "../testbed/netw
 /** `newer` is a second peer, and `earlier` another build of ours. Both are for the whole-pod rows only. */
 export type Side = "ours" | "peer" | "newer" | "earlier";
 
-const PLUGIN_NAMES = ["bridge", "host-local", "loopback", "portmap", "bandwidth"];
+const PLUGIN_NAMES = ["bridge", "host-local", "loopback", "portmap", "bandwidth", "firewall"];
 
 export interface Contender {
   readonly side: Side;

@@ -55,11 +55,11 @@ export class Driver {
     this.emptyProgram = join(directory, "empty");
     this.connectProgram = join(directory, "connect");
     this.#program = join(directory, "driver");
-    const gcc = (output: string, ...sources: string[]): Buffer =>
-      execFileSync("gcc", ["-O2", "-Wall", "-static", "-s", "-o", output, ...sources], {
+    const gcc = (output: string, ...inputs: string[]): Buffer =>
+      execFileSync("gcc", ["-O2", "-Wall", "-static", "-s", "-o", output, ...inputs], {
         cwd: join(import.meta.dirname, "driver"),
       });
-    gcc(this.emptyProgram, "empty.c");
+    gcc(this.emptyProgram, "-nostartfiles", "empty.c");
     gcc(this.connectProgram, "connect.c");
     gcc(this.#program, "main.c", "floor.c");
   }

@@ -18,6 +18,7 @@ import { traffic } from "./scenarios/traffic.ts";
 import {
   limitedPod,
   masqueradedPod,
+  nomadAllocation,
   podsBesideServices,
   podsOnLegacy,
   plainPod,
@@ -27,6 +28,7 @@ import {
 import { type Scenario, Session } from "./session.ts";
 import { describeMachine, objections } from "./setting.ts";
 import { tables } from "./tables.ts";
+import { TARGET_SCENARIOS } from "./targets.ts";
 import { CHECKOUT, RELEASE_BINARY, UPSTREAM_PLUGINS } from "../scripts/lib/paths.ts";
 import { ensureTools, newerPluginDir } from "../scripts/tools/index.ts";
 
@@ -34,6 +36,7 @@ import { ensureTools, newerPluginDir } from "../scripts/tools/index.ts";
 const SCENARIOS: Record<string, Scenario> = {
   pod: plainPod,
   port: podWithPort,
+  nomad: nomadAllocation,
   masqpod: masqueradedPod,
   legacy: podsOnLegacy,
   services: podsBesideServices,
@@ -67,7 +70,7 @@ interface Options {
 }
 
 function scenarioList(text: string): string[] {
-  const names = text.split(",");
+  const names = text.split(",").flatMap((name) => (name === "targets" ? TARGET_SCENARIOS : name));
   if (names.every((name) => NAMES.includes(name))) return names;
   throw new InvalidArgumentError(`The scenarios are ${NAMES.join(", ")}.`);
 }
@@ -174,7 +177,7 @@ async function main(options: Options): Promise<void> {
 }
 
 const options = new Command("npm run bench --")
-  .option("--only <scenario,…>", `run some of: ${NAMES.join(", ")}`, scenarioList)
+  .option("--only <scenario,…>", `run some of: ${NAMES.join(", ")}; or "targets", those that have one`, scenarioList)
   .option("--quick", "fewer pods, leases and repetitions: enough to see that it works")
   .option("--binary <path>", "the build to measure (default: dist/flannel)", userPath)
   .option("--peer <dir>", "upstream's plugins, with flannel if it is there (default: Debian's)", userPath)

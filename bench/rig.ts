@@ -82,7 +82,9 @@ export class Rig {
   }
 
   addressOf(pod: Pod): string {
-    const address = this.#results.get(pod)?.ips[0]?.address.split("/")[0];
+    // A chain that begins with loopback may list that plugin's addresses first.
+    const addresses = this.#results.get(pod)?.ips.map((ip) => ip.address.split("/")[0]);
+    const address = addresses?.find((each) => each !== "127.0.0.1" && each !== "::1");
     if (address === undefined) throw new Error(`${pod.name} has no address`);
     return address;
   }

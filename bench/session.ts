@@ -59,9 +59,10 @@ export class Session {
     return Promise.all(contenders.map((contender) => this.#rig(contender, network, isolation)));
   }
 
-  /** A new node for every contender. */
-  allRigs(network: Network): Promise<Rig[]> {
-    return Promise.all(this.#contenders.map((contender) => this.#rig(contender, network)));
+  /** The same, and one for the earlier build. The newer peer takes as long as the peer, so it runs only where asked. */
+  allRigs(network: Network, withNewerPeer: boolean): Promise<Rig[]> {
+    const contenders = this.#contenders.filter(({ side }) => withNewerPeer || side !== "newer");
+    return Promise.all(contenders.map((contender) => this.#rig(contender, network)));
   }
 
   ourRig(network: Network = {}, isolation?: Isolation): Promise<Rig> {

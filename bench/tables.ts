@@ -1,13 +1,14 @@
 // The report as Markdown, with its columns padded so that it reads as well in a terminal.
 import type { Side } from "./contender.ts";
 import { advantage, figure, type Report, type Row, type Summary } from "./results.ts";
+import { PEAK_TARGET, SIZE_TARGET, TARGETS } from "./targets.ts";
 
 /** The rows that README.md shows. */
 const README_ROWS = ["pod.add", "pod.del", "port.add", "port.del", "ports.add"];
 
-/** The rows that docs/performance.md shows. */
+/** The rows that docs/performance.md shows besides those with a target. */
 const MANUAL_ROWS = [
-  ...README_ROWS,
+  "ports.add",
   "masqpod.add",
   "legacy.port.add",
   "services.port.add",
@@ -69,18 +70,56 @@ function details(row: Row): string[] {
   ];
 }
 
+/** The largest resident set of any call for a plain pod, if those were measured. */
+function plainPeak(rows: readonly Row[]): number | undefined {
+  const peaks = rows.filter(({ id }) => id.startsWith("pod.")).map(({ ours }) => ours.peakBytes ?? 0);
+  return peaks.length > 0 ? Math.max(...peaks) : undefined;
+}
+
+const verdict = (target: string, isMet: boolean): string => `${target}, ${isMet ? "met" : "missed"}`;
+
+/** The room is the time that a target leaves for everything above the floor. */
+function targetCells(row: Row): string[][] {
+  const [target, gain] = [TARGETS.get(row.id), advantage(row)];
+  if (target === undefined || gain === undefined) return [];
+  const { floor = 0 } = row;
+  const room = (row.ours.median * gain) / target - floor;
+  return [
+    [
+      ...[row.work, median(row, row.ours), median(row, row.peer), quantity(gain, "×")],
+      ...[verdict(`${target}×`, gain >= target), quantity(floor, " ms"), room > 0 ? quantity(room, " ms") : "none"],
+    ],
+  ];
+}
+
+function targetTable({ rows, size }: Report): string {
+  const footprint = (what: string, bytes: number | undefined, target: number): string[][] =>
+    bytes === undefined ? [] : [[what, megabytes(bytes), "", "", verdict(`${target / 1e6} MB`, bytes <= target)]];
+  return table(
+    ["Work", "flannelette", "Upstream", "Gain", "Target", "Floor", "Room"],
+    [
+      ...rows.flatMap(targetCells),
+      ...footprint("The plugin's file", size, SIZE_TARGET),
+      ...footprint("Peak memory of a call for a plain pod", plainPeak(rows), PEAK_TARGET),
+    ],
+  );
+}
+
 export function factList(facts: readonly (readonly [string, string])[]): string {
   return facts.map(([name, value]) => `- ${name}: ${value}`).join("\n");
 }
 
 /** Every figure of the run, for the terminal and bench/README.md. */
-export function tables({ setting, rows }: Report): string {
+export function tables(report: Report): string {
+  const { setting, rows } = report;
   const head = ["Work", "n", "Ours", "p99", "CPU", "Peak", "Floor", "Peer", "p99", "CPU", "Gain"];
   const newer = rows.filter((row) => row.newer !== undefined);
   const earlier = rows.filter((row) => row.earlier !== undefined);
   return [
     factList(Object.entries(setting)),
     table(head, rows.map(details)),
+    "### Against the targets",
+    targetTable(report),
     ...(newer.length > 0 ? ["### Against the newer peer", comparison(newer, "newer", "Newer peer")] : []),
     ...(earlier.length > 0 ? ["### Against the earlier build", comparison(earlier, "earlier", "Earlier")] : []),
   ].join("\n\n");
@@ -91,13 +130,14 @@ function selection(rows: readonly Row[], ids: readonly string[]): string {
   return comparison(shown, "peer", "Upstream");
 }
 
-export function manualFigures({ setting, rows }: Report): string {
+export function manualFigures(report: Report): string {
+  const { setting, rows } = report;
   const facts = Object.entries(setting).filter(([name]) => MANUAL_FACTS.includes(name));
-  return `${selection(rows, MANUAL_ROWS)}\n\n${factList(facts)}`;
+  return [targetTable(report), selection(rows, MANUAL_ROWS), factList(facts)].join("\n\n");
 }
 
 export function readmeFigures({ rows, size }: Report): string {
-  const peak = Math.max(...rows.filter(({ id }) => id.startsWith("pod.")).map(({ ours }) => ours.peakBytes ?? 0));
+  const peak = plainPeak(rows);
   const footprint = `The file has ${megabytes(size)}, and a call for a plain pod takes ${megabytes(peak)} of memory.`;
   return `${selection(rows, README_ROWS)}\n\n${footprint}`;
 }

@@ -54,5 +54,5 @@ export function podCalls(rig: Rig, verb: "ADD" | "DEL", pod: Pod, { hostPorts, i
 
 /** The links that a pod has on the host, which follow the bridge in its result: the veth, and perhaps an ifb. */
 export function hostLinksOf(result: AddResult): string[] {
-  return result.interfaces.slice(1).flatMap(({ name, sandbox }) => (sandbox === undefined ? [name] : []));
+  return result.interfaces.flatMap(({ name, sandbox }) => (sandbox === undefined ? [name] : [])).slice(1);
 }

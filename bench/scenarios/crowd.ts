@@ -44,7 +44,7 @@ export async function crowd(session: Session): Promise<Row[]> {
   // New pods solicit routers, less and less often, and each solicitation goes to every port.
   session.progress("waiting for the pods to quieten");
   await session.settle(10);
-  await session.takeTurns("turn", session.size.repeats, [quiet, crowded], async (bridge) => {
+  await session.takeTurns("turn", session.size.repeats / 2, [quiet, crowded], async (bridge) => {
     const { rig, newcomer } = bridge;
     bridge.timings.add("ours", await rig.add(newcomer));
     await rig.del(newcomer);

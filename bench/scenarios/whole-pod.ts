@@ -3,9 +3,11 @@ import type { Network } from "../contender.ts";
 import { addIptablesServices } from "../services.ts";
 import type { Pod } from "../../testbed/throwaway-node.ts";
 import type { Batch, Sample } from "../driver.ts";
+import { nomadAddCalls, nomadDelCalls } from "../nomad.ts";
 import { type Row, span, sum, summarise, Timings } from "../results.ts";
 import type { Rig } from "../rig.ts";
 import type { Scenario, Session } from "../session.ts";
+import { TARGETS } from "../targets.ts";
 import { hostLinksOf, podCalls, type Wishes } from "../whole-pod.ts";
 
 const FIRST_PORT = 10_000;
@@ -17,6 +19,8 @@ interface Kind {
   readonly portsEach: number;
   readonly isLimited: boolean;
   readonly network?: Network;
+  /** The calls are Nomad's, and not containerd's. */
+  readonly isNomads?: boolean;
 }
 
 /** One node and its pods, which are known by their numbers. */
@@ -39,17 +43,29 @@ class Player {
     return { pod, wishes: { hostPorts, isLimited } };
   }
 
-  async add(number: number, batch: Batch = { mode: "chain" }): Promise<Sample[]> {
+  add(number: number, batch: Batch = { mode: "chain" }): Promise<Sample[]> {
     const { pod, wishes } = this.#pod(number);
-    const samples = await this.rig.run(podCalls(this.rig, "ADD", pod, wishes), batch);
-    this.rig.noteResult(pod, samples.at(-1));
+    return this.#add(pod, wishes, batch);
+  }
+
+  /** Adds a pod that stays. It makes the bridge, and keeps its carrier up, as on a working node. */
+  async addResident(): Promise<void> {
+    await this.#add(this.rig.node.pod(), { hostPorts: [], isLimited: false }, { mode: "chain" });
+  }
+
+  async #add(pod: Pod, wishes: Wishes, batch: Batch): Promise<Sample[]> {
+    const { rig } = this;
+    const calls = this.#kind.isNomads ? nomadAddCalls(rig, pod, wishes.hostPorts) : podCalls(rig, "ADD", pod, wishes);
+    const samples = await rig.run(calls, batch);
+    rig.noteResult(pod, samples.at(-1));
     return samples;
   }
 
   del(number: number, batch: Batch = { mode: "chain" }): Promise<Sample[]> {
     const { pod, wishes } = this.#pod(number);
-    const links = hostLinksOf(this.rig.takeResult(pod));
-    const calls = podCalls(this.rig, "DEL", pod, wishes);
+    const result = this.rig.takeResult(pod);
+    const links = hostLinksOf(result);
+    const calls = this.#kind.isNomads ? nomadDelCalls(this.rig, pod, wishes.hostPorts, result) : podCalls(this.rig, "DEL", pod, wishes);
     // The veth must be gone after the last call, and an ifb after the one before.
     return this.rig.run(
       calls.map((call, position) => ({ ...call, link: links[calls.length - 1 - position] ?? "" })),
@@ -101,11 +117,11 @@ class Floor {
 }
 
 async function fillAndEmpty(session: Session, kind: Kind, count: number): Promise<Row[]> {
-  const players = (await session.allRigs(kind.network ?? {})).map((rig) => new Player(rig, kind, count));
-  const floorRig = await session.ourRig(kind.network);
-  const floor = new Floor(session, new Player(floorRig, kind, count));
-  // A pod that stays has made the bridge, and keeps its carrier up, as on a working node.
-  for (const rig of [...players.map((player) => player.rig), floorRig]) await rig.add([rig.node.pod()]);
+  const rigs = await session.allRigs(kind.network ?? {}, TARGETS.has(`${kind.id}.add`));
+  const players = rigs.map((rig) => new Player(rig, kind, count));
+  const floorPlayer = new Player(await session.ourRig(kind.network), kind, count);
+  const floor = new Floor(session, floorPlayer);
+  for (const player of [...players, floorPlayer]) await player.addResident();
   const timings = { add: new Timings(), del: new Timings() };
   await session.settle();
   for (const verb of ["add", "del"] as const) {
@@ -129,6 +145,11 @@ export const podWithPort: Scenario = (session) =>
     { id: "port", name: "With one host port", portsEach: 1, isLimited: false },
     session.size.fewerPods,
   );
+
+export const nomadAllocation: Scenario = (session) => {
+  const kind = { id: "nomad", name: "Nomad's chain with a port", portsEach: 1, isLimited: false, isNomads: true };
+  return fillAndEmpty(session, kind, session.size.fewerPods);
+};
 
 export const limitedPod: Scenario = (session) =>
   fillAndEmpty(
@@ -177,7 +198,7 @@ export const podsBesideServices: Scenario = async (session) => {
   const plain = { id: "services.pod", name: `Whole pod ${beside}`, portsEach: 0, isLimited: false };
   const withPort = { id: "services.port", name: `With one host port ${beside}`, portsEach: 1, isLimited: false };
   const alone = { ...plain, id: "services.alone", name: "Whole pod in the same turns, on a node with no rules" };
-  const count = session.size.trials * 4;
+  const count = session.size.trials + 2;
   const cast: { kind: Kind; rig: Rig }[] = [{ kind: alone, rig: await session.ourRig() }];
   for (const rig of await session.rigs()) {
     session.progress(`Services (${rig.side})`);

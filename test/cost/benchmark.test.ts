@@ -14,7 +14,7 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
     "bench/main.ts",
     "--quick",
     "--only",
-    "pod,stock,burst",
+    "pod,nomad,stock,burst",
     "--no-newer-peer",
     "--binary",
     BINARY,
@@ -24,7 +24,7 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
   const { stdout, stderr } = await promisify(execFile)(process.execPath, args, { cwd: CHECKOUT });
   const { setting, rows } = JSON.parse(readFileSync(join(out, "results.json"), "utf8"));
 
-  expect(stderr).toContain("burst (3/3)");
+  expect(stderr).toContain("burst (4/4)");
   expect(setting).toMatchObject({
     Ours: expect.stringContaining("flannelette"),
     Peer: expect.stringContaining("bridge"),
@@ -35,6 +35,8 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
   expect(rows).toMatchObject([
     { id: "pod.add", ours: costs, peer: costs, floor: number },
     { id: "pod.del", ours: costs, peer: costs, floor: number },
+    { id: "nomad.add", ours: costs, peer: costs, floor: number },
+    { id: "nomad.del", ours: costs, peer: costs, floor: number },
     { id: "stock.add", ours: costs, peer: costs, floor: number },
     { id: "stock.del", ours: costs, peer: costs, floor: number },
     { id: "floor.start", ours: costs },
@@ -44,5 +46,7 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
     { id: "burst", ours: costs, peer: costs },
   ]);
   for (const { work } of rows) expect(stdout).toContain(`| ${work} `);
+  expect(stdout).toMatch(/^\| Nomad's chain with a port: ADD .* 12×, (met|missed) \| +[\d.]+ ms \|/m);
+  expect(stdout).toMatch(/^\| The plugin's file .* 4 MB, met /m);
   expect(readFileSync(join(out, "chart.svg"), "utf8")).toMatch(/^<svg [^]*Whole pod: ADD[^]*<\/svg>\n$/);
 });
