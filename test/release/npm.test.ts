@@ -4,9 +4,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { VERSION } from "../../src/version.ts";
+import { useLan } from "../daemon/support/index.ts";
 import { CHECKOUT, CNI_PATH, newNode } from "../support/index.ts";
+import { expectPodsTalkThroughTunnel } from "../vm/two-nodes.ts";
 import { COMPILE_TIMEOUT_MS, expectPodGetsItsAddress, succeed } from "./support.ts";
 
+const lan = useLan();
 const slow = { timeout: COMPILE_TIMEOUT_MS };
 
 /** Without what `npm test` has added: the checkout's Node 26, and the variables that describe the running script. */
@@ -39,16 +42,19 @@ async function expectInstallationWorks(directory: string, spec: string) {
   node.must([...byName, "install"]);
   node.must(["cmp", join(installed, "dist/flannel"), `${CNI_PATH}/flannel`]);
   expectPodGetsItsAddress(node);
+  await expectPodsTalkThroughTunnel(lan, join(installed, "dist/flannel"), join(prefix, "bin/flanneld"));
+  return installed;
 }
 
-test("the command works when installed from the tarball of npm pack", slow, async () => {
+// This packs the builds that the suite has made already.
+test("the three programs work when installed from the tarball of npm pack", slow, async () => {
   const directory = scratchDirectory();
   npm(CHECKOUT, "pack", "--pack-destination", directory);
 
   await expectInstallationWorks(directory, join(directory, `flannelette-${VERSION}.tgz`));
 });
 
-test("the command works when installed from a git URL", slow, async () => {
+test("the three programs work when installed from a git URL", slow, async () => {
   const directory = scratchDirectory();
   // A repository of the work tree as it is now, with what has not been committed.
   const repository = join(directory, "flannelette.git");
@@ -58,7 +64,10 @@ test("the command works when installed from a git URL", slow, async () => {
   succeed([...git, "add", "--all"], { cwd: CHECKOUT });
   succeed([...git, "commit", "--message", "Work tree"], { cwd: CHECKOUT });
 
-  await expectInstallationWorks(directory, `git+file://${repository}`);
+  const installed = await expectInstallationWorks(directory, `git+file://${repository}`);
+
+  // A build elsewhere, with tools that it has fetched for itself, gives the plugin that was tested.
+  succeed(["cmp", join(installed, "dist/flannel"), join(CHECKOUT, "dist/flannel")]);
 });
 
 test("npm ci in a checkout builds nothing", () => {
