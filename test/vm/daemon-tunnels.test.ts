@@ -159,8 +159,9 @@ test("ipip carries packets, and with DirectRouting only to a peer behind a gatew
   const { ifindex } = linkOf(one, "flannel.ipip");
 
   for (const daemon of daemons) await daemon.stop();
-  await startAll(nodes, { config: configOf("ipip", { DirectRouting: true }) });
-  expect(entriesOf(one)).toEqual([`route ${near.subnet} via ${near.address} eth0 proto 102`, tunnelled(far)].sort());
+  const [daemon] = await startAll(nodes, { config: configOf("ipip", { DirectRouting: true }) });
+  const direct = `route ${near.subnet} via ${near.address} eth0 proto 102`;
+  await daemon.until(() => expect(entriesOf(one)).toEqual([direct, tunnelled(far)].sort()));
   expect(linkOf(one, "flannel.ipip")).toMatchObject({ ifindex, mtu: 1480 });
   await expectReach(pod, nearPod);
   await expectReach(pod, addPod(far));
