@@ -41,7 +41,7 @@ export function remedyFor({ status, failure, wasCut }: CallResult, rights: strin
   if (status === FORBIDDEN) return rights;
   if (status === TOO_MANY_REQUESTS || status >= 500) return "the server is overloaded or not ready";
   if (failure.includes("certificate"))
-    return "check the certificate authority, the server's name and this node's clock";
+    return "check the certificate authority, the server's name and this machine's clock";
   return status !== 0 && !wasCut ? "check that the URL leads to an API server" : way;
 }
 

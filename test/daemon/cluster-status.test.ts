@@ -1,16 +1,22 @@
 // What daemons report on their Nodes, and what `flannelette status` makes of it, with a real API server.
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { CHECKOUT, TOOLS_PATH } from "../../scripts/lib/paths.ts";
+import { VERSION } from "../../src/version.ts";
 import {
   CERTIFICATE_USER,
   crowdObject,
+  eventually,
   type LanNode,
   nodeObject,
   peerObject,
   refusing,
   SERVER,
+  startFlanneld,
   startScriptedApi,
+  startUpstream,
+  UPSTREAM_DAEMON,
   useKubernetes,
   useLan,
 } from "./support/index.ts";
@@ -20,6 +26,7 @@ const kubernetes = useKubernetes(lan);
 
 const TOOL = join(CHECKOUT, "dist/flannelette");
 const HEALTH = "flannelette/health";
+const PODS = "/api/v1/namespaces/kube-flannel/pods";
 const HOME = "/run/home";
 
 function kubeconfigText(user: string, server = kubernetes.url) {
@@ -65,6 +72,94 @@ function reporting(node: any, health = {}, reporter = {}, nodeStatus = {}) {
 const cannotReach = (peers: string[], loss = "all", unreachableCount = peers.length) => ({
   unreachable: peers.map((peer) => ({ peer, loss })),
   unreachableCount,
+});
+
+const CONDITION = "FlanneletteUnhealthy";
+
+/** Starts a daemon in a pod that runs, as far as the API can tell. */
+async function startInPod(node: LanNode) {
+  const store = await kubernetes.inCluster(node);
+  const containerStatuses = [{ name: "kube-flannel", state: { running: {} } }];
+  await kubernetes.call("PATCH", `${PODS}/${store.env!.POD_NAME}/status`, { status: { containerStatuses } });
+  return { store, daemon: startFlanneld(node, store) };
+}
+
+const showsState = (host: LanNode, node: object) =>
+  eventually(async () => expect((await statusJson(host)).nodes).toMatchObject([node]));
+
+test("the condition follows the daemon's troubles, comes back if it is removed, and is written only on change", async () => {
+  const host = await laptop();
+  const node = await kubernetes.addNode(() => []);
+  const { daemon } = await startInPod(node);
+  const becomes = (status: string) =>
+    eventually(async () => expect((await kubernetes.condition(node.name, CONDITION)).status).toBe(status));
+  await becomes("True");
+  await showsState(host, { state: "trouble", troubles: [{ summary: expect.stringContaining("not ready") }] });
+  await kubernetes.patch(node.name, { spec: { podCIDR: node.subnet } });
+  await kubernetes.condition(node.name);
+  await showsState(host, { state: "fine", daemonVersion: VERSION });
+  await becomes("False");
+
+  // The manual's command for removing both.
+  const command = /^kubectl patch node [^`]*/m.exec(readFileSync(join(CHECKOUT, "docs/edge.md"), "utf8"))![0];
+  const script = `${command.trim().replace("NAME", node.name)} -o json`;
+  const { stdout } = await host.runAsync(["sh", "-c", script], { env: { HOME } });
+  expect(stdout).toContain("FlannelIsUp");
+  expect(stdout).not.toMatch(/flannelette\/health|FlanneletteUnhealthy/);
+  await becomes("False");
+  await showsState(host, { state: "fine" });
+
+  // A pause is the only change here, and the daemon has looked at all the others by the time it writes that.
+  const { lastTransitionTime } = await kubernetes.condition(node.name, CONDITION);
+  const { metadata } = await kubernetes.node(node.name);
+  for (let beat = 0; beat < 5; beat++) {
+    const conditions = [{ type: "Ready", status: "True", message: `beat ${beat}` }];
+    await kubernetes.patch(node.name, { status: { conditions } });
+    await kubernetes.create(nodeObject(`other-${beat}`, []));
+    await kubernetes.delete(`other-${beat}`);
+  }
+  expect((await kubernetes.node(node.name)).metadata.annotations).toEqual(metadata.annotations);
+  await kubernetes.patch(node.name, { metadata: { annotations: { "flannelette/paused": "true" } } });
+  await showsState(host, { state: "fine", paused: true });
+  expect(await kubernetes.condition(node.name, CONDITION)).toMatchObject({ status: "False", lastTransitionTime });
+  expect(kubernetes.requestsFrom(node).filter((event) => event.responseStatus.code >= 300)).toEqual([]);
+  expect(daemon.lines("cannot report")).toEqual([]);
+});
+
+test("something that keeps changing is written a few times, and then waits", async () => {
+  const node = await lan.addNode();
+  const api = await startScriptedApi(node);
+  // With this pause, the sixth write is hours away.
+  const daemon = startFlanneld(node, api.store, { env: { FLANNELETTE_RETRY_MAX_MS: "3600000" } });
+  const watch = await api.call("watch");
+  await eventually(() => expect(api.nodes[0].metadata.annotations[HEALTH]).toMatch(/"startMark":"2.*"troubles":\[\]/));
+  const pause = (isPaused: boolean) => {
+    api.nodes[0].metadata.annotations["flannelette/paused"] = `${isPaused}`;
+    watch.response.write(api.event("MODIFIED", api.nodes[0]));
+  };
+  for (let isPaused = true; api.callsOf("health").length < 5; isPaused = !isPaused) {
+    pause(isPaused);
+    await eventually(() => expect(api.nodes[0].metadata.annotations[HEALTH]).toContain(`"isPaused":${isPaused}`));
+  }
+  delete api.nodes[0].metadata.annotations[HEALTH];
+  // The log tells of a pause only after it has lasted for longer than a write would take.
+  const logged = daemon.lines("warning: healing-paused").length;
+  pause(true);
+  await daemon.logs("warning: healing-paused", logged + 1);
+  expect(api.callsOf("health")).toHaveLength(5);
+});
+
+test.skipIf(!UPSTREAM_DAEMON)("after a rollback, the node is no longer said to be fine", async () => {
+  const host = await laptop();
+  const node = await kubernetes.addNode();
+  const { store, daemon } = await startInPod(node);
+  const { lastHeartbeatTime } = await kubernetes.condition(node.name);
+  await showsState(host, { state: "fine" });
+  await daemon.stop();
+  // Times in conditions have whole seconds.
+  await eventually(() => expect(Date.now()).toBeGreaterThan(Date.parse(lastHeartbeatTime) + 1000));
+  await startUpstream(node, store);
+  await showsState(host, { state: "unreported", daemonVersion: null });
 });
 
 test("it shows every node, what is mended and what is not, and each outage once", async () => {
@@ -119,13 +214,12 @@ outage: peer-3 cannot reach peer-1, peer-2 with full-size packets; check the MTU
 
 test("a record that its daemon has left behind is not believed", async () => {
   const host = await laptop();
-  const pods = "/api/v1/namespaces/kube-flannel/pods";
   const addPod = async (name: string, nodeName: string, state: object) => {
-    await kubernetes.call("POST", pods, {
+    await kubernetes.call("POST", PODS, {
       metadata: { name },
       spec: { nodeName, containers: [{ name: "c", image: "i" }] },
     });
-    await kubernetes.call("PATCH", `${pods}/${name}/status`, { status: { containerStatuses: [{ name: "c", state }] } });
+    await kubernetes.call("PATCH", `${PODS}/${name}/status`, { status: { containerStatuses: [{ name: "c", state }] } });
   };
   await addPod("running", "peer-1", { running: {} });
   await addPod("crashing", "peer-2", { waiting: { reason: "CrashLoopBackOff" } });

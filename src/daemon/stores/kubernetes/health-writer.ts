@@ -28,7 +28,7 @@ import { type EventLoop, Timer } from "../../../sys/event-loop.ts";
 import { bootId } from "../../../sys/namespace.ts";
 import { environment } from "../../../sys/outside-text.ts";
 import { VERSION } from "../../../version.ts";
-import { Obstacle } from "../../log.ts";
+import { logDetail, Obstacle } from "../../log.ts";
 import { Pace } from "../pace.ts";
 import type { PeerTable } from "../peer-table.ts";
 import type { KubernetesApi } from "./api.ts";
@@ -187,8 +187,11 @@ export class HealthWriter {
     patchNode(this.#api, this.#format, nameOf(patched), patch, holdsIt, (result, failure) => {
       this.#isUnderWay = false;
       this.#serverPauseEndsAt = performance.now() + result.retryAfterMs;
-      if (failure !== "") this.#obstacle.report(`cannot report this node's health; ${failure}`);
-      else this.#takeWritten(result.document);
+      const complaint = `cannot report this node's health; ${failure}`;
+      if (failure === "") this.#takeWritten(result.document);
+      // The watch warns of a server that does not answer at all.
+      else if (result.status === 0) logDetail(complaint);
+      else this.#obstacle.report(complaint);
       this.#schedule();
     });
   }
