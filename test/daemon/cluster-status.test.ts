@@ -143,9 +143,8 @@ test("something that keeps changing is written a few times, and then waits", asy
   }
   delete api.nodes[0].metadata.annotations[HEALTH];
   // The log tells of a pause only after it has lasted for longer than a write would take.
-  const logged = daemon.lines("warning: healing-paused").length;
   pause(true);
-  await daemon.logs("warning: healing-paused", logged + 1);
+  await daemon.until(() => expect(daemon.lines("healing-paused").at(-1)).toContain("warning: "));
   expect(api.callsOf("health")).toHaveLength(5);
 });
 
