@@ -1,10 +1,21 @@
 // Removes the rules of an ingress policy that no container of their bridge asks for any more.
 import type { IngressPolicy } from "../../config/firewall.ts";
 import { FAMILIES } from "../../ip/address.ts";
-import { linkByName, listLinksOfKind } from "../../netlink/route/link.ts";
+import { linkByIndex, linkByName, listLinksOfKind } from "../../netlink/route/link.ts";
 import { FilterView } from "../../rules/admission/filter-view.ts";
+import { parseAlias } from "../veths/alias.ts";
+import { listInAlias } from "../veths/pod-records.ts";
 import type { AdmissionHost } from "./host.ts";
 import { listAdmissions } from "./records.ts";
+
+/** Our alias lists this once the container's policy is withdrawn. Its veth stays until the next plugin's DEL. */
+const WITHDRAWN = "policy-withdrawn";
+
+/** Notes that the container needs no policy, or containers that are deleted together would keep it for each other. */
+export function markWithdrawn(host: AdmissionHost, vethIndex: number): void {
+  const veth = vethIndex > 0 ? linkByIndex(host.routes, vethIndex) : undefined;
+  if (veth !== undefined) listInAlias(host.routes, veth, WITHDRAWN);
+}
 
 /** Whether the bridge has a container that is not among `known`, the indexes of veths. A list that is not whole may have one. */
 function hasUnknownContainer(host: AdmissionHost, bridge: string, known: readonly number[]): boolean {
@@ -15,7 +26,8 @@ function hasUnknownContainer(host: AdmissionHost, bridge: string, known: readonl
   const master = link?.index ?? 0;
   // The veths of a deleted bridge have no master, and repair attaches them again.
   const ports = veths.links.filter((veth) => veth.master === master && (master !== 0 || veth.name.startsWith("veth")));
-  return !veths.isConsistent || ports.some((veth) => veth.peerNamespace !== undefined && !known.includes(veth.index));
+  const unknown = ports.filter((veth) => veth.peerNamespace !== undefined && !known.includes(veth.index));
+  return !veths.isConsistent || unknown.some((veth) => parseAlias(veth.alias)?.rules.includes(WITHDRAWN) !== true);
 }
 
 /**

@@ -11,7 +11,7 @@ import type { HostTables } from "../../rules/writer/host-tables.ts";
 import { addressesHeldBy, VethInventory } from "../veths/inventory.ts";
 import { type PodRecord, selectPodRecords } from "../veths/pod-records.ts";
 import { AdmissionHost } from "./host.ts";
-import { relaxIsolation } from "./isolation.ts";
+import { markWithdrawn, relaxIsolation } from "./isolation.ts";
 import { admissionIn, ADMISSIONS, type RecordedAdmission } from "./records.ts";
 import { removeAccepts, removeSources, restoreAdmissions } from "./restore.ts";
 
@@ -110,9 +110,9 @@ export function withdraw(host: AdmissionHost, withdrawal: Withdrawal): Withdrawa
     else firewalldFailure = failure;
   }
 
-  const bridges = entries
-    .filter(({ admission }) => admission.policy !== "open")
-    .map(({ admission }) => admission.bridge);
+  const withPolicy = entries.filter(({ admission }) => admission.policy !== "open");
+  for (const entry of withPolicy) markWithdrawn(host, entry.record.vethIndex);
+  const bridges = withPolicy.map(({ admission }) => admission.bridge);
   for (const bridge of new Set<string>([...bridges, withdrawal.bridge])) {
     if (bridge !== "") relaxIsolation(host, bridge, "open", leaving);
   }

@@ -192,7 +192,7 @@ export function formatPodRecord(owner: Attachment, vethIndex: number, settings: 
 }
 
 /** Adds the kind to the list in our alias, which is its second word. An alias that has no room stays as it is. */
-function listInAlias(routes: Netlink, veth: Link, kind: string): void {
+export function listInAlias(routes: Netlink, veth: Link, kind: string): void {
   const parsed = parseAlias(veth.alias);
   if (parsed === undefined || parsed.rules.includes(kind)) return;
   const words = veth.alias.split(" ");

@@ -176,3 +176,9 @@ test("a container without a record keeps its bridge's policy, and an open networ
   admitted(node);
   expect(rulesNaming(node, "br1")).toEqual([]);
 });
+
+test("containers that are deleted together do not keep the policy for each other", ({ node }) => {
+  const all = [admitted(node, SAME_BRIDGE), admitted(node, SAME_BRIDGE)];
+  for (const { pod, config } of all) node.del(pod, config);
+  expect(rulesNaming(node, "br1")).toEqual([]);
+});
