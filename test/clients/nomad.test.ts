@@ -6,12 +6,12 @@ import {
   CNI_PATH,
   dropForwarded,
   expectReachable,
-  filterRules,
   hostPortRules,
   hostVeths,
   leases,
   outside,
   OUTSIDE,
+  rulesNaming,
   UPLINK,
   waitUntil,
 } from "../support/index.ts";
@@ -23,6 +23,7 @@ import { newSandbox } from "./support/sandbox.ts";
 const AGENT = `
   data_dir = "/run/nomad/data"
   bind_addr = "127.0.0.1"
+  log_level = "trace"
   disable_update_check = true
   advertise {
     http = "127.0.0.1"
@@ -102,11 +103,10 @@ test("a bridge job with a port works behind a FORWARD policy of DROP, and surviv
     const { stdout } = node.run(["sh", "-c", 'sleep 0.3; busybox wget -qO- "$0"', `http://127.0.0.1:4646/v1/${path}`]);
     return stdout === "" ? undefined : JSON.parse(stdout);
   };
-  const allocations = () => (api("allocations") ?? []).map(({ ID, ClientStatus }) => ({ ID, ClientStatus }));
+  const leased = () => Object.keys(leases(node, "nomad", "/run/cni"));
   const startAgent = () => {
     const script = 'echo $$ >/run/nomad/pid; CHECKPOINT_DISABLE=1 exec "$0" agent -config /run/nomad/agent.hcl';
     sandbox.daemon("sh", "-c", script, toolPath("nomad"));
-    // The API is served once the client has restored its allocations.
     waitUntil("Nomad's node is ready", () => api("nodes")?.[0]?.Status === "ready", PATIENCE_MS);
   };
   const restartAgent = () => {
@@ -114,26 +114,40 @@ test("a bridge job with a port works behind a FORWARD policy of DROP, and surviv
     startAgent();
   };
 
+  const nomad = (...args: string[]) => sandbox.must(["nomad", ...args], { CHECKPOINT_DISABLE: "1" });
+  const runJob = () => {
+    nomad("job", "run", "-detach", "/run/nomad/web.hcl");
+    const running = () => api("allocations")?.find(({ ClientStatus }) => ClientStatus === "running");
+    waitUntil("the job runs", () => running() !== undefined, PATIENCE_MS);
+    return { id: running().ID, address: leased()[0] };
+  };
+  const veths = () => hostVeths(node).map(({ ifindex }) => ifindex);
+
+  const awaitLog = (text: string) =>
+    waitUntil(`Nomad logs ${text}`, () => node.read("/run/logs/sh").includes(text), PATIENCE_MS);
+
   startAgent();
-  sandbox.must(["nomad", "job", "run", "-detach", "/run/nomad/web.hcl"], { CHECKPOINT_DISABLE: "1" });
-  waitUntil("the job runs", () => allocations()[0]?.ClientStatus === "running", PATIENCE_MS);
-  const before = allocations();
-  const [address] = Object.keys(leases(node, "nomad"));
+  const stopped = runJob();
   expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
-  expect(filterRules(node)).toContain(`-A CNI-FORWARD -s ${address}/32 -j ACCEPT`);
-  expectReachable(node.existingPod(before[0].ID, ""), OUTSIDE.v4);
-  const veths = hostVeths(node).map(({ ifindex }) => ifindex);
+  expectReachable(node.existingPod(stopped.id, ""), OUTSIDE.v4);
+  nomad("job", "stop", "-detach", "web");
+  waitUntil("the allocation is deleted", () => leased().length === 0, PATIENCE_MS);
+  expect([rulesNaming(node, stopped.address), hostPortRules(node), chainedFiles(node)]).toEqual([[], [], []]);
 
+  const { id, address } = runJob();
+  const before = veths();
   restartAgent();
-  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
-  expect([allocations(), hostVeths(node).map(({ ifindex }) => ifindex)]).toEqual([before, veths]);
+  // The agent restores allocations in the background. These hooks include the CHECK.
+  awaitLog(`finished pre-run hooks: alloc_id=${id}`);
+  expect(node.read("/run/logs/sh")).not.toContain("network configuration check failed");
+  expect([fetchPage(world, UPLINK.v4, 8080), veths(), api(`allocation/${id}`).ClientStatus]).toEqual([
+    PAGE,
+    before,
+    "running",
+  ]);
 
-  // Nomad ends an allocation whose CHECK fails, which shows that firewall was asked, and had passed, the first time.
+  // A damaged rule shows that Nomad does ask firewall.
   node.sh(`iptables -D CNI-FORWARD -s ${address} -j ACCEPT`);
   restartAgent();
-  waitUntil("the allocation has lost its network", () => Object.keys(leases(node, "nomad")).length === 0, PATIENCE_MS);
-  expect(sandbox.node.read("/run/logs/sh")).toContain(`expected rule [-s ${address}/32 -j ACCEPT] not found`);
-  expect([filterRules(node).filter((rule) => rule.includes(address)), hostPortRules(node), chainedFiles(node)]).toEqual(
-    [[], [], []],
-  );
+  awaitLog(`expected rule [-s ${address}/32 -j ACCEPT] not found`);
 });

@@ -6,6 +6,7 @@ import {
   attach,
   type CallOptions,
   chainedFiles,
+  CHECKOUT,
   type Container,
   dropForwarded,
   expectNotAdmitted,
@@ -31,6 +32,7 @@ import {
   RECORDING,
   type Step,
 } from "./support/injection.ts";
+import { pausing } from "./support/pause.ts";
 
 type Verb = "ADD" | "DEL";
 
@@ -222,4 +224,80 @@ describe("tuning", () => {
       },
     });
   });
+});
+
+describe("a call of firewall that another overtakes", () => {
+  /** Pauses a call at each step in turn. `arrange` returns its container, what happens meanwhile, and a judge. */
+  async function overtake(
+    node: TestNode,
+    verb: Verb,
+    arrange: () => { own: Container; meanwhile: () => void; judge: (when: string) => void },
+  ) {
+    node.useFirewall("iptables-nft");
+    const rehearsal = arrange();
+    node.succeeds(verb, rehearsal.own.pod, rehearsal.own.config, RECORDING);
+    const steps = recordedSteps(node).filter((step) =>
+      step.isFirewalls ? step.call === "sendto" : ["rename", "unlink", "getdents64"].includes(step.call),
+    );
+    expect(steps.length).toBeGreaterThan(5);
+    rehearsal.meanwhile();
+    rehearsal.judge("with no pause");
+    for (const step of sampled(steps, 2)) {
+      const { own, meanwhile, judge } = arrange();
+      const { reply } = await pausing(
+        node,
+        step,
+        (options) => node.cniAsync(verb, own.pod, own.config, options),
+        meanwhile,
+      );
+      expect(reply.error, step.line).toBeUndefined();
+      judge(`paused after ${step.call} #${step.ordinal}`);
+    }
+  }
+
+  test("does not admit a container again that is deleted meanwhile", ({ node }) =>
+    overtake(node, "ADD", () => {
+      const leaving = admitted(node, {}, numberedNetwork(2));
+      flushFirewall(node);
+      const own = attach(node, "firewall");
+      return {
+        own,
+        meanwhile: () => removeContainer(node, leaving),
+        judge(when) {
+          expectNotAdmitted(node, leaving, when);
+          node.succeeds("CHECK", own.pod, own.config);
+          removeContainer(node, own);
+        },
+      };
+    }));
+
+  test("takes nothing from a new container that gets the address and the policy meanwhile", ({ node }) =>
+    overtake(node, "DEL", () => {
+      const own = admitted(node, POLICY);
+      node.vanish(own.pod);
+      let next: Container;
+      return {
+        own,
+        meanwhile() {
+          next = attach(node, "firewall", POLICY, own.network, { args: `IP=${own.address}` });
+          node.add(next.pod, next.config);
+        },
+        judge(when) {
+          expect(node.cni("CHECK", next.pod, next.config).error, when).toBeUndefined();
+          removeContainer(node, next);
+          expectNotAdmitted(node, next, when);
+        },
+      };
+    }));
+});
+
+test("on a kernel without nftables, firewall works through iptables-legacy", ({ node }) => {
+  node.useFirewall("iptables-legacy");
+  node.must(["gcc", "-pipe", "-o", "/run/launcher", `${CHECKOUT}/test/healing/without-nftables.c`], { env: { TMPDIR: "/run" } });
+  const call = { wrapper: ["/run/launcher"] };
+  const container = admitted(node, POLICY, numberedNetwork(1, true), call);
+  node.succeeds("CHECK", container.pod, container.config, call);
+  expect(rulesNaming(node, container.address)).toHaveLength(2);
+  node.del(container.pod, container.config, call);
+  expectNotAdmitted(node, container);
 });

@@ -7,6 +7,7 @@ import type { SysctlSetting } from "../../config/tuning.ts";
 import { EACCES, EINVAL, EISDIR, EPERM, SystemError } from "../../sys/errno.ts";
 import { meansAbsence, openFile } from "../../sys/file.ts";
 import { readText, readTextIfPresent } from "../../sys/files.ts";
+import { trimmedLines } from "../../sys/hand-edited-text.ts";
 
 const ALLOWLIST = "/etc/cni/tuning/allowlist.conf";
 const MAX_TEXT_BYTES = 1024 * 1024;
@@ -15,11 +16,7 @@ const MAX_TEXT_BYTES = 1024 * 1024;
 export function requireAllowed(settings: readonly SysctlSetting[]): void {
   const text = settings.length === 0 ? undefined : readTextIfPresent(ALLOWLIST, MAX_TEXT_BYTES);
   if (text === undefined) return;
-  // An editor may begin the file with a byte order mark, which trim() removes too.
-  const patterns = text
-    .split("\n")
-    .map((line) => line.trim())
-    .filter((line) => line !== "");
+  const patterns = trimmedLines(text).filter((line) => line !== "");
   for (const { key, field } of settings) {
     const isAllowed = patterns.some((pattern) => {
       const matches = matchesGoPattern(pattern, key);

@@ -147,3 +147,10 @@ test("nerdctl finds a line on stderr that ends in the version", ({ node }) => {
   const lines = node.run([`${OUR_PLUGINS}/firewall`]).stderr.split("\n");
   expect(lines.filter((line) => line.startsWith("CNI firewall plugin "))).toEqual(["CNI firewall plugin v1.9.1"]);
 });
+
+test("without br_netfilter, isolated is refused, since it would isolate nothing", ({ node }) => {
+  const container = attach(node, "firewall", { ingressPolicy: "isolated" });
+  node.sh("for place in /proc/sys/net/bridge /sys/module; do [ ! -d $place ] || mount -n -t tmpfs tmpfs $place; done");
+  expectError(node.fails("ADD", container.pod, container.config), 5, "ingressPolicy", "modprobe br_netfilter");
+  expectNotAdmitted(node, container);
+});

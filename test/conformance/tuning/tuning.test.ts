@@ -55,6 +55,7 @@ test("ADD sets the link, both ends' MTU and the result, and DEL restores what wa
   expect([settings(pod), hostVeth(node, pod).mtu]).toEqual([{ ...LINK_OPTIONS, mac: MAC }, 1400]);
   expect(JSON.parse(node.read(`/run/cni/tuning/${pod.id}_eth0.json`))).toEqual(before);
   node.succeeds("CHECK", pod, config);
+  node.check(pod, numberedNetwork(), result);
   expectReachable(node, "10.1.0.2", "-s", "1450");
 
   node.del(pod, { ...config, mtu: "bad", dataDir: 1, prevResult: undefined }, { args: "UNKNOWN=1" });
