@@ -4,12 +4,14 @@ import { compareNetwork } from "../node/compare.ts";
 import { type Area, type AreaName, Areas } from "../node/findings/areas.ts";
 import { type Findings, NOT_CHECKED } from "../node/findings/findings.ts";
 import { type Look, lookUntilSure } from "../node/looks.ts";
+import { FORGOTTEN_PEERS } from "../node/parts/tunnels.ts";
 import { Snapshot } from "../node/snapshot/snapshot.ts";
 import { type ConfigFile, readConfDir, typeOf } from "../node/spec/conf-dir.ts";
 import type { Directories } from "../node/spec/directories.ts";
 import { type Network, networkOf, ownConfigs } from "../node/spec/network.ts";
-import type { KubernetesNode } from "../node/spec/node-list.ts";
+import { findOwnNode, type KubernetesNode } from "../node/spec/node-list.ts";
 import { type NetworkSpec, readNodeSpec } from "../node/spec/node-spec.ts";
+import { configsToWorkOn } from "../node/spec/recovered.ts";
 import { RuntimeCache } from "../node/spec/runtime-cache.ts";
 import { counted, someOf } from "../node/wording.ts";
 import { checkBridge, checkPods } from "./checks/bridge.ts";
@@ -19,6 +21,7 @@ import { checkConfigFile } from "./checks/config-file.ts";
 import { checkConfigOrder, checkMultus, checkPresence } from "./checks/config-order.ts";
 import { DriftLog } from "./checks/drift-log.ts";
 import { checkEarlierPods } from "./checks/earlier-pods.ts";
+import { noteGap } from "./checks/gaps.ts";
 import { checkHostSettings, checkRouteOverlap } from "./checks/host.ts";
 import { checkRanges } from "./checks/leases.ts";
 import { checkMtus } from "./checks/mtu.ts";
@@ -27,6 +30,7 @@ import { checkChainedOptions, checkOptionNames, checkOptionValues } from "./chec
 import { checkOverlay } from "./checks/overlay.ts";
 import { checkPaths, type PathReport } from "./checks/paths.ts";
 import { checkLoopback, checkOurBinary, checkPluginsExist } from "./checks/plugins.ts";
+import type { ServicesLine } from "./checks/services.ts";
 import { checkClusterCidr, checkSubnetAgainstOverlay, checkSubnetEnv } from "./checks/subnet.ts";
 import { Firewall } from "./firewall/firewall.ts";
 import { factsOf } from "./firewall/host-facts.ts";
@@ -48,6 +52,8 @@ export class Diagnosis {
   readonly censuses: Census[] = [];
   /** The name of the Node that this host is. */
   nodeName: string | undefined = undefined;
+  /** There is no line for Services on a node that has nothing of Kubernetes. */
+  services: ServicesLine | undefined = undefined;
   /** The pods that were not judged, because a plugin is still working on them. */
   skippedPods: string[] = [];
 
@@ -86,7 +92,6 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
   const config = areas.get("config");
   const plugins = areas.get("plugins").findings;
   const own = ownConfigs(files);
-  checkPresence(config.findings, directories, files);
   checkConfigOrder(config.findings, files);
   const winner = files.at(0);
   if (winner === undefined) return [];
@@ -113,10 +118,39 @@ function checkConfigs(areas: Areas, directories: Directories, files: readonly Co
   return networks;
 }
 
+/** Returns the networks that no file describes, and reports if there is no config at all. */
+function checkRecoveredConfigs(areas: Areas, directories: Directories, files: readonly ConfigFile[]): Network[] {
+  const config = areas.get("config");
+  const recovered: ConfigFile[] = [];
+  config.findings.attempt("the networks without a config", () => {
+    recovered.push(...configsToWorkOn(files).filter((file) => file.origin !== "file"));
+  });
+  checkPresence(config.findings, directories, files, recovered);
+  const networks: Network[] = [];
+  for (const file of recovered) {
+    const network = networkOf(file, undefined);
+    if (network === undefined) continue;
+    networks.push(network);
+    checkSubnetEnv(areas.get("subnet").findings, directories, file);
+    for (const own of network.subnets()) areas.get("subnet").notes.push(own.text);
+    if (file.origin === "recovered")
+      config.notes.push(`${network.conf.name} is in no file, and was read from ${file.path}`);
+    else noteGap(config, `the options of ${network.conf.name}, which is known only by its pods and leases`);
+  }
+  return networks;
+}
+
 /** Compares a network with its wanted state, then checks what has none: other programs' rules, routes and settings. */
 function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, firewall: Firewall, look: Look): void {
   const { areas } = diagnosis;
   const { network } = spec;
+  const { nodes } = diagnosis.cluster;
+  const hasNodes = nodes.length > 0 && spec.isPrimary && network.isFlannel;
+  const ownNode = hasNodes ? findOwnNode(nodes, host, spec.subnets) : undefined;
+  if (ownNode !== undefined) {
+    diagnosis.nodeName = ownNode.name;
+    spec.setup.knownNodeName = ownNode.name;
+  }
   const drifts = compareNetwork(spec, host, (area, part, reason) => {
     areas.get(area).findings.notChecked(part, reason);
   });
@@ -135,7 +169,10 @@ function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, f
   });
   // With another node's subnet, the peers and every path would be wrong for that one reason.
   const isSubnetWrong = areas.get("subnet").findings.has("subnet-conflict");
-  for (const drift of drifts.list) if (!isSubnetWrong || drift.area !== "overlay") log.add(drift);
+  for (const drift of drifts.list) {
+    const isOutdone = drift.cause === FORGOTTEN_PEERS && ownNode !== undefined;
+    if (!isOutdone && (!isSubnetWrong || drift.area !== "overlay")) log.add(drift);
+  }
   attempt("bridge", "the bridge and its pods", (area) => {
     checkBridge(area, view);
     if (!network.usesBridge() && !network.isRoutedByHost()) return;
@@ -143,19 +180,20 @@ function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, f
     checkMtus(log, view);
   });
   attempt("overlay", "the overlay", (area) => {
-    const { nodes } = diagnosis.cluster;
-    if (nodes.length > 0 && spec.isPrimary && network.isFlannel) diagnosis.nodeName = checkNodes(areas, view, nodes);
-    if (!isSubnetWrong) checkOverlay(area, log, view, diagnosis.nodeName !== undefined);
+    if (hasNodes) checkNodes(areas, view, nodes, ownNode);
+    if (!isSubnetWrong) checkOverlay(area, log, view, firewall, ownNode !== undefined);
   });
   const ports = spec.hostPorts?.wanted.length;
   if (ports !== undefined) areas.get("host ports").notes.push(ports === 0 ? "none" : counted(ports, "port"));
   attempt("routes", "the paths", (_area) => {
     if (!isSubnetWrong) {
-      for (const path of checkPaths(areas, log, view, firewall, look)) diagnosis.paths.push(path);
+      const { paths, services } = checkPaths(areas, log, view, firewall, look);
+      for (const path of paths) diagnosis.paths.push(path);
+      diagnosis.services = diagnosis.services ?? services;
     }
     // macvlan and ipvlan put pods on the host's own network on purpose.
     if (!network.isRoutedByHost()) return;
-    checkHostSettings(areas, view);
+    checkHostSettings(areas, log, view);
     if (!isSubnetWrong) checkRouteOverlap(log, view);
   });
   attempt("firewall", "the firewall", (area) => {
@@ -185,7 +223,8 @@ function checkKernel(diagnosis: Diagnosis, directories: Directories, networks: r
 function lookOnce(directories: Directories, cluster: ClusterFacts, look: Look): Diagnosis {
   const diagnosis = new Diagnosis(readConfDir(directories.conf), cluster);
   const { areas } = diagnosis;
-  const networks = checkConfigs(areas, directories, diagnosis.files);
+  const recovered = checkRecoveredConfigs(areas, directories, diagnosis.files);
+  const networks = [...checkConfigs(areas, directories, diagnosis.files), ...recovered];
   // Further networks are for second interfaces, and lie outside the cluster's on purpose.
   checkClusterCidr(areas.get("subnet").findings, networks.at(0), cluster.cidrs);
   checkSharedPodCidrs(areas.get("subnet").findings, cluster.nodes);

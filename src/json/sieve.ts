@@ -47,6 +47,8 @@ class Container {
 
 /** Reads any number of JSON objects, one after another. */
 export class JsonSieve {
+  /** Keys with one of these endings are kept too. */
+  keptEndings: readonly string[] = [];
   readonly #selection: Selection;
   readonly #onItem: (item: Json) => void;
   readonly #onDocument: (document: Json) => void;
@@ -129,7 +131,8 @@ export class JsonSieve {
     this.#isAtKey = false;
     const key = this.#kept.toString("latin1", this.#keyStart + 1, this.#length - 1);
     // Only the parser can tell what a key with an escape is.
-    if (!this.#selection.keys.has(key) && !key.includes("\\")) this.#dropMember();
+    if (this.#selection.keys.has(key) || key.includes("\\")) return;
+    if (this.keptEndings.length === 0 || !this.keptEndings.some((ending) => key.endsWith(ending))) this.#dropMember();
   }
 
   /** Drops the current member of the innermost object in which that makes room, with all that is open in the member. */

@@ -17,6 +17,7 @@ export interface PathJson {
   from: string;
   to: string;
   port: string | null;
+  service: string | null;
   verdict: string;
   finding: string | null;
 }

@@ -11,6 +11,7 @@ import { describePod } from "../../node/spec/pods.ts";
 import { counted, shellWord, someOf } from "../../node/wording.ts";
 import type { NetworkView } from "../paths/network-view.ts";
 import type { DriftLog } from "./drift-log.ts";
+import { noteGap } from "./gaps.ts";
 
 function somePrefixes(prefixes: readonly Prefix[]): string {
   return someOf(prefixes.map((prefix) => prefix.text));
@@ -72,7 +73,7 @@ export function checkBridge({ findings, notes }: Area, view: NetworkView): void 
 export function checkPods(area: Area, log: DriftLog, { spec, host }: NetworkView): void {
   // Entering a pod takes the capability SYS_ADMIN, which a monitoring container goes without.
   const unseen = spec.pods.filter((pod) => host.interiorOf(pod.port.link) === undefined).length;
-  if (unseen > 0) area.notes.push(`the inside of ${counted(unseen, "pod")} was not seen`);
+  if (unseen > 0) noteGap(area, `the inside of ${counted(unseen, "pod")} was not seen`);
   if (area.findings.has("old-bridge-address")) return;
   const summary = `pods are outside the node's subnet, ${somePrefixes(spec.subnets)}`;
   for (const pod of spec.podsOfOtherSubnets())

@@ -4,6 +4,7 @@ import { BUILT_IN_DELEGATE, FLANNEL } from "../../cni/plugin-names.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import { CONFIG_ENDINGS, type ConfigFile, typeOf, withDelegates } from "../../node/spec/conf-dir.ts";
 import { type Directories, toolCommand } from "../../node/spec/directories.ts";
+import { NodeSetup } from "../../node/spec/setup.ts";
 import { statusIfPresent } from "../../sys/files.ts";
 import { disableCommand } from "./config-file.ts";
 
@@ -65,12 +66,24 @@ export function checkConfigOrder(findings: Findings, files: readonly ConfigFile[
   }
 }
 
-export function checkPresence(findings: Findings, directories: Directories, files: readonly ConfigFile[]): void {
+/** `recovered` are the configs that were found in the node's state. A plain bridge's needs no file, as under Nomad. */
+export function checkPresence(
+  findings: Findings,
+  directories: Directories,
+  files: readonly ConfigFile[],
+  recovered: readonly ConfigFile[],
+): void {
+  const hasLostFlannel = recovered.some((file) => file.isFlannel());
+  if (recovered.length > 0 && !hasLostFlannel) return;
   const install = `\`${toolCommand(directories, "install")}\` writes one`;
   const fix = `${install}, as does the kube-flannel pod; if the runtime reads another directory, pass --conf-dir`;
   if (files.length === 0) {
     const evidence = `${directories.conf} has no file ending in ${CONFIG_ENDINGS.join(", ")}`;
-    findings.problem("no-config", "there is no CNI config", evidence, fix);
+    // Running pods need no config, and an uninstall removes it on purpose. Only a kubelet cannot do without.
+    const setup = new NodeSetup(directories);
+    if (hasLostFlannel && setup.process("kubelet") === undefined && setup.process("k3s") === undefined)
+      findings.warning("no-config", "there is no CNI config, so no new pod can start", evidence, fix);
+    else findings.problem("no-config", "there is no CNI config", evidence, fix);
   } else if (!withDelegates(files).some((file) => file.isFlannel())) {
     const evidence = `no config in ${directories.conf} has a plugin of type ${FLANNEL}`;
     findings.warning("no-flannel-config", "pods do not use flannel", evidence, `if they should: ${fix}`);

@@ -21,6 +21,11 @@ interface LoggedDrift {
 const PATH_PHRASES: Record<PathKind, string> = {
   gateway: "to the gateway",
   node: "to the node",
+  "node-port": "to the node's ports",
+  "from-node": "from the node",
+  "node-to-peer": "from the node to other nodes' pods",
+  "peer-to-node": "from other nodes to this one",
+  service: "to Services",
   neighbour: "between pods",
   "to-peer": "to other nodes",
   "from-peer": "from other nodes",

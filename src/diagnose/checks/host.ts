@@ -1,39 +1,51 @@
 // Checks the host's kernel settings that pod traffic depends on, and its routes that overlap the pod network.
 import type { Family } from "../../ip/address.ts";
-import { parseHex } from "../../ip/digits.ts";
+import { parseDecimal, parseHex } from "../../ip/digits.ts";
 import type { Prefix } from "../../ip/prefix.ts";
-import { RTN_UNICAST, RTPROT_RA } from "../../netlink/route/abi.ts";
+import { RTN_BLACKHOLE, RTN_UNICAST, RTPROT_RA } from "../../netlink/route/abi.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
 import type { Areas } from "../../node/findings/areas.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import type { Findings } from "../../node/findings/findings.ts";
-import { byCommand, bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
+import { byAdvice, byCommand, bySysctl, fixText, sysctlName } from "../../node/findings/remedies.ts";
 import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
+import { bypassedServiceDrift } from "../paths/link-drifts.ts";
 import { bridgeNetfilterSysctl, type NetworkView } from "../paths/network-view.ts";
+import { blackholeDrift } from "../paths/routing.ts";
 import type { DriftLog } from "./drift-log.ts";
 
 /** linux/if_addr.h */
 const IFA_F_PERMANENT = 0x80;
 
-export const LOAD_BRIDGE_NETFILTER = "modprobe br_netfilter  # and name it in a file in /etc/modules-load.d";
+/** From this share on, a burst fills the table. The kernel then drops the packets of new connections. */
+const CONNTRACK_NEARLY_FULL = 0.9;
 
 export function hasBridgeNetfilter(): boolean {
   return readSysctl(bridgeNetfilterSysctl(4)) !== undefined;
 }
 
-function checkBridgeNetfilter(findings: Findings, { network, host }: NetworkView, family: Family): void {
-  const path = bridgeNetfilterSysctl(family);
-  const value = host.sysctl(path);
-  const summary = "bridged traffic bypasses iptables, so a Service fails when its pod is on the caller's node";
-  if (value === "0")
-    findings.warning("no-br-netfilter", summary, `${sysctlName(path)} is 0`, fixText([bySysctl(path, "1")]));
+/** Warns ahead of the first Service that fails. A traced Service that does is a problem of the same cause. */
+function checkBridgeNetfilter(log: DriftLog, view: NetworkView, family: Family): void {
+  const { network, host } = view;
+  const value = host.sysctl(bridgeNetfilterSysctl(family));
   // Without subnet.env, the finding subnet-env-missing names the missing module.
-  if (value === undefined && (network.env !== undefined || !network.isFlannel)) {
-    const evidence = "br_netfilter is not loaded: /proc/sys/net/bridge is missing";
-    findings.warning("no-br-netfilter", summary, evidence, LOAD_BRIDGE_NETFILTER);
-  }
+  const isMissing = value === undefined && (network.env !== undefined || !network.isFlannel);
+  if (value === "0" || isMissing) log.add(bypassedServiceDrift(view, family).asWarning());
+}
+
+function checkConntrack(findings: Findings, host: Snapshot): void {
+  const path = "netfilter/nf_conntrack_max";
+  const limit = parseDecimal(host.sysctl(path) ?? "");
+  const count = parseDecimal(host.sysctl("netfilter/nf_conntrack_count") ?? "");
+  if (limit <= 0 || count < limit * CONNTRACK_NEARLY_FULL) return;
+  findings.warning(
+    "conntrack-full",
+    "the table of connections is nearly full, so new ones are lost at times",
+    `it has ${count} entries, and ${sysctlName(path)} is ${limit}`,
+    fixText([bySysctl(path, `${limit * 2}`), byAdvice("kube-proxy sets this too, from its conntrack.maxPerCore")]),
+  );
 }
 
 /** Lists the links with a global address that expires, which is all that a router leaves once its route is dropped. */
@@ -61,9 +73,10 @@ function checkRouterAdvertisements(findings: Findings, host: Snapshot): void {
   }
 }
 
-export function checkHostSettings(areas: Areas, view: NetworkView): void {
+export function checkHostSettings(areas: Areas, log: DriftLog, view: NetworkView): void {
+  checkConntrack(areas.get("firewall").findings, view.host);
   for (const family of view.spec.families()) {
-    if (view.network.usesBridge()) checkBridgeNetfilter(areas.get("bridge").findings, view, family);
+    if (view.network.usesBridge()) checkBridgeNetfilter(log, view, family);
     if (family === 6) checkRouterAdvertisements(areas.get("routes").findings, view.host);
   }
 }
@@ -97,6 +110,13 @@ export function checkRouteOverlap(log: DriftLog, view: NetworkView): void {
     for (const route of routes.filter((candidate) => clashes(candidate, pods))) {
       const text = host.routeText(route);
       if (log.has("wrong-route", text)) continue;
+      if (route.type === RTN_BLACKHOLE && spec.subnets.some((subnet) => subnet.text === route.dst.text)) {
+        // Behind the bridge's route it does no harm. Before the first pod, it will come first.
+        const isAhead = spec.pods.length === 0 && route.dst.address.family === 4 && route.metric === 0;
+        if (isAhead && network.usesBridge() && host.linkNamed(network.bridge()) === undefined)
+          log.add(blackholeDrift(route, text).asWarning());
+        continue;
+      }
       const summary = `the pod network ${pods.text} overlaps the host's routes, so some addresses are out of reach`;
       const note = "if it is a leftover; otherwise move the cluster to a pod network that the hosts do not use";
       const remedy = byCommand(`ip route del ${text}`, note);

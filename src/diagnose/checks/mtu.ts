@@ -47,11 +47,28 @@ function uplinkOf({ host }: NetworkView, peer: Peer): Link | undefined {
   return host.linkAt(tunnel.settings.uplinkIndex) ?? host.linkAt(host.routeTo(destination).linkIndex);
 }
 
-function uplinkTooSmall(uplink: Link, needed: number, why: string): Drift {
-  const otherwise = `if the network carries only ${uplink.mtu}, set that on every node, restart flanneld and recreate the pods`;
-  const evidence = `${uplink.name} has the MTU ${uplink.mtu}, but ${why}`;
+function tooSmall(uplink: Link, why: string, remedy: Remedy): Drift {
   const summary = "the uplink's MTU is too small, so large packets between nodes are lost";
-  return new Drift("overlay", "mtu-mismatch", summary, evidence, bySettingMtu(uplink, needed, otherwise));
+  return new Drift("overlay", "mtu-mismatch", summary, `${uplink.name} has the MTU ${uplink.mtu}, but ${why}`, remedy);
+}
+
+/** `lowering` is what makes the overlay fit the uplink as it is, before flanneld's restart. */
+function byRaising(uplink: Link, needed: number, lowering: string): Remedy {
+  const otherwise = `if the network carries only ${uplink.mtu}, then on every node ${lowering}restart flanneld and recreate the pods`;
+  return bySettingMtu(uplink, needed, `and in the uplink's own settings; ${otherwise}`);
+}
+
+/** Upstream's flanneld writes a new MTU to subnet.env when it starts, but never changes that of an existing tunnel. */
+function tunnelTooLarge({ network }: NetworkView, tunnel: Tunnel, uplink: Link): Drift {
+  const { link } = tunnel;
+  const needed = link.mtu + overheadOf(tunnel);
+  const fitting = uplink.mtu - overheadOf(tunnel);
+  // FLANNEL_MTU leaves room for IPv4's headers only.
+  const hasFollowed =
+    (network.env?.mtu ?? needed) <= fitting + (tunnel.backend === "vxlan" && tunnel.family === 6 ? 20 : 0);
+  const lower = bySettingMtu(link, fitting, "which flanneld does not do by itself");
+  const remedy = hasFollowed ? lower : byRaising(uplink, needed, `run \`${lower.command ?? ""}\`, `);
+  return tooSmall(uplink, `${link.name} has ${link.mtu}, which needs ${needed}`, remedy);
 }
 
 /** Returns the bytes that a backend adds to a packet. Over IPv6 it is 20 more, which WireGuard's figure includes. */
@@ -82,17 +99,19 @@ export function checkMtus(log: DriftLog, view: NetworkView): void {
     seen.add(index);
     if (uplink === undefined) continue;
     if (tunnel === undefined) {
-      if (uplink.mtu < podMtu) log.add(uplinkTooSmall(uplink, podMtu, `pods have ${podMtu}`));
+      // A VPN's link has a small MTU by design, and answers larger packets with their limit.
+      if (uplink.mtu < podMtu && peer.nodeAddress !== undefined)
+        log.add(tooSmall(uplink, `pods have ${podMtu}`, byRaising(uplink, podMtu, "")));
       continue;
     }
     const { link } = tunnel;
-    const needed = link.mtu + overheadOf(tunnel);
-    if (uplink.mtu < needed)
-      log.add(uplinkTooSmall(uplink, needed, `${link.name} has ${link.mtu}, which needs ${needed}`));
+    const fitting = uplink.mtu - overheadOf(tunnel);
+    if (link.mtu > fitting) log.add(tunnelTooLarge(view, tunnel, uplink));
     // flanneld gives pods IPv4's MTU, although the IPv6 tunnel's is lower.
     if (tunnel.family === 4 && link.mtu < podMtu) {
       const evidence = `${link.name} has ${link.mtu}, and pods have ${podMtu}`;
-      log.add(mixedMtu("tunnel", "the tunnel has a smaller MTU than the pods", evidence, byRestartingFlanneld()));
+      const remedy = podMtu <= fitting ? bySettingMtu(link, podMtu) : byRestartingFlanneld(view.spec.setup);
+      log.add(mixedMtu("tunnel", "the tunnel has a smaller MTU than the pods", evidence, remedy));
     }
   }
 }

@@ -4,7 +4,7 @@ import type { Findings } from "../../node/findings/findings.ts";
 import type { Network } from "../../node/spec/network.ts";
 import { someOf } from "../../node/wording.ts";
 import type { Firewall } from "../firewall/firewall.ts";
-import { quoteRule } from "../paths/firewall-fixes.ts";
+import { quoteRule } from "../fixes/raw-rules.ts";
 
 function masqueradesWithNftables(network: Network): boolean {
   // Before flanneld has written subnet.env, only the config can tell.

@@ -4,24 +4,63 @@ import { FLANNEL } from "../../cni/plugin-names.ts";
 import { loadSubnetEnv, type SubnetEnv, subnetsOutsideNetworks } from "../../config/subnet-env.ts";
 import { type Prefix, prefixList } from "../../ip/prefix.ts";
 import type { Findings } from "../../node/findings/findings.ts";
-import { byAdvice, byRestartingFlanneld, fixText } from "../../node/findings/remedies.ts";
+import { byAdvice, byRestartingFlanneld, fixText, flanneldLogCommand } from "../../node/findings/remedies.ts";
 import type { ConfigFile } from "../../node/spec/conf-dir.ts";
 import { type Directories, toolCommand } from "../../node/spec/directories.ts";
 import { type Network, subnetFileOf } from "../../node/spec/network.ts";
+import { isPresent, NodeSetup } from "../../node/spec/setup.ts";
 import { someOf } from "../../node/wording.ts";
+import { readTextIfPresent } from "../../sys/files.ts";
+import { LOAD_BRIDGE_NETFILTER } from "../paths/link-drifts.ts";
 import type { NetworkView } from "../paths/network-view.ts";
-import { hasBridgeNetfilter, LOAD_BRIDGE_NETFILTER } from "./host.ts";
+import { hasBridgeNetfilter } from "./host.ts";
 
 const NET_CONF = "the Network in flanneld's net-conf.json (ConfigMap kube-flannel-cfg)";
 const NOT_WRITTEN = "flanneld has not written subnet.env";
 
+const MAX_MODULE_LIST_BYTES = 16 * 1024 * 1024;
+
 function whyFlanneldFails(directories: Directories): string {
   return (
-    "read flanneld's log (kubectl -n kube-flannel logs -l app=flannel, or journalctl -u flanneld). It writes no file " +
+    `read flanneld's log (${flanneldLogCommand(new NodeSetup(directories))}). It writes no file ` +
     "while it cannot reach etcd (on Kubernetes it needs --kube-subnet-mgr), cannot reach the API server, or the node " +
     "has no pod CIDR (kubeadm init --pod-network-cidr). Where flanneld cannot run: " +
     toolCommand(directories, "install --subnet CIDR --network CIDR")
   );
+}
+
+/** Returns the directory of the kernel's modules if vxlan is neither loaded nor there, and otherwise "". */
+function placeWithoutVxlan(): string {
+  // A container has neither the host's modules nor its /usr.
+  if (!isPresent("/sys/module") || isPresent("/sys/module/vxlan") || !isPresent("/usr/lib")) return "";
+  const directory = `/lib/modules/${readTextIfPresent("/proc/sys/kernel/osrelease", 256)?.trim() ?? ""}`;
+  const lists = (name: string): boolean =>
+    readTextIfPresent(`${directory}/${name}`, MAX_MODULE_LIST_BYTES)?.includes("/vxlan.ko") === true;
+  return lists("modules.dep") || lists("modules.builtin") ? "" : directory;
+}
+
+function reportMissingFile(findings: Findings, directories: Directories, evidence: string): void {
+  const otherwise = whyFlanneldFails(directories);
+  const modules = placeWithoutVxlan();
+  if (modules !== "") {
+    const install =
+      "install this kernel's modules (on Ubuntu, linux-modules-extra-$(uname -r)), or reboot after a kernel upgrade";
+    findings.problem(
+      "subnet-env-missing",
+      `${NOT_WRITTEN}: without the vxlan module, its default backend exits first`,
+      `vxlan is neither loaded nor in ${modules}; ${evidence}`,
+      `${install}; with another backend, ${otherwise}`,
+    );
+  } else if (hasBridgeNetfilter()) {
+    findings.problem("subnet-env-missing", NOT_WRITTEN, evidence, otherwise);
+  } else {
+    findings.problem(
+      "subnet-env-missing",
+      `${NOT_WRITTEN}: without br_netfilter it exits first`,
+      `br_netfilter is not loaded, which only flanneld's nftables mode does without; ${evidence}`,
+      `${LOAD_BRIDGE_NETFILTER}  # if the file still does not appear, ${otherwise}`,
+    );
+  }
 }
 
 function checkConsistency(findings: Findings, path: string, env: SubnetEnv): void {
@@ -47,15 +86,8 @@ export function checkSubnetEnv(findings: Findings, directories: Directories, fil
     if (error.cniCode !== TRY_AGAIN_LATER) {
       const fix = `${error.details}; or restart flanneld, which writes it anew`;
       findings.problem("subnet-env-invalid", "subnet.env is unusable", evidence, fix);
-    } else if (hasBridgeNetfilter()) {
-      findings.problem("subnet-env-missing", NOT_WRITTEN, evidence, whyFlanneldFails(directories));
     } else {
-      findings.problem(
-        "subnet-env-missing",
-        `${NOT_WRITTEN}: without br_netfilter it exits first`,
-        `br_netfilter is not loaded, which only flanneld's nftables mode does without; ${evidence}`,
-        `${LOAD_BRIDGE_NETFILTER}; if the file still does not appear, ${whyFlanneldFails(directories)}`,
-      );
+      reportMissingFile(findings, directories, evidence);
     }
   }
 }
@@ -99,7 +131,7 @@ export function checkSubnetAgainstOverlay(findings: Findings, view: NetworkView)
       "subnet-conflict",
       `subnet.env gives this node ${isWhole ? "the whole pod network" : "another node's subnet"}, so pods get addresses that are used elsewhere`,
       `${subnetFileOf(view.network.entry)} has the subnet ${subnet.text}, but ${someOf(found)}`,
-      fixText([byRestartingFlanneld(), byAdvice("which writes subnet.env anew")]),
+      fixText([byRestartingFlanneld(view.spec.setup), byAdvice("which writes subnet.env anew")]),
     );
   }
 }

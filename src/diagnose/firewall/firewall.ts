@@ -9,11 +9,11 @@ import { Ipsets } from "./ipsets.ts";
 import { readLegacyTables } from "./legacy.ts";
 import { exemptionsIn } from "./nat-exemptions.ts";
 import { readNftables } from "./nftables.ts";
-import type { HookName, Hop, HostFacts, Packet } from "./packet.ts";
+import type { Endpoint, HookName, Hop, HostFacts, Packet } from "./packet.ts";
 import { nftFamilyName, type RuleRef } from "./rule-ref.ts";
+import type { HookState } from "./rule-run.ts";
 import type { RuleContext } from "./rule.ts";
 import { type BaseChain, FirewallTable, natPriority, translatesSource } from "./table.ts";
-import type { HookState } from "./rule-run.ts";
 import { type Branch, type DeadEnd, haveSameDestinationAndState, haveSameMarks, merge, Walk } from "./walk.ts";
 
 export interface Judgement {
@@ -80,6 +80,18 @@ function seenAt(hook: HookName, hop: Hop): Hop {
   };
 }
 
+function goesTo({ packet }: Branch, { address, port }: Endpoint): boolean {
+  return packet.destination.equals(address) && packet.destinationPort === port;
+}
+
+/** Keeps the branches in which NAT has picked the chosen destination, if any has. That pick is then no doubt. */
+function followChoice(branches: Branch[], chosen: Endpoint | undefined): Branch[] {
+  if (chosen === undefined) return branches;
+  const picked = branches.filter((branch) => branch.translatedBy !== undefined && goesTo(branch, chosen));
+  if (picked.length === 0) return branches;
+  return picked.map(({ packet, translatedBy }): Branch => ({ packet, doubt: undefined, translatedBy }));
+}
+
 function stopped(verdict: "drop" | "unknown", packet: Packet, rule: RuleRef | undefined): Judgement {
   return { verdict, packet, rule, translatedBy: undefined, isTranslationUnsure: verdict === "unknown" };
 }
@@ -142,11 +154,18 @@ export class Firewall {
     return chains;
   }
 
-  #trace(hook: HookName, packet: Packet, wholeHop: Hop, isOnBridge: boolean, sourceMac: string | undefined): Judgement {
+  /** Returns the branches that the hook accepts, and adds the others to `deadEnds`. */
+  #walk(
+    hook: HookName,
+    packet: Packet,
+    wholeHop: Hop,
+    isOnBridge: boolean,
+    sourceMac: string | undefined,
+    deadEnds: DeadEnd[],
+  ): Branch[] {
     const hop = seenAt(hook, wholeHop);
     let mustUndoNat = packet.isReply && hook !== "forward" && !isOnBridge;
     let branches: Branch[] = [{ packet, doubt: undefined, translatedBy: undefined }];
-    const deadEnds: DeadEnd[] = [];
     for (const { table, chain } of this.#chainsFor(hook, packet.source.family, isOnBridge)) {
       if (mustUndoNat && effectivePriority(chain) >= natPriority(hook)) {
         branches = branches.map((branch) => withNatUndone(branch, hook));
@@ -161,9 +180,40 @@ export class Firewall {
         if (!chain.isNat || meetsNatChains(branch, hook)) walk.start(branch);
         else merge(accepted, branch);
       }
-      branches = accepted;
+      branches = chain.isNat ? followChoice(accepted, packet.chosen) : accepted;
     }
-    return judge(packet, mustUndoNat ? branches.map((branch) => withNatUndone(branch, hook)) : branches, deadEnds);
+    return mustUndoNat ? branches.map((branch) => withNatUndone(branch, hook)) : branches;
+  }
+
+  #trace(hook: HookName, packet: Packet, hop: Hop, isOnBridge: boolean, sourceMac: string | undefined): Judgement {
+    const deadEnds: DeadEnd[] = [];
+    return judge(packet, this.#walk(hook, packet, hop, isOnBridge, sourceMac, deadEnds), deadEnds);
+  }
+
+  /** Lists the destinations that NAT at prerouting may give a packet, such as a Service's endpoints. */
+  destinationsOf(packet: Packet, hop: Hop): Endpoint[] {
+    const found: Endpoint[] = [];
+    const deadEnds: DeadEnd[] = [];
+    for (const branch of this.#walk("prerouting", packet, hop, false, undefined, deadEnds)) {
+      const isKnown = found.some((other) => goesTo(branch, other));
+      if (branch.translatedBy !== undefined && !isKnown)
+        found.push({ address: branch.packet.destination, port: branch.packet.destinationPort });
+    }
+    return found;
+  }
+
+  /** Returns the tables that a family's routed packets pass. */
+  tables(family: Family): FirewallTable[] {
+    return this.#tablesFor(family, false);
+  }
+
+  /** Returns the table of a rule that a packet of this family has met. */
+  tableOf(rule: RuleRef, family: Family): FirewallTable {
+    const table = this.#tablesFor(family, rule.family === "bridge").find(
+      ({ source }) => source.backend === rule.backend && source.family === rule.family && source.name === rule.table,
+    );
+    if (table === undefined) throw new Error(`the table ${rule.table} was not read`);
+    return table;
   }
 
   /** Runs one hook; the caller routes between hooks. Throws if iptables-legacy is in use and cannot be read. */

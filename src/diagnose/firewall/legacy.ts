@@ -2,9 +2,10 @@
 import type { Family } from "../../ip/address.ts";
 import { parsePrefix } from "../../ip/prefix.ts";
 import { NF_IP_PRI_FILTER, NF_IP_PRI_MANGLE, NF_IP_PRI_RAW, NF_IP_PRI_SECURITY } from "../../netlink/nftables/abi.ts";
+import type { StoredElement } from "../../netlink/nftables/decode.ts";
+import { findIptablesProgram, iptablesName } from "../../rules/writer/programs.ts";
 import { readTextIfPresent } from "../../sys/files.ts";
 import { decodeText, runProgram } from "../../sys/outside-text.ts";
-import { findIptablesProgram, iptablesName } from "../../rules/writer/programs.ts";
 import { addIptablesWords } from "./iptables-rule.ts";
 import { HOOK_NAMES, type HookName } from "./packet.ts";
 import { nftFamilyName } from "./rule-ref.ts";
@@ -67,6 +68,7 @@ function chainIn(saved: Buffer, name: string, context: RuleContext): ChainSource
       return rule;
     },
     soleAddress: (position) => soleAddressIn(lines[position] ?? ""),
+    comment: (position) => (lines[position] ?? "").split('--comment "')[1]?.split('"')[0] ?? "",
   };
 }
 
@@ -82,7 +84,9 @@ function readTable(name: string, context: RuleContext): TableSource {
     baseChains.push({ name: chain, hook, priority, isNat: name === "nat", dropsByDefault: policy.startsWith("DROP") });
   }
   const family = nftFamilyName(context.family);
-  return { backend: "iptables-legacy", family, name, baseChains, readChain: (chain) => chainIn(saved, chain, context) };
+  const readChain = (chain: string): ChainSource | undefined => chainIn(saved, chain, context);
+  const elementsOf = (_set: string): readonly StoredElement[] => [];
+  return { backend: "iptables-legacy", family, name, baseChains, readChain, elementsOf };
 }
 
 /** Reads only the tables in use, since asking for another would create it. */

@@ -1,4 +1,5 @@
 // nftables' tables, iptables-nft's among them, read over netlink: a node need not have either program.
+import { textBeforeNul } from "../../netlink/codec.ts";
 import {
   NFPROTO_BRIDGE,
   NFPROTO_INET,
@@ -8,7 +9,7 @@ import {
   NFT_SET_INTERVAL,
 } from "../../netlink/nftables/abi.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
-import { Rule, type StoredChain } from "../../netlink/nftables/decode.ts";
+import { Rule, type StoredChain, type StoredElement } from "../../netlink/nftables/decode.ts";
 import { Table } from "../../netlink/nftables/table.ts";
 import { Members } from "./members.ts";
 import { compileNftRule, type NftRuleScope, soleAddressOf } from "./nft-rule.ts";
@@ -40,6 +41,11 @@ function baseChainsIn(chains: readonly StoredChain[], table: string): BaseChain[
 function isIptablesTable(family: TableFamily, name: string, baseChains: readonly BaseChain[]): boolean {
   const hasBuiltInChains = baseChains.every((chain) => chain.name === chain.hook.toUpperCase());
   return family.startsWith("ip") && IPTABLES_TABLES.includes(name) && hasBuiltInChains;
+}
+
+function commentOf(rule: Rule): string {
+  const match = rule.matchInfo("comment");
+  return match === undefined ? rule.comment() : textBeforeNul(match);
 }
 
 function tableSource(
@@ -74,9 +80,14 @@ function tableSource(
       length: rules.length,
       compile: (position) => compileNftRule(ruleAt(position), scope),
       soleAddress: (position) => soleAddressOf(ruleAt(position), context.family),
+      comment: (position) => commentOf(ruleAt(position)),
     };
   };
-  return { backend: scope.isIptables ? "iptables-nft" : "nftables", family, name, baseChains, readChain };
+  const elementsOf = (setName: string): readonly StoredElement[] => {
+    const set = scope.findSet(setName);
+    return set === undefined ? [] : scope.membersOf(set).elements;
+  };
+  return { backend: scope.isIptables ? "iptables-nft" : "nftables", family, name, baseChains, readChain, elementsOf };
 }
 
 export function readNftables(nft: Nftables, family: TableFamily, context: RuleContext): TableSource[] {

@@ -35,6 +35,11 @@ export interface Tuple {
   readonly destinationPort: number;
 }
 
+export interface Endpoint {
+  readonly address: Address;
+  readonly port: number;
+}
+
 const EPHEMERAL_PORT = 50123;
 const NEIGHBOUR_SOLICITATION = 135;
 const NEIGHBOUR_ADVERTISEMENT = 136;
@@ -65,6 +70,8 @@ export class Packet {
   /** NAT runs once for each end of a connection, even if the packet passes a hook twice. */
   isSourceNatDone = false;
   isDestinationNatDone = false;
+  /** Where NAT picks one of several destinations by chance, the trace follows this one. */
+  chosen: Endpoint | undefined = undefined;
 
   constructor(protocol: Protocol, tuple: Tuple) {
     this.protocol = protocol;
@@ -117,6 +124,7 @@ export class Packet {
   copy(): Packet {
     const copy = this.#withSameConnection(this.tuple());
     copy.#arrived = this.#arrived;
+    copy.chosen = this.chosen;
     copy.icmpType = this.icmpType;
     copy.isReply = this.isReply;
     copy.state = this.state;

@@ -1,5 +1,6 @@
 // Tables and chains of any backend. Nothing is read or compiled until a packet gets there.
 import { NF_IP_PRI_NAT_DST, NF_IP_PRI_NAT_SRC } from "../../netlink/nftables/abi.ts";
+import type { StoredElement } from "../../netlink/nftables/decode.ts";
 import type { FirewallBackend } from "../../rules/writer/rule-table.ts";
 import type { AddressClasses } from "./address-classes.ts";
 import type { HookName, Packet } from "./packet.ts";
@@ -33,6 +34,8 @@ export interface ChainSource {
   readonly length: number;
   readonly compile: (position: number) => FirewallRule;
   readonly soleAddress: (position: number) => SoleAddress | undefined;
+  /** Returns a rule's comment, far more cheaply than compiling it. */
+  readonly comment: (position: number) => string;
 }
 
 /** Chains this long are indexed by address. kube-proxy has a rule per Service, and network policy several per pod. */
@@ -74,6 +77,10 @@ export class Chain {
     return rule;
   }
 
+  comment(position: number): string {
+    return this.#source.comment(position);
+  }
+
   /** Returns the positions of the rules that can match this packet's addresses, in order. */
   positionsFor(packet: Packet): number[] {
     if (this.#byAddress.size === 0) return this.#forAnyAddress;
@@ -89,6 +96,8 @@ export interface TableSource {
   readonly name: string;
   readonly baseChains: readonly BaseChain[];
   readonly readChain: (name: string) => ChainSource | undefined;
+  /** Returns the elements of a set or map, if the table has one of that name. */
+  readonly elementsOf: (name: string) => readonly StoredElement[];
 }
 
 /** A FirewallTable is a table as the packets of one IP family see it. */

@@ -2,14 +2,18 @@
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import type { Drift } from "../../node/findings/drift.ts";
+import type { Remedy } from "../../node/findings/remedies.ts";
 import type { Tunnel } from "../../node/spec/overlay.ts";
 import type { Firewall, Judgement } from "../firewall/firewall.ts";
-import { type HookName, type Hop, neighbourDiscovery, type Packet } from "../firewall/packet.ts";
+import { type HookName, type Hop, neighbourDiscovery, type Packet, replyTo } from "../firewall/packet.ts";
 import type { RuleRef } from "../firewall/rule-ref.ts";
-import { discoveryDropDrift, enforcesNetworkPolicy, podDropDrift, tunnelDropDrift } from "./firewall-drifts.ts";
-import { quoteRule } from "./firewall-fixes.ts";
+import type { Fixer } from "../fixes/fixer.ts";
+import { quoteRule } from "../fixes/raw-rules.ts";
+import { discoveryDropDrift, podDropDrift, portDropDrift, tunnelDropDrift } from "./firewall-drifts.ts";
 import type { NetworkView } from "./network-view.ts";
+import { openingFor, tunnelOpening } from "./openings.ts";
 import { cutBy, type End, OPEN, type Outcome, type Path } from "./path.ts";
+import { enforcesNetworkPolicy, stalePolicyDrift } from "./policy-drifts.ts";
 
 /** Returns a hop between two links. `Crossing`, which knows the pods, adds the bridge ports. */
 export function hopBetween(incoming: string | undefined, outgoing?: string, masqueradeAs?: Address): Hop {
@@ -32,10 +36,12 @@ export class Crossing {
   readonly #view: NetworkView;
   /** Without a firewall, only the routes are followed. */
   readonly #firewall: Firewall | undefined;
+  readonly #fixer: Fixer;
 
-  constructor(view: NetworkView, firewall: Firewall | undefined, path: Path, packet: Packet) {
+  constructor(view: NetworkView, firewall: Firewall | undefined, fixer: Fixer, path: Path, packet: Packet) {
     this.#view = view;
     this.#firewall = firewall;
+    this.#fixer = fixer;
     this.path = path;
     this.from = packet.isReply ? path.to : path.from;
     this.to = packet.isReply ? path.from : path.to;
@@ -59,17 +65,48 @@ export class Crossing {
   #applyVerdict(judgement: Judgement, blame: (rule: RuleRef) => Drift): boolean {
     const rule = judgement.rule;
     if (judgement.verdict === "accept" || rule === undefined) return true;
-    if (judgement.verdict === "drop") return this.record(cutBy(enforcesNetworkPolicy(rule) ? undefined : blame(rule)));
+    if (judgement.verdict === "drop")
+      return this.record(cutBy(enforcesNetworkPolicy(rule) ? this.#stalePolicy(rule, judgement.packet) : blame(rule)));
     this.outcome = { verdict: "unknown", drift: undefined, unjudged: quoteRule(rule) };
     return true;
   }
 
-  #applyJudgement(hook: HookName, judgement: Judgement): boolean {
+  #stalePolicy(rule: RuleRef, packet: Packet): Drift | undefined {
+    const firewall = this.#firewall;
+    return firewall === undefined ? undefined : stalePolicyDrift(this.#view, firewall, rule, this.path, packet);
+  }
+
+  /** Whether the chain that drops a forwarded packet would also drop its answer. */
+  #dropsAnswer(rule: RuleRef, packet: Packet, hop: Hop): boolean {
+    const answer = this.#firewall?.trace("forward", replyTo(packet), hopBetween(hop.outgoing, hop.incoming));
+    return answer !== undefined && answer.verdict === "drop" && answer.rule?.chain === rule.chain;
+  }
+
+  #remedyFor(rule: RuleRef, hook: HookName, packet: Packet, hop: Hop): Remedy {
+    const opening = openingFor(this.#view, this.path, hook, packet, hop);
+    const isAnswer = opening.connection === "established";
+    // A bridge's rule stops ARP too, and the raw table cannot tell an answer. No accept of ours would help there.
+    const isOutOfReach = rule.family === "bridge" || (isAnswer && rule.table === "raw");
+    const removal = isOutOfReach ? this.#fixer.remove(rule, opening.family) : undefined;
+    if (removal !== undefined) return removal;
+    if (rule.table === "raw" || packet.state === "untracked" || packet.state === "invalid") opening.connection = "";
+    const isOneWay = hook === "forward" && !packet.isReply && opening.source !== opening.destination;
+    return this.#fixer.open(rule, opening, isOneWay && this.#dropsAnswer(rule, packet, hop));
+  }
+
+  #blameDrop(rule: RuleRef, hook: HookName, packet: Packet, hop: Hop): Drift {
+    const { port, to } = this.path;
+    const remedy = this.#remedyFor(rule, hook, packet, hop);
+    if (to.kind !== "host" || port.purpose === "") return podDropDrift(rule, hook, remedy);
+    return portDropDrift(rule, port, remedy);
+  }
+
+  #applyJudgement(hook: HookName, judgement: Judgement, hop: Hop): boolean {
     const packet = judgement.packet;
     this.packet = packet;
     this.translatedBy = judgement.translatedBy ?? this.translatedBy;
     if (judgement.isTranslationUnsure) this.isTranslationUnsure = true;
-    return this.#applyVerdict(judgement, (rule) => podDropDrift(rule, hook, packet, this.podNetwork()));
+    return this.#applyVerdict(judgement, (rule) => this.#blameDrop(rule, hook, packet, hop));
   }
 
   #withPorts({ incoming, outgoing, masqueradeAs }: Hop, isOnBridge: boolean): Hop {
@@ -83,7 +120,7 @@ export class Crossing {
     if (firewall === undefined) return true;
     const isBridged = this.from.kind === "pod" && this.to.kind === "pod";
     const seen = this.#view.bridgeCallsIptables(this.packet.source.family) ? this.#withPorts(hop, isBridged) : hop;
-    return this.#applyJudgement(hook, firewall.trace(hook, this.packet, seen));
+    return this.#applyJudgement(hook, firewall.trace(hook, this.packet, seen), hop);
   }
 
   /** Passes the hook of that name in nftables' bridge family. */
@@ -92,7 +129,11 @@ export class Crossing {
     if (firewall === undefined || !this.#view.network.usesBridge()) return true;
     const sender = this.from.pod;
     const sourceMac = sender === undefined ? undefined : this.#view.host.interiorOf(sender.port.link)?.link.mac;
-    return this.#applyJudgement(hook, firewall.traceBridge(hook, this.packet, this.#withPorts(hop, true), sourceMac));
+    return this.#applyJudgement(
+      hook,
+      firewall.traceBridge(hook, this.packet, this.#withPorts(hop, true), sourceMac),
+      hop,
+    );
   }
 
   /** Returns the first judgement other than "accept" on a packet of neighbour discovery. */
@@ -120,7 +161,7 @@ export class Crossing {
     const obstacle = exchange(false);
     // A pod has to ask for its gateway. Another machine may also learn the host's MAC from the host's own question.
     if (obstacle === undefined || (!isPod && exchange(true) === undefined)) return true;
-    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule));
+    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, this.#fixer));
   }
 
   /** Checks discovery between two pods, whose frames br_netfilter shows to the firewall. Either pod may ask. */
@@ -134,7 +175,7 @@ export class Crossing {
       this.#obstacleTo(neighbourDiscovery(asked, asker, true), hooks, hop);
     const obstacle = exchange(from.address, to.address);
     if (obstacle === undefined || exchange(to.address, from.address) === undefined) return true;
-    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule));
+    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, this.#fixer));
   }
 
   /** Passes the tunnel's outer packet through the hooks. */
@@ -142,9 +183,20 @@ export class Crossing {
     const firewall = this.#firewall;
     if (firewall === undefined) return true;
     let packet = outer;
+    const blame = (rule: RuleRef): Drift => {
+      const opening = tunnelOpening(this.#view, outer, hop.incoming !== undefined);
+      const { command, note, first, last } = this.#fixer.open(rule, opening, false);
+      const joining = "a node that joins later may need the same";
+      return tunnelDropDrift(rule, tunnel, {
+        command,
+        note: note === undefined ? joining : `${note}; ${joining}`,
+        first,
+        last,
+      });
+    };
     for (const hook of hooks) {
       const judgement = firewall.trace(hook, packet, hop);
-      if (!this.#applyVerdict(judgement, (rule) => tunnelDropDrift(rule, outer, tunnel))) return false;
+      if (!this.#applyVerdict(judgement, blame)) return false;
       packet = judgement.packet;
     }
     return true;

@@ -1,9 +1,10 @@
 // Explains what the firewall did to a packet: a drop, a missing masquerade, or a host port that leads elsewhere.
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE } from "../../attachments/veths/alias.ts";
+import type { Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import type { FindingId } from "../../node/findings/ids.ts";
-import { byAdvice, byCommand, byRecreating, byRestartingFlanneld, type Remedy } from "../../node/findings/remedies.ts";
+import { byAdvice, byRecreating, byRestartingFlanneld, type Remedy } from "../../node/findings/remedies.ts";
 import { describeDeadOwner, describePort, lostPortDrift } from "../../node/parts/host-ports.ts";
 import { lostMasqueradeDrift, UNMASQUERADED } from "../../node/parts/masquerade.ts";
 import { isPortOf, type WantedPort } from "../../node/spec/host-ports.ts";
@@ -12,45 +13,55 @@ import { describePod, type Pod, podName } from "../../node/spec/pods.ts";
 import { Claims, describeForward } from "../../rules/host-ports/mapping.ts";
 import type { HookName, Packet } from "../firewall/packet.ts";
 import type { RuleRef } from "../firewall/rule-ref.ts";
-import { acceptCommand, deleteCommand, prefixMatch, protocolMatch, quoteRule } from "./firewall-fixes.ts";
+import type { Fixer } from "../fixes/fixer.ts";
+import { Opening } from "../fixes/opening.ts";
+import { quoteRule } from "../fixes/raw-rules.ts";
 import type { NetworkView } from "./network-view.ts";
+import type { Port } from "./ports.ts";
 
-/** The chains in which kube-router (k3s's network policy), Calico and Cilium refuse what a NetworkPolicy forbids. */
-const POLICY_CHAINS: readonly string[] = ["KUBE-POD-FW-", "KUBE-NWPLCY-", "cali-", "CILIUM_"];
-
-export function enforcesNetworkPolicy(rule: RuleRef): boolean {
-  return POLICY_CHAINS.some((start) => rule.chain.startsWith(start));
-}
-
-const KEEP = "and make the same change where the firewall is configured";
-
-export function podDropDrift(rule: RuleRef, hook: HookName, packet: Packet, pods: Prefix): Drift {
-  const from = acceptCommand(rule, prefixMatch("saddr", pods));
-  const to = acceptCommand(rule, prefixMatch("daddr", pods));
-  let command = `${from}; ${to}`;
-  if (hook === "input" && rule.family !== "bridge") command = from;
-  if (hook === "output" && rule.family !== "bridge") command = to;
-  // After NAT the packet may bear no pod's address, and a bridge's rule stops ARP too. No accept of ours would help.
-  const isOutOfReach = rule.family === "bridge" || !(pods.contains(packet.source) || pods.contains(packet.destination));
-  const remedy = byCommand((isOutOfReach ? deleteCommand(rule) : undefined) ?? command, KEEP);
+export function podDropDrift(rule: RuleRef, hook: HookName, remedy: Remedy): Drift {
   const summary = `the host's firewall drops pod traffic in chain ${rule.chain}`;
   const id: FindingId = hook === "forward" ? "forward-drop" : "firewall-drop";
   return new Drift("firewall", id, summary, quoteRule(rule), remedy).because(rule.chain);
 }
 
-export function tunnelDropDrift(rule: RuleRef, packet: Packet, tunnel: Tunnel): Drift {
+/** Blames the rule that closes one of the node's own ports. */
+export function portDropDrift(rule: RuleRef, { purpose, protocol, number }: Port, remedy: Remedy): Drift {
+  const summary = `the host's firewall closes ${protocol.toUpperCase()} port ${number}, which is for ${purpose}`;
+  return new Drift("firewall", "port-blocked", summary, quoteRule(rule), remedy).because(`${protocol} ${number}`);
+}
+
+export function tunnelDropDrift(rule: RuleRef, tunnel: Tunnel, remedy: Remedy): Drift {
   const port = tunnel.settings.port;
   const what = port === undefined ? "IP protocol 4" : `UDP port ${port}`;
-  const command = acceptCommand(rule, protocolMatch(packet.source.family, packet.protocol, port));
-  const remedy = byCommand(command, `${KEEP}, for the other nodes' addresses only`);
   const summary = `the host's firewall drops ${what}, which carries ${tunnel.link.name}`;
   return new Drift("firewall", "tunnel-blocked", summary, quoteRule(rule), remedy).because(tunnel.link.name);
 }
 
-export function discoveryDropDrift(rule: RuleRef): Drift {
-  const remedy = byCommand(acceptCommand(rule, protocolMatch(6, "icmp")), KEEP);
+export function discoveryDropDrift(rule: RuleRef, fixer: Fixer): Drift {
+  const opening = new Opening(6);
+  opening.protocol = "icmp";
   const summary = "the host's firewall drops IPv6 neighbour discovery";
-  return new Drift("firewall", "firewall-drop", summary, quoteRule(rule), remedy);
+  return new Drift("firewall", "firewall-drop", summary, quoteRule(rule), fixer.open(rule, opening, false));
+}
+
+function byExempting({ spec }: NetworkView, rule: RuleRef, pods: Prefix, fixer: Fixer): Remedy {
+  if (rule.chain === "FLANNEL-POSTRTG" || rule.table.startsWith("flannel-")) return byRestartingFlanneld(spec.setup);
+  if (rule.table === "firewalld" || rule.chain.startsWith("POST_"))
+    return byAdvice("have firewalld masquerade only in a zone that holds just the uplink, or leave that to flanneld");
+  const opening = new Opening(pods.address.family);
+  opening.source = pods.text;
+  opening.destination = pods.text;
+  // A pod that calls its own Service or host port needs the masquerade.
+  opening.connection = "direct";
+  return fixer.open(rule, opening, false);
+}
+
+/** Warns of a rule that gives packets between pods another source. They arrive, but not as their sender's. */
+export function hiddenSourceDrift(view: NetworkView, rule: RuleRef, pods: Prefix, fixer: Fixer): Drift {
+  const summary = "traffic between pods is masqueraded, so network policies and logs see the node in place of the pod";
+  const remedy = byExempting(view, rule, pods.network(), fixer);
+  return new Drift("firewall", "pods-masqueraded", summary, quoteRule(rule), remedy).asWarning();
 }
 
 function unmasqueraded(evidence: string, remedy: Remedy): Drift {
@@ -73,7 +84,11 @@ function exemptedDrift(pod: Pod): Drift {
 }
 
 /** Explains a packet that left with its pod's address, unless nobody is meant to masquerade, or the next ADD will. */
-export function noMasqueradeDrift({ spec, network, drifts }: NetworkView, pod: Pod | undefined): Drift | undefined {
+export function noMasqueradeDrift(
+  { spec, network, drifts }: NetworkView,
+  pod: Pod | undefined,
+  family: Family,
+): Drift | undefined {
   if (network.delegate.root.peek("ipMasq").isTrue()) {
     if (pod === undefined) return undefined;
     const lost = drifts.find(pod.port.link.name, ["no-masquerade"]);
@@ -86,9 +101,13 @@ export function noMasqueradeDrift({ spec, network, drifts }: NetworkView, pod: P
     return unmasqueraded(evidence, byRecreating(pod)).in(pod);
   }
   if (network.env?.ipMasq !== true) return undefined;
-  const evidence =
-    "FLANNEL_IPMASQ=true leaves that to flanneld, and no rule of flanneld's translates the pods' addresses";
-  return unmasqueraded(evidence, byRestartingFlanneld());
+  const evidence = `FLANNEL_IPMASQ=true leaves that to flanneld, and no rule of flanneld's translates the pods' IPv${family} addresses`;
+  if (family === 4 || !spec.setup.isK3s()) return unmasqueraded(evidence, byRestartingFlanneld(spec.setup));
+  const summary =
+    "k3s does not masquerade IPv6 unless told to, so the outside cannot answer pods' private IPv6 addresses";
+  const remedy = byAdvice("if they need that, start the k3s servers with --flannel-ipv6-masq, and restart k3s here");
+  const drift = new Drift("firewall", "no-masquerade", summary, evidence, remedy).because("k3s");
+  return spec.families().includes(4) ? drift.asWarning() : drift;
 }
 
 /** Explains a packet for a host port that no rule has translated. */

@@ -13,7 +13,7 @@ import type { Network } from "../../node/spec/network.ts";
 import { describePod, type Pod } from "../../node/spec/pods.ts";
 import { shellWord } from "../../node/wording.ts";
 import type { Packet } from "../firewall/packet.ts";
-import type { NetworkView } from "./network-view.ts";
+import { bridgeNetfilterSysctl, type NetworkView } from "./network-view.ts";
 import { cutBy, type End, OPEN, type Outcome, UNKNOWN } from "./path.ts";
 
 /** At this value the kernel answers no ARP request. */
@@ -126,4 +126,17 @@ export function pinnedNeighbourDrift(host: Snapshot, { pod, address }: End, link
   const evidence = `${describePod(pod)} has ${mac}, but a permanent neighbour entry says ${entry.mac ?? "nothing"}`;
   const remedy = byCommand(`ip neighbour del ${address.text} dev ${shellWord(link.name)}`);
   return new Drift("bridge", "wrong-neighbour", summary, evidence, remedy).in(pod);
+}
+
+export const LOAD_BRIDGE_NETFILTER = "modprobe br_netfilter; echo br_netfilter >/etc/modules-load.d/br_netfilter.conf";
+
+export function bypassedServiceDrift({ host }: NetworkView, family: Family): Drift {
+  const path = bridgeNetfilterSysctl(family);
+  const isLoaded = host.sysctl(path) !== undefined;
+  const summary = "bridged traffic bypasses iptables, so a Service fails when its pod is on the caller's node";
+  const evidence = isLoaded
+    ? `${sysctlName(path)} is 0`
+    : "br_netfilter is not loaded: /proc/sys/net/bridge is missing";
+  const remedy = isLoaded ? bySysctl(path, "1") : byCommand(LOAD_BRIDGE_NETFILTER);
+  return new Drift("bridge", "no-br-netfilter", summary, evidence, remedy).because(isLoaded ? path : "");
 }

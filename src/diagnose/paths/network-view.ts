@@ -19,6 +19,7 @@ export class NetworkView {
   readonly network: Network;
   readonly host: Snapshot;
   readonly drifts: Drifts;
+  readonly #nodeAddresses = new Map<number, Address>();
 
   constructor(spec: NetworkSpec, host: Snapshot, drifts: Drifts) {
     this.spec = spec;
@@ -34,6 +35,12 @@ export class NetworkView {
 
   /** Returns the address that other machines know the node by. */
   nodeAddress(family: Family): Address | undefined {
+    const address = this.#nodeAddresses.get(family) ?? this.#findNodeAddress(family);
+    if (address !== undefined) this.#nodeAddresses.set(family, address);
+    return address;
+  }
+
+  #findNodeAddress(family: Family): Address | undefined {
     const announced = this.spec.tunnelFor(family)?.settings.local;
     if (announced !== undefined && this.host.hasAddress(announced)) return announced;
     const defaults = this.host.mainRoutes().filter((route) => route.dst.length === 0);
@@ -51,7 +58,8 @@ export class NetworkView {
     return host.inventory.links.filter((link) => {
       const { name, kind } = link;
       if (link.master !== 0 || kind === "ifb" || excluded.includes(name)) return false;
-      if (["veth", "flannel", `${bridge}.`].some((start) => name.startsWith(start))) return false;
+      if (["veth", "flannel", "kube-", "nodelocaldns", `${bridge}.`].some((start) => name.startsWith(start)))
+        return false;
       // Docker's and podman's bridges lead only to their containers.
       if (kind === "bridge") return host.inventory.portsOf(name).some((port) => !port.link.name.startsWith("veth"));
       return kind !== "veth" || link.peerNamespace !== undefined || host.addressesOn(link).length > 0;

@@ -1,4 +1,4 @@
-// A path is a connection between two ends, one of which is a pod of this node.
+// A path is a connection between two ends, one of which is this node or a pod of it.
 import { Address, type Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import type { Drift } from "../../node/findings/drift.ts";
@@ -6,8 +6,13 @@ import type { WantedPort } from "../../node/spec/host-ports.ts";
 import type { Peer } from "../../node/spec/overlay.ts";
 import type { Pod } from "../../node/spec/pods.ts";
 import type { NetworkView } from "./network-view.ts";
+import type { Port } from "./ports.ts";
+import type { Service } from "./services.ts";
 
-export type PathKind = "gateway" | "node" | "neighbour" | "to-peer" | "from-peer" | "outside" | "host-port";
+// prettier-ignore
+export type PathKind =
+  | "gateway" | "node" | "node-port" | "from-node" | "neighbour" | "to-peer" | "from-peer" | "node-to-peer" | "peer-to-node"
+  | "service" | "outside" | "host-port";
 
 export type Verdict = "open" | "cut" | "unknown";
 
@@ -30,11 +35,19 @@ export interface Path {
   readonly to: End;
   /** The port of the node that the path is addressed to, and that leads on to the pod. */
   readonly hostPort: WantedPort | undefined;
+  /** The Service that the path is addressed to, and that leads on to its end. */
+  readonly service: Service | undefined;
+  /** The port at the far end. */
+  readonly port: Port;
+}
+
+export function pathTo(kind: PathKind, subnet: Prefix, from: End, to: End, port: Port): Path {
+  return { kind, subnet, from, to, hostPort: undefined, service: undefined, port };
 }
 
 export interface Outcome {
   readonly verdict: Verdict;
-  /** A path has no drift if it is open, or is cut on purpose. */
+  /** An open path has a drift if it is degraded. A cut one has none if it is cut on purpose. */
   readonly drift: Drift | undefined;
   /** The firewall rule that could not be judged. */
   readonly unjudged: string | undefined;

@@ -3,7 +3,7 @@
 import { type Address, FAMILIES, type Family, unspecifiedAddress } from "../../ip/address.ts";
 import { formatHex } from "../../ip/digits.ts";
 import { Prefix } from "../../ip/prefix.ts";
-import { RT_TABLE_MAIN, RTN_THROW, RTN_UNICAST } from "../../netlink/route/abi.ts";
+import { RT_TABLE_MAIN, RTN_BLACKHOLE, RTN_THROW, RTN_UNICAST } from "../../netlink/route/abi.ts";
 import { listPolicyRules, type PolicyRule } from "../../netlink/route/policy-rule.ts";
 import type { RouteQuery } from "../../netlink/route/route-lookup.ts";
 import type { KernelRoute } from "../../netlink/route/route.ts";
@@ -14,6 +14,7 @@ import { lostPeerRouteDrift } from "../../node/parts/peers.ts";
 import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import { describePeer, type Peer } from "../../node/spec/overlay.ts";
 import { shellWord } from "../../node/wording.ts";
+import { EOPNOTSUPP, errnoOf } from "../../sys/errno.ts";
 import type { NetworkView } from "./network-view.ts";
 import type { End } from "./path.ts";
 
@@ -30,7 +31,11 @@ interface WantedRoute {
   readonly way: string | undefined;
   /** The drift to report if the route is simply not there. */
   readonly missing: Drift;
+  readonly isOwnSubnet: boolean;
 }
+
+/** The bridge's route has a lower metric in both families. */
+export const YIELDING_METRIC = 2048;
 
 export function routeQuery(source: Address | undefined, destination: Address, incomingIndex = 0, mark = 0): RouteQuery {
   return { source, destination, incomingIndex, boundIndex: 0, mark };
@@ -55,6 +60,15 @@ function ruleText(rule: PolicyRule): string {
   return `${rule.priority}: ${from}${to}${mark}${incoming} ${rule.table === undefined ? "(refuses)" : `lookup ${rule.table}`}`;
 }
 
+/** Blames the route that upstream's --ip-blackhole-route makes. It has the metric of the bridge's, and wins if it came first. */
+export function blackholeDrift({ dst }: KernelRoute, text: string): Drift {
+  const summary = "a blackhole for the node's own subnet outranks the route to its pods";
+  const evidence = `the route "${text}" is what flanneld makes with --ip-blackhole-route`;
+  const command = `ip route del ${text}; ip route replace blackhole ${dst.text} metric ${YIELDING_METRIC}`;
+  const remedy = byCommand(command, "and start flanneld without that flag, or the route returns");
+  return new Drift("routes", "wrong-route", summary, evidence, remedy).because("blackhole").about(text);
+}
+
 export class RoutingExplainer {
   readonly #snapshot: Snapshot;
   /** The route with the lowest metric for each table and destination, read at the first drift. */
@@ -75,7 +89,12 @@ export class RoutingExplainer {
       lengths.add(route.dst.length);
     }
     this.#lengths = [...lengths].sort((a, b) => b - a);
-    this.#rules = FAMILIES.flatMap((family) => listPolicyRules(this.#snapshot.socket, family));
+    try {
+      this.#rules = FAMILIES.flatMap((family) => listPolicyRules(this.#snapshot.socket, family));
+    } catch (error) {
+      // A kernel without policy routing has no rules to list.
+      if (errnoOf(error) !== EOPNOTSUPP) throw error;
+    }
   }
 
   #longestMatch(table: number, address: Address): KernelRoute | undefined {
@@ -121,8 +140,12 @@ export class RoutingExplainer {
   explain(query: RouteQuery, wanted: WantedRoute, pods: Prefix): Drift {
     const { rule, route } = this.#decide(query);
     if (rule !== undefined) return this.#ruleDrift(rule, route, query, pods);
-    if (route === undefined || route.dst.length < wanted.dst.length) return wanted.missing;
+    const isYielding = route !== undefined && route.type === RTN_BLACKHOLE && route.metric === YIELDING_METRIC;
+    if (route === undefined || route.dst.length < wanted.dst.length || (isYielding && wanted.isOwnSubnet))
+      return wanted.missing;
     const text = this.#snapshot.routeText(route);
+    if (route.type === RTN_BLACKHOLE && route.dst.text === wanted.dst.text && wanted.isOwnSubnet)
+      return blackholeDrift(route, text);
     const way = wanted.way;
     const isReplaced = route.dst.text === wanted.dst.text && way !== undefined;
     const command = `ip route del ${text}${isReplaced ? `; ip route replace ${wanted.dst.text} ${way}` : ""}`;
@@ -141,18 +164,18 @@ function toPod({ network, drifts }: NetworkView, { pod, address, linkName }: End
   const missing =
     drifts.find(dst.text, ["route-missing"]) ??
     new Drift("bridge", "route-missing", NO_ROUTE_TO_PODS, `"${dst.text} dev ${link}" is gone`, remedy);
-  return { dst, way, missing };
+  return { dst, way, missing, isOwnSubnet: !isOwnRoute };
 }
 
-function toPeer(peer: Peer): WantedRoute {
+function toPeer({ spec }: NetworkView, peer: Peer): WantedRoute {
   const { subnet, tunnel } = peer;
   const way =
     tunnel?.backend === "vxlan" ? `via ${subnet.address.text} dev ${shellWord(tunnel.link.name)} onlink` : undefined;
-  return { dst: subnet, way, missing: lostPeerRouteDrift(peer) };
+  return { dst: subnet, way, missing: lostPeerRouteDrift(peer, spec.setup), isOwnSubnet: false };
 }
 
 function defaultRoute(family: Family, missing: Drift): WantedRoute {
-  return { dst: new Prefix(unspecifiedAddress(family), 0), way: undefined, missing };
+  return { dst: new Prefix(unspecifiedAddress(family), 0), way: undefined, missing, isOwnSubnet: false };
 }
 
 function toOutside(family: Family): WantedRoute {
@@ -164,7 +187,7 @@ function toOutside(family: Family): WantedRoute {
 
 export function wantedRouteTo(view: NetworkView, end: End, subnet: Prefix): WantedRoute {
   const peer = end.peer;
-  if (peer !== undefined) return toPeer(peer);
+  if (peer !== undefined) return toPeer(view, peer);
   return end.kind === "pod" ? toPod(view, end, subnet) : toOutside(end.address.family);
 }
 

@@ -1,7 +1,7 @@
 // Follows a connection's first packet across the host, and then its reply, in the order of the kernel's own steps.
 import { forwardingSysctl } from "../../attachments/bridge/forwarding.ts";
 import { PORTMAP } from "../../cni/plugin-names.ts";
-import type { Family } from "../../ip/address.ts";
+import type { Address, Family } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { IPPROTO_TCP, IPPROTO_UDP } from "../../ip/protocol.ts";
 import type { Link } from "../../netlink/route/link.ts";
@@ -12,10 +12,18 @@ import type { Snapshot } from "../../node/snapshot/snapshot.ts";
 import type { Peer, Tunnel } from "../../node/spec/overlay.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import { firstPacket, type HookName, type Hop, type Packet, type Protocol, replyTo } from "../firewall/packet.ts";
+import type { Fixer } from "../fixes/fixer.ts";
 import { Crossing, hopBetween } from "./crossing.ts";
-import { hiddenPortDrift, noMasqueradeDrift, untrackedDrift, untranslatedPortDrift } from "./firewall-drifts.ts";
+import {
+  hiddenPortDrift,
+  hiddenSourceDrift,
+  noMasqueradeDrift,
+  untrackedDrift,
+  untranslatedPortDrift,
+} from "./firewall-drifts.ts";
 import {
   arpDrift,
+  bypassedServiceDrift,
   duplicateAddressDrift,
   isolationDrift,
   nodeAddressDrift,
@@ -24,21 +32,34 @@ import {
   uplinkDrift,
 } from "./link-drifts.ts";
 import type { NetworkView } from "./network-view.ts";
-import { cutBy, type End, internetAddress, type Outcome, type Path, UNKNOWN } from "./path.ts";
+import { cutBy, type End, internetAddress, type Outcome, type Path, pathTo, plainEnd, UNKNOWN } from "./path.ts";
+import { neededPort, type Port } from "./ports.ts";
 import { routeQuery, RoutingExplainer, wantedRouteTo, wantedRouteToNode } from "./routing.ts";
+import { untranslatedServiceDrift } from "./service-paths.ts";
+import type { Service } from "./services.ts";
 
 /** No firewall treats this port specially. Paths that end elsewhere use HTTPS, which even a strict firewall allows. */
 const POD_PORT = 8080;
 const HTTPS_PORT = 443;
 
-function openingPacket(view: NetworkView, { from, to, hostPort }: Path): Packet {
+function openingPacket(view: NetworkView, { from, to, hostPort, service, port }: Path): Packet {
+  if (service !== undefined) {
+    const packet = firstPacket(service.protocol, from.address, service.address, service.port);
+    packet.chosen = { address: to.address, port: port.number };
+    return packet;
+  }
   const forward = hostPort?.forward;
-  const port = to.kind === "pod" || to.kind === "peer" ? POD_PORT : HTTPS_PORT;
-  if (forward === undefined) return firstPacket("tcp", from.address, to.address, port);
+  const standIn = to.kind === "pod" || to.kind === "peer" ? POD_PORT : HTTPS_PORT;
+  if (forward === undefined) return firstPacket(port.protocol, from.address, to.address, port.number || standIn);
   const protocol: Protocol =
     forward.protocol === IPPROTO_TCP ? "tcp" : forward.protocol === IPPROTO_UDP ? "udp" : "sctp";
   const node = forward.hostIP ?? view.nodeAddress(to.address.family) ?? to.address;
   return firstPacket(protocol, from.address, node, forward.hostPort);
+}
+
+/** Whether the outside can route to an address, which then needs no masquerade. */
+function isGlobalIpv6(address: Address): boolean {
+  return address.family === 6 && (address.bytes.readUInt8(0) & 0xe0) === 0x20;
 }
 
 /** Whether the end is the pod that a node without pods would start next. */
@@ -63,9 +84,11 @@ export class Tracer {
   readonly #host: Snapshot;
   readonly #explainer: RoutingExplainer;
   readonly #passedChecks = new Set<string>();
+  readonly #fixer: Fixer;
 
-  constructor(view: NetworkView) {
+  constructor(view: NetworkView, fixer: Fixer) {
     this.view = view;
+    this.#fixer = fixer;
     this.#host = view.host;
     this.#explainer = new RoutingExplainer(view.host);
   }
@@ -116,17 +139,43 @@ export class Tracer {
     const { view } = this;
     const bridge = view.network.bridge();
     const gateway = view.spec.gatewayOf(crossing.path.subnet).address;
-    const through = hopBetween(bridge, bridge, gateway);
-    const meetsIpHooks = view.bridgeCallsIptables(gateway.family);
-    const pass = (hook: HookName, hop: Hop): boolean =>
-      crossing.traverseBridgeHook(hook, hop) && (!meetsIpHooks || crossing.traverseHook(hook, hop));
+    if (!this.#passBridged(crossing, "prerouting", hopBetween(bridge))) return false;
+    return this.#forwardOnBridge(crossing, hopBetween(bridge, bridge, gateway));
+  }
+
+  #passBridged(crossing: Crossing, hook: HookName, hop: Hop): boolean {
+    const meetsIpHooks = this.view.bridgeCallsIptables(crossing.to.address.family);
+    return crossing.traverseBridgeHook(hook, hop) && (!meetsIpHooks || crossing.traverseHook(hook, hop));
+  }
+
+  #forwardOnBridge(crossing: Crossing, through: Hop): boolean {
+    const { view } = this;
     const sender = crossing.from.pod;
     if (sender !== undefined && sender.port.link.isolated && crossing.to.pod?.port.link.isolated === true) {
       const isWanted = view.spec.configOf(sender)?.portIsolation === true;
       return crossing.record(cutBy(isWanted ? undefined : isolationDrift(view, sender)));
     }
-    const arrives = pass("prerouting", hopBetween(bridge)) && pass("forward", through) && pass("postrouting", through);
-    return arrives && (!meetsIpHooks || crossing.checkBridgedDiscovery(through));
+    const arrives =
+      this.#passBridged(crossing, "forward", through) && this.#passBridged(crossing, "postrouting", through);
+    return (
+      arrives && (!view.bridgeCallsIptables(crossing.to.address.family) || crossing.checkBridgedDiscovery(through))
+    );
+  }
+
+  /** The first packet goes to the gateway's MAC. br_netfilter translates it, asks for its route, and bridges it on. */
+  #bridgeThroughService(crossing: Crossing): boolean {
+    const { from, to, packet } = crossing;
+    const bridge = this.view.spec.gatewayLinkName();
+    if (packet.isReply) return this.#bridge(crossing);
+    const gateway = this.view.spec.gatewayOf(crossing.path.subnet).address;
+    const through = hopBetween(bridge, bridge, gateway);
+    if (!crossing.traverseBridgeHook("prerouting", through) || !crossing.traverseHook("prerouting", through))
+      return false;
+    if (!crossing.checkDiscovery(from.address, bridge) || !this.#checkDestinationAfterDnat(crossing)) return false;
+    if (!crossing.recordDrift(this.#forwardingDrift(to.address.family, bridge)) || !this.#route(crossing, bridge))
+      return false;
+    if (!crossing.recordDrift(pinnedNeighbourDrift(this.#host, to, this.#host.linkNamed(bridge)))) return false;
+    return this.#forwardOnBridge(crossing, through);
   }
 
   #blameRouting(crossing: Crossing, query: RouteQuery, toward: End): boolean {
@@ -209,6 +258,12 @@ export class Tracer {
     const { packet, translatedBy } = crossing;
     const port = packet.isReply ? undefined : crossing.path.hostPort;
     const isAimed = packet.destination.equals(crossing.to.address);
+    const service = packet.isReply ? undefined : crossing.path.service;
+    // A Service's address may be the host's own, as under IPVS and NodeLocal DNSCache.
+    if (service !== undefined && translatedBy === undefined && !(isAimed && crossing.to.kind === "host")) {
+      if (crossing.outcome.verdict === "unknown") return false;
+      return crossing.recordDrift(untranslatedServiceDrift(this.view, service, packet));
+    }
     if (port === undefined) return isAimed || crossing.record(UNKNOWN);
     if (isAimed && packet.destinationPort === port.forward.containerPort) return true;
     if (crossing.outcome.verdict === "unknown") return false;
@@ -235,7 +290,7 @@ export class Tracer {
     const link = host.linkAt(route.linkIndex);
     if (link !== undefined && leadsTo(to, route, link, this.view)) {
       crossing.leftBy = link.name;
-      const router = to.kind === "outside" ? route.gateway : undefined;
+      const router = to.kind === "outside" ? (route.gateway ?? packet.destination) : undefined;
       return router === undefined || crossing.checkDiscovery(router, link.name);
     }
     const shared = route.isLocal ? packet.destination : packet.source;
@@ -278,9 +333,15 @@ export class Tracer {
     const { view } = this;
     const sender = from.pod;
     if (sender !== undefined && !crossing.record(routeInPod(view, sender, crossing.packet, subnet))) return false;
-    if (from.kind === "pod" && to.kind === "pod" && view.network.usesBridge()) return this.#bridge(crossing);
-    const hasPods = view.spec.pods.length > 0;
-    if (hasPods && !crossing.recordDrift(this.#checkOnce(subnet.text, () => this.#gatewayDrift(subnet)))) return false;
+    const isBridged = from.kind === "pod" && to.kind === "pod" && view.network.usesBridge();
+    if (isBridged && crossing.path.service === undefined) return this.#bridge(crossing);
+    const needsGateway = view.spec.pods.length > 0 && (from.kind === "pod" || to.kind === "pod");
+    if (needsGateway && !crossing.recordDrift(this.#checkOnce(subnet.text, () => this.#gatewayDrift(subnet))))
+      return false;
+    if (isBridged && view.bridgeCallsIptables(to.address.family)) return this.#bridgeThroughService(crossing);
+    // Without br_netfilter an answer goes straight across the bridge, and nothing gives it the Service's address back.
+    if (isBridged && crossing.packet.isReply && crossing.packet.destination.equals(to.address))
+      return crossing.recordDrift(bypassedServiceDrift(view, to.address.family));
 
     const incoming = from.kind === "host" ? undefined : this.#findIncomingLink(crossing, returnsBy);
     if (from.kind !== "host" && (incoming === undefined || !this.#enter(crossing, incoming))) return false;
@@ -298,36 +359,90 @@ export class Tracer {
   #checkMasquerade(request: Crossing): boolean {
     const { from, to, packet, path } = request;
     if (path.kind !== "outside" || !packet.source.equals(from.address)) return true;
+    if (isGlobalIpv6(from.address) && packet.state !== "untracked") return true;
     // A host on the node's own network may be exempt from NAT, and have a route to the pods.
     const isSure = !request.isTranslationUnsure && to.address.equals(internetAddress(to.address.family));
-    const drift = isSure ? noMasqueradeDrift(this.view, from.pod) : undefined;
+    const drift = isSure ? noMasqueradeDrift(this.view, from.pod, from.address.family) : undefined;
     if (drift !== undefined) return request.recordDrift(packet.state === "untracked" ? untrackedDrift() : drift);
     request.outcome = UNKNOWN;
     return true;
   }
 
+  /** Returns the drift of an open path whose packets lose their pod's address. The plugin's own masquerade does that by design. */
+  #degradation({ path, from, to, packet, translatedBy, isTranslationUnsure }: Crossing): Drift | undefined {
+    const isBetweenPods = path.kind === "neighbour" || path.kind === "to-peer" || path.kind === "from-peer";
+    if (!isBetweenPods || translatedBy === undefined || isTranslationUnsure || packet.source.equals(from.address))
+      return undefined;
+    const hasOwnRules =
+      [from, to].some(({ pod }) => (pod?.port.alias?.rules.length ?? 0) > 0) || translatedBy.chain.startsWith("CNI-");
+    if (hasOwnRules || this.view.network.delegate.root.peek("ipMasq").isTrue()) return undefined;
+    return hiddenSourceDrift(this.view, translatedBy, this.view.spec.podNetworkOf(path.subnet), this.#fixer);
+  }
+
+  /** Returns the path as its answer takes it. A peer sends to an address outside the pod network without the tunnel. */
+  #returnPath({ path, to, packet }: Crossing): Path {
+    const node = to.peer?.tunnel === undefined ? undefined : to.peer?.nodeAddress;
+    if (node === undefined || this.view.spec.podNetworkOf(path.subnet).contains(packet.source)) return path;
+    const linkName = this.#host.linkAt(this.#host.routeTo(node).linkIndex)?.name;
+    const direct: End = { kind: "outside", address: to.address, linkName, pod: undefined, peer: undefined };
+    return pathTo(path.kind, path.subnet, path.from, direct, path.port);
+  }
+
   #connect(path: Path, first: Packet, firewall: Firewall | undefined): Outcome {
-    const request = new Crossing(this.view, firewall, path, first);
+    const request = new Crossing(this.view, firewall, this.#fixer, path, first);
     if (!this.#cross(request, undefined)) return request.outcome;
     if (firewall !== undefined && !this.#checkMasquerade(request)) return request.outcome;
-    const reply = new Crossing(this.view, firewall, path, replyTo(request.packet));
+    const reply = new Crossing(this.view, firewall, this.#fixer, this.#returnPath(request), replyTo(request.packet));
     this.#cross(reply, request.leftBy);
     if (reply.outcome.verdict !== "open") return reply.outcome;
     // A reply that escapes connection tracking keeps the pod's address, which the client may not know.
-    return firewall === undefined || reply.packet.source.equals(first.destination) ? request.outcome : UNKNOWN;
+    if (firewall !== undefined && !reply.packet.source.equals(first.destination)) return UNKNOWN;
+    const drift = request.outcome.verdict === "open" ? this.#degradation(request) : undefined;
+    return drift === undefined ? request.outcome : { verdict: "open", drift, unjudged: undefined };
+  }
+
+  /** IPVS takes a packet at the input hook. From there to the endpoint, only links and routes are followed. */
+  #traceVirtual(path: Path, service: Service, firewall: Firewall | undefined): Outcome {
+    const { kind, subnet, from, to, port } = path;
+    const virtual = neededPort(service.protocol, service.port, port.purpose);
+    const inward: Path = {
+      kind,
+      subnet,
+      from,
+      to: plainEnd("host", service.address),
+      hostPort: undefined,
+      service,
+      port: virtual,
+    };
+    const outcome = this.#connect(inward, openingPacket(this.view, inward), firewall);
+    if (outcome.verdict !== "open") return outcome;
+    const onward = pathTo(kind, subnet, from, to, port);
+    return this.#connect(onward, openingPacket(this.view, onward), undefined);
   }
 
   /** Traces a path. Without a firewall, only links and routes are followed. */
   trace(path: Path, firewall: Firewall | undefined): Outcome {
-    const { from, to } = path;
+    const { from, to, service } = path;
     const drift = this.#endDrift(from) ?? this.#endDrift(to);
     if (drift !== undefined) return cutBy(drift);
-    const outcome = this.#connect(path, openingPacket(this.view, path), firewall);
-    if (to.kind !== "host" || outcome.verdict === "open") return outcome;
-    // A host may close its ports to pods on purpose. It is within reach if it answers a ping.
+    if (service !== undefined && service.isVirtual) return this.#traceVirtual(path, service, firewall);
+    return this.#connect(path, openingPacket(this.view, path), firewall);
+  }
+
+  /** Traces whether the host is within reach at all: on HTTPS's port, by a ping, or on one of the ports that pods need. */
+  traceReach(path: Path, needed: readonly Port[], firewall: Firewall | undefined): Outcome {
+    const { kind, subnet, from, to } = path;
+    const outcome = this.trace(path, firewall);
+    if (outcome.verdict === "open" || this.#endDrift(from) !== undefined) return outcome;
+    const others = needed.map((port) => this.trace(pathTo(kind, subnet, from, to, port), firewall));
+    // If all fail, the fix opens a port that is needed, and not the whole host.
+    const narrowest = others.at(0) ?? outcome;
     const ignoresPings = to.address.family === 4 ? "ipv4/icmp_echo_ignore_all" : "ipv6/icmp/echo_ignore_all";
-    if (this.#host.sysctl(ignoresPings) === "1") return outcome;
-    const pinged = this.#connect(path, firstPacket("icmp", from.address, to.address, 0), firewall);
-    return pinged.verdict === "cut" ? outcome : pinged;
+    if (this.#host.sysctl(ignoresPings) !== "1")
+      others.push(this.#connect(path, firstPacket("icmp", from.address, to.address, 0), firewall));
+    const tried = [outcome, ...others];
+    return (
+      tried.find(({ verdict }) => verdict === "open") ?? tried.find(({ verdict }) => verdict === "unknown") ?? narrowest
+    );
   }
 }

@@ -16,9 +16,11 @@ export type FindingId =
   // Routes and the overlay
   | "forwarding-off" | "link-unusable" | "route-missing" | "wrong-route" | "route-overlap" | "no-default-route"
   | "router-advertisements" | "no-overlay" | "tunnel-broken" | "peer-broken" | "peer-missing" | "peer-changed"
+  | "peer-stale" | "peer-behind-nat" | "no-daemon"
   | "announcement-outdated" | "duplicate-node-address" | "mtu-mismatch"
   // The firewall
   | "forward-drop" | "firewall-drop" | "tunnel-blocked" | "no-masquerade" | "stale-masquerade" | "nat-exemption"
+  | "port-blocked" | "services-missing" | "service-unreachable" | "stale-policy" | "pods-masqueraded" | "conntrack-full"
   | "spoof-check-lost" | "stale-spoof-checks"
   | "host-port-lost" | "host-port-hidden" | "stale-host-ports" | "localhost-guard-lost"
   // The firewall and tuning plugins

@@ -4,6 +4,7 @@ import { byAdvice, byRestartingFlanneld } from "../findings/remedies.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import type { NetworkSpec } from "../spec/node-spec.ts";
 import { describePeer, type Peer, type Tunnel } from "../spec/overlay.ts";
+import type { NodeSetup } from "../spec/setup.ts";
 import { fdbOverride } from "./overlay-entries.ts";
 
 /** Finds a peer that has this node's own address or MAC, so that packets cannot tell the two apart. */
@@ -33,24 +34,25 @@ function describeVxlanEntries({ mac, fdbEntry, route, subnet }: Peer, { link, se
   return override === undefined ? undefined : `has an FDB entry with ${override}`;
 }
 
-export function lostPeerRouteDrift(peer: Peer): Drift {
+export function lostPeerRouteDrift(peer: Peer, setup: NodeSetup): Drift {
   const evidence = `${describePeer(peer)} has no route`;
   const drift = new Drift(
     "overlay",
     "peer-broken",
     "the route to another node is gone",
     evidence,
-    byRestartingFlanneld(),
+    byRestartingFlanneld(setup),
   );
   return drift.because("route").about(peer.subnet.text);
 }
 
-function entryDrift(snapshot: Snapshot, peer: Peer, tunnel: Tunnel): Drift | undefined {
-  if (peer.route === undefined) return snapshot.hasMainRoute(peer.subnet.text) ? undefined : lostPeerRouteDrift(peer);
+function entryDrift({ setup }: NetworkSpec, snapshot: Snapshot, peer: Peer, tunnel: Tunnel): Drift | undefined {
+  if (peer.route === undefined)
+    return snapshot.hasMainRoute(peer.subnet.text) ? undefined : lostPeerRouteDrift(peer, setup);
   const found = tunnel.backend === "vxlan" ? describeVxlanEntries(peer, tunnel) : undefined;
   if (found === undefined) return undefined;
   const summary = "the tunnel cannot deliver to another node";
-  return new Drift("overlay", "peer-broken", summary, `${describePeer(peer)} ${found}`, byRestartingFlanneld());
+  return new Drift("overlay", "peer-broken", summary, `${describePeer(peer)} ${found}`, byRestartingFlanneld(setup));
 }
 
 export function comparePeers(spec: NetworkSpec, snapshot: Snapshot, drifts: Drifts): void {
@@ -60,7 +62,7 @@ export function comparePeers(spec: NetworkSpec, snapshot: Snapshot, drifts: Drif
     const hasSoundTunnel =
       tunnel !== undefined && drifts.findProblem(tunnel.link.name, ["tunnel-broken"]) === undefined;
     const drift =
-      duplicateNodeDrift(snapshot, peer) ?? (hasSoundTunnel ? entryDrift(snapshot, peer, tunnel) : undefined);
+      duplicateNodeDrift(snapshot, peer) ?? (hasSoundTunnel ? entryDrift(spec, snapshot, peer, tunnel) : undefined);
     drifts.add(drift?.about(peer.subnet.text));
   }
 }

@@ -10,7 +10,7 @@ export class AllLinks {
   readonly addresses: readonly LinkAddress[];
   readonly byIndex = new Map<number, Link>();
   readonly byName = new Map<string, Link>();
-  readonly ownAddresses = new Set<string>();
+  readonly linksByAddress = new Map<string, number>();
   /** Link-local addresses are left out. */
   readonly addressesByLink = new Map<number, Prefix[]>();
 
@@ -22,8 +22,12 @@ export class AllLinks {
       this.byName.set(link.name, link);
     }
     for (const { prefix, linkIndex, isGlobal } of this.addresses) {
-      this.ownAddresses.add(prefix.address.text);
-      if (isGlobal) this.addressesByLink.set(linkIndex, [...(this.addressesByLink.get(linkIndex) ?? []), prefix]);
+      this.linksByAddress.set(prefix.address.text, linkIndex);
+      if (!isGlobal) continue;
+      // Under IPVS, one link has the address of every Service.
+      const onLink = this.addressesByLink.get(linkIndex) ?? [];
+      onLink.push(prefix);
+      this.addressesByLink.set(linkIndex, onLink);
     }
   }
 }

@@ -14,7 +14,7 @@ import {
   RTN_UNREACHABLE,
 } from "../../netlink/route/abi.ts";
 import type { LinkAddress } from "../../netlink/route/address.ts";
-import { type Link, linkMessage } from "../../netlink/route/link.ts";
+import { type Link, linkMessage, NO_NAMESPACE } from "../../netlink/route/link.ts";
 import { listNeighbours, type Neighbour } from "../../netlink/route/neighbour.ts";
 import { type RouteAnswer, routeTo } from "../../netlink/route/route-lookup.ts";
 import { type KernelRoute, listAllRoutes } from "../../netlink/route/route.ts";
@@ -23,6 +23,7 @@ import { HostTables } from "../../rules/writer/host-tables.ts";
 import { readSysctl } from "../../sys/sysctl.ts";
 import { shellWord } from "../wording.ts";
 import { AllLinks } from "./all-links.ts";
+import { type Listener, readListeners, readPodListeners } from "./listeners.ts";
 import { type Interior, PodVisitor } from "./pod-interior.ts";
 
 function routeTypeName(type: number): string | undefined {
@@ -45,6 +46,9 @@ export class Snapshot {
   readonly #mainDestinations = new Set<string>();
   #neighbours: Neighbour[] | undefined = undefined;
   readonly #neighboursByPlace = new Map<string, Neighbour>();
+  #listeners: Listener[] | undefined = undefined;
+  #podListeners = new Map<number, Listener[]>();
+  #hasPodListeners = false;
 
   constructor() {
     const socket = openNetlink(NETLINK_ROUTE);
@@ -93,6 +97,19 @@ export class Snapshot {
     return this.visitor.interiorOf(veth);
   }
 
+  get listeners(): readonly Listener[] {
+    const listeners = this.#listeners ?? readListeners();
+    this.#listeners = listeners;
+    return listeners;
+  }
+
+  /** Returns the listeners of the pod behind a host veth. There are none where we cannot look. */
+  listenersBehind(veth: Link): Listener[] {
+    if (!this.#hasPodListeners) this.#podListeners = readPodListeners(this.socket);
+    this.#hasPodListeners = true;
+    return this.#podListeners.get(veth.peerNamespace ?? NO_NAMESPACE) ?? [];
+  }
+
   /** Whether a link has been deleted since the snapshot was taken. */
   hasVanished(link: Link): boolean {
     const isGone = this.#vanished.get(link.index) ?? linkMessage(this.socket, link.index) === undefined;
@@ -122,7 +139,11 @@ export class Snapshot {
   }
 
   hasAddress(address: Address): boolean {
-    return this.#allLinks().ownAddresses.has(address.text);
+    return this.#allLinks().linksByAddress.has(address.text);
+  }
+
+  isAddressOn(address: Address, linkIndex: number): boolean {
+    return this.#allLinks().linksByAddress.get(address.text) === linkIndex;
   }
 
   neighbour(link: Link, address: Address): Neighbour | undefined {
@@ -145,6 +166,11 @@ export class Snapshot {
     return this.routes.some(
       ({ dst, type }) => dst.length <= 1 && dst.address.family === family && type === RTN_UNICAST,
     );
+  }
+
+  /** Whether a route other than a default one leads to the address. */
+  hasRouteOfItsOwn(address: Address): boolean {
+    return this.routes.some(({ dst }) => dst.length > 1 && dst.contains(address));
   }
 
   /** Asks the kernel how it would route a packet of the host's own. */

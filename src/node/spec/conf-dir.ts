@@ -48,6 +48,8 @@ export class ConfigFile {
   readonly failure: string;
   /** The files that each add a plugin to this list. */
   readonly continuations: ConfigFile[] = [];
+  /** A config that is in no file was recovered whole from the node's state, or guessed from what its pods have. */
+  origin: "file" | "recovered" | "guessed" = "file";
 
   constructor(path: string, bytes: Buffer, document: Json, root: Field, failure: string) {
     this.path = path;

@@ -7,7 +7,8 @@ import { type Lease, leaseFilesOf } from "../../ipam/store/lease-files.ts";
 import { readRecord } from "../../ipam/store/records.ts";
 import { readConfDir } from "./conf-dir.ts";
 import { type Directories, toolCommand } from "./directories.ts";
-import { type Network, networkOf, ownConfigs } from "./network.ts";
+import { type Network, networkOf } from "./network.ts";
+import { configsToWorkOn } from "./recovered.ts";
 import { RuntimeCache } from "./runtime-cache.ts";
 
 export interface LeaseReport {
@@ -76,8 +77,9 @@ export function usageOf(network: Network, leases: readonly LeaseReport[]): Range
 /** Returns our networks, or throws if there is none. */
 export function requireNetworks(directories: Directories): Network[] {
   const advice = `\`${toolCommand(directories, "doctor")}\` tells more`;
-  const files = ownConfigs(readConfDir(directories.conf));
-  if (files.length === 0) throw new Error(`there is no flannel config in ${directories.conf}; ${advice}`);
+  const files = configsToWorkOn(readConfDir(directories.conf));
+  if (files.length === 0)
+    throw new Error(`there is no flannel config in ${directories.conf}, and no lease or pod of a bridge; ${advice}`);
   const networks: Network[] = [];
   for (const file of files) {
     const network = networkOf(file, undefined);

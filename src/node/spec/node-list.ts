@@ -3,30 +3,38 @@ import { quoted } from "../../cni/messages.ts";
 import { type Address, type Family, parseAddress } from "../../ip/address.ts";
 import { parseMac } from "../../ip/mac.ts";
 import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
-import { JsonSyntaxError, parseObjectIfWhole, parseSelected } from "../../json/parse.ts";
+import { JsonSyntaxError, parseObjectIfWhole } from "../../json/parse.ts";
+import { JsonSieve } from "../../json/sieve.ts";
 import { type Json, JSON_NULL } from "../../json/value.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { openFile } from "../../sys/file.ts";
+import { STDIN } from "../../sys/libc-api.ts";
 import { hostName } from "../../sys/namespace.ts";
-import { readStdin, readStream } from "../../sys/process.ts";
+import { streamReader } from "../../sys/process.ts";
 import type { Snapshot } from "../snapshot/snapshot.ts";
 import { UsageError } from "./directories.ts";
 
-/** A Node takes 10 to 20 kB, most of it the names of its images. */
-const MAX_INPUT_BYTES = 256 * 1024 * 1024;
 const READ_TIMEOUT_MS = 120000;
+const PIECE_BYTES = 65536;
+const UTF8_BOM = "efbbbf";
 
 const READ_KEYS: readonly string[] = [
-  ...["kind", "items", "metadata", "name", "annotations"],
+  ...["kind", "items", "metadata", "continue", "name", "annotations"],
   ...["spec", "podCIDR", "podCIDRs", "status", "addresses", "type", "address"],
 ];
-const ANNOTATION = "flannel.alpha.coreos.com/";
 
-/** The addresses that a node's flanneld has announced, in one family. */
+/** flanneld's annotations end like this, whatever its --kube-annotation-prefix. A prefix with a path ends in a hyphen. */
+const BACKEND_TYPE = "backend-type";
+const ANNOTATIONS: readonly string[] = [BACKEND_TYPE, "public-ip", "public-ipv6", "backend-data", "backend-v6-data"];
+export const STOCK_ANNOTATION_PREFIX = "flannel.alpha.coreos.com/";
+
+/** What a node's flanneld has announced, in one family. */
 interface Announcement {
   readonly address: Address | undefined;
   /** The MAC of the node's VXLAN device. */
   readonly mac: string | undefined;
+  /** The key of the node's WireGuard device. */
+  readonly publicKey: string | undefined;
 }
 
 function at(value: Json, key: string): Json {
@@ -53,30 +61,65 @@ function podCidrsOf(name: string, spec: Json): Prefix[] {
   });
 }
 
+/** Returns the prefix of flanneld's annotations. The stock one counts if a Node has several. */
+function annotationPrefixOf(annotations: Json): string {
+  const prefixes: string[] = [];
+  annotations.forEachMember((key, _value) => {
+    const prefix = key.endsWith(BACKEND_TYPE) ? key.slice(0, -BACKEND_TYPE.length) : "";
+    const hasAddress = ["public-ip", "public-ipv6"].some((name) => annotations.member(prefix + name) !== undefined);
+    if (prefix !== "" && hasAddress) prefixes.push(prefix);
+  });
+  return prefixes.includes(STOCK_ANNOTATION_PREFIX)
+    ? STOCK_ANNOTATION_PREFIX
+    : (prefixes[0] ?? STOCK_ANNOTATION_PREFIX);
+}
+
+function announcementOf(address: string | undefined, backendData: string | undefined): Announcement {
+  const data = backendData === undefined ? JSON_NULL : (parseObjectIfWhole(Buffer.from(backendData)) ?? JSON_NULL);
+  return {
+    address: parseAddress(address ?? ""),
+    mac: parseMac(textAt(data, "VtepMAC") ?? ""),
+    publicKey: textAt(data, "PublicKey"),
+  };
+}
+
 export class KubernetesNode {
   readonly name: string;
   readonly podCidrs: readonly Prefix[];
   /** flanneld's backend, such as "vxlan", once flanneld has run on that node. */
   readonly backend: string | undefined;
+  readonly annotationPrefix: string;
   /** The node's name and the names that its kubelet reports, in lower case. */
   readonly hostNames: string[] = [];
   /** The addresses that the node's kubelet reports or its flanneld announced. */
   readonly addresses: Address[] = [];
-  readonly #annotations: Json;
+  readonly externalAddresses: Address[] = [];
+  readonly #ipv4: Announcement;
+  readonly #ipv6: Announcement;
 
   constructor(name: string, item: Json) {
     const annotations = at(at(item, "metadata"), "annotations");
+    const prefix = annotationPrefixOf(annotations);
     this.name = name;
     this.podCidrs = podCidrsOf(name, at(item, "spec"));
-    this.backend = textAt(annotations, `${ANNOTATION}backend-type`);
-    this.#annotations = annotations;
-    const announced = ["public-ip", "public-ipv6"].map((key) => textAt(annotations, ANNOTATION + key) ?? "");
-    const reported = at(at(item, "status"), "addresses").items.map((entry) => textAt(entry, "address") ?? "");
+    this.backend = textAt(annotations, prefix + BACKEND_TYPE);
+    this.annotationPrefix = prefix;
+    this.#ipv4 = announcementOf(
+      textAt(annotations, `${prefix}public-ip`),
+      textAt(annotations, `${prefix}backend-data`),
+    );
+    this.#ipv6 = announcementOf(
+      textAt(annotations, `${prefix}public-ipv6`),
+      textAt(annotations, `${prefix}backend-v6-data`),
+    );
     this.hostNames.push(name.toLowerCase());
-    for (const text of [...announced, ...reported]) {
+    for (const { address } of [this.#ipv4, this.#ipv6]) if (address !== undefined) this.addresses.push(address);
+    for (const entry of at(at(item, "status"), "addresses").items) {
+      const text = textAt(entry, "address") ?? "";
       const address = parseAddress(text);
+      if (address === undefined && text !== "") this.hostNames.push(text.toLowerCase());
       if (address !== undefined) this.addresses.push(address);
-      else if (text !== "") this.hostNames.push(text.toLowerCase());
+      if (address !== undefined && textAt(entry, "type") === "ExternalIP") this.externalAddresses.push(address);
     }
   }
 
@@ -85,52 +128,65 @@ export class KubernetesNode {
   }
 
   announcement(family: Family): Announcement {
-    const annotation = (key: string): string => textAt(this.#annotations, ANNOTATION + key) ?? "";
-    const data = parseObjectIfWhole(Buffer.from(annotation(family === 4 ? "backend-data" : "backend-v6-data")));
-    return {
-      address: parseAddress(annotation(family === 4 ? "public-ip" : "public-ipv6")),
-      mac: parseMac(textAt(data ?? JSON_NULL, "VtepMAC") ?? ""),
-    };
+    return family === 4 ? this.#ipv4 : this.#ipv6;
   }
 }
 
+function nodeOf(item: Json, position: number): KubernetesNode {
+  // The API server's own NodeList leaves the kind out of its items.
+  const kind = textAt(item, "kind") ?? "Node";
+  const name = textAt(at(item, "metadata"), "name");
+  if (kind !== "Node") throw refusal(`has a ${quoted(kind)} at items[${position}], and not a Node`);
+  if (name === undefined) throw refusal(`has no items[${position}].metadata.name`);
+  return new KubernetesNode(name, item);
+}
+
+/** Feeds the sieve piece by piece. A Node takes 10 to 20 kB, most of it the names of its images. */
+function sift(fd: number, name: string, sieve: JsonSieve): void {
+  const read = streamReader(fd, name, READ_TIMEOUT_MS);
+  const piece = Buffer.alloc(PIECE_BYTES);
+  let total = 0;
+  for (let count = read(piece); count > 0; count = read(piece)) {
+    const bytes = piece.subarray(0, count);
+    const isFirst = total === 0;
+    total += count;
+    if (isFirst && bytes.includes(0)) throw new JsonSyntaxError("it has NUL bytes, as a file saved as UTF-16 does");
+    sieve.feed(isFirst && bytes.subarray(0, 3).toString("hex") === UTF8_BOM ? bytes.subarray(3) : bytes);
+  }
+  if (total === 0) throw refusal("is empty, as when kubectl has failed");
+  if (sieve.isInDocument()) throw new JsonSyntaxError("the input ends inside the list");
+}
+
 /** Reads a file, or stdin for "-". The file may be a pipe, as with a shell's `<(kubectl …)`. */
-function readInput(path: string): Buffer {
+function siftInput(path: string, sieve: JsonSieve): void {
   try {
-    if (path === "-") return readStdin(MAX_INPUT_BYTES, READ_TIMEOUT_MS);
-    using file = openFile(path, "read");
-    return readStream(file.fd, path, MAX_INPUT_BYTES, READ_TIMEOUT_MS);
+    if (path === "-") sift(STDIN, "stdin", sieve);
+    else {
+      using file = openFile(path, "read");
+      sift(file.fd, path, sieve);
+    }
   } catch (error) {
     if (error instanceof SystemError) throw refusal(`cannot be read (${error.message})`);
+    if (error instanceof JsonSyntaxError) throw refusal(`is not JSON (${error.message})`);
     throw error;
   }
 }
 
-function parseList(bytes: Buffer): Json {
-  if (bytes.length === 0) throw refusal("is empty, as when kubectl has failed");
-  try {
-    return parseSelected(bytes, (key) => READ_KEYS.includes(key) || key.startsWith(ANNOTATION));
-  } catch (error) {
-    if (!(error instanceof JsonSyntaxError)) throw error;
-    const cause = bytes.includes(0) ? "it has NUL bytes, as a file saved as UTF-16 does" : error.message;
-    throw refusal(`is not JSON (${cause})`);
-  }
-}
-
+/** Reads the list as a stream. It may come as the API server's pages, one after another. */
 export function readNodeList(path: string): KubernetesNode[] {
-  const list = parseList(readInput(path));
-  if (textAt(list, "kind") === "Node") throw refusal("holds one Node, and not the list of all");
-  const items = at(list, "items");
-  if (items.kind !== "list" || items.items.length === 0) throw refusal('has no Node under "items"');
   const nodes: KubernetesNode[] = [];
-  for (const item of items.items) {
-    // The API server's own NodeList leaves the kind out of its items.
-    const kind = textAt(item, "kind") ?? "Node";
-    const name = textAt(at(item, "metadata"), "name");
-    if (kind !== "Node") throw refusal(`has a ${quoted(kind)} at items[${nodes.length}], and not a Node`);
-    if (name === undefined) throw refusal(`has no items[${nodes.length}].metadata.name`);
-    nodes.push(new KubernetesNode(name, item));
-  }
+  const lists: Json[] = [];
+  const sieve = new JsonSieve(
+    { keys: new Set<string>(READ_KEYS), itemDepth: 2 },
+    (item) => void nodes.push(nodeOf(item, nodes.length)),
+    (list) => void lists.push(list),
+  );
+  sieve.keptEndings = ANNOTATIONS;
+  siftInput(path, sieve);
+  if (lists.some((list) => textAt(list, "kind") === "Node")) throw refusal("holds one Node, and not the list of all");
+  if (nodes.length === 0) throw refusal('has no Node under "items"');
+  if (textAt(at(lists.at(-1) ?? JSON_NULL, "metadata"), "continue") !== undefined)
+    throw refusal("holds only a page of the list, since it has metadata.continue");
   return nodes;
 }
 

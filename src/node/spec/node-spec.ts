@@ -17,8 +17,9 @@ import { type HostPorts, readHostPorts } from "./host-ports.ts";
 import { type LeaseReport, reportLeases } from "./leases.ts";
 import { type Network, pluginConf } from "./network.ts";
 import { type Overlay, type Peer, readOverlay, type Tunnel } from "./overlay.ts";
-import { type Pod, readPods } from "./pods.ts";
+import { type Pod, readPods, runtimeOf } from "./pods.ts";
 import { RuntimeCache } from "./runtime-cache.ts";
+import { NodeSetup } from "./setup.ts";
 
 /** The wanted state of one network. */
 export class NetworkSpec {
@@ -36,6 +37,7 @@ export class NetworkSpec {
   readonly pods: readonly Pod[];
   readonly overlay: Overlay;
   readonly cache: RuntimeCache;
+  readonly setup: NodeSetup;
   readonly #tables: HostTables;
   readonly #mendableVeths = new Set<number>();
   readonly #podConfigs = new Map<number, BridgeConfig>();
@@ -63,6 +65,10 @@ export class NetworkSpec {
     this.pods = readPods(snapshot, network, cache);
     this.overlay = this.isPrimary ? readOverlay(snapshot, network) : { tunnels: [], peers: [] };
     this.cache = cache;
+    this.setup = new NodeSetup(directories);
+    this.setup.hasOtherRuntime = this.pods.some(
+      (pod) => runtimeOf(pod) !== "Kubernetes" && runtimeOf(pod) !== "unknown",
+    );
     this.#tables = snapshot.tables;
     // Without subnet.env, flannel's config does not say which pods belong to the node's subnet.
     const isDescribed = network.env !== undefined || !network.isFlannel;
@@ -165,6 +171,11 @@ export class NetworkSpec {
       return own.length > 0 && !own.some((subnet) => subnet.text === address.network().text);
     };
     return this.pods.filter((pod) => pod.addresses.some((address) => isForeign(address)));
+  }
+
+  /** Whether this is the network by which pods reach the node and the outside. Another runtime's bridge is one too. */
+  leadsOut(): boolean {
+    return this.network.isRoutedByHost() && (this.isPrimary || !this.network.isFlannel);
   }
 
   /** Whether flanneld is meant to connect this network to other nodes. */

@@ -35,6 +35,22 @@ export function describePod(pod: Pod): string {
   return address === undefined ? podName(pod) : `${podName(pod)} (${address.address.text})`;
 }
 
+const UUID_SHAPE = "8 4 4 4 12";
+const CONTAINER_ID_LENGTH = 64;
+
+/** Tells the runtime by how it names its containers. */
+export function runtimeOf({ name, owner }: Pod): "Kubernetes" | "podman" | "Nomad" | "nerdctl" | "unknown" {
+  const names = (name ?? "").split("/");
+  const idParts = (owner?.containerId ?? "").split("-");
+  // podman gives a name but no namespace, and its older releases the name twice.
+  const isPodmans = owner !== undefined && owner.network.startsWith("podman");
+  if (isPodmans || (names.length > 1 && names[0] === "")) return "podman";
+  if (names.length > 1) return "Kubernetes";
+  if (idParts.map((part) => part.length).join(" ") === UUID_SHAPE) return "Nomad";
+  // nerdctl puts containerd's namespace before the id.
+  return idParts.length > 1 && idParts.at(-1)?.length === CONTAINER_ID_LENGTH ? "nerdctl" : "unknown";
+}
+
 function cachedAddresses(cached: CachedAttachment): Prefix[] {
   const { interfaces, ips } = cached.result;
   const position = interfaces.findIndex((link) => link.sandbox !== "" && link.name === cached.owner.ifName);

@@ -11,6 +11,10 @@ import { type Json, JSON_NULL } from "../../json/value.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { EACCES, errnoOf, SystemError } from "../../sys/errno.ts";
 import { listDirectory, readBytes } from "../../sys/files.ts";
+import { decodeText } from "../../sys/outside-text.ts";
+
+/** cri-dockerd keeps the cache in a place of its own. */
+const CACHE_DIRECTORIES: readonly string[] = [RESULT_CACHE_DIRECTORY, "/var/lib/cni/cache/results"];
 
 export interface CachedAttachment {
   /** Behind Multus, the network is Multus's own. */
@@ -48,10 +52,29 @@ function readEntry(path: string): CachedAttachment | undefined {
   }
 }
 
+export interface CachedConfig {
+  readonly path: string;
+  readonly text: string;
+}
+
+/** Returns the config that the runtime used for an attachment. */
+export function cachedConfigOf({ network, containerId, ifName }: Attachment): CachedConfig | undefined {
+  for (const directory of CACHE_DIRECTORIES) {
+    const path = `${directory}/${network}-${containerId}-${ifName}`;
+    try {
+      const encoded = parseObjectIfWhole(readBytes(path, MAX_CACHE_ENTRY_BYTES), ["config"])?.member("config")?.text;
+      if (encoded !== undefined) return { path, text: decodeText(Buffer.from(encoded, "base64")) };
+    } catch (error) {
+      if (!(error instanceof SystemError)) throw error;
+    }
+  }
+  return undefined;
+}
+
 /** Lists the entries, or none without root. */
-function entryNames(): string[] {
+function entryNames(directory: string): string[] {
   try {
-    return listDirectory(RESULT_CACHE_DIRECTORY);
+    return listDirectory(directory);
   } catch (error) {
     if (errnoOf(error) === EACCES) return [];
     throw error;
@@ -69,9 +92,13 @@ export class RuntimeCache {
   #read(): void {
     if (this.#isRead) return;
     this.#isRead = true;
-    for (const name of entryNames()) {
+    for (const directory of CACHE_DIRECTORIES) this.#readDirectory(directory);
+  }
+
+  #readDirectory(directory: string): void {
+    for (const name of entryNames(directory)) {
       this.#names.add(name);
-      const entry = name.endsWith("-lo") ? undefined : readEntry(`${RESULT_CACHE_DIRECTORY}/${name}`);
+      const entry = name.endsWith("-lo") ? undefined : readEntry(`${directory}/${name}`);
       if (entry === undefined) continue;
       this.#byOwner.set(attachmentKey(entry.owner), entry);
       const pod = entry.pod;

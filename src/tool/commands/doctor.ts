@@ -1,4 +1,5 @@
 // `flannelette doctor` prints a diagnosis of the node, and changes nothing.
+import { areaStatus } from "../../diagnose/checks/gaps.ts";
 import type { PathReport } from "../../diagnose/checks/paths.ts";
 import { type ClusterFacts, diagnose } from "../../diagnose/diagnosis.ts";
 import type { Directories } from "../../node/spec/directories.ts";
@@ -6,11 +7,20 @@ import { counted } from "../../node/wording.ts";
 import { hostName } from "../../sys/namespace.ts";
 import { VERSION } from "../../version.ts";
 import { printFindings, printSkippedPods } from "../print-findings.ts";
-import type { PathJson } from "../report-json.ts";
+import type { PathJson, ReportJson } from "../report-json.ts";
 import type { Report } from "../report.ts";
 
-function pathJson({ kind, pod, from, to, port, verdict, finding }: PathReport): PathJson {
-  return { kind, pod: pod || null, from, to, port: port ?? null, verdict, finding: finding ?? null };
+function pathJson({ kind, pod, from, to, port, service, verdict, finding }: PathReport): PathJson {
+  return {
+    kind,
+    pod: pod || null,
+    from,
+    to,
+    port: port ?? null,
+    service: service ?? null,
+    verdict,
+    finding: finding ?? null,
+  };
 }
 
 /** Adds the last line of a report without findings. That line still mentions paths that are not open. */
@@ -22,7 +32,7 @@ function sayNoProblems(report: Report, paths: readonly PathReport[]): void {
 }
 
 export function doctor(report: Report, directories: Directories, cluster: ClusterFacts): void {
-  const { files, areas, paths, nodeName, skippedPods } = diagnose(directories, cluster);
+  const { files, areas, paths, nodeName, services, skippedPods } = diagnose(directories, cluster);
   const findings = areas.findings();
   const problems = findings.of("problem").length;
   const warnings = findings.of("warning").length;
@@ -38,7 +48,12 @@ export function doctor(report: Report, directories: Directories, cluster: Cluste
   report.set("problems", problems);
   report.set("warnings", warnings);
   report.gap();
-  const statuses = areas.list.map((area) => ({ name: area.name, status: area.status(), summary: area.summary() }));
+  const statuses: ReportJson["areas"] = areas.list.map((area) => ({
+    name: area.name,
+    status: areaStatus(area),
+    summary: area.summary(),
+  }));
+  if (services !== undefined) statuses.push({ name: "services", status: services.status, summary: services.summary });
   const rows = statuses.map((area) => [area.name, area.status, area.summary]);
   report.sayTable(rows, []);
   report.set("areas", statuses);

@@ -156,7 +156,14 @@ function whyNoReply(path: EchoPath): string | undefined {
     : undefined;
 }
 
+/** Whether the path carries all that its tunnel can, and the sender is told of that limit. */
+function isLimitedByDesign(path: EchoPath): boolean {
+  return path.passingSize() === path.target.tunnelMtu && path.large.some((echo) => echo.answer === "too big");
+}
+
 function noteOnSize(path: EchoPath): string | undefined {
+  if (isLimitedByDesign(path))
+    return `the IPv6 tunnel carries ${path.target.tunnelMtu} bytes, and path MTU discovery works`;
   if (!path.isSizeKnown()) return "time ran out, so larger packets may pass too";
   if (path.large.some((echo) => echo.answer === "too big")) return "a router answers that larger ones are too big";
   return path.hasNoPod ? "it has no pod yet, so its node was measured" : undefined;
@@ -172,7 +179,7 @@ function outcomeOf(path: EchoPath): ProbeOutcome {
   const isReachable = path.isReachable();
   const answered = isReachable ? path.replies() : path.small.filter((echo) => path.hasNoPod && isForwardingError(echo));
   const size = path.passingSize();
-  const result = isReachable && size < path.mtu ? "large-packets-lost" : "ok";
+  const result = isReachable && size < path.mtu && !isLimitedByDesign(path) ? "large-packets-lost" : "ok";
   return {
     target: path.target,
     result: isReachable || path.hasNoPod ? result : "unreachable",
@@ -198,5 +205,19 @@ export function measurePaths(
   const reachable = paths.filter((path) => path.isReachable());
   tryFullPackets(pinger, reachable);
   searchSizes(pinger, reachable, deadline);
+  return paths.map((path) => outcomeOf(path));
+}
+
+/** Tries small packets only, until each target has answered once. */
+export function pingTargets(pinger: Pinger, targets: readonly Target[]): ProbeOutcome[] {
+  const paths = targets.map((target) => new EchoPath(target, SMALL_PACKET));
+  for (const timeoutMs of TIMEOUTS_MS) {
+    const open = paths.filter((path) => !path.isReachable());
+    pinger.exchange(
+      "packets from the node",
+      open.map((path) => addEcho(path.small, path.destination, SMALL_PACKET)),
+      timeoutMs,
+    );
+  }
   return paths.map((path) => outcomeOf(path));
 }

@@ -5,7 +5,7 @@ import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { type EchoAnswer, echoRequest, parseResponse } from "./icmp.ts";
 import type { Progress } from "./progress.ts";
-import { awaitAny, openIcmpSocket, POLLIN, setHopLimit, socketAddress } from "./sockets.ts";
+import { awaitAny, openIcmpSocket, setHopLimit, socketAddress } from "./sockets.ts";
 
 /** This rate is 10,000 packets a second, or 120 Mbit/s at an MTU of 1500. */
 const PACKETS_PER_MS = 10;
@@ -109,7 +109,7 @@ export class Pinger {
       while (this.#answersInExchange < echoes.length && performance.now() < deadline) {
         this.#progress.show(`${activity}: ${this.#answersInExchange} of ${echoes.length} answered`);
         const files = this.#sockets.map((socket) => socket.file);
-        awaitAny(files, POLLIN, deadline);
+        awaitAny(files, [], deadline);
         this.#receive();
       }
     };

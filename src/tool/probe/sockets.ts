@@ -10,6 +10,7 @@ import type { Namespace } from "../../sys/namespace.ts";
 
 // sys/socket.h
 const SOCK_STREAM = 1;
+const SOCK_DGRAM = 2;
 const SOCK_RAW = 3;
 const SOCK_NONBLOCK = 0x800;
 const SOCK_CLOEXEC = 0x80000;
@@ -61,6 +62,10 @@ export function openTcpSocket(namespace: Namespace, family: Family): File {
   return openSocket(namespace, family, SOCK_STREAM, 0);
 }
 
+export function openUdpSocket(namespace: Namespace, family: Family): File {
+  return openSocket(namespace, family, SOCK_DGRAM, 0);
+}
+
 /** Opens a raw socket that never fragments, and that ignores the path MTU that the kernel has learnt. */
 export function openIcmpSocket(namespace: Namespace, family: Family): File {
   const socket = openSocket(namespace, family, SOCK_RAW, family === 4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
@@ -82,12 +87,12 @@ export function setHopLimit(socket: File, family: Family, hops: number): void {
 /** A wait is this short so that Ctrl-C seems immediate. */
 const MAX_WAIT_MS = 100;
 
-/** Waits until one of the sockets is ready, but may return sooner. Throws if the operator has asked us to stop. */
-export function awaitAny(sockets: readonly File[], events: number, deadline: number): void {
+/** Waits until a socket has its event, by default input, but may return sooner. Throws if the operator has asked us to stop. */
+export function awaitAny(sockets: readonly File[], events: readonly number[], deadline: number): void {
   const pollfds = Buffer.alloc(sockets.length * 8);
   sockets.forEach((socket, position) => {
     pollfds.writeInt32LE(socket.fd, position * 8);
-    pollfds.writeUInt16LE(events, position * 8 + 4);
+    pollfds.writeUInt16LE(events[position] ?? POLLIN, position * 8 + 4);
   });
   const waitMs = Math.min(Math.max(Math.ceil(deadline - performance.now()), 0), MAX_WAIT_MS);
   libc.poll(pollfds.subarray(0, sockets.length), waitMs);

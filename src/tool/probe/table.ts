@@ -32,7 +32,7 @@ function cellsOf(outcome: ProbeOutcome): string[] {
     name === undefined ? kind : `${kind} ${name}`,
     target.address.text,
     node?.text ?? "-",
-    `${Math.round(100 - (100 * outcome.received) / outcome.sent)}%`,
+    outcome.sent === 0 ? "-" : `${Math.round(100 - (100 * outcome.received) / outcome.sent)}%`,
     roundTripMs === undefined ? "-" : `${roundTripMs.toFixed(2)} ms`,
     note === undefined ? verdict : `${verdict} (${note})`,
   ];

@@ -1,6 +1,6 @@
 // Chooses the targets of a probe's echoes. Every address comes from the node's own config, pods and routes.
 import type { IpConfig } from "../../cni/result.ts";
-import type { Address } from "../../ip/address.ts";
+import { type Address, FAMILIES } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { lookUpRoute, type RouteAnswer } from "../../netlink/route/route-lookup.ts";
 import { Snapshot } from "../../node/snapshot/snapshot.ts";
@@ -8,16 +8,18 @@ import type { Network } from "../../node/spec/network.ts";
 import { type Peer, readOverlay } from "../../node/spec/overlay.ts";
 import { type Pod, podName, readPods } from "../../node/spec/pods.ts";
 import { RuntimeCache } from "../../node/spec/runtime-cache.ts";
-import { isFailure, type ProbeOutcome, type Target } from "./outcome.ts";
+import { isFailure, plainTarget, type ProbeOutcome, type Target } from "./outcome.ts";
 import { isProbePod } from "./throwaway-pod.ts";
 
 /** A few local pods are tried, since a network policy may silence one. The oldest are the least likely to end soon. */
 const MAX_LOCAL_PODS = 3;
 
+const MAX_PEERS_OF_NODE = 3;
+
 function gatewayTargets(network: Network, own: IpConfig): Target[] {
   const address = own.gateway;
   if (address === undefined || !network.isRoutedByHost()) return [];
-  return [{ kind: "gateway", name: undefined, address, node: undefined, mayNotExist: false }];
+  return [plainTarget("gateway", undefined, address)];
 }
 
 function podTargets(pods: readonly Pod[], own: IpConfig): Target[] {
@@ -26,7 +28,7 @@ function podTargets(pods: readonly Pod[], own: IpConfig): Target[] {
     const held = pod.addresses.filter((given) => pod.port.addresses.some((present) => present.text === given.text));
     const address = held.find((prefix) => own.address.contains(prefix.address))?.address;
     if (address === undefined) continue;
-    targets.push({ kind: "pod", name: podName(pod), address, node: undefined, mayNotExist: false });
+    targets.push(plainTarget("pod", podName(pod), address));
   }
   return targets.slice(0, MAX_LOCAL_PODS);
 }
@@ -44,7 +46,9 @@ function peerTargets(host: Snapshot, peers: readonly Peer[], own: IpConfig): Tar
     // An ICMP error shows that the peer has no gateway only if the peer is our packet's next hop.
     const mayNotExist =
       tunnel === undefined && node !== undefined && route(source, address, linkToPod).gateway?.text === node.text;
-    return [{ kind: "peer", name: subnet.text, address, node, mayNotExist }];
+    // flanneld gives pods IPv4's MTU, although the IPv6 tunnel's is lower.
+    const tunnelMtu = tunnel !== undefined && tunnel.family === 6 ? tunnel.link.mtu : 0;
+    return [{ kind: "peer", name: subnet.text, address, node, mayNotExist, tunnelMtu }];
   });
   return targets.sort((a, b) => a.address.compare(b.address));
 }
@@ -72,6 +76,21 @@ export function findTargets(network: Network, ips: readonly IpConfig[]): ProbeTa
     ],
     wholeNetworkRoutes: peers.filter((peer) => peer.isWholeNetwork).map((peer) => peer.subnet),
   };
+}
+
+/** Returns what the node itself should reach: the probe's pod, as the kubelet does, and some peers, as an API server does. */
+export function targetsOfNode(network: Network, ips: readonly IpConfig[], reached: readonly ProbeOutcome[]): Target[] {
+  if (!network.isRoutedByHost()) return [];
+  const peers = reached.filter(
+    ({ target, result, note }) =>
+      target.kind === "peer" && result === "ok" && (!target.mayNotExist || note === undefined),
+  );
+  return [
+    ...ips.map((own) => plainTarget("from-node", undefined, own.address.address)),
+    ...FAMILIES.flatMap((family) =>
+      peers.filter(({ target }) => target.address.family === family).slice(0, MAX_PEERS_OF_NODE),
+    ).map(({ target }) => plainTarget("node-to-peer", target.name, target.address)),
+  ];
 }
 
 function asSilent({ target, sent, received, roundTripMs, largestPacket }: ProbeOutcome): ProbeOutcome {
