@@ -78,8 +78,9 @@ function vxlan(family: Family, mtu: number, self: number, peers: readonly number
   const settings = `id 1 local ${nodeAddress(self)} dev eth0 dstport 8472 nolearning`;
   return [
     `[ -e /sys/class/net/${tunnel} ] || ip link add ${tunnel} address ${mac(self)} mtu ${mtu} type vxlan ${settings}`,
-    `ip address replace ${podAddress(self, 0)} dev ${tunnel} ${flags}`,
+    // A link that comes up long after it got its address looks as if it had been set down, and a busy machine is slow.
     `ip link set ${tunnel} up`,
+    `ip address replace ${podAddress(self, 0)} dev ${tunnel} ${flags}`,
     ...peers.flatMap((peer) => [
       `ip neighbour replace ${podAddress(peer, 0)} lladdr ${mac(peer)} dev ${tunnel} nud permanent`,
       `bridge fdb replace ${mac(peer)} dev ${tunnel} dst ${nodeAddress(peer)} self permanent`,

@@ -44,6 +44,7 @@ test.for(DOCTORS)("doctor $place finds nothing on a sound node, and sees its pod
     expect(report).toMatchObject({ host: node.name, findings: [] });
     const open = { pod: `default/${name}`, verdict: "open" };
     expect(report.paths).toContainEqual(expect.objectContaining({ ...open, kind: "to-peer" }));
+    expect(report.paths).toContainEqual(expect.objectContaining({ ...open, service: "default/kubernetes" }));
     expect(report.paths).toContainEqual(
       expect.objectContaining({ ...open, kind: "host-port", port: `${hostPorts.http}/tcp` }),
     );
@@ -93,9 +94,10 @@ test("a peer's new MAC that flanneld has missed is found by probe and by doctor,
   cluster.api.kubectl("annotate", "--overwrite", "node", peer.name, annotation);
 
   expectUnreachable(pods[0].sandbox, pods[1].address);
-  expect(onNode(node, ["doctor"]).findings).toEqual([]);
+  expect(onNode(node, ["doctor"]).findings).toMatchObject([{ id: "no-daemon" }]);
   expect(doctorWithNodes(cluster, node).findings).toMatchObject([
     { id: "peer-changed", evidence: expect.stringContaining(peer.name) },
+    { id: "no-daemon" },
   ]);
   expectProbeMisses(node, peer);
 

@@ -3,8 +3,10 @@
 //   one    eth0 172.30.0.1, fd00:30::1   pods 10.244.1.0/24, fd00:10:244:1::/64
 //   two    eth0 172.30.0.2, fd00:30::2   pods 10.244.2.0/24, fd00:10:244:2::/64
 //   world  the switch, and the nodes' router at .254. It has no route to pods, so it answers them only through NAT.
+import { once } from "node:events";
 import { onTestFinished } from "vitest";
 import { familiesOf, flanneldScript, subnetEnvOf, type Flanneld } from "../../testbed/flanneld.ts";
+import { startIdleProgram } from "../../testbed/idle-program.ts";
 import { startNode } from "../../testbed/throwaway-node.ts";
 import { stockNode } from "./support.ts";
 
@@ -48,13 +50,19 @@ export async function newCluster(options: Partial<Flanneld> = {}) {
       ...addressing("eth0", self),
       ...families.map((family) => `route add default via ${family.nodeAddress(ROUTER)}`),
     );
+    let daemon: ReturnType<typeof startIdleProgram> | undefined;
+    const stopFlanneld = async () => {
+      if (daemon?.kill()) await once(daemon, "exit");
+      daemon = undefined;
+    };
     /** Writes subnet.env, and puts back what is missing of the overlay and the rules. */
     const restartFlanneld = () => {
+      daemon ??= startIdleProgram(node, "flanneld");
       node.sh(flanneldScript(flanneld, self, [peer]));
       node.writeSubnetEnv(subnetEnvOf(flanneld, self));
     };
     restartFlanneld();
-    return Object.assign(node, { restartFlanneld });
+    return Object.assign(node, { restartFlanneld, stopFlanneld });
   }
 
   return { world, one: await join(1, 2), two: await join(2, 1) };

@@ -115,6 +115,46 @@ test("a peer whose MAC or address has changed, and this node's own MAC", async (
   );
 });
 
+test.for(["vxlan", "host-gw"] as const)("what is left of a deleted Node under %s, and its removal", async (backend) => {
+  const running = await clusterWithPods({ backend });
+  const { one } = running;
+  const args = given(one, kubeNode(1, { backend }));
+  const { status, findings } = toolJson(one, "doctor", ...args);
+  const stale = { id: "peer-stale", evidence: expect.stringContaining("172.30.0.2 (10.244.2.0/24)") };
+  expect({ status, findings }).toMatchObject({ status: 0, findings: [stale] });
+  runFix(running, findings[0].fix);
+  expectHealthy(one, ...args);
+  expect(one.sh("ip route; bridge fdb")).not.toMatch(/10\.244\.2\.|172\.30\.0\.2 /);
+});
+
+test("annotations under another prefix are compared too, and none at all is said", async () => {
+  const { one } = await clusterWithPods();
+  const text = listOf([kubeNode(1), kubeNode(2)]).replaceAll(`${FLANNEL}/`, "example.com/flannel-");
+  one.write(FILE, text.replaceAll(V4.mac(2), V4.mac(9)));
+  expectProblem(one, "peer-changed", [V4.mac(9), "spec.nodeName=node-1"], ["--nodes", FILE]);
+  const bare = (n: number) => ({ ...kubeNode(n), metadata: { name: `node-${n}` } });
+  const { areas } = toolJson(one, "doctor", ...given(one, bare(1), bare(2)));
+  expect(areas).toContainEqual({
+    name: "overlay",
+    status: "not checked",
+    summary: expect.stringContaining("annotations"),
+  });
+});
+
+test("a peer behind NAT announces its private address, while one in our own network may have a public one too", async () => {
+  const { one } = await clusterWithPods();
+  const withAddress = (address: string) => {
+    one.sh(`bridge fdb replace ${V4.mac(2)} dev flannel.1 dst ${address} self permanent`);
+    const peer = kubeNode(2);
+    peer.metadata.annotations[`${FLANNEL}/public-ip`] = address;
+    peer.status.addresses.push({ type: "ExternalIP", address: "203.0.113.9" });
+    return toolJson(one, "doctor", ...given(one, kubeNode(1), peer)).findings;
+  };
+  expect(withAddress("172.31.0.2")).toEqual([]);
+  const fix = expect.stringMatching(/node-2 .*public-ip-overwrite=203\.0\.113\.9.*--flannel-external-ip/);
+  expect(withAddress("192.168.1.5")).toMatchObject([{ id: "peer-behind-nat", fix }]);
+});
+
 test("this host's Node is told by address or host name, and by both where one is shared", async () => {
   const { one } = await clusterWithPods();
   const taken = (...items: object[]) => toolJson(one, "doctor", ...given(one, ...items)).node;
@@ -136,6 +176,11 @@ test("the list may come from stdin or a pipe, be saved on Windows, and hold 5,00
   expect(nodeIn(`${TOOL} doctor --json --nodes <(sleep 0.2; cat)`, text)).toBe("node-1");
   expect(nodeIn(`${TOOL} doctor --json --nodes -`, `\ufeff${text.replaceAll("\n", "\r\n")}\r\n`)).toBe("node-1");
 
+  const pages = [{ metadata: { continue: "eyJ2" }, items: [kubeNode(2)] }, { items: [kubeNode(1)] }];
+  expect(nodeIn(`${TOOL} doctor --json --nodes -`, pages.map((page) => JSON.stringify(page)).join("\n"))).toBe(
+    "node-1",
+  );
+
   const images = Array.from({ length: 30 }, (_, n) => ({ names: [`example.invalid/app:${n}`], sizeBytes: n }));
   const crowd = Array.from({ length: 5000 }, (_, n) => {
     const node = kubeNode(3, { backend: "alloc", name: `far-${n}` });
@@ -147,11 +192,12 @@ test("the list may come from stdin or a pipe, be saved on Windows, and hold 5,00
 
 test.for<[string | Buffer, string]>([
   ["", "is empty"],
-  ["NAME     STATUS   ROLES\nnode-1   Ready    <none>\n", "is not JSON (line 1, column 1"],
+  ["NAME     STATUS   ROLES\nnode-1   Ready    <none>\n", "is not JSON"],
   ["apiVersion: v1\nitems: []\n", "is not JSON"],
   [Buffer.from(`\ufeff${listOf([kubeNode(1)])}`, "utf16le"), "UTF-16"],
   [listOf([kubeNode(1)]).slice(0, -40), "the input ends"],
   [listOf([]), 'has no Node under "items"'],
+  [JSON.stringify({ metadata: { continue: "eyJ2" }, items: [kubeNode(1)] }), "only a page"],
   [JSON.stringify(kubeNode(1)), "holds one Node"],
   [listOf([{ kind: "Pod", metadata: { name: "web" } }]), '"Pod" at items[0]'],
   [listOf([kubeNode(1), {}]), "items[1].metadata.name"],

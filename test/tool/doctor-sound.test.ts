@@ -68,15 +68,18 @@ test("the report has a line for each area, and the JSON each path", async () => 
     from,
     to,
     port: null,
+    service: null,
     verdict: "open",
     finding: null,
   });
   expect(report.paths).toEqual([
     open("gateway", "10.244.1.2", "10.244.1.1"),
     open("node", "10.244.1.2", "172.30.0.1"),
+    open("from-node", "10.244.1.1", "10.244.1.2"),
     open("outside", "10.244.1.2", INTERNET.v4),
     open("to-peer", "10.244.1.2", "10.244.2.0/24"),
     open("from-peer", "10.244.2.0/24", "10.244.1.2"),
+    { ...open("node-to-peer", "10.244.1.0", "10.244.2.0/24"), pod: null },
   ]);
 });
 

@@ -23,6 +23,8 @@ export type Running = Awaited<ReturnType<typeof clusterWithPods>>;
 /** Runs it in a shell on node one. What it asks of kubectl is then done as Kubernetes would do it. */
 export function runFix(running: Running, fix: string) {
   const { one, pods } = running;
+  // In a node, the entries of /etc are links to the machine's.
+  one.sh("for entry in /etc/sysctl.d /etc/modules-load.d; do [ ! -L $entry ] || { rm $entry; mkdir $entry; }; done");
   const output = one.sh(`kubectl() { echo "kubectl $*"; }\nflannelette() { ${TOOL} "$@"; }\n${fix}`);
   if (output.includes("kubectl -n kube-flannel delete pod -l app=flannel")) one.restartFlanneld();
   for (const [, name] of output.matchAll(/^kubectl -n shop delete pod (\S+)$/gm)) {

@@ -38,7 +38,16 @@ const SCHEMAS = {
     ...{ problems: number, warnings: number, areas: [{ name: text, status: text, summary: text }], findings },
     skipped: [text],
     paths: [
-      { kind: text, pod: textOrNull, from: text, to: text, port: textOrNull, verdict: text, finding: textOrNull },
+      {
+        kind: text,
+        pod: textOrNull,
+        from: text,
+        to: text,
+        port: textOrNull,
+        service: textOrNull,
+        verdict: text,
+        finding: textOrNull,
+      },
     ],
   },
   probe: {

@@ -39,8 +39,21 @@ describe("a sound cluster", () => {
     const before = traces(one);
     const report = probe(one);
     const mtu = backend === "vxlan" ? 1430 : 1500;
-    expect(report).toMatchObject({ status: 0, config: CONFLIST, mtu, failures: 0, untried: [] });
-    expect(report.results.map(({ kind, name, address, node }) => [kind, name, address, node])).toEqual([
+    expect(report).toMatchObject({
+      status: 0,
+      config: CONFLIST,
+      mtu,
+      failures: 0,
+      untried: [expect.stringContaining("Services")],
+    });
+    const [echoes, fromNode] = [report.results.slice(0, 6), report.results.slice(6)];
+    expect(fromNode.map(({ kind, result }) => `${kind} ${result}`)).toEqual([
+      "from-node ok",
+      "from-node ok",
+      "node-to-peer ok",
+      "node-to-peer ok",
+    ]);
+    expect(echoes.map(({ kind, name, address, node }) => [kind, name, address, node])).toEqual([
       ["gateway", null, "10.244.1.1", null],
       ["gateway", null, "fd00:10:244:1::1", null],
       ["pod", "shop/pod1", "10.244.1.2", null],
@@ -48,7 +61,7 @@ describe("a sound cluster", () => {
       ["peer", "10.244.2.0/24", backend === "vxlan" ? "10.244.2.0" : "10.244.2.1", "172.30.0.2"],
       ["peer", "fd00:10:244:2::/64", backend === "vxlan" ? "fd00:10:244:2::" : "fd00:10:244:2::1", "fd00:30::2"],
     ]);
-    for (const result of report.results) {
+    for (const result of echoes) {
       expect(result).toMatchObject({ result: "ok", sent: 3, received: 3, largestPacket: mtu, note: null });
       expect(result.roundTripMs).toBeTypeOf("number");
     }
@@ -79,7 +92,10 @@ describe("a sound cluster", () => {
     node.write(CONFLIST, JSON.stringify({ cniVersion: "1.0.0", name: "cbr0", plugins: [bridge, { type: "portmap" }] }));
     expect(probe(node)).toMatchObject({
       status: 0,
-      results: [{ kind: "gateway", address: "10.22.0.1", result: "ok" }],
+      results: [
+        { kind: "gateway", address: "10.22.0.1", result: "ok" },
+        { kind: "from-node", result: "ok" },
+      ],
       untried: [expect.stringContaining("a local pod")],
     });
     expect(traces(node)).toEqual(NO_TRACES);
@@ -99,7 +115,7 @@ describe("a sound cluster", () => {
     expect(stdout).toContain("within 19 s");
     expect(stdout).toMatch(/^peer 10.231.206.0\/24 .* 100% +- +unreachable$/m);
     expect(stdout).toContain("and 1949 more peers without loss");
-    expect(stdout).toContain("1 of 2001 targets failed");
+    expect(stdout).toContain("1 of 2005 targets failed");
     expect(status).toBe(1);
   });
 });
@@ -163,9 +179,9 @@ describe("breaks that only packets show", () => {
     const node = await stockNode();
     const ignorePing = "echo 1 >/proc/sys/net/ipv4/icmp_echo_ignore_all";
     addPods(node, 1)[0].sh(ignorePing);
-    expect(probe(node)).toMatchObject({ status: 1, results: [{ result: "ok" }, { result: "unreachable" }] });
+    expect(probe(node)).toMatchObject({ status: 1, results: [{ result: "ok" }, { result: "unreachable" }, {}] });
     addPods(node, 1);
-    expect(probe(node)).toMatchObject({ status: 0, results: [{}, { result: "silent" }, { result: "ok" }] });
+    expect(probe(node)).toMatchObject({ status: 0, results: [{}, { result: "silent" }, { result: "ok" }, {}] });
   });
 });
 

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { CHECKOUT, STOCK_CONFIG } from "../support/index.ts";
 import { addPods, bareNode, CONF_DIR, everything, stockNode, TOOL, tool, toolJson } from "./support.ts";
@@ -101,13 +101,19 @@ test("colour appears only on a terminal, and not with NO_COLOR or --json", async
   }
 });
 
-test("docs/troubleshooting.md lists every finding, and docs/tool.md every option", async () => {
+test("docs/troubleshooting.md lists every finding and no other, and docs/tool.md every option", async () => {
   const node = await bareNode();
   const page = (name: string) => readFileSync(`${CHECKOUT}/docs/${name}.md`, "utf8");
   const source = readFileSync(`${CHECKOUT}/src/node/findings/ids.ts`, "utf8");
   const ids = [...source.matchAll(/\| "([a-z-]+)"/g)].map((match) => match[1]);
   const options = COMMANDS.flatMap((command) => node.must([TOOL, command, "--help"]).match(/--[a-z-]+/g) ?? []);
   expect(ids.length).toBeGreaterThan(70);
-  for (const id of ids) expect(page("troubleshooting")).toContain(`\`${id}\``);
+  // Each item of the page's lists begins with its ids.
+  const heads = page("troubleshooting").match(/^- `[^:]*`:/gm) ?? [];
+  expect(heads.flatMap((head) => head.match(/(?<=`)[a-z-]+(?=`)/g) ?? []).sort()).toEqual(ids.sort());
+  for (const option of tool(node, "status", "--help").stdout.match(/--[a-z-]+/g) ?? []) {
+    const pages = ["tool", "edge"].filter((name) => existsSync(`${CHECKOUT}/docs/${name}.md`));
+    expect(pages.map(page).join("")).toContain(`\`${option}`);
+  }
   for (const option of options) expect(page("tool")).toContain(`\`${option}`);
 });

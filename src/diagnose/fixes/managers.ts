@@ -17,7 +17,7 @@ export function byUfw(rule: RuleRef, opening: Opening): Remedy {
   const { protocol, family } = opening;
   const isUsers = rule.chain.includes("-user-");
   const isBeforeUsers = rule.chain.includes("-before-") || rule.chain.endsWith("-not-local");
-  if (isBeforeUsers || protocol === "icmp" || opening.connection === "established")
+  if (isBeforeUsers || (protocol === "icmp" && opening.destination === "") || opening.connection === "established")
     return byAdvice(`accept these packets in /etc/ufw/before${family === 6 ? "6" : ""}.rules, and run ufw reload`);
   const anywhere = family === 4 ? "0.0.0.0/0" : "::/0";
   const links = [...ifSet("in on", opening.incoming), ...ifSet("out on", opening.outgoing)];
@@ -70,12 +70,12 @@ function byFirewalldPolicy(rule: RuleRef, opening: Opening): Remedy {
   const policy = `firewall-cmd -q --permanent --policy=${name}`;
   const first = [
     `firewall-cmd -q --permanent --new-policy=${name} || true`,
-    `${policy} --add-ingress-zone=${isOutput ? "HOST" : "ANY"} --add-egress-zone=ANY`,
+    `${policy} --add-ingress-zone=${isOutput ? "HOST" : "ANY"}`,
+    `${policy} --add-egress-zone=ANY`,
   ];
-  const flushes = "the reload drops other programs' iptables rules too, so run doctor again after it";
   return {
     command: `${policy} ${richRule(opening, false)}`,
-    note: rule.backend === "nftables" ? undefined : flushes,
+    note: "firewalld may flush other programs' iptables rules when it reloads, so run doctor again",
     first: first.join("; "),
     last: "firewall-cmd -q --reload",
   };

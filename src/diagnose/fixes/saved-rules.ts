@@ -56,7 +56,7 @@ function iptablesEdit(path: string, rule: RuleRef, added: string): string {
 
 function nftablesEdit(path: string, rule: RuleRef, added: string): string {
   const lines = linesOf(path);
-  const isHead = (line: string, words: string): boolean => line === words || line.startsWith(`${words} {`);
+  const isHead = (line: string, words: string): boolean => line.startsWith(`${words} {`);
   const table = lines.findIndex((line) => isHead(line, `table ${rule.family} ${rule.table}`));
   const chain = lines.findIndex((line, position) => position > table && isHead(line, `chain ${rule.chain}`));
   const between = lines.slice(table + 1, Math.max(chain, 0));

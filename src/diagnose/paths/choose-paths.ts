@@ -305,7 +305,7 @@ class SubnetPaths {
     const gateway = spec.gatewayOf(this.#subnet).address;
     const node = leadsOut ? view.nodeAddress(gateway.family) : undefined;
     const outside: Address[] = leadsOut ? this.#outsideAddresses() : [];
-    if (leadsOut) this.#nodePorts = nodePorts(view.host, node ?? gateway, gateway);
+    if (leadsOut) this.#nodePorts = nodePorts(view.host, node, gateway);
     pods.forEach((pod, position) => {
       if (leadsOut && firewall !== undefined)
         for (const service of this.#services) this.#traceService(pod, service, firewall);

@@ -11,7 +11,7 @@ import type { Fixer } from "../fixes/fixer.ts";
 import { quoteRule } from "../fixes/raw-rules.ts";
 import { discoveryDropDrift, podDropDrift, portDropDrift, tunnelDropDrift } from "./firewall-drifts.ts";
 import type { NetworkView } from "./network-view.ts";
-import { openingFor, tunnelOpening } from "./openings.ts";
+import { discoveryOpening, openingFor, tunnelOpening } from "./openings.ts";
 import { cutBy, type End, OPEN, type Outcome, type Path } from "./path.ts";
 import { enforcesNetworkPolicy, stalePolicyDrift } from "./policy-drifts.ts";
 
@@ -82,6 +82,15 @@ export class Crossing {
     return answer !== undefined && answer.verdict === "drop" && answer.rule?.chain === rule.chain;
   }
 
+  /** Whether the chain that drops a packet between two pods would also drop the question for the receiver's MAC. */
+  #dropsDiscovery(rule: RuleRef, hop: Hop): boolean {
+    const { from, to } = this;
+    if (from.address.family !== 6 || from.kind !== "pod" || to.kind !== "pod") return false;
+    const question = neighbourDiscovery(from.address, to.address, false);
+    const obstacle = this.#obstacleTo(question, ["forward"], this.#withPorts(hop, true));
+    return obstacle !== undefined && obstacle.verdict === "drop" && obstacle.rule?.chain === rule.chain;
+  }
+
   #remedyFor(rule: RuleRef, hook: HookName, packet: Packet, hop: Hop): Remedy {
     const opening = openingFor(this.#view, this.path, hook, packet, hop);
     const isAnswer = opening.connection === "established";
@@ -91,7 +100,11 @@ export class Crossing {
     if (removal !== undefined) return removal;
     if (rule.table === "raw" || packet.state === "untracked" || packet.state === "invalid") opening.connection = "";
     const isOneWay = hook === "forward" && !packet.isReply && opening.source !== opening.destination;
-    return this.#fixer.open(rule, opening, isOneWay && this.#dropsAnswer(rule, packet, hop));
+    const remedy = this.#fixer.open(rule, opening, isOneWay && this.#dropsAnswer(rule, packet, hop));
+    const { command, note, first, last } = remedy;
+    if (command === undefined || hook !== "forward" || !this.#dropsDiscovery(rule, hop)) return remedy;
+    const discovery = this.#fixer.open(rule, discoveryOpening(true), false).command ?? "";
+    return { command: discovery === "" ? command : `${command}; ${discovery}`, note, first, last };
   }
 
   #blameDrop(rule: RuleRef, hook: HookName, packet: Packet, hop: Hop): Drift {
@@ -161,7 +174,7 @@ export class Crossing {
     const obstacle = exchange(false);
     // A pod has to ask for its gateway. Another machine may also learn the host's MAC from the host's own question.
     if (obstacle === undefined || (!isPod && exchange(true) === undefined)) return true;
-    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, this.#fixer));
+    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, obstacle.packet, this.#fixer));
   }
 
   /** Checks discovery between two pods, whose frames br_netfilter shows to the firewall. Either pod may ask. */
@@ -175,7 +188,7 @@ export class Crossing {
       this.#obstacleTo(neighbourDiscovery(asked, asker, true), hooks, hop);
     const obstacle = exchange(from.address, to.address);
     if (obstacle === undefined || exchange(to.address, from.address) === undefined) return true;
-    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, this.#fixer));
+    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, obstacle.packet, this.#fixer));
   }
 
   /** Passes the tunnel's outer packet through the hooks. */

@@ -17,6 +17,7 @@ import type { Fixer } from "../fixes/fixer.ts";
 import { Opening } from "../fixes/opening.ts";
 import { quoteRule } from "../fixes/raw-rules.ts";
 import type { NetworkView } from "./network-view.ts";
+import { discoveryOpening } from "./openings.ts";
 import type { Port } from "./ports.ts";
 
 export function podDropDrift(rule: RuleRef, hook: HookName, remedy: Remedy): Drift {
@@ -38,9 +39,8 @@ export function tunnelDropDrift(rule: RuleRef, tunnel: Tunnel, remedy: Remedy): 
   return new Drift("firewall", "tunnel-blocked", summary, quoteRule(rule), remedy).because(tunnel.link.name);
 }
 
-export function discoveryDropDrift(rule: RuleRef, fixer: Fixer): Drift {
-  const opening = new Opening(6);
-  opening.protocol = "icmp";
+export function discoveryDropDrift(rule: RuleRef, packet: Packet, fixer: Fixer): Drift {
+  const opening = discoveryOpening(rule.hook === "forward" && packet.destination.text.startsWith("ff02:"));
   const summary = "the host's firewall drops IPv6 neighbour discovery";
   return new Drift("firewall", "firewall-drop", summary, quoteRule(rule), fixer.open(rule, opening, false));
 }

@@ -84,8 +84,17 @@ export function noDefaultRouteDrift(network: Network, family: Family): Drift {
   return new Drift("config", "no-pod-default-route", summary, evidence, byAdvice(`${fix}, then recreate the pods`));
 }
 
-/** Checks that the pod hands a packet to the right place: the host, or a neighbour on its own subnet. */
-export function routeInPod({ spec, network, host }: NetworkView, pod: Pod, packet: Packet, subnet: Prefix): Outcome {
+/**
+ * Checks that the pod hands a packet to the right place: the host, or a neighbour on its own subnet. A frame whose
+ * destination br_netfilter translates `isReaddressed`, so the MAC that the pod has put on it does not matter.
+ */
+export function routeInPod(
+  { spec, network, host }: NetworkView,
+  pod: Pod,
+  packet: Packet,
+  subnet: Prefix,
+  isReaddressed: boolean,
+): Outcome {
   const { source, destination } = packet;
   const interior = host.interiorOf(pod.port.link);
   const route = host.visitor.routeFrom(pod.port.link, source, destination);
@@ -107,7 +116,7 @@ export function routeInPod({ spec, network, host }: NetworkView, pod: Pod, packe
     return isHeld ? UNKNOWN : cutBy(brokenInside(pod, `routes through ${nextHop.text}, which nothing holds`));
   }
   const pinned = interior.neighbours.find((entry) => entry.isPermanent && entry.address.equals(nextHop));
-  if (pinned === undefined) return OPEN;
+  if (pinned === undefined || isReaddressed) return OPEN;
   const holder = spec.pods.find((other) => other.addresses.some((own) => own.address.equals(nextHop)));
   const hostLink = network.usesBridge() ? host.linkNamed(spec.gatewayLinkName()) : pod.port.link;
   const mac = holder === undefined ? hostLink?.mac : host.interiorOf(holder.port.link)?.link.mac;

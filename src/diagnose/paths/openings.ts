@@ -62,3 +62,11 @@ export function tunnelOpening(view: NetworkView, outer: Packet, isInbound: boole
   opening.port = outer.destinationPort;
   return opening;
 }
+
+/** Returns the opening for neighbour discovery. Between pods, only its questions go to an address that is no pod's. */
+export function discoveryOpening(isQuestionOfPod: boolean): Opening {
+  const opening = new Opening(6);
+  opening.protocol = "icmp";
+  if (isQuestionOfPod) opening.destination = "ff02::1:ff00:0/104";
+  return opening;
+}

@@ -47,15 +47,16 @@ export interface NodePort {
 
 function nodePortOf(
   { protocol, address: bound, port: number }: Listener,
-  node: Address,
+  node: Address | undefined,
   gateway: Address,
 ): NodePort | undefined {
   const isOnEveryAddress = bound.isUnspecified();
   const address = isOnEveryAddress ? node : bound;
   // A resolver on the gateway is podman's, and one on a link-local address is NodeLocal DNSCache.
   const isForPods = bound.equals(gateway) || bound.text.startsWith("169.254.");
+  if (address === undefined) return undefined;
   if (isForPods && number === DNS_PORT) return { address, port: neededPort(protocol, number, DNS), isOnEveryAddress };
-  if (protocol !== "tcp" || !(isForPods || address.equals(node))) return undefined;
+  if (protocol !== "tcp" || !(isForPods || address.text === node?.text)) return undefined;
   if (API_PORTS.includes(number)) return { address, port: neededPort(protocol, number, API_SERVER), isOnEveryAddress };
   const port: Port =
     number === KUBELET_PORT
@@ -64,11 +65,11 @@ function nodePortOf(
   return { address, port, isOnEveryAddress };
 }
 
-export function nodePorts(host: Snapshot, node: Address, gateway: Address): NodePort[] {
+export function nodePorts(host: Snapshot, node: Address | undefined, gateway: Address): NodePort[] {
   const ports: NodePort[] = [];
   const seen = new Set<string>();
   for (const listener of host.listeners) {
-    const found = listensIn(listener, node.family) ? nodePortOf(listener, node, gateway) : undefined;
+    const found = listensIn(listener, gateway.family) ? nodePortOf(listener, node, gateway) : undefined;
     if (found === undefined || seen.has(`${found.address.text} ${portText(found.port)}`)) continue;
     seen.add(`${found.address.text} ${portText(found.port)}`);
     ports.push(found);

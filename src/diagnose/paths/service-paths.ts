@@ -15,6 +15,7 @@ import type { NodeSetup } from "../../node/spec/setup.ts";
 import type { Firewall } from "../firewall/firewall.ts";
 import { type Endpoint, firstPacket, type Packet } from "../firewall/packet.ts";
 import { hopBetween } from "./crossing.ts";
+import { nodeAddressDrift } from "./link-drifts.ts";
 import type { NetworkView } from "./network-view.ts";
 import { cutBy, type End, type Outcome, peerEnd, plainEnd, podEnd, UNKNOWN } from "./path.ts";
 import { API_SERVICE, type Service } from "./services.ts";
@@ -91,23 +92,22 @@ export function endAt(view: NetworkView, subnet: Prefix, address: Address): End 
 }
 
 /** Judges an endpoint without an end. It shows that there is another node, which this one may have lost. */
-export function strayEndpointOutcome(
-  { spec, host, drifts }: NetworkView,
-  subnet: Prefix,
-  service: Service,
-  address: Address,
-): Outcome {
+export function strayEndpointOutcome(view: NetworkView, subnet: Prefix, service: Service, address: Address): Outcome {
+  const { spec, host, drifts } = view;
   const family = address.family;
   const tunnel = spec.tunnelFor(family);
   const pods = spec.podNetworkOf(subnet);
-  // Without any overlay, a cloud's router may serve the other nodes.
-  const hasOverlay = tunnel !== undefined || spec.peersIn(family).length > 0;
+  const hasOverlay =
+    tunnel !== undefined || spec.peersIn(family).length > 0 || (spec.hasOverlay() && spec.setup.routesToNodes());
   const isRouted = host.routes.some(
     ({ dst, linkIndex }) => linkIndex > 1 && dst.length > pods.length && dst.contains(address),
   );
   if (subnet.contains(address) || !hasOverlay || isRouted) return UNKNOWN;
   const evidence = `no route leads to the node of ${address.text}, an endpoint of ${describeService(service)}`;
   const summary = "pods here cannot reach those of another node";
-  const known = drifts.findProblem(tunnel?.link.name ?? "", ["tunnel-broken", "peer-broken"]);
+  const uplink = view.uplinks().at(0);
+  const known =
+    drifts.findProblem(tunnel?.link.name ?? "", ["tunnel-broken", "peer-broken"]) ??
+    (uplink === undefined ? undefined : nodeAddressDrift(host, subnet, uplink.name));
   return cutBy(known ?? new Drift("overlay", "peer-missing", summary, evidence, byRestartingFlanneld(spec.setup)));
 }

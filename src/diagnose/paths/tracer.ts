@@ -172,7 +172,10 @@ export class Tracer {
     if (!crossing.traverseBridgeHook("prerouting", through) || !crossing.traverseHook("prerouting", through))
       return false;
     if (!crossing.checkDiscovery(from.address, bridge) || !this.#checkDestinationAfterDnat(crossing)) return false;
-    if (!crossing.recordDrift(this.#forwardingDrift(to.address.family, bridge)) || !this.#route(crossing, bridge))
+    if (
+      !crossing.recordDrift(to.address.family === 4 ? this.#forwardingDrift(4, bridge) : undefined) ||
+      !this.#route(crossing, bridge)
+    )
       return false;
     if (!crossing.recordDrift(pinnedNeighbourDrift(this.#host, to, this.#host.linkNamed(bridge)))) return false;
     return this.#forwardOnBridge(crossing, through);
@@ -332,7 +335,10 @@ export class Tracer {
     const { subnet } = crossing.path;
     const { view } = this;
     const sender = from.pod;
-    if (sender !== undefined && !crossing.record(routeInPod(view, sender, crossing.packet, subnet))) return false;
+    const isTranslated = crossing.path.service?.isVirtual === false && !crossing.packet.isReply;
+    const isReaddressed = isTranslated && view.network.usesBridge() && view.bridgeCallsIptables(subnet.address.family);
+    if (sender !== undefined && !crossing.record(routeInPod(view, sender, crossing.packet, subnet, isReaddressed)))
+      return false;
     const isBridged = from.kind === "pod" && to.kind === "pod" && view.network.usesBridge();
     if (isBridged && crossing.path.service === undefined) return this.#bridge(crossing);
     const needsGateway = view.spec.pods.length > 0 && (from.kind === "pod" || to.kind === "pod");

@@ -20,6 +20,7 @@ function readOf(pid: string, file: string): string {
 
 export class HostProcess {
   readonly name: string;
+  readonly #pid: string;
   readonly #arguments: readonly string[];
   readonly #variables: readonly string[];
   /** The systemd service that it runs in, or "". */
@@ -28,6 +29,7 @@ export class HostProcess {
   constructor(pid: string, name: string) {
     const groups = readOf(pid, "cgroup").split("\n").join("/").split("/");
     this.name = name;
+    this.#pid = pid;
     this.#arguments = readOf(pid, "cmdline").split("\0");
     this.#variables = readOf(pid, "environ").split("\0");
     this.unit = groups.filter((group) => group.endsWith(".service")).pop() ?? "";
@@ -36,6 +38,11 @@ export class HostProcess {
   /** Returns "" for a variable that is not set. */
   variable(key: string): string {
     return this.#variables.find((entry) => entry.startsWith(`${key}=`))?.slice(key.length + 1) ?? "";
+  }
+
+  /** Reads a file as the process sees it, which may be in a container. Returns "" if that cannot be done. */
+  file(path: string): string {
+    return readOf(this.#pid, `root/${path}`);
   }
 
   /** Returns the value of `--name=value` or `--name value`, or "". */

@@ -44,7 +44,7 @@ export function runtimeOf({ name, owner }: Pod): "Kubernetes" | "podman" | "Noma
   const idParts = (owner?.containerId ?? "").split("-");
   // podman gives a name but no namespace, and its older releases the name twice.
   const isPodmans = owner !== undefined && owner.network.startsWith("podman");
-  if (isPodmans || (names.length > 1 && names[0] === "")) return "podman";
+  if (isPodmans || (name !== undefined && (names.length === 1 || names[0] === ""))) return "podman";
   if (names.length > 1) return "Kubernetes";
   if (idParts.map((part) => part.length).join(" ") === UUID_SHAPE) return "Nomad";
   // nerdctl puts containerd's namespace before the id.

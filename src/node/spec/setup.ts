@@ -12,6 +12,8 @@ export const MICROK8S_HOME = "/var/snap/microk8s/current";
 /** Our daemon writes this file while it runs. */
 const DAEMON_STATE_FILE = "/run/flannel/flanneld.json";
 
+const NET_CONF = "/etc/kube-flannel/net-conf.json";
+
 const UNIT_DIRECTORIES: readonly string[] = ["/etc/systemd/system", "/usr/lib/systemd/system"];
 
 /** A path that we may not look at counts as absent. */
@@ -77,6 +79,14 @@ export class NodeSetup {
     if (this.process("flanneld") !== undefined || this.process("k3s") !== undefined) return false;
     // Whoever sees the kubelet also sees its pods, as on a node that is itself a container.
     return this.process("kubelet") !== undefined || seesAllProcesses();
+  }
+
+  /** Whether a daemon is seen that should make a route to each node. With some backends, a cloud's router has those. */
+  routesToNodes(): boolean {
+    const daemon = this.process("flanneld");
+    if (daemon === undefined) return this.isK3s();
+    const config = daemon.file(daemon.option("--net-config-path") || NET_CONF);
+    return !["alloc", "extension", "-vpc", "gce"].some((backend) => config.includes(`${backend}"`));
   }
 
   k3sService(): string {

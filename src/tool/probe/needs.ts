@@ -27,7 +27,7 @@ export class Needs {
 }
 
 function addNodePorts(needs: Needs, view: NetworkView, gateway: Address): void {
-  for (const { address, port } of nodePorts(view.host, view.nodeAddress(gateway.family) ?? gateway, gateway)) {
+  for (const { address, port } of nodePorts(view.host, view.nodeAddress(gateway.family), gateway)) {
     if (port.importance === "optional") continue;
     const target = plainTarget("node-port", portText(port), address);
     const mayBeClosed = port.importance === "useful";

@@ -195,6 +195,9 @@ function iptablesDamage(aim: Aim): Damage {
     [table, `-I ${chain} -m mark --mark 0x10/0x10 ${refusal}`, rule(`-I ${chain}`, "-j MARK --set-xmark 0x10/0x10")],
     random.pick([
       ["nat", "-F"],
+      ["nat", "-F PREROUTING"],
+      ["nat", `-I PREROUTING -s ${aim.pod.address} -j ACCEPT`],
+      ["nat", `-I POSTROUTING -s ${family.network} -j MASQUERADE`],
       ["nat", `-I POSTROUTING -s ${aim.pod.address} -j ACCEPT`],
       ["nat", `-I POSTROUTING -o eth0 -s ${family.network} -j SNAT --to-source ${family.nodeAddress(1)}`],
       ["nat", `-I PREROUTING -p tcp --dport ${HOST_PORT} -j DNAT --to-destination ${family.podAddress(1, 77)}`],

@@ -1,7 +1,7 @@
 // Conditions of firewall rules, in the words of both programs, that tell the rig's packets apart.
 import { V4 } from "../../../testbed/flanneld.ts";
 import { INTERNET } from "../cluster.ts";
-import { HOST_PORT, HTTPS_PORT, POD_PORT } from "./rig.ts";
+import { API_PORT, HOST_PORT, HTTPS_PORT, POD_PORT } from "./rig.ts";
 
 export type Family = typeof V4;
 
@@ -20,6 +20,7 @@ export function matchesFor(family: Family): Match[] {
   const [pod, other, remote] = [podAddress(1, 2), podAddress(1, 3), podAddress(2, 2)];
   const peerSubnet = `${podAddress(2, 0)}/${length}`;
   const internet = isV4 ? INTERNET.v4 : INTERNET.v6;
+  const services = isV4 ? "10.96.0.0/16" : "fd00:96::/112";
   const both = (iptables?: string, nft?: string, needs?: Match["needs"]) => ({ iptables, nft, needs });
   return [
     both(`-s ${pod}`, `${ip} saddr ${pod}`),
@@ -42,6 +43,8 @@ export function matchesFor(family: Family): Match[] {
     both("! -p tcp", "meta l4proto != tcp"),
     both("-p udp --dport 8472", "udp dport 8472"),
     both(`-p tcp --dport ${POD_PORT}`, `tcp dport ${POD_PORT}`),
+    both(`-p tcp --dport ${API_PORT}`, `tcp dport ${API_PORT}`),
+    both(`-m conntrack --ctorigdst ${services}`, `ct original ${ip} daddr ${services}`),
     both(`-p tcp --sport ${HTTPS_PORT}`, `tcp sport ${HTTPS_PORT}`),
     both("-p tcp ! --dport 1:1023", "tcp dport > 1023"),
     both(`-p tcp -m multiport --dports 22,400:500,${HOST_PORT}`, `tcp dport { 22, 400-500, ${HOST_PORT} }`),

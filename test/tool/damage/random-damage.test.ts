@@ -7,26 +7,27 @@ import { Random } from "../../support/random.ts";
 import { SOUND_RULESETS } from "../../support/rulesets.ts";
 import { expectRepairToMatchDoctor } from "./agreement.ts";
 import { damagerOf } from "./damage.ts";
-import { newRig } from "./rig.ts";
+import { API_PORT, newRig } from "./rig.ts";
 
-/** Each with the programs whose rules it has beside flanneld's. */
+/** Each with the programs whose rules it has beside those of flanneld and the real kube-proxy. */
 const CLUSTERS: [Flanneld, string[]][] = [
-  [
-    { backend: "vxlan", dualStack: false, masquerades: true, firewall: "iptables-nft" },
-    ["Docker", "kube-proxy with iptables"],
-  ],
-  [{ backend: "vxlan", dualStack: true, masquerades: false, firewall: "nftables" }, ["kube-proxy with nftables"]],
+  [{ backend: "vxlan", dualStack: false, masquerades: true, firewall: "iptables-nft" }, ["Docker"]],
+  [{ backend: "vxlan", dualStack: true, masquerades: false, firewall: "nftables" }, []],
   [{ backend: "host-gw", dualStack: true, masquerades: true, firewall: "iptables-legacy" }, ["Tailscale"]],
   [{ backend: "vxlan", dualStack: false, masquerades: false, firewall: "iptables-legacy" }, ["ufw"]],
   [{ backend: "host-gw", dualStack: false, masquerades: true, firewall: "nftables" }, ["firewalld"]],
 ];
 
-const CASES_PER_CLUSTER = effort(6, 100);
+const CASES_PER_CLUSTER = Number(process.env.FLANNELETTE_CASES ?? effort(6, 100));
 
 async function soundRig(flanneld: Flanneld, programs: string[]) {
   const rig = await newRig(flanneld);
   for (const name of programs)
     SOUND_RULESETS[name](rig.one, flanneld.firewall === "iptables-legacy" ? "legacy" : "nft");
+  if (programs.includes("ufw")) rig.one.sh(`iptables-legacy -A ufw-user-input -p tcp --dport ${API_PORT} -j ACCEPT`);
+  if (programs.includes("firewalld"))
+    rig.one.sh(`nft add rule inet firewalld filter_IN_public_allow tcp dport ${API_PORT} accept`);
+  await rig.addKubernetes(flanneld.firewall);
   expect(await rig.isSound()).toBe(true);
   return { rig, damager: damagerOf(rig) };
 }

@@ -4,12 +4,21 @@ import { createInterface } from "node:readline";
 import { familiesOf, type Flanneld, V4 } from "../../../testbed/flanneld.ts";
 import { type Namespace, STOCK_CONFIG } from "../../support/index.ts";
 import { INTERNET, newCluster } from "../cluster.ts";
+import {
+  API_ADDRESS,
+  apiService,
+  type ProxyMode,
+  runKubeProxy,
+  type Service,
+  startIdleKubelet,
+} from "../kube-proxy.ts";
 import { addPods, toolJson } from "../support.ts";
 
 /** The ports that doctor traces: to a pod, and to anything else. */
 export const POD_PORT = 8080;
 export const HTTPS_PORT = 443;
 export const HOST_PORT = 9000;
+export const API_PORT = 6443;
 
 /** The kernels shake hands within the call to connect, so an answer is there at once unless a neighbour is slow. */
 const BRIEF_MS = 100;
@@ -17,8 +26,21 @@ const BRIEF_MS = 100;
 const PATIENT_MS = 1500;
 
 /** The findings that explain why doctor lists no path to a peer, and none to the node or the outside. */
-const LOST_PEER = ["no-overlay", "peer-broken", "tunnel-broken", "subnet-conflict"];
+const LOST_PEER = ["no-overlay", "peer-missing", "peer-broken", "tunnel-broken", "subnet-conflict"];
 const LOST_UPLINK = ["link-unusable", "no-default-route", "tunnel-broken", "subnet-conflict"];
+
+function explanationsOfAbsence(name: string) {
+  if (name.startsWith("service ")) return ["services-missing", "subnet-conflict"];
+  if (/^(node-to-peer|peer-to-node) /.test(name)) return [...LOST_PEER, ...LOST_UPLINK];
+  return /^(to|from)-peer /.test(name) ? LOST_PEER : LOST_UPLINK;
+}
+
+/** Names one of doctor's paths. The node picks its own source address, and a Service its endpoint. */
+function nameOf({ kind, from, to, port, service }) {
+  if (kind === "service") return `${kind} ${from} ${service}`;
+  if (kind === "node-port" || kind === "peer-to-node") return `${kind} ${from} ${port}`;
+  return kind === "from-node" || kind === "node-to-peer" ? `${kind} ${to}` : `${kind} ${from} ${to}`;
+}
 
 /** Listens, and for each line on stdin tries a list of connections together. */
 const AGENT = `
@@ -52,7 +74,7 @@ interface Path {
   target: { host: string; port: number; localAddress?: string };
 }
 
-async function arePassable(paths: Path[], ms: number) {
+async function arePassable(paths: Path[], ms: number, hasApiServer: boolean) {
   const passable = new Map<Path, boolean>();
   const byAgent = Map.groupBy(paths, (path) => path.agent);
   await Promise.all(
@@ -61,7 +83,7 @@ async function arePassable(paths: Path[], ms: number) {
       own.forEach((path, i) => passable.set(path, answers[i]));
     }),
   );
-  // A node that closes its ports to pods is within reach all the same if it answers a ping.
+  // A node that closes its ports to pods is within reach all the same if it answers a ping, or on a port that they need.
   const closed = paths.filter((path) => /^(gateway|node) /.test(path.name) && !passable.get(path));
   await Promise.all(
     closed.map(async (path) => {
@@ -70,18 +92,26 @@ async function arePassable(paths: Path[], ms: number) {
       passable.set(path, ping.status === 0);
     }),
   );
+  for (const path of closed.filter((path) => hasApiServer && !passable.get(path)))
+    passable.set(path, (await path.agent.connect([{ ...path.target, port: API_PORT, ms }]))[0]);
   return passable;
+}
+
+function path(name: string, agent: Path["agent"], host: string, port: number, localAddress?: string): Path {
+  return { name, agent, target: { host, port, localAddress } };
 }
 
 export async function newRig(flanneld: Flanneld) {
   const { one, two, world } = await newCluster(flanneld);
   const config = { ...STOCK_CONFIG, cniVersion: "1.0.0" };
   const pods = one.pods(2);
-  const [first] = pods.map((pod) => one.add(pod, config));
+  const [first] = pods.map((pod) =>
+    one.add(pod, config, { args: `IgnoreUnknown=1;K8S_POD_NAMESPACE=shop;K8S_POD_NAME=${pod.name}` }),
+  );
   const portMappings = [{ hostPort: HOST_PORT, containerPort: POD_PORT, protocol: "tcp" }];
   one.add(pods[0], { ...config, type: "portmap", runtimeConfig: { portMappings }, prevResult: first });
   const [remote] = addPods(two, 1);
-  const [a, b, peer, internet] = await Promise.all([
+  const [a, b, peer, internet, host] = await Promise.all([
     // Only pods listen on their port, so that a node cannot answer in a pod's place.
     ...[...pods, remote].map((pod) => startAgent(pod, POD_PORT)),
     ...[world, one].map((host) => startAgent(host, HTTPS_PORT)),
@@ -91,11 +121,6 @@ export async function newRig(flanneld: Flanneld) {
     const { podAddress, nodeAddress, length } = family;
     const outside = family === V4 ? INTERNET.v4 : INTERNET.v6;
     const peerSubnet = `${podAddress(2, 0)}/${length}`;
-    const path = (name: string, agent: Path["agent"], host: string, port: number, localAddress?: string) => ({
-      name,
-      agent,
-      target: { host, port, localAddress },
-    });
     const ofEachPod = [a, b].flatMap((agent, i) => {
       const own = podAddress(1, 2 + i);
       const to = (kind: string, host: string, port: number) => path(`${kind} ${own} ${host}`, agent, host, port, own);
@@ -106,13 +131,46 @@ export async function newRig(flanneld: Flanneld) {
         to("outside", outside, HTTPS_PORT),
         path(`to-peer ${own} ${peerSubnet}`, agent, podAddress(2, 2), POD_PORT, own),
         path(`from-peer ${peerSubnet} ${own}`, peer, own, POD_PORT),
+        path(`from-node ${own}`, host, own, POD_PORT),
       ];
     });
     return [
       ...ofEachPod,
+      path(`node-to-peer ${peerSubnet}`, host, podAddress(2, 2), POD_PORT),
       path(`host-port ${outside} ${podAddress(1, 2)}`, internet, nodeAddress(1), HOST_PORT, outside),
     ];
   });
+
+  let hasApiServer = false;
+
+  /** Adds an API server on the node, and Services with one endpoint each: there, on the node's second pod, and on the peer. */
+  async function addKubernetes(mode: ProxyMode) {
+    const families = familiesOf(flanneld);
+    const dns = (name: string, n: number, node: number, pod: number): Service => ({
+      name: `kube-system/${name}`,
+      addresses: families.map((family) => (family === V4 ? `10.96.0.${n}` : `fd00:96::${n}`)),
+      port: 53,
+      protocols: ["TCP"],
+      endpoints: families.map((family) => family.podAddress(node, pod)),
+      targetPort: POD_PORT,
+    });
+    const [far, near] = [dns("far-dns", 10, 2, 2), dns("near-dns", 11, 1, 3)];
+    const [otherHost] = await Promise.all([startAgent(two, HTTPS_PORT), startAgent(one, API_PORT)]);
+    await runKubeProxy(one, mode, [apiService(V4.nodeAddress(1)), far, near]);
+    startIdleKubelet(one);
+    hasApiServer = true;
+    families.forEach((family, f) => {
+      const { podAddress, nodeAddress } = family;
+      paths.push(path(`peer-to-node ${nodeAddress(2)} ${API_PORT}/tcp`, otherHost, nodeAddress(1), API_PORT));
+      [a, b].forEach((agent, i) => {
+        const own = podAddress(1, 2 + i);
+        paths.push(path(`node-port ${own} ${API_PORT}/tcp`, agent, nodeAddress(1), API_PORT, own));
+        if (family === V4) paths.push(path(`service ${own} default/kubernetes`, agent, API_ADDRESS, 443, own));
+        for (const { name, addresses } of i === 0 ? [far, near] : [far])
+          paths.push(path(`service ${own} ${name}`, agent, addresses[f], 53, own));
+      });
+    });
+  }
 
   /** A neighbour that is known already would hide a break for up to a minute, and one that failed would prolong it. */
   function forgetNeighbours() {
@@ -123,9 +181,9 @@ export async function newRig(flanneld: Flanneld) {
   /** Connections that fail against what is `expected` get a second, patient try. */
   async function tryPaths(expected: (name: string) => boolean) {
     forgetNeighbours();
-    const passable = await arePassable(paths, BRIEF_MS);
+    const passable = await arePassable(paths, BRIEF_MS, hasApiServer);
     const surprising = paths.filter((path) => !passable.get(path) && expected(path.name));
-    for (const [path, passes] of await arePassable(surprising, PATIENT_MS)) passable.set(path, passes);
+    for (const [path, passes] of await arePassable(surprising, PATIENT_MS, hasApiServer)) passable.set(path, passes);
     return paths.map((path) => ({ name: path.name, passes: passable.get(path)! }));
   }
 
@@ -133,21 +191,25 @@ export async function newRig(flanneld: Flanneld) {
     flanneld,
     one,
     pods,
+    addKubernetes,
     isSound: async () => (await tryPaths(() => true)).every((path) => path.passes),
 
     /** `verdict` is "unlisted" for a path whose end doctor no longer knows, such as a peer without a route. */
     async compare() {
       const report = toolJson(one, "doctor");
-      const verdicts = new Map<string, string>(
-        report.paths.map((path) => [`${path.kind} ${path.from} ${path.to}`, path.verdict]),
-      );
+      const verdicts = new Map<string, string>(report.paths.map((path) => [nameOf(path), path.verdict]));
       const verdictOf = (name: string) => verdicts.get(name) ?? "unlisted";
       const explainsAbsence = (name: string) =>
-        report.findings.some(({ id }) => (/^(to|from)-peer /.test(name) ? LOST_PEER : LOST_UPLINK).includes(id));
+        report.findings.some(({ id }) => explanationsOfAbsence(name).includes(id));
       const saysCut = (name: string) =>
         verdictOf(name) === "cut" || (verdictOf(name) === "unlisted" && explainsAbsence(name));
       const tried = await tryPaths((name) => !saysCut(name));
-      const results = tried.map((path) => ({ ...path, verdict: verdictOf(path.name) }));
+      // Having lost a peer, doctor no longer knows that node's address, and says nothing of what comes from there.
+      const isBeyondDoctor = (name: string) =>
+        name.startsWith("peer-to-node ") && verdictOf(name) === "unlisted" && explainsAbsence(name);
+      const results = tried
+        .filter(({ name }) => !isBeyondDoctor(name))
+        .map((path) => ({ ...path, verdict: verdictOf(path.name) }));
       const isAnyCut = results.some((path) => !path.passes);
       return {
         report,
