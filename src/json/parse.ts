@@ -246,6 +246,11 @@ export function parseOwn(bytes: Buffer): Json {
   return new JsonParser(bytes, bytes.length, undefined).document();
 }
 
+/** Parses a large document, and keeps only the members with a wanted key, at every level. */
+export function parseSelected(bytes: Buffer, isWanted: (key: string) => boolean): Json {
+  return new JsonParser(bytes, MAX_STORED_VALUES, (key, _depth) => isWanted(key)).document();
+}
+
 /** Parses an object, or returns undefined, as for a torn file. `onlyKeys` drops other members to save memory. */
 export function parseObjectIfWhole(bytes: Buffer, onlyKeys: readonly string[] = []): Json | undefined {
   const selection: Selection | undefined =
