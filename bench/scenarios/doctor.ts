@@ -15,6 +15,7 @@ const QUICK = { peers: 20, pods: 4, services: 20 };
 
 const FLANNELD: Flanneld = { backend: "vxlan", dualStack: false, masquerades: true, firewall: "iptables-nft" };
 
+const NETWORK = "10.128.0.0/9";
 const NODE_LIST = "/run/nodes.json";
 
 const mac = (n: number): string =>
@@ -86,7 +87,7 @@ function joinPeers(node: ThrowawayNode, count: number): void {
     "route add default via 172.30.0.254",
     "netns exec world ip link set eth0 up",
   );
-  node.sh(flanneldScript(FLANNELD, 1, []));
+  node.sh(flanneldScript(FLANNELD, 1, []).replaceAll(V4.network, NETWORK));
   node.ip(
     ...range(count).flatMap((n) => [
       `neighbour add ${peerSubnet(n)}.0 lladdr ${mac(n)} dev flannel.1 nud permanent`,
@@ -103,7 +104,7 @@ export async function doctor(session: Session): Promise<Row[]> {
   const size = session.isQuick ? QUICK : FULL;
   const rig = await session.ourRig();
   const { node } = rig;
-  node.sh("sed -i 's|^FLANNEL_NETWORK=.*|FLANNEL_NETWORK=10.128.0.0/9|' /run/flannel/subnet.env");
+  node.sh(`sed -i 's|^FLANNEL_NETWORK=.*|FLANNEL_NETWORK=${NETWORK}|' /run/flannel/subnet.env`);
   node.write("/etc/cni/net.d/10-flannel.conf", JSON.stringify(STOCK_CONFIG));
   node.sh('for name in flannel loopback; do ln -s "$1/flannel" /opt/cni/bin/$name; done', rig.contender.directory);
   joinPeers(node, size.peers);

@@ -8,9 +8,9 @@ import { counted, distinct, distinctNonEmpty, reasonOf, someOf } from "../../nod
 import type { Firewall } from "../firewall/firewall.ts";
 import { Fixer } from "../fixes/fixer.ts";
 import { type TracedPath, tracePaths } from "../paths/choose-paths.ts";
-import { noDefaultRouteDrift } from "../paths/link-drifts.ts";
+import { nodeAddressDrift, noDefaultRouteDrift } from "../paths/link-drifts.ts";
 import type { NetworkView } from "../paths/network-view.ts";
-import type { End, Path, PathKind, Verdict } from "../paths/path.ts";
+import { type End, internetAddress, type Path, type PathKind, type Verdict } from "../paths/path.ts";
 import { portText } from "../paths/ports.ts";
 import { ClusterServices, findServices } from "../paths/services.ts";
 import { Tracer } from "../paths/tracer.ts";
@@ -51,8 +51,9 @@ function calledPort({ hostPort, service, port }: Path): string | undefined {
 }
 
 /** Whether the path leads outside in a second family that has no default route. Many clusters keep IPv6 internal. */
-function isCutOnPurpose({ spec, host }: NetworkView, { kind, subnet }: Path): boolean {
-  return kind === "outside" && subnet.text !== spec.subnets.at(0)?.text && !host.hasDefaultRoute(subnet.address.family);
+function isCutOnPurpose({ spec, host }: NetworkView, { kind, subnet, from }: Path): boolean {
+  const isRemote = kind === "outside" || from.address.equals(internetAddress(from.address.family));
+  return isRemote && subnet.text !== spec.subnets.at(0)?.text && !host.hasDefaultRoute(subnet.address.family);
 }
 
 /** Returns the drift that a path's outcome is reported with. What closes a port that pods do not need is no fault. */
@@ -121,6 +122,12 @@ export function checkPaths(
   const family = spec.subnets.at(0)?.address.family;
   if (family !== undefined && spec.isPrimary && network.isRoutedByHost() && !spec.givesDefaultRoute(family))
     log.add(noDefaultRouteDrift(network, family).asWarning());
+  // Without an address there is no path to the node, and another cut may hide that from the other paths.
+  const uplink = view.uplinks().at(0);
+  for (const subnet of spec.subnets) {
+    const drift = uplink === undefined ? undefined : nodeAddressDrift(view.host, subnet, uplink.name);
+    if (drift !== undefined && spec.peersIn(subnet.address.family).length > 0) log.add(drift);
+  }
   const routes = areas.get("routes");
   if (traced.length > 0) routes.notes.push(`${counted(traced.length, "path")} of ${network.conf.name} traced`);
   const lost = traced.filter(({ outcome }) => outcome.verdict === "unknown" && outcome.unjudged === undefined);

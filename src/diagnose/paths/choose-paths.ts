@@ -316,8 +316,7 @@ class SubnetPaths {
     });
     this.#traceToKubelet();
     if (leadsOut) this.#tracePeers(pods);
-    const client = outside.at(-1);
-    if (client !== undefined && node !== undefined && this.#firewall !== undefined) this.#traceHostPorts(client);
+    if (node !== undefined && firewall !== undefined) for (const client of outside) this.#traceHostPorts(client);
   }
 }
 

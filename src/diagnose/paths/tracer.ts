@@ -177,7 +177,10 @@ export class Tracer {
       !this.#route(crossing, bridge)
     )
       return false;
-    if (!crossing.recordDrift(pinnedNeighbourDrift(this.#host, to, this.#host.linkNamed(bridge)))) return false;
+    const link = this.#host.linkNamed(bridge);
+    // Unlike ARP's, the answer to an IPv6 pod's question for its gateway goes by the host's own neighbour entry.
+    const unanswered = from.address.family === 6 ? pinnedNeighbourDrift(this.#host, from, link) : undefined;
+    if (!crossing.recordDrift(unanswered ?? pinnedNeighbourDrift(this.#host, to, link))) return false;
     return this.#forwardOnBridge(crossing, through);
   }
 
@@ -401,8 +404,9 @@ export class Tracer {
     const reply = new Crossing(this.view, firewall, this.#fixer, this.#returnPath(request), replyTo(request.packet));
     this.#cross(reply, request.leftBy);
     if (reply.outcome.verdict !== "open") return reply.outcome;
-    // A reply that escapes connection tracking keeps the pod's address, which the client may not know.
-    if (firewall !== undefined && !reply.packet.source.equals(first.destination)) return UNKNOWN;
+    // A reply that escapes connection tracking keeps the pod's address, which the client has not called.
+    if (firewall !== undefined && !reply.packet.source.equals(first.destination))
+      return reply.packet.state === "untracked" ? cutBy(untrackedDrift()) : UNKNOWN;
     const drift = request.outcome.verdict === "open" ? this.#degradation(request) : undefined;
     return drift === undefined ? request.outcome : { verdict: "open", drift, unjudged: undefined };
   }

@@ -1,9 +1,13 @@
-// The ports on which programs listen, as /proc lists them for the current network namespace.
+// The ports on which programs listen in the current network namespace.
 import { isOutOfReach } from "../../attachments/veths/namespace-finder.ts";
-import { Address, type Family } from "../../ip/address.ts";
+import { Address, addressSize, FAMILIES, type Family } from "../../ip/address.ts";
 import { parseHex } from "../../ip/digits.ts";
+import { IPPROTO_TCP } from "../../ip/protocol.ts";
+import { NLM_F_DUMP, Request, requireSize } from "../../netlink/codec.ts";
+import { addressFamily } from "../../netlink/route/address.ts";
 import { namespaceId, NO_NAMESPACE } from "../../netlink/route/link.ts";
-import type { Netlink } from "../../netlink/socket.ts";
+import { type Netlink, openNetlink } from "../../netlink/socket.ts";
+import { SystemError } from "../../sys/errno.ts";
 import { openIfPresent } from "../../sys/file.ts";
 import { listDirectory } from "../../sys/files.ts";
 import { openNamespace } from "../../sys/namespace.ts";
@@ -40,12 +44,16 @@ function firstLines(path: string): string[] {
   return bytes.toString("latin1", 0, length).split("\n").slice(1, -1);
 }
 
+/** Takes an IPv4 address out of its IPv6 form. */
+function unmapped(bytes: Buffer): Address {
+  return new Address(bytes.toString("hex").startsWith("00000000000000000000ffff") ? bytes.subarray(12) : bytes);
+}
+
 /** Reads an address that is written as words of four bytes in the host's order. */
 function addressIn(hex: string): Address {
   const bytes = Buffer.from(hex, "hex");
   for (let offset = 0; offset < bytes.length; offset += 4) bytes.writeUInt32BE(bytes.readUInt32LE(offset), offset);
-  const isMappedIpv4 = hex.startsWith("0000000000000000FFFF0000");
-  return new Address(isMappedIpv4 ? bytes.subarray(12) : bytes);
+  return unmapped(bytes);
 }
 
 function addListeners(listeners: Listener[], protocol: "tcp" | "udp", file: string): void {
@@ -61,10 +69,47 @@ function addListeners(listeners: Listener[], protocol: "tcp" | "udp", file: stri
   }
 }
 
-/** Lists the listeners that another namespace could reach, with the lowest port first. */
-export function readListeners(): Listener[] {
+// linux/sock_diag.h and linux/inet_diag.h
+const NETLINK_SOCK_DIAG = 4;
+const SOCK_DIAG_BY_FAMILY = 20;
+const DIAG_REQUEST_SIZE = 56;
+const DIAG_PORT_OFFSET = 4;
+const DIAG_ADDRESS_OFFSET = 8;
+
+/** Asks by netlink. /proc would walk the connections of the whole machine, which takes milliseconds for each pod. */
+function askForTcpListeners(): Listener[] {
+  using socket = openNetlink(NETLINK_SOCK_DIAG);
+  const listeners: Listener[] = [];
+  for (const family of FAMILIES) {
+    const header = Buffer.alloc(DIAG_REQUEST_SIZE);
+    header.writeUInt8(addressFamily(family), 0);
+    header.writeUInt8(IPPROTO_TCP, 1);
+    header.writeUInt32LE(1 << parseHex(TCP_LISTEN), 4);
+    const end = DIAG_ADDRESS_OFFSET + addressSize(family);
+    for (const body of socket.dump("list listeners", new Request(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, header)).bodies) {
+      const address = unmapped(Buffer.from(requireSize(body, end).subarray(DIAG_ADDRESS_OFFSET, end)));
+      if (!address.isLoopback())
+        listeners.push({ protocol: "tcp", address, port: body.readUInt16BE(DIAG_PORT_OFFSET) });
+    }
+  }
+  return listeners;
+}
+
+function tcpListeners(): Listener[] {
+  try {
+    return askForTcpListeners();
+  } catch (error) {
+    // The kernel was built without that interface.
+    if (!(error instanceof SystemError)) throw error;
+  }
   const listeners: Listener[] = [];
   for (const file of ["tcp", "tcp6"]) addListeners(listeners, "tcp", file);
+  return listeners;
+}
+
+/** Lists the listeners that another namespace could reach, with the lowest port first. */
+export function readListeners(): Listener[] {
+  const listeners = tcpListeners();
   for (const file of ["udp", "udp6"]) addListeners(listeners, "udp", file);
   return listeners.sort((a, b) => a.port - b.port);
 }
