@@ -13,7 +13,7 @@ import type { Network } from "../../node/spec/network.ts";
 import { describePod, type Pod } from "../../node/spec/pods.ts";
 import { shellWord } from "../../node/wording.ts";
 import type { Packet } from "../firewall/packet.ts";
-import type { NetworkView } from "./network-view.ts";
+import { bridgeNetfilterSysctl, type NetworkView } from "./network-view.ts";
 import { cutBy, type End, OPEN, type Outcome, UNKNOWN } from "./path.ts";
 
 /** At this value the kernel answers no ARP request. */
@@ -84,8 +84,17 @@ export function noDefaultRouteDrift(network: Network, family: Family): Drift {
   return new Drift("config", "no-pod-default-route", summary, evidence, byAdvice(`${fix}, then recreate the pods`));
 }
 
-/** Checks that the pod hands a packet to the right place: the host, or a neighbour on its own subnet. */
-export function routeInPod({ spec, network, host }: NetworkView, pod: Pod, packet: Packet, subnet: Prefix): Outcome {
+/**
+ * Checks that the pod hands a packet to the right place: the host, or a neighbour on its own subnet. A frame whose
+ * destination br_netfilter translates `isReaddressed`, so the MAC that the pod has put on it does not matter.
+ */
+export function routeInPod(
+  { spec, network, host }: NetworkView,
+  pod: Pod,
+  packet: Packet,
+  subnet: Prefix,
+  isReaddressed: boolean,
+): Outcome {
   const { source, destination } = packet;
   const interior = host.interiorOf(pod.port.link);
   const route = host.visitor.routeFrom(pod.port.link, source, destination);
@@ -107,7 +116,7 @@ export function routeInPod({ spec, network, host }: NetworkView, pod: Pod, packe
     return isHeld ? UNKNOWN : cutBy(brokenInside(pod, `routes through ${nextHop.text}, which nothing holds`));
   }
   const pinned = interior.neighbours.find((entry) => entry.isPermanent && entry.address.equals(nextHop));
-  if (pinned === undefined) return OPEN;
+  if (pinned === undefined || isReaddressed) return OPEN;
   const holder = spec.pods.find((other) => other.addresses.some((own) => own.address.equals(nextHop)));
   const hostLink = network.usesBridge() ? host.linkNamed(spec.gatewayLinkName()) : pod.port.link;
   const mac = holder === undefined ? hostLink?.mac : host.interiorOf(holder.port.link)?.link.mac;
@@ -126,4 +135,17 @@ export function pinnedNeighbourDrift(host: Snapshot, { pod, address }: End, link
   const evidence = `${describePod(pod)} has ${mac}, but a permanent neighbour entry says ${entry.mac ?? "nothing"}`;
   const remedy = byCommand(`ip neighbour del ${address.text} dev ${shellWord(link.name)}`);
   return new Drift("bridge", "wrong-neighbour", summary, evidence, remedy).in(pod);
+}
+
+export const LOAD_BRIDGE_NETFILTER = "modprobe br_netfilter; echo br_netfilter >/etc/modules-load.d/br_netfilter.conf";
+
+export function bypassedServiceDrift({ host }: NetworkView, family: Family): Drift {
+  const path = bridgeNetfilterSysctl(family);
+  const isLoaded = host.sysctl(path) !== undefined;
+  const summary = "bridged traffic bypasses iptables, so a Service fails when its pod is on the caller's node";
+  const evidence = isLoaded
+    ? `${sysctlName(path)} is 0`
+    : "br_netfilter is not loaded: /proc/sys/net/bridge is missing";
+  const remedy = isLoaded ? bySysctl(path, "1") : byCommand(LOAD_BRIDGE_NETFILTER);
+  return new Drift("bridge", "no-br-netfilter", summary, evidence, remedy).because(isLoaded ? path : "");
 }
