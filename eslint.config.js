@@ -69,7 +69,7 @@ export default defineConfig(
     },
   },
   {
-    files: ["src/{daemon,http,overlay}/**/*.ts"],
+    files: ["src/{daemon,cluster,http,overlay}/**/*.ts"],
     rules: { "no-restricted-imports": ["error", { patterns: [LEAKING_HELPERS] }] },
   },
   { files: ["src/sys/{outside-text,spawn.native,spawn.node}.ts"], rules: restricted(TRAPS) },

@@ -2,7 +2,7 @@
 import { basename } from "node:path";
 import { runInstallConf } from "../src/daemon/install-conf.ts";
 import { runDaemon } from "../src/daemon/main.ts";
-import { CONVERT_YAML, printYamlAsJson } from "../src/daemon/stores/kubernetes/yaml-to-json.ts";
+import { CONVERT_YAML, printYamlAsJson } from "../src/cluster/yaml-to-json.ts";
 import { commandLine } from "../src/sys/outside-text.ts";
 
 const words = commandLine();

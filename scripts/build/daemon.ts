@@ -9,7 +9,7 @@ export const DAEMON = "bin/flanneld.ts";
 const SIZE_LIMIT = 10_000_000;
 
 /** The only code that may run in the embedded engine. It runs in a process of its own. */
-const ENGINE_USERS = ["src/daemon/stores/kubernetes/yaml-to-json.ts"];
+const ENGINE_USERS = ["src/cluster/yaml-to-json.ts"];
 
 interface Variant {
   readonly sanitize?: boolean;

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { CHECKOUT } from "../../scripts/lib/paths.ts";
 import { crossCompileDaemon } from "../../scripts/release/binaries.ts";
-import { CONVERT_YAML } from "../../src/daemon/stores/kubernetes/yaml-to-json.ts";
+import { CONVERT_YAML } from "../../src/cluster/kubeconfig.ts";
 import { SUBNET_FILE } from "../../testbed/network.ts";
 import {
   allocAnnotations,

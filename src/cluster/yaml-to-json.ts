@@ -1,11 +1,9 @@
 // Reads YAML with the `yaml` package. That needs the embedded JavaScript engine, whose megabytes the watcher would keep
 // for good, so the daemon runs its own file again for the conversion. No other file of the daemon may use the engine.
 // The tool does the same, so that its other commands need not load the package.
-import { CONVERT_YAML, MAX_YAML_BYTES } from "../../../cluster/kubeconfig.ts";
-import { readText } from "../../../sys/files.ts";
-import { writeStderr, writeStdout } from "../../../sys/process.ts";
-
-export { CONVERT_YAML };
+import { MAX_YAML_BYTES } from "./kubeconfig.ts";
+import { readText } from "../sys/files.ts";
+import { writeStderr, writeStdout } from "../sys/process.ts";
 
 /** Returns at once. The process ends when the conversion has. */
 export function printYamlAsJson(path: string): void {
