@@ -1,7 +1,7 @@
 // Broken nodes of a two-node cluster. Packets show each break, doctor names it, and its fix, run as printed, mends it.
 import { describe, expect, test } from "vitest";
 import { V4, V6, type Flanneld } from "../../testbed/flanneld.ts";
-import { expectReachable, expectUnreachable, hostVeth, IPV4, needsKernel } from "../support/index.ts";
+import { expectReachable, expectUnreachable, hostVeth, IPV4, needsKernel, serve } from "../support/index.ts";
 import { INTERNET } from "./cluster.ts";
 import { clusterWithPods, runFix, type Running } from "./fixes.ts";
 import { CONFLIST, conflist, expectHealthy, expectProblem, expectWarning, TOOL, toolJson } from "./support.ts";
@@ -174,6 +174,7 @@ test("host-gw with no trace of a peer may be a cluster of one", async () => {
 test("both nodes have announced one address, as under Vagrant", async () => {
   const running = await clusterWithPods();
   const { one } = running;
+  await serve(one, 6443);
   one.sh(`ip link add nat type veth; ip address add 10.0.2.15/24 dev nat; ip link set nat up
     bridge fdb replace ${V4.mac(2)} dev flannel.1 dst 10.0.2.15 self permanent`);
   expectUnreachable(...endsOf(running, "to-peer"));

@@ -149,9 +149,10 @@ class SubnetPaths {
     if (own === undefined) return true;
     const outcomes = [this.#trace("node-to-peer", this.#hostToward(peer.address, own), peer, ANY_PORT)];
     const other = peer.peer?.nodeAddress;
-    // That node's pods come from its address, since it masquerades them.
+    // That node's pods come from its address, since it masquerades them. One that claims ours has a finding of its own.
+    const isOther = other !== undefined && other.family === own.family && !this.#view.host.hasAddress(other);
     for (const { address, port } of this.#nodePorts) {
-      if (other !== undefined && other.family === own.family && port.purpose === API_SERVER)
+      if (other !== undefined && isOther && port.purpose === API_SERVER)
         outcomes.push(this.#trace("peer-to-node", plainEnd("outside", other), plainEnd("host", address), port));
     }
     return outcomes.every((outcome) => isSound(outcome));
