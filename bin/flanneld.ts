@@ -1,8 +1,9 @@
 // The daemon. In the image it is also `install-conf`, which flannel's own manifest runs.
 import { basename } from "node:path";
+import { CONVERT_YAML } from "../src/cluster/kubeconfig.ts";
+import { printYamlAsJson } from "../src/cluster/yaml-to-json.ts";
 import { runInstallConf } from "../src/daemon/install-conf.ts";
 import { runDaemon } from "../src/daemon/main.ts";
-import { CONVERT_YAML, printYamlAsJson } from "../src/cluster/yaml-to-json.ts";
 import { commandLine } from "../src/sys/outside-text.ts";
 
 const words = commandLine();

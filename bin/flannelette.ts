@@ -1,7 +1,8 @@
 // Starts the operator's tool. The image also has it under the name `cp`, which flannel's manifest and chart run, and a
 // release under the name by which kubectl finds a plugin.
 import { basename } from "node:path";
-import { CONVERT_YAML, printYamlAsJson } from "../src/cluster/yaml-to-json.ts";
+import { CONVERT_YAML } from "../src/cluster/kubeconfig.ts";
+import { printYamlAsJson } from "../src/cluster/yaml-to-json.ts";
 import { commandLine } from "../src/sys/outside-text.ts";
 import { runAsCp } from "../src/tool/commands/cp.ts";
 import { runAsKubectlPlugin, runTool } from "../src/tool/program.ts";

@@ -7,6 +7,7 @@ import { type Look, lookUntilSure } from "../node/looks.ts";
 import { FORGOTTEN_PEERS } from "../node/parts/tunnels.ts";
 import { Snapshot } from "../node/snapshot/snapshot.ts";
 import { type ConfigFile, readConfDir, typeOf } from "../node/spec/conf-dir.ts";
+import type { Notice } from "../node/spec/daemon-state.ts";
 import type { Directories } from "../node/spec/directories.ts";
 import { type Network, networkOf, ownConfigs } from "../node/spec/network.ts";
 import { findOwnNode, type KubernetesNode } from "../node/spec/node-list.ts";
@@ -19,6 +20,7 @@ import { Census } from "./checks/census.ts";
 import { checkNodes, checkSharedPodCidrs } from "./checks/cluster.ts";
 import { checkConfigFile } from "./checks/config-file.ts";
 import { checkConfigOrder, checkMultus, checkPresence } from "./checks/config-order.ts";
+import { checkDaemonNotices } from "./checks/daemon.ts";
 import { DriftLog } from "./checks/drift-log.ts";
 import { checkEarlierPods } from "./checks/earlier-pods.ts";
 import { noteGap } from "./checks/gaps.ts";
@@ -36,13 +38,16 @@ import { Firewall } from "./firewall/firewall.ts";
 import { factsOf } from "./firewall/host-facts.ts";
 import { NetworkView } from "./paths/network-view.ts";
 
-/** The operator's --cluster-cidr and --nodes. Either list may be empty. */
+/** What the operator's --cluster-cidr and --nodes, or our running daemon, tell of the cluster. Any of it may be empty. */
 export interface ClusterFacts {
   readonly cidrs: readonly Prefix[];
   readonly nodes: readonly KubernetesNode[];
+  /** The name of this host among the nodes. */
+  readonly ownName: string;
+  readonly notices: readonly Notice[];
 }
 
-export const NO_CLUSTER_FACTS: ClusterFacts = { cidrs: [], nodes: [] };
+export const NO_CLUSTER_FACTS: ClusterFacts = { cidrs: [], nodes: [], ownName: "", notices: [] };
 
 export class Diagnosis {
   readonly files: readonly ConfigFile[];
@@ -144,9 +149,10 @@ function checkRecoveredConfigs(areas: Areas, directories: Directories, files: re
 function checkNetwork(diagnosis: Diagnosis, spec: NetworkSpec, host: Snapshot, firewall: Firewall, look: Look): void {
   const { areas } = diagnosis;
   const { network } = spec;
-  const { nodes } = diagnosis.cluster;
+  const { nodes, ownName } = diagnosis.cluster;
   const hasNodes = nodes.length > 0 && spec.isPrimary && network.isFlannel;
-  const ownNode = hasNodes ? findOwnNode(nodes, host, spec.subnets) : undefined;
+  const named = nodes.find((node) => node.name === ownName);
+  const ownNode = hasNodes ? (named ?? findOwnNode(nodes, host, spec.subnets)) : undefined;
   if (ownNode !== undefined) {
     diagnosis.nodeName = ownNode.name;
     spec.setup.knownNodeName = ownNode.name;
@@ -238,5 +244,7 @@ function lookOnce(directories: Directories, cluster: ClusterFacts, look: Look): 
 }
 
 export function diagnose(directories: Directories, cluster: ClusterFacts): Diagnosis {
-  return lookUntilSure((look) => lookOnce(directories, cluster, look));
+  const diagnosis = lookUntilSure((look) => lookOnce(directories, cluster, look));
+  checkDaemonNotices(diagnosis.areas, cluster.notices);
+  return diagnosis;
 }

@@ -1,5 +1,6 @@
 // Defines the tool's commands and options, and runs the command that the arguments name.
 import { Command } from "commander";
+import { withDaemonFacts } from "../diagnose/daemon-facts.ts";
 import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, UsageError } from "../node/spec/directories.ts";
 import { type KubernetesNode, readNodeList } from "../node/spec/node-list.ts";
 import { reasonOf } from "../node/wording.ts";
@@ -103,7 +104,8 @@ function addCommands(program: Command): void {
   addCommand(program, "doctor", "tell why pods have no network; changes nothing", (report, options) => {
     const cidrs = parseCidrs("--cluster-cidr", options.clusterCidr ?? []);
     const nodes: KubernetesNode[] = options.nodes === undefined ? [] : readNodeList(options.nodes);
-    doctor(report, locateNode(report, options), { cidrs, nodes });
+    const directories = locateNode(report, options);
+    doctor(report, directories, withDaemonFacts(directories, { cidrs, nodes, ownName: "", notices: [] }));
   })
     .option("--cluster-cidr <cidr...>", "the cluster's pod network, to compare flannel's with")
     .option("--nodes <file>", "the output of kubectl get nodes -o json, to compare this node with; - for stdin")

@@ -1,5 +1,6 @@
 // The type of what --json prints after `ok` and `error`. Scripts rely on it: docs/tool.md describes it, and
 // test/tool/json-schema.test.ts says which command prints which keys. A record's keys are printed in the order given here.
+import type { MetricJson } from "../diagnose/metrics/exposition.ts";
 
 /** install and uninstall give `action` and `path`. repair gives all but `path`. */
 export interface ChangeJson {
@@ -38,8 +39,6 @@ export interface ProbeResultJson {
 export type HostPortJson = { protocol: string; hostIP: string | null; hostPort: number; containerPort: number };
 export type LeftoverJson = { path: string; description: string; command: string; safe: string };
 export type RangeJson = { network: string; range: string; capacity: number; used: number; dead: number };
-export type MetricJson = { name: string; labels: Record<string, string>; value: number };
-
 export interface LeaseJson {
   network: string;
   address: string;

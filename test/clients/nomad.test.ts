@@ -1,5 +1,6 @@
 // Nomad's own chain, loopback, bridge, firewall and portmap, with only our file. It sends CHECK whenever its agent starts.
 import { expect, test } from "vitest";
+import { CHECKOUT } from "../../scripts/lib/paths.ts";
 import { toolPath } from "../../scripts/tools/index.ts";
 import {
   chainedFiles,
@@ -145,6 +146,14 @@ test("a bridge job with a port works behind a FORWARD policy of DROP, and surviv
     before,
     "running",
   ]);
+
+  // Nomad's config is in no file, and the tool works all the same.
+  const tool = (command: string) => JSON.parse(node.run([`${CHECKOUT}/dist/flannelette`, command, "--json"]).stdout);
+  expect(tool("doctor")).toMatchObject({ ok: true, problems: 0 });
+  expect(JSON.stringify(tool("leases"))).toContain(address);
+  node.sh("iptables -F CNI-FORWARD; iptables -t nat -F CNI-HOSTPORT-DNAT");
+  expect(tool("repair")).toMatchObject({ ok: true });
+  expect(fetchPage(world, UPLINK.v4, 8080)).toBe(PAGE);
 
   // A damaged rule shows that Nomad does ask firewall.
   node.sh(`iptables -D CNI-FORWARD -s ${address} -j ACCEPT`);

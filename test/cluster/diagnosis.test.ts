@@ -4,7 +4,7 @@ import { V4 } from "../../testbed/flanneld.ts";
 import { expectUnreachable, link } from "../support/index.ts";
 import { useCluster, type Cluster } from "./support/cluster.ts";
 import { eventually } from "./support/eventually.ts";
-import { applyComponent, applyMetrics, daemonOn, deleteDaemonSet, IN_NAMESPACE } from "./support/flannel.ts";
+import { applyComponent, applyMetrics, deleteDaemonSet } from "./support/flannel.ts";
 import { expectConnected, podOnEachNode, startPods, type RunningPod } from "./support/pods.ts";
 import { doctorInDebugPod, doctorInMetricsPod, doctorWithNodes, onNode, scrape } from "./support/tool.ts";
 import type { Worker } from "./support/worker.ts";
@@ -107,13 +107,12 @@ test("a peer's new MAC that flanneld has missed is found by probe and by doctor,
   expect(doctorWithNodes(cluster, node).findings).toEqual([]);
 });
 
-test("when a node's address changes, its metrics follow, and restarting flanneld mends the tunnel", async () => {
+test("when a node's address changes, flanneld moves the tunnel, and the metrics follow", async () => {
   const [node] = cluster.nodes;
 
   await node.moveTo(V4.nodeAddress(50));
 
-  await expectProblemsInMetrics(node, ["tunnel-broken"]);
-  cluster.api.kubectl("delete", "pod", IN_NAMESPACE, daemonOn(cluster, node, "flannel").metadata.name);
+  await eventually(() => expectConnected(cluster, pods));
   await expectProblemsInMetrics(node, []);
-  expectConnected(cluster, pods);
+  expect(link(node.host, V4.tunnel).linkinfo.info_data.local).toBe(V4.nodeAddress(50));
 });

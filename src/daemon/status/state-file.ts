@@ -9,6 +9,7 @@ import {
   DAEMON_STATE_VERSION,
   type DaemonStateHead,
   daemonStatePath,
+  LOCK_SH,
   type Notice,
 } from "../../node/spec/daemon-state.ts";
 import { announcementOf, type DeviceIdentity } from "../../overlay/announcement.ts";
@@ -25,9 +26,6 @@ import { Job } from "../job.ts";
 import { logDetail } from "../log.ts";
 import type { Options } from "../options.ts";
 import type { WantedNode, WantedPeers } from "../sync.ts";
-
-// sys/file.h
-const LOCK_SH = 1;
 
 const PREFIX = "flannel.alpha.coreos.com/";
 

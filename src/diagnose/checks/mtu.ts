@@ -1,9 +1,11 @@
 // Checks the MTUs from a pod to the wire. Small packets pass any MTU, so no traced path shows these drifts.
+import { tuningIn, TUNINGS } from "../../attachments/tuning/records.ts";
+import { activePodRecord } from "../../attachments/veths/pod-records.ts";
 import type { Link } from "../../netlink/route/link.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import { byAdvice, byCommand, byRecreating, byRestartingFlanneld, type Remedy } from "../../node/findings/remedies.ts";
 import type { Peer, Tunnel } from "../../node/spec/overlay.ts";
-import { describePod } from "../../node/spec/pods.ts";
+import { describePod, type Pod } from "../../node/spec/pods.ts";
 import { shellWord } from "../../node/wording.ts";
 import type { NetworkView } from "../paths/network-view.ts";
 import { internetAddress } from "../paths/path.ts";
@@ -18,6 +20,11 @@ function mixedMtu(cause: string, problem: string, evidence: string, remedy: Reme
   return new Drift("bridge", "mixed-mtu", summary, evidence, remedy).because(cause).asWarning();
 }
 
+function tunedMtuOf({ owner }: Pod): number | undefined {
+  const record = owner === undefined ? undefined : activePodRecord(TUNINGS, owner);
+  return record === undefined ? undefined : tuningIn(record).link.mtu;
+}
+
 /** Returns the MTU that pods are meant to have, or 0 if nothing says. */
 function checkPodMtus(log: DriftLog, { spec, network, host }: NetworkView): number {
   const { pods } = spec;
@@ -27,7 +34,7 @@ function checkPodMtus(log: DriftLog, { spec, network, host }: NetworkView): numb
     const port = pod.port.link;
     // The tuning plugin may lower the pod's own end on purpose.
     const inside = host.interiorOf(port)?.link.mtu ?? port.mtu;
-    if (port.mtu === wanted && inside <= wanted) continue;
+    if ((port.mtu === wanted && inside <= wanted) || tunedMtuOf(pod) === inside) continue;
     const summary = `${configured > 0 ? "new" : "other"} pods have ${wanted} as their MTU, and some differ`;
     const evidence = `${describePod(pod)} has ${port.mtu === wanted ? inside : port.mtu}`;
     log.add(mixedMtu("pods", summary, evidence, byRecreating(pod)).in(pod));

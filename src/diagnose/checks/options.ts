@@ -3,17 +3,27 @@
 import { equalsIgnoringCase, type Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
 import { quoted } from "../../cni/messages.ts";
-import { BANDWIDTH, BUILT_IN_DELEGATE, BUILT_IN_IPAM, FLANNEL, PORTMAP } from "../../cni/plugin-names.ts";
+import {
+  BANDWIDTH,
+  BUILT_IN_DELEGATE,
+  BUILT_IN_IPAM,
+  FIREWALL,
+  FLANNEL,
+  PORTMAP,
+  TUNING,
+} from "../../cni/plugin-names.ts";
 import { parseLimits } from "../../config/bandwidth.ts";
 import { parseBridgeConfig } from "../../config/bridge.ts";
+import { parseFirewallConfig } from "../../config/firewall.ts";
 import { parseFlannelConfig, renderDelegate } from "../../config/flannel.ts";
 import { parseIpamConfig, RANGE_OPTIONS } from "../../config/host-local.ts";
 import { optionNamesOf } from "../../config/plugins.ts";
 import { parsePortmapConfig } from "../../config/portmap.ts";
+import { parseTuningOptions } from "../../config/tuning.ts";
 import type { Findings } from "../../node/findings/findings.ts";
 import type { FindingId } from "../../node/findings/ids.ts";
 import { type ConfigFile, typeOf } from "../../node/spec/conf-dir.ts";
-import { attachingEntry, type Network, pluginConf, ignoringCniError } from "../../node/spec/network.ts";
+import { attachingEntry, ignoringCniError, type Network, pluginConf } from "../../node/spec/network.ts";
 import { nearestName } from "./spelling.ts";
 
 function words(text: string): string[] {
@@ -157,11 +167,11 @@ export function checkOptionValues(findings: Findings, file: ConfigFile, network:
   });
 }
 
-/** Checks the names and values of the options of portmap and bandwidth. */
+/** Checks the names and values of the options of the plugins that follow the first in a chain. */
 export function checkChainedOptions(findings: Findings, file: ConfigFile): void {
   for (const entry of file.entries()) {
     const type = typeOf(entry);
-    if (type !== PORTMAP && type !== BANDWIDTH) continue;
+    if (![PORTMAP, BANDWIDTH, FIREWALL, TUNING].includes(type)) continue;
     new NameCheck(findings, file.fileWith(type)).chained(entry);
     // A name or version that every plugin refuses is reported once, for the first.
     const conf = ignoringCniError(() => pluginConf(file, entry));
@@ -169,6 +179,8 @@ export function checkChainedOptions(findings: Findings, file: ConfigFile): void 
     reportRefusal(findings, file, entry, () => {
       conf.root.get("logFile").string();
       if (type === PORTMAP) parsePortmapConfig(conf);
+      else if (type === FIREWALL) parseFirewallConfig(conf);
+      else if (type === TUNING) parseTuningOptions(conf, "eth0", "");
       else parseLimits(conf);
     });
   }

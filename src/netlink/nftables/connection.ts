@@ -222,20 +222,6 @@ export class Nftables {
     return this.#list(readOperation(table), table.listRules(chain), true).map((body) => new Rule(body));
   }
 
-  /**
-   * Visits the rules of a chain that may be too long to hold in memory. It does not start again when the ruleset changes,
-   * so it may miss a rule if someone changes this very chain meanwhile.
-   */
-  scanRules(table: Table, chain: string, visit: (rule: Rule) => void): void {
-    try {
-      this.socket().scan(readOperation(table), table.listRules(chain), (body) => {
-        visit(new Rule(body));
-      });
-    } catch (error) {
-      if (errnoOf(error) !== ENOENT && !lacksNftables(error)) throw error;
-    }
-  }
-
   setNames(table: Table): string[] {
     return this.#list(readOperation(table), table.listSets(), true).map((body) => decodeSetName(body));
   }

@@ -6,8 +6,30 @@ import { portBytes } from "../../ip/protocol.ts";
 import type { Request } from "../codec.ts";
 import { RTN_LOCAL } from "../route/abi.ts";
 import {
+  NF_ACCEPT,
+  NF_DROP,
+  NF_NAT_RANGE_PROTO_RANDOM_FULLY,
   NFPROTO_IPV4,
   NFPROTO_IPV6,
+  NFT_CMP_EQ,
+  NFT_CMP_GTE,
+  NFT_CMP_LTE,
+  NFT_CMP_NEQ,
+  NFT_CT_STATE,
+  NFT_FIB_RESULT_ADDRTYPE,
+  NFT_JUMP,
+  NFT_META_IIFNAME,
+  NFT_META_L4PROTO,
+  NFT_META_MARK,
+  NFT_META_OIFNAME,
+  NFT_NAT_DNAT,
+  NFT_PAYLOAD_LL_HEADER,
+  NFT_PAYLOAD_NETWORK_HEADER,
+  NFT_PAYLOAD_TRANSPORT_HEADER,
+  NFT_REG_1,
+  NFT_REG_2,
+  NFT_REG_VERDICT,
+  NFT_RETURN,
   NFTA_BITWISE_DREG,
   NFTA_BITWISE_LEN,
   NFTA_BITWISE_MASK,
@@ -16,14 +38,16 @@ import {
   NFTA_CMP_DATA,
   NFTA_CMP_OP,
   NFTA_CMP_SREG,
+  NFTA_CT_DREG,
+  NFTA_CT_KEY,
   NFTA_DATA_VALUE,
   NFTA_DATA_VERDICT,
   NFTA_EXPR_DATA,
   NFTA_EXPR_NAME,
   NFTA_FIB_DREG,
-  NFTA_FIB_FLAGS,
   NFTA_FIB_F_DADDR,
   NFTA_FIB_F_SADDR,
+  NFTA_FIB_FLAGS,
   NFTA_FIB_RESULT,
   NFTA_IMMEDIATE_DATA,
   NFTA_IMMEDIATE_DREG,
@@ -47,26 +71,6 @@ import {
   NFTA_PAYLOAD_OFFSET,
   NFTA_VERDICT_CHAIN,
   NFTA_VERDICT_CODE,
-  NFT_CMP_EQ,
-  NFT_CMP_GTE,
-  NFT_CMP_LTE,
-  NFT_CMP_NEQ,
-  NFT_FIB_RESULT_ADDRTYPE,
-  NFT_JUMP,
-  NFT_META_IIFNAME,
-  NFT_META_L4PROTO,
-  NFT_META_MARK,
-  NFT_NAT_DNAT,
-  NFT_PAYLOAD_LL_HEADER,
-  NFT_PAYLOAD_NETWORK_HEADER,
-  NFT_PAYLOAD_TRANSPORT_HEADER,
-  NFT_REG_1,
-  NFT_REG_2,
-  NFT_REG_VERDICT,
-  NFT_RETURN,
-  NF_ACCEPT,
-  NF_DROP,
-  NF_NAT_RANGE_PROTO_RANDOM_FULLY,
 } from "./abi.ts";
 
 const ETHER_SOURCE_OFFSET = 6;
@@ -213,6 +217,22 @@ export class RuleBody {
   /** ip daddr != subnet */
   excludeDestination(subnet: Prefix): void {
     this.#compareAddress(destinationOffset(subnet.address.family), NFT_CMP_NEQ, subnet);
+  }
+
+  /** oifname "name", or oifname != "name" */
+  matchOutputName(name: string, isNegated: boolean): void {
+    this.#loadMeta(NFT_META_OIFNAME);
+    this.#compare(isNegated ? NFT_CMP_NEQ : NFT_CMP_EQ, Buffer.from(`${name}\0`));
+  }
+
+  /** ct state, with any of these bits */
+  matchConnectionStates(states: number): void {
+    this.#expression("ct", (request) => {
+      request.u32be(NFTA_CT_DREG, NFT_REG_1);
+      request.u32be(NFTA_CT_KEY, NFT_CT_STATE);
+    });
+    this.#bitwise(hostWord(states), Buffer.alloc(4));
+    this.#compare(NFT_CMP_NEQ, Buffer.alloc(4));
   }
 
   /** fib daddr type local */

@@ -12,6 +12,9 @@ import { LOCK_EX, LOCK_NB } from "../../sys/libc-api.ts";
 
 export const DAEMON_STATE_VERSION = 1;
 
+// sys/file.h
+export const LOCK_SH = 1;
+
 const MAX_HEAD_BYTES = 65536;
 
 /** Something that the operator should know. */
@@ -45,13 +48,19 @@ export function decodeNotices(list: Json): Notice[] {
   return notices;
 }
 
+/** Tests the lock beside a state file. It takes two tries, since another reader may be making the same test. */
+export function isDaemonRunning(path: string): boolean {
+  using directory = openFile(dirname(path), "read");
+  if (libc.flock(directory.fd, LOCK_EX | LOCK_NB) === 0) return false;
+  return libc.flock(directory.fd, LOCK_SH | LOCK_NB) === 0 && libc.flock(directory.fd, LOCK_EX | LOCK_NB) !== 0;
+}
+
 /** Returns undefined unless our daemon is running, and has written a version that this program knows. */
 export function readDaemonStateHead(path: string): DaemonStateHead | undefined {
   const opened = openIfPresent(path, "read");
   if (opened === undefined) return undefined;
   using file = opened;
-  using directory = openFile(dirname(path), "read");
-  if (libc.flock(directory.fd, LOCK_EX | LOCK_NB) === 0) return undefined;
+  if (!isDaemonRunning(path)) return undefined;
   const start = Buffer.alloc(MAX_HEAD_BYTES);
   file.readAt(start, 0);
   const head = parseObjectIfWhole(start.subarray(0, Math.max(start.indexOf(0x0a), 0))) ?? JSON_NULL;

@@ -1,16 +1,15 @@
 // How the node is run: its distribution, and what starts flanneld. A fix is spelt in these terms.
+import { DEFAULT_SUBNET_FILE } from "../../config/flannel.ts";
 import { SystemError } from "../../sys/errno.ts";
 import { nameExists } from "../../sys/files.ts";
 import { hostName } from "../../sys/namespace.ts";
 import { type HostProcess, listClusterProcesses, seesAllProcesses } from "../snapshot/processes.ts";
+import { daemonStatePath, isDaemonRunning } from "./daemon-state.ts";
 import type { Directories } from "./directories.ts";
 
 export const K3S_HOME = "/var/lib/rancher/k3s";
 export const RKE2_HOME = "/var/lib/rancher/rke2";
 export const MICROK8S_HOME = "/var/snap/microk8s/current";
-
-/** Our daemon writes this file while it runs. */
-const DAEMON_STATE_FILE = "/run/flannel/flanneld.json";
 
 const NET_CONF = "/etc/kube-flannel/net-conf.json";
 
@@ -71,12 +70,13 @@ export class NodeSetup {
   }
 
   hasOurDaemon(): boolean {
-    return this.#has(DAEMON_STATE_FILE) && !this.lacksDaemon();
+    return this.#has(daemonStatePath(DEFAULT_SUBNET_FILE)) && isDaemonRunning(daemonStatePath(DEFAULT_SUBNET_FILE));
   }
 
   /** Whether it is certain that neither flanneld nor k3s runs. */
   lacksDaemon(): boolean {
-    if (this.process("flanneld") !== undefined || this.process("k3s") !== undefined) return false;
+    if (this.hasOurDaemon() || this.process("flanneld") !== undefined || this.process("k3s") !== undefined)
+      return false;
     // Whoever sees the kubelet also sees its pods, as on a node that is itself a container.
     return this.process("kubelet") !== undefined || seesAllProcesses();
   }

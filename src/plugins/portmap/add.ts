@@ -1,8 +1,10 @@
 // portmap's ADD checks everything before its first change, and removes the pod's ports again if it fails.
-import { onlyKnownOwner } from "../../attachments/veths/address-holders.ts";
 import { healIfChanged } from "../../attachments/host-ports/heal.ts";
 import { publishPorts } from "../../attachments/host-ports/publish.ts";
+import { Sockets } from "../../attachments/host-ports/sockets.ts";
 import { withdrawPorts } from "../../attachments/host-ports/withdraw.ts";
+import { onlyKnownOwner } from "../../attachments/veths/address-holders.ts";
+import { findChainedVeth } from "../../attachments/veths/chained-veth.ts";
 import { vethMac } from "../../attachments/veths/identity.ts";
 import { attachmentTag } from "../../cni/attachment.ts";
 import type { Call } from "../../cni/call.ts";
@@ -10,6 +12,7 @@ import { warn } from "../../cni/messages.ts";
 import { chainedResult } from "../../cni/result-parse.ts";
 import type { Result } from "../../cni/result.ts";
 import { bestEffort, withContext } from "../../cni/steps.ts";
+import { parsePortmapConfig } from "../../config/portmap.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { NO_RULES, readLedger, UNKNOWN_RULES, writeLedger } from "../../rules/host-ports/ledger.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
@@ -18,9 +21,7 @@ import { onlyOwners } from "../../rules/owner-filter.ts";
 import { statusIfPresent } from "../../sys/files.ts";
 import { executablePath } from "../../sys/outside-text.ts";
 import { findProgram } from "../../sys/process.ts";
-import { parsePortmapConfig } from "../../config/portmap.ts";
-import { findPodVeth, podAddresses, publicationOf, siblingTest } from "./pod.ts";
-import { Sockets } from "../../attachments/host-ports/sockets.ts";
+import { podAddresses, publicationOf, siblingTest } from "./pod.ts";
 
 /** Whether bandwidth is another binary than this one. Upstream's fails on a veth that already has a qdisc. */
 function hasForeignBandwidth(call: Call): boolean {
@@ -86,6 +87,7 @@ export function addPortmap(call: Call): Result {
     hasPorts || !result.interfaces.some((entry) => entry.mac.startsWith("fe:") && entry.mac === vethMac(owner));
   healIfChanged(sockets.tables, suspectsLegacy, () => sockets.portHost(onlyKnownOwner(owner, addresses)));
   if (!hasPorts) return result;
-  addPorts(sockets, call, publicationOf(call, config, result, findPodVeth(sockets.routes(), call, result)?.index ?? 0));
+  const veth = findChainedVeth(sockets.routes(), call, result.interfaces);
+  addPorts(sockets, call, publicationOf(call, config, result, veth?.index ?? 0));
   return result;
 }

@@ -1,12 +1,11 @@
-// Finds the pod's addresses and veth for portmap, in the earlier plugins' result or in the pod.
-import { hostEndOf, routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
-import { interfaceNameProblem } from "../../cni/attachment.ts";
+// Finds the pod's addresses for portmap, in the earlier plugins' result or in the pod.
+import { routeSocketIn } from "../../attachments/veths/pod-namespace.ts";
 import type { Call } from "../../cni/call.ts";
 import { NO_INTERFACE, type Result } from "../../cni/result.ts";
 import type { PortmapConfig } from "../../config/portmap.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import { listAllAddresses } from "../../netlink/route/address.ts";
-import { type Link, linkByName } from "../../netlink/route/link.ts";
+import { linkByName } from "../../netlink/route/link.ts";
 import type { Netlink } from "../../netlink/socket.ts";
 import type { AddressTest } from "../../rules/host-ports/edit.ts";
 import type { Publication } from "../../rules/host-ports/publication.ts";
@@ -30,19 +29,6 @@ function inPod<T>(netns: string, read: (namespace: Namespace, socket: Netlink) =
   using namespace = opened;
   using socket = routeSocketIn(namespace);
   return read(namespace, socket);
-}
-
-/** Finds the pod's host veth, whose absence later proves that the pod is gone. Most results list it. */
-export function findPodVeth(routes: Netlink, call: Call, result: Result): Link | undefined {
-  const listed = result.interfaces.filter((entry) => entry.sandbox === "" && interfaceNameProblem(entry.name) === "");
-  for (const { name } of listed.reverse()) {
-    const link = linkByName(routes, name);
-    if (link !== undefined && link.kind === "veth") return link;
-  }
-  return inPod<Link | undefined>(call.netns, (namespace, socket) => {
-    const podEnd = linkByName(socket, call.attachment.ifName);
-    return podEnd === undefined ? undefined : hostEndOf(routes, namespace, podEnd);
-  });
 }
 
 export function publicationOf(call: Call, config: PortmapConfig, result: Result, vethIndex: number): Publication {

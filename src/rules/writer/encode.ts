@@ -3,11 +3,12 @@ import type { Family } from "../../ip/address.ts";
 import type { RuleBody } from "../../netlink/nftables/expressions.ts";
 import { MAX_NFT_COMMENT_BYTES } from "../../netlink/nftables/table.ts";
 import { matchesOf, targetOf } from "./extensions.ts";
-import type { IptablesRule } from "./rule.ts";
+import { type IptablesRule, RELATED_OR_ESTABLISHED } from "./rule.ts";
 
 /** Adds the matches that both forms share. */
 function addHeaderMatches(body: RuleBody, rule: IptablesRule, family: Family): void {
   const { source, destination, inInterface } = rule;
+  if (rule.outInterface !== "") body.matchOutputName(rule.outInterface, rule.negatesOutInterface);
   if (inInterface.endsWith("+")) body.matchInputPrefix(inInterface.slice(0, -1));
   else if (inInterface !== "") body.matchInputName(inInterface);
   if (rule.protocol !== 0) body.matchProtocol(family, rule.protocol);
@@ -36,6 +37,11 @@ export function encodeForIptables(body: RuleBody, rule: IptablesRule, family: Fa
 
 /** Encodes a rule without iptables' kernel modules. The rule may have at most one range of ports. */
 export function encodeNatively(body: RuleBody, rule: IptablesRule, family: Family): void {
+  if (rule.connectionStates !== 0) {
+    // iptables numbers the other states differently.
+    if (rule.connectionStates !== RELATED_OR_ESTABLISHED) throw new Error("this state has no native form");
+    body.matchConnectionStates(RELATED_OR_ESTABLISHED);
+  }
   addHeaderMatches(body, rule, family);
   if (rule.isToHost) body.matchLocalDestination();
   if (rule.isFromOtherHost) body.excludeLocalSource();

@@ -31,9 +31,8 @@ import {
 import { decodeRule } from "./decode.ts";
 import { encodeForIptables, encodeNatively, nativeComment } from "./encode.ts";
 import { multiportRanges } from "./extensions.ts";
-import { hasForwardingMatch, newForwardingRule } from "./forwarding-matches.ts";
 import { findFirewallProgram, restoreRules, runFirewallProgram } from "./programs.ts";
-import { type FirewallBackend, RuleTable, type EditStep, StoredRule, TableEdit } from "./rule-table.ts";
+import { type EditStep, type FirewallBackend, RuleTable, StoredRule, TableEdit } from "./rule-table.ts";
 import type { IptablesRule, PortRange } from "./rule.ts";
 
 /** The size at which a batch is sent. It must fit a socket's buffer, which a user namespace cannot enlarge. */
@@ -170,11 +169,9 @@ export class NetlinkTable extends RuleTable {
       if (isNative) encodeNatively(body, rule, this.family);
       else encodeForIptables(body, rule, this.family);
     };
-    let request: Request;
-    if (hasForwardingMatch(rule, isNative))
-      request = newForwardingRule(this.#table, chain, isFirst, rule, isNative, fill);
-    else if (isFirst) request = this.#table.insertRule(chain, comment, fill);
-    else request = this.#table.appendRule(chain, comment, fill);
+    const request = isFirst
+      ? this.#table.insertRule(chain, comment, fill)
+      : this.#table.appendRule(chain, comment, fill);
     if (!isNative && rule.protocol !== 0) declareProtocol(request, rule.protocol);
     if (rule.wantsSeal && comment === "") sealRule(request);
     return request;
