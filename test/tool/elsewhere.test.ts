@@ -42,7 +42,7 @@ test("with --root, doctor, leases and metrics say what they say on the node", as
   pods[1].ip("route del default");
   expect(idsOf(toolJson(one, "doctor"))).toEqual(expect.arrayContaining(["pod-broken", "dead-leases"]));
   expectSame();
-  expect(inDebugPod(one, ["leases"]).status).toBe(1);
+  expect(JSON.parse(inDebugPod(one, ["leases", "--json"]).stdout).leases).toEqual([]);
 });
 
 test("--conf-dir is the node's path, with or without the root in front; --output and --nodes are the caller's", async () => {

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { CHECKOUT, STOCK_CONFIG } from "../support/index.ts";
 import { addPods, bareNode, CONF_DIR, everything, stockNode, TOOL, tool, toolJson } from "./support.ts";
@@ -111,9 +111,8 @@ test("docs/troubleshooting.md lists every finding and no other, and docs/tool.md
   // Each item of the page's lists begins with its ids.
   const heads = page("troubleshooting").match(/^- `[^:]*`:/gm) ?? [];
   expect(heads.flatMap((head) => head.match(/(?<=`)[a-z-]+(?=`)/g) ?? []).sort()).toEqual(ids.sort());
-  for (const option of tool(node, "status", "--help").stdout.match(/--[a-z-]+/g) ?? []) {
-    const pages = ["tool", "edge"].filter((name) => existsSync(`${CHECKOUT}/docs/${name}.md`));
-    expect(pages.map(page).join("")).toContain(`\`${option}`);
+  for (const option of tool(node, "status", "--help").stdout.match(/(?<=^ +)--[a-z-]+/gm) ?? []) {
+    expect(page("tool") + page("edge")).toContain(`\`${option}`);
   }
   for (const option of options) expect(page("tool")).toContain(`\`${option}`);
 });

@@ -196,8 +196,11 @@ function addMatch(rule: FirewallRule, option: Option, all: readonly Option[]): v
       rule.require((run) => run.hasReversePath(isStrict), has("--invert"));
     } else if (!hasOptions && !["tcp", "udp", "sctp"].includes(value)) rule.requireUnknown();
   } else if (PASSING_MATCHES.includes(module) || module === "rpfilter") return;
-  else if (addressField !== undefined) addAddressMatch(rule, addressField, value, isNegated);
-  else if (name === "-i" || name === "-o") {
+  else if (addressField !== undefined) {
+    // A packet without a connection has no original addresses.
+    if (module === "conntrack") rule.require((run) => run.isTracked(), false);
+    addAddressMatch(rule, addressField, value, isNegated);
+  } else if (name === "-i" || name === "-o") {
     const isWildcard = value.endsWith("+");
     rule.requireInterface(name === "-i", isWildcard ? value.slice(0, -1) : value, isWildcard, isNegated);
   } else if (name === "--match-set") addSetMatch(rule, option);

@@ -246,14 +246,18 @@ export class Tracer {
     const { kind, address, peer } = crossing.from;
     const hop = hopBetween(incoming);
     const tunnel = peer?.tunnel;
+    // br_netfilter runs IP's prerouting, and so DNAT, before the bridge's input hook.
+    const isTranslatedEarly = kind === "pod" && this.view.bridgeCallsIptables(address.family);
     if (kind === "pod") {
-      if (!crossing.traverseBridgeHook("prerouting", hop) || !crossing.traverseBridgeHook("input", hop)) return false;
+      if (!crossing.traverseBridgeHook("prerouting", hop)) return false;
+      if (!isTranslatedEarly && !crossing.traverseBridgeHook("input", hop)) return false;
     } else if (peer !== undefined && tunnel !== undefined) {
       if (!this.#traceOuterPacket(crossing, peer, tunnel)) return false;
     } else if (!crossing.recordDrift(uplinkDrift(this.#host, this.#host.linkNamed(incoming)))) {
       return false;
     }
     if (!crossing.traverseHook("prerouting", hop) || !this.#checkDestinationAfterDnat(crossing)) return false;
+    if (isTranslatedEarly && !crossing.traverseBridgeHook("input", hop)) return false;
     if (kind === "pod") return crossing.checkDiscovery(address, incoming);
     const node = tunnel === undefined ? peer?.nodeAddress : undefined;
     return node === undefined || crossing.checkDiscovery(node, incoming);
@@ -338,7 +342,8 @@ export class Tracer {
     const { subnet } = crossing.path;
     const { view } = this;
     const sender = from.pod;
-    const isTranslated = crossing.path.service?.isVirtual === false && !crossing.packet.isReply;
+    const { isReply, destination } = crossing.packet;
+    const isTranslated = isReply ? !destination.equals(to.address) : crossing.path.service?.isVirtual === false;
     const isReaddressed = isTranslated && view.network.usesBridge() && view.bridgeCallsIptables(subnet.address.family);
     if (sender !== undefined && !crossing.record(routeInPod(view, sender, crossing.packet, subnet, isReaddressed)))
       return false;

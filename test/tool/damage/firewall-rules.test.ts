@@ -79,6 +79,12 @@ describe.for(VARIANTS)("iptables-%s", (variant) => {
     expect(JSON.stringify(report)).toContain("-A FORWARD -d 203.0.113.1/32 -m statistic");
   });
 
+  test("a match on a connection's addresses, before there is a connection", async () => {
+    const rig = await dualStackRig(variant);
+    iptablesRules(rig.one, programs[0], "raw", "-I PREROUTING -m conntrack --ctorigdst 10.244.0.0/16 -j DROP");
+    expect(await expectAgreement(rig, "untracked")).toBe("");
+  });
+
   test("other programs' rules, all at once", async () => {
     const rig = await dualStackRig(variant);
     for (const [name, install] of Object.entries(SOUND_RULESETS)) {
