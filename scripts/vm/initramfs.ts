@@ -44,7 +44,7 @@ mount -t tmpfs tmpfs /guest/run
 ln -s /proc/self/fd /guest/dev/fd
 ln -s fd/0 /guest/dev/stdin; ln -s fd/1 /guest/dev/stdout; ln -s fd/2 /guest/dev/stderr
 mkdir -p /guest/dev/shm /guest/.boot/out /guest/lib/modules/${basename(modules)}
-mount -t 9p -o trans=virtio,version=9p2000.L ${STATUS_TAG} /guest/.boot/out
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 ${STATUS_TAG} /guest/.boot/out
 mount -o bind '/lower${modules}' /guest/lib/modules/${basename(modules)}
 cp /bin/busybox /command /guest/.boot
 ln -s busybox /guest/.boot/modprobe
