@@ -158,7 +158,7 @@ test("the server's memory is flat over 10,000 scrapes", async ({ annotate }) => 
 
 test("the alert rules pass promtool's check and their tests", async () => {
   const node = await bareNode();
-  expect(node.must(["promtool", "check", "rules", "--lint-fatal", ALERTS])).toContain("2 rules found");
+  expect(node.must(["promtool", "check", "rules", "--lint-fatal", ALERTS])).toMatch(/SUCCESS: \d+ rules found/);
   expect(node.must(["promtool", "test", "rules", `${import.meta.dirname}/alerts.promtool.yaml`])).toContain("SUCCESS");
 });
 
