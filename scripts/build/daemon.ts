@@ -6,7 +6,7 @@ import { compile } from "./scriptc.ts";
 
 export const DAEMON = "bin/flanneld.ts";
 
-const SIZE_LIMIT = 10_000_000;
+const SIZE_LIMIT = 8_000_000;
 
 /** The only code that may run in the embedded engine. It runs in a process of its own. */
 const ENGINE_USERS = ["src/cluster/yaml-to-json.ts"];
