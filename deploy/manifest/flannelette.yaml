@@ -121,6 +121,9 @@ spec:
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef: { fieldPath: metadata.namespace }
+            # A pod's own /proc/sys is read-only, and a repair may have to set forwarding and the bridge's options.
+            - name: FLANNELETTE_SYSCTL_DIR
+              value: /host/proc/sys/net
           ports:
             - name: healthz
               containerPort: 8081
@@ -164,6 +167,7 @@ spec:
             - { name: leases, mountPath: /var/lib/cni }
             - { name: host-ports, mountPath: /run/flannelette }
             - { name: cni-plugin, mountPath: /opt/cni/bin, readOnly: true }
+            - { name: sysctls, mountPath: /host/proc/sys/net }
       volumes:
         - name: run
           hostPath: { path: /run/flannel, type: DirectoryOrCreate }
@@ -181,3 +185,5 @@ spec:
           hostPath: { path: /var/lib/cni, type: DirectoryOrCreate }
         - name: host-ports
           hostPath: { path: /run/flannelette, type: DirectoryOrCreate }
+        - name: sysctls
+          hostPath: { path: /proc/sys/net, type: Directory }

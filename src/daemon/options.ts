@@ -109,6 +109,8 @@ export interface Options {
   readonly uplink: UplinkOptions;
   readonly firewall: FirewallOptions;
   readonly cni: Directories;
+  /** Where /proc/sys/net can be written. */
+  readonly sysctlDirectory: string;
   readonly probesPeers: boolean;
   readonly healthIp: string;
   /** It is 0 for no server. */
@@ -236,6 +238,7 @@ export function readOptions(flags: FlagValues): Options {
       resyncSeconds: Math.max(flags.integer("iptables-resync"), 1),
     },
     cni: cniDirectories(),
+    sysctlDirectory: directory("FLANNELETTE_SYSCTL_DIR", "/proc/sys/net"),
     probesPeers: isOn("FLANNELETTE_PROBES"),
     healthIp: flags.string("healthz-ip"),
     healthPort: flags.integer("healthz-port") <= 0 ? 0 : integerWithin(flags, "healthz-port", 1, PORT_MAX),

@@ -2,6 +2,13 @@
 import { openFile } from "./file.ts";
 import { readText } from "./files.ts";
 
+let writableDirectory = "/proc/sys/net";
+
+/** A pod's own /proc/sys is read-only, so the daemon may be given the host's /proc/sys/net in another place. */
+export function writeSysctlsIn(directory: string): void {
+  writableDirectory = directory;
+}
+
 /** Returns undefined if this kernel has no such setting, or hides it. */
 export function readSysctl(name: string): string | undefined {
   try {
@@ -12,7 +19,7 @@ export function readSysctl(name: string): string | undefined {
 }
 
 function writeSysctl(name: string, value: string): void {
-  using file = openFile(`/proc/sys/net/${name}`, "write");
+  using file = openFile(`${writableDirectory}/${name}`, "write");
   file.writeAt(Buffer.from(value), 0);
 }
 

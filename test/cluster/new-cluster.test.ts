@@ -55,7 +55,8 @@ describe("the manifest", () => {
       await eventually(() =>
         expect(metrics()).toMatchObject({ flannelette_direct_subnets: 1, flannelette_problems: 0 }),
       );
-      node.host.sh(`ip link del cni0; ip link del flannel.1; ${iptables} -t nat -F CNI-HOSTPORT-DNAT`);
+      node.host.sh(`ip link del cni0; ip link del flannel.1; ${iptables} -t nat -F CNI-HOSTPORT-DNAT
+        echo 0 >/proc/sys/net/ipv4/ip_forward`);
       await eventually(() => expect(flannel.daemonLog(cluster, node)).toMatch(/set bridge cni0[^]*set host port/));
       await eventually(() => expect(metrics()['flannelette_host_ports{network="cbr0"}']).toBeGreaterThan(0));
     }

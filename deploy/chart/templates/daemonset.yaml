@@ -75,6 +75,9 @@ spec:
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef: { fieldPath: metadata.namespace }
+            # A pod's own /proc/sys is read-only, and a repair may have to set forwarding and the bridge's options.
+            - name: FLANNELETTE_SYSCTL_DIR
+              value: /host/proc/sys/net
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -122,6 +125,7 @@ spec:
             - { name: leases, mountPath: /var/lib/cni }
             - { name: host-ports, mountPath: /run/flannelette }
             - { name: cni-plugin, mountPath: /opt/cni/bin, readOnly: true }
+            - { name: sysctls, mountPath: /host/proc/sys/net }
         {{- if .Values.netpol.enabled }}
         - name: kube-network-policies
           image: {{ quote .Values.netpol.image }}
@@ -154,6 +158,8 @@ spec:
           hostPath: { path: /var/lib/cni, type: DirectoryOrCreate }
         - name: host-ports
           hostPath: { path: /run/flannelette, type: DirectoryOrCreate }
+        - name: sysctls
+          hostPath: { path: /proc/sys/net, type: Directory }
         {{- if .Values.netpol.enabled }}
         - name: lib-modules
           hostPath: { path: /lib/modules }

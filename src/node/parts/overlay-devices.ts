@@ -87,7 +87,7 @@ function addAddress(socket: Netlink, link: Link, address: Prefix): void {
   socket.changeUnless(EEXIST, `add ${address.text} to ${link.name}`, newAddress(link.index, address, false));
 }
 
-/** A peer's router advertisements must not configure this host. A pod's /proc/sys is read-only, so that may fail. */
+/** A peer's router advertisements must not configure this host. In a pod that may fail. */
 function bringUp(socket: Netlink, link: Link): void {
   trySysctl(`ipv6/conf/${link.name}/accept_ra`, "0");
   socket.change(`bring ${link.name} up, which needs its UDP port to be free`, setUp(link.index));
