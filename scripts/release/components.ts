@@ -3,10 +3,13 @@
 // headers, but no program uses them.
 import { existsSync, globSync, readFileSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { holdsGlibc } from "../build/plugin.ts";
 import { CHECKOUT } from "../lib/paths.ts";
+import { dlmalloc, musl as debianMusl, MUSL_VERSION, WASI_LIBC_VERSION } from "../tools/catalogue.ts";
 import { toolPath } from "../tools/index.ts";
+import { toolHome } from "../tools/paths.ts";
 import { run } from "../tools/run.ts";
-import { type Architecture, type Program, PROGRAMS } from "./binaries.ts";
+import { type Architecture, binaryPath, type Program, PROGRAMS } from "./binaries.ts";
 import { IPTABLES_LICENCES, iptablesPackages } from "./iptables.ts";
 import { OWN_SOURCE, sourceArchiveName } from "./sources.ts";
 
@@ -29,6 +32,7 @@ export interface Component {
   readonly holders: readonly Holder[];
 }
 
+const PLUGIN: readonly Program[] = ["flannel"];
 const TOOL: readonly Program[] = ["flannelette"];
 /** These programs embed a JavaScript engine, and talk to Kubernetes. */
 const WITH_ENGINE: readonly Program[] = ["flanneld", ...TOOL];
@@ -110,6 +114,15 @@ function everywhere(): Component[] {
       notice: `Copyright The Mbed TLS Contributors\n\n${fromRuntime("vendor/mbedtls/LICENSE")}`,
       holders: WITH_ENGINE,
     },
+    {
+      name: "dlmalloc",
+      version: "2.8.6",
+      description: "Doug Lea's malloc",
+      purl: `${debianSource("wasi-libc", WASI_LIBC_VERSION).purl}#dlmalloc/src/malloc.c`,
+      licence: "CC0-1.0",
+      notice: read(toolHome(dlmalloc.name), "malloc.c").split("\n\n")[0]?.replace("/*\n", "") ?? "",
+      holders: PLUGIN,
+    },
     npmPackage("yaml", "yaml", WITH_ENGINE),
     ...["commander", "jsonc-parser"].map((name) => npmPackage(name, name, TOOL)),
   ];
@@ -128,8 +141,8 @@ function linkedLibgcc(): Identity {
 }
 
 function withGlibc(version: string): Component[] {
-  const statement = `The programs are statically linked with the GNU C Library, Debian's version ${version}. The library
-and its use are covered by the GNU Lesser General Public License, version 2.1 or later, which follows.
+  const statement = `flanneld and flannelette are statically linked with the GNU C Library, Debian's version ${version}.
+The library and its use are covered by the GNU Lesser General Public License, version 2.1 or later, which follows.
 
 You may change the library, link the programs with your version, and reverse engineer them to debug such changes.
 The release that these files belong to holds what that takes:
@@ -147,16 +160,29 @@ Whoever passes these programs on, in an image too, must offer both archives with
       description: "The GNU C Library",
       licence: "LGPL-2.1-or-later",
       notice: [statement, ...texts].join("\n"),
-      holders: PROGRAMS,
+      holders: WITH_ENGINE,
     },
     {
       ...linkedLibgcc(),
       description: "Parts of libgcc",
       licence: "GPL-3.0-or-later WITH GCC-exception-3.1",
       notice: "They are under the GCC Runtime Library Exception, which sets no terms for these programs.",
-      holders: PROGRAMS,
+      holders: WITH_ENGINE,
     },
   ];
+}
+
+function muslOfPlugin(): Component {
+  if (holdsGlibc(binaryPath("amd64", "flannel"))) {
+    throw new Error("dist/flannel was built without musl, which could not be fetched: remove it, and build again");
+  }
+  return {
+    ...debianSource("musl", MUSL_VERSION),
+    description: "musl",
+    licence: "MIT",
+    notice: read(toolHome(debianMusl.name), "usr/share/doc/musl-dev/copyright"),
+    holders: PLUGIN,
+  };
 }
 
 /** Zig's own download has its licence beside the program. conda leaves it in the package's directory in its cache. */
@@ -228,7 +254,7 @@ source/${sourceArchiveName(source, sourceVersion)} in the release. Whoever passe
 
 export function componentsOf(architecture: Architecture, glibcVersion: string): Component[] {
   return [
-    ...(architecture === "amd64" ? withGlibc(glibcVersion) : withMusl()),
+    ...(architecture === "amd64" ? [...withGlibc(glibcVersion), muslOfPlugin()] : withMusl()),
     ...everywhere(),
     ...inImage(architecture),
   ];

@@ -34,7 +34,7 @@ describe.for([
     machine: "X86-64",
     qemu: "x86_64",
     libc: "GNU LESSER GENERAL PUBLIC LICENSE",
-    otherLibc: "Rich Felker",
+    otherLibc: "Zig's compiler runtime",
   },
   {
     architecture: "arm64",
@@ -62,6 +62,8 @@ describe.for([
       "Fabrice Bellard",
       "Unicode, Inc",
       "Mark Adler",
+      "Rich Felker",
+      "Doug Lea",
       "The Mbed TLS Contributors",
       "Netfilter Core Team",
     ]) {
