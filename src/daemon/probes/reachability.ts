@@ -107,6 +107,11 @@ export class Reachability {
     this.#answeredAt = performance.now();
     target.hasSmallAnswer = true;
     if (purpose === LARGE) target.hasLargeAnswer = true;
+    if (purpose === LARGE && target.loss !== "") {
+      target.loss = "";
+      this.#lost = this.#lost.filter((other) => other !== target);
+      this.#owner.onChange();
+    }
     if (target.hasEverAnswered) return;
     target.hasEverAnswered = true;
     target.misses = 0;
