@@ -47,7 +47,10 @@ export class Look {
   }
 
   #skipIfBusy(containerId: string, name: string): boolean {
-    if (!this.#busy.has(containerId)) return false;
+    // A call that the first look saw may have ended just after the second read the kernel. A third look tells.
+    const earlier = this.#earlier;
+    const wasBusy = earlier !== undefined && earlier.#earlier === undefined && earlier.#busy.has(containerId);
+    if (!wasBusy && !this.#busy.has(containerId)) return false;
     this.#awaited.add(containerId);
     this.skippedPods.add(name);
     return true;
