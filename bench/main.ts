@@ -182,7 +182,11 @@ const options = new Command("npm run bench --")
   .option("--binary <path>", "the build to measure (default: dist/flannel)", userPath)
   .option("--peer <dir>", "upstream's plugins, with flannel if it is there (default: Debian's)", userPath)
   .option("--no-peer", "measure ours alone")
-  .option("--newer-peer <dir>", "a second peer for the whole-pod rows with a target (default: Debian unstable's)", userPath)
+  .option(
+    "--newer-peer <dir>",
+    "a second peer for the whole-pod rows with a target (default: Debian unstable's)",
+    userPath,
+  )
   .option("--no-newer-peer", "do without it")
   .option("--earlier <path>", "another build of ours, for the whole-pod rows", userPath)
   .option("--out <dir>", "where results.json and chart.svg go (default: .cache/bench)", userPath)

@@ -23,7 +23,12 @@ function chainOf(hostPorts: readonly number[]): { readonly type: string }[] {
   const portMappings = hostPorts.flatMap((HostPort) =>
     ["tcp", "udp"].map((Protocol) => ({ HostPort, ContainerPort: CONTAINER_PORT, Protocol, HostIP: "" })),
   );
-  const portmap = { type: "portmap", capabilities: { portMappings: true }, snat: true, runtimeConfig: { portMappings } };
+  const portmap = {
+    type: "portmap",
+    capabilities: { portMappings: true },
+    snat: true,
+    runtimeConfig: { portMappings },
+  };
   return [{ type: "loopback" }, BRIDGE, FIREWALL, portmap];
 }
 

@@ -65,7 +65,12 @@ async function startPair({ cluster }: Run, binary: string, side: number): Promis
     daemon.start();
   }
   await near.daemon.until("it had a route to its peer", () => near.node.ip("route").includes(far.subnet), 100);
-  return { members: [near, far], client: addPod(near), server: far.node.path(addPod(far).netns), serverAddress: inSubnet(far, 2) };
+  return {
+    members: [near, far],
+    client: addPod(near),
+    server: far.node.path(addPod(far).netns),
+    serverAddress: inSubnet(far, 2),
+  };
 }
 
 async function measureKinds(run: Run, program: string, pairs: readonly Pair[], place: string): Promise<DaemonRow[]> {

@@ -65,7 +65,9 @@ class Player {
     const { pod, wishes } = this.#pod(number);
     const result = this.rig.takeResult(pod);
     const links = hostLinksOf(result);
-    const calls = this.#kind.isNomads ? nomadDelCalls(this.rig, pod, wishes.hostPorts, result) : podCalls(this.rig, "DEL", pod, wishes);
+    const calls = this.#kind.isNomads
+      ? nomadDelCalls(this.rig, pod, wishes.hostPorts, result)
+      : podCalls(this.rig, "DEL", pod, wishes);
     // The veth must be gone after the last call, and an ifb after the one before.
     return this.rig.run(
       calls.map((call, position) => ({ ...call, link: links[calls.length - 1 - position] ?? "" })),

@@ -34,5 +34,10 @@ export function compareChecksumOffload(device: string, drifts: Drifts): void {
   const step = new MendStep(() => void ethtool(device, ETHTOOL_STXCSUM, `switch checksum offload off on ${device}`));
   const state = "had checksum offload on, which spoils TCP and UDP here";
   const drift = new Drift("overlay", "tunnel-broken", `the tunnel ${device} is not as configured`, state, undefined);
-  drifts.add(drift.because("offload").about(device).mendedBy(restoring("tunnel", device, state, step)));
+  drifts.add(
+    drift
+      .because("offload")
+      .about(device)
+      .mendedBy(restoring("tunnel", device, state, step)),
+  );
 }

@@ -98,7 +98,8 @@ export abstract class Job {
   #schedule(delayMs: number): void {
     if (this.#isRunning) this.#queuedDelayMs = this.#queuedDelayMs === 0 ? 0 : delayMs;
     else if (delayMs === 0) this.#requested.start(0);
-    else if (!this.#requested.isRunning()) this.#requested.start(Math.max(delayMs, this.#restsUntil - performance.now()));
+    else if (!this.#requested.isRunning())
+      this.#requested.start(Math.max(delayMs, this.#restsUntil - performance.now()));
   }
 
   #answerInChild(): Buffer {

@@ -26,7 +26,11 @@ function decodeReport(answer: Json): SyncReport {
   }
   return {
     mtu: Number(textIn(answer, "mtu")),
-    identity: { mac: textIn(identity, "mac"), v6Mac: textIn(identity, "v6Mac"), publicKey: textIn(identity, "publicKey") },
+    identity: {
+      mac: textIn(identity, "mac"),
+      v6Mac: textIn(identity, "v6Mac"),
+      publicKey: textIn(identity, "publicKey"),
+    },
     devices,
     hasChangedDevice: isTrueIn(answer, "hasChangedDevice"),
     nearPeers,

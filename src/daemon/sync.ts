@@ -10,7 +10,13 @@ import { compareOverlayRoutes } from "../node/parts/overlay-routes.ts";
 import { compareVxlanEntries } from "../node/parts/overlay-vxlan.ts";
 import { compareWireguardPeers } from "../node/parts/overlay-wireguard.ts";
 import { Snapshot } from "../node/snapshot/snapshot.ts";
-import { type KnownDevice, type NearPeer, nearPeers, type PeersSpec, wantedEntries } from "../node/spec/wanted-overlay.ts";
+import {
+  type KnownDevice,
+  type NearPeer,
+  nearPeers,
+  type PeersSpec,
+  wantedEntries,
+} from "../node/spec/wanted-overlay.ts";
 import { type DeviceIdentity, NO_IDENTITY } from "../overlay/announcement.ts";
 import { driverOf } from "../overlay/backends/drivers.ts";
 import type { NetworkConfig } from "../overlay/network.ts";
@@ -143,7 +149,11 @@ class Sync {
     this.#mender.mend(isNews, (drifts) => {
       const hasKey = node.config.backend.type === "wireguard";
       const privateKey = hasKey ? ensureWireguardKey(this.#options.wireguardKeyFile, socket, devices) : "";
-      compareOverlayDevices({ networks: node.config.networks, devices, knownDevices, privateKey }, this.#snapshot, drifts);
+      compareOverlayDevices(
+        { networks: node.config.networks, devices, knownDevices, privateKey },
+        this.#snapshot,
+        drifts,
+      );
     });
     const present: PresentDevice[] = [];
     for (const wanted of devices) {

@@ -28,7 +28,8 @@ function planOnce(directories: Directories, look: Look): RepairPlan[] {
     });
     const drifts: Drift[] = [];
     if (found.list.length > 0) look.readRunningCalls(spec.network);
-    for (const drift of found.list) if (drift.mend !== undefined && look.confirm(snapshot, drift, [])) drifts.push(drift);
+    for (const drift of found.list)
+      if (drift.mend !== undefined && look.confirm(snapshot, drift, [])) drifts.push(drift);
     return { network: spec.network, drifts, failures };
   });
 }

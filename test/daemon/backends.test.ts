@@ -89,7 +89,9 @@ test("DirectRouting tunnels only to a peer behind a gateway, and can be switched
   await expectReach(pod, addPod(far));
   const tunnelled = (peer: LanNode) => [...tunnelEntries(peer, "flannel.1"), ...tunnelEntries(peer, "flannel-v6.1")];
   const standingBy = tunnelled(near).filter((line) => !line.startsWith("route"));
-  await daemons[0].until(() => expect(entriesOf(one)).toEqual([...directRoutes(near), ...standingBy, ...tunnelled(far)].sort()));
+  await daemons[0].until(() =>
+    expect(entriesOf(one)).toEqual([...directRoutes(near), ...standingBy, ...tunnelled(far)].sort()),
+  );
   await expectReach(pod, nearPod);
 
   for (const daemon of daemons) await daemon.stop();

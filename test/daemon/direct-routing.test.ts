@@ -24,16 +24,23 @@ import {
 const lan = useLan();
 const DIRECT = { config: configOf("vxlan", { DirectRouting: true }, "dual"), args: ["--ip-masq"] };
 const twoNodes = async () => [await lan.addNode(), await lan.addNode()];
-const STRICT = "echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter; for link in default eth0; do echo 1 >/proc/sys/net/ipv4/conf/$link/rp_filter; done";
+const STRICT =
+  "echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter; for link in default eth0; do echo 1 >/proc/sys/net/ipv4/conf/$link/rp_filter; done";
 
 function waysFrom(node: LanNode, peer: LanNode) {
-  const way = (family: string, subnet: string) => (/ dev (\S+)/.exec(node.must(["ip", family, "route", "show", subnet]))?.[1] === "eth0" ? "direct" : "tunnel");
+  const way = (family: string, subnet: string) =>
+    / dev (\S+)/.exec(node.must(["ip", family, "route", "show", subnet]))?.[1] === "eth0" ? "direct" : "tunnel";
   return [way("-4", peer.subnet), way("-6", peer.subnetV6)];
 }
 
 /** Waits until both nodes route each other this way, in IPv4 and in IPv6. */
 function expectWays([one, other]: LanNode[], v4: string, v6 = v4) {
-  return eventually(() => expect([waysFrom(one, other), waysFrom(other, one)]).toEqual([[v4, v6], [v4, v6]]));
+  return eventually(() =>
+    expect([waysFrom(one, other), waysFrom(other, one)]).toEqual([
+      [v4, v6],
+      [v4, v6],
+    ]),
+  );
 }
 
 /** Waits until the node has sent enough direct probes to have switched, if it was going to. */
@@ -88,7 +95,10 @@ test("a restart keeps the direct routes, and so does a peer whose daemon has sto
 
 test.for([
   ["drops what comes from the uplink", "iptables-nft -I FORWARD -i eth0 -m conntrack --ctstate NEW -j DROP"],
-  ["drops what leaves by it", "nft 'add table inet own; add chain inet own f { type filter hook forward priority 0; }; add rule inet own f oifname eth0 ip protocol tcp drop'"],
+  [
+    "drops what leaves by it",
+    "nft 'add table inet own; add chain inet own f { type filter hook forward priority 0; }; add rule inet own f oifname eth0 ip protocol tcp drop'",
+  ],
   ["masquerades all that leaves by it", "iptables-nft -t nat -A POSTROUTING -o eth0 -j MASQUERADE"],
 ])("both nodes return to the tunnel when the firewall of one %s", async ([, rule]) => {
   const nodes = await twoNodes();
@@ -117,10 +127,13 @@ test("under strict rp_filter, where a switch would lose packets, two of our node
 
 /** Leaves in the node's kernel what upstream's daemon would, and no daemon. */
 async function imitateUpstream(node: LanNode, peer: LanNode, routesDirectly: boolean) {
-  const daemon = startFlanneld(node, fileStore(node, lineOf(node) + lineOf(peer)), { config: configOf("vxlan", {}, "dual") });
+  const daemon = startFlanneld(node, fileStore(node, lineOf(node) + lineOf(peer)), {
+    config: configOf("vxlan", {}, "dual"),
+  });
   await daemon.ready();
   await daemon.stop();
-  if (routesDirectly) node.ip(`route replace ${peer.subnet} via ${peer.address}`, `route replace ${peer.subnetV6} via ${peer.addressV6}`);
+  if (routesDirectly)
+    node.ip(`route replace ${peer.subnet} via ${peer.address}`, `route replace ${peer.subnetV6} via ${peer.addressV6}`);
   expect(linkOf(node, "flannel.1").flags).toContain("UP");
 }
 
@@ -129,14 +142,17 @@ test.for([
   [true, true, "direct"],
   [false, false, "tunnel"],
   [false, true, "tunnel"],
-] as const)("a peer without our daemon gets the way that it takes itself (direct: %s, strict: %s)", async ([routesDirectly, isStrict, way]) => {
-  const nodes = await twoNodes();
-  if (isStrict) for (const node of nodes) node.sh(STRICT);
-  await imitateUpstream(nodes[1], nodes[0], routesDirectly);
-  await startAll([nodes[0]], DIRECT, nodes.map((node) => lineOf(node)).join(""));
-  await probesPass(nodes[0]);
-  await expectWays(nodes, way);
-  const [pod, otherPod] = nodes.map(addPod);
-  await expectReach(pod, otherPod);
-  await expectReach(otherPod, pod);
-});
+] as const)(
+  "a peer without our daemon gets the way that it takes itself (direct: %s, strict: %s)",
+  async ([routesDirectly, isStrict, way]) => {
+    const nodes = await twoNodes();
+    if (isStrict) for (const node of nodes) node.sh(STRICT);
+    await imitateUpstream(nodes[1], nodes[0], routesDirectly);
+    await startAll([nodes[0]], DIRECT, nodes.map((node) => lineOf(node)).join(""));
+    await probesPass(nodes[0]);
+    await expectWays(nodes, way);
+    const [pod, otherPod] = nodes.map(addPod);
+    await expectReach(pod, otherPod);
+    await expectReach(otherPod, pod);
+  },
+);

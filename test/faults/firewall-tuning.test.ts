@@ -293,7 +293,9 @@ describe("a call of firewall that another overtakes", () => {
 
 test("on a kernel without nftables, firewall works through iptables-legacy", ({ node }) => {
   node.useFirewall("iptables-legacy");
-  node.must(["gcc", "-pipe", "-o", "/run/launcher", `${CHECKOUT}/test/healing/without-nftables.c`], { env: { TMPDIR: "/run" } });
+  node.must(["gcc", "-pipe", "-o", "/run/launcher", `${CHECKOUT}/test/healing/without-nftables.c`], {
+    env: { TMPDIR: "/run" },
+  });
   const call = { wrapper: ["/run/launcher"] };
   const container = admitted(node, POLICY, numberedNetwork(1, true), call);
   node.succeeds("CHECK", container.pod, container.config, call);

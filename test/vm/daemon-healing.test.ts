@@ -17,7 +17,10 @@ const lan = useLan();
 
 test("a tunnel that is made anew after the bridge carries the host's own packets too, and goes direct", async () => {
   const [one, other] = [await lan.addNode(), await lan.addNode()];
-  const [daemon] = await startAll([one, other], { ...NO_RESYNC, config: configOf("vxlan", { DirectRouting: true }, "dual") });
+  const [daemon] = await startAll([one, other], {
+    ...NO_RESYNC,
+    config: configOf("vxlan", { DirectRouting: true }, "dual"),
+  });
   const [pod, otherPod] = await connectPods(one, other);
   one.ip("link del flannel.1");
   await daemon.logs("set flannel.1 (was missing)", 2);
@@ -30,13 +33,19 @@ test("WireGuard's device and peers come back, and a blocked port is named", asyn
   needsKernel(lan.hub, skip, "wireguard");
   const nodes = [await lan.addNode(), await lan.addNode()];
   const [one, other] = nodes;
-  const keys = nodes.map((node) => node.sh("mkdir -p /run/flannel; wg genkey | tee /run/flannel/wgkey | wg pubkey").trim());
+  const keys = nodes.map((node) =>
+    node.sh("mkdir -p /run/flannel; wg genkey | tee /run/flannel/wgkey | wg pubkey").trim(),
+  );
   const text = nodes.map((node, position) => lineOf(node, `key=${keys[position]}`)).join("");
   const [daemon] = await startAll(nodes, { ...NO_RESYNC, config: configOf("wireguard") }, text);
   const [pod, otherPod] = await connectPods(one, other);
   const state = () => one.sh("for what in public-key listen-port allowed-ips; do wg show flannel-wg $what; done");
   const before = state();
-  for (const damage of [`wg set flannel-wg peer ${keys[1]} remove`, "wg set flannel-wg listen-port 9", "ip link del flannel-wg"]) {
+  for (const damage of [
+    `wg set flannel-wg peer ${keys[1]} remove`,
+    "wg set flannel-wg listen-port 9",
+    "ip link del flannel-wg",
+  ]) {
     one.sh(damage);
     await daemon.until(() => expect(state()).toBe(before));
     await expectReach(pod, otherPod);

@@ -2,7 +2,17 @@
 import { expect } from "vitest";
 import { STOCK_CONFIG } from "../../testbed/network.ts";
 import type { Pod } from "../../testbed/throwaway-node.ts";
-import { configOf, eventually, expectReach, type Lan, type LanNode, linkOf, SERVER, SERVER_V6, startAll } from "../daemon/support/index.ts";
+import {
+  configOf,
+  eventually,
+  expectReach,
+  type Lan,
+  type LanNode,
+  linkOf,
+  SERVER,
+  SERVER_V6,
+  startAll,
+} from "../daemon/support/index.ts";
 
 const PLUGINS = "/opt/cni/bin";
 const CONFIG = { ...STOCK_CONFIG, cniVersion: "1.0.0" };

@@ -43,7 +43,8 @@ export class Contests {
       history.mendedAt = now;
       history.text = text;
       if (history.mendsLeft >= 1 && history.holdMs === 0) continue;
-      if (history.holdMs === 0) logWarning(`${contestText(text)}; find that program, and keep it off flannel's devices and rules`);
+      if (history.holdMs === 0)
+        logWarning(`${contestText(text)}; find that program, and keep it off flannel's devices and rules`);
       history.holdMs = Math.min(Math.max(history.holdMs * 2, FIRST_HOLD_MS), LONGEST_HOLD_MS);
     }
     this.#scheduleReview();

@@ -37,7 +37,13 @@ class WatchedTable {
   read(): Buffer {
     const info = Buffer.alloc(IPT_GETINFO_SIZE);
     info.write(this.name, 0);
-    cGetsockopt(this.fd, this.family === 4 ? IPPROTO_IP : IPPROTO_IPV6, IPT_SO_GET_INFO, info, Buffer.from([IPT_GETINFO_SIZE, 0, 0, 0]));
+    cGetsockopt(
+      this.fd,
+      this.family === 4 ? IPPROTO_IP : IPPROTO_IPV6,
+      IPT_SO_GET_INFO,
+      info,
+      Buffer.from([IPT_GETINFO_SIZE, 0, 0, 0]),
+    );
     return info;
   }
 }
@@ -58,7 +64,9 @@ export class LegacyWatch {
     for (const family of FAMILIES) {
       for (const name of TABLE_NAMES) {
         if (this.#tables.some((table) => table.family === family && table.name === name)) continue;
-        const fd = hasLegacyTable(family, name) ? libc.socket(addressFamily(family), SOCK_RAW | O_CLOEXEC, IPPROTO_RAW) : -1;
+        const fd = hasLegacyTable(family, name)
+          ? libc.socket(addressFamily(family), SOCK_RAW | O_CLOEXEC, IPPROTO_RAW)
+          : -1;
         if (fd >= 0) this.#tables.push(new WatchedTable(family, name, fd));
       }
     }

@@ -20,7 +20,8 @@ export class PeerNews {
     for (const peer of peers) {
       this.#peers.set(peer.name, peer);
       const before = earlier.get(peer.name);
-      if (before !== undefined && (before === peer || describePeer(before) === describePeer(peer))) earlier.delete(peer.name);
+      if (before !== undefined && (before === peer || describePeer(before) === describePeer(peer)))
+        earlier.delete(peer.name);
       else addSubjects(news, peer);
     }
     for (const peer of earlier.values()) addSubjects(news, peer);

@@ -86,7 +86,8 @@ export class ChecksumTest {
 
   #round(): void {
     const now = performance.now();
-    const isInVain = (trial: Trial): boolean => trial.dueAt <= now && trial.rounds >= UNANSWERED_ROUNDS && trial.summedAnswers === 0;
+    const isInVain = (trial: Trial): boolean =>
+      trial.dueAt <= now && trial.rounds >= UNANSWERED_ROUNDS && trial.summedAnswers === 0;
     if (this.#trials.some((trial) => isInVain(trial))) this.#owner.onNoVerdict();
     this.#trials = this.#trials.filter((trial) => !isInVain(trial));
     for (const trial of this.#trials.slice(0, TRIALS_AT_ONCE)) {

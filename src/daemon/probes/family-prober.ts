@@ -89,7 +89,8 @@ export class FamilyProber {
     const names = new Set<string>();
     for (const peer of peers) {
       const path = pathIn(peer, this.way.source.family);
-      if (path !== undefined) targets.push(new Target(peer.name, this.way.deviceIndex === 0 ? path.address : path.subnet.address));
+      if (path !== undefined)
+        targets.push(new Target(peer.name, this.way.deviceIndex === 0 ? path.address : path.subnet.address));
       names.add(peer.name);
     }
     this.#checksums.forget((name) => !names.has(name));
@@ -104,7 +105,9 @@ export class FamilyProber {
       const path = bySubnet.size === 0 ? undefined : pathIn(peer, this.way.source.family);
       const near = path === undefined ? undefined : bySubnet.get(path.subnet.text);
       if (path === undefined || near === undefined) continue;
-      paths.push(new DirectPath(peer.name, near.subnet, path.subnet.address, path.address, near.linkIndex, near.isDirect));
+      paths.push(
+        new DirectPath(peer.name, near.subnet, path.subnet.address, path.address, near.linkIndex, near.isDirect),
+      );
     }
     this.#direct.setPaths(paths);
   }
@@ -115,9 +118,13 @@ export class FamilyProber {
     this.#onChange();
     if (this.sample?.mayRouteDirectly !== true || stance === this.#loggedStance) return;
     this.#loggedStance = stance;
-    const unsure = "rp_filter is strict, or a firewall rule cannot be judged, so only peers that route directly already get direct routes";
-    const blocked = "the firewall would drop or masquerade pods' packets on the uplink, so all peers stay in the tunnel";
-    logInfo(`IPv${family} DirectRouting: ${stance === "open" ? "nothing on this node is in its way" : stance === "blocked" ? blocked : unsure}`);
+    const unsure =
+      "rp_filter is strict, or a firewall rule cannot be judged, so only peers that route directly already get direct routes";
+    const blocked =
+      "the firewall would drop or masquerade pods' packets on the uplink, so all peers stay in the tunnel";
+    logInfo(
+      `IPv${family} DirectRouting: ${stance === "open" ? "nothing on this node is in its way" : stance === "blocked" ? blocked : unsure}`,
+    );
   }
 
   directSubnets(): string[] {

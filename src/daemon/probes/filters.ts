@@ -3,7 +3,15 @@ import { libc } from "#libc";
 import type { Family } from "../../ip/address.ts";
 import { checked } from "../../sys/errno.ts";
 import { writePointer } from "../c-struct.ts";
-import { FIRST_PORT, ICMP_HEADER_SIZE, icmpProtocol, ipHeaderSize, LAST_PORT, MAGIC, unreachableType } from "./packets.ts";
+import {
+  FIRST_PORT,
+  ICMP_HEADER_SIZE,
+  icmpProtocol,
+  ipHeaderSize,
+  LAST_PORT,
+  MAGIC,
+  unreachableType,
+} from "./packets.ts";
 
 // asm/socket.h and linux/filter.h. X is the index register, and a jump names how many instructions it skips.
 const SOL_SOCKET = 1;

@@ -1,7 +1,14 @@
 // Traces, in a child, what this node's firewall would do to packets that the probes cannot stand in for.
 import { Firewall } from "../../diagnose/firewall/firewall.ts";
 import { factsOf } from "../../diagnose/firewall/host-facts.ts";
-import { firstPacket, type HookName, type Hop, type HostFacts, type Packet, replyTo } from "../../diagnose/firewall/packet.ts";
+import {
+  firstPacket,
+  type HookName,
+  type Hop,
+  type HostFacts,
+  type Packet,
+  replyTo,
+} from "../../diagnose/firewall/packet.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
 import type { Json } from "../../json/value.ts";
@@ -140,7 +147,8 @@ class FirewallTrial {
     // Until both nodes have switched, packets come by one way and leave by the other.
     const early = this.#fatesOn(this.#uplinkWay(), tunnel);
     const late = this.#fatesOn(this.#tunnelWay(), uplink);
-    let isSure = tunnelled.some((fate) => fate !== "cut") && !this.#hasStrictFilter(uplink) && !this.#hasStrictFilter(tunnel);
+    let isSure =
+      tunnelled.some((fate) => fate !== "cut") && !this.#hasStrictFilter(uplink) && !this.#hasStrictFilter(tunnel);
     for (let at = 0; at < tunnelled.length; at++) {
       const usual = tunnelled[at] ?? "cut";
       const fate = direct[at] ?? "cut";
@@ -197,12 +205,17 @@ export class FirewallSurvey extends Job {
     this.repeatAfter(ROUTINE_MS);
     if (failure !== "") {
       logDetail(`cannot trace the firewall: ${failure}`);
-      for (const { address } of this.#samples) this.#owner.onSurvey({ family: address.family, stance: "unsure", dropsPings: false });
+      for (const { address } of this.#samples)
+        this.#owner.onSurvey({ family: address.family, stance: "unsure", dropsPings: false });
     }
     for (const item of itemsIn(answer, "surveys")) {
       const text = textIn(item, "stance");
       const stance: Stance = text === "open" ? "open" : text === "blocked" ? "blocked" : "unsure";
-      this.#owner.onSurvey({ family: Number(textIn(item, "family")), stance, dropsPings: isTrueIn(item, "dropsPings") });
+      this.#owner.onSurvey({
+        family: Number(textIn(item, "family")),
+        stance,
+        dropsPings: isTrueIn(item, "dropsPings"),
+      });
     }
   }
 }

@@ -132,7 +132,8 @@ export function parseIcmp(sender: Address, message: Buffer, linkIndex: number): 
     const purpose = message.readUInt16BE(quotedUdp + 2) - FIRST_PORT;
     return { kind: "refusal", peer: peer.text, purpose, flags: 0, period: 0, token: 0, linkIndex };
   }
-  if (message.readUInt32BE(8) !== MAGIC || (type !== requestType(family) && type !== replyType(family))) return undefined;
+  if (message.readUInt32BE(8) !== MAGIC || (type !== requestType(family) && type !== replyType(family)))
+    return undefined;
   return {
     kind: type === replyType(family) ? "reply" : "request",
     peer: sender.text,

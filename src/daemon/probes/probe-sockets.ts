@@ -9,7 +9,20 @@ import { type EventLoop, POLLIN, type Watch } from "../../sys/event-loop.ts";
 import { kernelRandomBytes } from "../../sys/kernel-random.ts";
 import { writePointer } from "../c-struct.ts";
 import { keepProbesAndRefusals, keepProbesOnWire } from "./filters.ts";
-import { type Arrival, datagram, DIRECT, type Echo, echoRequest, FIRST_PORT, icmpProtocol, ipPacket, OFFLOADED, parseIcmp, parseIpPacket, SUMMED } from "./packets.ts";
+import {
+  type Arrival,
+  datagram,
+  DIRECT,
+  type Echo,
+  echoRequest,
+  FIRST_PORT,
+  icmpProtocol,
+  ipPacket,
+  OFFLOADED,
+  parseIcmp,
+  parseIpPacket,
+  SUMMED,
+} from "./packets.ts";
 
 declare function cRecvmsg(fd: number, header: Uint8Array, flags: number): number;
 
@@ -98,7 +111,10 @@ export class ProbeSockets {
     keepProbesAndRefusals(this.#icmp, family);
     const on = Buffer.from([1, 0, 0, 0]);
     const level = family === 4 ? IPPROTO_IP : IPPROTO_IPV6;
-    checked(libc.setsockopt(this.#icmp, level, family === 4 ? IP_PKTINFO : IPV6_RECVPKTINFO, on), "set a socket option");
+    checked(
+      libc.setsockopt(this.#icmp, level, family === 4 ? IP_PKTINFO : IPV6_RECVPKTINFO, on),
+      "set a socket option",
+    );
     checked(libc.bind(this.#icmp, own), `bind a socket to ${this.source.text}`);
     this.#udp = this.#openSocket(SOCK_DGRAM, 0, () => void this.#receiver.receive(this.#udp));
     checked(libc.bind(this.#udp, own), `bind a socket to ${this.source.text}`);
@@ -106,7 +122,10 @@ export class ProbeSockets {
   }
 
   #openSocket(type: number, protocol: number, onReady: () => void): number {
-    const fd = checked(libc.socket(addressFamily(this.#family), type | O_NONBLOCK | O_CLOEXEC, protocol), "open a socket");
+    const fd = checked(
+      libc.socket(addressFamily(this.#family), type | O_NONBLOCK | O_CLOEXEC, protocol),
+      "open a socket",
+    );
     this.#watches.push(this.#loop.watch(fd, POLLIN, onReady));
     return fd;
   }
@@ -169,7 +188,8 @@ export class ProbeSockets {
     if (fd < 0) return;
     this.#wire = this.#loop.watch(fd, POLLIN, () => {
       const length = this.#receiver.receive(fd);
-      const arrival = length < 0 ? undefined : parseIpPacket(this.#family, this.#receiver.data.subarray(0, length), linkIndex);
+      const arrival =
+        length < 0 ? undefined : parseIpPacket(this.#family, this.#receiver.data.subarray(0, length), linkIndex);
       if (arrival !== undefined && arrival.kind === "reply") this.#pass(arrival);
     });
     keepProbesOnWire(fd, this.#family);

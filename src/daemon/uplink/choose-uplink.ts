@@ -138,7 +138,8 @@ class UplinkSearch {
     let matches: Match[] = [];
     for (const address of addresses) {
       for (const link of this.#links) {
-        if (holds(link, address)) matches = matches.concat([{ link, addresses: addresses.filter((held) => holds(link, held)) }]);
+        if (holds(link, address))
+          matches = matches.concat([{ link, addresses: addresses.filter((held) => holds(link, held)) }]);
       }
     }
     return this.#firstUsable(matches);
@@ -162,7 +163,8 @@ class UplinkSearch {
     const indexes: number[] = [];
     for (const family of this.#families) {
       const index = defaultRouteLink(this.#socket, family);
-      const known = index === 0 ? this.byAddresses(hints.announcedAddresses.concat(hints.internalAddresses)) : undefined;
+      const known =
+        index === 0 ? this.byAddresses(hints.announcedAddresses.concat(hints.internalAddresses)) : undefined;
       if (known !== undefined) return known;
       if (index === 0) throw new Error(`there is no IPv${family} default route; add one, or give --iface`);
       indexes.push(index);

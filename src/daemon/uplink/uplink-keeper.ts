@@ -104,7 +104,8 @@ export class UplinkKeeper {
     using choice = new UplinkChoice(this.#options.uplink, config, hints);
     const uplink = earlier === undefined ? choice.afresh() : this.#follow(choice, earlier);
     if (earlier === undefined) this.#firstName = uplink.name;
-    if (this.#prefersInternal || peerAddress === undefined || !choice.isBehindInternalLink(uplink, peerAddress)) return uplink;
+    if (this.#prefersInternal || peerAddress === undefined || !choice.isBehindInternalLink(uplink, peerAddress))
+      return uplink;
     this.#prefersInternal = true;
     this.#uplink = undefined;
     return this.#choose(config, stored);

@@ -56,7 +56,13 @@ function wantedChains(spec: FlanneldRulesSpec, family: Family): WantedChain[] {
   let forward: ChainContent | undefined;
   if (network !== undefined && subnet !== undefined) {
     if (spec.masquerades)
-      masquerade = masqueradeContent(network, subnet, spec.unmasqueraded, spec.masqueradesFullyRandom, spec.usesNftables);
+      masquerade = masqueradeContent(
+        network,
+        subnet,
+        spec.unmasqueraded,
+        spec.masqueradesFullyRandom,
+        spec.usesNftables,
+      );
     if (spec.addsForwardRules) forward = forwardContent(network, spec.usesNftables);
   }
   return [

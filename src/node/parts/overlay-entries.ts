@@ -38,7 +38,9 @@ function driftOf(entries: DifferingEntries, subjects: readonly string[], cause: 
   const step = new MendStep(() => entries.change(new Set<string>(subjects)));
   const mend: Mend = { action, kind: "peer", thing, state, step };
   const summary = "the entries for other nodes differ from the store's";
-  const drift = new Drift("overlay", "peer-broken", summary, `${thing}: ${state}`, undefined).because(cause).about(subject);
+  const drift = new Drift("overlay", "peer-broken", summary, `${thing}: ${state}`, undefined)
+    .because(cause)
+    .about(subject);
   return (action === "remove" ? drift.asWarning() : drift).mendedBy(mend);
 }
 

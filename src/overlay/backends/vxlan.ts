@@ -77,7 +77,9 @@ function entries(node: OverlayNode, peers: readonly Peer[], links: LinkFinder): 
       if (path === undefined) continue;
       // A peer that is routed directly keeps its entries, so that one route is all it takes to fall back.
       paths.push(path);
-      routes.push(directRoute(path, links) ?? { dst: path.subnet, gateway: path.subnet.address, linkIndex, isTunnelled: true });
+      routes.push(
+        directRoute(path, links) ?? { dst: path.subnet, gateway: path.subnet.address, linkIndex, isTunnelled: true },
+      );
     }
     vxlan.push({ linkIndex, network, paths });
   }
