@@ -81,11 +81,16 @@ test("a network that lets only pings through is not trusted", async () => {
   expect(waysFrom(nodes[1], nodes[0])).toEqual(["tunnel", "direct"]);
 });
 
-test("a restart keeps the direct routes, and so does a peer whose daemon has stopped", async () => {
+test("the direct routes outlast a daemon that is held up, stopped and started again", async () => {
   const nodes = await twoNodes();
   const [first] = await startAll(nodes, DIRECT);
   await expectWays(nodes, "direct");
   const changes = await Promise.all(nodes.map(recordChanges));
+  first.process.kill("SIGSTOP");
+  await probesPass(nodes[1]);
+  first.process.kill("SIGCONT");
+  await probesPass(nodes[0]);
+  expect(first.lines("goes through the tunnel")).toEqual([]);
   await first.stop();
   await probesPass(nodes[1]);
   await startAll([nodes[0]], DIRECT, nodes.map((node) => lineOf(node)).join(""));

@@ -41,6 +41,8 @@ export class DirectPath {
   /** When the peer's latest reply, and its latest ping, came over the link. */
   repliedAt = -Infinity;
   heardAt = -Infinity;
+  /** The pings that the clock has sent since that reply. */
+  missedPings = 0;
   peerFlags = 0;
   peerPeriod = 1;
   datagramDueAt = 0;
@@ -119,8 +121,10 @@ export class DirectPaths {
       path.datagramsSent = 0;
       path.datagramDueAt = now + DATAGRAM_PERIODS * this.#period() * 1000;
     } else if (linkIndex !== path.linkIndex) return;
-    else if (kind === "reply") path.repliedAt = now;
-    else {
+    else if (kind === "reply") {
+      path.repliedAt = now;
+      path.missedPings = 0;
+    } else {
       path.heardAt = now;
       path.peerFlags = flags;
       path.peerPeriod = period;
@@ -154,7 +158,9 @@ export class DirectPaths {
     const isHeard = (flags & HEARS) !== 0;
     // Only a peer that runs our daemon falls back with us.
     if (this.#stance === "blocked" || (isHeard && ((flags | path.peerFlags) & REFUSES) !== 0)) return false;
-    if (this.#isRecent(path, path.repliedAt, now)) return true;
+    // A daemon that was kept from running has missed nothing.
+    const wasHeldUp = path.isDirect && path.repliedAt > 0 && path.missedPings < Math.floor(PROOF_PERIODS);
+    if (wasHeldUp || this.#isRecent(path, path.repliedAt, now)) return true;
     return (flags & path.peerFlags) === (OFFERS | HEARS);
   }
 
@@ -203,6 +209,7 @@ export class DirectPaths {
       const flags = this.#flagsFor(path, now);
       if (pingsLeft > 0 && (path.pingedAt <= pingsDueBefore || flags !== path.sentFlags)) {
         pingsLeft--;
+        path.missedPings++;
         this.#ping(path, now);
       }
       this.#sendDatagramIfDue(path, now);
