@@ -260,6 +260,14 @@ describe("DEL of upstream's pod with no namespace to look into", () => {
     expect([hostVeths(node), leases(node)]).toEqual([[], {}]);
   });
 
+  test("finds that result where cri-dockerd keeps it", ({ node, pod }) => {
+    useSubnet(node, 30);
+    addWithCachedResult(node, pod, 30);
+    node.sh("mkdir /var/lib/cni/cache; mv /var/lib/cni/results /var/lib/cni/cache");
+    node.del(pod, CONFIG, { netns: "" });
+    expect([hostVeths(node), leases(node)]).toEqual([[], {}]);
+  });
+
   test("otherwise leaves the veth, and keeps its address from others until it has gone", ({ node, pod }) => {
     useSubnet(node, 30).upstream(pod);
     node.del(pod, CONFIG, { netns: "" });

@@ -1,6 +1,6 @@
 // libcni's cache, where runtimes keep each attachment's arguments and result until its DEL. It is the only place that
 // names the pods that upstream's plugins added. It outlives a reboot, so an entry alone proves no pod.
-import { MAX_CACHE_ENTRY_BYTES, RESULT_CACHE_DIRECTORY } from "../../attachments/cached-result.ts";
+import { CACHE_DIRECTORIES, MAX_CACHE_ENTRY_BYTES } from "../../attachments/cached-result.ts";
 import { type Attachment, attachmentKey } from "../../cni/attachment.ts";
 import { Field } from "../../cni/config-field.ts";
 import { CniError } from "../../cni/errors.ts";
@@ -12,9 +12,6 @@ import type { Link } from "../../netlink/route/link.ts";
 import { EACCES, errnoOf, SystemError } from "../../sys/errno.ts";
 import { listDirectory, readBytes } from "../../sys/files.ts";
 import { decodeText } from "../../sys/outside-text.ts";
-
-/** cri-dockerd keeps the cache in a place of its own. */
-const CACHE_DIRECTORIES: readonly string[] = [RESULT_CACHE_DIRECTORY, "/var/lib/cni/cache/results"];
 
 export interface CachedAttachment {
   /** Behind Multus, the network is Multus's own. */
