@@ -215,23 +215,3 @@ export function setWireguardPeer(target: WireguardTarget, peer: WireguardPeer): 
 export function deleteWireguardPeer(target: WireguardTarget, publicKey: string): Request {
   return peerRequest(target, publicKey, WGPEER_F_REMOVE_ME, (_request) => {});
 }
-
-/** Addresses that the device sends to one peer. */
-export interface WireguardRoute {
-  readonly subnet: Prefix;
-  readonly endpoint: Address | undefined;
-}
-
-/** What may be shown of a device. */
-export interface WireguardDevice {
-  readonly port: number;
-  readonly routes: readonly WireguardRoute[];
-}
-
-export function readWireguard(linkIndex: number): WireguardDevice {
-  const routes: WireguardRoute[] = [];
-  forEachWireguardPeer(linkIndex, (peer, _handshakeTime) => {
-    for (const subnet of peer.subnets) routes.push({ subnet, endpoint: peer.endpoint });
-  });
-  return { port: readWireguardSettings(linkIndex).port, routes };
-}
