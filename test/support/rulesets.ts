@@ -25,26 +25,46 @@ const serviceAddress = (ip: string, n: number) =>
 const endpoint = (ip: string, n: number) => (ip === "ip" ? `10.244.2.${n}` : `fd00:10:244:2::${n}`);
 const numbers = (count: number) => Array.from({ length: count }, (_, i) => i + 1);
 
-function docker(node: Namespace, variant: Variant) {
+const DOCKER_REPLIES = "-o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT";
+const DOCKER_ISOLATION = `-A DOCKER-ISOLATION-STAGE-1 -i docker0 ! -o docker0 -j DOCKER-ISOLATION-STAGE-2
+  -A DOCKER-ISOLATION-STAGE-2 -o docker0 -j DROP`;
+
+const dockerForward = (isolation: string) => `-I FORWARD -j DOCKER-FORWARD
+  -A DOCKER-FORWARD -j DOCKER-CT
+  -A DOCKER-FORWARD -j ${isolation}
+  -A DOCKER-FORWARD -j DOCKER-BRIDGE
+  -A DOCKER-FORWARD -i docker0 -j ACCEPT
+  -A DOCKER-CT ${DOCKER_REPLIES}
+  -A DOCKER-BRIDGE -o docker0 -j DOCKER
+  -A DOCKER ! -i docker0 -o docker0 -j DROP`;
+
+/** Docker's filter rules by its version. moby lists those of 28 and 29 in integration/network/bridge/iptablesdoc. */
+const DOCKER_FILTERS = {
+  27: `-I FORWARD -i docker0 -o docker0 -j ACCEPT
+    -I FORWARD -i docker0 ! -o docker0 -j ACCEPT
+    -I FORWARD -o docker0 -j DOCKER
+    -I FORWARD ${DOCKER_REPLIES}
+    -I FORWARD -j DOCKER-ISOLATION-STAGE-1
+    ${DOCKER_ISOLATION}
+    -A DOCKER-ISOLATION-STAGE-1 -j RETURN
+    -A DOCKER-ISOLATION-STAGE-2 -j RETURN
+    -A DOCKER-USER -j RETURN`,
+  28: `${dockerForward("DOCKER-ISOLATION-STAGE-1")}\n${DOCKER_ISOLATION}`,
+  29: dockerForward("DOCKER-INTERNAL"),
+};
+
+/** Docker's default bridge, with one published port. */
+export function dockerRules(node: Namespace, variant: Variant, version: keyof typeof DOCKER_FILTERS) {
   const program = `iptables-${variant}`;
-  iptablesRules(node, program, "raw", "-A PREROUTING -d 172.17.0.2/32 ! -i docker0 -j DROP");
+  if (version >= 28) iptablesRules(node, program, "raw", "-A PREROUTING -d 172.17.0.2/32 ! -i docker0 -j DROP");
   iptablesRules(
     node,
     program,
     "filter",
     `-P FORWARD DROP
-     -I FORWARD -i docker0 -o docker0 -j ACCEPT
-     -I FORWARD -i docker0 ! -o docker0 -j ACCEPT
-     -I FORWARD -o docker0 -j DOCKER
-     -I FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
-     -I FORWARD -j DOCKER-ISOLATION-STAGE-1
+     ${DOCKER_FILTERS[version]}
      -I FORWARD -j DOCKER-USER
-     -A DOCKER -d 172.17.0.2/32 ! -i docker0 -o docker0 -p tcp -m tcp --dport 80 -j ACCEPT
-     -A DOCKER ! -i docker0 -o docker0 -j DROP
-     -A DOCKER-ISOLATION-STAGE-1 -i docker0 ! -o docker0 -j DOCKER-ISOLATION-STAGE-2
-     -A DOCKER-ISOLATION-STAGE-1 -j RETURN
-     -A DOCKER-ISOLATION-STAGE-2 -o docker0 -j DROP
-     -A DOCKER-USER -j RETURN`,
+     -I DOCKER -d 172.17.0.2/32 ! -i docker0 -o docker0 -p tcp -m tcp --dport 80 -j ACCEPT`,
   );
   iptablesRules(
     node,
@@ -334,7 +354,7 @@ function upstreamFirewall(node: Namespace, variant: Variant) {
 
 /** Beside flanneld's rules, in the same variant of iptables. */
 export const SOUND_RULESETS: Record<string, (node: Namespace, variant: Variant) => void> = {
-  Docker: docker,
+  Docker: (node, variant) => dockerRules(node, variant, 28),
   "kube-proxy with iptables": (node, variant) => kubeProxyIptables(node, variant),
   "kube-proxy with nftables": (node) => kubeProxyNftables(node),
   "k3s's network policy": k3sNetworkPolicy,

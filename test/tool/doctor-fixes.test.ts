@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { effort } from "../support/effort.ts";
 import { expectReachable, type TestNode } from "../support/index.ts";
-import { iptablesRules } from "../support/rulesets.ts";
+import { dockerRules } from "../support/rulesets.ts";
 import { INTERNET } from "./cluster.ts";
 import { enableUfw, startFirewalld } from "./firewall-managers.ts";
 import { clusterWithPods, runFix } from "./fixes.ts";
@@ -127,6 +127,11 @@ test("firewalld's fixes for both families, with its iptables backend", async () 
   expectHealthy(one);
 });
 
+function startDocker(node: TestNode, version: 27 | 28 | 29) {
+  dockerRules(node, "nft", version);
+  node.ip("link add docker0 up type bridge", "address add 172.17.0.1/16 dev docker0");
+}
+
 /** As k3s's and kubeadm's manuals have it. */
 const GUIDES: Record<string, (node: TestNode) => void> = {
   ufw: (node) => enableUfw(node, ["allow 6443/tcp", "allow 8472/udp", "allow from 10.244.0.0/16 to any"]),
@@ -136,33 +141,9 @@ const GUIDES: Record<string, (node: TestNode) => void> = {
       `firewall-cmd --add-port=6443/tcp --add-port=8472/udp; firewall-cmd --zone=trusted --add-source=10.244.0.0/16`,
     );
   },
-  // The chains of Docker 28, from "Docker with iptables" in its manual.
-  Docker(node) {
-    iptablesRules(
-      node,
-      "iptables-nft",
-      "filter",
-      `-P FORWARD DROP
-       -I FORWARD -j DOCKER-FORWARD
-       -I FORWARD -j DOCKER-USER
-       -A DOCKER-FORWARD -j DOCKER-CT
-       -A DOCKER-FORWARD -j DOCKER-INTERNAL
-       -A DOCKER-FORWARD -j DOCKER-BRIDGE
-       -A DOCKER-FORWARD -i docker0 -j ACCEPT
-       -A DOCKER-CT -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
-       -A DOCKER-BRIDGE -o docker0 -j DOCKER
-       -A DOCKER ! -i docker0 -o docker0 -j DROP`,
-    );
-    iptablesRules(
-      node,
-      "iptables-nft",
-      "nat",
-      `-A PREROUTING -m addrtype --dst-type LOCAL -j DOCKER
-       -A OUTPUT ! -d 127.0.0.0/8 -m addrtype --dst-type LOCAL -j DOCKER
-       -I POSTROUTING -s 172.17.0.0/16 ! -o docker0 -j MASQUERADE`,
-    );
-    node.ip("link add docker0 up type bridge", "address add 172.17.0.1/16 dev docker0");
-  },
+  "Docker 27": (node) => startDocker(node, 27),
+  "Docker 28": (node) => startDocker(node, 28),
+  "Docker 29": (node) => startDocker(node, 29),
 };
 
 test.for(Object.entries(GUIDES))("a node with %s, set up by the manuals, needs no fix", async ([, setUp]) => {
