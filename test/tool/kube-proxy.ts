@@ -1,7 +1,7 @@
 // The real kube-proxy on a test node. It takes its Services from a small stand-in for the API server, on the node's loopback.
 import { once } from "node:events";
+import { createInterface } from "node:readline";
 import { startIdleProgram } from "../../testbed/idle-program.ts";
-import { waitUntil } from "../../testbed/wait.ts";
 import { TOOLS_PATH } from "../../scripts/lib/paths.ts";
 import type { TestNode } from "../support/index.ts";
 
@@ -44,7 +44,6 @@ export function dnsService(...endpoints: string[]): Service {
 }
 
 const API_PORT = 18080;
-const LOG = "/run/kube-proxy.log";
 
 /** Answers each list from a file, and never has news for a watch. */
 const API_SERVER = `const lists = JSON.parse(fs.readFileSync("/run/kube-lists.json", "utf8"));
@@ -120,24 +119,22 @@ export async function runKubeProxy(node: TestNode, mode: ProxyMode, services: Se
       (name) => `--conntrack-${name}=0`,
     ),
     "--oom-score-adj=0",
-    "--v=2",
+    // This is the lowest level at which the mode logs the end of a sync.
+    `--v=${mode === "ipvs" ? 4 : 2}`,
   ];
   const { pluginsPath } = node;
   const PATH = mode === "iptables-legacy" ? node.useFirewall(mode) : TOOLS_PATH;
   node.pluginsPath = pluginsPath;
-  node.write(LOG, "");
-  const proxy = node.start(["sh", "-c", `exec kube-proxy "$@" 2>${LOG}`, "sh", ...flags], { env: { PATH } });
-  const hasSynced = (family: string) =>
-    new RegExp(`"[sS]yncProxyRules complete" ipFamily="${family}"`).test(node.read(LOG));
-  try {
-    waitUntil(
-      "kube-proxy has written its rules",
-      () => nodeAddresses.map(familyOf).every(hasSynced),
-      mode === "ipvs" ? 600_000 : 90_000,
-    );
-  } catch (error) {
-    throw new Error(`kube-proxy did not sync:\n${node.read(LOG).slice(-4000)}`, { cause: error });
+  const proxy = node.start(["sh", "-c", 'exec kube-proxy "$@" 2>&1', "sh", ...flags], { env: { PATH } });
+  const unsynced = new Set<string | undefined>(nodeAddresses.map(familyOf));
+  const log: string[] = [];
+  const signal = AbortSignal.timeout(mode === "ipvs" ? 600_000 : 90_000);
+  for await (const line of createInterface({ input: proxy.stdout, signal })) {
+    log.push(line);
+    unsynced.delete(/"[sS]yncProxyRules complete" ipFamily="(\w+)"/.exec(line)?.[1]);
+    if (unsynced.size === 0) break;
   }
+  if (unsynced.size > 0) throw new Error(`kube-proxy did not sync:\n${log.slice(-30).join("\n")}`);
   for (const child of [proxy, api]) {
     child.kill("SIGKILL");
     await once(child, "exit");
