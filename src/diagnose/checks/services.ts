@@ -1,4 +1,5 @@
 // Says what became of the Services that every pod needs, and reports a Kubernetes node that has none.
+import type { Family } from "../../ip/address.ts";
 import { Drift } from "../../node/findings/drift.ts";
 import { runtimeOf } from "../../node/spec/pods.ts";
 import { distinct, someOf } from "../../node/wording.ts";
@@ -6,7 +7,7 @@ import type { Firewall } from "../firewall/firewall.ts";
 import type { TracedPath } from "../paths/choose-paths.ts";
 import type { NetworkView } from "../paths/network-view.ts";
 import { byRestartingKubeProxy } from "../paths/service-paths.ts";
-import { type ClusterServices, DNS_PORT } from "../paths/services.ts";
+import { API_SERVICE, type ClusterServices, DNS_PORT } from "../paths/services.ts";
 import type { DriftLog } from "./drift-log.ts";
 
 /** The kubelet makes these chains again within a minute of a flush. */
@@ -54,6 +55,37 @@ function withoutServices(
   return { status: "problem", summary: "none is in the kernel" };
 }
 
+/** Whether kube-proxy's iptables mode has its chain in a family's filter table, and nothing left in the nat table. */
+function hasLostNatRules(firewall: Firewall, family: Family): boolean {
+  const tables = firewall.tables(family).filter(({ source }) => source.backend !== "nftables");
+  const isServed = tables.some((table) => table.source.name === "filter" && table.chain("KUBE-SERVICES") !== undefined);
+  const hasRulesIn = (chain: string): boolean =>
+    tables.some((table) => table.source.name === "nat" && (table.chain(chain)?.length ?? 0) > 0);
+  return isServed && !hasRulesIn("KUBE-SERVICES") && !hasRulesIn("KUBE-POSTROUTING");
+}
+
+/**
+ * Reports a family that has lost its Services while kube-proxy's other rules remain. To have none is no fault in itself,
+ * since most Services have one family.
+ */
+function lostFamilyDrift({ spec }: NetworkView, firewall: Firewall, services: ClusterServices): Drift | undefined {
+  const { needed } = services;
+  // Every cluster has the API's Service. Under IPVS it has no name, and we may have missed it.
+  const lacksApi = needed.length > 0 && !needed.some((service) => service.name === API_SERVICE || service.isVirtual);
+  for (const family of spec.families()) {
+    const own = needed.filter((service) => service.address.family === family);
+    if (!services.hasAny || own.some((service) => service.hasEndpoints)) continue;
+    const isFlushed = hasLostNatRules(firewall, family);
+    if (!isFlushed && !(lacksApi && own.length === 0)) continue;
+    const summary = `kube-proxy's IPv${family} rules are gone, so pods reach no Service in that family`;
+    const evidence = isFlushed
+      ? `the IPv${family} filter table has kube-proxy's chain KUBE-SERVICES, but the nat table has none of its rules`
+      : `only the other family has Services, and ${API_SERVICE} is not among them`;
+    return new Drift("firewall", "services-missing", summary, evidence, byRestartingKubeProxy(spec.setup));
+  }
+  return undefined;
+}
+
 /** Returns no line for a node that has nothing of Kubernetes. */
 export function checkServices(
   log: DriftLog,
@@ -62,6 +94,11 @@ export function checkServices(
   services: ClusterServices,
   traced: readonly TracedPath[],
 ): ServicesLine | undefined {
+  const lost = lostFamilyDrift(view, firewall, services);
+  if (lost !== undefined) {
+    log.add(lost);
+    return { status: "problem", summary: "those of one family are not in the kernel" };
+  }
   if (services.needed.length === 0) return withoutServices(log, view, firewall, services.hasAny);
   const outcomes = traced.filter(({ path }) => path.kind === "service").map(({ outcome }) => outcome);
   const names = someOf(distinct(services.needed.map((service) => service.name)));

@@ -57,13 +57,13 @@ function meetsNatChains(branch: Branch, hook: HookName): boolean {
   return state === "new" && !isReply && !isNatDone && branch.translatedBy === undefined;
 }
 
-/** Gives a reply back the address that the connection's first packet had. */
-function withNatUndone(branch: Branch, hook: HookName): Branch {
+/** Translates a later packet as the connection's first one was, or undoes that for a reply. */
+function withConnectionNat(branch: Branch, hook: HookName): Branch {
   if (branch.packet.state !== "established") return branch;
   const packet = branch.packet.copy();
-  const original = packet.original;
-  if (translatesSource(hook)) packet.setEnd(true, original.destination, original.destinationPort);
-  else packet.setEnd(false, original.source, original.sourcePort);
+  const opposite = packet.isReply ? packet.original : packet.replyTuple();
+  if (translatesSource(hook)) packet.setEnd(true, opposite.destination, opposite.destinationPort);
+  else packet.setEnd(false, opposite.source, opposite.sourcePort);
   return { packet, doubt: branch.doubt, translatedBy: branch.translatedBy };
 }
 
@@ -164,12 +164,12 @@ export class Firewall {
     deadEnds: DeadEnd[],
   ): Branch[] {
     const hop = seenAt(hook, wholeHop);
-    let mustUndoNat = packet.isReply && hook !== "forward" && !isOnBridge;
+    let isNatDue = packet.state === "established" && hook !== "forward" && !isOnBridge;
     let branches: Branch[] = [{ packet, doubt: undefined, translatedBy: undefined }];
     for (const { table, chain } of this.#chainsFor(hook, packet.source.family, isOnBridge)) {
-      if (mustUndoNat && effectivePriority(chain) >= natPriority(hook)) {
-        branches = branches.map((branch) => withNatUndone(branch, hook));
-        mustUndoNat = false;
+      if (isNatDue && effectivePriority(chain) >= natPriority(hook)) {
+        branches = branches.map((branch) => withConnectionNat(branch, hook));
+        isNatDue = false;
       }
       const isEntry = hook === "prerouting" || hook === "output";
       const isBeforeConntrack = isEntry && effectivePriority(chain) < NF_IP_PRI_CONNTRACK;
@@ -182,7 +182,7 @@ export class Firewall {
       }
       branches = chain.isNat ? followChoice(accepted, packet.chosen) : accepted;
     }
-    return mustUndoNat ? branches.map((branch) => withNatUndone(branch, hook)) : branches;
+    return isNatDue ? branches.map((branch) => withConnectionNat(branch, hook)) : branches;
   }
 
   #trace(hook: HookName, packet: Packet, hop: Hop, isOnBridge: boolean, sourceMac: string | undefined): Judgement {

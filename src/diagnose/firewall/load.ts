@@ -40,7 +40,7 @@ function tupleField(tuple: Tuple, field: string): Buffer {
 }
 
 function statusOf(packet: Packet): number {
-  const words = [packet.isReply ? "seen-reply,confirmed" : "0"];
+  const words = [packet.isReply || packet.state === "established" ? "seen-reply,confirmed" : "0"];
   if (packet.hasSourceNat()) words.push("snat");
   if (packet.hasDestinationNat()) words.push("dnat");
   return CONNECTION_STATUSES.bitsOf(words.join(",")) ?? 0;

@@ -65,7 +65,7 @@ export class Packet {
   areMarksKnown = true;
   /** The original tuple is that of the connection's first packet, before any NAT. */
   original: Tuple;
-  /** A reply keeps here the tuple that it arrived with, before any NAT was undone. */
+  /** From the reply on, this is the tuple that the reply arrived with, before any NAT was undone. */
   #arrived: Tuple | undefined;
   /** NAT runs once for each end of a connection, even if the packet passes a hook twice. */
   isSourceNatDone = false;
@@ -143,6 +143,14 @@ export class Packet {
     if (this.state !== "untracked") reply.state = "established";
     else if (this.protocol !== "udp" && this.protocol !== "ipip") reply.state = "invalid";
     return reply;
+  }
+
+  /** Returns the caller's next packet, which acknowledges this reply. */
+  acknowledgement(): Packet {
+    const next = this.#withSameConnection(this.original);
+    next.#arrived = this.#arrived;
+    next.state = "established";
+    return next;
   }
 }
 

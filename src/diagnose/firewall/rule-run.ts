@@ -91,7 +91,8 @@ export class RuleRun {
   }
 
   tcpFlags(): number {
-    return TCP_FLAGS.bitsOf(this.packet.isReply ? "syn,ack" : "syn") ?? 0;
+    const { isReply, state } = this.packet;
+    return TCP_FLAGS.bitsOf(isReply ? "syn,ack" : state === "established" ? "ack" : "syn") ?? 0;
   }
 
   /** Returns "" if there is no such interface, which is what the kernel compares with. */

@@ -20,6 +20,13 @@ export function hopBetween(incoming: string | undefined, outgoing?: string, masq
   return { incoming, outgoing, incomingPort: undefined, outgoingPort: undefined, masqueradeAs };
 }
 
+/** A hook that a packet has passed. */
+interface Passage {
+  readonly hook: HookName;
+  readonly hop: Hop;
+  readonly isOnBridge: boolean;
+}
+
 /** Each step of a crossing returns whether the packet goes on. A step that stops it has set the outcome. */
 export class Crossing {
   readonly path: Path;
@@ -33,6 +40,7 @@ export class Crossing {
   /** The last NAT rule that the packet met. */
   translatedBy: RuleRef | undefined;
   isTranslationUnsure = false;
+  readonly passages: Passage[] = [];
   readonly #view: NetworkView;
   /** Without a firewall, only the routes are followed. */
   readonly #firewall: Firewall | undefined;
@@ -131,6 +139,7 @@ export class Crossing {
   traverseHook(hook: HookName, hop: Hop): boolean {
     const firewall = this.#firewall;
     if (firewall === undefined) return true;
+    this.passages.push({ hook, hop, isOnBridge: false });
     const isBridged = this.from.kind === "pod" && this.to.kind === "pod";
     const seen = this.#view.bridgeCallsIptables(this.packet.source.family) ? this.#withPorts(hop, isBridged) : hop;
     return this.#applyJudgement(hook, firewall.trace(hook, this.packet, seen), hop);
@@ -140,6 +149,7 @@ export class Crossing {
   traverseBridgeHook(hook: HookName, hop: Hop): boolean {
     const firewall = this.#firewall;
     if (firewall === undefined || !this.#view.network.usesBridge()) return true;
+    this.passages.push({ hook, hop, isOnBridge: true });
     const sender = this.from.pod;
     const sourceMac = sender === undefined ? undefined : this.#view.host.interiorOf(sender.port.link)?.link.mac;
     return this.#applyJudgement(
@@ -147,6 +157,14 @@ export class Crossing {
       firewall.traceBridge(hook, this.packet, this.#withPorts(hop, true), sourceMac),
       hop,
     );
+  }
+
+  /** Passes the hooks that an earlier packet of the connection has passed. */
+  follow(earlier: Crossing): boolean {
+    for (const { hook, hop, isOnBridge } of earlier.passages) {
+      if (!(isOnBridge ? this.traverseBridgeHook(hook, hop) : this.traverseHook(hook, hop))) return false;
+    }
+    return true;
   }
 
   /** Returns the first judgement other than "accept" on a packet of neighbour discovery. */
@@ -160,35 +178,103 @@ export class Crossing {
     return undefined;
   }
 
-  /** Checks IPv6 neighbour discovery, whose packets the host's firewall may drop. */
-  checkDiscovery(neighbour: Address, link: string): boolean {
-    const own = neighbour.family === 6 ? this.#view.host.sourceAddressOn(link, 6) : undefined;
-    if (this.#firewall === undefined || own === undefined) return true;
-    const isPod = this.from.kind === "pod" && this.from.address.equals(neighbour);
-    const seesPorts = isPod && this.#view.bridgeCallsIptables(6);
-    const inward = seesPorts ? this.#withPorts(hopBetween(link), false) : hopBetween(link);
-    const outward = hopBetween(undefined, link);
-    const exchange = (hostAsks: boolean): Judgement | undefined =>
+  /** Returns what stops a question between the host and a neighbour, or its answer. */
+  #obstacleToExchange(neighbour: Address, own: Address, inward: Hop, hostAsks: boolean): Judgement | undefined {
+    const outward = hopBetween(undefined, inward.incoming);
+    return (
       this.#obstacleTo(neighbourDiscovery(neighbour, own, hostAsks), ["prerouting", "input"], inward) ??
-      this.#obstacleTo(neighbourDiscovery(own, neighbour, !hostAsks), ["output", "postrouting"], outward);
-    const obstacle = exchange(false);
-    // A pod has to ask for its gateway. Another machine may also learn the host's MAC from the host's own question.
-    if (obstacle === undefined || (!isPod && exchange(true) === undefined)) return true;
+      this.#obstacleTo(neighbourDiscovery(own, neighbour, !hostAsks), ["output", "postrouting"], outward)
+    );
+  }
+
+  #applyDiscovery(obstacle: Judgement | undefined): boolean {
+    if (obstacle === undefined) return true;
     return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, obstacle.packet, this.#fixer));
   }
 
-  /** Checks discovery between two pods, whose frames br_netfilter shows to the firewall. Either pod may ask. */
+  /** Returns the host's IPv6 address on a link, if the firewall is to be asked about neighbour discovery there. */
+  #discoveryAddress(link: string): Address | undefined {
+    const isJudged = this.#firewall !== undefined && this.from.address.family === 6;
+    return isJudged ? this.#view.host.sourceAddressOn(link, 6) : undefined;
+  }
+
+  /** Checks IPv6 neighbour discovery with another machine. The two talk all the time, so either may ask. */
+  checkDiscovery(neighbour: Address, link: string): boolean {
+    const own = neighbour.family === 6 ? this.#view.host.sourceAddressOn(link, 6) : undefined;
+    if (this.#firewall === undefined || own === undefined) return true;
+    const obstacle = this.#obstacleToExchange(neighbour, own, hopBetween(link), false);
+    if (obstacle === undefined) return true;
+    return (
+      this.#obstacleToExchange(neighbour, own, hopBetween(link), true) === undefined || this.#applyDiscovery(obstacle)
+    );
+  }
+
+  /** Checks that the host finds its next hop to the outside, which has no reason to ask first. */
+  checkNextHopDiscovery(nextHop: Address, link: string): boolean {
+    const own = this.#discoveryAddress(link);
+    if (own === undefined || nextHop.family !== 6) return true;
+    return this.#applyDiscovery(this.#obstacleToExchange(nextHop, own, hopBetween(link), true));
+  }
+
+  /**
+   * Checks discovery between the host and a pod. A pod may be new or quiet, so nobody knows a MAC beforehand. The host
+   * asks from its link-local address, unless the waiting packet has the gateway's.
+   */
+  #checkPodDiscovery({ address, pod }: End, link: string, hostAsks: boolean, isFromGateway: boolean): boolean {
+    const gateway = this.#discoveryAddress(link);
+    if (gateway === undefined) return true;
+    const { host } = this.#view;
+    const index = host.linkNamed(link)?.index ?? 0;
+    const linkLocal = isFromGateway
+      ? undefined
+      : host.addresses.find((own) => own.linkIndex === index && !own.isGlobal && own.prefix.address.family === 6);
+    const inward: Hop = {
+      incoming: link,
+      outgoing: undefined,
+      incomingPort: this.#view.bridgeCallsIptables(6) ? pod?.port.link.name : undefined,
+      outgoingPort: undefined,
+      masqueradeAs: undefined,
+    };
+    return this.#applyDiscovery(
+      this.#obstacleToExchange(address, linkLocal?.prefix.address ?? gateway, inward, hostAsks),
+    );
+  }
+
+  /** Checks that the sending pod finds its gateway. One that answers the gateway has its MAC from the host's question. */
+  checkSenderDiscovery(link: string): boolean {
+    const gateway = this.#discoveryAddress(link);
+    if (gateway === undefined) return true;
+    const isKnown = this.packet.isReply && this.packet.replyTuple().destination.equals(gateway);
+    return isKnown || this.#checkPodDiscovery(this.from, link, false, true);
+  }
+
+  /** Checks that the host finds the receiving pod. It has a caller's MAC from that pod's own question. */
+  checkReceiverDiscovery(link: string): boolean {
+    const gateway = this.#discoveryAddress(link);
+    if (gateway === undefined || this.packet.isReply) return true;
+    return this.#checkPodDiscovery(this.to, link, true, this.packet.source.equals(gateway));
+  }
+
+  /** Checks discovery for a frame between two pods, which br_netfilter shows to the firewall. */
   checkBridgedDiscovery(through: Hop): boolean {
-    const { from, to } = this;
+    const { from, to, packet } = this;
     if (from.address.family !== 6) return true;
+    const bridge = through.incoming ?? "";
+    const isService = this.path.service !== undefined;
+    // It is the host that finds the MAC for a destination that br_netfilter has translated.
+    if (isService && !packet.isReply) return this.#checkPodDiscovery(to, bridge, true, false);
+    if (packet.isReply && !packet.replyTuple().destination.equals(to.address)) {
+      if (!this.#checkPodDiscovery(from, bridge, false, true)) return false;
+      return isService || this.#checkPodDiscovery(to, bridge, true, false);
+    }
+    // A pod that was called directly has the caller's MAC from its question.
+    if (packet.isReply && !isService) return true;
     const hooks: readonly HookName[] = ["prerouting", "forward", "postrouting"];
     const hop = this.#withPorts(through, true);
-    const exchange = (asker: Address, asked: Address): Judgement | undefined =>
-      this.#obstacleTo(neighbourDiscovery(asker, asked, false), hooks, hop) ??
-      this.#obstacleTo(neighbourDiscovery(asked, asker, true), hooks, hop);
-    const obstacle = exchange(from.address, to.address);
-    if (obstacle === undefined || exchange(to.address, from.address) === undefined) return true;
-    return this.#applyVerdict(obstacle, (rule) => discoveryDropDrift(rule, obstacle.packet, this.#fixer));
+    return this.#applyDiscovery(
+      this.#obstacleTo(neighbourDiscovery(from.address, to.address, false), hooks, hop) ??
+        this.#obstacleTo(neighbourDiscovery(to.address, from.address, true), hooks, hop),
+    );
   }
 
   /** Passes the tunnel's outer packet through the hooks. */

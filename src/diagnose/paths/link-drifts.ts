@@ -66,6 +66,16 @@ export function duplicateAddressDrift(host: Snapshot, address: Address): Drift {
   return new Drift("routes", "duplicate-address", summary, `it has ${place}`, byCommand(`ip address del ${place}`));
 }
 
+/** Reports a pod's address that the host claims too when a neighbour asks for it. The host's answer comes first. */
+export function claimedAddressDrift(host: Snapshot, address: Address, bridge: string): Drift | undefined {
+  if (!host.hasAddress(address)) return undefined;
+  const levels = ["all", bridge].map((name) => host.sysctl(`ipv4/conf/${name}/arp_ignore`) ?? "0");
+  // Only ARP answers for the addresses of other links.
+  const answersForAll = address.family === 4 && levels.every((level) => level === "0" || level === "3");
+  const isClaimed = answersForAll || host.isAddressOn(address, host.linkNamed(bridge)?.index ?? 0);
+  return isClaimed ? duplicateAddressDrift(host, address) : undefined;
+}
+
 export function isolationDrift({ spec, drifts }: NetworkView, pod: Pod): Drift {
   const evidence = `${describePod(pod)} on ${pod.port.link.name} is isolated`;
   const summary = "isolated ports keep pods from each other, although the config does not ask for that";

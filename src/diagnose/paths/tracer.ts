@@ -1,4 +1,4 @@
-// Follows a connection's first packet across the host, and then its reply, in the order of the kernel's own steps.
+// Follows a connection's handshake across the host, packet by packet, in the order of the kernel's own steps.
 import { forwardingSysctl } from "../../attachments/bridge/forwarding.ts";
 import { PORTMAP } from "../../cni/plugin-names.ts";
 import type { Address, Family } from "../../ip/address.ts";
@@ -24,6 +24,7 @@ import {
 import {
   arpDrift,
   bypassedServiceDrift,
+  claimedAddressDrift,
   duplicateAddressDrift,
   isolationDrift,
   nodeAddressDrift,
@@ -139,6 +140,8 @@ export class Tracer {
     const { view } = this;
     const bridge = view.network.bridge();
     const gateway = view.spec.gatewayOf(crossing.path.subnet).address;
+    if (!crossing.packet.isReply && !crossing.recordDrift(claimedAddressDrift(this.#host, crossing.to.address, bridge)))
+      return false;
     if (!this.#passBridged(crossing, "prerouting", hopBetween(bridge))) return false;
     return this.#forwardOnBridge(crossing, hopBetween(bridge, bridge, gateway));
   }
@@ -171,7 +174,7 @@ export class Tracer {
     const through = hopBetween(bridge, bridge, gateway);
     if (!crossing.traverseBridgeHook("prerouting", through) || !crossing.traverseHook("prerouting", through))
       return false;
-    if (!crossing.checkDiscovery(from.address, bridge) || !this.#checkDestinationAfterDnat(crossing)) return false;
+    if (!crossing.checkSenderDiscovery(bridge) || !this.#checkDestinationAfterDnat(crossing)) return false;
     if (
       !crossing.recordDrift(to.address.family === 4 ? this.#forwardingDrift(4, bridge) : undefined) ||
       !this.#route(crossing, bridge)
@@ -258,7 +261,7 @@ export class Tracer {
     }
     if (!crossing.traverseHook("prerouting", hop) || !this.#checkDestinationAfterDnat(crossing)) return false;
     if (isTranslatedEarly && !crossing.traverseBridgeHook("input", hop)) return false;
-    if (kind === "pod") return crossing.checkDiscovery(address, incoming);
+    if (kind === "pod") return crossing.checkSenderDiscovery(incoming);
     const node = tunnel === undefined ? peer?.nodeAddress : undefined;
     return node === undefined || crossing.checkDiscovery(node, incoming);
   }
@@ -300,8 +303,9 @@ export class Tracer {
     const link = host.linkAt(route.linkIndex);
     if (link !== undefined && leadsTo(to, route, link, this.view)) {
       crossing.leftBy = link.name;
-      const router = to.kind === "outside" ? (route.gateway ?? packet.destination) : undefined;
-      return router === undefined || crossing.checkDiscovery(router, link.name);
+      if (to.kind !== "outside") return true;
+      if (packet.isReply && route.gateway === undefined) return crossing.checkDiscovery(packet.destination, link.name);
+      return crossing.checkNextHopDiscovery(route.gateway ?? packet.destination, link.name);
     }
     const shared = route.isLocal ? packet.destination : packet.source;
     if (host.hasAddress(shared) && (route.isLocal || from.kind !== "host"))
@@ -327,6 +331,7 @@ export class Tracer {
     const link = this.#host.linkNamed(outgoing);
     if (to.kind === "pod") {
       if (!crossing.recordDrift(pinnedNeighbourDrift(this.#host, to, link))) return false;
+      if (!crossing.checkReceiverDiscovery(outgoing)) return false;
       return crossing.traverseBridgeHook("output", hop) && crossing.traverseBridgeHook("postrouting", hop);
     }
     const peer = to.peer;
@@ -412,6 +417,12 @@ export class Tracer {
     // A reply that escapes connection tracking keeps the pod's address, which the client has not called.
     if (firewall !== undefined && !reply.packet.source.equals(first.destination))
       return reply.packet.state === "untracked" ? cutBy(untrackedDrift()) : UNKNOWN;
+    // Rules that go by a connection's state or by TCP's flags may stop the caller's later packets.
+    if (first.protocol === "tcp" && reply.packet.state === "established") {
+      const later = new Crossing(this.view, firewall, this.#fixer, path, reply.packet.acknowledgement());
+      later.follow(request);
+      if (later.outcome.verdict !== "open") return later.outcome;
+    }
     const drift = request.outcome.verdict === "open" ? this.#degradation(request) : undefined;
     return drift === undefined ? request.outcome : { verdict: "open", drift, unjudged: undefined };
   }

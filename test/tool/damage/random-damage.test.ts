@@ -32,7 +32,7 @@ async function soundRig(flanneld: Flanneld, programs: string[]) {
   return { rig, damager: damagerOf(rig) };
 }
 
-const tally = { cases: 0, withCuts: 0, agreed: 0, paths: 0, pathsAgreed: 0, falseAlarms: 0 };
+const tally = { cases: 0, withCuts: 0, agreed: 0, paths: 0, pathsAgreed: 0, falseAlarms: 0, swayed: 0 };
 
 test.for(CLUSTERS.map((cluster, position) => ({ cluster, position, name: Object.values(cluster[0]).join(" ") })))(
   "doctor calls no open path cut: $name",
@@ -43,7 +43,7 @@ test.for(CLUSTERS.map((cluster, position) => ({ cluster, position, name: Object.
     for (let done = 0; done < CASES_PER_CLUSTER;) {
       const pieces = damager.choose(random);
       if (damager.apply(pieces)) {
-        const { report, results, isAnyCut, disagreements, isFalseAlarm } = await rig.compare();
+        const { report, results, isAnyCut, disagreements, isFalseAlarm, swayed } = await rig.compare();
         done++;
         tally.cases++;
         tally.withCuts += Number(isAnyCut);
@@ -51,17 +51,19 @@ test.for(CLUSTERS.map((cluster, position) => ({ cluster, position, name: Object.
         tally.paths += results.length;
         tally.pathsAgreed += results.length - disagreements.length;
         tally.falseAlarms += Number(isFalseAlarm);
+        tally.swayed += Number(swayed.length > 0);
         const account = [
-          `${isFalseAlarm ? "FALSE ALARM" : "DISAGREEMENT"} on cluster ${position}, case ${done}, after:`,
+          `${isFalseAlarm ? "FALSE ALARM" : disagreements.length > 0 ? "DISAGREEMENT" : "AGREEMENT"} on cluster ${position}, case ${done}, after:`,
           ...pieces.map((piece) => piece.apply),
           ...disagreements.map(
             ({ name, passes, verdict }) => `  ${name}: ${passes ? "passes" : "fails"}, doctor says ${verdict}`,
           ),
+          ...swayed.map(({ name, passes }) => `  ${name}: ${passes ? "passes" : "fails"} only when it is tried alone`),
           ...report.findings.map(({ severity, id, evidence }) => `  ${severity} ${id}: ${evidence}`),
         ].join("\n");
         expectRepairToMatchDoctor(rig.one, report, account);
         if (isFalseAlarm) wrongs.push(account);
-        if (isFalseAlarm || disagreements.length > 0) console.log(account);
+        if (isFalseAlarm || disagreements.length > 0 || swayed.length > 0) console.log(account);
       }
       damager.undo(pieces);
       if (!(await rig.isSound())) ({ rig, damager } = await soundRig(...cluster));

@@ -42,13 +42,21 @@ function nameOf({ kind, from, to, port, service }) {
   return kind === "from-node" || kind === "node-to-peer" ? `${kind} ${to}` : `${kind} ${from} ${to}`;
 }
 
-/** Listens, and for each line on stdin tries a list of connections together. */
+/**
+ * Listens, and for each line on stdin tries a list of connections together. One counts only once the server greets, since
+ * `connect` succeeds even if the handshake's last packet is lost. A half-open one is not retried, as that would make
+ * neighbours known to each other during a later try.
+ */
 const AGENT = `
-  net.createServer((socket) => socket.on("error", () => {}).resume())
+  fs.writeFileSync("/proc/sys/net/ipv4/tcp_synack_retries", "0");
+  net.createServer((socket) => socket.on("error", () => {}).resume().write("!"))
     .listen(Number(process.argv[1]), "::", () => console.log("[]"));
   const attempt = ({ ms, ...target }) => new Promise((done) => {
-    const socket = net.connect(target, () => { socket.resetAndDestroy(); done(true); }).on("error", () => done(false));
-    setTimeout(() => setImmediate(() => { socket.destroy(); done(false); }), ms);
+    const socket = net.connect(target).on("error", () => done(false));
+    const end = (passes) => { if (socket.pending) socket.destroy(); else socket.resetAndDestroy(); done(passes); };
+    socket.on("data", () => end(true));
+    const after = (ms, act) => setTimeout(() => setImmediate(() => socket.destroyed || act()), ms);
+    after(ms, () => (socket.pending ? end(false) : after(${PATIENT_MS}, () => end(false))));
   });
   readline.createInterface(process.stdin).on("line", async (line) =>
     console.log(JSON.stringify(await Promise.all(JSON.parse(line).map(attempt)))));`;
@@ -187,8 +195,18 @@ export async function newRig(flanneld: Flanneld) {
     return paths.map((path) => ({ name: path.name, passes: passable.get(path)! }));
   }
 
+  /** Tries one path with no neighbour known. In a crowd, one connection's question for a MAC can help or hinder another. */
+  async function passesAlone(name: string) {
+    // The second flush takes what a question that was still pending has taught during the first.
+    forgetNeighbours();
+    forgetNeighbours();
+    const path = paths.find((path) => path.name === name)!;
+    return (await arePassable([path], PATIENT_MS, hasApiServer)).get(path)!;
+  }
+
   return {
     flanneld,
+    passesAlone,
     one,
     pods,
     addKubernetes,
@@ -210,11 +228,17 @@ export async function newRig(flanneld: Flanneld) {
       const results = tried
         .filter(({ name }) => !isBeyondDoctor(name))
         .map((path) => ({ ...path, verdict: verdictOf(path.name) }));
+      const contested = results.filter(
+        ({ name, passes, verdict }) => verdict !== "unknown" && passes === saysCut(name),
+      );
+      for (const path of contested) path.passes = await passesAlone(path.name);
       const isAnyCut = results.some((path) => !path.passes);
       return {
         report,
         results,
         isAnyCut,
+        /** The paths that did not behave in the crowd as they do alone. */
+        swayed: contested.filter(({ name, passes }) => passes !== saysCut(name)),
         disagreements: results.filter(({ name, passes, verdict }) => verdict === "unknown" || passes === saysCut(name)),
         isFalseAlarm:
           results.some((path) => path.passes && path.verdict === "cut") || (!isAnyCut && report.status !== 0),
