@@ -2,6 +2,7 @@
 import { libc } from "#libc";
 import type { Address } from "../ip/address.ts";
 import { endpoint, IPPROTO_TCP } from "../ip/protocol.ts";
+import { socketAddress } from "../ip/socket-address.ts";
 import { checked, EINPROGRESS, lastErrno, SystemError } from "../sys/errno.ts";
 import { closeDescriptor } from "../sys/file.ts";
 
@@ -31,16 +32,6 @@ const TCP_KEEPINTVL = 5;
 const TCP_USER_TIMEOUT = 18;
 
 const BACKLOG = 128;
-
-/** Builds a struct sockaddr_in or sockaddr_in6. */
-function socketAddress(address: Address, port: number): Buffer {
-  const isV4 = address.family === 4;
-  const bytes = Buffer.alloc(isV4 ? 16 : 28);
-  bytes.writeUInt16LE(isV4 ? AF_INET : AF_INET6, 0);
-  bytes.writeUInt16BE(port, 2);
-  address.bytes.copy(bytes, isV4 ? 4 : 8);
-  return bytes;
-}
 
 function openSocket(address: Address, operation: string): number {
   const family = address.family === 4 ? AF_INET : AF_INET6;

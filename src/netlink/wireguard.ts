@@ -1,6 +1,7 @@
 // The keys and peers of a WireGuard device, through generic netlink. Keys are passed around in base64.
 import type { Address } from "../ip/address.ts";
 import { Prefix } from "../ip/prefix.ts";
+import { socketAddress } from "../ip/socket-address.ts";
 import { ENODEV, ENOENT, SystemError } from "../sys/errno.ts";
 import { NLM_F_ACK, NLM_F_DUMP, Payload, Request, requireSize } from "./codec.ts";
 import { AF_INET, AF_UNSPEC } from "./route/abi.ts";
@@ -165,14 +166,6 @@ export function setWireguardSettings(target: WireguardTarget, privateKey: string
   request.bytes(WGDEVICE_A_PRIVATE_KEY, Buffer.from(privateKey, "base64"));
   request.bytes(WGDEVICE_A_LISTEN_PORT, u16Bytes(port));
   return request;
-}
-
-function socketAddress(address: Address, port: number): Buffer {
-  const bytes = Buffer.alloc(address.family === 4 ? 16 : 28);
-  bytes.writeUInt16LE(addressFamily(address.family), 0);
-  bytes.writeUInt16BE(port, 2);
-  address.bytes.copy(bytes, address.family === 4 ? 4 : 8);
-  return bytes;
 }
 
 function peerRequest(

@@ -1,7 +1,7 @@
 // Neither install nor uninstall stops containers from starting, or flanneld.
 import { statSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import { BINARY, CNI_PATH, cnitool, IPV4, type TestNode } from "../support/index.ts";
+import { BINARY, CHECKOUT, CNI_PATH, cnitool, IPV4, type TestNode } from "../support/index.ts";
 import {
   bareNode,
   CONF_DIR,
@@ -120,7 +120,9 @@ describe.for([
   });
 
   test("gives up the tool to make room for an upgrade", async () => {
-    const node = await nodeWithRoomFor(4);
+    const node = await nodeWithRoomFor(
+      1 + Math.ceil(statSync(`${CHECKOUT}/dist/flannelette`).size / statSync(BINARY).size),
+    );
     node.must(command);
     node.sh(`! cat /dev/zero >${CNI_PATH}/ballast; echo next release >>${RELEASE}/flannel`);
     expect(node.must(command)).not.toContain("plugin-not-installed");

@@ -1,6 +1,7 @@
 // The packets of the daemon's probes. They are echo requests, and UDP to closed ports, so any Linux host answers them with
 // no daemon of ours and no open port. A request's payload also tells one of our daemons how its sender is.
 import { Address, addressSize, type Family } from "../../ip/address.ts";
+import { internetChecksum } from "../../ip/checksum.ts";
 import { IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_UDP } from "../../ip/protocol.ts";
 
 /** What a probe is for. An echo carries this number, and a datagram goes to this port after `FIRST_PORT`. */
@@ -47,14 +48,6 @@ function replyType(family: Family): number {
   return family === 4 ? 0 : 129;
 }
 
-/** RFC 1071. The length must be even. */
-function checksum(bytes: Buffer): number {
-  let sum = 0;
-  for (let at = 0; at < bytes.length; at += 2) sum += bytes.readUInt16BE(at);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >>> 16);
-  return sum ^ 0xffff;
-}
-
 export interface Echo {
   readonly purpose: number;
   readonly flags: number;
@@ -76,7 +69,7 @@ export function echoRequest(family: Family, echo: Echo, size: number): Buffer {
   message.writeUInt16BE(echo.period, 14);
   message.writeUInt32BE(echo.token, 16);
   // The zeros that follow do not change the checksum.
-  if (family === 4) message.writeUInt16BE(checksum(message.subarray(0, ICMP_HEADER_SIZE + PAYLOAD_SIZE)), 2);
+  if (family === 4) message.writeUInt16BE(internetChecksum(message.subarray(0, ICMP_HEADER_SIZE + PAYLOAD_SIZE)), 2);
   return message;
 }
 
@@ -93,7 +86,7 @@ export function datagram(purpose: number, sourcePort: number): Buffer {
 export function ipPacket(source: Address, destination: Address, protocol: number, message: Buffer): Buffer {
   const addresses = Buffer.concat([source.bytes, destination.bytes]);
   if (protocol !== IPPROTO_ICMP) {
-    const sum = checksum(Buffer.concat([addresses, Buffer.from([0, protocol, 0, message.length]), message]));
+    const sum = internetChecksum(Buffer.concat([addresses, Buffer.from([0, protocol, 0, message.length]), message]));
     message.writeUInt16BE(sum === 0 ? 0xffff : sum, protocol === IPPROTO_UDP ? 6 : 2);
   }
   // The kernel fills in the length, the identifier and the checksum of an IPv4 header.

@@ -2,6 +2,7 @@
 import { libc } from "#libc";
 import { Address, type Family } from "../../ip/address.ts";
 import { IPPROTO_UDP } from "../../ip/protocol.ts";
+import { socketAddress } from "../../ip/socket-address.ts";
 import { addressFamily } from "../../netlink/route/address.ts";
 import { O_CLOEXEC, O_NONBLOCK } from "../../sys/descriptor.ts";
 import { checked } from "../../sys/errno.ts";
@@ -45,15 +46,6 @@ const PACKETS_PER_TURN = 256;
 
 /** Conntrack keeps its first verdict on an identifier, such as a NAT, for as long as that is in use. */
 const IDENTIFIER_LIFE_MS = 30000;
-
-/** Returns a struct sockaddr_in or sockaddr_in6. */
-function socketAddress(address: Address, port: number): Buffer {
-  const bytes = Buffer.alloc(28);
-  bytes.writeUInt16LE(addressFamily(address.family), 0);
-  bytes.writeUInt16BE(port, 2);
-  address.bytes.copy(bytes, address.family === 4 ? 4 : 8);
-  return bytes;
-}
 
 /** A struct msghdr with the buffers that it points to. */
 class Receiver {

@@ -1,12 +1,13 @@
 // Opens TCP connections, over which it sends no data, and asks DNS servers a question over UDP.
 import { libc } from "#libc";
+import { socketAddress } from "../../ip/socket-address.ts";
 import { counted } from "../../node/wording.ts";
 import { EAGAIN, EALREADY, ECONNREFUSED, EINPROGRESS, ETIMEDOUT, lastErrno, SystemError } from "../../sys/errno.ts";
 import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import type { PortCall, ProbeOutcome } from "./outcome.ts";
 import type { Progress } from "./progress.ts";
-import { awaitAny, openTcpSocket, openUdpSocket, POLLIN, POLLOUT, socketAddress } from "./sockets.ts";
+import { awaitAny, openTcpSocket, openUdpSocket, POLLIN, POLLOUT } from "./sockets.ts";
 
 /** The kernel repeats an unanswered SYN after one second, and again two seconds later at the latest. */
 const TIMEOUT_MS = 3500;

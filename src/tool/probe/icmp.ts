@@ -1,6 +1,7 @@
 // Encodes echo requests and decodes their answers: RFC 792 for IPv4, RFC 4443 for IPv6. A request's identifier and
 // sequence number together hold one 32-bit id, which ICMP errors quote as well.
 import type { Family } from "../../ip/address.ts";
+import { internetChecksum } from "../../ip/checksum.ts";
 
 const ICMP_HEADER_SIZE = 8;
 const IPV4_HEADER_SIZE = 20;
@@ -23,13 +24,6 @@ export type EchoAnswer =
 interface EchoResponse {
   readonly id: number;
   readonly answer: EchoAnswer;
-}
-
-function internetChecksum(bytes: Buffer): number {
-  let sum = 0;
-  for (let at = 0; at < bytes.length; at += 2) sum += bytes.readUInt16BE(at);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >>> 16);
-  return sum ^ 0xffff;
 }
 
 /** Returns an echo request whose whole IP packet has `size` bytes, as an MTU counts them. */

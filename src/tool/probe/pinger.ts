@@ -1,11 +1,12 @@
 // Sends echo requests from a pod, many at a time, and matches what comes back.
 import { libc } from "#libc";
 import type { Address, Family } from "../../ip/address.ts";
+import { socketAddress } from "../../ip/socket-address.ts";
 import type { File } from "../../sys/file.ts";
 import type { Namespace } from "../../sys/namespace.ts";
 import { type EchoAnswer, echoRequest, parseResponse } from "./icmp.ts";
 import type { Progress } from "./progress.ts";
-import { awaitAny, openIcmpSocket, setHopLimit, socketAddress } from "./sockets.ts";
+import { awaitAny, openIcmpSocket, setHopLimit } from "./sockets.ts";
 
 /** This rate is 10,000 packets a second, or 120 Mbit/s at an MTU of 1500. */
 const PACKETS_PER_MS = 10;

@@ -1,6 +1,6 @@
 // Opens a probe's IP sockets. They do not block, and each stays in the namespace in which it was opened.
 import { libc } from "#libc";
-import type { Address, Family } from "../../ip/address.ts";
+import type { Family } from "../../ip/address.ts";
 import { IPPROTO_ICMP, IPPROTO_ICMPV6 } from "../../ip/protocol.ts";
 import { addressFamily } from "../../netlink/route/address.ts";
 import { checked } from "../../sys/errno.ts";
@@ -34,16 +34,6 @@ export const POLLOUT = 4;
 
 /** The buffer holds the answers that arrive while we are not running. The kernel caps it at net.core.rmem_max. */
 const RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024;
-
-/** Returns a struct sockaddr_in or sockaddr_in6. */
-export function socketAddress(address: Address, port: number): Buffer {
-  const isV4 = address.family === 4;
-  const bytes = Buffer.alloc(isV4 ? 16 : 28);
-  bytes.writeUInt16LE(addressFamily(address.family), 0);
-  bytes.writeUInt16BE(port, 2);
-  address.bytes.copy(bytes, isV4 ? 4 : 8);
-  return bytes;
-}
 
 function openSocket(namespace: Namespace, family: Family, type: number, protocol: number): File {
   const operation = `open an IPv${family} socket`;
