@@ -119,7 +119,10 @@ test("doctor reports a link that has lost its tuning, and repair removes only a 
   expect(findings()).toEqual(["stale-tuning", "tuning-lost"]);
 
   const report = run("repair");
-  expect(report.changes).toMatchObject([{ action: "remove", kind: "tuning" }]);
+  expect(report.changes).toMatchObject([
+    { action: "remove", kind: "tuning" },
+    { action: "remove", kind: "lease" },
+  ]);
   expect(report.findings.find(({ id }) => id === "tuning-lost").evidence).toContain("MTU 1300 instead of 1400");
   expect([link(live.pod, "eth0").mtu, chainedFiles(node).length]).toEqual([1300, 2]);
 });

@@ -10,7 +10,7 @@ const HEADERS =
   linux/if.h linux/if_addr.h linux/if_bridge.h linux/if_link.h linux/ip.h linux/net_namespace.h linux/netlink.h linux/nsfs.h
   linux/fib_rules.h linux/if_tunnel.h linux/neighbour.h
   linux/if_ether.h linux/pkt_cls.h linux/pkt_sched.h linux/tc_act/tc_mirred.h
-  linux/genetlink.h linux/wireguard.h
+  linux/genetlink.h linux/sock_diag.h linux/wireguard.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
   linux/netfilter/nfnetlink_conntrack.h
   linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h
