@@ -126,7 +126,9 @@ export function checkPaths(
   const uplink = view.uplinks().at(0);
   for (const subnet of spec.subnets) {
     const drift = uplink === undefined ? undefined : nodeAddressDrift(view.host, subnet, uplink.name);
-    if (drift !== undefined && spec.peersIn(subnet.address.family).length > 0) log.add(drift);
+    // host-gw's routes to its peers go with the address. Services still show that the node is part of a cluster.
+    const isInCluster = subnet.address.family === family && traced.some(({ path }) => path.service !== undefined);
+    if (drift !== undefined && (isInCluster || spec.peersIn(subnet.address.family).length > 0)) log.add(drift);
   }
   const routes = areas.get("routes");
   if (traced.length > 0) routes.notes.push(`${counted(traced.length, "path")} of ${network.conf.name} traced`);

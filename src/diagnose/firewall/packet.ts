@@ -58,6 +58,8 @@ export class Packet {
   destinationPort: number;
   icmpType = 0;
   isReply = false;
+  /** Whether this is one of the caller's packets after the reply. */
+  isAcknowledgement = false;
   state: ConnectionState = "new";
   mark = 0;
   connectionMark = 0;
@@ -127,6 +129,7 @@ export class Packet {
     copy.chosen = this.chosen;
     copy.icmpType = this.icmpType;
     copy.isReply = this.isReply;
+    copy.isAcknowledgement = this.isAcknowledgement;
     copy.state = this.state;
     copy.mark = this.mark;
     copy.isSourceNatDone = this.isSourceNatDone;
@@ -145,11 +148,14 @@ export class Packet {
     return reply;
   }
 
-  /** Returns the caller's next packet, which acknowledges this reply. */
-  acknowledgement(): Packet {
+  /** Returns the caller's next packet, which acknowledges this reply to `request`. */
+  acknowledgement(request: Packet): Packet {
     const next = this.#withSameConnection(this.original);
     next.#arrived = this.#arrived;
-    next.state = "established";
+    next.isAcknowledgement = true;
+    // Conntrack refuses the acknowledgement of a reply that it has not seen.
+    if (request.state === "untracked") next.state = "untracked";
+    else next.state = this.state === "established" ? "established" : "invalid";
     return next;
   }
 }

@@ -91,8 +91,8 @@ export class RuleRun {
   }
 
   tcpFlags(): number {
-    const { isReply, state } = this.packet;
-    return TCP_FLAGS.bitsOf(isReply ? "syn,ack" : state === "established" ? "ack" : "syn") ?? 0;
+    const { isReply, isAcknowledgement } = this.packet;
+    return TCP_FLAGS.bitsOf(isReply ? "syn,ack" : isAcknowledgement ? "ack" : "syn") ?? 0;
   }
 
   /** Returns "" if there is no such interface, which is what the kernel compares with. */

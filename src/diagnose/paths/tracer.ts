@@ -418,8 +418,8 @@ export class Tracer {
     if (firewall !== undefined && !reply.packet.source.equals(first.destination))
       return reply.packet.state === "untracked" ? cutBy(untrackedDrift()) : UNKNOWN;
     // Rules that go by a connection's state or by TCP's flags may stop the caller's later packets.
-    if (first.protocol === "tcp" && reply.packet.state === "established") {
-      const later = new Crossing(this.view, firewall, this.#fixer, path, reply.packet.acknowledgement());
+    if (first.protocol === "tcp") {
+      const later = new Crossing(this.view, firewall, this.#fixer, path, reply.packet.acknowledgement(request.packet));
       later.follow(request);
       if (later.outcome.verdict !== "open") return later.outcome;
     }

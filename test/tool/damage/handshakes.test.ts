@@ -7,8 +7,8 @@ import { newRig, type Rig } from "./rig.ts";
 const [POD, OTHER] = ["fd00:10:244:1::2", "fd00:10:244:1::3"];
 const NEAR_DNS = `service ${POD} kube-system/near-dns`;
 
-async function dualStackRig(mode: ProxyMode = "nftables") {
-  const rig = await newRig({ backend: "host-gw", dualStack: true, masquerades: true, firewall: "iptables-nft" });
+async function dualStackRig(mode: ProxyMode = "nftables", backend: "host-gw" | "vxlan" = "host-gw") {
+  const rig = await newRig({ backend, dualStack: true, masquerades: true, firewall: "iptables-nft" });
   await rig.addKubernetes(mode);
   return rig;
 }
@@ -30,7 +30,7 @@ const wall = (hook: string, rules: string) =>
   `nft 'table inet wall; delete table inet wall; table inet wall { chain wall { type filter hook ${hook} priority 0; ${rules}; }; }'`;
 
 test("the host must find the pod behind a Service", async () => {
-  const rig = await dualStackRig();
+  const rig = await dualStackRig("nftables", "vxlan");
   const passing = { [NEAR_DNS]: false, [`neighbour ${POD} ${OTHER}`]: true };
   await expectPaths(rig, wall("input", `ip6 saddr ${OTHER} drop`), passing);
   await expectPaths(rig, wall("prerouting", "meta nfproto ipv6 fib daddr type local drop"), passing);
@@ -70,6 +70,19 @@ test("the caller's later packets must pass too, with the connection's NAT", asyn
     [NEAR_DNS]: false,
     [`neighbour ${OTHER} ${POD}`]: true,
   });
+});
+
+test("conntrack refuses the acknowledgement of an untracked reply", async () => {
+  const rig = await dualStackRig("iptables-nft");
+  await expectPaths(rig, "iptables-nft -t raw -I PREROUTING -s 10.244.1.3 -j CT --notrack", {
+    "from-peer 10.244.2.0/24 10.244.1.3": false,
+  });
+});
+
+test("a drop does not hide that the node has lost its address", async () => {
+  const rig = await dualStackRig();
+  const damage = `ip address del 172.30.0.1/24 dev eth0; ${wall("prerouting", "meta nfproto ipv4 drop")}`;
+  expect(idsOf(await expectPaths(rig, damage, { "node 10.244.1.2 172.30.0.1": false }))).toContain("link-unusable");
 });
 
 test.for([
