@@ -99,8 +99,10 @@ export function strayEndpointOutcome(view: NetworkView, subnet: Prefix, service:
   const pods = spec.podNetworkOf(subnet);
   const hasOverlay =
     tunnel !== undefined || spec.peersIn(family).length > 0 || (spec.hasOverlay() && spec.setup.routesToNodes());
+  const bridgeIndex = host.linkNamed(spec.gatewayLinkName())?.index ?? 0;
   const isRouted = host.routes.some(
-    ({ dst, linkIndex }) => linkIndex > 1 && dst.length > pods.length && dst.contains(address),
+    ({ dst, linkIndex }) =>
+      linkIndex > 1 && linkIndex !== bridgeIndex && dst.length > pods.length && dst.contains(address),
   );
   if (subnet.contains(address) || !hasOverlay || isRouted) return UNKNOWN;
   const evidence = `no route leads to the node of ${address.text}, an endpoint of ${describeService(service)}`;

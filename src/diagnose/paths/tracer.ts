@@ -142,7 +142,12 @@ export class Tracer {
     const gateway = view.spec.gatewayOf(crossing.path.subnet).address;
     if (!crossing.packet.isReply && !crossing.recordDrift(claimedAddressDrift(this.#host, crossing.to.address, bridge)))
       return false;
+    const isMasqueraded =
+      crossing.path.service === undefined && !crossing.packet.destination.equals(crossing.to.address);
     if (!this.#passBridged(crossing, "prerouting", hopBetween(bridge))) return false;
+    // br_netfilter asks for the route of a reply that it has given its pod's address back, if the host forwards.
+    const isRouted = isMasqueraded && this.#forwardingDrift(gateway.family, bridge) === undefined;
+    if (isRouted && !this.#route(crossing, bridge)) return false;
     return this.#forwardOnBridge(crossing, hopBetween(bridge, bridge, gateway));
   }
 
@@ -296,7 +301,9 @@ export class Tracer {
       crossing.leftBy = to.linkName;
       return true;
     }
-    const source = isNextPod(from) ? undefined : packet.source;
+    // Unlike IPv4, IPv6 does not ask for the route again once it has picked the source for the host's own connection.
+    const isUnbound = from.kind === "host" && !packet.isReply && packet.source.family === 6;
+    const source = isNextPod(from) || isUnbound ? undefined : packet.source;
     const incomingIndex = incoming === undefined || source === undefined ? 0 : (host.linkNamed(incoming)?.index ?? 0);
     const query = routeQuery(source, packet.destination, incomingIndex, packet.mark);
     const route = lookUpRoute(host.socket, query);
@@ -336,6 +343,8 @@ export class Tracer {
     }
     const peer = to.peer;
     const tunnel = peer?.tunnel;
+    const nextHop = tunnel === undefined && !crossing.packet.isReply ? peer?.nodeAddress : undefined;
+    if (nextHop !== undefined && !crossing.checkNextHopDiscovery(nextHop, outgoing)) return false;
     if (peer === undefined || tunnel === undefined)
       return crossing.recordDrift(uplinkDrift(this.#host, link) ?? this.#returnAddressDrift(crossing, outgoing));
     if (!crossing.recordDrift(this.view.drifts.findProblem(peer.subnet.text, ["peer-broken"]))) return false;

@@ -86,6 +86,24 @@ test("a drop does not hide that the node has lost its address", async () => {
 });
 
 test.for([
+  {
+    damage: "ip -6 route add default via fd00:30::254 table 100; ip -6 rule add from fd00:10:244:1::/64 table 100",
+    passing: { [`from-node ${POD}`]: true, [`gateway ${POD} fd00:10:244:1::1`]: false },
+  },
+  {
+    damage: "iptables-nft -t nat -I POSTROUTING -s 10.244.0.0/16 -j MASQUERADE; ip rule add iif cni0 unreachable",
+    passing: { "neighbour 10.244.1.2 10.244.1.3": false },
+  },
+  { damage: "ip route replace 10.244.2.0/24 dev cni0", passing: { "service 10.244.1.2 kube-system/far-dns": false } },
+  {
+    damage: wall("prerouting", "meta nfproto ipv6 fib daddr type local drop"),
+    passing: { [`to-peer ${POD} fd00:10:244:2::/64`]: false },
+  },
+])("the way to the next hop: $damage", async ({ damage, passing }) => {
+  await expectPaths(await dualStackRig(), damage, passing);
+});
+
+test.for([
   { mode: "iptables-legacy", damage: "ip6tables-legacy -t nat -F", lost: NEAR_DNS },
   { mode: "nftables", damage: "nft delete table ip kube-proxy", lost: "service 10.244.1.2 default/kubernetes" },
 ] as const)("one family loses its Services: $damage", async ({ mode, damage, lost }) => {
