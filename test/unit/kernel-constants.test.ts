@@ -12,7 +12,7 @@ const HEADERS =
   linux/if_ether.h linux/pkt_cls.h linux/pkt_sched.h linux/tc_act/tc_mirred.h
   linux/genetlink.h linux/sock_diag.h linux/wireguard.h
   linux/rtnetlink.h linux/veth.h linux/netfilter.h linux/netfilter_bridge.h linux/netfilter/nfnetlink.h
-  linux/netfilter/nfnetlink_conntrack.h
+  linux/netfilter/nfnetlink_conntrack.h linux/netfilter/nf_conntrack_common.h
   linux/netfilter/nf_tables.h linux/netfilter/nf_tables_compat.h
   linux/netfilter_ipv4.h linux/netfilter/nf_nat.h linux/netfilter/ipset/ip_set.h`.split(/\s+/);
 

@@ -2,7 +2,7 @@
 import { expect } from "vitest";
 import { configOf, connectPods, DAEMON, lineOf, startAll, useLan } from "../daemon/support/index.ts";
 import { attach, GATEWAY, IPTABLES } from "../firewall/support.ts";
-import { answer, expectAnswers, expectNothingLeft, outside, OUTSIDE, tcp, test, UPLINK } from "../support/index.ts";
+import { answer, expectAnswers, expectNothingLeft, outside, OUTSIDE, tcp, test, udp, UPLINK } from "../support/index.ts";
 import { needsKernel } from "../support/kernel.ts";
 import { BINARY } from "../support/node.ts";
 import { expectPodsTalkThroughTunnel } from "./two-nodes.ts";
@@ -29,12 +29,15 @@ test.for(IPTABLES)("the plugin's masquerade and host ports work in %s", async (b
   const world = outside(node);
   await Promise.all([answer(pod, "pod"), answer(world, "world")]);
 
-  const chain = attach(node, pod, [tcp(8080)]);
+  const chain = attach(node, pod, [tcp(8080), udp(5353)]);
 
   expectAnswers(pod, { [`tcp ${OUTSIDE.v4} 80`]: `world ${UPLINK.v4}` });
   expectAnswers(world, { [`tcp ${UPLINK.v6} 8080`]: `pod ${OUTSIDE.v6}` });
   expectAnswers(node, { "tcp 127.0.0.1 8080": `pod ${GATEWAY}` });
+  const flow = `udp ${UPLINK.v4} 5353 from 4000`;
+  expectAnswers(world, { [flow]: "pod" });
   chain.check();
   chain.del();
+  expectAnswers(world, { [flow]: "refused" });
   expectNothingLeft(node, pod);
 });

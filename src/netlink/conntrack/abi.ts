@@ -3,15 +3,20 @@
 // linux/netfilter/nfnetlink.h
 export const NFNL_SUBSYS_CTNETLINK = 1;
 
+// linux/netfilter/nf_conntrack_common.h
+export const IPS_DST_NAT = 32;
+
 // linux/netfilter/nfnetlink_conntrack.h
 export const IPCTNL_MSG_CT_GET = 1;
 export const IPCTNL_MSG_CT_DELETE = 2;
 export const CTA_TUPLE_ORIG = 1;
 export const CTA_TUPLE_REPLY = 2;
+export const CTA_STATUS = 3;
 export const CTA_ID = 12;
 export const CTA_ZONE = 18;
 export const CTA_FILTER = 25;
 export const CTA_FILTER_ORIG_FLAGS = 1;
+export const CTA_FILTER_REPLY_FLAGS = 2;
 export const CTA_TUPLE_IP = 1;
 export const CTA_TUPLE_PROTO = 2;
 export const CTA_IP_V4_SRC = 1;

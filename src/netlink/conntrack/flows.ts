@@ -1,7 +1,7 @@
 // The kernel's table of tracked connections. These functions take a NETLINK_NETFILTER socket.
 import type { Address, Family } from "../../ip/address.ts";
-import { portBytes } from "../../ip/protocol.ts";
-import { ENOENT } from "../../sys/errno.ts";
+import { IPPROTO_UDP, portBytes } from "../../ip/protocol.ts";
+import { EINVAL, ENOENT } from "../../sys/errno.ts";
 import { netfilterRequest, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, Payload, type Request } from "../codec.ts";
 import { NFGENMSG_SIZE } from "../nftables/decode.ts";
 import { addressFamily, addressOf } from "../route/address.ts";
@@ -9,6 +9,7 @@ import type { BatchedChange, Netlink } from "../socket.ts";
 import {
   CTA_FILTER,
   CTA_FILTER_ORIG_FLAGS,
+  CTA_FILTER_REPLY_FLAGS,
   CTA_ID,
   CTA_IP_V4_DST,
   CTA_IP_V4_SRC,
@@ -17,6 +18,7 @@ import {
   CTA_PROTO_DST_PORT,
   CTA_PROTO_NUM,
   CTA_PROTO_SRC_PORT,
+  CTA_STATUS,
   CTA_TUPLE_IP,
   CTA_TUPLE_ORIG,
   CTA_TUPLE_PROTO,
@@ -24,11 +26,15 @@ import {
   CTA_ZONE,
   IPCTNL_MSG_CT_DELETE,
   IPCTNL_MSG_CT_GET,
+  IPS_DST_NAT,
   NFNL_SUBSYS_CTNETLINK,
 } from "./abi.ts";
 
-// The fields that a dump is filtered by. No header has them: see CTA_FILTER_F_* in nf_conntrack_netlink.c.
+// The fields that the kernel filters by. No header has them: see CTA_FILTER_F_* in nf_conntrack_netlink.c.
+const FILTER_BY_SOURCE = 1;
+const FILTER_BY_DESTINATION = 2;
 const FILTER_BY_PROTOCOL = 8;
+const FILTER_BY_SOURCE_PORT = 16;
 const FILTER_BY_DESTINATION_PORT = 32;
 
 export interface Flow {
@@ -110,4 +116,44 @@ export function deleteFlows(
     });
   });
   socket.changeAll(deletions);
+}
+
+/** The flows that NAT has sent to one responder. Without a destination, they may have been addressed to any. */
+export interface Translation {
+  readonly destination: Address | undefined;
+  readonly destinationPort: number;
+  readonly responder: Address;
+  readonly responderPort: number;
+}
+
+/**
+ * Has the kernel delete a translation's UDP flows. That is many times quicker than `deleteFlows`, since the kernel passes
+ * over empty buckets without their locks. Returns false before Linux 6.12, which refuses the request's partial tuple.
+ *
+ * This is for UDP over IPv4 only. Many kernels' filters ignore SCTP's ports, and invert the test of an IPv6 address.
+ */
+export function flushUdpFlows(socket: Netlink, translation: Translation): boolean {
+  const destination = translation.destination;
+  const request = netfilterRequest(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_DELETE, NLM_F_ACK, addressFamily(4));
+  request.nested(CTA_TUPLE_ORIG, () => {
+    if (destination !== undefined) request.nested(CTA_TUPLE_IP, () => request.bytes(CTA_IP_V4_DST, destination.bytes));
+    request.nested(CTA_TUPLE_PROTO, () => {
+      request.u8(CTA_PROTO_NUM, IPPROTO_UDP);
+      request.bytes(CTA_PROTO_DST_PORT, portBytes(translation.destinationPort));
+    });
+  });
+  request.nested(CTA_TUPLE_REPLY, () => {
+    request.nested(CTA_TUPLE_IP, () => request.bytes(CTA_IP_V4_SRC, translation.responder.bytes));
+    request.nested(CTA_TUPLE_PROTO, () => {
+      request.u8(CTA_PROTO_NUM, IPPROTO_UDP);
+      request.bytes(CTA_PROTO_SRC_PORT, portBytes(translation.responderPort));
+    });
+  });
+  request.u32be(CTA_STATUS, IPS_DST_NAT);
+  request.nested(CTA_FILTER, () => {
+    const byDestination = destination === undefined ? 0 : FILTER_BY_DESTINATION;
+    request.u32(CTA_FILTER_ORIG_FLAGS, FILTER_BY_PROTOCOL | FILTER_BY_DESTINATION_PORT | byDestination);
+    request.u32(CTA_FILTER_REPLY_FLAGS, FILTER_BY_PROTOCOL | FILTER_BY_SOURCE_PORT | FILTER_BY_SOURCE);
+  });
+  return socket.changeUnless(EINVAL, "delete tracked connections", request);
 }

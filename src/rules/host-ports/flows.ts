@@ -4,7 +4,7 @@
 import { bestEffort } from "../../cni/steps.ts";
 import { type Address, FAMILIES, type Family } from "../../ip/address.ts";
 import { IPPROTO_SCTP, IPPROTO_UDP, protocolName } from "../../ip/protocol.ts";
-import { type Flow, deleteFlows } from "../../netlink/conntrack/flows.ts";
+import { type Flow, deleteFlows, flushUdpFlows } from "../../netlink/conntrack/flows.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import { listAddresses } from "../../netlink/route/address.ts";
 import { linkByName } from "../../netlink/route/link.ts";
@@ -14,6 +14,9 @@ import type { Forward } from "./mapping.ts";
 
 /** The link on which kube-proxy's IPVS mode puts every Service's address, which makes it a local address. */
 const SERVICE_LINK = "kube-ipvs0";
+
+/** Each flush visits every tracked connection, so on a busy node more of them would cost more than one list. */
+const MAX_FLUSHES = 4;
 
 type FlowTest = (flow: Flow, forward: Forward) => boolean;
 
@@ -54,9 +57,31 @@ function isTranslatedBy(flow: Flow, forward: Forward): boolean {
   );
 }
 
+function canFlush({ protocol, target, count }: Forward): boolean {
+  return protocol === IPPROTO_UDP && target.family === 4 && count === 1;
+}
+
+/** Ends the flows through the forwards that the kernel can flush, and returns the other forwards. */
+function flushFlowsThrough(nft: Nftables, forwards: readonly Forward[]): readonly Forward[] {
+  const flushable = forwards.filter((forward) => canFlush(forward));
+  if (flushable.length === 0 || flushable.length > MAX_FLUSHES) return forwards;
+  let isFlushed = false;
+  bestEffort("end the UDP flows of a host port", () => {
+    isFlushed = flushable.every(({ hostIP, hostPort, target, containerPort }) =>
+      flushUdpFlows(nft.socket(), {
+        destination: hostIP,
+        destinationPort: hostPort,
+        responder: target,
+        responderPort: containerPort,
+      }),
+    );
+  });
+  return isFlushed ? forwards.filter((forward) => !canFlush(forward)) : forwards;
+}
+
 /** Ends the flows that were translated by these forwards, which have been removed. */
 export function endFlowsThrough(nft: Nftables, forwards: readonly Forward[]): void {
-  endFlows(nft, forwards, (flow, forward) => isTranslatedBy(flow, forward));
+  endFlows(nft, flushFlowsThrough(nft, forwards), (flow, forward) => isTranslatedBy(flow, forward));
 }
 
 function serviceAddresses(routes: Netlink): string[] {
