@@ -42,13 +42,21 @@ export function removeJumps(table: RuleTable, jumps: readonly MasqueradeJump[]):
   table.edit("remove the masquerade of pods that are gone", (edit) => planJumpRemoval(edit, table, jumps, []));
 }
 
-/** Removes deleted pods' masquerade from all of iptables' tables. Loading a saved ruleset can bring it back. */
-export function removeStaleMasquerade(tables: HostTables, holders: AddressHolders): void {
+interface TableJumps {
+  readonly table: RuleTable;
+  readonly jumps: readonly MasqueradeJump[];
+}
+
+/** Finds deleted pods' masquerade in all of iptables' tables. Loading a saved ruleset can bring it back. */
+export function findStaleMasquerade(tables: HostTables, holders: AddressHolders): TableJumps[] {
   const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family));
   // All rules are read before `holders` looks at the veths.
   const found = natTables.map((table) => ({ table, jumps: allJumps(table) }));
-  for (const { table, jumps } of found) {
-    const stale = staleJumps(jumps, holders);
-    if (stale.length > 0) removeJumps(table, stale);
+  return found.map(({ table, jumps }): TableJumps => ({ table, jumps: staleJumps(jumps, holders) }));
+}
+
+export function removeStaleMasquerade(tables: HostTables, holders: AddressHolders): void {
+  for (const { table, jumps } of findStaleMasquerade(tables, holders)) {
+    if (jumps.length > 0) removeJumps(table, jumps);
   }
 }

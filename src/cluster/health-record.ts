@@ -1,6 +1,7 @@
 // How a daemon tells the cluster of its node's health: an annotation for `flannelette status`, and a condition for
 // people and other programs. Both outlive the daemon, so the annotation also says which run of the daemon wrote it.
 import { excerpt } from "../cni/messages.ts";
+import { at, textAt } from "../json/members.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
 import { JSON_NULL, type Json } from "../json/value.ts";
 import {
@@ -11,7 +12,6 @@ import {
   type Trouble,
   type Unreachable,
 } from "../overlay/health.ts";
-import { at, textAt } from "./json-call.ts";
 import { conditionOf, NETWORK_UP_REASON } from "./node-object.ts";
 
 /** It is True while something is wrong, like Kubernetes' own conditions other than Ready. No controller acts on it. */

@@ -1,6 +1,7 @@
 // A request whose answer is JSON, which is sifted as it arrives, and helpers for reading what is left of it.
 import { excerpt } from "../cni/messages.ts";
 import { type HttpClient, type HttpReply, type HttpRequest, isSuccess } from "../http/client.ts";
+import { textAt } from "../json/members.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
 import { JsonSieve, type Selection } from "../json/sieve.ts";
 import { JSON_NULL, type Json } from "../json/value.ts";
@@ -38,16 +39,6 @@ export function failedCall(failure: string): CallResult {
 }
 
 /** Returns null for a member that is absent, so that calls can be chained. */
-export function at(object: Json, key: string): Json {
-  return object.member(key) ?? JSON_NULL;
-}
-
-/** Returns a string or the spelling of a number, and nothing for any other member. */
-export function textAt(object: Json, key: string): string {
-  const value = at(object, key);
-  return value.kind === "string" || value.kind === "number" ? value.text : "";
-}
-
 /** Both servers explain a refusal under "message". A proxy may repeat the request, so its secrets are taken out. */
 function describeRefusal({ status, errorBody }: HttpReply, secrets: readonly string[]): string {
   const message = textAt(parseObjectIfWhole(Buffer.from(errorBody), ["message"]) ?? JSON_NULL, "message");

@@ -2,12 +2,12 @@
 import { dirname, resolve } from "node:path";
 import { quoted } from "../cni/messages.ts";
 import type { PemSource } from "../http/tls-settings.ts";
+import { at, textAt } from "../json/members.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
 import { JSON_NULL, type Json } from "../json/value.ts";
 import { readBytes } from "../sys/files.ts";
 import { decodeText, runProgram } from "../sys/outside-text.ts";
 import type { ApiAccess } from "./api-access.ts";
-import { at, textAt } from "./json-call.ts";
 
 /** As the first argument, it has the daemon or the tool print the YAML file that the second names, as JSON. */
 export const CONVERT_YAML = "--flannelette-convert-yaml";

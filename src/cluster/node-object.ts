@@ -2,12 +2,12 @@
 import { quoted } from "../cni/messages.ts";
 import { type Address, parseAddress } from "../ip/address.ts";
 import { parseDecimal } from "../ip/digits.ts";
+import { at, textAt } from "../json/members.ts";
 import type { Selection } from "../json/sieve.ts";
 import { type Json, JSON_NULL, jsonObject, jsonString } from "../json/value.ts";
 import { compactJson, sortKeys } from "../json/write.ts";
 import type { Announcement } from "../overlay/announcement.ts";
 import type { NodeEntry } from "../overlay/peer.ts";
-import { at, textAt } from "./json-call.ts";
 import { LIST_KEYS } from "./paged-list.ts";
 
 export const DEFAULT_ANNOTATION_PREFIX = "flannel.alpha.coreos.com";

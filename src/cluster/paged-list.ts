@@ -1,7 +1,8 @@
 // Reads a list of Kubernetes objects page by page. The objects pass through one at a time, and none is kept.
+import { at, textAt } from "../json/members.ts";
 import type { Json } from "../json/value.ts";
 import { type ApiCall, getRequest } from "./api-client.ts";
-import { at, type CallResult, type JsonReader, textAt } from "./json-call.ts";
+import { type CallResult, type JsonReader } from "./json-call.ts";
 
 const PAGE_SIZE = 500;
 /** A server that never stops offering another page is broken. */

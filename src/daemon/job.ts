@@ -1,5 +1,6 @@
 // Work that the daemon repeats in a forked child: after events, and by the clock for what raises no event. One child of a
 // job runs at a time, and a burst of events leads to one more. A budget of processor time bounds what a storm can cost.
+import { at, textAt } from "../json/members.ts";
 import { parseJson } from "../json/parse.ts";
 import { JSON_NULL, type Json } from "../json/value.ts";
 import { startChildJob } from "../sys/child-job.ts";
@@ -37,18 +38,6 @@ function processorMs(): number {
     for (const at of [0, TIMEVAL_SIZE]) total += usage.readUInt32LE(at) * 1000 + usage.readUInt32LE(at + 8) / 1000;
   }
   return total;
-}
-
-export function textIn(answer: Json, key: string): string {
-  return answer.member(key)?.text ?? "";
-}
-
-export function itemsIn(answer: Json, key: string): Json[] {
-  return (answer.member(key) ?? JSON_NULL).items;
-}
-
-export function isTrueIn(answer: Json, key: string): boolean {
-  return textIn(answer, key) === "true";
 }
 
 export abstract class Job {
@@ -118,8 +107,8 @@ export abstract class Job {
     this.#routine.stop();
     const onDone = (bytes: Buffer, failure: string): void => {
       const whole = failure === "" ? parseJson(bytes) : JSON_NULL;
-      this.#rest(Number(textIn(whole, "costMs")));
-      this.finish(whole.member("answer") ?? JSON_NULL, failure === "" ? textIn(whole, "failure") : failure);
+      this.#rest(Number(textAt(whole, "costMs")));
+      this.finish(at(whole, "answer"), failure === "" ? textAt(whole, "failure") : failure);
     };
     try {
       startChildJob(this.#loop, this.#pace.timeoutMs, () => this.#answerInChild(), onDone);

@@ -1,12 +1,12 @@
 // Applies the mends of drifts in a child, and collects what came of them. A part or a mend that fails holds up no other.
 //
 // A change either follows news, such as a new peer, or heals what something else has broken. Only healing is ever withheld.
-import { type Json, JSON_NULL } from "../json/value.ts";
+import { at, textAt } from "../json/members.ts";
+import type { Json } from "../json/value.ts";
 import { type Drift, Drifts, type Mend } from "../node/findings/drift.ts";
 import { NEWS } from "../node/parts/overlay-entries.ts";
 import { decodeNotices, type Notice } from "../node/spec/daemon-state.ts";
 import { reasonOf } from "../node/wording.ts";
-import { itemsIn, textIn } from "./job.ts";
 
 /** Thousands of peers or ports may fail alike. */
 const MAX_MESSAGES = 8;
@@ -42,12 +42,12 @@ export function failedOutcome(text: string): Outcome {
 
 /** Reads the member `outcome` of a child's answer. */
 export function decodeOutcome(answer: Json): Outcome {
-  const outcome = answer.member("outcome") ?? JSON_NULL;
+  const outcome = at(answer, "outcome");
   const changes: Change[] = [];
-  for (const item of itemsIn(outcome, "changes")) {
-    changes.push({ text: textIn(item, "text"), kind: textIn(item, "kind"), key: textIn(item, "key") });
+  for (const item of at(outcome, "changes").items) {
+    changes.push({ text: textAt(item, "text"), kind: textAt(item, "kind"), key: textAt(item, "key") });
   }
-  const noticesIn = (key: string): Notice[] => decodeNotices(outcome.member(key) ?? JSON_NULL);
+  const noticesIn = (key: string): Notice[] => decodeNotices(at(outcome, key));
   return { changes, failures: noticesIn("failures"), warnings: noticesIn("warnings"), withheld: noticesIn("withheld") };
 }
 

@@ -1,8 +1,9 @@
 // Runs each sync in a child, and tries again after one that failed. Without events, a routine sync catches what raises none.
-import { JSON_NULL, type Json } from "../json/value.ts";
+import { at, isTrueAt, textAt } from "../json/members.ts";
+import type { Json } from "../json/value.ts";
 import type { KnownDevice, NearPeer } from "../node/spec/wanted-overlay.ts";
 import type { EventLoop } from "../sys/event-loop.ts";
-import { isTrueIn, itemsIn, Job, textIn } from "./job.ts";
+import { Job } from "./job.ts";
 import { logDetail } from "./log.ts";
 import { decodeOutcome, failedOutcome } from "./mender.ts";
 import type { Options } from "./options.ts";
@@ -13,26 +14,26 @@ import { reportWithoutDevices, sync, type SyncReport, type WantedState } from ".
 const WIREGUARD_ROUTINE_MS = 800;
 
 function decodeReport(answer: Json): SyncReport {
-  const identity = answer.member("identity") ?? JSON_NULL;
+  const identity = at(answer, "identity");
   const devices: KnownDevice[] = [];
-  for (const item of itemsIn(answer, "devices")) {
-    const index = Number(textIn(item, "index"));
-    devices.push({ name: textIn(item, "name"), index, mac: textIn(item, "mac"), port: Number(textIn(item, "port")) });
+  for (const item of at(answer, "devices").items) {
+    const index = Number(textAt(item, "index"));
+    devices.push({ name: textAt(item, "name"), index, mac: textAt(item, "mac"), port: Number(textAt(item, "port")) });
   }
   const nearPeers: NearPeer[] = [];
-  for (const item of itemsIn(answer, "nearPeers")) {
-    const linkIndex = Number(textIn(item, "linkIndex"));
-    nearPeers.push({ subnet: textIn(item, "subnet"), linkIndex, isDirect: isTrueIn(item, "isDirect") });
+  for (const item of at(answer, "nearPeers").items) {
+    const linkIndex = Number(textAt(item, "linkIndex"));
+    nearPeers.push({ subnet: textAt(item, "subnet"), linkIndex, isDirect: isTrueAt(item, "isDirect") });
   }
   return {
-    mtu: Number(textIn(answer, "mtu")),
+    mtu: Number(textAt(answer, "mtu")),
     identity: {
-      mac: textIn(identity, "mac"),
-      v6Mac: textIn(identity, "v6Mac"),
-      publicKey: textIn(identity, "publicKey"),
+      mac: textAt(identity, "mac"),
+      v6Mac: textAt(identity, "v6Mac"),
+      publicKey: textAt(identity, "publicKey"),
     },
     devices,
-    hasChangedDevice: isTrueIn(answer, "hasChangedDevice"),
+    hasChangedDevice: isTrueAt(answer, "hasChangedDevice"),
     nearPeers,
     outcome: decodeOutcome(answer),
   };

@@ -2,7 +2,17 @@
 import { expect } from "vitest";
 import { configOf, connectPods, DAEMON, lineOf, startAll, useLan } from "../daemon/support/index.ts";
 import { attach, GATEWAY, IPTABLES } from "../firewall/support.ts";
-import { answer, expectAnswers, expectNothingLeft, outside, OUTSIDE, tcp, test, udp, UPLINK } from "../support/index.ts";
+import {
+  answer,
+  expectAnswers,
+  expectNothingLeft,
+  outside,
+  OUTSIDE,
+  tcp,
+  test,
+  udp,
+  UPLINK,
+} from "../support/index.ts";
 import { needsKernel } from "../support/kernel.ts";
 import { BINARY } from "../support/node.ts";
 import { expectPodsTalkThroughTunnel } from "./two-nodes.ts";

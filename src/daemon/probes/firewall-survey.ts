@@ -11,10 +11,11 @@ import {
 } from "../../diagnose/firewall/packet.ts";
 import type { Address } from "../../ip/address.ts";
 import type { Prefix } from "../../ip/prefix.ts";
+import { at, isTrueAt, textAt } from "../../json/members.ts";
 import type { Json } from "../../json/value.ts";
 import { Snapshot } from "../../node/snapshot/snapshot.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";
-import { isTrueIn, itemsIn, Job, textIn } from "../job.ts";
+import { Job } from "../job.ts";
 import { logDetail } from "../log.ts";
 import type { Options } from "../options.ts";
 
@@ -208,13 +209,13 @@ export class FirewallSurvey extends Job {
       for (const { address } of this.#samples)
         this.#owner.onSurvey({ family: address.family, stance: "unsure", dropsPings: false });
     }
-    for (const item of itemsIn(answer, "surveys")) {
-      const text = textIn(item, "stance");
+    for (const item of at(answer, "surveys").items) {
+      const text = textAt(item, "stance");
       const stance: Stance = text === "open" ? "open" : text === "blocked" ? "blocked" : "unsure";
       this.#owner.onSurvey({
-        family: Number(textIn(item, "family")),
+        family: Number(textAt(item, "family")),
         stance,
-        dropsPings: isTrueIn(item, "dropsPings"),
+        dropsPings: isTrueAt(item, "dropsPings"),
       });
     }
   }

@@ -4,7 +4,8 @@ import { existsSync } from "node:fs";
 import { VethInventory } from "../../attachments/veths/inventory.ts";
 import { diagnose, NO_CLUSTER_FACTS } from "../../diagnose/diagnosis.ts";
 import { networkGauges } from "../../diagnose/metrics/gauges.ts";
-import { type Json, JSON_NULL } from "../../json/value.ts";
+import { at, isTrueAt, textAt } from "../../json/members.ts";
+import type { Json } from "../../json/value.ts";
 import { NETLINK_ROUTE, openNetlink } from "../../netlink/socket.ts";
 import { decodeNotices, type Notice } from "../../node/spec/daemon-state.ts";
 import type { Directories } from "../../node/spec/directories.ts";
@@ -13,7 +14,7 @@ import { someOf } from "../../node/wording.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";
 import { listUnsorted, nameExists, statusIfPresent } from "../../sys/files.ts";
 import { seesPluginState } from "../healing/pod-repair.ts";
-import { isTrueIn, Job, textIn } from "../job.ts";
+import { Job } from "../job.ts";
 import type { Options } from "../options.ts";
 import type { WantedNode } from "../sync.ts";
 
@@ -117,18 +118,18 @@ export class Inspection extends Job {
   }
 
   protected finish(answer: Json, failure: string): void {
-    const found = decodeNotices(answer.member("notices") ?? JSON_NULL);
+    const found = decodeNotices(at(answer, "notices"));
     if (failure !== "")
       found.push({ id: "not-checked", text: `the node could not be checked: ${failure}`, isWarning: true });
     const earlierIds = this.#earlierIds;
     this.#earlierIds = found.map((notice) => notice.id);
     this.notices = found.filter((notice) => earlierIds.includes(notice.id));
-    this.gauges = textIn(answer, "gauges");
-    if (isTrueIn(answer, "seesPlugin")) this.#hasSeenPlugin = true;
+    this.gauges = textAt(answer, "gauges");
+    if (isTrueAt(answer, "seesPlugin")) this.#hasSeenPlugin = true;
     if (found.length === 0) this.hasMoved = false;
     this.repeatAfter(found.some((notice) => !notice.isWarning) ? ROUTINE_WITH_PROBLEMS_MS : ROUTINE_MS);
     if (this.notices.length < found.length) this.request();
-    if (isTrueIn(answer, "isRepairable")) this.#owner.onRepairable();
+    if (isTrueAt(answer, "isRepairable")) this.#owner.onRepairable();
     this.#owner.onChange();
   }
 }

@@ -1,14 +1,13 @@
 // The part of the node that is the masquerade of single pods. flanneld's rules for the whole network are not ours.
 import { ensureMasquerade, hasFullMasquerade, masqueradedPods } from "../../attachments/masquerade.ts";
-import { iptablesNatTables, removeStaleMasquerade, staleJumps } from "../../attachments/stale-masquerade.ts";
+import { findStaleMasquerade, iptablesNatTables, removeStaleMasquerade } from "../../attachments/stale-masquerade.ts";
 import { AddressHolders, noKnownOwners } from "../../attachments/veths/address-holders.ts";
 import { IPTABLES_MASQUERADE, NFT_MASQUERADE } from "../../attachments/veths/alias.ts";
 import { VethInventory } from "../../attachments/veths/inventory.ts";
 import type { Attachment } from "../../cni/attachment.ts";
-import { Address, FAMILIES } from "../../ip/address.ts";
+import { Address } from "../../ip/address.ts";
 import type { Nftables } from "../../netlink/nftables/connection.ts";
 import type { Netlink } from "../../netlink/socket.ts";
-import { listMasqueradeJumps } from "../../rules/masquerade/iptables.ts";
 import {
   listMasqueradeEntries,
   type MasqueradeEntry,
@@ -92,10 +91,9 @@ function compareStale(spec: NetworkSpec, { socket, tables }: Snapshot, drifts: D
         .mendedBy(removing("masquerade", `of ${address}`, step)),
     );
   };
-  const natTables = FAMILIES.flatMap((family) => iptablesNatTables(tables, family));
-  const jumps = natTables.flatMap((table) => listMasqueradeJumps(table, (_stored) => true));
-  for (const jump of staleJumps(jumps, new AddressHolders(socket, noKnownOwners())))
-    add(jump.source.address.text, jump.containerId);
+  for (const { jumps } of findStaleMasquerade(tables, new AddressHolders(socket, noKnownOwners()))) {
+    for (const jump of jumps) add(jump.source.address.text, jump.containerId);
+  }
   for (const entry of staleEntries(tables.nft, socket)) {
     // An entry does not name its container. But a DEL that is under way removes the lease last.
     const address = new Address(entry.key);

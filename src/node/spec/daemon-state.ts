@@ -5,6 +5,7 @@
 // upstream, or a daemon that was killed, leaves nothing that misleads.
 import { basename, dirname, join } from "node:path";
 import { libc } from "#libc";
+import { at } from "../../json/members.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { JSON_NULL, type Json } from "../../json/value.ts";
 import { openFile, openIfPresent } from "../../sys/file.ts";
@@ -69,6 +70,6 @@ export function readDaemonStateHead(path: string): DaemonStateHead | undefined {
     version: DAEMON_STATE_VERSION,
     ownName: head.member("ownName")?.text ?? "",
     isWhole: head.member("isWhole")?.text === "true",
-    notices: decodeNotices(head.member("notices") ?? JSON_NULL),
+    notices: decodeNotices(at(head, "notices")),
   };
 }

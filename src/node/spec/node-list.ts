@@ -3,6 +3,7 @@ import { quoted } from "../../cni/messages.ts";
 import { type Address, type Family, parseAddress } from "../../ip/address.ts";
 import { parseMac } from "../../ip/mac.ts";
 import { parsePrefix, type Prefix } from "../../ip/prefix.ts";
+import { at, textAt } from "../../json/members.ts";
 import { JsonSyntaxError, parseObjectIfWhole } from "../../json/parse.ts";
 import { JsonSieve } from "../../json/sieve.ts";
 import { type Json, JSON_NULL } from "../../json/value.ts";
@@ -37,13 +38,9 @@ interface Announcement {
   readonly publicKey: string | undefined;
 }
 
-function at(value: Json, key: string): Json {
-  return value.member(key) ?? JSON_NULL;
-}
-
-function textAt(value: Json, key: string): string | undefined {
-  const member = at(value, key);
-  return member.kind === "string" && member.text !== "" ? member.text : undefined;
+function givenAt(object: Json, key: string): string | undefined {
+  const text = textAt(object, key);
+  return text === "" ? undefined : text;
 }
 
 function refusal(problem: string): UsageError {
@@ -52,7 +49,7 @@ function refusal(problem: string): UsageError {
 
 function podCidrsOf(name: string, spec: Json): Prefix[] {
   const listed = at(spec, "podCIDRs").items.map((item) => item.text);
-  const single = textAt(spec, "podCIDR");
+  const single = givenAt(spec, "podCIDR");
   if (listed.length === 0 && single !== undefined) listed.push(single);
   return listed.map((text) => {
     const prefix = parsePrefix(text);
@@ -78,8 +75,8 @@ function announcementOf(address: string | undefined, backendData: string | undef
   const data = backendData === undefined ? JSON_NULL : (parseObjectIfWhole(Buffer.from(backendData)) ?? JSON_NULL);
   return {
     address: parseAddress(address ?? ""),
-    mac: parseMac(textAt(data, "VtepMAC") ?? ""),
-    publicKey: textAt(data, "PublicKey"),
+    mac: parseMac(textAt(data, "VtepMAC")),
+    publicKey: givenAt(data, "PublicKey"),
   };
 }
 
@@ -102,20 +99,20 @@ export class KubernetesNode {
     const prefix = annotationPrefixOf(annotations);
     this.name = name;
     this.podCidrs = podCidrsOf(name, at(item, "spec"));
-    this.backend = textAt(annotations, prefix + BACKEND_TYPE);
+    this.backend = givenAt(annotations, prefix + BACKEND_TYPE);
     this.annotationPrefix = prefix;
     this.#ipv4 = announcementOf(
-      textAt(annotations, `${prefix}public-ip`),
-      textAt(annotations, `${prefix}backend-data`),
+      givenAt(annotations, `${prefix}public-ip`),
+      givenAt(annotations, `${prefix}backend-data`),
     );
     this.#ipv6 = announcementOf(
-      textAt(annotations, `${prefix}public-ipv6`),
-      textAt(annotations, `${prefix}backend-v6-data`),
+      givenAt(annotations, `${prefix}public-ipv6`),
+      givenAt(annotations, `${prefix}backend-v6-data`),
     );
     this.hostNames.push(name.toLowerCase());
     for (const { address } of [this.#ipv4, this.#ipv6]) if (address !== undefined) this.addresses.push(address);
     for (const entry of at(at(item, "status"), "addresses").items) {
-      const text = textAt(entry, "address") ?? "";
+      const text = textAt(entry, "address");
       const address = parseAddress(text);
       if (address === undefined && text !== "") this.hostNames.push(text.toLowerCase());
       if (address !== undefined) this.addresses.push(address);
@@ -134,8 +131,8 @@ export class KubernetesNode {
 
 function nodeOf(item: Json, position: number): KubernetesNode {
   // The API server's own NodeList leaves the kind out of its items.
-  const kind = textAt(item, "kind") ?? "Node";
-  const name = textAt(at(item, "metadata"), "name");
+  const kind = givenAt(item, "kind") ?? "Node";
+  const name = givenAt(at(item, "metadata"), "name");
   if (kind !== "Node") throw refusal(`has a ${quoted(kind)} at items[${position}], and not a Node`);
   if (name === undefined) throw refusal(`has no items[${position}].metadata.name`);
   return new KubernetesNode(name, item);
@@ -185,7 +182,7 @@ export function readNodeList(path: string): KubernetesNode[] {
   siftInput(path, sieve);
   if (lists.some((list) => textAt(list, "kind") === "Node")) throw refusal("holds one Node, and not the list of all");
   if (nodes.length === 0) throw refusal('has no Node under "items"');
-  if (textAt(at(lists.at(-1) ?? JSON_NULL, "metadata"), "continue") !== undefined)
+  if (textAt(at(lists.at(-1) ?? JSON_NULL, "metadata"), "continue") !== "")
     throw refusal("holds only a page of the list, since it has metadata.continue");
   return nodes;
 }

@@ -2,10 +2,10 @@
 // quotes the program's output, which is the credential.
 import { resolve } from "node:path";
 import type { ApiAccess } from "../../cluster/api-access.ts";
-import { at, textAt } from "../../cluster/json-call.ts";
 import type { Context } from "../../cluster/kubeconfig.ts";
 import { excerpt, quoted } from "../../cni/messages.ts";
 import { isGiven, readPem } from "../../http/tls-settings.ts";
+import { at, textAt } from "../../json/members.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { type Json, JSON_NULL, jsonBoolean, jsonObject, jsonString } from "../../json/value.ts";
 import { compactJson } from "../../json/write.ts";

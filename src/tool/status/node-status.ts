@@ -1,8 +1,8 @@
 // Judges one node by its Node. A daemon's record outlives the daemon, so it counts only while nothing speaks against it.
 import { decodeHealthRecord, type HealthRecord, type Reporter, startMarkOf } from "../../cluster/health-record.ts";
-import { at, textAt } from "../../cluster/json-call.ts";
 import { annotationOf, conditionOf, HEALTH_ANNOTATION, type NodeFormat } from "../../cluster/node-object.ts";
 import { excerpt } from "../../cni/messages.ts";
+import { at, textAt } from "../../json/members.ts";
 import type { Json } from "../../json/value.ts";
 import { distinctNonEmpty } from "../../node/wording.ts";
 import type { NodeHealth } from "../../overlay/health.ts";

@@ -2,10 +2,11 @@
 // fields of each node are held.
 import { type ApiAccess, serverUrlOf } from "../../cluster/api-access.ts";
 import { type ApiCall, ApiClient, remedyFor } from "../../cluster/api-client.ts";
-import { at, type CallResult, readerOf, textAt } from "../../cluster/json-call.ts";
+import { type CallResult, readerOf } from "../../cluster/json-call.ts";
 import { nameOf, type NodeFormat } from "../../cluster/node-object.ts";
 import { LIST_KEYS, listPages } from "../../cluster/paged-list.ts";
 import { excerpt, quoted } from "../../cni/messages.ts";
+import { at, textAt } from "../../json/members.ts";
 import type { Json } from "../../json/value.ts";
 import { distinctNonEmpty } from "../../node/wording.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";

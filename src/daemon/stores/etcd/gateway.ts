@@ -1,18 +1,17 @@
 // Calls to etcd v3 through its JSON gateway, which serves the gRPC API over plain HTTP/1.1. Keys and values travel in
 // base64, and 64-bit numbers as strings. After a failure the next call goes to the next endpoint.
 import {
-  at,
   callForJson,
   type CallResult,
   failedCall,
   isHeaderSafe,
   type JsonReader,
   readerOf,
-  textAt,
 } from "../../../cluster/json-call.ts";
 import { HttpClient } from "../../../http/client.ts";
 import { pemFile, readPem, type TlsSettings } from "../../../http/tls-settings.ts";
 import { parseServerUrl, type ServerUrl } from "../../../http/url.ts";
+import { at, textAt } from "../../../json/members.ts";
 import type { Selection } from "../../../json/sieve.ts";
 import type { Json } from "../../../json/value.ts";
 import type { EventLoop } from "../../../sys/event-loop.ts";

@@ -1,7 +1,8 @@
 // Follows the keys in a directory of etcd: lists them, watches from the list's revision, resumes a watch that has
 // ended, and lists again when that revision has been compacted away.
-import { at, type CallResult, type JsonReader, textAt, watchDurationMs } from "../../../cluster/json-call.ts";
+import { type CallResult, type JsonReader, watchDurationMs } from "../../../cluster/json-call.ts";
 import { excerpt } from "../../../cni/messages.ts";
+import { at, textAt } from "../../../json/members.ts";
 import type { Json } from "../../../json/value.ts";
 import type { EventLoop } from "../../../sys/event-loop.ts";
 import { logDetail, Obstacle } from "../../log.ts";

@@ -1,7 +1,7 @@
 // This node's key in etcd: finds it or takes a free subnet, keeps the announcement in it, and renews it. Every round
 // starts from a fresh read and writes in a transaction on what it read, so it can be cut off and repeated at any point.
-import { at, textAt } from "../../../cluster/json-call.ts";
 import { parsePrefix, type Prefix } from "../../../ip/prefix.ts";
+import { at, textAt } from "../../../json/members.ts";
 import { type Announcement, identityIn, isSameAnnouncement, NO_ANNOUNCEMENT } from "../../../overlay/announcement.ts";
 import { type EventLoop, Timer } from "../../../sys/event-loop.ts";
 import { logInfo, logWarning, Obstacle } from "../../log.ts";

@@ -9,7 +9,6 @@ import {
   isSameReporter,
   startMarkOf,
 } from "../../../cluster/health-record.ts";
-import { textAt } from "../../../cluster/json-call.ts";
 import {
   annotationOf,
   conditionOf,
@@ -21,6 +20,7 @@ import {
 import { versionOf } from "../../../cluster/paged-list.ts";
 import { excerpt } from "../../../cni/messages.ts";
 import { parseDecimal } from "../../../ip/digits.ts";
+import { textAt } from "../../../json/members.ts";
 import { type Json, JSON_NULL, jsonObject, jsonString } from "../../../json/value.ts";
 import { compactJson } from "../../../json/write.ts";
 import type { NodeHealth } from "../../../overlay/health.ts";

@@ -1,6 +1,6 @@
 // The Kubernetes API as the store. A Node's subnets are its podCIDRs, and its announcement is in its annotations.
 import { getRequest, isTurnedAway, NOT_FOUND } from "../../../cluster/api-client.ts";
-import { at, type CallResult, readerOf, textAt } from "../../../cluster/json-call.ts";
+import { type CallResult, readerOf } from "../../../cluster/json-call.ts";
 import {
   annotationOf,
   internalAddressesOf,
@@ -11,6 +11,7 @@ import {
 } from "../../../cluster/node-object.ts";
 import { quoted } from "../../../cni/messages.ts";
 import { type Address, FAMILIES, parseAddress } from "../../../ip/address.ts";
+import { at, textAt } from "../../../json/members.ts";
 import { type Json, JSON_NULL } from "../../../json/value.ts";
 import type { Announcement } from "../../../overlay/announcement.ts";
 import type { NodeHealth } from "../../../overlay/health.ts";

@@ -8,12 +8,13 @@ import {
   TOO_MANY_REQUESTS,
   UNAUTHORIZED,
 } from "../../../cluster/api-client.ts";
-import { at, type CallResult, type JsonReader, readerOf, textAt, watchDurationMs } from "../../../cluster/json-call.ts";
+import { type CallResult, type JsonReader, readerOf, watchDurationMs } from "../../../cluster/json-call.ts";
 import { nameOf, type NodeFormat } from "../../../cluster/node-object.ts";
 import { listPages, versionOf } from "../../../cluster/paged-list.ts";
 import { excerpt, quoted } from "../../../cni/messages.ts";
 import { isSuccess } from "../../../http/client.ts";
 import { parseDecimal } from "../../../ip/digits.ts";
+import { at, textAt } from "../../../json/members.ts";
 import type { Json } from "../../../json/value.ts";
 import type { EventLoop } from "../../../sys/event-loop.ts";
 import { logDetail, Obstacle } from "../../log.ts";

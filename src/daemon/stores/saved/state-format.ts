@@ -6,7 +6,7 @@
 //
 // Each further line is a peer: its name, its age, whether its kubelet reports its addresses, and for each family its
 // subnet, its address, its MAC or key, and its port. Any other first line means that nothing more is read.
-import { at, textAt } from "../../../cluster/json-call.ts";
+import { at, textAt } from "../../../json/members.ts";
 import { type Address, parseAddress } from "../../../ip/address.ts";
 import { parsePrefix, type Prefix } from "../../../ip/prefix.ts";
 import { parseJson } from "../../../json/parse.ts";
