@@ -20,7 +20,7 @@ export const NETWORK_UP_REASON = "FlannelIsUp";
 /** The members of a Node, of a list of Nodes, of a watch event and of a Status that are read. */
 const KEYS =
   "kind name uid creationTimestamp annotations spec podCIDR podCIDRs status addresses address " +
-  "conditions reason lastHeartbeatTime selfLink type object code message";
+  "nodeInfo bootID conditions reason lastHeartbeatTime selfLink type object code message";
 
 const ANNOTATIONS =
   "kube-subnet-manager backend-type backend-data backend-v6-data public-ip public-ipv6 " +
@@ -61,6 +61,11 @@ export function annotationOf(node: Json, key: string): string {
   return textAt(at(at(node, "metadata"), "annotations"), key);
 }
 
+/** Returns the boot id as the kubelet sees it. A pod may see another, on a node that is a container. */
+export function bootIdOf(node: Json): string {
+  return textAt(at(at(node, "status"), "nodeInfo"), "bootID");
+}
+
 /** Returns null if the Node has no such condition. */
 export function conditionOf(node: Json, type: string): Json {
   for (const item of at(at(node, "status"), "conditions").items) if (textAt(item, "type") === type) return item;
@@ -91,11 +96,6 @@ export class NodeFormat {
     this.#prefix = completePrefix(annotationPrefix);
     for (const key of `${KEYS} ${LIST_KEYS} ${PAUSED_ANNOTATION} ${HEALTH_ANNOTATION}`.split(" ")) this.#keys.add(key);
     for (const name of ANNOTATIONS.split(" ")) this.#keys.add(this.#prefix + name);
-  }
-
-  /** Has the selections keep members of this name too. */
-  alsoSelect(key: string): void {
-    this.#keys.add(key);
   }
 
   /** `itemDepth` is 2 for a list of Nodes, and otherwise 0. */

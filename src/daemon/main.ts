@@ -2,7 +2,6 @@
 import { EventLoop } from "../sys/event-loop.ts";
 import { writeStderr } from "../sys/process.ts";
 import { handleSignals } from "../sys/signals.ts";
-import { writeSysctlsIn } from "../sys/sysctl.ts";
 import { VERSION } from "../version.ts";
 import { Daemon } from "./daemon.ts";
 import { type HealthSource, serveHealth } from "./health.ts";
@@ -13,7 +12,6 @@ import { matchesPattern } from "./uplink/pattern.ts";
 
 function run(options: Options): void {
   for (const pattern of options.uplink.patterns) matchesPattern(pattern, ""); // throws for a wrong one
-  writeSysctlsIn(options.sysctlDirectory);
   const loop = new EventLoop();
   // Nothing is undone, so that packets keep flowing and the next daemon adopts what is there.
   handleSignals(loop, () => {

@@ -6,7 +6,9 @@ import { parseDecimal } from "../ip/digits.ts";
 import { isAmong, parsePrefix, type Prefix } from "../ip/prefix.ts";
 import { PORT_MAX } from "../ip/protocol.ts";
 import { DEFAULT_BIN_DIR, DEFAULT_CONF_DIR, type Directories } from "../node/spec/directories.ts";
+import { nameExists } from "../sys/files.ts";
 import { trimmedLines } from "../sys/hand-edited-text.ts";
+import { BOOT_ID_FILE, HOST_PROC_VARIABLE, NETWORK_SYSCTLS } from "../sys/host-proc.ts";
 import { environment } from "../sys/outside-text.ts";
 import { describeFlags, type Flag, type FlagKind, FlagValues } from "./flags.ts";
 
@@ -109,8 +111,6 @@ export interface Options {
   readonly uplink: UplinkOptions;
   readonly firewall: FirewallOptions;
   readonly cni: Directories;
-  /** Where /proc/sys/net can be written. */
-  readonly sysctlDirectory: string;
   readonly probesPeers: boolean;
   readonly healthIp: string;
   /** It is 0 for no server. */
@@ -188,6 +188,13 @@ function directory(variable: string, fallback: string): string {
   throw new Error(`${variable} is ${quoted(path)}: give an absolute path`);
 }
 
+function checkHostProc(): void {
+  if (directory(HOST_PROC_VARIABLE, "") === "") return;
+  for (const path of [NETWORK_SYSCTLS, BOOT_ID_FILE]) {
+    if (!nameExists(path)) throw new Error(`${HOST_PROC_VARIABLE} lacks ${quoted(path)}: mount the host's there`);
+  }
+}
+
 function cniDirectories(): Directories {
   const bin = directory("FLANNELETTE_CNI_BIN_DIR", DEFAULT_BIN_DIR);
   return { bins: [bin], bin, conf: directory("FLANNELETTE_CNI_CONF_DIR", DEFAULT_CONF_DIR) };
@@ -208,6 +215,7 @@ function etcdOptions(flags: FlagValues): EtcdOptions {
 
 /** Throws for a value that cannot be used. */
 export function readOptions(flags: FlagValues): Options {
+  checkHostProc();
   const nodesFile = environment("FLANNELETTE_NODES_FILE");
   return {
     // The file comes first, so that setting one variable is the whole switch.
@@ -238,7 +246,6 @@ export function readOptions(flags: FlagValues): Options {
       resyncSeconds: Math.max(flags.integer("iptables-resync"), 1),
     },
     cni: cniDirectories(),
-    sysctlDirectory: directory("FLANNELETTE_SYSCTL_DIR", "/proc/sys/net"),
     probesPeers: isOn("FLANNELETTE_PROBES"),
     healthIp: flags.string("healthz-ip"),
     healthPort: flags.integer("healthz-port") <= 0 ? 0 : integerWithin(flags, "healthz-port", 1, PORT_MAX),

@@ -3,6 +3,7 @@ import { libc } from "#libc";
 import { checked, EINVAL, errnoOf, SystemError } from "./errno.ts";
 import { type File, type FileStatus, openFile } from "./file.ts";
 import { isAbsence, readText, statusIfPresent } from "./files.ts";
+import { BOOT_ID_FILE } from "./host-proc.ts";
 import { decodeText } from "./outside-text.ts";
 
 const NS_GET_NSTYPE = 0xb703; // linux/nsfs.h
@@ -112,7 +113,7 @@ export function isOwnNamespace(path: string): boolean {
 let knownBootId: string | undefined;
 
 export function bootId(): string {
-  const id = knownBootId ?? readText("/proc/sys/kernel/random/boot_id", 64).trim();
+  const id = knownBootId ?? readText(BOOT_ID_FILE, 64).trim();
   knownBootId = id;
   return id;
 }

@@ -1,25 +1,19 @@
 // Network sysctls, named by their path below /proc/sys/net, since an interface's name may hold dots.
 import { openFile } from "./file.ts";
 import { readText } from "./files.ts";
-
-let writableDirectory = "/proc/sys/net";
-
-/** A pod's own /proc/sys is read-only, so the daemon may be given the host's /proc/sys/net in another place. */
-export function writeSysctlsIn(directory: string): void {
-  writableDirectory = directory;
-}
+import { NETWORK_SYSCTLS } from "./host-proc.ts";
 
 /** Returns undefined if this kernel has no such setting, or hides it. */
 export function readSysctl(name: string): string | undefined {
   try {
-    return readText(`/proc/sys/net/${name}`, 256).trim();
+    return readText(`${NETWORK_SYSCTLS}/${name}`, 256).trim();
   } catch {
     return undefined;
   }
 }
 
 function writeSysctl(name: string, value: string): void {
-  using file = openFile(`${writableDirectory}/${name}`, "write");
+  using file = openFile(`${NETWORK_SYSCTLS}/${name}`, "write");
   file.writeAt(Buffer.from(value), 0);
 }
 

@@ -294,6 +294,24 @@ test.for(["iptables-nft", "iptables-legacy"] as const)(
   },
 );
 
+test("in a pod whose /proc/sys is read-only and has another boot id, it repairs through the host's", async () => {
+  const node = await lan.addNode();
+  // LXD gives a node a boot id of its own, and the node's pods then see the machine's.
+  node.sh(
+    "cat /proc/sys/kernel/random/uuid >/run/boot-id; mount -n --bind /run/boot-id /proc/sys/kernel/random/boot_id",
+  );
+  const mounts = `mkdir /run/host; mount --rbind /proc /run/host
+    umount /proc/sys/kernel/random/boot_id; mount --bind -o ro /proc/sys /proc/sys; exec "$@"`;
+  const inPod = { wrapper: ["unshare", "-m", "sh", "-ec", mounts, "sh"], env: { FLANNELETTE_HOST_PROC: "/run/host" } };
+  const daemon = await start(node, installPlugin(node), inPod);
+  await answer(runPod(node, [tcp(8080)]), "web");
+
+  node.sh("ip link del cni0; iptables-nft -t nat -F CNI-HOSTPORT-DNAT");
+
+  await daemon.until(() => expectAnswers(node, { "tcp 127.0.0.1 8080": "web" }));
+  expect(daemon.lines("cannot repair")).toEqual([]);
+});
+
 test("without the plugin's files in sight it leaves the pods alone, and finds no fault", async () => {
   const node = await lan.addNode();
   const launch = installPlugin(node);

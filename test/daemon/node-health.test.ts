@@ -55,6 +55,14 @@ test("a dead peer is reported, but leaves a sound node fine and ready; another p
   });
 });
 
+test("its report names the boot as the kubelet does, whatever the pod sees", async () => {
+  const node = await kubernetes.addNode();
+  const daemon = await start(node);
+  await daemon.ready();
+  await kubernetes.patch(node.name, { status: { nodeInfo: { bootID: "the-kubelets-boot" } } });
+  await daemon.until(async () => expect((await healthOf(node)).report).toContain('"bootId":"the-kubelets-boot"'));
+});
+
 test("the Node's annotation pauses healing", async () => {
   const node = await kubernetes.addNode();
   const daemon = await start(node, RESYNC);

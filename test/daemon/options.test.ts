@@ -85,6 +85,7 @@ test("a wrong option is named", async () => {
       "open /run/none.json: no such file or directory; give --net-config-path",
     ],
     [[], 'FLANNELETTE_TIMEOUT_MS is "5s"', { FLANNELETTE_TIMEOUT_MS: "5s" }],
+    [[], 'FLANNELETTE_HOST_PROC lacks "/none/sys/net"', { FLANNELETTE_HOST_PROC: "/none" }],
   ];
   for (const [args, complaint, env] of cases) {
     const log = await refusalOf(node, { args, env });

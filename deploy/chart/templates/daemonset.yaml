@@ -75,9 +75,9 @@ spec:
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef: { fieldPath: metadata.namespace }
-            # A pod's own /proc/sys is read-only, and a repair may have to set forwarding and the bridge's options.
-            - name: FLANNELETTE_SYSCTL_DIR
-              value: /host/proc/sys/net
+            # Repairs need the host's view of /proc/sys. A pod's own is read-only, and under LXD has another boot id.
+            - name: FLANNELETTE_HOST_PROC
+              value: /host/proc
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -126,6 +126,7 @@ spec:
             - { name: host-ports, mountPath: /run/flannelette }
             - { name: cni-plugin, mountPath: /opt/cni/bin, readOnly: true }
             - { name: sysctls, mountPath: /host/proc/sys/net }
+            - { name: boot-id, mountPath: /host/proc/sys/kernel/random/boot_id, readOnly: true }
         {{- if .Values.netpol.enabled }}
         - name: kube-network-policies
           image: {{ quote .Values.netpol.image }}
@@ -160,6 +161,8 @@ spec:
           hostPath: { path: /run/flannelette, type: DirectoryOrCreate }
         - name: sysctls
           hostPath: { path: /proc/sys/net, type: Directory }
+        - name: boot-id
+          hostPath: { path: /proc/sys/kernel/random/boot_id, type: File }
         {{- if .Values.netpol.enabled }}
         - name: lib-modules
           hostPath: { path: /lib/modules }

@@ -1,8 +1,8 @@
 // Judges one node by its Node. A daemon's record outlives the daemon, so it counts only while nothing speaks against it.
 import { decodeHealthRecord, type HealthRecord, type Reporter, startMarkOf } from "../../cluster/health-record.ts";
-import { annotationOf, conditionOf, HEALTH_ANNOTATION, type NodeFormat } from "../../cluster/node-object.ts";
+import { annotationOf, bootIdOf, conditionOf, HEALTH_ANNOTATION, type NodeFormat } from "../../cluster/node-object.ts";
 import { excerpt } from "../../cni/messages.ts";
-import { at, textAt } from "../../json/members.ts";
+import { textAt } from "../../json/members.ts";
 import type { Json } from "../../json/value.ts";
 import { distinctNonEmpty } from "../../node/wording.ts";
 import type { NodeHealth } from "../../overlay/health.ts";
@@ -17,9 +17,6 @@ import type { NodeEntry } from "../../overlay/peer.ts";
 export type NodeState = "fine" | "trouble" | "unknown" | "unreported" | "absent";
 
 const NO_HEALTH: NodeHealth = { isPaused: false, troubles: [], mended: [], unreachable: [], unreachableCount: 0 };
-
-/** The members of a Node that are read here, besides the daemon's. */
-export const STATUS_KEYS: readonly string[] = ["nodeInfo", "bootID"];
 
 export class NodeStatus {
   readonly name: string;
@@ -59,7 +56,7 @@ export class NodeStatus {
 }
 
 function hasRebootedSince(node: Json, reporter: Reporter): boolean {
-  const current = textAt(at(at(node, "status"), "nodeInfo"), "bootID");
+  const current = bootIdOf(node);
   return current !== "" && reporter.bootId !== "" && current !== reporter.bootId;
 }
 

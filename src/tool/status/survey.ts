@@ -10,7 +10,7 @@ import { at, textAt } from "../../json/members.ts";
 import type { Json } from "../../json/value.ts";
 import { distinctNonEmpty } from "../../node/wording.ts";
 import type { EventLoop } from "../../sys/event-loop.ts";
-import { judgeNode, type NodeStatus, STATUS_KEYS } from "./node-status.ts";
+import { judgeNode, type NodeStatus } from "./node-status.ts";
 
 const TIMEOUT_MS = 30000;
 /** Nodes name the namespaces, so their number needs a bound. */
@@ -62,7 +62,6 @@ export class Survey {
     this.#call = (request, reader, onCallEnd) => client.call(request, reader, onCallEnd);
     this.#format = format;
     this.#onEnd = onEnd;
-    for (const key of STATUS_KEYS) format.alsoSelect(key);
   }
 
   start(): void {

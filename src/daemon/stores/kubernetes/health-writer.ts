@@ -11,6 +11,7 @@ import {
 } from "../../../cluster/health-record.ts";
 import {
   annotationOf,
+  bootIdOf,
   conditionOf,
   HEALTH_ANNOTATION,
   nameOf,
@@ -25,7 +26,6 @@ import { type Json, JSON_NULL, jsonObject, jsonString } from "../../../json/valu
 import { compactJson } from "../../../json/write.ts";
 import type { NodeHealth } from "../../../overlay/health.ts";
 import { type EventLoop, Timer } from "../../../sys/event-loop.ts";
-import { bootId } from "../../../sys/namespace.ts";
 import { environment } from "../../../sys/outside-text.ts";
 import { VERSION } from "../../../version.ts";
 import { logDetail, Obstacle } from "../../log.ts";
@@ -67,15 +67,6 @@ function ownPod(): string {
   return namespace === "" || name === "" ? "" : `${namespace}/${name}`;
 }
 
-/** A sandbox may hide the boot id. */
-function bootIdIfKnown(): string {
-  try {
-    return bootId();
-  } catch {
-    return "";
-  }
-}
-
 export class HealthWriter {
   readonly #api: KubernetesApi;
   readonly #format: NodeFormat;
@@ -84,7 +75,6 @@ export class HealthWriter {
   readonly #timer: Timer;
   readonly #obstacle = new Obstacle("this node's health can be reported again");
   readonly #pod = ownPod();
-  readonly #bootId = bootIdIfKnown();
   /** Details that flap must not use up the writes that a new verdict needs. */
   readonly #detailsPace = new Pace();
   readonly #verdictPace = new Pace();
@@ -116,7 +106,7 @@ export class HealthWriter {
   }
 
   #recordFor(node: Json, health: NodeHealth): HealthRecord {
-    const reporter = { version: VERSION, bootId: this.#bootId, pod: this.#pod, startMark: startMarkOf(node) };
+    const reporter = { version: VERSION, bootId: bootIdOf(node), pod: this.#pod, startMark: startMarkOf(node) };
     return { reporter, health };
   }
 
