@@ -41,7 +41,7 @@ export class DirectPath {
   /** When the peer's latest reply, and its latest ping, came over the link. */
   repliedAt = -Infinity;
   heardAt = -Infinity;
-  /** The pings that the clock has sent since that reply. */
+  /** The pings that the clock has sent since that reply, or since the route became direct. */
   missedPings = 0;
   peerFlags = 0;
   peerPeriod = 1;
@@ -159,7 +159,7 @@ export class DirectPaths {
     // Only a peer that runs our daemon falls back with us.
     if (this.#stance === "blocked" || (isHeard && ((flags | path.peerFlags) & REFUSES) !== 0)) return false;
     // A daemon that was kept from running has missed nothing.
-    const wasHeldUp = path.isDirect && path.repliedAt > 0 && path.missedPings < Math.floor(PROOF_PERIODS);
+    const wasHeldUp = path.isDirect && path.hasBeenProven && path.missedPings < Math.floor(PROOF_PERIODS);
     if (wasHeldUp || this.#isRecent(path, path.repliedAt, now)) return true;
     return (flags & path.peerFlags) === (OFFERS | HEARS);
   }
@@ -168,6 +168,7 @@ export class DirectPaths {
     const isProven = this.#isProven(path, now);
     // Where the nodes drop each other's pings, nothing can be learnt, and a route that was found in place stays.
     const isTooEarly = this.#dropsPings || this.#isRecent(path, path.firstPingAt, now);
+    if (isProven && !(path.isDirect && path.hasBeenProven)) path.missedPings = 0;
     if (isProven) path.hasBeenProven = true;
     if (isProven === path.isDirect || (!path.hasBeenProven && isTooEarly && this.#stance !== "blocked")) return;
     path.isDirect = isProven;
