@@ -41,7 +41,7 @@ test.for([
   const others = [5000, 5001, 5002, 5003, 5004];
   expect(clientPorts(node)).toEqual([4000, 4001, 4002, ...others]);
 
-  expect(node.cni("DEL", pod, config)).toMatchObject({ error: undefined, stderr: "" });
+  expect(node.cni("DEL", pod, config)).toMatchObject({ status: 0, stderr: "" });
 
   expect(clientPorts(node)).toEqual(others);
 });
