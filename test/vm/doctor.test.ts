@@ -64,7 +64,8 @@ test("kube-proxy's IPVS mode is sound, until the firewall closes the host to Ser
   // IPVS takes orders only from the real root.
   const node = await stockNode({
     userNamespace: false,
-    subnet: { FLANNEL_NETWORK: "10.244.1.0/24", FLANNEL_SUBNET: "10.244.1.1/24" },
+    // No flanneld runs here, so the plugin has to masquerade.
+    subnet: { FLANNEL_NETWORK: "10.244.1.0/24", FLANNEL_SUBNET: "10.244.1.1/24", FLANNEL_IPMASQ: false },
   });
   const world = outside(node);
   node.ip("route add default via 192.0.2.2");
