@@ -117,9 +117,10 @@ export async function doctor(session: Session): Promise<Row[]> {
     await session.settle();
     const call = { argv: [join(CHECKOUT, "dist/flannelette"), "doctor", ...args], env: rig.env };
     const samples = await rig.run(range(session.size.trials).map(() => call));
+    // The driver joins the lines of the output.
     if (
       !samples.every(
-        ({ output }) => output.includes(`${size.peers} peers`) && /^services +ok[^]*no problems found$/m.test(output),
+        ({ output }) => output.includes(`${size.peers} peers`) && /services +ok.*no problems found$/.test(output),
       )
     ) {
       throw new Error(`doctor did not trace the whole node: ${samples[0]?.output}`);

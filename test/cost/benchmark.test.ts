@@ -14,7 +14,7 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
     "bench/main.ts",
     "--quick",
     "--only",
-    "pod,nomad,stock,burst",
+    "pod,nomad,stock,burst,doctor",
     "--no-newer-peer",
     "--binary",
     BINARY,
@@ -24,7 +24,7 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
   const { stdout, stderr } = await promisify(execFile)(process.execPath, args, { cwd: CHECKOUT });
   const { setting, rows } = JSON.parse(readFileSync(join(out, "results.json"), "utf8"));
 
-  expect(stderr).toContain("burst (4/4)");
+  expect(stderr).toContain("doctor (5/5)");
   expect(setting).toMatchObject({
     Ours: expect.stringContaining("flannelette"),
     Peer: expect.stringContaining("bridge"),
@@ -44,6 +44,9 @@ test("the benchmark runs both sides, and reports them as a table, as JSON and as
     { id: "floor.del", ours: times },
     { id: "floor.del.return", ours: times },
     { id: "burst", ours: costs, peer: costs },
+    { id: "doctor.iptables", ours: costs },
+    { id: "doctor.nftables", ours: costs },
+    { id: "doctor.nodes", ours: costs },
   ]);
   for (const { work } of rows) expect(stdout).toContain(`| ${work} `);
   expect(stdout).toMatch(/^\| Nomad's chain with a port: ADD .* 12×, (met|missed) \| +[\d.]+ ms \|/m);
