@@ -161,7 +161,8 @@ test("a Node that was registered anew meanwhile replaces what was restored", asy
   reconnect();
   await daemon.hasPeers(0);
   await savesPeers(node, 0);
-  expect(daemon.subnetFile()).toContain("FLANNEL_SUBNET=10.244.200.1/24");
+  // The file waits for the new announcement, which the peers and the saved state do not.
+  await daemon.until(() => expect(daemon.subnetFile()).toContain("FLANNEL_SUBNET=10.244.200.1/24"));
   expect(node.read(STATE_FILE)).not.toContain(node.subnet);
 });
 
