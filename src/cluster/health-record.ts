@@ -1,7 +1,7 @@
 // How a daemon tells the cluster of its node's health: an annotation for `flannelette status`, and a condition for
 // people and other programs. Both outlive the daemon, so the annotation also says which run of the daemon wrote it.
 import { excerpt } from "../cni/messages.ts";
-import { at, textAt } from "../json/members.ts";
+import { at, isTrueAt, textAt } from "../json/members.ts";
 import { parseObjectIfWhole } from "../json/parse.ts";
 import { JSON_NULL, type Json } from "../json/value.ts";
 import {
@@ -89,6 +89,6 @@ export function decodeHealthRecord(text: string): HealthRecord | undefined {
       pod: textAt(reporter, "pod"),
       startMark: textAt(reporter, "startMark"),
     },
-    health: { isPaused: at(json, "isPaused").text === "true", troubles, mended, unreachable, unreachableCount },
+    health: { isPaused: isTrueAt(json, "isPaused"), troubles, mended, unreachable, unreachableCount },
   };
 }

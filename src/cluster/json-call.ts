@@ -38,7 +38,6 @@ export function failedCall(failure: string): CallResult {
   return { status: 0, failure, wasCut: false, hasExpired: false, retryAfterMs: 0, document: JSON_NULL };
 }
 
-/** Returns null for a member that is absent, so that calls can be chained. */
 /** Both servers explain a refusal under "message". A proxy may repeat the request, so its secrets are taken out. */
 function describeRefusal({ status, errorBody }: HttpReply, secrets: readonly string[]): string {
   const message = textAt(parseObjectIfWhole(Buffer.from(errorBody), ["message"]) ?? JSON_NULL, "message");

@@ -2,7 +2,7 @@
 import { at, textAt } from "../json/members.ts";
 import type { Json } from "../json/value.ts";
 import { type ApiCall, getRequest } from "./api-client.ts";
-import { type CallResult, type JsonReader } from "./json-call.ts";
+import type { CallResult, JsonReader } from "./json-call.ts";
 
 const PAGE_SIZE = 500;
 /** A server that never stops offering another page is broken. */

@@ -1,6 +1,7 @@
 // Lenient readers for JSON that programs write. A member that is missing, or of another kind, reads as empty.
 import { JSON_NULL, type Json } from "./value.ts";
 
+/** Returns null for a member that is absent, so that calls can be chained. */
 export function at(object: Json, key: string): Json {
   return object.member(key) ?? JSON_NULL;
 }

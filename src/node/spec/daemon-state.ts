@@ -5,7 +5,7 @@
 // upstream, or a daemon that was killed, leaves nothing that misleads.
 import { basename, dirname, join } from "node:path";
 import { libc } from "#libc";
-import { at } from "../../json/members.ts";
+import { at, isTrueAt, textAt } from "../../json/members.ts";
 import { parseObjectIfWhole } from "../../json/parse.ts";
 import { JSON_NULL, type Json } from "../../json/value.ts";
 import { openFile, openIfPresent } from "../../sys/file.ts";
@@ -43,8 +43,7 @@ export function daemonStatePath(subnetFile: string): string {
 export function decodeNotices(list: Json): Notice[] {
   const notices: Notice[] = [];
   for (const item of list.items) {
-    const textOf = (key: string): string => item.member(key)?.text ?? "";
-    notices.push({ id: textOf("id"), text: textOf("text"), isWarning: textOf("isWarning") === "true" });
+    notices.push({ id: textAt(item, "id"), text: textAt(item, "text"), isWarning: isTrueAt(item, "isWarning") });
   }
   return notices;
 }
@@ -65,11 +64,11 @@ export function readDaemonStateHead(path: string): DaemonStateHead | undefined {
   const start = Buffer.alloc(MAX_HEAD_BYTES);
   file.readAt(start, 0);
   const head = parseObjectIfWhole(start.subarray(0, Math.max(start.indexOf(0x0a), 0))) ?? JSON_NULL;
-  if (head.member("version")?.text !== `${DAEMON_STATE_VERSION}`) return undefined;
+  if (textAt(head, "version") !== `${DAEMON_STATE_VERSION}`) return undefined;
   return {
     version: DAEMON_STATE_VERSION,
-    ownName: head.member("ownName")?.text ?? "",
-    isWhole: head.member("isWhole")?.text === "true",
+    ownName: textAt(head, "ownName"),
+    isWhole: isTrueAt(head, "isWhole"),
     notices: decodeNotices(at(head, "notices")),
   };
 }

@@ -2,7 +2,7 @@
 // ended, and lists again when that revision has been compacted away.
 import { type CallResult, type JsonReader, watchDurationMs } from "../../../cluster/json-call.ts";
 import { excerpt } from "../../../cni/messages.ts";
-import { at, textAt } from "../../../json/members.ts";
+import { at, isTrueAt, textAt } from "../../../json/members.ts";
 import type { Json } from "../../../json/value.ts";
 import type { EventLoop } from "../../../sys/event-loop.ts";
 import { logDetail, Obstacle } from "../../log.ts";
@@ -91,7 +91,7 @@ export class KeyFollower {
   #onMessage(message: Json): void {
     const result = at(message, "result");
     const serverRevision = numberAt(at(result, "header"), "revision");
-    const isCreated = at(result, "created").text === "true";
+    const isCreated = isTrueAt(result, "created");
     // A server that is behind our revision has been restored from a backup, and would stay silent until it caught up.
     if (
       numberAt(result, "compact_revision") > 0 ||
@@ -100,7 +100,7 @@ export class KeyFollower {
       this.#isOutdated = true;
       throw new Error("the watch's revision is of no more use");
     }
-    if (result.kind !== "object" || at(result, "canceled").text === "true") {
+    if (result.kind !== "object" || isTrueAt(result, "canceled")) {
       const reason = textAt(at(message, "error"), "message") + textAt(result, "cancel_reason");
       throw new Error(`the watch was ended${reason === "" ? "" : `: ${excerpt(reason)}`}`);
     }

@@ -1,7 +1,7 @@
 // Keeps flannel's annotations, and the NetworkUnavailable condition, on this node's own Node. Both are patches of
 // nodes/status, the only write that flannel's role allows.
 import { isTurnedAway, TOO_MANY_REQUESTS } from "../../../cluster/api-client.ts";
-import { type CallResult } from "../../../cluster/json-call.ts";
+import type { CallResult } from "../../../cluster/json-call.ts";
 import { conditionOf, nameOf, networkUpPatch, type NodeFormat, uidOf } from "../../../cluster/node-object.ts";
 import { textAt } from "../../../json/members.ts";
 import { type Json, JSON_NULL } from "../../../json/value.ts";

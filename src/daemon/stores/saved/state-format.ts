@@ -6,7 +6,7 @@
 //
 // Each further line is a peer: its name, its age, whether its kubelet reports its addresses, and for each family its
 // subnet, its address, its MAC or key, and its port. Any other first line means that nothing more is read.
-import { at, textAt } from "../../../json/members.ts";
+import { at, isTrueAt, textAt } from "../../../json/members.ts";
 import { type Address, parseAddress } from "../../../ip/address.ts";
 import { parsePrefix, type Prefix } from "../../../ip/prefix.ts";
 import { parseJson } from "../../../json/parse.ts";
@@ -135,9 +135,9 @@ function decodeNode(json: Json): SavedNode {
     uid: textAt(json, "uid"),
     own: { subnets, announcement, publicAddresses: addressesIn(at(json, "publicAddresses")) },
     internalAddresses: addressesIn(at(json, "internalAddresses")),
-    isPaused: at(json, "isPaused").text === "true",
+    isPaused: isTrueAt(json, "isPaused"),
     configText: textAt(json, "config"),
-    needsSecret: at(json, "needsSecret").text === "true",
+    needsSecret: isTrueAt(json, "needsSecret"),
   };
 }
 
